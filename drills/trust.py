@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from drills.changes import COMMENT, DOZEN, EVERY_KERNEL, THREE_PERCENT
 from drills.scratch import BASE, OUT, Outcome, Scratch, has_gpu, open_scratch
@@ -57,16 +57,16 @@ def speed(scratch: Scratch) -> bool:
             outcome = scratch.gate(head, f"speed{place}", *options, variables=caches)
             proved, seconds[title] = sum(row["identical"] for row in outcome.rows.values()), outcome.seconds
             print(f"{title}: {outcome.seconds:.0f} s for {len(outcome.rows)} series, {proved} identical", flush=True)
-    return seconds["every kernel changed"] <= _SECONDS_ALL_CHANGED and seconds["a comment"] <= _SECONDS_NONE_CHANGED
+        compared = _asv_continuous(scratch, changed, caches)
+    in_time = seconds["every kernel changed"] <= _SECONDS_ALL_CHANGED and seconds["a comment"] <= _SECONDS_NONE_CHANGED
+    return in_time and compared
 
 
-def asv(scratch: Scratch) -> bool:
-    """Stock `asv continuous` on the same commits, after a gate has compiled both."""
-    changed = scratch.commit("every-kernel", EVERY_KERNEL)
-    gated = scratch.gate(changed, "asv", "--budget", "0")
-    done, seconds = scratch.run("asv", "continuous", BASE, changed)
-    (OUT / "asv/continuous.log").write_text(done.stdout + done.stderr)
-    print(f"asv continuous: {seconds:.0f} s for {len(gated.rows)} series, exit status {done.returncode}")
+def _asv_continuous(scratch: Scratch, head: str, caches: Mapping[str, str]) -> bool:
+    """Stock asv on the same commits, with the caches that the gate left."""
+    done, seconds = scratch.run("asv", "continuous", BASE, head, variables=caches)
+    (OUT / "continuous.log").write_text(done.stdout + done.stderr)
+    print(f"asv continuous, every kernel changed: {seconds:.0f} s, exit status {done.returncode}")
     # It exits with 1 for a regression, and with 2 for a benchmark that failed.
     return done.returncode in (0, 1) and "SIGNIFICANTLY" in done.stdout
 
@@ -81,7 +81,7 @@ def _timed_dozen(scratch: Scratch, head: str, out: str) -> Outcome:
 
 
 def main(names: list[str]) -> int:
-    parts: dict[str, Callable[[Scratch], bool]] = {part.__name__: part for part in (size, catch, quiet, speed, asv)}
+    parts: dict[str, Callable[[Scratch], bool]] = {part.__name__: part for part in (size, catch, quiet, speed)}
     if unknown := [name for name in names if name not in parts]:
         raise SystemExit(f"there is no part {unknown[0]!r}; the parts are {', '.join(parts)}")
     if not has_gpu():
