@@ -3,5 +3,8 @@
 from solder.entry import backend
 from solder.errors import CompileError
 from solder.explanation import explain
+from solder.matmul.registry import Config as MatmulConfig
+from solder.matmul.registry import Problem as MatmulProblem
+from solder.matmul.registry import matmul_heuristic
 
-__all__ = ["CompileError", "backend", "explain"]
+__all__ = ["CompileError", "MatmulConfig", "MatmulProblem", "backend", "explain", "matmul_heuristic"]

@@ -18,10 +18,9 @@ from solder.frontend.capture import trace
 from solder.ir.index import Symbol
 from solder.ir.printer import format_program
 from solder.ir.program import Kernel
-from solder.lower import lower
 from solder.matmul import timed_templates
 from solder.options import parse_options
-from solder.pipeline import main_device, stages
+from solder.pipeline import lower_graph, main_device, stages
 from solder.schedule.traffic import bytes_touched
 from solder.target import Target, named_target
 
@@ -104,7 +103,7 @@ def explain(
     scheduled = []
     for graph in trace(fn, args):
         target = named_target(arch, main_device(graph))
-        after = dict(stages(lower(graph, target.device)[0], target, replace(settings, tune=False)))
+        after = dict(stages(lower_graph(graph, target, settings)[0], target, replace(settings, tune=False)))
         program = after["memory"]
         if settings.tune:
             candidates += [_report(kernel, target) for kernel in timed_templates(after["split"], target, settings)]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from solder.errors import CompileError
@@ -13,6 +14,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "target": ("cpp", "triton"),
     "matmul": ("auto", "template", "aten"),
     "tune": (False, True),
+    "dropout": ("kernel", "aten"),
 }
 
 
@@ -23,14 +25,21 @@ class Options:
     matmul: str = "auto"
     tune: bool = False
     """Time the matmul candidates instead of trusting the cost model."""
+    dropout: str = "kernel"
+    debug: str | None = field(default=None, repr=False)
+    """A folder to write each stage to."""
 
 
 def parse_options(mode: str | None, options: Mapping[str, Any] | None) -> Options:
     if mode is not None and mode not in _TUNES:
         raise CompileError(f"unknown mode {mode!r}; the modes are {', '.join(_TUNES)}")
-    for name, value in (options or {}).items():
+    options = dict(options or {})
+    debug = options.pop("debug", os.environ.get("SOLDER_DEBUG"))
+    if not isinstance(debug, str | os.PathLike | None):
+        raise CompileError(f"option 'debug' must be the path of a folder, not {debug!r}")
+    for name, value in options.items():
         if name not in _CHOICES:
-            raise CompileError(f"unknown option {name!r}; the options are {', '.join(_CHOICES)}")
+            raise CompileError(f"unknown option {name!r}; the options are {', '.join(_CHOICES)}, debug")
         if value not in _CHOICES[name]:
             raise CompileError(f"option {name!r} must be one of {', '.join(map(repr, _CHOICES[name]))}, not {value!r}")
-    return Options(**{"tune": _TUNES[mode or "default"], **(options or {})})
+    return Options(**{"tune": _TUNES[mode or "default"], **options}, debug=os.fspath(debug) if debug else None)

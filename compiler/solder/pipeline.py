@@ -9,14 +9,16 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from solder.codegen.module import print_module
-from solder.errors import CompileError
+from solder.codegen.emitter import kernel_name
+from solder.codegen.module import cpp_symbol, print_module
+from solder.debug import Dump
+from solder.errors import CompileError, KernelError, describe
 from solder.frontend.capture import Runner
 from solder.ir.printer import format_program
 from solder.ir.program import Program, leaves
 from solder.ir.verify import violations
 from solder.lower import lower
-from solder.matmul import choose_matmuls
+from solder.matmul import choose_matmuls, offered
 from solder.options import Options
 from solder.runtime import cache, modules
 from solder.schedule.fuse import fuse
@@ -24,6 +26,7 @@ from solder.schedule.inline import inline
 from solder.schedule.memory import plan_memory
 from solder.schedule.split import split_reductions
 from solder.schedule.tile import tile
+from solder.schedule.widen import widen
 from solder.target import Target, device_target
 
 
@@ -34,8 +37,9 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "inline": partial(inline, target=target),
         "split": partial(split_reductions, target=target),
         "matmul": partial(choose_matmuls, target=target, options=options),
-        "fuse": fuse,
+        "fuse": partial(fuse, target=target),
         "tile": partial(tile, target=target),
+        "widen": partial(widen, target=target),
         "memory": plan_memory,
     }
     for name, run in passes.items():
@@ -49,18 +53,44 @@ def schedule(program: Program, target: Target, options: Options) -> Program:
     return list(stages(program, target, options))[-1][1]
 
 
+def lower_graph(
+    graph: GraphModule, target: Target, options: Options, guarded: bool = True
+) -> tuple[Program, list[Any]]:
+    return lower(
+        graph, target.device, guarded, in_aten=[torch.ops.aten.native_dropout.default] * (options.dropout == "aten")
+    )
+
+
 def compile_graph(graph: GraphModule, guarded: bool, options: Options) -> Runner:
+    dump = Dump(options.debug, graph) if options.debug else None
     target = device_target(main_device(graph), options.target)
-    program, constants = lower(graph, target.device, guarded)
-    key = cache.key(cache.compiler_version(), torch.__version__, format_program(program), target, options)
+    program, constants = lower_graph(graph, target, options, guarded)
+    if dump:
+        dump.record(stages(program, target, options), target, constants)
+    # What the heuristics offer is part of the key, as a user may have registered some.
+    work = format_program(program), offered(program, target, options)
+    key = cache.key(cache.compiler_version(), torch.__version__, work, target, options)
     path = cache.text_entry("graph", f"{key}.py", lambda: print_module(schedule(program, target, options), target))
-    call: Runner = modules.execute(path)["call"]
 
-    def call_with_constants(args: list[Any]) -> Sequence[Any]:
+    def located(error: KernelError) -> CompileError:
+        """Scheduled again, because a cached module holds no lines of the user's."""
+        name = cpp_symbol if target.language == "cpp" else kernel_name
+        kernel = next((one for one in schedule(program, target, options).kernels if name(one) == error.kernel), None)
+        return CompileError(f"cannot compile {describe(kernel.origins)}: {error.cause}") if kernel else error
+
+    try:
+        call: Runner = modules.execute(path)["call"]
+    except KernelError as error:
+        raise located(error) from error
+
+    def run(args: list[Any]) -> Sequence[Any]:
         args.extend(constants)
-        return call(args)
+        try:
+            return call(args)
+        except KernelError as error:  # Triton kernels are built at their first launch.
+            raise located(error) from error
 
-    return call_with_constants if constants else call
+    return run
 
 
 def main_device(graph: GraphModule) -> torch.device:

@@ -66,12 +66,12 @@ def test_a_broken_machine_gets_one_line(variable, value, message, monkeypatch):
 
 def test_other_operations_run_in_aten_and_are_counted():
     def program(x):
-        values, order = (x * 2).sort()
-        return values.cumsum(0) + order, torch.fft.fft(x).abs() + 1
+        values, order = (x * 2).mode()
+        return values.digamma() + order, torch.fft.fft(x).abs() + 1
 
     x = torch.randn(17)
     fallbacks = solder.explain(program, x).fallbacks
-    assert fallbacks[:2] == ["aten.sort.default", "aten.cumsum.default"] and "aten.abs.default" in fallbacks
+    assert fallbacks[:2] == ["aten.mode.default", "aten.digamma.default"] and "aten.abs.default" in fallbacks
     check(program, x, rung="cpp")
 
 
@@ -90,7 +90,7 @@ def test_a_library_result_reaches_other_libraries_and_the_caller_as_it_is():
         return x.double()
 
     widen.register_fake(torch.empty_like)  # Wrong about the dtype, as some of torch's own are.
-    check(lambda x: (widen(x), widen(x).cumsum(0)), torch.randn(5), rung="cpp")
+    check(lambda x: (widen(x), widen(x).digamma()), torch.randn(5), rung="cpp")
 
 
 def test_random_numbers_are_drawn_in_eager_order():
@@ -166,9 +166,9 @@ def test_a_graph_with_tensors_on_both_devices():
 
 def test_explain_prints_kernels_and_fallbacks_and_leaves_arguments_alone():
     x = torch.ones(4, 64)
-    explained = solder.explain(lambda x: x.add_(1).cumsum(0).softmax(1), x)
+    explained = solder.explain(lambda x: x.add_(1).digamma().softmax(1), x)
     assert str(explained).startswith(
-        "solder for sm_90: 2 kernels, 1 fallback\n\nRuns in ATen:\n  aten.cumsum.default\n"
+        "solder for sm_90: 2 kernels, 1 fallback\n\nRuns in ATen:\n  aten.digamma.default\n"
     )
     assert all(kernel.source.strip() in str(explained) for kernel in explained.kernels)
     assert "reduce maximum" in explained.ir

@@ -65,7 +65,7 @@ def test_concurrent_writers_all_get_the_first_whole_entry():
                 all_writing.wait()
                 file.write(" whole")
 
-        return cache.entry("tuning", "key", create).read_text()
+        return cache.read_text(cache.entry("tuning", "key", create))
 
     with ThreadPoolExecutor(8) as pool:
         (text,) = set(pool.map(write, range(8)))

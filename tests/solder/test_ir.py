@@ -4,12 +4,13 @@ import pytest
 import torch
 
 from solder.ir.evaluate import evaluate
+from solder.ir.effects import Store
 from solder.ir.index import ZERO, as_index, variable
 from solder.ir.mask import holds
 from solder.ir.memory import dense_buffer
 from solder.ir.printer import format_program
 from solder.ir.program import Kernel, Program, Release, axes_of, define
-from solder.ir.values import Apply, Load, Reduce, Store, const, load
+from solder.ir.values import Apply, Load, Reduce, const, load
 from solder.ir.verify import violations
 from tests.solder.ladder import CPU
 
@@ -46,7 +47,7 @@ def test_printer():
 def test_evaluator():
     assert not list(violations(SHIFT))
     assert evaluate(SHIFT, [torch.tensor([1.0, 2, 3, 4]), None])[0].tolist() == [0, 2, 4, 6]
-    with pytest.raises(IndexError, match="outside x"):
+    with pytest.raises(AssertionError, match="outside x"):
         evaluate(program(define(Y, load(X, [I - 1]), "unmasked")), [torch.ones(4), None])
 
 

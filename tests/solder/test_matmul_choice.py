@@ -1,5 +1,4 @@
 import itertools
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -29,8 +28,8 @@ def test_the_most_specific_heuristic_wins_and_an_operation_beats_a_device():
         assert registry.candidates(problem(), torch.float32) == [Candidate("tiled", Config(m=rank))]
     assert registry.candidates(problem(op="bmm"), torch.float32)[0].config.m == 3
     assert registry.candidates(problem(op="bmm", arch="cpu"), torch.float32)[0].config.m == 2
-    with pytest.raises(ValueError, match="already registered"):
-        registry.register("tiled")(lambda problem, dtype: [])
+    registry.register("tiled", "cuda", "mm")(lambda problem, dtype: [])
+    assert registry.candidates(problem(), torch.float32) == []
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_90"])
@@ -116,7 +115,7 @@ def test_a_comment_in_a_kernel_starts_no_new_race_but_an_edit_does(monkeypatch):
     assert len(plans) > 1
 
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "A GPU")
-    winner = SimpleNamespace(read_text=lambda: "0")
+    winner = tune.cache.text_entry("tuning", "first", lambda: "0")
     monkeypatch.setattr(tune.cache, "text_entry", lambda kind, key, measure: keys.append(key) or winner)
     for added in ("", "# a comment\n", "x = 1\n"):
         monkeypatch.setattr(tune, "print_triton", lambda kernel, added=added: added + print_triton(kernel))

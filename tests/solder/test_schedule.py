@@ -65,7 +65,7 @@ def test_an_expensive_result_is_stored_rather_than_recomputed_for_each_broadcast
         (lambda x: x.copy_(x.t() * 2), "would be overwritten while other elements of it are still needed"),
         (lambda x: (y := x @ x, y + y.t()), "is read at other places than it is written"),
         (lambda x: (x @ x).sum(1), "a matmul takes only elementwise work that follows it"),
-        (lambda x: (y := x.exp(), y + y.cumsum(0)), "another step has to run between them"),
+        (lambda x: (y := x.exp(), y + y.digamma()), "another step has to run between them"),
     ],
 )
 def test_a_refused_fusion_says_why(fn, reason):

@@ -10,40 +10,42 @@ from typing import NamedTuple
 
 import torch
 
+from solder.ir.effects import Check, Effect, Store
 from solder.ir.index import Atom, FloorDiv, Index, Mod, Symbol, Var, nonnegative
 from solder.ir.mask import ALWAYS, Mask
 from solder.ir.memory import Buffer
 from solder.ir.node import Node, find, walk
 from solder.ir.printer import comparison, polynomial
 from solder.ir.program import Kernel
-from solder.ir.values import Contraction, Dot, Indirect, MaskValue, Reduce, Store, Value
+from solder.ir.values import Contraction, Dot, Indirect, MaskValue, Reduce, Scan, Value
 
 
 class Pass(NamedTuple):
     """One sweep over the reduced axes."""
 
     contractions: list[Reduce | Dot]
-    stores: list[Store]
+    effects: list[Effect]
 
     @property
     def roots(self) -> list[Node]:
-        return [*(child for node in self.contractions for child in node.children), *self.stores]
+        return [*(child for node in self.contractions for child in node.children), *self.effects]
 
 
-def passes(kernel: Kernel) -> tuple[list[Pass], list[Store]]:
-    """The sweeps, and the stores that follow them. Stores come last, so every load sees the old memory."""
+def passes(kernel: Kernel) -> tuple[list[Pass], list[Effect]]:
+    """The sweeps, and the effects that follow them. Stores come last, so every load sees the old memory."""
     depth: dict[Node, int] = {}
     for node in kernel.nodes:
         depth[node] = max((depth[child] for child in node.children), default=0) + isinstance(node, Contraction)
     contractions = [node for node in kernel.nodes if isinstance(node, Reduce | Dot)]
     deepest = max((depth[node] for node in contractions), default=0)
     sweeps = [Pass([node for node in contractions if depth[node] == level + 1], []) for level in range(deepest)]
-    inner = [store for store in kernel.stores if any(axis.inner for axis in store.address.free)]
+    everywhere = kernel.may_collide and bool(kernel.reduced)
+    inner = [effect for effect in kernel.effects if everywhere or any(axis.inner for axis in effect.free)]
     if inner:
-        if max(depth[store] for store in inner) == deepest:
+        if max(depth[effect] for effect in inner) == deepest:
             sweeps.append(Pass([], []))
-        sweeps[-1].stores.extend(inner)
-    return sweeps, [store for store in kernel.stores if store not in inner]
+        sweeps[-1].effects.extend(inner)
+    return sweeps, [effect for effect in kernel.effects if effect not in inner]
 
 
 def kernel_name(kernel: Kernel) -> str:
@@ -58,7 +60,7 @@ def parameters(kernel: Kernel) -> dict[Buffer | Symbol, str]:
     names: dict[Buffer | Symbol, str] = {}
     for number, buffer in enumerate(dict.fromkeys(kernel.reads + kernel.writes)):
         names[buffer] = f"{'in' * (buffer in kernel.reads)}{'out' * (buffer in kernel.writes)}{number}"
-    symbols = find(Symbol, [*kernel.stores, *(axis.size for axis in kernel.axes + kernel.reduced)])
+    symbols = find(Symbol, [*kernel.effects, *(axis.size for axis in kernel.axes + kernel.reduced)])
     return names | {symbol: f"size{number}" for number, symbol in enumerate(symbols)}
 
 
@@ -74,6 +76,8 @@ class Emitter:
         self.parameters = parameters(kernel)
         self.names: ChainMap[Node, str] = ChainMap({ALWAYS: ""})
         self.names.update(self.parameters.items())
+        self.carries: dict[Scan, str] = {}
+        """What each scan of the current loop has come to before this turn."""
         self.lines: list[str] = []
         self.indent = 1
         self._numbers = itertools.count()
@@ -85,6 +89,10 @@ class Emitter:
         raise NotImplementedError
 
     def clamp(self, index: Indirect) -> str:
+        raise NotImplementedError
+
+    def scan(self, scan: Scan) -> str:
+        """The name of the scan's value here, having brought its carry up to date."""
         raise NotImplementedError
 
     def line(self, text: str) -> None:
@@ -111,8 +119,15 @@ class Emitter:
     def emit(self, roots: Iterable[Node]) -> None:
         """Emit all that can be computed here. What needs a loop variable or a reduction not yet at hand waits."""
         for node in walk(roots, skip=self.names):
-            if not isinstance(node, Var | Contraction | Store) and all(child in self.names for child in node.children):
+            ready = all(child in self.names for child in node.children)
+            if ready and not isinstance(node, Var | Contraction | Store | Check):
                 self.names[node] = self._define(node)
+
+    def start_scans(self, roots: Iterable[Node], finished: Iterable[Node] = ()) -> dict[Scan, str]:
+        """Name a carry for each scan that a loop over these roots computes. A later loop computes it again."""
+        nodes = walk(roots, skip={*self.names, *finished})
+        self.carries = {node: self.fresh("carry") for node in nodes if isinstance(node, Scan)}
+        return self.carries
 
     def index(self, index: Index) -> str:
         self.emit([index])
@@ -136,6 +151,8 @@ class Emitter:
                 )
             case MaskValue():
                 return self.names[node.mask]
+            case Scan():
+                return self.scan(node)
             case Value():
                 return self.let("v", node.dtype, self.value(node))
         assert isinstance(node, Atom)

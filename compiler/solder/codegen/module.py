@@ -12,10 +12,11 @@ import torch
 from solder.codegen.cpp import print_cpp
 from solder.codegen.emitter import kernel_name, parameters
 from solder.codegen.triton import print_triton, programs, signature
+from solder.errors import blame
 from solder.frontend.torch_private import OpOverload
 from solder.ir.index import Index
 from solder.ir.memory import Buffer, View
-from solder.ir.printer import format_index
+from solder.ir.printer import format_index, format_mask
 from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step
 from solder.runtime import tensors
 from solder.target import Target
@@ -34,8 +35,13 @@ def triton_arguments(kernel: Kernel, target: Target) -> dict[str, Any]:
         "warps": kernel.tiling.warps,
         "stages": kernel.tiling.stages,
         "capability": target.capability,
+        "asserts": bool(kernel.checks),
         "source": print_triton(kernel),
     }
+
+
+def cpp_symbol(kernel: Kernel) -> str:
+    return f"{kernel_name(kernel)}_{hashlib.sha256(print_cpp(kernel, '').encode()).hexdigest()[:8]}"
 
 
 class _ModulePrinter:
@@ -51,7 +57,7 @@ class _ModulePrinter:
         steps = [self._step(step) for step in program.steps] + [f"return {self._argument(program.outputs)}"]
         if self.target.device.type == "cuda":
             steps = [f"with torch.cuda.device({self.target.device.index}):", *(f"    {line}" for line in steps)]
-        head = ["import torch", "from solder.runtime import tensors"]
+        head = ["import torch", "from solder.errors import OutOfBounds", "from solder.runtime import tensors"]
         if self.cpp:
             head += [
                 "from solder.runtime.cpp import Library",
@@ -70,7 +76,8 @@ class _ModulePrinter:
     def _step(self, step: Step) -> str:
         match step:
             case Kernel():
-                return self._launch_cpp(step) if self.target.language == "cpp" else self._launch_triton(step)
+                with blame(step.origins):
+                    return self._launch_cpp(step) if self.target.language == "cpp" else self._launch_triton(step)
             case Allocate(buffer):
                 layout = f"{self._argument(buffer.shape)}, {self._argument(buffer.strides)}"
                 kind = f"dtype={buffer.dtype}, device={self._argument(buffer.device)}"
@@ -91,17 +98,24 @@ class _ModulePrinter:
             f"TritonKernel({', '.join(f'{key}={item!r}' for key, item in arguments.items())}, source='''\n{source}''')"
         )
         name = self.kernels.setdefault(definition, f"kernel{len(self.kernels)}")
-        return f"{name}({format_index(programs(kernel))}, {', '.join(item.name for item in parameters(kernel))})"
+        launch = f"{name}({', '.join([format_index(programs(kernel)), *(item.name for item in parameters(kernel))])})"
+        if kernel.limit:
+            return f"{launch} if {format_mask(kernel.limit[0])} else {self._launch_triton(kernel.limit[1])}"
+        return launch
 
     def _launch_cpp(self, kernel: Kernel) -> str:
         pointers = [f"{item.name}.data_ptr()" for item in parameters(kernel) if isinstance(item, Buffer)]
         sizes = [item.name for item in parameters(kernel) if not isinstance(item, Buffer)]
-        symbol = f"{kernel_name(kernel)}_{hashlib.sha256(print_cpp(kernel, '').encode()).hexdigest()[:8]}"
+        symbol = cpp_symbol(kernel)
         definition = f"library.kernel({symbol!r}, {len(pointers)}, {len(sizes)})"
         if definition not in self.kernels:
             self.kernels[definition] = f"kernel{len(self.kernels)}"
             self.cpp.append(print_cpp(kernel, symbol))
-        return f"{self.kernels[definition]}({', '.join(pointers + sizes)}, threads)"
+        launch = f"{self.kernels[definition]}({', '.join([*pointers, *sizes, 'threads'])})"
+        if kernel.checks:
+            (check,) = kernel.checks
+            return f"if {launch}: raise {check.error.__name__}({check.message!r})"
+        return launch
 
     def _argument(self, argument: Any) -> str:
         match argument:

@@ -9,13 +9,28 @@ from contextlib import contextmanager
 import torch
 
 from solder.codegen.emitter import Emitter, Pass, kernel_name, parameters, passes
-from solder.ir.dtypes import DTYPES
+from solder.ir.dtypes import DTYPES, FP8
+from solder.ir.effects import ATOMICS, Check, Effect, Scatter, Store
 from solder.ir.index import Index, Var, ceil_div, product
 from solder.ir.mask import ALWAYS
 from solder.ir.memory import Buffer
 from solder.ir.ops import OPS, spell
 from solder.ir.program import Kernel
-from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Indirect, Load, Reduce, Store, Value, identity
+from solder.ir.values import (
+    TRUE,
+    Apply,
+    Cast,
+    Const,
+    Dot,
+    IndexValue,
+    Indirect,
+    Load,
+    Reduce,
+    Scan,
+    Value,
+    const,
+    identity,
+)
 
 
 def print_triton(kernel: Kernel) -> str:
@@ -50,7 +65,7 @@ class _TritonEmitter(Emitter):
 
     def source(self) -> str:
         self._bind_parallel_axes()
-        sweeps, final_stores = passes(self.kernel)
+        sweeps, final_effects = passes(self.kernel)
         if self.kernel.dot:
             self._matmul(self.kernel.dot)
         elif sweeps and self._fits_one_block(self.kernel.reduced[0]):
@@ -58,7 +73,7 @@ class _TritonEmitter(Emitter):
         else:
             for sweep in sweeps:
                 self._row_in_a_loop(sweep)
-        self._store(final_stores)
+        self._act(final_effects)
         functions = [f"def {name}(a, b):\n    return {body}" for name, body in self.combiners.items()]
         functions.append(
             f"def {kernel_name(self.kernel)}({', '.join(self.parameters.values())}):\n" + "\n".join(self.lines)
@@ -127,14 +142,29 @@ class _TritonEmitter(Emitter):
         """The body, with the identity in the lanes past the end of the row."""
         body = self.names[reduction.body]
         if tail := self.tails.get(self.kernel.reduced[0]):
-            body = f"tl.where({tail}, {body}, {self.value(identity(reduction.op, reduction.dtype))})"
+            body = f"tl.where({tail}, {body}, {_identity(reduction)})"
         return body
 
-    def _finish(self, reduction: Reduce, terms: str) -> None:
-        combiner = f"{reduction.op}_{DTYPES[reduction.dtype].short}"
-        self.combiners[combiner] = spell(OPS[reduction.op].triton, reduction.dtype, "a", "b")
-        text = f"tl.reduce({terms}, {len(self.tile) - 1}, {combiner})" + "[:, None]" * (len(self.tile) > 1)
-        self.names[reduction] = self.let("v", reduction.dtype, text)
+    def _across_row(self, function: str, fold: Reduce | Scan, terms: str) -> str:
+        combiner = f"{fold.op}_{DTYPES[fold.dtype].short}"
+        self.combiners[combiner] = _combine(fold, "a", "b")
+        return f"tl.{function}({terms}, {len(self.tile) - 1}, {combiner})"
+
+    def _reduce(self, fold: Reduce | Scan, terms: str) -> str:
+        return self._across_row("reduce", fold, terms) + "[:, None]" * (len(self.tile) > 1)
+
+    def _filled(self, terms: str, body: Value) -> str:
+        return terms if body.free.issuperset(self.tile) else f"tl.broadcast_to({terms}, {self._shape(self.tile)})"
+
+    def scan(self, scan: Scan) -> str:
+        """Lanes past the end of the row come after all the others, so they need no mask."""
+        running = self._across_row("associative_scan", scan, self._filled(self.names[scan.body], scan.body))
+        name = self.let("v", scan.dtype, running)
+        if carry := self.carries.get(scan):
+            name, (axis,) = self.let("v", scan.dtype, _combine(scan, carry, name)), self.kernel.reduced
+            last = f"tl.where({axis.name} == start + {self.blocks[axis] - 1}, {name}, {_identity(scan)})"
+            self.line(f"{carry} = {self._reduce(scan, last)}")
+        return name
 
     def _row_in_registers(self, sweeps: list[Pass]) -> None:
         self._bind(self.kernel.reduced[0], None)
@@ -142,42 +172,46 @@ class _TritonEmitter(Emitter):
             self.emit(sweep.roots)
             for reduction in sweep.contractions:
                 assert isinstance(reduction, Reduce)
-                terms = self._live_terms(reduction)
-                if not reduction.body.free.issuperset(self.tile):
-                    terms = f"tl.broadcast_to({terms}, {self._shape(self.tile)})"
-                self._finish(reduction, terms)
-            self._store(sweep.stores)
+                terms = self._filled(self._live_terms(reduction), reduction.body)
+                self.names[reduction] = self.let("v", reduction.dtype, self._reduce(reduction, terms))
+            self._act(sweep.effects)
 
     def _row_in_a_loop(self, sweep: Pass) -> None:
         reductions = {node: self.fresh("acc") for node in sweep.contractions if isinstance(node, Reduce)}
         self.emit(sweep.roots)
         for reduction, total in reductions.items():
-            start = identity(reduction.op, reduction.dtype)
-            assert isinstance(start, Const)
-            self.line(f"{total} = {_literal(start, self._shape(self.tile))}")
+            self.line(f"{total} = {_identity(reduction, self._shape(self.tile))}")
+        rows = f"[{self.blocks[self.tile[0]]}, 1]" if len(self.tile) > 1 else "[]"
+        for scan, carry in self.start_scans(sweep.roots).items():
+            self.line(f"{carry} = {_identity(scan, rows)}")
         with self._loop_over(self.kernel.reduced[0]):
             self._bind(self.kernel.reduced[0], "start")
             self.emit(sweep.roots)
             for reduction, total in reductions.items():
-                self.line(
-                    f"{total} = {spell(OPS[reduction.op].triton, reduction.dtype, total, self._live_terms(reduction))}"
-                )
-            self._store(sweep.stores)
+                self.line(f"{total} = {_combine(reduction, total, self._live_terms(reduction))}")
+            self._act(sweep.effects)
         for reduction, total in reductions.items():
-            self._finish(reduction, total)
+            self.names[reduction] = self.let("v", reduction.dtype, self._reduce(reduction, total))
 
     def _matmul(self, dot: Dot) -> None:
-        (depth,), (rows, columns) = self.kernel.reduced, self.tile
-        self.line(f"acc = tl.full({self._shape(self.tile)}, 0.0, tl.float32)")
-        with self._loop_over(depth):
-            left, right = self._operand(dot.left, [rows, depth]), self._operand(dot.right, [depth, columns])
-            precision = f', input_precision="{"tf32" if self.tiling.tf32 else "ieee"}"'
-            self.line(f"acc = tl.dot({left}, {right}, acc{precision * (dot.left.dtype == torch.float32)})")
+        rows, columns = self.tile
+        self.line(f"acc = {_literal(const(0, dot.dtype), self._shape(self.tile))}")
+        for (left, right), depth in zip(dot.products, self.kernel.reduced, strict=True):
+            setting = ""
+            if left.dtype == torch.float32:
+                setting = f', input_precision="{"tf32" if self.tiling.tf32 else "ieee"}"'
+            elif left.dtype == torch.int8:
+                setting = ", out_dtype=tl.int32"
+            elif left.dtype in FP8:  # The matrix units keep few bits of an fp8 sum, so each step's goes on in fp32.
+                setting = f", max_num_imprecise_acc={self.blocks[depth]}"
+            with self._loop_over(depth):
+                tiles = self._operand(left, depth, [rows, depth]), self._operand(right, depth, [depth, columns])
+                self.line(f"acc = tl.dot({', '.join(tiles)}, acc{setting})")
         self.names[dot] = "acc"
 
-    def _operand(self, operand: Value, tile: list[Var]) -> str:
+    def _operand(self, operand: Value, depth: Var, tile: list[Var]) -> str:
         """One tile of an operand, with zeros past the end of the sum."""
-        (depth,), result_tile, self.tile = self.kernel.reduced, self.tile, tile
+        result_tile, self.tile = self.tile, tile
         assert isinstance(operand, Load)
         with self.scope():
             self._bind(depth, "start")
@@ -187,7 +221,7 @@ class _TritonEmitter(Emitter):
             else:
                 text = f"tl.broadcast_to({self.value(operand)}, {self._shape(tile)})"
                 if depth in self.tails:
-                    text = f"tl.where({self.tails[depth]}, {text}, {_literal(Const(operand.dtype, '0.0'))})"
+                    text = f"tl.where({self.tails[depth]}, {text}, {_literal(const(0, operand.dtype))})"
         self.tile = result_tile
         return self.let("v", operand.dtype, text)
 
@@ -208,13 +242,25 @@ class _TritonEmitter(Emitter):
         zero = "0.0" if load.dtype.is_floating_point else "0"
         return f"tl.load({pointer}, {mask}, other={zero})" if mask else f"tl.load({pointer})"
 
-    def _store(self, stores: list[Store]) -> None:
-        self.emit(stores)
-        if len(self.kernel.stores) > 1 and any(store.view.buffer in self.kernel.reads for store in stores):
+    def _act(self, effects: list[Effect]) -> None:
+        self.emit(effects)
+        stores = [effect for effect in effects if isinstance(effect, Store)]
+        for check in (effect for effect in effects if isinstance(effect, Check)):
+            overhang = "".join(f" | ~{tail}" for axis, tail in self.tails.items() if axis in check.free)
+            self.line(f"tl.device_assert({self.names[check.condition]}{overhang}, {check.message!r})")
+        if len(self.kernel.effects) > 1 and any(store.view.buffer in self.kernel.reads for store in stores):
             self.line("tl.debug_barrier()  # Another thread may still need the old value for another result.")
         for store in stores:
-            pointer, mask = self._access(store, store.address.free | set(self.kernel.axes), [])
-            self.line(f"tl.store({pointer}, {self.names[store.value]}{f', {mask}' * bool(mask)})")
+            self._store(store)
+
+    def _store(self, store: Store) -> None:
+        masks = [self.names[store.when]] if isinstance(store, Scatter) and store.when is not TRUE else []
+        pointer, mask = self._access(store, store.free | set(self.kernel.axes), masks)
+        arguments = f"{pointer}, {self.names[store.value]}{f', {mask}' * bool(mask)}"
+        if isinstance(store, Scatter) and store.op in ATOMICS:
+            self.line(f'tl.{ATOMICS[store.op]}({arguments}, sem="relaxed")')
+        else:
+            self.line(f"tl.store({arguments})")
 
     # Values
 
@@ -239,7 +285,16 @@ class _TritonEmitter(Emitter):
         return spell(OPS[value.op].triton, value.operands[-1].dtype, *(self.names[item] for item in value.operands))
 
 
-def _literal(constant: Const, shape: str = "[]") -> str:
+def _combine(fold: Reduce | Scan, first: str, second: str) -> str:
+    return spell(OPS[fold.op].triton, fold.dtype, first, second)
+
+
+def _identity(fold: Reduce | Scan, shape: str = "[]") -> str:
+    return _literal(identity(fold.op, fold.dtype), shape)
+
+
+def _literal(constant: Value, shape: str = "[]") -> str:
+    assert isinstance(constant, Const)
     dtype = DTYPES[constant.dtype].triton
     if constant.literal == "-0.0":  # Triton would make this +0.
         return f"tl.full({shape}, 0.0, {dtype}) * -1.0"

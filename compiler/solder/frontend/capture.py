@@ -13,7 +13,15 @@ import torch
 from torch.fx import GraphModule
 
 from solder.frontend.decompositions import decompositions
-from solder.frontend.torch_private import aot_autograd, dynamo_config, is_zero_without_memory, tree_map_only
+from solder.frontend.overlap import guard_overlap
+from solder.frontend.torch_private import (
+    aot_autograd,
+    dynamo_config,
+    is_zero_without_memory,
+    min_cut_rematerialization_partition,
+    mutated_inputs,
+    tree_map_only,
+)
 
 Runner = Callable[[list[Any]], Sequence[Any]]
 """Takes the inputs in one list, which it may empty so that they are freed early."""
@@ -21,6 +29,11 @@ Runner = Callable[[list[Any]], Sequence[Any]]
 
 def capture(graph: GraphModule, inputs: Sequence[Any], compile_graph: Callable[[GraphModule, bool], Runner]) -> Any:
     """`compile_graph` is also told whether Dynamo guards the layouts of the graph's inputs."""
+    mutated: list[int] = []
+
+    def compile_forward(aten_graph: GraphModule, examples: Sequence[Any]) -> Runner:
+        mutated.extend(mutated_inputs(len(inputs)))
+        return compile_boxed(aten_graph, examples, guarded=not any(map(is_zero_without_memory, inputs)))
 
     def compile_boxed(aten_graph: GraphModule, _inputs: Sequence[Any], guarded: bool) -> Runner:
         runner = compile_graph(aten_graph, guarded)
@@ -28,12 +41,14 @@ def capture(graph: GraphModule, inputs: Sequence[Any], compile_graph: Callable[[
         return runner
 
     tracer = aot_autograd(
-        fw_compiler=partial(compile_boxed, guarded=not any(map(is_zero_without_memory, inputs))),
+        fw_compiler=compile_forward,
         bw_compiler=partial(compile_boxed, guarded=False),
         decompositions=decompositions(),
+        # The backward pass recomputes what is cheaper to fuse into it than to keep.
+        partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )
-    return tracer(graph, inputs)
+    return guard_overlap(tracer(graph, inputs), graph, inputs, mutated)
 
 
 def trace(fn: Callable[..., Any], args: Sequence[Any]) -> list[GraphModule]:

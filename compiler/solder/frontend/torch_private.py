@@ -1,9 +1,12 @@
 """Every private part of torch that solder relies on."""
 
 from torch import Tensor
+from torch._C import _storage_address as storage_identity  # type: ignore[attr-defined]
 from torch._decomp import get_decompositions
 from torch._dynamo import config as dynamo_config
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._pytree import tree_map_only
@@ -22,6 +25,9 @@ __all__ = [
     "dynamo_config",
     "get_decompositions",
     "is_zero_without_memory",
+    "min_cut_rematerialization_partition",
+    "mutated_inputs",
+    "storage_identity",
     "tree_map_only",
     "unset_fake_temporarily",
 ]
@@ -29,6 +35,16 @@ __all__ = [
 
 def is_zero_without_memory(value: object) -> bool:
     return isinstance(value, Tensor) and value._is_zerotensor()
+
+
+def mutated_inputs(count: int) -> list[int]:
+    """The places of the inputs that the graph being traced may change, among `count`."""
+    context = TracingContext.try_get()
+    if context is None or context.fw_metadata is None:
+        return list(range(count))
+    changes = [info.mutates_data for info in context.fw_metadata.input_info]
+    # Inputs that overlap, and tensor subclasses, have been regrouped by then.
+    return [place for place in range(count) if (changes[place] if len(changes) == count else any(changes))]
 
 
 def aliased_arguments(op: OpOverload) -> list[tuple[int, str, bool]]:

@@ -23,14 +23,20 @@ DTYPES = {
     torch.int16: DType("i16", "tl.int16", "i16", torch.int32),
     torch.int32: DType("i32", "tl.int32", "i32", torch.int32),
     torch.int64: DType("i64", "tl.int64", "i64", torch.int64),
+    torch.float8_e4m3fn: DType("fp8e4nv", "tl.float8e4nv", "fp8e4nv", torch.float32),
+    torch.float8_e5m2: DType("fp8e5", "tl.float8e5", "fp8e5", torch.float32),
     torch.float16: DType("fp16", "tl.float16", "fp16", torch.float32),
     torch.bfloat16: DType("bf16", "tl.bfloat16", "bf16", torch.float32),
     torch.float32: DType("fp32", "tl.float32", "float", torch.float32),
     torch.float64: DType("fp64", "tl.float64", "double", torch.float64),
 }
 HALVES = (torch.float16, torch.bfloat16)
+FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+"""Only ever a matmul's operands."""
+SHORT_FLOATS = HALVES + FP8
 FLOATS = (torch.float32, torch.float64)
 INTEGERS = (torch.int32, torch.int64)
+SAME_WIDTH = dict(zip(FLOATS + INTEGERS, INTEGERS + FLOATS, strict=True))
 
 
 def arithmetic_type(dtype: torch.dtype) -> torch.dtype:

@@ -9,17 +9,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from solder.ir.effects import Scatter, Store
 from solder.ir.index import FloorDiv, Index, Mod, Symbol, Var
 from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
 from solder.ir.node import Node, walk
 from solder.ir.ops import FOLDS, OPS
 from solder.ir.program import Call, Handle, Kernel, Matmul, Program, Release, Variable, map_leaves
-from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Indirect, Load, MaskValue, Reduce
+from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Indirect, Load, MaskValue, Reduce, Scan
+
+_SCATTER_FOLDS = {"add": "sum", "maximum": "amax", "minimum": "amin"}
 
 
 def evaluate(program: Program, args: Sequence[Any]) -> list[Any]:
-    """Run on CPU tensors. An access outside a buffer raises IndexError."""
+    """Run on CPU tensors. An access outside a buffer raises AssertionError."""
     machine = Machine(dict(zip(program.inputs, args, strict=True)))
     for step in program.steps:
         if isinstance(step, Release):
@@ -66,11 +69,27 @@ class Machine:
             self.variables[call.result] = result
 
     def run(self, kernel: Kernel) -> None:
-        addresses = [store.address for store in kernel.stores]
-        known = self.compute([*(store.value for store in kernel.stores), *addresses], kernel.axes + kernel.reduced)
+        while kernel.limit and not self.compute([kernel.limit[0]], ())[kernel.limit[0]]:
+            kernel = kernel.limit[1]
+        axes = kernel.axes + kernel.reduced
+        needed = [child for effect in kernel.effects for child in effect.children]
+        known = self.compute([*needed, *(store.address for store in kernel.stores)], axes)
+        for check in kernel.checks:
+            if not known[check.condition].all():
+                raise check.error(check.message)
         for store in kernel.stores:
-            address, value = torch.broadcast_tensors(known[store.address], known[store.value])
-            self._memory(store.view.buffer, address)[address.flatten()] = value.flatten()
+            self._store(store, known, axes)
+
+    def _store(self, store: Store, known: dict[Node, Tensor], axes: Sequence[Var]) -> None:
+        # A scatter acts at every point, also where nothing tells one point from the next.
+        live = known[store.when] if isinstance(store, Scatter) else torch.tensor(True)
+        live = live.expand(self.argument([axis.size for axis in axes])) if store.may_collide else live
+        address, value, live = torch.broadcast_tensors(known[store.address], known[store.value], live)
+        memory = self._memory(store.view.buffer, address[live])
+        if isinstance(store, Scatter) and store.op in _SCATTER_FOLDS:
+            memory.scatter_reduce_(0, address[live], value[live], _SCATTER_FOLDS[store.op])
+        else:
+            memory.scatter_(0, address[live], value[live])
 
     def compute(self, roots: Sequence[Node], axes: Sequence[Var]) -> dict[Node, Tensor]:
         """Every node at every point: a tensor with one dimension for each axis, or none."""
@@ -82,10 +101,11 @@ class Machine:
     def _memory(self, buffer: Buffer, addresses: Tensor) -> Tensor:
         memory: Tensor = self.argument(buffer.flat).detach()
         if ((addresses < 0) | (addresses >= len(memory))).any():
-            raise IndexError(f"an access lies outside {buffer.name}")
+            raise AssertionError(f"an access lies outside {buffer.name}")
         return memory
 
     def _node(self, node: Node, known: dict[Node, Tensor], axes: Sequence[Var]) -> Tensor:
+        reduced = [axis for axis in axes if axis.inner]
         match node:
             case Symbol():
                 return torch.tensor(self.variables[node])
@@ -116,13 +136,20 @@ class Machine:
                 loaded[live] = self._memory(node.view.buffer, address[live])[address[live]]
                 return loaded
             case Dot():
-                return self._fold("add", known[node.left].float() * known[node.right].float(), axes)
+                terms = (known[left].to(node.dtype) * known[right].to(node.dtype) for left, right in node.products)
+                pairs = zip(terms, reduced, strict=True)
+                return torch.as_tensor(sum(self._fold("add", term, axes, [depth]) for term, depth in pairs))
+            case Scan():
+                return FOLDS[node.op].running(self._expand(known[node.body], axes, reduced), -1).to(node.dtype)
         assert isinstance(node, Reduce)
-        return self._fold(node.op, known[node.body], axes)
+        return self._fold(node.op, known[node.body], axes, reduced)
 
-    def _fold(self, op: str, body: Tensor, axes: Sequence[Var]) -> Tensor:
-        folded = body.expand(self.argument([axis.size for axis in axes]))
+    def _expand(self, body: Tensor, axes: Sequence[Var], over: Sequence[Var]) -> Tensor:
+        return body.expand(self.argument([1 if axis.inner and axis not in over else axis.size for axis in axes]))
+
+    def _fold(self, op: str, body: Tensor, axes: Sequence[Var], over: Sequence[Var]) -> Tensor:
+        folded = self._expand(body, axes, over)
         for dim, axis in enumerate(axes):
-            if axis.inner:
+            if axis in over:
                 folded = FOLDS[op].meaning(folded, dim, keepdim=True)
         return folded.to(body.dtype)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import torch
 
-from solder.ir.index import ONE, ZERO, Index, Shape, nonnegative, product, recombine, total, variable
+from solder.ir.index import ONE, ZERO, Index, Shape, as_index, nonnegative, product, recombine, total, variable
 from solder.ir.node import Node
 
 
@@ -84,6 +84,11 @@ class View(Node):
                 return self.numel is not ZERO
             reach += (self.shape[dim] - 1) * self.strides[dim]
         return False
+
+    @property
+    def hinted(self) -> View:
+        shape, strides = (tuple(as_index(index.hint) for index in sizes) for sizes in (self.shape, self.strides))
+        return View(self.buffer, shape, strides, self.offset)
 
     def address(self, index: Sequence[Index]) -> Index:
         return recombine(total(i * stride for i, stride in zip(index, self.strides, strict=True)) + self.offset)

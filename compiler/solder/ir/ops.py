@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from solder.ir.dtypes import DTYPES, FLOATS, INTEGERS
+from solder.ir.dtypes import DTYPES, FLOATS, INTEGERS, SAME_WIDTH
 
 NUMBERS = FLOATS + INTEGERS
 BITS = (*INTEGERS, torch.bool)
@@ -27,8 +27,7 @@ class Op(NamedTuple):
     cpp: Spelling
     cost: int = 1
     """Roughly, in additions."""
-    compares: bool = False
-    """The result is a bool. Otherwise it has the operands' type."""
+    result: Callable[[torch.dtype], torch.dtype] = lambda operands: operands
 
 
 def spell(spelling: Spelling, dtype: torch.dtype, *operands: str) -> str:
@@ -37,8 +36,12 @@ def spell(spelling: Spelling, dtype: torch.dtype, *operands: str) -> str:
     return spelling.format(*operands)
 
 
-def _infix(symbol: str, accepts: tuple[torch.dtype, ...], meaning: Callable[..., Tensor], compares: bool = False) -> Op:
-    return Op(2, accepts, meaning, f"{{}} {symbol} {{}}", f"{{}} {symbol} {{}}", compares=compares)
+def _infix(symbol: str, accepts: tuple[torch.dtype, ...], meaning: Callable[..., Tensor]) -> Op:
+    return Op(2, accepts, meaning, f"{{}} {symbol} {{}}", f"{{}} {symbol} {{}}")
+
+
+def _comparison(symbol: str, meaning: Callable[..., Tensor]) -> Op:
+    return _infix(symbol, NUMBERS, meaning)._replace(result=lambda operands: torch.bool)
 
 
 def _library(name: str, meaning: Callable[..., Tensor], arity: int = 1, cost: int = 16, triton: Spelling = "") -> Op:
@@ -66,7 +69,7 @@ def _extremum(name: str, beats: str, meaning: Callable[..., Tensor]) -> Op:
 
 
 _SAME_NAME_IN_TORCH = (
-    "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc"
+    "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc lgamma"
 )
 TRANSCENDENTALS = tuple(_SAME_NAME_IN_TORCH.split())
 
@@ -85,10 +88,10 @@ OPS: dict[str, Op] = {
     # The count is less than the type's width.
     "shift_left": _infix("<<", INTEGERS, torch.bitwise_left_shift),
     "shift_right": _infix(">>", INTEGERS, torch.bitwise_right_shift),
-    "eq": _infix("==", NUMBERS, torch.eq, compares=True),
-    "ne": _infix("!=", NUMBERS, torch.ne, compares=True),
-    "lt": _infix("<", NUMBERS, torch.lt, compares=True),
-    "le": _infix("<=", NUMBERS, torch.le, compares=True),
+    "eq": _comparison("==", torch.eq),
+    "ne": _comparison("!=", torch.ne),
+    "lt": _comparison("<", torch.lt),
+    "le": _comparison("<=", torch.le),
     "where": Op(3, tuple(DTYPES), torch.where, "tl.where({}, {}, {})", "{} ? {} : {}"),
     "abs": _library("fabs", torch.abs, cost=1, triton="tl.abs({})"),
     "floor": _library("floor", torch.floor, cost=1),
@@ -100,7 +103,26 @@ OPS: dict[str, Op] = {
     "pow": _library("pow", torch.pow, arity=2, cost=48),
     "atan2": _library("atan2", torch.atan2, arity=2, cost=32),
     "fmod": _library("fmod", torch.fmod, arity=2, cost=32),
+    "hypot": _library("hypot", torch.hypot, arity=2),
     **{name: _library(name, getattr(torch, name)) for name in TRANSCENDENTALS},
+    "logaddexp": Op(
+        2,
+        FLOATS,
+        torch.logaddexp,
+        "tl.maximum({0}, {1}) + libdevice.log1p(libdevice.exp(tl.where({0} == {1}, 0.0, -tl.abs({0} - {1}))))",
+        "log_add_exp({}, {})",
+        40,
+    ),
+    # A float's bits as an integer of its width, or the other way.
+    "bitcast": Op(
+        1,
+        NUMBERS,
+        lambda x: x.view(SAME_WIDTH[x.dtype]),
+        {(dtype,): f"{{}}.to({DTYPES[twin].triton}, bitcast=True)" for dtype, twin in SAME_WIDTH.items()},
+        {(dtype,): f"__builtin_bit_cast({DTYPES[twin].cpp}, {{}})" for dtype, twin in SAME_WIDTH.items()},
+        0,
+        SAME_WIDTH.__getitem__,
+    ),
     # A few units in the last place off on a GPU. Only for results that are then rounded to 16 bits.
     "fast_div": Op(2, (torch.float32,), torch.div, "{} / {}", "{} / {}", 4),
     "fast_exp": Op(1, (torch.float32,), torch.exp, "tl.exp({})", "vector_exp({})", 4),
@@ -113,11 +135,14 @@ class Fold(NamedTuple):
     identity: Callable[[float, float], float]
     """From the type's least and greatest values."""
     meaning: Callable[..., Tensor]
+    running: Callable[[Tensor, int], Tensor]
+    """The meaning of its scan."""
 
 
 FOLDS = {
-    "add": Fold(lambda least, greatest: 0, torch.sum),
-    "mul": Fold(lambda least, greatest: 1, torch.prod),
-    "maximum": Fold(lambda least, greatest: least, torch.amax),
-    "minimum": Fold(lambda least, greatest: greatest, torch.amin),
+    "add": Fold(lambda least, greatest: 0, torch.sum, torch.cumsum),
+    "mul": Fold(lambda least, greatest: 1, torch.prod, torch.cumprod),
+    "maximum": Fold(lambda least, greatest: least, torch.amax, lambda x, dim: x.cummax(dim).values),
+    "minimum": Fold(lambda least, greatest: greatest, torch.amin, lambda x, dim: x.cummin(dim).values),
+    "logaddexp": Fold(lambda least, greatest: least, torch.logsumexp, torch.logcumsumexp),
 }

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from solder.ir.dtypes import DTYPES
+from solder.ir.effects import Check, Scatter, Store
 from solder.ir.index import ZERO, Atom, FloorDiv, Index, Mod, Symbol, Var
 from solder.ir.mask import ALWAYS, Mask
 from solder.ir.memory import Buffer, View
 from solder.ir.node import Node
 from solder.ir.program import Allocate, Call, Handle, Kernel, Matmul, Program, Release, Step, Variable
-from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Indirect, Load, MaskValue, Reduce, Store, Value
+from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Indirect, Load, MaskValue, Reduce, Scan, Value
 
 
 def polynomial(index: Index, name: Callable[[Atom], str]) -> str:
@@ -95,7 +96,7 @@ def _argument(argument: Any) -> str:
     return repr(argument)
 
 
-def _mask(mask: Mask, names: dict[Node, str]) -> str:
+def format_mask(mask: Mask, names: dict[Node, str] | None = None) -> str:
     return " and ".join(comparison(c, lambda index: format_index(index, names)) for c in mask.conditions)
 
 
@@ -106,14 +107,14 @@ def _value(value: Value, names: dict[Node, str]) -> str:
         case IndexValue():
             return format_index(value.index, names)
         case MaskValue():
-            return _mask(value.mask, names)
+            return format_mask(value.mask, names)
         case Load():
-            guard = "" if value.mask is ALWAYS else f" if {_mask(value.mask, names)}"
+            guard = "" if value.mask is ALWAYS else f" if {format_mask(value.mask, names)}"
             return f"{_view(value.view)}{_list(value.index, names)}{guard}"
         case Cast():
             return f"cast {names[value.operand]}"
-        case Reduce():
-            return f"reduce {value.op} {names[value.body]}"
+        case Reduce() | Scan():
+            return f"{type(value).__name__.lower()} {value.op} {names[value.body]}"
     assert isinstance(value, Apply | Dot)
     return f"{value.op if isinstance(value, Apply) else 'dot'} {', '.join(names[child] for child in value.children)}"
 
@@ -130,8 +131,17 @@ def _kernel(kernel: Kernel) -> list[str]:
             lines.append(f"  %{len(names)}: {DTYPES[node.dtype].short} = {_value(node, names)}")
             names[node] = f"%{len(names)}"
         elif isinstance(node, Store):
-            lines.append(f"  {_view(node.view)}{_list(node.index, names)} = {names[node.value]}")
+            how = f" ({node.op}) if {names[node.when]}" if isinstance(node, Scatter) else ""
+            lines.append(f"  {_view(node.view)}{_list(node.index, names)} = {names[node.value]}{how}")
+        elif isinstance(node, Check):
+            lines.append(f"  check {names[node.condition]} or {node.error.__name__}({node.message!r})")
+    if kernel.limit:
+        return [f"if {format_mask(kernel.limit[0])}:", *_indented(lines), "else:", *_indented(_kernel(kernel.limit[1]))]
     return lines
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
 
 
 def _function(function: Callable[..., Any] | Handle) -> str:
@@ -145,7 +155,7 @@ def _step(step: Step) -> list[str]:
         case Kernel():
             return _kernel(step)
         case Matmul():
-            return ["either:", *(f"  {line}" for line in _step(step.call) + _kernel(step.kernel))]
+            return ["either:", *_indented([*(_step(call)[0] for call in step.calls), *_kernel(step.kernel)])]
         case Allocate():
             return [f"allocate {step.buffer.name}"]
         case Release():

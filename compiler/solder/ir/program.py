@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from solder.ir.effects import Check, Effect, Scatter, Store
 from solder.ir.index import Index, Symbol, Var, volume
+from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
 from solder.ir.node import Node, find, walk
-from solder.ir.values import Dot, Load, Store, Value
+from solder.ir.values import Dot, Load, Scan, Value
 
 
 @dataclass(frozen=True)
@@ -41,18 +43,28 @@ class Tiling:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """For every point of `axes`, do the stores. All loads see memory as it was before the kernel."""
+    """For every point of `axes`, have the effects. All loads see memory as it was before the kernel."""
 
     axes: tuple[Var, ...]
     reduced: tuple[Var, ...]
-    stores: tuple[Store, ...]
+    effects: tuple[Effect, ...]
     origins: tuple[str, ...]
     """The names of the ATen operations that it computes."""
     tiling: Tiling | None = None
+    limit: tuple[Mask, Kernel] | None = None
+    """The run-time sizes for which this kernel is good, and the one that runs in its place at any others."""
+
+    @cached_property
+    def stores(self) -> tuple[Store, ...]:
+        return tuple(effect for effect in self.effects if isinstance(effect, Store))
+
+    @cached_property
+    def checks(self) -> tuple[Check, ...]:
+        return tuple(effect for effect in self.effects if isinstance(effect, Check))
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        return tuple(walk(self.stores))
+        return tuple(walk(self.effects))
 
     @cached_property
     def loads(self) -> tuple[Load, ...]:
@@ -61,6 +73,14 @@ class Kernel:
     @cached_property
     def dot(self) -> Dot | None:
         return next((node for node in self.nodes if isinstance(node, Dot)), None)
+
+    @cached_property
+    def scans(self) -> bool:
+        return any(isinstance(node, Scan) for node in self.nodes)
+
+    @property
+    def may_collide(self) -> bool:
+        return any(store.may_collide for store in self.stores)
 
     @cached_property
     def reads(self) -> tuple[Buffer, ...]:
@@ -72,7 +92,8 @@ class Kernel:
 
     @property
     def points(self) -> int:
-        return volume(self.axes + self.reduced).hint
+        depth = sum(axis.size.hint for axis in self.reduced) if self.dot else volume(self.reduced).hint
+        return volume(self.axes).hint * depth
 
     @property
     def blocks(self) -> dict[Var, int]:
@@ -81,12 +102,10 @@ class Kernel:
 
     def reads_only_where_it_writes(self, buffer: Buffer, store: Store) -> bool:
         """Whether `store` may overwrite `buffer`: no point reads an element that another point writes."""
-        operands = find(Load, [self.dot]) if self.dot else []
-        return all(
-            load.view.buffer is buffer and load.address is store.address and load not in operands
-            for load in self.loads
-            if load.view.buffer.root is buffer.root
-        )
+        loads = [load for load in self.loads if load.view.buffer.root is buffer.root]
+        if loads and (isinstance(store, Scatter) or (self.dot and set(loads) & set(self.dot.children))):
+            return False
+        return all(load.view.buffer is buffer and load.address is store.address for load in loads)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +119,8 @@ class Call:
     mutates: tuple[Buffer, ...] = ()
     fallback: str | None = None
     """The name of the operation that this call runs in ATen, unless it is mere bookkeeping."""
+    guards: bool = False
+    """It may refuse sizes or data for which later steps are not built."""
 
     @cached_property
     def reads(self) -> tuple[Buffer | Handle, ...]:
@@ -112,17 +133,17 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Matmul:
-    """A matrix product in both its spellings, until one is chosen."""
+    """A matrix product in both its spellings, a kernel and calls to ATen, until one is chosen."""
 
     op: str
-    left: View
-    right: View
+    products: tuple[tuple[View, View], ...]
+    bias: View | None
     kernel: Kernel
-    call: Call
+    calls: tuple[Call, ...]
 
     @property
     def reads(self) -> tuple[Buffer | Handle, ...]:
-        return self.call.reads
+        return tuple(dict.fromkeys(item for call in self.calls for item in call.reads))
 
     @property
     def writes(self) -> tuple[Buffer, ...]:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import torch
 
-from solder.ir.dtypes import HALVES, arithmetic_type, limits
+from solder.ir.dtypes import SHORT_FLOATS, arithmetic_type, limits
 from solder.ir.index import ONE, ZERO, Bounded, Index, Shape, Var
 from solder.ir.mask import ALWAYS, NEVER, Mask, holds, inside
 from solder.ir.memory import View
@@ -48,6 +48,12 @@ class Value(Node):
 
     def __xor__(self, other: Operand) -> Value:
         return apply("xor", self, other)
+
+    def __lshift__(self, count: int) -> Value:
+        return apply("shift_left", self, count)
+
+    def __rshift__(self, count: int) -> Value:
+        return apply("shift_right", self, count)
 
     def __invert__(self) -> Value:
         return self ^ -1
@@ -176,21 +182,38 @@ class Reduce(Contraction):
 
 
 class Dot(Contraction):
-    """The sum of `left * right`, accumulated in fp32. It is a node of its own so that matrix units can compute it."""
+    """A sum of matrix products in one accumulator. It is a node of its own so that matrix units can compute it.
 
-    left: Value
-    right: Value
+    The n-th product of a left and a right operand is summed over the kernel's n-th reduced axis.
+    """
+
+    products: tuple[tuple[Value, Value], ...]
 
     @property
     def children(self) -> tuple[Node, ...]:
-        return self.left, self.right
+        return tuple(operand for pair in self.products for operand in pair)
 
     def rebuild(self, new: Lookup) -> Value:
-        return Dot(self.dtype, new(self.left), new(self.right))
+        return Dot(self.dtype, tuple((new(left), new(right)) for left, right in self.products))
 
     @property
-    def as_reduce(self) -> Reduce:
-        return Reduce(self.dtype, "add", self.left.to(self.dtype) * self.right.to(self.dtype))
+    def as_reductions(self) -> list[Reduce]:
+        return [Reduce(self.dtype, "add", left.to(self.dtype) * right.to(self.dtype)) for left, right in self.products]
+
+
+class Scan(Value):
+    """The fold of `body` up to and including `position`, which is its kernel's one reduced axis."""
+
+    op: str
+    body: Value
+    position: Index
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return self.body, self.position
+
+    def rebuild(self, new: Lookup) -> Value:
+        return Scan(self.dtype, self.op, new(self.body), new(self.position))
 
 
 class Indirect(Bounded):
@@ -206,27 +229,10 @@ class Indirect(Bounded):
         return Indirect(self.size, new(self.value)).index
 
 
-class Store(Node):
-    view: View
-    index: Shape
-    value: Value
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.value, *self.index
-
-    @cached_property
-    def address(self) -> Index:
-        return self.view.address(self.index)
-
-    def rebuild(self, new: Lookup) -> Store:
-        return Store(self.view, tuple(map(new, self.index)), new(self.value))
-
-
 def const(number: float, dtype: torch.dtype) -> Value:
     """The number as the type holds it: rounded or wrapped."""
-    if dtype in HALVES:
-        # Printers spell no 16-bit literal but zero; the rounding is left to the target.
+    if dtype in SHORT_FLOATS:
+        # Printers spell no short literal but zero; the rounding is left to the target.
         single = const(number, torch.float32)
         return Const(dtype, "0.0") if single is const(0, torch.float32) else Cast(dtype, single)
     if dtype == torch.bool:
@@ -242,6 +248,9 @@ def _to_single(number: float) -> float:
         return float(struct.unpack("<f", struct.pack("<f", float(number)))[0])
     except OverflowError:
         return number * float("inf")
+
+
+TRUE = const(True, torch.bool)
 
 
 def identity(op: str, dtype: torch.dtype) -> Value:
@@ -289,8 +298,8 @@ def cast(value: Value, dtype: torch.dtype) -> Value:
         return index_value(value.index, dtype)
     if dtype == torch.bool:
         return value.widened().ne(0)
-    # The 16-bit floats convert to and from fp32 only, and a float reaches a narrow integer through a wide one.
-    if (source in HALVES or dtype in HALVES) and torch.float32 not in (source, dtype):
+    # The short floats convert to and from fp32 only, and a float reaches a narrow integer through a wide one.
+    if (source in SHORT_FLOATS or dtype in SHORT_FLOATS) and torch.float32 not in (source, dtype):
         return cast(cast(value, torch.float32), dtype)
     if source.is_floating_point and not dtype.is_floating_point and dtype.itemsize < 4:
         return cast(cast(value, torch.int64), dtype)
@@ -310,7 +319,7 @@ def apply(op: str, *operands: Operand) -> Value:
             return chosen
     if op in ("mul", "div", "fast_div") and values[1] is const(1, dtype):
         return values[0]
-    return Apply(torch.bool if OPS[op].compares else dtype, op, values)
+    return Apply(OPS[op].result(dtype), op, values)
 
 
 def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
@@ -328,21 +337,5 @@ def substitute(roots: Iterable[N], mapping: Mapping[Var, Index], mask: Mask = AL
         if isinstance(node, Load) and mask is not ALWAYS:
             return load(node.view, [new(i) for i in node.index], new(node.mask) & mask)
         return None
-
-    return rewrite(roots, rule)
-
-
-def flatten(roots: Iterable[N]) -> tuple[N, ...]:
-    """Turn every access into one address in its buffer, so that two views of one element become one load."""
-
-    def rule(node: Node, new: Lookup) -> Node | None:
-        if not isinstance(node, Load | Store):
-            return None
-        flat, address = node.view.buffer.flat, node.view.address([new(i) for i in node.index])
-        return (
-            load(flat, [address], new(node.mask))
-            if isinstance(node, Load)
-            else Store(flat, (address,), new(node.value))
-        )
 
     return rewrite(roots, rule)

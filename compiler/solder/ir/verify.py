@@ -6,13 +6,15 @@ from collections.abc import Iterator
 
 import torch
 
-from solder.ir.dtypes import DTYPES, INTEGERS
+from solder.errors import describe
+from solder.ir.dtypes import DTYPES, INTEGERS, arithmetic_type
+from solder.ir.effects import ATOMICS, PLACE, SET, Check, Scatter, Store
 from solder.ir.index import ONE, Var, nonnegative
 from solder.ir.mask import ALWAYS
 from solder.ir.node import Node
 from solder.ir.ops import FOLDS, NUMBERS, OPS
 from solder.ir.program import Kernel, Matmul, Program, Release, Variable
-from solder.ir.values import Apply, Contraction, Dot, Indirect, Load, Reduce, Store, Value
+from solder.ir.values import Apply, Contraction, Dot, Indirect, Load, Reduce, Scan, Value
 
 
 def violations(program: Program) -> Iterator[str]:
@@ -22,7 +24,8 @@ def violations(program: Program) -> Iterator[str]:
         problems = [f"reads {v.name}, which holds nothing" for v in step.reads if v not in defined and v not in outputs]
         if isinstance(step, Kernel | Matmul):
             problems += _kernel(step if isinstance(step, Kernel) else step.kernel)
-        yield from (f"step {position} {problem}" for problem in problems)
+        origins = f" ({describe(step.origins)})" if problems and isinstance(step, Kernel) else ""
+        yield from (f"step {position}{origins} {problem}" for problem in problems)
         defined.update(step.writes)
         if isinstance(step, Release):
             defined.difference_update(step.reads)
@@ -39,12 +42,17 @@ def _kernel(kernel: Kernel) -> Iterator[str]:
             yield f"uses {node.name}, which is none of its axes"
         if isinstance(node, Contraction) and not kernel.reduced:
             yield "reduces over no axis"
+        if isinstance(node, Scan) and [axis.index for axis in kernel.reduced] != [node.position]:
+            yield "scans along something other than its one reduced axis"
         if not _well_typed(node):
             yield f"has an ill-typed {getattr(node, 'op', type(node).__name__.lower())}"
         if isinstance(node, Load | Store):
             yield from _access(node)
+    if kernel.may_collide and len(kernel.stores) > 1:
+        yield "shares a kernel with a scatter whose points may collide"
     for store in kernel.stores:
-        if not store.address.free >= store.value.free | {axis for axis in kernel.axes if axis.size is not ONE}:
+        varying = store.value.free | {axis for axis in kernel.axes if axis.size is not ONE}
+        if not (isinstance(store, Scatter) or store.address.free >= varying):
             yield f"writes one element of {store.view.buffer.name} from several points"
         if not kernel.reads_only_where_it_writes(store.view.buffer, store):
             yield f"writes {store.view.buffer.name} while it reads other elements of it"
@@ -67,19 +75,20 @@ def _well_typed(node: Node) -> bool:
             op, types = OPS[node.op], [operand.dtype for operand in node.operands]
             if len(types) != op.arity or (node.op == "where" and types.pop(0) != torch.bool):
                 return False
-            return (
-                len(set(types)) == 1
-                and types[0] in op.accepts
-                and node.dtype == (torch.bool if op.compares else types[0])
-            )
+            return len(set(types)) == 1 and types[0] in op.accepts and node.dtype == op.result(types[0])
         case Load():
             return node.dtype == node.view.dtype
+        case Scatter() if node.op not in (SET, PLACE):
+            atomic = NUMBERS if node.op == "add" else INTEGERS
+            return node.op in ATOMICS and node.value.dtype == node.view.dtype and node.view.dtype in atomic
+        case Check():
+            return node.condition.dtype == torch.bool
         case Store():
             return node.value.dtype == node.view.dtype
-        case Reduce():
+        case Reduce() | Scan():
             return node.op in FOLDS and node.dtype == node.body.dtype and node.dtype in NUMBERS
         case Dot():
-            return node.left.dtype == node.right.dtype and node.dtype == torch.float32
+            return all(arithmetic_type(operand.dtype) == node.dtype for pair in node.products for operand in pair)
         case Indirect():
             return node.value.dtype in INTEGERS
     return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -13,8 +13,8 @@ from torch import Tensor, fx
 
 from solder.frontend.sizes import Sizes, is_size, settle_if_trivial
 from solder.frontend.torch_private import OpOverload
-from solder.ir.index import ONE, Index, Shape, Symbol
-from solder.ir.memory import Buffer, View
+from solder.ir.index import ONE, Index, Shape, Symbol, as_index
+from solder.ir.memory import Buffer, View, dense_buffer
 from solder.ir.program import Call, Handle, Step, Variable
 from solder.lower.rule import Unsupported, aten
 from solder.runtime import tensors
@@ -53,14 +53,32 @@ class Builder:
         self.inputs: list[Variable] = []
         self.constants: dict[Variable, Any] = {}
         self.steps: list[Step] = []
-        self._numbers = itertools.count()
+        self.numbers: dict[Handle, torch.dtype] = {}
+        """The handles of Python floats and bools, and a dtype that holds each."""
+        self._dropouts = len(graph.find_nodes(op="call_function", target=aten.native_dropout.default))
+        self._seeds: Iterator[View] | None = None
+        self._serials = itertools.count()
 
     def name(self, prefix: str = "t") -> str:
-        return f"{prefix}{next(self._numbers)}"
+        return f"{prefix}{next(self._serials)}"
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], result: Variable) -> Variable:
         self.steps.append(Call(function, args, result=result))
         return result
+
+    def seed(self, device: torch.device) -> View:
+        """One draw from torch's generator serves the graph. A seed is a buffer, so that equal layers share kernels."""
+        if self._seeds is None:
+            table = dense_buffer(self.name(), torch.int64, device, (as_index(self._dropouts), as_index(2)), (0, 1))
+            self.call(tensors.seeds, (self._dropouts, device), table)
+            self._seeds = (View(table, (), (), as_index(2 * row)) for row in range(self._dropouts))
+        row = next(self._seeds)
+        self.call(
+            tensors.view,
+            (row.buffer.whole, (), (), row.offset),
+            seed := Buffer(self.name(), row.dtype, device, (), (), row.buffer),
+        )
+        return seed.whole
 
     # Layouts
 
@@ -121,6 +139,8 @@ class Builder:
             if self.sizes.translate(example) is None:
                 self.call(int, (handle,), self.sizes.bind(example))
             return self.number(example)
+        if isinstance(example, torch.SymFloat | torch.SymBool):
+            self.numbers[handle] = torch.float64 if isinstance(example, torch.SymFloat) else torch.bool
         if not is_plain(example):
             return handle
         for function, dim, symbol in self._bind_layout(example):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from solder.ir.index import Index, as_index
-from solder.ir.memory import View, dense_buffer
+from solder.ir.memory import View
 from solder.ir.values import Value, index_value, load
 from solder.lower.rule import Argument, Site, Unsupported, aten, element, lowers
 
@@ -57,7 +57,5 @@ def _copy(site: Site, _destination: View, source: Argument, non_blocking: bool =
 @lowers(aten.copy_.default)
 def _overwrite(site: Site, destination: View, source: Argument, non_blocking: bool = False) -> Value:
     """Go through a temporary, as the source may read the destination anywhere. Fusion removes it when that is safe."""
-    device = destination.buffer.device
-    staged = dense_buffer(site.new_name(), destination.dtype, device, destination.shape, destination.memory_order).whole
-    site.define(staged, site.read(source))
+    site.define(staged := site.temporary(destination.dtype), site.read(source))
     return load(staged, site.index)

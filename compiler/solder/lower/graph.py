@@ -4,33 +4,44 @@ from __future__ import annotations
 
 import inspect
 import operator
+from collections.abc import Container
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
+from solder.errors import blame
+from solder.frontend.lines import origin_of
+from solder.frontend.patterns import join_matmuls
 from solder.frontend.sizes import is_size
 from solder.frontend.torch_private import OpOverload, aliased_arguments
-from solder.ir.dtypes import DTYPES
+from solder.ir.dtypes import DTYPES, FP8
 from solder.ir.index import ZERO, as_index
 from solder.ir.memory import Buffer, View
 from solder.ir.program import Call, Handle, Program, leaves, map_leaves, variables_in
+from solder.lower import scatter
 from solder.lower.builder import Builder, is_plain, is_view
 from solder.lower.passthrough import pass_through
-from solder.lower.rule import RULES, Site, Unsupported, aten
-from solder.lower.updates import changed_regions
+from solder.lower.rule import CHECK_INDICES, RULES, Site, Unsupported, aten
+from solder.lower.scalars import Scalars
+from solder.lower.updates import changed_regions, scatters_in_place
 from solder.runtime import tensors
 
 _LITERALS = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 
 
-def lower(module: fx.GraphModule, device: torch.device, guarded: bool = True) -> tuple[Program, list[Any]]:
+def lower(
+    module: fx.GraphModule, device: torch.device, guarded: bool = True, in_aten: Container[Any] = ()
+) -> tuple[Program, list[Any]]:
     """The program, and the constants that follow the graph's own inputs among its inputs.
 
-    Unless they are `guarded`, the inputs may arrive in other layouts than they were traced in.
+    Unless they are `guarded`, the inputs may arrive in other layouts than they were traced in. The operations
+    `in_aten` are called even if they have a rule.
     """
+    join_matmuls(module.graph)
     builder = Builder(module.graph)
-    lowering = _Lowering(builder, device)
+    lowering = _Lowering(builder, device, in_aten)
     *nodes, output = module.graph.nodes
     for node in nodes:
         if node.op == "placeholder":
@@ -38,15 +49,17 @@ def lower(module: fx.GraphModule, device: torch.device, guarded: bool = True) ->
         elif node.op == "get_attr":
             lowering.values[node] = builder.constant(operator.attrgetter(node.target)(module), node)
         else:
-            lowering.values[node] = lowering.operation(node)
+            with blame([origin_of(node)]):
+                lowering.values[node] = lowering.operation(node)
     outputs = lowering.arguments(tuple(output.args[0]))
     program = Program((*builder.inputs, *builder.constants), tuple(builder.steps), outputs)
     return pass_through(program), list(builder.constants.values())
 
 
 class _Lowering:
-    def __init__(self, builder: Builder, device: torch.device) -> None:
-        self.builder, self.device = builder, device
+    def __init__(self, builder: Builder, device: torch.device, in_aten: Container[Any]) -> None:
+        self.builder, self.device, self.in_aten = builder, device, in_aten
+        self.scalars = Scalars(builder, device)
         self.values: dict[fx.Node, Any] = {}
         self.updated: set[Buffer] = set()
 
@@ -98,9 +111,14 @@ class _Lowering:
 
     def _compute(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         builder, examples = self.builder, list(leaves(node.meta.get("val")))
-        if node.target not in RULES or not all(map(is_plain, examples)) or kwargs.get("pin_memory"):
+        has_rule = node.target in RULES and node.target not in self.in_aten
+        if not has_rule or not all(map(is_plain, examples)) or kwargs.get("pin_memory"):
             raise Unsupported
         results = [builder.buffer(builder.name(), example).whole for example in examples]
+        if node.target in CHECK_INDICES and results[0].numel is ZERO:
+            raise Unsupported
+        if RULES[node.target].__module__ == scatter.__name__ and scatters_in_place(node, args[0], results[0]):
+            results = [args[0]]
         # The *_scatter operations copy their operand's whole storage, which as_strided can then see.
         for result, example in zip(results, examples, strict=True) if node in builder.under_as_strided else ():
             if builder.index(example.untyped_storage().nbytes()) is not result.numel * result.dtype.itemsize:
@@ -127,21 +145,27 @@ class _Lowering:
         return destination
 
     def _apply_rule(self, node: fx.Node, results: list[View], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        assert isinstance(node.target, OpOverload)
+        calls, args, kwargs = self.scalars.bring(node, args, kwargs)
         for item in leaves((results, args, list(kwargs.values()))):
-            foreign = isinstance(item, View) and (item.dtype not in DTYPES or item.buffer.device != self.device)
-            if foreign or isinstance(item, Handle):
+            if isinstance(item, Handle) or (isinstance(item, View) and not self._is_native(item, node)):
                 raise Unsupported
-        if any(result.overlaps_itself for result in results):
+        # An input's strides may be symbols of their own. Should they come to overlap, eager's update is undefined too.
+        if any((result.hinted if node.target is aten.copy_.default else result).overlaps_itself for result in results):
             raise Unsupported
-        rule, site = RULES[node.target], Site(node.target.overloadpacket.__name__, results, self.builder.name)
+        rule, seed = RULES[node.target], partial(self.builder.seed, self.device)
+        site = Site(origin_of(node), results, self.builder.name, seed, self.scalars.is_number)
         try:
             inspect.signature(rule).bind(site, *args, **kwargs)
         except TypeError:
             raise Unsupported from None
         if any(result.numel is not ZERO for result in results) and (value := rule(site, *args, **kwargs)) is not None:
             site.define(site.out, value)
+        self.scalars.keep(calls)
         self.builder.steps += site.steps
+
+    def _is_native(self, view: View, node: fx.Node) -> bool:
+        known = view.dtype in DTYPES and (view.dtype not in FP8 or node.target is aten._scaled_mm.default)
+        return known and view.buffer.device == self.device
 
     def _fallback(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         op, example = node.target, node.meta.get("val")
@@ -154,5 +178,6 @@ class _Lowering:
         assert not isinstance(function, View)
         counted = op is not operator.getitem and any(isinstance(item, Tensor) for item in leaves(example))
         result = Handle(self.builder.name())
-        self.builder.steps.append(Call(function, args, kwargs, result, tuple(mutated), str(op) if counted else None))
+        label, guards = str(op) if counted else None, example is None and not mutated
+        self.builder.steps.append(Call(function, args, kwargs, result, tuple(mutated), label, guards))
         return self.builder.result(result, example, node, next(iter(aliased + mutated), None))

@@ -1,44 +1,103 @@
-"""Matrix products. Each keeps two spellings, a kernel and an ATen call, for `solder.matmul` to choose between."""
+"""Matrix products. Each keeps two spellings, a kernel and ATen calls, for `solder.matmul` to choose between."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from solder.ir.index import ZERO, Var
+from solder.frontend.patterns import mm_plus_mm
+from solder.ir.dtypes import FP8, HALVES, arithmetic_type
+from solder.ir.index import ONE, ZERO, Var
 from solder.ir.memory import View
 from solder.ir.program import Call, Matmul, define
-from solder.ir.values import Dot, load
+from solder.ir.values import Dot, Value, load
 from solder.lower.rule import Site, Unsupported, aten, element, lowers
 
+_FLOATS = (*HALVES, torch.float32)
 
-def _product(site: Site, left: View, right: View, bias: View | None = None, **scales: Any) -> None:
-    if left.shape[-1] is ZERO or left.dtype not in (torch.float16, torch.bfloat16, torch.float32):
+
+def _product(
+    site: Site,
+    products: Sequence[tuple[View, View]],
+    calls: Sequence[Call],
+    finish: Callable[[Value], Value] = lambda total: total,
+    bias: View | None = None,
+    dtypes: Sequence[torch.dtype] = _FLOATS,
+) -> None:
+    if any(left.shape[-1] is ZERO or left.dtype not in dtypes or right.dtype not in dtypes for left, right in products):
         raise Unsupported
-    depth = Var(left.shape[-1], "k", True)
+    if any(left.dtype != right.dtype and left.dtype not in FP8 for left, right in products):
+        raise Unsupported  # Tracing lets this pass, and ATen has the message for it.
     *batch, row, column = site.index
-    value = Dot(
-        torch.float32, load(left, [*batch, row, depth.index]), load(right, [*batch, depth.index, column])
-    ).widened()
-    value *= element(scales.get("alpha", 1), (), value.dtype)
-    if bias is not None and scales.get("beta") != 0:  # With beta 0, even a NaN in the bias is ignored.
-        value += element(bias, site.index, value.dtype) * element(scales.get("beta", 1), (), value.dtype)
-    op = getattr(aten, site.name)
-    operands = (left, right) if bias is None else (bias, left, right)
-    call = Call(op.out, operands, {**scales, "out": site.out}, None, (site.out.buffer,), str(op.default))
+    depths = tuple(Var(left.shape[-1], f"k{number or ''}", True) for number, (left, _) in enumerate(products))
+    operands = tuple(
+        (load(left, [*batch, row, depth.index]), load(right, [*batch, depth.index, column]))
+        for (left, right), depth in zip(products, depths, strict=True)
+    )
+    value = finish(Dot(arithmetic_type(products[0][0].dtype), operands))
     # A template needs a row axis and a column axis even if their size is 1.
     axes = tuple(Var(size, f"i{dim}", False) for dim, size in enumerate(site.out.shape))
-    kernel = replace(define(site.out, value, site.name, (depth,)), axes=axes)
-    site.steps.append(Matmul(site.name, left, right, kernel, call))
+    kernel = replace(define(site.out, value, site.name, depths), axes=axes)
+    site.steps.append(Matmul(site.name.lstrip("_"), tuple(products), bias, kernel, tuple(calls)))
 
 
-@lowers(aten.mm.default, aten.bmm.default)
-def _matmul(site: Site, left: View, right: View) -> None:
-    _product(site, left, right)
+def _call(site: Site, name: str, *arguments: Any, overload: str = "out", **keywords: Any) -> Call:
+    op = getattr(aten, name)
+    return Call(
+        getattr(op, overload), arguments, {**keywords, "out": site.out}, None, (site.out.buffer,), str(op.default)
+    )
 
 
-@lowers(aten.addmm.default, aten.baddbmm.default)
-def _matmul_with_bias(site: Site, bias: View, left: View, right: View, **scales: Any) -> None:
-    _product(site, left, right, bias, **scales)
+def _overload(site: Site, out_dtype: Sequence[torch.dtype]) -> str:
+    if out_dtype and site.out.buffer.device.type == "cpu":
+        raise Unsupported  # Eager has this for CUDA alone, and says so.
+    return "dtype_out" if out_dtype else "out"
+
+
+@lowers(aten.mm.default, aten.bmm.default, aten.mm.dtype, aten.bmm.dtype)
+def _matmul(site: Site, left: View, right: View, *out_dtype: torch.dtype) -> None:
+    call = _call(site, site.name, left, right, *out_dtype, overload=_overload(site, out_dtype))
+    _product(site, [(left, right)], [call])
+
+
+@lowers(aten.addmm.default, aten.baddbmm.default, aten.addmm.dtype, aten.baddbmm.dtype)
+def _matmul_with_bias(site: Site, bias: View, left: View, right: View, *out_dtype: torch.dtype, **scales: Any) -> None:
+    def finish(total: Value) -> Value:
+        total *= element(scales.get("alpha", 1), (), total.dtype)
+        if scales.get("beta") == 0:  # Then even a NaN in the bias is ignored.
+            return total
+        return total + element(bias, site.index, total.dtype) * element(scales.get("beta", 1), (), total.dtype)
+
+    call = _call(site, site.name, bias, left, right, *out_dtype, overload=_overload(site, out_dtype), **scales)
+    _product(site, [(left, right)], [call], finish, bias)
+
+
+@lowers(mm_plus_mm)
+def _sum_of_products(site: Site, a: View, b: View, c: View, d: View) -> None:
+    _product(site, [(a, b), (c, d)], [_call(site, "mm", a, b), _call(site, "addmm", site.out, c, d)])
+
+
+@lowers(aten._int_mm.default)
+def _integer_matmul(site: Site, left: View, right: View) -> None:
+    _product(site, [(left, right)], [_call(site, site.name, left, right)], dtypes=[torch.int8])
+
+
+@lowers(aten._scaled_mm.default)
+def _scaled_matmul(site: Site, left: View, right: View, left_scale: View, right_scale: View, *rest: Any) -> None:
+    bias, result_scale = (*rest, None, None)[:2]
+    rows, columns = site.out.shape
+    for scale, by_line in ((left_scale, (rows, ONE)), (right_scale, (ONE, columns))):
+        if scale.dtype != torch.float32 or not (scale.numel is ONE or scale.shape == by_line):
+            raise Unsupported
+    if result_scale is not None or site.out.dtype not in _FLOATS:
+        raise Unsupported
+
+    def finish(total: Value) -> Value:
+        total = total * load(left_scale, site.index) * load(right_scale, site.index)
+        return total if bias is None else total + element(bias, site.index, total.dtype)
+
+    call = _call(site, site.name, left, right, left_scale, right_scale, *rest)
+    _product(site, [(left, right)], [call], finish, dtypes=FP8)

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from solder.ir.dtypes import INTEGERS
 from solder.ir.index import ZERO, Index, Shape, as_index, nonnegative, ravel, unravel, within
 from solder.ir.mask import ALWAYS, Mask, holds, inside
 from solder.ir.memory import View, replaced
@@ -103,6 +102,15 @@ def _select_scatter(site: Site, base: View, source: View, dim: int, index: Index
     return _slice_scatter(site, base, source.unsqueeze(dim % base.rank), dim, index)
 
 
+@lowers(aten.diagonal_scatter)
+def _diagonal_scatter(site: Site, base: View, source: View, offset: int = 0, rows: int = 0, columns: int = 1) -> Value:
+    index, dims = site.index, (rows % base.rank, columns % base.rank)
+    distance = index[columns] - index[rows] - offset
+    others = (i for dim, i in enumerate(index) if dim not in dims)
+    along = index[rows if static(offset) >= 0 else columns]
+    return _overlay(site, source, [*others, along], holds(distance, -distance), site.read(base))
+
+
 @lowers(aten.flip)
 def _flip(site: Site, x: View, dims: list[int]) -> Value:
     flipped = {dim % max(x.rank, 1) for dim in dims}
@@ -132,23 +140,3 @@ def _lower_triangle(site: Site, x: View, diagonal: Index | int = 0) -> Value:
 @lowers(aten.triu)
 def _upper_triangle(site: Site, x: View, diagonal: Index | int = 0) -> Value:
     return load(x, site.index, holds(site.index[-1] - site.index[-2] - diagonal))
-
-
-@lowers(aten._unsafe_index.Tensor)
-def _index_in_bounds(site: Site, x: View, indices: list[View | None]) -> Value:
-    """Indexing that torch vouches for. Nearest resizing arrives this way."""
-    given = {dim: index for dim, index in enumerate(indices) if index is not None}
-    if any(index.dtype not in INTEGERS for index in given.values()):
-        raise Unsupported
-    rank = max(index.rank for index in given.values())
-    # The broadcast dimensions replace the indexed ones if those are adjacent, and come first otherwise.
-    first = min(given) if max(given) - min(given) < len(given) else 0
-    others = iter(site.index[:first] + site.index[first + rank :])
-
-    def coordinate(dim: int) -> Index:
-        if dim not in given:
-            return next(others)
-        value = load(given[dim], site.index[first : first + rank])
-        return Indirect(x.shape[dim], where(value < 0, value + index_value(x.shape[dim], value.dtype), value)).index
-
-    return load(x, [coordinate(dim) for dim in range(x.rank)])

@@ -31,11 +31,14 @@ def _keeps_precision(site: Site, argument: Argument, position: int) -> bool:
     scales = site.name in ("mul", "div", "true_divide", "floor_divide")
     if site.out.buffer.device.type == "cpu":
         return scales and position == 1 and (not isinstance(argument, View) or argument.numel is ONE)
-    return (scales or site.name in ("add", "sub", "rsub")) and not isinstance(argument, View)
+    by_value = not isinstance(argument, View) or argument in site.scalars
+    return (scales or site.name in ("add", "sub", "rsub")) and by_value
 
 
-def common_type(*arguments: Argument) -> torch.dtype:
+def common_type(site: Site, *arguments: Argument) -> torch.dtype:
     def stand_in(argument: Argument) -> Any:
+        if isinstance(argument, View) and site.scalars.get(argument):
+            return 1.0 if argument.dtype.is_floating_point else True
         if isinstance(argument, View):
             return torch.empty([1] * min(argument.rank, 1), dtype=argument.dtype, device="meta")
         return 1 if isinstance(argument, Index) else argument
@@ -110,7 +113,7 @@ def _remainder(a: Value, b: Value) -> Value:
     return where(_signs_differ(rest, b), rest + b, rest)
 
 
-def _floor_divide(a: Value, b: Value) -> Value:
+def floor_divide(a: Value, b: Value) -> Value:
     rest = _fmod(a, b)
     if not a.dtype.is_floating_point:
         return _truncating_divide(a, b) - _signs_differ(rest, b).to(a.dtype)
@@ -119,12 +122,24 @@ def _floor_divide(a: Value, b: Value) -> Value:
     return where(b.eq(0), a / b, where(quotient.eq(0), (a / b) * 0, apply("round", quotient)))
 
 
+def _dividing(formula: Formula) -> Formula:
+    """Eager refuses an integer division by zero on a CPU, and returns some number on a GPU."""
+
+    def checked(site: Site, a: Value, b: Value) -> Value:
+        is_safe = b.dtype.is_floating_point or (isinstance(b, Const) and b.number != 0)
+        if not is_safe and site.out.buffer.device.type == "cpu":
+            site.require(site.out.shape, b.ne(0), RuntimeError, "ZeroDivisionError")
+        return formula(a, b)
+
+    return checked
+
+
 def _divide(site: Site, a: Value, b: Value, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
         return divide(site, a, b)
     if rounding_mode == "trunc" and site.rounds_to_half:
         return apply("trunc", (a / b).to(site.out.dtype).widened())
-    return _floor_divide(a, b) if rounding_mode == "floor" else _truncating_divide(a, b)
+    return _dividing(floor_divide if rounding_mode == "floor" else _truncating_divide)(site, a, b)
 
 
 def _power(base: Value, exponent: Value) -> Value:
@@ -152,6 +167,13 @@ def _rounding(op: str) -> Formula:
     return lambda x: apply(op, x) if x.dtype.is_floating_point else x
 
 
+def _round_to_decimals(x: Value, decimals: int) -> Value:
+    if not x.dtype.is_floating_point:
+        raise Unsupported
+    scale = 10.0 ** abs(decimals)
+    return apply("round", x * scale) / scale if decimals >= 0 else apply("round", x / scale) * scale
+
+
 def _shift(op: str) -> Formula:
     def formula(x: Value, count: Value) -> Value:
         width = x.dtype.itemsize * 8
@@ -168,9 +190,10 @@ elementwise(Value.__mul__, aten.mul)
 elementwise(Value.__neg__, aten.neg)
 elementwise(_divide, aten.div, aten.true_divide, with_site=True)
 elementwise(lambda site, x: divide(site, 1, x), aten.reciprocal, with_site=True)
-elementwise(_floor_divide, aten.floor_divide)
-elementwise(_remainder, aten.remainder)
-elementwise(_fmod, aten.fmod)
+elementwise(_dividing(floor_divide), aten.floor_divide, with_site=True)
+elementwise(_dividing(_remainder), aten.remainder, with_site=True)
+elementwise(_dividing(_fmod), aten.fmod, with_site=True)
+elementwise(_round_to_decimals, aten.round.decimals)
 elementwise(_power, aten.pow)
 elementwise(absolute, aten.abs)
 elementwise(lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype), aten.sign, aten.sgn)
@@ -181,7 +204,7 @@ elementwise(_shift("shift_left"), aten.bitwise_left_shift, aten.__lshift__)
 elementwise(_shift("shift_right"), aten.bitwise_right_shift, aten.__rshift__)
 for _name in ("floor", "ceil", "trunc", "round"):
     elementwise(_rounding(_name), getattr(aten, _name).default)
-for _name in (*TRANSCENDENTALS, "sqrt", "rsqrt", "atan2", "maximum", "minimum"):
+for _name in (*TRANSCENDENTALS, "sqrt", "rsqrt", "atan2", "hypot", "logaddexp", "maximum", "minimum"):
     elementwise(partial(apply, _name), getattr(aten, _name).default)
 
 
@@ -207,7 +230,7 @@ elementwise(lambda site, x: divide(site, x, exp(site, -x) + 1), aten.silu, with_
 def predicate(formula: Formula, op: Any) -> None:
     @lowers(op)
     def rule(site: Site, *arguments: Argument) -> Value:
-        dtype = common_type(arguments[0], arguments[-1])
+        dtype = common_type(site, arguments[0], arguments[-1])
         return formula(*(element(argument, site.index, dtype).widened() for argument in arguments))
 
 

@@ -1,4 +1,7 @@
-"""Pooling: a reduction over a window whose overhang is masked."""
+"""Pooling: a reduction over a window whose overhang is masked.
+
+A backward pass is one too, over the results whose windows hold an element. It so needs no atomics.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +10,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from solder.ir.index import Index, as_index, ceil_div, product, ravel, variable
+from solder.ir.index import Index, Shape, as_index, ceil_div, nonnegative, product, ravel, variable
 from solder.ir.mask import ALWAYS, holds, inside
 from solder.ir.memory import View
 from solder.ir.program import axes_of
 from solder.ir.values import Value, apply, const, identity, index_value, load, mask_value, where
 from solder.lower.pointwise import divide, is_nan
-from solder.lower.rule import Site, aten, lowers, static
+from solder.lower.rule import Site, Unsupported, aten, lowers, static
 
 _UNROLL = 27
 
@@ -22,7 +25,7 @@ class Span(NamedTuple):
     """A window along one dimension: `taps` positions from `start`, of which those in [0, end) count."""
 
     start: Index
-    taps: int
+    taps: Index
     end: Index
     dilation: int = 1
 
@@ -30,14 +33,17 @@ class Span(NamedTuple):
 class Window:
     def __init__(self, site: Site, x: View, spans: Sequence[Span]) -> None:
         self.site, self.x = site, x
-        taps = tuple(variable(f"r{n}", as_index(span.taps), inner=True) for n, span in enumerate(spans))
+        taps = tuple(variable(f"r{n}", span.taps, inner=True) for n, span in enumerate(spans))
         self.over = axes_of(taps)
         self.position = [span.start + tap * span.dilation for span, tap in zip(spans, taps, strict=True)]
         mask = ALWAYS
         for span, position, size in zip(spans, self.position, x.shape[-len(spans) :], strict=True):
             mask &= inside(position, size) & holds(span.end - 1 - position)
-        self.valid = mask_value(mask)
-        self.element = load(x, [*site.index[: -len(spans)], *self.position], mask).widened()
+        self.mask, self.valid = mask, mask_value(mask)
+        self.element = self.read(x).widened()
+
+    def read(self, view: View) -> Value:
+        return load(view, [*self.site.index[: -len(self.position)], *self.position], self.mask)
 
     def fold(self, op: str, body: Value) -> Value:
         out = self.site.out
@@ -64,20 +70,38 @@ def _per_dimension(site: Site, setting: Any) -> list[int]:
     return listed * (_spatial_rank(site) // len(listed))
 
 
-def _sliding(site: Site, x: View, kernel: Any, stride: Any, padding: Any, dilation: Any = 1) -> list[Span]:
+def _settings(site: Site, kernel: Any, stride: Any, padding: Any, dilation: Any) -> list[tuple[int, ...]]:
+    return list(
+        zip(*(_per_dimension(site, item) for item in (kernel, stride or kernel, padding, dilation)), strict=True)
+    )
+
+
+def _sliding(site: Site, at: Sequence[Index], x: View, *window: Any) -> list[Span]:
+    """The windows in `x` of the pooled element at the given coordinates."""
     rank = _spatial_rank(site)
-    settings = (_per_dimension(site, item) for item in (kernel, stride or kernel, padding, dilation))
-    dimensions = zip(site.index[-rank:], x.shape[-rank:], *settings, strict=True)
-    return [Span(i * step - pad, taps, size, gap) for i, size, taps, step, pad, gap in dimensions]
+    dimensions = zip(at[-rank:], x.shape[-rank:], _settings(site, *window), strict=True)
+    return [Span(i * step - pad, as_index(taps), size, gap) for i, size, (taps, step, pad, gap) in dimensions]
 
 
-def _adaptive(site: Site, x: View) -> list[Span]:
+def _covering(site: Site, *window: Any) -> list[Span]:
+    """The pooled elements whose windows reach across the site's element."""
+    spans = []
+    for i, (taps, step, pad, gap) in zip(site.index[-_spatial_rank(site) :], _settings(site, *window), strict=True):
+        reach = (taps - 1) * gap
+        spans.append(Span(ceil_div(i + pad - reach, step), as_index(reach // step + 1), (i + pad) // step + 1))
+    return spans
+
+
+def _adaptive(site: Site, at: Sequence[Index], sizes: Shape, counts: Shape) -> list[Span]:
+    """The windows when `sizes` are pooled to `counts`. With the two exchanged, the windows that hold an element."""
     rank = _spatial_rank(site)
     spans = []
-    for i, size, count in zip(
-        site.index[-rank:], map(static, x.shape[-rank:]), map(static, site.out.shape[-rank:]), strict=True
-    ):
-        taps = max(-(-(n + 1) * size // count) - n * size // count for n in range(count))
+    for i, size, count in zip(at[-rank:], sizes[-rank:], counts[-rank:], strict=True):
+        if not nonnegative(count - 1):
+            raise Unsupported
+        taps = ceil_div(size, count) + 1
+        if (length := size.static) is not None and (parts := count.static):
+            taps = as_index(max(-(-(n + 1) * length // parts) - n * length // parts for n in range(parts)))
         spans.append(Span(i * size // count, taps, ceil_div((i + 1) * size, count)))
     return spans
 
@@ -86,19 +110,66 @@ def _adaptive(site: Site, x: View) -> list[Span]:
 def _max_pool(
     site: Site, x: View, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
 ) -> None:
-    Window(site, x, _sliding(site, x, kernel, stride, padding, dilation)).define_maximum()
+    Window(site, x, _sliding(site, site.index, x, kernel, stride, padding, dilation)).define_maximum()
 
 
 @lowers(aten.adaptive_max_pool2d, aten.adaptive_max_pool3d)
 def _adaptive_max_pool(site: Site, x: View, _size: Any) -> None:
-    Window(site, x, _adaptive(site, x)).define_maximum()
+    Window(site, x, _adaptive(site, site.index, x.shape, site.out.shape)).define_maximum()
+
+
+def _gradient_of_maxima(site: Site, window: Window, indices: View) -> Value:
+    rank = _spatial_rank(site)
+    here = index_value(ravel(site.index[-rank:], site.out.shape[-rank:]))
+    return window.fold("add", where(window.read(indices).eq(here), window.element, 0))
+
+
+@lowers(aten.max_pool2d_with_indices_backward, aten.max_pool3d_with_indices_backward)
+def _max_pool_backward(site: Site, gradient: View, _x: View, *settings: Any) -> Value:
+    *window, _ceil_mode, indices = settings
+    return _gradient_of_maxima(site, Window(site, gradient, _covering(site, *window)), indices)
+
+
+@lowers(aten.adaptive_max_pool2d_backward, aten.adaptive_max_pool3d_backward)
+def _adaptive_max_pool_backward(site: Site, gradient: View, x: View, indices: View) -> Value:
+    return _gradient_of_maxima(
+        site, Window(site, gradient, _adaptive(site, site.index, gradient.shape, x.shape)), indices
+    )
+
+
+# Averages
 
 
 def _average(site: Site, window: Window, area: Value) -> Value:
     total = window.fold("add", window.element)
     if total.dtype.is_floating_point:
         return divide(site, total, area.to(total.dtype))
-    return apply("quotient", total, apply("maximum", area, 1).to(total.dtype))
+    return apply("quotient", total, where(area.eq(0), 1, area).to(total.dtype))
+
+
+def _gradient_of_averages(site: Site, window: Window, area: Value) -> Value:
+    if not window.element.dtype.is_floating_point:
+        raise Unsupported
+    return window.fold("add", where(window.valid, divide(site, window.element, area.to(window.element.dtype)), 0))
+
+
+def _sliding_area(site: Site, spans: Sequence[Span], padding: Any, counts_padding: bool, divisor: Any) -> Value:
+    area = const(static(divisor or 1), torch.int32)
+    for span, pad in zip(spans, _per_dimension(site, padding), strict=True) if not divisor else ():
+        margin = pad if counts_padding else 0
+        before, after = -margin - span.start, span.start + span.taps - span.end - margin
+        length = index_value(span.taps, torch.int32)
+        for overhang in (before, after):
+            length -= where(mask_value(holds(overhang - 1)), index_value(overhang, torch.int32), 0)
+        area = length * area
+    return area
+
+
+def _adaptive_area(spans: Sequence[Span]) -> Value:
+    area = const(1, torch.int32)
+    for span in spans:
+        area = index_value(span.end - span.start, torch.int32) * area
+    return area
 
 
 @lowers(aten.avg_pool2d, aten.avg_pool3d)
@@ -112,22 +183,28 @@ def _average_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Value:
-    spans = _sliding(site, x, kernel, stride, padding)
-    area = const(divisor_override or 1, torch.int32)
-    for span, pad in zip(spans, _per_dimension(site, padding), strict=True) if not divisor_override else ():
-        margin = pad if count_include_pad else 0
-        before, after = -margin - span.start, span.start + span.taps - span.end - margin
-        length = const(span.taps, torch.int32)
-        for overhang in (before, after):
-            length -= where(mask_value(holds(overhang - 1)), index_value(overhang, torch.int32), 0)
-        area = length * area
+    spans = _sliding(site, site.index, x, kernel, stride, padding, 1)
+    area = _sliding_area(site, spans, padding, count_include_pad, divisor_override)
     return _average(site, Window(site, x, spans), area)
+
+
+@lowers(aten.avg_pool2d_backward, aten.avg_pool3d_backward)
+def _average_pool_backward(site: Site, gradient: View, x: View, *settings: Any) -> Value:
+    kernel, stride, padding, _ceil_mode, counts_padding, divisor = settings
+    window = Window(site, gradient, _covering(site, kernel, stride, padding, 1))
+    spans = _sliding(site, window.position, x, kernel, stride, padding, 1)
+    return _gradient_of_averages(site, window, _sliding_area(site, spans, padding, counts_padding, divisor))
 
 
 @lowers(aten._adaptive_avg_pool2d, aten._adaptive_avg_pool3d)
 def _adaptive_average_pool(site: Site, x: View, _size: Any) -> Value:
-    spans = _adaptive(site, x)
-    area = const(1, torch.int32)
-    for span in spans:
-        area = index_value(span.end - span.start, torch.int32) * area
-    return _average(site, Window(site, x, spans), area)
+    spans = _adaptive(site, site.index, x.shape, site.out.shape)
+    return _average(site, Window(site, x, spans), _adaptive_area(spans))
+
+
+@lowers(aten._adaptive_avg_pool2d_backward, aten._adaptive_avg_pool3d_backward)
+def _adaptive_average_pool_backward(site: Site, gradient: View, x: View) -> Value:
+    window = Window(site, gradient, _adaptive(site, site.index, gradient.shape, x.shape))
+    return _gradient_of_averages(
+        site, window, _adaptive_area(_adaptive(site, window.position, x.shape, gradient.shape))
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -10,9 +10,10 @@ import torch
 
 from solder.frontend.torch_private import OpOverloadPacket
 from solder.ir.dtypes import HALVES
+from solder.ir.effects import Check, Effect
 from solder.ir.index import ZERO, Index, Shape, Var, as_index, spread, volume
-from solder.ir.memory import View, dense_buffer
-from solder.ir.program import Step, define
+from solder.ir.memory import View, coordinates, dense_buffer
+from solder.ir.program import Kernel, Step, axes_of, define
 from solder.ir.values import Reduce, Value, apply, const, identity, index_value, load, substitute
 
 aten = torch.ops.aten
@@ -32,6 +33,9 @@ class Site:
     name: str
     results: Sequence[View]
     new_name: Callable[[], str]
+    new_seed: Callable[[], View]
+    scalars: Mapping[View, bool]
+    """The arguments that eager would take by value, and whether each is a Python number rather than a CPU tensor."""
     steps: list[Step] = field(default_factory=list)
 
     @property
@@ -53,6 +57,22 @@ class Site:
     def define(self, view: View, value: Value, reduced: tuple[Var, ...] = ()) -> None:
         if view.numel is not ZERO:
             self.steps.append(define(view, value, self.name, reduced))
+
+    def run(self, index: Shape, effect: Effect, shape: Shape = ()) -> None:
+        """Have an effect at every value of the coordinates, unless `shape` is empty."""
+        axes = axes_of(index)
+        if ZERO not in (*shape, *(axis.size for axis in axes)):
+            parallel, reduced = (tuple(axis for axis in axes if axis.inner == inner) for inner in (False, True))
+            self.steps.append(Kernel(parallel, reduced, (effect,), (self.name,)))
+
+    def require(self, shape: Shape, condition: Value, error: type[Exception], message: str) -> None:
+        varying = tuple(i for i in coordinates(shape) if i.free & condition.free)
+        self.run(varying, Check(condition, error, message), shape)
+
+    def temporary(self, dtype: torch.dtype) -> View:
+        """Laid out like the result."""
+        out = self.out
+        return dense_buffer(self.new_name(), dtype, out.buffer.device, out.shape, out.memory_order).whole
 
     def fold(
         self, op: str, body: Value, over: tuple[Var, ...], shape: Shape, order: Sequence[int], unroll: int
@@ -89,12 +109,15 @@ Rule = Callable[..., Value | None]
 """Takes the site and the operation's arguments. Returns the one result's value, or defines the results itself."""
 R = TypeVar("R", bound=Rule)
 RULES: dict[Any, Rule] = {}
+CHECK_INDICES: set[Any] = set()
+"""These can fail even when their result is empty."""
 
 
-def lowers(*ops: Any) -> Callable[[R], R]:
+def lowers(*ops: Any, checks_indices: bool = False) -> Callable[[R], R]:
     """Register a rule for overloads, or for all the overloads of an operation that have no rule of their own."""
 
     def register(rule: R) -> R:
+        CHECK_INDICES.update(ops if checks_indices else ())
         for op in ops:
             if isinstance(op, OpOverloadPacket):
                 for overload in op.overloads():

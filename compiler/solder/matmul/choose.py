@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from solder.errors import CompileError
-from solder.ir.index import ONE, Symbol
+from solder.errors import CompileError, blame, describe
+from solder.ir.index import ONE, ZERO, Symbol
 from solder.ir.memory import View
 from solder.ir.node import rewrite
-from solder.ir.program import Kernel, Matmul, Program, Step, Tiling
+from solder.ir.program import Call, Kernel, Matmul, Program, Step, Tiling
 from solder.ir.values import load
 from solder.matmul.cost import Epilogue, predict
-from solder.matmul.registry import ATEN, REGISTRY, Candidate, Config, Problem
+from solder.matmul.heuristics import objection
+from solder.matmul.registry import ATEN, CUBLASLT, REGISTRY, TILED, Candidate, Config, Problem
 from solder.matmul.tune import fastest
 from solder.options import Options
 from solder.schedule.fuse import group
@@ -25,7 +26,7 @@ _ROW_GROUP = 8
 
 
 class _Entrant(NamedTuple):
-    step: Step
+    steps: list[Step]
     """What takes the matmul's place."""
     plan: list[Step]
     """The same with the epilogue, as it is timed."""
@@ -33,11 +34,17 @@ class _Entrant(NamedTuple):
 
 def choose_matmuls(program: Program, target: Target, options: Options) -> Program:
     symbols = sorted((item for item in program.borrowed if isinstance(item, Symbol)), key=lambda symbol: symbol.name)
-    chosen: dict[int, Step] = {}
+    chosen: dict[int, list[Step]] = {}
     for place, entrants in _contests(program, target, options):
         timed = len(entrants) > 1 and target.device.type == "cuda"
-        chosen[place] = entrants[fastest([one.plan for one in entrants], symbols, target) if timed else 0].step
-    return replace(program, steps=tuple(chosen.get(place, step) for place, step in enumerate(program.steps)))
+        chosen[place] = entrants[fastest([one.plan for one in entrants], symbols, target) if timed else 0].steps
+    steps = (one for place, step in enumerate(program.steps) for one in chosen.get(place, [step]))
+    return replace(program, steps=tuple(steps))
+
+
+def offered(program: Program, target: Target, options: Options) -> list[list[Candidate]]:
+    matmuls = (step for step in program.steps if isinstance(step, Matmul))
+    return [_candidates(_describe(matmul, target, options), matmul, options) for matmul in matmuls]
 
 
 def timed_templates(program: Program, target: Target, options: Options) -> list[Kernel]:
@@ -52,37 +59,58 @@ def _contests(program: Program, target: Target, options: Options) -> Iterator[tu
     if not matmuls:
         return
     # A trial fusion shows the epilogue that each template would get.
-    trial = group(replace(program, steps=tuple(s.kernel if isinstance(s, Matmul) else s for s in program.steps)))
+    templates = tuple(step.kernel if isinstance(step, Matmul) else step for step in program.steps)
+    trial = group(replace(program, steps=templates), target)
     needed = {*trial.returned, *trial.borrowed, *(item for step in trial.steps for item in step.reads)}
     fused = {
-        kernel.writes[0]: replace(kernel, stores=tuple(store for store in kernel.stores if store.view.buffer in needed))
+        kernel.writes[0]: replace(
+            kernel, effects=tuple(store for store in kernel.stores if store.view.buffer in needed)
+        )
         for kernel in trial.kernels
+        if kernel.dot
     }
     for place, matmul in matmuls.items():
         yield place, _entrants(matmul, fused[matmul.writes[0]], target, options)
 
 
 def _entrants(matmul: Matmul, fused: Kernel, target: Target, options: Options) -> list[_Entrant]:
-    problem, epilogue = _describe(matmul, target), _epilogue(matmul, fused)
+    problem, epilogue = _describe(matmul, target, options), _epilogue(matmul, fused)
     # ATen writes the product and the epilogue reads it back. A template writes it only if others need it.
     extra_bytes = matmul.writes[0].bytes * (1 if matmul.writes[0] in fused.writes else 2)
     work = Epilogue(extra_bytes, operations(epilogue[0]) * epilogue[0].points) if epilogue else None
     ranked = sorted(_candidates(problem, matmul, options), key=lambda item: predict(problem, item, work))
-    timed = [item for place, item in enumerate(ranked) if place < _MOST_TIMED or item.template == ATEN]
-    return [
-        _Entrant(matmul.call, [matmul.call, *epilogue])
-        if item.template == ATEN
-        else _Entrant(_configure(matmul.kernel, item.config, target), [_configure(fused, item.config, target)])
-        for item in (timed if options.tune else ranked[:1])
-    ]
+    timed = [item for place, item in enumerate(ranked) if place < _MOST_TIMED or item.template != TILED]
+
+    def entrant(item: Candidate) -> _Entrant:
+        if item.template == TILED:
+            return _Entrant([_configure(matmul.kernel, item.config, target)], [_configure(fused, item.config, target)])
+        calls: list[Step] = [*matmul.calls] if item.template == ATEN else [_with_bias_as_vector(matmul)]
+        return _Entrant(calls, [*calls, *epilogue])
+
+    return [entrant(item) for item in (timed if options.tune else ranked[:1])]
 
 
-def _describe(matmul: Matmul, target: Target) -> Problem:
-    left, right = matmul.left, matmul.right
-    batch = left.shape[0].hint if left.rank == 3 else 1
-    m, k, n = left.shape[-2].hint, left.shape[-1].hint, right.shape[-1].hint
-    aligned = _aligned(left) and _aligned(right)
-    return Problem(matmul.op, batch, m, n, k, left.dtype, aligned, right.strides[-2] is ONE, target)
+def _with_bias_as_vector(matmul: Matmul) -> Call:
+    (call,), bias = matmul.calls, matmul.bias
+    assert bias is not None
+    return replace(call, args=(bias.squeeze(0) if bias.rank == 2 else bias, *call.args[1:]))
+
+
+def _describe(matmul: Matmul, target: Target, options: Options) -> Problem:
+    (left, right), bias = matmul.products[0], matmul.bias
+    return Problem(
+        matmul.op,
+        batch=left.shape[0].hint if left.rank == 3 else 1,
+        m=left.shape[-2].hint,
+        n=right.shape[-1].hint,
+        k=sum(operand.shape[-1].hint for operand, _ in matmul.products),
+        dtype=left.dtype,
+        aligned=all(_aligned(operand) for pair in matmul.products for operand in pair),
+        right_transposed=right.strides[-2] is ONE,
+        target=target,
+        row_bias=bias is not None and (bias.rank < 2 or bias.shape[-2] is ONE or bias.strides[-2] is ZERO),
+        tuning=options.tune,
+    )
 
 
 def _aligned(operand: View) -> bool:
@@ -92,11 +120,23 @@ def _aligned(operand: View) -> bool:
 
 
 def _candidates(problem: Problem, matmul: Matmul, options: Options) -> list[Candidate]:
-    offered = REGISTRY.candidates(problem, matmul.writes[0].dtype)
-    allowed = [item for item in offered if options.matmul in ("auto", ATEN if item.template == ATEN else "template")]
+    with blame(matmul.kernel.origins):
+        proposed = REGISTRY.candidates(problem, matmul.writes[0].dtype)
+    for item in proposed:
+        if fault := _fault(problem, item):
+            raise CompileError(f"a heuristic offers {item.config} for {describe(matmul.kernel.origins)}, but {fault}")
+    allowed = [item for item in proposed if options.matmul in ("auto", "template" if item.template == TILED else ATEN)]
     if not allowed:
-        raise CompileError(f"matmul={options.matmul!r} leaves no candidate for {problem.op} on {problem.device}")
+        raise CompileError(f"matmul={options.matmul!r} leaves no candidate for {describe(matmul.kernel.origins)}")
     return allowed
+
+
+def _fault(problem: Problem, candidate: Candidate) -> str | None:
+    if not isinstance(candidate.config, Config):
+        return "that is not a MatmulConfig"
+    if candidate.template == CUBLASLT and not (problem.op == "addmm" and problem.row_bias):
+        return "cublaslt needs an addmm whose bias is the same in every row"
+    return objection(problem, candidate.config) if candidate.template == TILED else None
 
 
 def _epilogue(matmul: Matmul, fused: Kernel) -> list[Kernel]:
@@ -109,5 +149,5 @@ def _epilogue(matmul: Matmul, fused: Kernel) -> list[Kernel]:
 
 
 def _configure(kernel: Kernel, config: Config, target: Target) -> Kernel:
-    blocks = (1,) * (len(kernel.axes) - 2) + (config.m, config.n, config.k)
+    blocks = (1,) * (len(kernel.axes) - 2) + (config.m, config.n) + (config.k,) * len(kernel.reduced)
     return replace(kernel, tiling=Tiling(blocks, config.warps, config.stages, _ROW_GROUP, target.tf32))

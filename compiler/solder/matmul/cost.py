@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from solder.matmul.registry import ATEN, Candidate, Config, Problem
+from solder.matmul.registry import TILED, Candidate, Config, Problem
 
 _LAUNCH = 2e-6
 _MEMORY_LATENCY = 0.8e-6
@@ -38,16 +38,18 @@ class Epilogue(NamedTuple):
 def predict(problem: Problem, candidate: Candidate, epilogue: Epilogue | None) -> float:
     """Seconds for the product and its epilogue."""
     if problem.device == "cpu":
-        return 0 if candidate.template == ATEN else math.inf  # The C++ template is a plain loop nest.
+        return math.inf if candidate.template == TILED else 0  # The C++ template is a plain loop nest.
     processors = problem.target.processors
     memory = _bytes(problem) / (_MEMORY_BYTES * processors)
     arithmetic = epilogue.operations / (_ELEMENTWISE_OPERATIONS * processors) if epilogue else 0
-    if candidate.template != ATEN:
+    if candidate.template == TILED:
         return (_LAUNCH + max(memory, _main_loop(problem, candidate.config)) + arithmetic) * _TEMPLATE_HANDICAP
     aligned = problem.aligned and problem.n * problem.dtype.itemsize % 16 == 0
     rate = min(_flops(problem), math.inf if aligned else _UNALIGNED_LIBRARY_FLOPS)
     product = max(memory, 2 * problem.batch * problem.m * problem.n * problem.k / (rate * processors))
     rest = _LAUNCH + max(arithmetic, epilogue.extra_bytes / (_MEMORY_BYTES * processors)) if epilogue else 0
+    if problem.op == "mm_plus_mm":  # The second call reads the first one's result, and writes it again.
+        product += _LAUNCH + 2 * problem.m * problem.n * problem.dtype.itemsize / (_MEMORY_BYTES * processors)
     return _LAUNCH + product + rest
 
 
@@ -58,7 +60,7 @@ def _bytes(problem: Problem) -> int:
 
 def _flops(problem: Problem) -> float:
     if problem.dtype != torch.float32:
-        return _MATRIX_FLOPS
+        return _MATRIX_FLOPS * 2 / problem.dtype.itemsize
     return _MATRIX_FLOPS / 2 if problem.target.tf32 else _SCALAR_FLOPS
 
 
@@ -71,7 +73,9 @@ def _main_loop(problem: Problem, tile: Config) -> float:
     loading = turns * steps * step_bytes / (_CACHE_BYTES if problem.aligned else _UNALIGNED_CACHE_BYTES)
     # Aligned loads run ahead of the multiplication, and tiles that share a multiprocessor wait together.
     resident = max(problem.target.shared_memory // (step_bytes * tile.stages), 1)
-    waiting = math.ceil(turns / resident) * steps * _MEMORY_LATENCY / (tile.stages - 1 if problem.aligned else 1)
+    waiting = (
+        math.ceil(turns / resident) * steps * _MEMORY_LATENCY / (max(tile.stages - 1, 1) if problem.aligned else 1)
+    )
     streaming = _bytes(problem) / (_LONE_MEMORY_BYTES * tiles)
     # These overlap, though not perfectly.
     return float(sum(part**6 for part in (multiplying, loading, waiting, streaming)) ** (1 / 6))

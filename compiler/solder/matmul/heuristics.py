@@ -1,13 +1,15 @@
-"""The built-in heuristics."""
+"""The built-in heuristics, and what any heuristic's tiles must obey."""
 
 from __future__ import annotations
 
 import torch
 
-from solder.matmul.registry import ATEN, REGISTRY, Config, Problem
+from solder.ir.dtypes import FP8
+from solder.matmul.registry import ATEN, CUBLASLT, REGISTRY, TILED, Config, Problem
 from solder.schedule.tile import power_of_two_above
 
 _SMALLEST_DOT = 16
+_FIRST_WITH_FP8 = 89
 _TILES = (
     Config(128, 256, 64, 8, 3),
     Config(128, 128, 64, 4, 3),
@@ -28,28 +30,60 @@ def library(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
     return [Config()]
 
 
-@REGISTRY.register("tiled", "cpu")
+@REGISTRY.register(CUBLASLT, "cuda", "addmm")
+def bias_in_epilogue(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
+    """Given the bias as a vector, ATen takes cuBLASLt's fused kernels. Only a race tells whether they are faster."""
+    return [Config()] if problem.row_bias and problem.tuning else []
+
+
+@REGISTRY.register(TILED, "cpu")
 def cpu_lanes(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
     """The vector loop runs along the right operand's memory."""
     return [Config(k=32) if problem.right_transposed else Config(n=64)]
 
 
-@REGISTRY.register("tiled", "cuda")
+@REGISTRY.register(TILED, "cuda")
 def gpu_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
     """The stock tiles, cut down to the problem and to the card's shared memory."""
+    if problem.dtype in FP8 and problem.target.capability < _FIRST_WITH_FP8:
+        return []
     itemsize = problem.dtype.itemsize
     # Unaligned operands, and fp32 without TF32, pass through registers and leave fewer for the accumulator.
     scalar = problem.dtype == torch.float32 and not problem.target.tf32
     most_per_thread = 32 if scalar else 128 if problem.aligned else 64
+    if problem.dtype in FP8:  # Each step's sum has an accumulator of its own.
+        most_per_thread = 64
     configs = []
     for tile in _TILES:
         m, n, k = (
             max(min(block, power_of_two_above(size)), _SMALLEST_DOT)
             for block, size in ((tile.m, problem.m), (tile.n, problem.n), (tile.k * 2 // itemsize, problem.k))
         )
+        k = max(k, _least_depth(problem))
         # Triton compiles a tile that does not fit, and fails only at its launch.
         stages = min(tile.stages, problem.target.shared_memory // ((m + n) * k * itemsize))
         fits = stages >= 2 and m * n * out_dtype.itemsize <= problem.target.shared_memory
         if fits and m * n <= most_per_thread * 32 * tile.warps:
             configs.append(Config(m, n, k, min(tile.warps, max(m * n // 256, 1)), stages))
     return list(dict.fromkeys(configs))
+
+
+def _least_depth(problem: Problem) -> int:
+    return _SMALLEST_DOT * (2 if problem.dtype.itemsize == 1 else 1)
+
+
+def objection(problem: Problem, tile: Config) -> str | None:
+    """Why the template cannot be built with a tile."""
+    blocks = tile.m, tile.n, tile.k
+    if not all(isinstance(number, int) and number > 0 for number in (*blocks, tile.warps, tile.stages)):
+        return "its fields must be positive integers"
+    if problem.device == "cpu":
+        return None if sum(block > 1 for block in blocks) == 1 else "on a CPU exactly one of m, n and k is above 1"
+    if any(number & (number - 1) for number in (*blocks, tile.warps)) or tile.warps > 32:
+        return "m, n, k and warps must be powers of two, and warps at most 32"
+    if min(blocks) < _SMALLEST_DOT or tile.k < _least_depth(problem):
+        return f"m and n must be at least {_SMALLEST_DOT}, and k at least {_least_depth(problem)}"
+    needed = (tile.m + tile.n) * tile.k * problem.dtype.itemsize * tile.stages
+    if needed > problem.target.shared_memory:
+        return f"it needs {needed:,} bytes of shared memory, and the GPU has {problem.target.shared_memory:,}"
+    return None

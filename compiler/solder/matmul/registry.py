@@ -9,7 +9,9 @@ import torch
 
 from solder.target import Target
 
-ATEN = "aten"
+ATEN, CUBLASLT, TILED = TEMPLATES = "aten", "cublaslt", "tiled"
+DEVICES = ("cpu", "cuda")
+OPERATIONS = ("mm", "addmm", "bmm", "baddbmm", "mm_plus_mm", "int_mm", "scaled_mm")
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,16 @@ class Problem:
     m: int
     n: int
     k: int
+    """The length of the sum, over both products if there are two."""
     dtype: torch.dtype
     aligned: bool
     """Each operand is contiguous along one dimension, in rows that start at multiples of 16 bytes."""
     right_transposed: bool
     """The right operand is contiguous along the sum, as a linear layer's weight is."""
     target: Target
+    row_bias: bool = False
+    """There is a bias, and its stride from row to row is 0."""
+    tuning: bool = False
 
     @property
     def device(self) -> str:
@@ -35,7 +41,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Config:
-    """A template's tile. ATen's one config is the default."""
+    """A template's tile. A library's one config is the default."""
 
     m: int = 1
     n: int = 1
@@ -61,11 +67,16 @@ class Registry:
     def register(
         self, template: str, device: str | None = None, op: str | None = None
     ) -> Callable[[Heuristic], Heuristic]:
-        """None matches any device or operation."""
+        """None matches any device or operation. A heuristic takes the place of an earlier one with the same key."""
+        for kind, name, known in (
+            ("template", template, TEMPLATES),
+            ("device", device, DEVICES),
+            ("op", op, OPERATIONS),
+        ):
+            if name not in known and (name is not None or kind == "template"):
+                raise ValueError(f"unknown {kind} {name!r}; choose from {', '.join(known)}")
 
         def add(heuristic: Heuristic) -> Heuristic:
-            if (template, device, op) in self._entries:
-                raise ValueError(f"a heuristic for {(template, device, op)} is already registered")
             self._entries[template, device, op] = heuristic
             return heuristic
 
@@ -86,3 +97,10 @@ class Registry:
 
 
 REGISTRY = Registry()
+
+
+def matmul_heuristic(
+    template: str, device: str | None = None, op: str | None = None
+) -> Callable[[Heuristic], Heuristic]:
+    """A decorator that registers a function from a problem and the output's dtype to a list of configs."""
+    return REGISTRY.register(template, device, op)

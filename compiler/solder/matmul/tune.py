@@ -19,6 +19,7 @@ from solder.ir.program import Program, Step
 from solder.runtime import cache, modules
 from solder.runtime.timing import race
 from solder.schedule.tile import tile
+from solder.schedule.widen import widen
 from solder.target import Target
 
 # A plan must beat the earlier ones by this much, so that noise does not decide between equals.
@@ -30,7 +31,7 @@ def fastest(plans: Sequence[Sequence[Step]], symbols: Sequence[Symbol], target: 
     """The position of the winner. The plans come in order of preference."""
     touched = (item for plan in plans for step in plan for item in (*step.reads, *step.writes))
     buffers = [item for item in dict.fromkeys(touched) if isinstance(item, Buffer)]
-    programs = [tile(Program((*buffers, *symbols), tuple(plan), ()), target) for plan in plans]
+    programs = [widen(tile(Program((*buffers, *symbols), tuple(plan), ()), target), target) for plan in plans]
     hints = [symbol.hint for symbol in symbols]
 
     def measure() -> str:
@@ -44,9 +45,8 @@ def fastest(plans: Sequence[Sequence[Step]], symbols: Sequence[Symbol], target: 
         return str(next(place for place, time in enumerate(seconds) if time <= min(seconds) * _MARGIN))
 
     machine = torch.cuda.get_device_name(target.device), torch.__version__, cache.triton_version()
-    return int(
-        cache.text_entry("tuning", cache.key([*map(device_work, programs)], hints, machine), measure).read_text()
-    )
+    key = cache.key([*map(device_work, programs)], hints, machine)
+    return int(cache.read_text(cache.text_entry("tuning", key, measure)))
 
 
 def device_work(program: Program) -> list[str]:
@@ -59,5 +59,7 @@ def _run(call: Any, args: list[Any]) -> None:
 
 
 def _random(buffer: Buffer, generator: torch.Generator) -> torch.Tensor:
-    memory = torch.randn(buffer.size.hint, generator=generator, device=buffer.device).to(buffer.dtype)
+    memory = torch.randn(buffer.size.hint, generator=generator, device=buffer.device)
+    # Integers that are mostly 0 would draw less power, and run at a higher clock, than real ones.
+    memory = (memory * 32 if buffer.dtype == torch.int8 else memory).to(buffer.dtype)
     return memory.as_strided([size.hint for size in buffer.shape], [stride.hint for stride in buffer.strides])

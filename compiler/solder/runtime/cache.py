@@ -1,4 +1,4 @@
-"""A content-addressed store on disk. An entry never changes, so concurrent writers of one key agree."""
+"""A content-addressed store on disk. A sound entry never changes, so concurrent writers of one key agree."""
 
 from __future__ import annotations
 
@@ -36,9 +36,9 @@ def triton_version() -> str:
 
 
 def entry(kind: str, name: str, create: Callable[[Path], object]) -> Path:
-    """The path of an entry. If it is missing, `create` writes it to a scratch path first."""
+    """The path of an entry. If it is missing or damaged, `create` writes it to a scratch path first."""
     path = directory() / kind / name
-    if path.exists():
+    if _is_sound(path):
         return path
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -48,16 +48,42 @@ def entry(kind: str, name: str, create: Callable[[Path], object]) -> Path:
     with scratch:
         draft = Path(scratch.name) / name
         create(draft)
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())  # Or a power cut could leave an empty entry under the final name.
+        with draft.open("ab") as file:
+            file.write(_seal(draft.read_bytes(), path))
         try:
             os.link(draft, path)  # The first writer wins, so all agree even on an entry that was found by timing.
-        except FileExistsError:
-            pass
-        except OSError:
-            draft.replace(path)  # The file system has no hard links.
+        except OSError:  # There is an entry already, or the file system has no hard links.
+            if not _is_sound(path):
+                draft.replace(path)
     return path
+
+
+def _seal(content: bytes, path: Path) -> bytes:
+    """A last line with a checksum. It is a comment in source, and a shared library's loader never reads that far."""
+    return f"\n{'//' if path.suffix == '.cpp' else '#'} {hashlib.sha256(content).hexdigest()[:16]}\n".encode()
+
+
+def _is_sound(path: Path) -> bool:
+    try:
+        sealed = path.read_bytes()
+    except OSError:
+        return False
+    content = sealed[: -len(_seal(b"", path))]
+    return sealed == content + _seal(content, path)
 
 
 def text_entry(kind: str, name: str, create: Callable[[], str]) -> Path:
     return entry(kind, name, lambda path: path.write_text(create(), encoding="utf-8"))
+
+
+def read_text(path: Path) -> str:
+    """An entry less its seal."""
+    return path.read_bytes()[: -len(_seal(b"", path))].decode()
+
+
+def is_unchanged(kind: str, name: str, content: bytes, renew: bool) -> bool:
+    """Whether something that another cache keeps is what it was when first seen, or when last renewed."""
+    digest = hashlib.sha256(content).hexdigest()
+    if renew:
+        (directory() / kind / name).unlink(missing_ok=True)
+    return read_text(text_entry(kind, name, lambda: digest)) == digest or renew

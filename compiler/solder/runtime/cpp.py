@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from functools import cache as memoize
 from pathlib import Path
 from typing import Any
 
-from solder.errors import CompileError
+from solder.errors import CompileError, KernelError
 from solder.runtime import cache
 
 # No contraction into fused multiply-adds: `x * s - max(x * s)` must be exactly 0 at the maximum.
@@ -38,7 +39,9 @@ def _run(command: list[str], failure: str) -> str:
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
-        raise CompileError(f"{command[0]} {failure}: {next((line for line in lines if 'error' in line), lines[0])}")
+        cause = f"{command[0]} {failure}: {next((line for line in lines if 'error' in line), lines[0])}"
+        kernel = re.search(r"\bsolder_\w+(?=\()", done.stderr)
+        raise KernelError(kernel[0], cause) if kernel else CompileError(cause)
     return done.stdout
 
 
@@ -56,8 +59,8 @@ class Library:
         )
 
     def kernel(self, name: str, pointers: int, sizes: int) -> Callable[..., Any]:
-        """Takes addresses, then sizes, then the number of threads."""
+        """Takes addresses, then sizes, then the number of threads. Returns whether a check failed."""
         function = self._library[name]
         function.argtypes = [ctypes.c_void_p] * pointers + [ctypes.c_int64] * sizes + [ctypes.c_int]
-        function.restype = None
+        function.restype = ctypes.c_int
         return function

@@ -14,6 +14,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.runtime import interpreter
 
+from solder.errors import OutOfBounds
 from solder.runtime import modules
 from solder.runtime.triton import TritonKernel
 
@@ -27,7 +28,10 @@ class InterpretedKernel(TritonKernel):
         ]
         tensors = [arg.detach() if isinstance(arg, Tensor) else arg for arg in args]
         with _repairs(), np.errstate(all="ignore"), torch.no_grad():
-            interpreter.GridExecutor(kernel, list(self.signature), (programs,))(*map(_pointer, tensors))
+            try:
+                interpreter.GridExecutor(kernel, list(self.signature), (programs,))(*map(_pointer, tensors))
+            except interpreter.InterpreterError as error:
+                raise error.__cause__ or error from None
 
 
 def _pointer(arg: Tensor | int) -> Any:
@@ -70,6 +74,22 @@ def _halve_until_reduced(self: Any, operands: Any) -> Any:
     return self.to_tensor(data if self.keep_dims else data.squeeze(self.axis), block.dtype)
 
 
+def _scan_by_doubling(self: Any, operands: Any) -> Any:
+    (block,) = operands
+    data, reach = np.moveaxis(block.handle.data, self.axis, 0).copy(), 1
+    while reach < len(data):
+        pair = (self.to_tensor(part.copy(), block.dtype) for part in (data[:-reach], data[reach:]))
+        data[reach:] = self.combine_fn(*pair).handle.data
+        reach *= 2
+    return [self.to_tensor(np.moveaxis(data, 0, self.axis), block.dtype)]
+
+
+def _assert(condition: Any, message: str) -> None:
+    """The interpreter skips assertions."""
+    if not condition.handle.data.all():
+        raise OutOfBounds(message)
+
+
 @contextmanager
 def _repairs() -> Iterator[None]:
     builder = interpreter.InterpreterBuilder
@@ -102,4 +122,6 @@ def _repairs() -> Iterator[None]:
         stack.enter_context(patch.object(builder, "binary_op", binary))
         stack.enter_context(patch.object(interpreter, "_patch_lang_tensor", patch_tensor))
         stack.enter_context(patch.object(interpreter.ReduceOps, "apply_impl", _halve_until_reduced))
+        stack.enter_context(patch.object(interpreter.ScanOps, "apply_impl", _scan_by_doubling))
+        stack.enter_context(patch.object(tl, "device_assert", _assert))
         yield

@@ -9,6 +9,8 @@ using i64 = __INT64_TYPE__;
 // The 16-bit floats are only loaded, selected, converted and stored, so their bits will do.
 using fp16 = __UINT16_TYPE__;
 using bf16 = __UINT16_TYPE__;
+using fp8e4nv = u8;
+using fp8e5 = u8;
 
 #define INLINE static inline __attribute__((always_inline))
 #define PURE noexcept __attribute__((const))
@@ -21,13 +23,15 @@ extern "C" {
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(sqrt) BINARY(fmod) BINARY(pow) BINARY(atan2)
 UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(erf) UNARY(erfc) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
-UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
+UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(lgamma) BINARY(hypot)
 }
 
 INLINE i64 lesser(i64 a, i64 b) { return a < b ? a : b; }
 INLINE i64 clamp_index(i64 i, i64 size) { return i < 0 ? 0 : lesser(i, size - 1); }
 INLINE u32 bits_of(float x) { return __builtin_bit_cast(u32, x); }
 INLINE float float_of(u32 x) { return __builtin_bit_cast(float, x); }
+
+template <class T> INLINE T log_add_exp(T a, T b) { return (a > b ? a : b) + log1p(exp(a == b ? 0 : -fabs(a - b))); }
 
 // The conversions have no branches, so that loops over them vectorise. They round to nearest, ties to even.
 
@@ -44,6 +48,12 @@ INLINE float from_fp16(fp16 x) {
   const u32 normal = (rest << 13) + ((127 - 15) << 23);
   const u32 subnormal = bits_of(float(i32(rest)) * 0x1p-24f);
   return float_of(sign | (rest >= 0x7c00 ? normal | 0x7f800000 : rest >= 0x0400 ? normal : subnormal));
+}
+
+INLINE float from_fp8e5(fp8e5 x) { return from_fp16(x << 8); }
+
+INLINE float from_fp8e4nv(fp8e4nv x) {
+  return (x & 0x7f) == 0x7f ? __builtin_nanf("") : from_fp16((x & 0x80) << 8 | (x & 0x7f) << 7) * 256;
 }
 
 INLINE fp16 to_fp16(float x) {

@@ -64,3 +64,13 @@ def restore(tensor: Tensor | None, shape: Sequence[int], strides: Sequence[int],
     restored = conform(distinct, distinct.shape, strides, dtype)
     assert restored is not None
     return restored.expand(shape)
+
+
+def scalar(value: Tensor | float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A number of the host's where kernels can read it. Unlike a copy, a fill does not wait for the device."""
+    return torch.full((), value.item() if isinstance(value, Tensor) else value, dtype=dtype, device=device)
+
+
+def seeds(count: int, device: torch.device) -> Tensor:
+    """Drawn from torch's generator, in rows of two so that each row is aligned."""
+    return torch.randint(-(2**63), 2**63 - 1, (count, 2), device=device)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.language.extra import libdevice
 
-from solder.runtime import modules
+from solder.errors import KernelError, summary
+from solder.runtime import cache, modules
 
 _ALIGNMENT = 16
 
@@ -26,7 +28,14 @@ class TritonKernel:
     """
 
     def __init__(
-        self, name: str, signature: Mapping[str, str], warps: int, stages: int, capability: int, source: str
+        self,
+        name: str,
+        signature: Mapping[str, str],
+        warps: int,
+        stages: int,
+        capability: int,
+        asserts: bool,
+        source: str,
     ) -> None:
         self.name, self.signature, self.source = name, dict(signature), source
         self.capability = capability
@@ -36,6 +45,8 @@ class TritonKernel:
             "num_stages": stages,
             "enable_fp_fusion": False,
             "enable_reflect_ftz": False,
+            "debug": asserts,  # Triton drops assertions otherwise.
+            "sanitize_overflow": False,
         }
         self._variants: dict[tuple[Any, ...], Any] = {}
 
@@ -47,7 +58,22 @@ class TritonKernel:
         """Machine code for arguments of which the marked ones are multiples of 16. Needs no GPU."""
         facts = {(position,): [["tt.divisibility", _ALIGNMENT]] for position, known in enumerate(aligned) if known}
         source = ASTSource(self._function, self.signature, attrs=facts)
-        return triton.compile(source, target=GPUTarget("cuda", self.capability, 32), options=self.options)
+
+        def build() -> Any:
+            compiled = triton.compile(source, target=GPUTarget("cuda", self.capability, 32), options=self.options)
+            if not cache.is_unchanged("machine-code", compiled.hash, compiled.kernel, renew=knobs.always_compile):
+                raise OSError("its machine code has changed since it was cached")
+            return compiled
+
+        knobs = triton.knobs.compilation
+        with suppress(Exception):
+            return build()
+        try:
+            with knobs.scope():  # Triton trusts its cache, so damage to it can show as any error at all.
+                knobs.always_compile = True
+                return build()
+        except Exception as error:
+            raise KernelError(self.name, summary(error)) from error
 
     def __call__(self, programs: int, *args: Tensor | int) -> None:
         if not programs:

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import torch
 
+from solder.ir.effects import Check
 from solder.ir.index import Index, as_index, nonnegative, within
 from solder.ir.node import Lookup, N, Node, rewrite, walk
-from solder.ir.values import Apply, Cast, Const, IndexValue, Indirect, Value
+from solder.ir.values import TRUE, Apply, Cast, Const, IndexValue, Indirect, Value
 
 _EXACT_UP_TO = {torch.float32: 2**24, torch.float64: 2**53, torch.int32: 2**31 - 1, torch.int64: math.inf}
 
@@ -25,20 +26,37 @@ class Ratio(NamedTuple):
 
 
 def exact_indices(roots: Iterable[N]) -> tuple[N, ...]:
+    """Also settles the checks of such indices."""
+
     def rule(node: Node, new: Lookup) -> Node | None:
-        if not isinstance(node, Indirect):
-            return None
-        known: dict[Node, Ratio] = {}
-        for part in walk([new(node.value)]):
-            if not isinstance(part, Value) or part.dtype not in _EXACT_UP_TO:
-                continue
-            ratio = _ratio(part, known)
-            if ratio and max(map(abs, ratio.numerator.bounds)) <= _EXACT_UP_TO[part.dtype]:
-                known[part] = ratio
-        found = known.get(new(node.value))
-        return found.numerator if found and within(found.numerator, node.size) else None
+        if isinstance(node, Check) and _proved(new(node.condition), _ratios(new(node.condition))):
+            return Check(TRUE, node.error, node.message)
+        if isinstance(node, Indirect):
+            found = _ratios(new(node.value)).get(new(node.value))
+            return found.numerator if found and within(found.numerator, node.size) else None
+        return None
 
     return rewrite(roots, rule)
+
+
+def _ratios(value: Value) -> dict[Node, Ratio]:
+    known: dict[Node, Ratio] = {}
+    for part in walk([value]):
+        if not isinstance(part, Value) or part.dtype not in _EXACT_UP_TO:
+            continue
+        ratio = _ratio(part, known)
+        if ratio and max(map(abs, ratio.numerator.bounds)) <= _EXACT_UP_TO[part.dtype]:
+            known[part] = ratio
+    return known
+
+
+def _proved(condition: Value, known: dict[Node, Ratio]) -> bool:
+    match condition:
+        case Apply(op="and", operands=(a, b)):
+            return _proved(a, known) and _proved(b, known)
+        case Apply(op="lt" | "le", operands=(a, b)) if a in known and b in known:
+            return nonnegative(_sum(known[b], known[a], -1).numerator - int(condition.op == "lt"))
+    return False
 
 
 def _ratio(value: Value, known: dict[Node, Ratio]) -> Ratio | None:

@@ -7,22 +7,25 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from solder.errors import blame
+from solder.ir.effects import Check
 from solder.ir.index import Symbol
 from solder.ir.memory import Buffer
 from solder.ir.program import Call, Kernel, Program, Step
 from solder.schedule.inline import drop_dead_stores
 from solder.schedule.merge import Refused, merge, sweep
-from solder.schedule.traffic import footprint
+from solder.schedule.traffic import footprint, launch_bytes
+from solder.target import Target
 
 
-def fuse(program: Program) -> Program:
-    return drop_dead_stores(group(program))
+def fuse(program: Program, target: Target) -> Program:
+    return drop_dead_stores(group(program, target))
 
 
-def group(program: Program) -> Program:
+def group(program: Program, target: Target) -> Program:
     """The fused program, in which every intermediate result is still stored."""
-    groups = _Groups(program.steps)
-    pending = [(first, second) for _, first, second in sorted(_candidates(program.steps))]
+    groups = _Groups(program)
+    pending = [(first, second) for _, first, second in sorted(_candidates(program.steps, target))]
     refusals: dict[tuple[int, int], str] = {}
     # One fusion can clear the way for another that was refused before it.
     while True:
@@ -33,19 +36,27 @@ def group(program: Program) -> Program:
     return replace(program, steps=tuple(groups.in_order()), refusals=tuple(dict.fromkeys(refusals.values())))
 
 
-def _candidates(steps: Sequence[Step]) -> Iterator[tuple[int, int, int]]:
+def _candidates(steps: Sequence[Step], target: Target) -> Iterator[tuple[int, int, int]]:
     """(-bytes saved, earlier step, later step)"""
     writer: dict[Buffer, int] = {}
     reader: dict[object, int] = {}
+    checker: dict[object, int] = {}
     for position, step in enumerate(steps):
-        if not isinstance(step, Kernel):
+        # On a CPU a program can catch the error, so the check must fail before the work that it guards.
+        if not isinstance(step, Kernel) or (step.checks and target.language == "cpp"):
             continue
         saved: dict[int, int] = defaultdict(int)
         for load in step.loads:
             if load.view.buffer in writer:
                 saved[writer[load.view.buffer]] += 2 * footprint(load)  # The load, and usually the store too.
+            if step.dot or not (found := sweep(load, step)):
+                continue
+            if step.checks:
+                checker.setdefault(found.elements, position)
+            elif found.elements in checker:
+                saved[checker.pop(found.elements)] += launch_bytes(target)
             # Kernels that merely share a bias or a scalar gain nothing from being tied to one loop order.
-            if not step.dot and (found := sweep(load, step)) and len(found.axes) == len(step.axes + step.reduced):
+            if len(found.axes) == len(step.axes + step.reduced):
                 if reader.get(found.elements, position) != position:
                     saved[reader[found.elements]] += footprint(load)
                 reader[found.elements] = position
@@ -53,24 +64,29 @@ def _candidates(steps: Sequence[Step]) -> Iterator[tuple[int, int, int]]:
         yield from ((-size, earlier, position) for earlier, size in saved.items())
 
 
-def _dependencies(steps: Sequence[Step]) -> Iterator[set[int]]:
+def _dependencies(program: Program) -> Iterator[set[int]]:
     """For each step, the earlier ones that must run before it."""
     writer: dict[object, int] = {}
     readers: dict[object, list[int]] = defaultdict(list)
-    for position, step in enumerate(steps):
+    for position, step in enumerate(program.steps):
         reads: set[object] = {item.root if isinstance(item, Buffer) else item for item in step.reads}
         writes: set[object] = {item.root if isinstance(item, Buffer) else item for item in step.writes}
         # Any step may use any size that is bound by then. Calls keep their order, for random numbers and side effects.
         reads.add(Symbol)
         if isinstance(step, Call):
             writes.add(Call)
+        # What follows a failed check must leave the inputs and the random state alone.
+        if isinstance(step, Kernel) and step.checks:
+            writes.add(Check)
+        elif isinstance(step, Call) or not program.borrowed.isdisjoint(step.writes):
+            reads.add(Check)
         needs = {writer[item] for item in reads | writes if item in writer}
         for item in writes:
             needs.update(readers.pop(item, ()))
         for item in reads - writes:
             readers[item].append(position)
         writer |= dict.fromkeys(writes, position)
-        if any(isinstance(item, Symbol) for item in writes):
+        if any(isinstance(item, Symbol) for item in writes) or (isinstance(step, Call) and step.guards):
             writer[Symbol] = position
         yield needs
 
@@ -78,10 +94,10 @@ def _dependencies(steps: Sequence[Step]) -> Iterator[set[int]]:
 class _Groups:
     """The dependency graph, in which fused steps are one vertex. It is named after the last of them."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self.steps = dict(enumerate(steps))
-        self.needs = dict(enumerate(_dependencies(steps)))
-        self.merged_into = list(range(len(steps)))
+    def __init__(self, program: Program) -> None:
+        self.steps = dict(enumerate(program.steps))
+        self.needs = dict(enumerate(_dependencies(program)))
+        self.merged_into = list(self.steps)
         self.refused: dict[tuple[Step, Step], str] = {}
 
     def group_of(self, position: int) -> int:
@@ -117,7 +133,8 @@ class _Groups:
         if (first, second) in self.refused:
             return self.refused[first, second]
         try:
-            merged = merge(first, second)
+            with blame(first.origins + second.origins):
+                merged = merge(first, second)
             if self.waits_indirectly(b, a) or self.waits_indirectly(a, b):
                 raise Refused("another step has to run between them")
         except Refused as reason:
@@ -147,4 +164,4 @@ class _Groups:
 
 
 def _label(kernel: Kernel) -> str:
-    return f"{kernel.writes[-1].name} ({kernel.origins[-1]})"
+    return f"{kernel.writes[-1].name if kernel.writes else 'a check'} ({kernel.origins[-1]})"

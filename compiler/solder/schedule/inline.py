@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import replace
 
+from solder.errors import blame
+from solder.ir.effects import Check, Scatter
 from solder.ir.index import Shape
 from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
 from solder.ir.node import Lookup, Node, rewrite
 from solder.ir.program import Kernel, Matmul, Program, Step
-from solder.ir.values import Load, Value, mask_value, substitute, where
+from solder.ir.values import TRUE, Load, Value, mask_value, substitute, where
 from solder.schedule.exact import exact_indices
 from solder.schedule.traffic import BYTES_PER_OPERATION, bytes_read, launch_bytes, operations
 from solder.target import Target
@@ -31,9 +33,11 @@ def inline(program: Program, target: Target) -> Program:
                 writers[written.root].append(position)
 
     def inlinable(kernel: Kernel, position: int) -> bool:
-        (store,) = kernel.stores
+        (store,) = kernel.effects
+        if kernel.reduced or isinstance(store, Scatter | Check):
+            return False
         buffer = store.view.buffer
-        if kernel.reduced or buffer in program.borrowed or len(writers[buffer]) > 1 or not readers[buffer]:
+        if buffer in program.borrowed or len(writers[buffer]) > 1 or not readers[buffer]:
             return False
         last_use = readers[buffer][-1]
         if any(position < write <= last_use for read in kernel.reads for write in writers[read.root]):
@@ -46,7 +50,8 @@ def inline(program: Program, target: Target) -> Program:
     steps: list[Step] = []
     for position, step in enumerate(program.steps):
         if isinstance(step, Kernel) and _accepts_inlining(step, program):
-            step = _expand(step, producers)
+            with blame(step.origins):
+                step = _expand(step, producers)
             if inlinable(step, position):
                 producers[step.writes[0]] = step
         steps.append(step)
@@ -55,7 +60,8 @@ def inline(program: Program, target: Target) -> Program:
 
 def _accepts_inlining(step: Step, program: Program) -> bool:
     # An update of an input must not read that input elsewhere. Fusion, which checks this, joins it to its producer.
-    return isinstance(step, Kernel) and step.writes[0] not in program.borrowed
+    # Lowering scatters into an input only if nothing else reads that input.
+    return isinstance(step, Kernel) and (step.may_collide or program.borrowed.isdisjoint(step.writes))
 
 
 def _pays(producer: Kernel, users: list[Kernel], stored_anyway: bool, target: Target) -> bool:
@@ -82,7 +88,7 @@ def _expand(kernel: Kernel, producers: dict[Buffer, Kernel]) -> Kernel:
     if not sources:
         return kernel
     origins = dict.fromkeys(origin for source in (*sources, kernel) for origin in source.origins)
-    return replace(kernel, stores=exact_indices(rewrite(kernel.stores, rule)), origins=tuple(origins))
+    return replace(kernel, effects=exact_indices(rewrite(kernel.effects, rule)), origins=tuple(origins))
 
 
 def _recompute(view: View, index: Shape, mask: Mask, producer: Kernel) -> Value:
@@ -97,17 +103,21 @@ def _recompute(view: View, index: Shape, mask: Mask, producer: Kernel) -> Value:
 
 
 def drop_dead_stores(program: Program) -> Program:
-    """Remove the stores that no later step reads, and the kernels that this empties."""
+    """Remove the stores that no later step reads, the checks that cannot fail, and the kernels that this empties."""
     needed: set[object] = {*program.returned, *program.borrowed}
     steps: list[Step] = []
     for step in reversed(program.steps):
         if isinstance(step, Matmul) and step.writes[0] not in needed:
             continue
         if isinstance(step, Kernel):
-            stores = tuple(store for store in step.stores if store.view.buffer in needed)
-            if not stores:
+            effects = tuple(
+                effect
+                for effect in step.effects
+                if (effect.condition is not TRUE if isinstance(effect, Check) else effect.view.buffer in needed)
+            )
+            if not effects:
                 continue
-            step = step if stores == step.stores else replace(step, stores=stores)
+            step = step if effects == step.effects else replace(step, effects=effects)
         needed.update(step.reads)
         steps.append(step)
     return replace(program, steps=tuple(reversed(steps)))

@@ -6,10 +6,11 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
+from solder.ir.effects import Store
 from solder.ir.memory import Buffer, View
 from solder.ir.node import Lookup, Node, rewrite
 from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step, map_leaves
-from solder.ir.values import Load, Store
+from solder.ir.values import Load
 
 
 @dataclass
@@ -99,13 +100,17 @@ def _rehouse(step: Step, homes: dict[Buffer, Buffer]) -> Step:
         if isinstance(node, Load):
             return Load(node.dtype, _rehouse_views(node.view, homes), tuple(map(new, node.index)), new(node.mask))
         if isinstance(node, Store):
-            return Store(_rehouse_views(node.view, homes), tuple(map(new, node.index)), new(node.value))
+            return node.moved(_rehouse_views(node.view, homes), tuple(map(new, node.index)), new)
         return None
+
+    def moved(kernel: Kernel) -> Kernel:
+        limit = kernel.limit and (kernel.limit[0], moved(kernel.limit[1]))
+        return replace(kernel, effects=rewrite(kernel.effects, rule), limit=limit)
 
     if not any(variable in homes for variable in (*step.reads, *step.writes)):
         return step
     if isinstance(step, Kernel):
-        return replace(step, stores=rewrite(step.stores, rule))
+        return moved(step)
     assert isinstance(step, Call)
     kwargs = {key: _rehouse_views(item, homes) for key, item in step.kwargs.items()}
     mutates = tuple(homes.get(buffer, buffer) for buffer in step.mutates)

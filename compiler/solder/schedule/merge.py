@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from solder.errors import CompileError
+from solder.ir.effects import Effect, Scatter, Store
 from solder.ir.index import ONE, Index, Var, product, ravel, spread, volume
 from solder.ir.mask import ALWAYS
 from solder.ir.memory import Buffer
 from solder.ir.node import Lookup, Node, rewrite
 from solder.ir.program import Kernel
-from solder.ir.values import Load, Store, mask_value, substitute, where
+from solder.ir.values import Load, mask_value, substitute, where
 from solder.schedule.traffic import Access, in_memory_order, largest_first
 
 # Past these, registers spill and the target's compiler slows down.
@@ -19,7 +21,7 @@ _MOST_NODES = 1500
 _MOST_INPUTS = 48
 
 
-class Refused(Exception):
+class Refused(CompileError):
     """The message says why."""
 
 
@@ -34,7 +36,7 @@ class Sweep(NamedTuple):
 
 def sweep(access: Access, kernel: Kernel) -> Sweep | None:
     address = access.address
-    if isinstance(access, Load) and access.mask is not ALWAYS:
+    if isinstance(access, Scatter) or (isinstance(access, Load) and access.mask is not ALWAYS):
         return None
     if any(atom.free and not isinstance(atom, Var) for atom in address.children):
         return None
@@ -52,18 +54,22 @@ def merge(first: Kernel, second: Kernel) -> Kernel:
     """One kernel that does the work of `first` and then of `second`."""
     if second.dot or (first.dot and second.reduced):
         raise Refused("a matmul takes only elementwise work that follows it")
+    if first.stores and second.stores and (first.may_collide or second.may_collide):
+        raise Refused("a scatter whose points may collide runs alone")
+    if (first.scans or second.scans) and max(len(first.reduced), len(second.reduced)) > 1:
+        raise Refused("a scan runs along one axis")
     if set(first.writes) & set(second.writes):
         raise Refused("both write the same buffer")
     if len(first.nodes) + len(second.nodes) > _MOST_NODES or len({*first.reads, *second.reads}) > _MOST_INPUTS:
         raise Refused("the kernel would be too large")
-    host, guest = (second, first) if second.reduced and not first.reduced else (first, second)
+    host, guest = (second, first) if not first.stores or (second.reduced and not first.reduced) else (first, second)
     refusals = []
     for mapping in _placements(host, guest):
-        moved = substitute(guest.stores, mapping)
-        before, after = (first.stores, moved) if host is first else (moved, second.stores)
+        moved = substitute(guest.effects, mapping)
+        before, after = (first.effects, moved) if host is first else (moved, second.effects)
         origins = tuple(dict.fromkeys(first.origins + second.origins))
         try:
-            return _without_hazards(replace(host, stores=before + _forward(before, after), origins=origins))
+            return _without_hazards(replace(host, effects=before + _forward(before, after), origins=origins))
         except Refused as reason:
             refusals.append(reason)
     raise refusals[0] if refusals else Refused("their loops do not line up")
@@ -89,9 +95,12 @@ def _place(host: Kernel, guest: Kernel, ours: Sequence[Var], theirs: Sequence[Va
     def rest(axes: Sequence[Var], used: Sequence[Var]) -> list[Var]:
         return [axis for axis in axes if axis not in used and axis.size is not ONE]
 
-    guest_rest = in_memory_order(rest(guest.axes, theirs), guest.stores[0])
+    guest_rest = in_memory_order(rest(guest.axes, theirs), next(iter(guest.stores), None))
     pairs = [(ours, theirs)]
-    if guest.reduced:
+    if not guest.stores:  # A check may be repeated along any other loops.
+        if guest_rest or host.dot:
+            return None
+    elif guest.reduced:
         pairs += [(rest(host.axes, ours), guest_rest), (rest(host.reduced, ours), rest(guest.reduced, theirs))]
     elif any(axis.inner for axis in ours) or volume(guest.axes) is not volume(host.axes):
         if host.dot:
@@ -110,15 +119,15 @@ def _place(host: Kernel, guest: Kernel, ours: Sequence[Var], theirs: Sequence[Va
     return mapping
 
 
-def _forward(before: tuple[Store, ...], after: tuple[Store, ...]) -> tuple[Store, ...]:
-    """The later stores, with each load of an earlier result replaced by the value itself."""
-    stored = {store.view.buffer.root: store for store in before}
+def _forward(before: tuple[Effect, ...], after: tuple[Effect, ...]) -> tuple[Effect, ...]:
+    """The later effects, with each load of an earlier result replaced by the value itself."""
+    stored = {store.view.buffer.root: store for store in before if isinstance(store, Store)}
 
     def rule(node: Node, new: Lookup) -> Node | None:
         if not isinstance(node, Load) or node.view.buffer.root not in stored:
             return None
         store = stored[node.view.buffer.root]
-        if node.view.buffer is not store.view.buffer or node.address is not store.address:
+        if isinstance(store, Scatter) or node.view.buffer is not store.view.buffer or node.address is not store.address:
             raise Refused(f"{node.view.buffer.name} is read at other places than it is written")
         return where(mask_value(new(node.mask)), store.value, 0)
 

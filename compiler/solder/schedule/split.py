@@ -1,15 +1,16 @@
-"""Splits a long reduction with few results in two, so that the first half can fill the machine."""
+"""Cuts the rows of a long reduction or scan into parts, if there are too few rows to fill the machine."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from solder.ir.index import as_index, ceil_div, spread, variable, volume
-from solder.ir.mask import holds
+from solder.ir.effects import PLACE, Scatter, Store
+from solder.ir.index import Var, as_index, ceil_div, spread, variable, volume
+from solder.ir.mask import ALWAYS, holds
 from solder.ir.memory import dense_buffer
-from solder.ir.node import find, rewrite
+from solder.ir.node import rewrite
 from solder.ir.program import Kernel, Program, Step, axes_of
-from solder.ir.values import Reduce, Store, identity, load, mask_value, substitute, where
+from solder.ir.values import Reduce, Scan, Value, apply, identity, load, mask_value, substitute, where
 from solder.schedule.traffic import in_memory_order, largest_reduced_load, reduces_across_rows
 from solder.target import Target
 
@@ -22,8 +23,11 @@ _PROGRAMS_PER_PROCESSOR = 8
 def split_reductions(program: Program, target: Target) -> Program:
     steps: list[Step] = []
     for step in program.steps:
-        parts = _parts(step, target) if isinstance(step, Kernel) and step.reduced else 1
-        steps += _split(step, parts) if isinstance(step, Kernel) and parts > 1 else [step]
+        folds = [node for node in step.nodes if isinstance(node, Reduce | Scan)] if isinstance(step, Kernel) else []
+        if isinstance(step, Kernel) and len(folds) == 1 and (parts := _parts(step, target)) > 1:
+            steps += _split(step, folds[0], parts)
+        else:
+            steps.append(step)
     return replace(program, steps=tuple(steps))
 
 
@@ -39,29 +43,42 @@ def _parts(kernel: Kernel, target: Target) -> int:
     return next(even, wanted)
 
 
-def _split(kernel: Kernel, parts: int) -> list[Kernel]:
-    (store,), (reduction,) = kernel.stores, find(Reduce, kernel.stores)
-    dominant, length = largest_reduced_load(kernel), volume(kernel.reduced)
+def _split(kernel: Kernel, fold: Reduce | Scan, parts: int) -> list[Kernel]:
+    (store,), dominant, length = kernel.stores, largest_reduced_load(kernel), volume(kernel.reduced)
     chunk = length // parts if length.multiple_of(parts) else ceil_div(length, parts * 16) * 16
-    part, step = variable("part", as_index(parts)), variable("r", chunk, inner=True)
+    part, step = variable("part", as_index(parts)), Var(chunk, "r", True).index
     position = part * chunk + step
-    mask = holds(length - 1 - position)
-    (body,) = substitute([reduction.body], spread(position, in_memory_order(kernel.reduced, dominant)), mask)
-    body = where(mask_value(mask), body, identity(reduction.op, body.dtype))
+    mask, places = holds(length - 1 - position), spread(position, in_memory_order(kernel.reduced, dominant))
+    neutral = identity(fold.op, fold.dtype)
+    body = where(mask_value(mask), substitute([fold.body], places, mask)[0], neutral)
 
     kept = in_memory_order(kernel.axes, dominant)
-    shape = (*(axis.size for axis in kept), as_index(parts))
+    row, shape = tuple(axis.index for axis in kept), (*(axis.size for axis in kept), as_index(parts))
     dims = list(range(len(kept)))
     order = [len(kept), *dims] if reduces_across_rows(kernel) else [*dims, len(kept)]
     buffer = store.view.buffer
-    partials = dense_buffer(f"{buffer.name}_parts", body.dtype, buffer.device, shape, order).whole
-    index = (*(axis.index for axis in kept), part)
-    first = Store(partials, index, Reduce(body.dtype, reduction.op, body))
+    partials, totals = (
+        dense_buffer(f"{buffer.name}_{name}", fold.dtype, buffer.device, shape, order).whole
+        for name in ("parts", "totals")
+    )
+
+    def in_parts(effect: Store) -> Kernel:
+        return Kernel(axes_of((*row, part)), axes_of((step,)), (effect,), kernel.origins)
+
+    def over_parts(effect: Store) -> Kernel:
+        return Kernel(kernel.axes, axes_of((each,)), (effect,), kernel.origins[-1:])
+
+    def with_fold_as(value: Value) -> Store:
+        return rewrite([store], lambda node, _: value if node is fold else None)[0]
 
     each = variable("r", as_index(parts), inner=True)
-    combined = Reduce(body.dtype, reduction.op, load(partials, (*index[:-1], each)))
-    second = rewrite([store], lambda node, _: combined if node is reduction else None)
-    return [
-        Kernel(axes_of(index), axes_of((step,)), (first,), kernel.origins),
-        Kernel(kernel.axes, axes_of((each,)), second, kernel.origins[-1:]),
-    ]
+    first = in_parts(Store(partials, (*row, part), Reduce(fold.dtype, fold.op, body)))
+    partial = load(partials, (*row, each))
+    if isinstance(fold, Reduce):
+        return [first, over_parts(with_fold_as(Reduce(fold.dtype, fold.op, partial)))]
+
+    # Each part is scanned on its own, starting from the total of those before it.
+    before = where(mask_value(holds(part - 1)), load(totals, (*row, part - 1), holds(part - 1)), neutral)
+    (last,) = substitute([with_fold_as(apply(fold.op, before, Scan(fold.dtype, fold.op, body, step)))], places)
+    last = last if mask is ALWAYS else Scatter(last.view, last.index, last.value, PLACE, mask_value(mask))
+    return [first, over_parts(Store(totals, (*row, each), Scan(fold.dtype, fold.op, partial, each))), in_parts(last)]

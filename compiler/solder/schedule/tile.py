@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import torch
-
+from solder.errors import blame
+from solder.ir.effects import Scatter, flatten
 from solder.ir.index import FloorDiv, Index, Mod, Var, spread, volume
-from solder.ir.node import Lookup, Node, find, rewrite
+from solder.ir.node import find
 from solder.ir.program import Kernel, Program, Tiling
-from solder.ir.values import Load, Reduce, flatten, substitute
+from solder.ir.values import Load, substitute
 from solder.schedule.split import COLUMNS_PER_PROGRAM
 from solder.schedule.traffic import (
+    Access,
     footprint,
     in_memory_order,
     largest_first,
@@ -26,49 +26,50 @@ from solder.target import Target
 _SECTOR_BYTES = 32
 _LONGEST_ROW_IN_REGISTERS = 16384
 _MOST_NARROW_LOADS = 4
-_MOST_TERMS_IN_FP32 = 4096
 _CPU_LANES = 64
 _CPU_CHUNK = 4096
 _LEAST_POINTS_TO_THREAD = 1 << 15
-# Leaves room for the lanes past the end of the last block.
-_LARGEST_NARROW_INDEX = 2**31 - 2**16
 
 Groups = Sequence[Sequence[Var]]
 
 
 def tile(program: Program, target: Target) -> Program:
-    steps = (tile_kernel(step, target) if isinstance(step, Kernel) else step for step in program.steps)
+    steps = (_tile_kernel(step, target) if isinstance(step, Kernel) else step for step in program.steps)
     return replace(program, steps=tuple(steps))
 
 
-def tile_kernel(kernel: Kernel, target: Target) -> Kernel:
-    kernel = replace(kernel, stores=flatten(kernel.stores))
-    if kernel.tiling is None:  # A matmul comes with the tiling of its candidate.
-        leader = largest_reduced_load(kernel) or max(kernel.stores, key=footprint)
-        ordered = replace(
-            kernel, axes=in_memory_order(kernel.axes, leader), reduced=in_memory_order(kernel.reduced, leader)
-        )
-        if target.language == "cpp":
-            kernel = _for_cpp(ordered)
-        else:
-            kernel = _triton_reduction(ordered, target) if kernel.reduced else _triton_pointwise(ordered, target)
-    kernel = _widen_long_sums(kernel)
+def _tile_kernel(kernel: Kernel, target: Target) -> Kernel:
+    with blame(kernel.origins):
+        in_order = kernel.may_collide and target.language == "cpp"
+        kernel = _serialise_collisions(kernel) if in_order else kernel
+        kernel = replace(kernel, effects=flatten(kernel.effects))
+        if kernel.tiling is None:  # A matmul comes with the tiling of its candidate.
+            leader = _leader(kernel)
+            reduced = kernel.reduced if in_order else in_memory_order(kernel.reduced, leader)
+            kernel = replace(kernel, axes=in_memory_order(kernel.axes, leader), reduced=reduced)
+            if target.language == "cpp":
+                kernel = _for_cpp(kernel)
+            else:
+                kernel = _triton_reduction(kernel, target) if kernel.reduced else _triton_pointwise(kernel, target)
     assert kernel.tiling
-    indices = [*find(Index, kernel.stores), *(axis.size for axis in kernel.axes + kernel.reduced)]
-    wide = any(max(map(abs, index.bounds)) > _LARGEST_NARROW_INDEX for index in indices)
-    return replace(kernel, tiling=replace(kernel.tiling, wide=wide, threaded=kernel.points >= _LEAST_POINTS_TO_THREAD))
+    return replace(kernel, tiling=replace(kernel.tiling, threaded=kernel.points >= _LEAST_POINTS_TO_THREAD))
 
 
-def _widen_long_sums(kernel: Kernel) -> Kernel:
-    """Accumulate in fp64 where one accumulator may take so many terms that its rounding errors would show."""
-    terms = volume(kernel.reduced).bounds[1] / math.prod(kernel.blocks[axis] for axis in kernel.reduced)
+def _leader(kernel: Kernel) -> Access | None:
+    """The access whose order in memory becomes the order of the loops."""
+    # Where data choose the addresses, only what is read says how the points lie.
+    regular: list[Access] = [store for store in kernel.stores if not isinstance(store, Scatter)]
+    regular = regular or [*kernel.loads, *kernel.stores]
+    return largest_reduced_load(kernel) or max(regular, key=footprint, default=None)
 
-    def rule(node: Node, new: Lookup) -> Node | None:
-        if isinstance(node, Reduce) and node.op == "add" and node.dtype == torch.float32:
-            return Reduce(torch.float64, "add", new(node.body).to(torch.float64)).to(torch.float32)
-        return None
 
-    return replace(kernel, stores=rewrite(kernel.stores, rule)) if terms > _MOST_TERMS_IN_FP32 else kernel
+def _serialise_collisions(kernel: Kernel) -> Kernel:
+    """Make reduced axes of those along which a scatter's points may collide, so that one thread runs them in order."""
+    (scatter,) = kernel.stores
+    serial = {axis: Var(axis.size, axis.name, True) for axis in kernel.axes if axis.index not in scatter.index}
+    effects = substitute(kernel.effects, {axis: inner.index for axis, inner in serial.items()})
+    axes = tuple(axis for axis in kernel.axes if axis not in serial)
+    return replace(kernel, axes=axes, reduced=tuple(serial.values()), effects=effects)
 
 
 def power_of_two_above(n: int) -> int:
@@ -86,7 +87,7 @@ def _join(kernel: Kernel, parallel: Groups, reduced: Groups) -> Kernel:
         )
         for group, axis in zip(groups, joined[-1], strict=True):
             mapping |= spread(axis.index, group)
-    return replace(kernel, axes=joined[0], reduced=joined[1], stores=substitute(kernel.stores, mapping))
+    return replace(kernel, axes=joined[0], reduced=joined[1], effects=substitute(kernel.effects, mapping))
 
 
 # Triton
@@ -157,7 +158,7 @@ def _contiguous_tail(kernel: Kernel, axes: tuple[Var, ...]) -> Groups:
 
     def divisions(tail: tuple[Var, ...]) -> int:
         loop = Var(volume(tail), "loop", False)
-        nodes = substitute(kernel.stores, spread(loop.index, tail))
+        nodes = substitute(kernel.effects, spread(loop.index, tail))
         return sum(loop in node.free for kind in (FloorDiv, Mod) for node in find(kind, nodes))
 
     cut = max(len(axes) - 1, 0)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
+from solder.ir.effects import Store
 from solder.ir.index import FloorDiv, Index, Mod, Var, volume
 from solder.ir.memory import Buffer
 from solder.ir.ops import OPS
 from solder.ir.program import Kernel
-from solder.ir.values import Apply, Cast, Load, Store
+from solder.ir.values import Apply, Cast, Load
 from solder.target import Target
 
 Access = Load | Store

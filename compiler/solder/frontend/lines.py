@@ -1,0 +1,22 @@
+"""Where in the user's code an operation comes from."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import torch
+from torch import fx
+
+from solder.errors import Origin, origin
+
+_FRAME = re.compile(r'File "([^"\n]*)", line (\d+)')
+_TORCH = f"{Path(torch.__file__).parent}/"
+
+
+def origin_of(node: fx.Node) -> Origin:
+    """The innermost line that is not torch's own. For a backward operation it is the forward one's."""
+    op = getattr(node.target, "overloadpacket", node.target)
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    lines = [":".join(frame) for frame in frames if not frame[0].startswith(_TORCH)]
+    return origin(getattr(op, "__name__", str(op)), lines[-1] if lines else "")

@@ -1,0 +1,47 @@
+"""Groups of operations that are lowered as one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+aten = torch.ops.aten
+_RESHAPES = (aten.view.default, aten._unsafe_view.default)
+
+
+def mm_plus_mm(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
+    return torch.mm(a, b) + torch.mm(c, d)
+
+
+def join_matmuls(graph: fx.Graph) -> None:
+    """Make one node of each `a @ b + c @ d` whose products nothing else uses."""
+    for add in graph.find_nodes(op="call_function", target=aten.add.Tensor):
+        terms: list[Any] = list(add.args)
+        if add.kwargs or terms[0] is terms[1] or not all(map(_is_private, terms)):
+            continue
+        # A batch of rows is multiplied as one matrix, and gets its shape back afterwards.
+        products = [term.args[0] if term.target in _RESHAPES else term for term in terms]
+        is_pair = all(_is_private(one) and one.target is aten.mm.default for one in products)
+        if not (
+            is_pair and _kind(products[0]) == _kind(products[1]) and _kind(terms[0]) == _kind(terms[1]) == _kind(add)
+        ):
+            continue
+        # The first term's nodes take the sum's place.
+        for node in dict.fromkeys([products[0], terms[0]]):
+            add.prepend(node)
+        products[0].target, products[0].args = mm_plus_mm, products[0].args + products[1].args
+        add.replace_all_uses_with(terms[0])
+        for node in dict.fromkeys([add, terms[1], products[1]]):
+            graph.erase_node(node)
+
+
+def _is_private(node: object) -> bool:
+    return isinstance(node, fx.Node) and len(node.users) == 1
+
+
+def _kind(node: fx.Node) -> str:
+    """As text, because comparing symbolic sizes would guard on them."""
+    example = node.meta["val"]
+    return str((example.dtype, example.shape, example.stride()))

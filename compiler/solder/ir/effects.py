@@ -1,0 +1,91 @@
+"""What a kernel does at each point: it stores values, and checks them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from solder.ir.index import Index, Shape
+from solder.ir.memory import View
+from solder.ir.node import Lookup, N, Node, rewrite
+from solder.ir.values import Load, Value, load
+
+SET, PLACE = "set", "place"
+ATOMICS = {"add": "atomic_add", "maximum": "atomic_max", "minimum": "atomic_min"}
+"""The folds that a scatter can do, and Triton's names for them. The extrema are for integers alone."""
+
+
+class Store(Node):
+    """Each point writes an element of its own."""
+
+    view: View
+    index: Shape
+    value: Value
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return self.value, *self.index
+
+    @cached_property
+    def address(self) -> Index:
+        return self.view.address(self.index)
+
+    @property
+    def may_collide(self) -> bool:
+        """Whether two points can write one element."""
+        return False
+
+    def moved(self, view: View, index: Shape, new: Lookup) -> Store:
+        return Store(view, index, new(self.value))
+
+    def rebuild(self, new: Lookup) -> Store:
+        return self.moved(self.view, tuple(map(new, self.index)), new)
+
+
+class Scatter(Store):
+    """A store to elements that data choose, at the points where `when` is true."""
+
+    op: str
+    """One of `ATOMICS`; or `SET`, under which one of the colliding values wins; or `PLACE`, if none collide."""
+    when: Value
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return *super().children, self.when
+
+    @property
+    def may_collide(self) -> bool:
+        return self.op != PLACE
+
+    def moved(self, view: View, index: Shape, new: Lookup) -> Store:
+        return Scatter(view, index, new(self.value), self.op, new(self.when))
+
+
+class Check(Node):
+    """The program fails unless the condition is true at every point."""
+
+    condition: Value
+    error: type[Exception]
+    message: str
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return (self.condition,)
+
+    def rebuild(self, new: Lookup) -> Check:
+        return Check(new(self.condition), self.error, self.message)
+
+
+Effect = Store | Check
+
+
+def flatten(roots: Iterable[N]) -> tuple[N, ...]:
+    """Turn every access into one address in its buffer, so that two views of one element become one load."""
+
+    def rule(node: Node, new: Lookup) -> Node | None:
+        if not isinstance(node, Load | Store):
+            return None
+        flat, address = node.view.buffer.flat, node.view.address([new(i) for i in node.index])
+        return load(flat, [address], new(node.mask)) if isinstance(node, Load) else node.moved(flat, (address,), new)
+
+    return rewrite(roots, rule)

@@ -1,0 +1,87 @@
+"""Reading at places that a tensor chooses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from solder.errors import OutOfBounds
+from solder.ir.dtypes import INTEGERS
+from solder.ir.index import ONE, ZERO, Index, Shape, unravel
+from solder.ir.memory import View, coordinates, replaced
+from solder.ir.values import Indirect, Value, index_value, load, where
+from solder.lower.rule import Site, Unsupported, aten, lowers
+
+
+def chosen(site: Site, indices: View, at: Shape, size: Index, *, from_end: bool) -> Index:
+    """The coordinate that `indices` holds at `at`. With `from_end`, a negative one counts back from the size.
+
+    The check covers all of `indices`, as eager's does, however little of the result is used.
+    """
+    if indices.dtype not in INTEGERS:
+        raise Unsupported
+    limit = index_value(size)
+    if not site.name.startswith("_unsafe"):
+        each = load(indices, indices.index).to(torch.int64)
+        sound = (each >= index_value(-size if from_end else ZERO)) & (each < limit)
+        extent = "" if size.static is None else f" for a dimension of size {size.static}"
+        site.require(indices.shape, sound, OutOfBounds, f"{site.name}: an index is out of bounds{extent}")
+    value = load(indices, at)
+    if from_end:
+        value = where(value < 0, value + limit.to(value.dtype), value)
+    return ZERO if size is ONE else Indirect(size, value).index
+
+
+def at_least_1d(view: View) -> View:
+    return view if view.rank else view.unsqueeze(0)
+
+
+def advanced(site: Site, x: View, indices: Sequence[View | None]) -> tuple[Shape, Shape]:
+    """The shape of `x[indices]`, and the coordinates in `x` of each of its elements."""
+    given = {dim: index for dim, index in enumerate(indices) if index is not None}
+    if not given:
+        raise Unsupported
+    rank = max(index.rank for index in given.values())
+    padded = [(ONE,) * (rank - index.rank) + index.shape for index in given.values()]
+    broadcast = [next((size for size in sizes if size is not ONE), ONE) for sizes in zip(*padded, strict=True)]
+    # The broadcast dimensions replace the indexed ones if those are adjacent, and come first otherwise.
+    first = min(given) if max(given) - min(given) < len(given) else 0
+    whole = [size for dim, size in enumerate(x.shape) if dim not in given]
+    shape = (*whole[:first], *broadcast, *whole[first:])
+    index = coordinates(shape)
+    at, others = index[first : first + rank], iter(index[:first] + index[first + rank :])
+    return shape, tuple(
+        chosen(site, given[dim], at, size, from_end=True) if dim in given else next(others)
+        for dim, size in enumerate(x.shape)
+    )
+
+
+@lowers(aten.index.Tensor, aten._unsafe_index.Tensor, checks_indices=True)
+def _index(site: Site, x: View, indices: list[View | None]) -> Value:
+    shape, place = advanced(site, x, indices)
+    if shape != site.out.shape:
+        raise Unsupported
+    return load(x, place)
+
+
+@lowers(aten.gather.default, checks_indices=True)
+def _gather(site: Site, x: View, dim: int, indices: View, sparse_grad: bool = False) -> Value:
+    x, index = at_least_1d(x), site.index or (ZERO,)
+    return load(x, replaced(index, dim % x.rank, chosen(site, indices, index, x.shape[dim], from_end=False)))
+
+
+@lowers(aten.index_select.default, checks_indices=True)
+def _index_select(site: Site, x: View, dim: int, indices: View) -> Value:
+    x, index = at_least_1d(x), site.index or (ZERO,)
+    return load(x, replaced(index, dim % x.rank, chosen(site, indices, (index[dim],), x.shape[dim], from_end=False)))
+
+
+@lowers(aten.embedding.default, checks_indices=True)
+def _embedding(site: Site, table: View, indices: View, *_for_backward: object) -> Value:
+    return load(table, [chosen(site, indices, site.index[:-1], table.shape[0], from_end=False), site.index[-1]])
+
+
+@lowers(aten.take.default, checks_indices=True)
+def _take(site: Site, x: View, indices: View) -> Value:
+    return load(x, unravel(chosen(site, indices, site.index, x.numel, from_end=True), x.shape))

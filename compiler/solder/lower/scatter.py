@@ -1,0 +1,153 @@
+"""Writing at places that a tensor chooses: a copy of the operand, and then a kernel that scatters into it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+
+from solder.ir.dtypes import arithmetic_type
+from solder.ir.effects import SET, Scatter
+from solder.ir.index import ONE, Shape, unravel
+from solder.ir.memory import View, coordinates, replaced
+from solder.ir.values import TRUE, Value, apply, const, identity, load, where
+from solder.lower.bits import from_ordered, ordered
+from solder.lower.indexing import advanced, at_least_1d, chosen
+from solder.lower.pointwise import floor_divide
+from solder.lower.rule import Argument, Site, Unsupported, aten, element, lowers
+
+_FOLDS = {None: SET, "add": "add", "sum": "add", "mean": "add", "amax": "maximum", "amin": "minimum"}
+
+
+class Writes(NamedTuple):
+    """For each element of `shape`, a value and its place in the result."""
+
+    shape: Shape
+    place: Shape
+    value: Value
+
+
+def _scatter(site: Site, base: View, writes: Writes, reduce: str | None = None, include_self: bool = True) -> None:
+    out = site.out
+    unordered = out.buffer.device.type != "cpu" and torch.are_deterministic_algorithms_enabled()
+    if reduce not in _FOLDS or unordered:
+        raise Unsupported
+    op = _FOLDS[reduce]
+
+    def write(target: View, how: str, value: Value) -> None:
+        site.run(coordinates(writes.shape), Scatter(target, writes.place[: out.rank], value, how, TRUE))
+
+    def encoded(value: Value) -> Value:
+        """In a type that has the atomic operation. A 16-bit sum is thus rounded once, not at every term."""
+        if op == SET:
+            return value
+        return value.widened() if op == "add" else ordered(value.widened(), nan_is_greatest=op == "maximum")
+
+    old, new = encoded(load(base, out.index)), encoded(writes.value.to(out.dtype))
+    target = out if new.dtype == out.dtype and reduce != "mean" else site.temporary(new.dtype)
+    if target is not base:
+        site.define(target, old)
+    if not include_self:
+        write(target, SET, identity(op, new.dtype))
+    write(target, op, new)
+    if target is out:
+        return
+    result = load(target, out.index)
+    if reduce == "mean":
+        site.define(counts := site.temporary(torch.int32), const(include_self, torch.int32))
+        write(counts, "add", const(1, torch.int32))
+        count = apply("maximum", load(counts, out.index), 1).to(result.dtype)
+        result = result / count if result.dtype.is_floating_point else floor_divide(result, count)
+    site.define(out, from_ordered(result, arithmetic_type(out.dtype)) if op != "add" else result)
+
+
+def _along(site: Site, x: View, dim: int, indices: View, source: Argument) -> Writes:
+    """`x[i][indices[i][j]] = source[i][j]`"""
+    x, indices = at_least_1d(x), at_least_1d(indices)
+    index = indices.index
+    place = replaced(index, dim % x.rank, chosen(site, indices, index, x.shape[dim], from_end=False))
+    return Writes(indices.shape, place, element(source, index, x.dtype))
+
+
+def _slices(site: Site, x: View, dim: int, indices: View, source: Argument, from_end: bool = False) -> Writes:
+    """`x[i][indices[j]] = source[i][j]`"""
+    x, dim = at_least_1d(x), dim % max(x.rank, 1)
+    shape = replaced(x.shape, dim, indices.numel)
+    index = coordinates(shape)
+    place = replaced(index, dim, chosen(site, indices, (index[dim],), x.shape[dim], from_end=from_end))
+    return Writes(shape, place, element(source, index, x.dtype))
+
+
+def _lacks_elements(site: Site, x: View, indices: View) -> bool:
+    """torch lets empty indices have any rank, so they are settled before their shape is used."""
+    if empty := indices.numel.static == 0:
+        site.define(site.out, site.read(x))
+    return empty
+
+
+@lowers(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce, checks_indices=True)
+def _scatter_elements(
+    site: Site, x: View, dim: int, indices: View, source: Argument, reduce: str | None = None
+) -> None:
+    _scatter_reduce(site, x, dim, indices, source, reduce)
+
+
+@lowers(aten.scatter_add.default, checks_indices=True)
+def _scatter_add(site: Site, x: View, dim: int, indices: View, source: View) -> None:
+    _scatter_reduce(site, x, dim, indices, source, "sum")
+
+
+@lowers(aten.scatter_reduce.two, checks_indices=True)
+def _scatter_reduce(
+    site: Site, x: View, dim: int, indices: View, source: Argument, reduce: str | None, include_self: bool = True
+) -> None:
+    if not _lacks_elements(site, x, indices):
+        _scatter(site, x, _along(site, x, dim, indices, source), reduce, include_self)
+
+
+@lowers(aten.index_add.default, checks_indices=True)
+def _index_add(site: Site, x: View, dim: int, indices: View, source: View, alpha: Argument = 1) -> None:
+    writes = _slices(site, x, dim, indices, source)
+    scaled = writes.value.widened() * element(alpha, (), x.dtype).widened()
+    _scatter(site, x, writes._replace(value=scaled), "add")
+
+
+@lowers(aten.index_reduce.default, aten.index_copy.default, checks_indices=True)
+def _index_reduce(
+    site: Site, x: View, dim: int, indices: View, source: View, reduce: str | None = None, include_self: bool = True
+) -> None:
+    _scatter(site, x, _slices(site, x, dim, indices, source), reduce, include_self)
+
+
+@lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor, checks_indices=True)
+def _index_fill(site: Site, x: View, dim: int, indices: View, value: Argument) -> None:
+    _scatter(site, x, _slices(site, x, dim, indices, value, from_end=True))
+
+
+@lowers(aten.put.default, checks_indices=True)
+def _put(site: Site, x: View, indices: View, source: View, accumulate: bool = False) -> None:
+    if not _lacks_elements(site, x, indices):
+        (each,) = coordinates([indices.numel])
+        position = chosen(site, indices, unravel(each, indices.shape), x.numel, from_end=True)
+        writes = Writes((indices.numel,), unravel(position, x.shape), load(source, unravel(each, source.shape)))
+        _scatter(site, x, writes, "add" if accumulate else None)
+
+
+@lowers(aten.index_put.default, aten._unsafe_index_put.default, checks_indices=True)
+def _index_put(site: Site, x: View, indices: list[View | None], values: View, accumulate: bool = False) -> Value | None:
+    while values.rank and values.shape[0] is ONE:
+        values = values.squeeze(0)
+    given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
+    if len(given) == 1 and given[0][1].dtype == torch.bool:
+        ((dim, mask),) = given
+        if values.rank > x.rank - dim - mask.rank:  # Then each chosen element has a value of its own.
+            raise Unsupported
+        old, new = site.read(x), site.read(values)
+        new = (old.widened() + new.widened()).to(old.dtype) if accumulate else new
+        return where(load(mask, site.index[dim : dim + mask.rank]), new, old)
+    shape, place = advanced(site, x, indices)
+    pairs = zip(reversed(values.shape), reversed(shape), strict=False)
+    if values.rank > len(shape) or any(size not in (ONE, wanted) for size, wanted in pairs):
+        raise Unsupported  # Tracing lets this pass, and ATen has the message for it.
+    _scatter(site, x, Writes(shape, place, load(values, coordinates(shape))), "add" if accumulate else None)
+    return None
