@@ -2,17 +2,15 @@
 
 import itertools
 import math
-import operator
-import random
 
 import pytest
-import torch
 
 from solder.ir.evaluate import Machine
 from solder.ir.index import ONE, ZERO, Symbol, Var, as_index, nonnegative, product, ravel, recombine, unravel
 from solder.ir.mask import ALWAYS, NEVER, holds, inside
-from solder.ir.printer import format_index
 from solder.ir.values import substitute
+from tests.solder.fuzz.index_check import OPERATORS, failure, shrunk_case
+from tests.solder.fuzz.index_trees import IndexCase, generate_case
 
 N, M = Symbol("n", 2, math.inf, 5), Symbol("m", 2, math.inf, 3)
 
@@ -21,38 +19,22 @@ def var(name, size):
     return Var(as_index(size), name, False)
 
 
-def random_expression(rng, axes, sizes, depth):
-    """An index, and a function that computes it in plain integer arithmetic."""
-    if depth == 0:
-        atom = rng.choice(axes)
-        return atom.index, lambda values: values[atom]
-    index, plain = random_expression(rng, axes, sizes, depth - 1)
-    kind = rng.choice([operator.add, operator.add, operator.mul, operator.floordiv, operator.mod, operator.sub])
-    if kind in (operator.add, operator.sub) and rng.random() < 0.7:
-        other, other_plain = random_expression(rng, axes, sizes, rng.randrange(depth))
-        return kind(index, other), lambda values: kind(plain(values), other_plain(values))
-    size = rng.choice(sizes)
-    return kind(index, size), lambda values: kind(plain(values), values[size])
+@pytest.mark.parametrize(("symbolic", "count"), [(False, 300), (True, 200)])
+def test_simplification_bounds_proofs_and_masks_agree_with_brute_force(symbolic, count):
+    for seed in range(count):
+        case = generate_case(seed, symbolic)
+        assert (kind := failure(case)) is None, f"seed {seed} gives {kind}; see fault({shrunk_case(case)})"
 
 
-@pytest.mark.parametrize("symbolic", [False, True])
-def test_simplification_bounds_and_proofs_agree_with_brute_force(symbolic):
-    rng = random.Random(symbolic)
-    sizes = [as_index(n) for n in (2, 3, 4, 6, 8, 12)]
-    if symbolic:
-        sizes = [*sizes[:3], N.index, M.index, N.index * M.index, N.index + 1, 2 * M.index]
-    for _ in range(500):
-        axes = [var(name, rng.choice(sizes)) for name in "ijk"]
-        index, plain = random_expression(rng, axes, sizes, rng.randint(1, 6))
-        index = recombine(index)
-        for n, m in [(2, 2), (5, 3)] if symbolic else [(2, 2)]:
-            values = Machine({N: n, M: m}).compute([index, *axes, *sizes], axes)
-            got, want = torch.broadcast_tensors(values[index], plain(values))
-            assert torch.equal(got, want), format_index(index)
-            assert index.bounds[0] <= want.min() and want.max() <= index.bounds[1], format_index(index)
-            for margin in (int(want.min()) + 1, int(want.min()) + 7):
-                assert not nonnegative(index - margin), format_index(index)
-            assert not nonnegative(int(want.max()) - 1 - index), format_index(index)
+def test_a_wrong_simplification_is_found_and_shrunk_to_the_least_tree():
+    def forgets_negatives(index, size):
+        return index if nonnegative(size - 1 - index) else index % size
+
+    planted = OPERATORS | {"%": forgets_negatives}
+    cases = (generate_case(seed, symbolic=True) for seed in range(200))
+    failing = (case for case in cases if len(repr(case.trees)) > 80 and failure(case, planted) == "a wrong value")
+    shrunk = [shrunk_case(case, planted) for case in itertools.islice(failing, 3)]
+    assert shrunk == [IndexCase(sizes=(1, 1, 1), trees=(("%", -1, 1),))] * 3
 
 
 @pytest.mark.parametrize("shape", [(3, 4, 5), (2, 2, 2, 7), (N.index, M.index, 4), (6, N.index + 2, M.index)])
