@@ -85,9 +85,11 @@ def test_a_writer_that_fails_leaves_nothing():
 def test_generated_code_is_the_same_in_every_process():
     script = """
 import solder
-from tests.solder.random_programs import generate
-for seed in range(6):
-    program, inputs, _ = generate(seed)
+from tests.solder.fuzz.generate import generate
+from tests.solder.fuzz.program import tensors
+for fuzzed in map(generate, range(6)):
+    program, inputs = fuzzed.function(), tensors(fuzzed.inputs)
+    print(fuzzed)
     print(solder.explain(program, *inputs), solder.explain(program, *inputs, arch="cpu"))
 """
     runs = [
