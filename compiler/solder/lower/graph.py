@@ -16,7 +16,7 @@ from solder.frontend.lines import origin_of
 from solder.frontend.patterns import join_matmuls
 from solder.frontend.sizes import is_size
 from solder.frontend.torch_private import OpOverload, aliased_arguments
-from solder.ir.dtypes import DTYPES, FP8
+from solder.ir.dtypes import DTYPES, FP8, INTEGERS
 from solder.ir.index import ZERO, as_index
 from solder.ir.memory import Buffer, View
 from solder.ir.program import Call, Handle, Program, leaves, map_leaves, variables_in
@@ -115,7 +115,8 @@ class _Lowering:
         if not has_rule or not all(map(is_plain, examples)) or kwargs.get("pin_memory"):
             raise Unsupported
         results = [builder.buffer(builder.name(), example).whole for example in examples]
-        if node.target in CHECK_INDICES and results[0].numel is ZERO:
+        indices = (item for item in leaves(args[1:]) if isinstance(item, View) and item.dtype in INTEGERS)
+        if node.target in CHECK_INDICES and results[0].numel is ZERO and any(i.numel is not ZERO for i in indices):
             raise Unsupported
         if RULES[node.target].__module__ == scatter.__name__ and scatters_in_place(node, args[0], results[0]):
             results = [args[0]]
