@@ -10,9 +10,8 @@ from solder.codegen.emitter import parameters
 from solder.codegen.module import triton_arguments
 from solder.frontend.capture import capture
 from solder.ir.evaluate import evaluate
-from solder.lower import lower
 from solder.options import parse_options
-from solder.pipeline import stages
+from solder.pipeline import lower_graph, stages
 from solder.runtime.triton import TritonKernel
 from solder.target import named_target
 
@@ -21,6 +20,7 @@ TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, tor
 needs_gpu = pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 RUNGS = ["evaluator", "cpp", "interpreter", "sm_90", pytest.param("gpu", marks=needs_gpu)]
+every_rung = pytest.mark.parametrize("rung", RUNGS)
 
 
 @dataclass
@@ -36,8 +36,9 @@ class Evaluator:
         return capture(graph, inputs, self.compile)
 
     def compile(self, graph, guarded):
-        lowered, constants = lower(graph, CPU, guarded)
-        after = dict(stages(lowered, named_target(self.arch, CPU), parse_options(None, self.options)))
+        target, options = named_target(self.arch, CPU), parse_options(None, self.options)
+        lowered, constants = lower_graph(graph, target, options, guarded)
+        after = dict(stages(lowered, target, options))
         self.programs.append(after["memory"])
 
         def run(args):
@@ -108,10 +109,10 @@ def check(fn, *args, rung, tolerance=None, dynamic=False, then=(), **options):
     if rung == "sm_90":
         for kernel in scheduled(fn, *args, dynamic=dynamic, **options).kernels:
             assert ".entry solder_" in compile_for_sm_90(kernel).asm["ptx"]
-        return
+        return None
     torch.compiler.reset()
     if rung == "evaluator":
-        compiled = torch.compile(fn, backend=Evaluator(options=options), fullgraph=True, dynamic=dynamic)
+        compiled = torch.compile(fn, backend=(evaluator := Evaluator(options=options)), fullgraph=True, dynamic=dynamic)
     else:
         options["target"] = "cpp" if rung == "cpp" else "triton"
         compiled = torch.compile(fn, backend="solder", fullgraph=True, dynamic=dynamic, options=options)
@@ -120,3 +121,32 @@ def check(fn, *args, rung, tolerance=None, dynamic=False, then=(), **options):
         ours, eagers = duplicate(inputs, device), duplicate(inputs, device)
         assert_same(compiled(*ours), fn(*eagers), "the result", tolerance)
         assert_same(ours, eagers, "the inputs afterwards", tolerance)
+    return evaluator if rung == "evaluator" else None
+
+
+def check_own(fn, *args, rung, **settings):
+    """As `check`, and with no fallback."""
+    evaluator = check(fn, *args, rung=rung, **{"matmul": "template", **settings})
+    assert evaluator is None or evaluator.fallbacks == []
+
+
+def check_gradients(fn, *args, rung):
+    """Results, and gradients for every floating-point argument, must match eager's with no fallback."""
+    torch.compiler.reset()
+    evaluator, results = Evaluator(every_pass=False), []
+    settings = {"backend": "solder", "options": {"target": "cpp" if rung == "cpp" else "triton"}}
+    compiled = torch.compile(
+        fn, fullgraph=True, **{"backend": evaluator} if rung in ("evaluator", "sm_90") else settings
+    )
+    for function in (compiled, fn):
+        inputs = [
+            arg.requires_grad_(arg.is_floating_point()) for arg in duplicate(args, "cuda" if rung == "gpu" else "cpu")
+        ]
+        outputs = function(*inputs)
+        torch.manual_seed(0)
+        upstream = [torch.randn(output.shape).to(output) for output in outputs]
+        results.append([*outputs, *torch.autograd.grad(outputs, [x for x in inputs if x.requires_grad], upstream)])
+    assert_same(*results, "results and gradients")
+    assert evaluator.fallbacks == []
+    for kernel in evaluator.kernels if rung == "sm_90" else ():
+        assert ".entry solder_" in compile_for_sm_90(kernel).asm["ptx"]

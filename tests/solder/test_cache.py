@@ -111,3 +111,41 @@ def test_operations_of_one_name_in_two_libraries_have_different_keys():
         with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
             assert run(lambda x, count=count: x * count(x), torch.ones(2)).tolist() == [factor] * 2
     assert len(entries("graph")) == 2
+
+
+DAMAGE = {
+    "emptied": lambda data: b"",
+    "cut short": lambda data: data[: len(data) // 2],
+    "one bit flipped": lambda data: (
+        data[: len(data) // 2] + bytes([data[len(data) // 2] ^ 1]) + data[len(data) // 2 + 1 :]
+    ),
+}
+
+
+def damage(paths, how):
+    originals = {path: path.read_bytes() for path in paths}
+    assert originals
+    for path, data in originals.items():
+        path.unlink()  # A library that is loaded must keep its file.
+        path.write_bytes(DAMAGE[how](data))
+    return originals
+
+
+@pytest.mark.parametrize("how", DAMAGE)
+def test_damaged_entries_are_rebuilt(how):
+    run(torch.neg, torch.arange(3))
+    originals = damage(cache.directory().glob("*/*.*"), how)
+    assert run(torch.neg, torch.arange(3)).tolist() == [0, -1, -2]
+    assert {path: path.read_bytes() for path in originals} == originals
+
+
+@pytest.mark.parametrize(("pattern", "how"), [("*.cubin", "one bit flipped"), ("*.json", "cut short")])
+def test_damaged_machine_code_is_rebuilt(pattern, how, tmp_path, monkeypatch):
+    def build():
+        return solder.explain(torch.neg, torch.ones(8)).kernels[0].compiled.kernel
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    sound = build()
+    originals = damage((tmp_path / "triton").rglob(pattern), how)
+    assert build() == sound
+    assert {path: path.read_bytes() for path in originals} == originals

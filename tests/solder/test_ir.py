@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from solder.ir.evaluate import evaluate
 from solder.ir.effects import Store
+from solder.ir.evaluate import evaluate
 from solder.ir.index import ZERO, as_index, variable
 from solder.ir.mask import holds
 from solder.ir.memory import dense_buffer

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from solder.ir.ops import TRANSCENDENTALS
-from tests.solder.ladder import RUNGS, assert_same, check, needs_gpu, scheduled
+from tests.solder.ladder import assert_same, check, check_own, every_rung, needs_gpu
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -3.5, 1e-7, 6e4, math.inf, -math.inf, math.nan]
 
@@ -18,13 +18,6 @@ def sample(dtype, *shape):
     return torch.randint(-100, 100, shape).to(dtype) if dtype != torch.bool else torch.rand(shape) < 0.5
 
 
-def check_own(fn, *args, rung, **settings):
-    if rung == "evaluator":
-        assert scheduled(fn, *args, matmul="template").fallbacks == []
-    check(fn, *args, rung=rung, **settings)
-
-
-every_rung = pytest.mark.parametrize("rung", RUNGS)
 floats = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 
 

@@ -67,7 +67,9 @@ def trace(fn: Callable[..., Any], args: Sequence[Any]) -> list[GraphModule]:
     storages: dict[int, Any] = {}
 
     def duplicate(tensor: torch.Tensor) -> torch.Tensor:
-        return copy.deepcopy(tensor.detach(), storages).requires_grad_(tensor.requires_grad)
+        # A deep copy of a meta tensor would lose its strides.
+        twin = tensor.detach() if tensor.is_meta else copy.deepcopy(tensor.detach(), storages)
+        return twin.requires_grad_(tensor.requires_grad)
 
     copies = tree_map_only(torch.Tensor, duplicate, tuple(args))
     with dynamo_config.patch(recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize):

@@ -19,7 +19,7 @@ from solder.frontend.torch_private import get_decompositions
 aten = torch.ops.aten
 
 _ELEMENTWISE = """
-    addcdiv addcmul deg2rad fmax fmin heaviside isneginf isposinf ldexp lerp logaddexp2 logit logit_backward mvlgamma
+    addcdiv addcmul deg2rad heaviside isneginf isposinf ldexp lerp logaddexp2 logit logit_backward mvlgamma
     nan_to_num rad2deg sinc special_entr special_xlog1py xlogy
 """
 _ACTIVATIONS = """
@@ -44,8 +44,8 @@ _LOSSES = """
     soft_margin_loss soft_margin_loss_backward
 """
 _MOVEMENT = """
-    block_diag bucketize channel_shuffle col2im diag_embed diagonal_backward embedding_dense_backward eye im2col
-    linspace logspace max_unpool2d max_unpool3d pixel_shuffle pixel_unshuffle rot90 select_backward slice_backward stack
+    block_diag channel_shuffle col2im diag_embed diagonal_backward embedding_dense_backward eye im2col
+    linspace logspace pixel_shuffle pixel_unshuffle rot90 select_backward slice_backward stack
     tril_indices triu_indices unfold_backward _chunk_cat _unsafe_masked_index _unsafe_masked_index_put_accumulate
     alias_copy diagonal_copy expand_copy narrow_copy permute_copy split_with_sizes_copy squeeze_copy t_copy
     transpose_copy unbind_copy unfold_copy unsqueeze_copy view_copy
@@ -69,6 +69,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         **foreach_decompositions(),
         **{op: partial(_update_of_expanded, op) for op in updates},
         **{getattr(aten, f"replication_pad{rank}d_backward").default: _replication_backward for rank in (1, 2, 3)},
+        # Autograd detaches what it saves, and the partitioner does not recompute across that.
+        aten.detach.default: aten.alias.default,
         aten.nll_loss_backward.default: _nll_loss_backward,
         aten.nll_loss2d_backward.default: _nll_loss_backward,
         aten.binary_cross_entropy.default: _binary_cross_entropy,

@@ -76,12 +76,12 @@ def _halve_until_reduced(self: Any, operands: Any) -> Any:
 
 def _scan_by_doubling(self: Any, operands: Any) -> Any:
     (block,) = operands
-    data, reach = np.moveaxis(block.handle.data, self.axis, 0).copy(), 1
-    while reach < len(data):
-        pair = (self.to_tensor(part.copy(), block.dtype) for part in (data[:-reach], data[reach:]))
-        data[reach:] = self.combine_fn(*pair).handle.data
+    data, reach = block.handle.data, 1
+    while reach < data.shape[self.axis]:
+        pair = (self.to_tensor(part, block.dtype) for part in (np.roll(data, reach, self.axis), data))
+        data = np.where(np.indices(data.shape)[self.axis] < reach, data, self.combine_fn(*pair).handle.data)
         reach *= 2
-    return [self.to_tensor(np.moveaxis(data, 0, self.axis), block.dtype)]
+    return [self.to_tensor(data, block.dtype)]
 
 
 def _assert(condition: Any, message: str) -> None:

@@ -1,0 +1,178 @@
+"""Each kind of matrix product as a template and as an ATen call, and heuristics of the user's own."""
+
+import pytest
+import torch
+
+import solder
+from solder.matmul.registry import REGISTRY
+from tests.solder.ladder import assert_same, check, check_own, every_rung, needs_gpu
+
+FP8 = torch.float8_e4m3fn
+
+
+def whole(*shape, dtype=torch.bfloat16):
+    return torch.randint(-2, 3, shape).to(dtype)
+
+
+def meta(*shape, dtype=torch.bfloat16):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def scaled(a, b, by_row, by_column, bias):
+    return torch._scaled_mm(a, b.t(), by_row, by_column, bias, out_dtype=torch.bfloat16).relu()
+
+
+FAMILY = {
+    "scales": (
+        lambda a, b, c: (torch.baddbmm(c, a, b, alpha=2, beta=-1), torch.addmm(c / 0, a[0], b[0], beta=0)),
+        lambda: (whole(2, 40, 24), whole(2, 24, 56), whole(56)),
+        ["aten.baddbmm.default", "aten.addmm.default"],
+    ),
+    "sum of two": (
+        lambda a, b, c, d: (a @ b + c @ d.t()).relu(),
+        lambda: (whole(3, 30, 24), whole(24, 50), whole(3, 30, 70), whole(50, 70)),
+        ["aten.mm.default", "aten.addmm.default"],
+    ),
+    "int8": (
+        lambda a, b: torch._int_mm(a, b.t()) * 0.5,
+        lambda: (whole(40, 72, dtype=torch.int8) * 50, whole(56, 72, dtype=torch.int8) * 50),
+        ["aten._int_mm.default"],
+    ),
+    "fp8": (
+        scaled,
+        lambda: (whole(48, 80, dtype=FP8), whole(32, 80, dtype=FP8), torch.tensor(0.5), torch.tensor(4.0), whole(32)),
+        ["aten._scaled_mm.default"],
+    ),
+    "fp8 by row": (
+        scaled,
+        lambda: (
+            whole(48, 80, dtype=FP8),
+            whole(32, 80, dtype=FP8),
+            2 ** whole(48, 1).float(),
+            torch.ones(1, 32),
+            None,
+        ),
+        ["aten._scaled_mm.default"],
+    ),
+}
+
+
+@every_rung
+@pytest.mark.parametrize("name", FAMILY)
+def test_template(name, rung):
+    program, inputs, _ = FAMILY[name]
+    check_own(program, *inputs(), rung=rung, tolerance=0)
+
+
+@pytest.mark.parametrize("rung", ["cpp", pytest.param("gpu", marks=needs_gpu)])
+@pytest.mark.parametrize("name", FAMILY)
+def test_aten_candidate(name, rung):
+    program, inputs, calls = FAMILY[name]
+    assert solder.explain(program, *inputs(), options={"matmul": "aten"}).fallbacks == calls
+    check(program, *inputs(), rung=rung, tolerance=0, matmul="aten")
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", FAMILY)
+def test_tuned(name):
+    program, inputs, _ = FAMILY[name]
+    check(program, *inputs(), rung="gpu", tolerance=0, tune=True)
+
+
+@pytest.mark.parametrize("name", ["sum of two", "int8", "fp8"])
+def test_the_template_is_one_kernel_on_the_matrix_units(name):
+    program, inputs, _ = FAMILY[name]
+    (kernel,) = solder.explain(program, *inputs(), options={"matmul": "template"}).kernels
+    assert "mma" in kernel.ptx
+
+
+def test_products_that_are_needed_apart_stay_apart():
+    def program(a, b):
+        product = a @ b
+        return product + b @ a, product
+
+    assert solder.explain(program, meta(8, 8), meta(8, 8), arch="cpu").fallbacks == ["aten.mm.default"] * 2
+
+
+def widening(a, b):
+    return torch.bmm(a, b, out_dtype=torch.float32) + 1
+
+
+def test_an_output_dtype_is_for_a_gpu_alone():
+    (kernel,) = solder.explain(widening, meta(2, 64, 64), meta(2, 64, 64), options={"matmul": "template"}).kernels
+    assert kernel.ops == ("bmm", "add") and "bfloat16" not in kernel.source and "mma" in kernel.ptx
+    with pytest.raises(NotImplementedError, match="CPU"):
+        torch.compile(widening, backend="solder")(whole(1, 2, 2), whole(1, 2, 2))
+
+
+@needs_gpu
+@pytest.mark.parametrize("matmul", ["template", "aten"])
+def test_an_output_dtype_keeps_the_accumulators_bits(matmul):
+    check(widening, whole(2, 40, 72) * 9, whole(2, 72, 56) * 7, rung="gpu", tolerance=0, matmul=matmul)
+
+
+@pytest.fixture
+def registry(monkeypatch):
+    monkeypatch.setattr(REGISTRY, "_entries", dict(REGISTRY._entries))
+    return REGISTRY
+
+
+@pytest.mark.parametrize(
+    ("bias", "tune", "is_offered"),
+    [
+        (meta(64).expand(32, 64), True, True),
+        (meta(64), True, True),
+        (meta(64), False, False),
+        (meta(32, 64), True, False),
+    ],
+)
+def test_cublaslt_is_offered_only_for_a_row_of_bias_and_when_tuning(bias, tune, is_offered, monkeypatch):
+    offers, candidates = [], REGISTRY.candidates
+    monkeypatch.setattr(REGISTRY, "candidates", lambda *args: offers.extend(candidates(*args)) or candidates(*args))
+    solder.explain(torch.addmm, bias, meta(32, 16), meta(16, 64), options={"tune": tune})
+    assert any(offer.template == "cublaslt" for offer in offers) == is_offered
+
+
+def test_the_cublaslt_candidate_passes_the_bias_as_a_vector(registry):
+    solder.matmul_heuristic("aten", op="addmm")(lambda problem, dtype: [])
+    solder.matmul_heuristic("cublaslt", op="addmm")(lambda problem, dtype: [solder.MatmulConfig()])
+    inputs = whole(56).expand(40, 56), whole(40, 24), whole(24, 56)
+    assert "addmm.out(arg0.flat," in solder.explain(torch.addmm, *inputs, arch="cpu").ir
+    check(torch.addmm, *inputs, rung="cpp", tolerance=0)
+
+
+def test_a_users_heuristic_is_obeyed_and_is_part_of_the_cache_key(registry, tmp_path, monkeypatch):
+    monkeypatch.setenv("SOLDER_CACHE_DIR", str(tmp_path))
+    a = whole(70, 70)
+    for rows in (16, 32):
+
+        @solder.matmul_heuristic("tiled", device="cuda", op="mm")
+        def narrow(problem, out_dtype, rows=rows):
+            assert (problem.m, problem.dtype, out_dtype) == (70, a.dtype, a.dtype)
+            return [solder.MatmulConfig(m=rows, n=64, k=32, warps=2, stages=2)]
+
+        torch.compiler.reset()
+        compiled = torch.compile(torch.mm, backend="solder", options={"target": "triton", "matmul": "template"})
+        assert_same(compiled(a, a), a @ a, "product", tolerance=0)
+        assert any(f"tl.full([{rows}, 64]" in module.read_text() for module in (tmp_path / "graph").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("heuristic", "message"),
+    [
+        (lambda *_: [solder.MatmulConfig(48, 64, 64)], "must be powers of two"),
+        (lambda *_: [solder.MatmulConfig(8, 64, 64)], "must be at least 16"),
+        (lambda *_: [solder.MatmulConfig(256, 256, 256, 8, 4)], "needs 1,048,576 bytes of shared memory"),
+        (lambda *_: [(64, 64, 64)], "not a MatmulConfig"),
+        (lambda *_: 1 / 0, "ZeroDivisionError"),
+    ],
+)
+def test_a_bad_heuristic_is_named_with_the_line_of_the_product(heuristic, message, registry):
+    solder.matmul_heuristic("tiled", op="mm")(heuristic)
+    with pytest.raises(solder.CompileError, match=rf"mm at .*test_matmul_family.py:\d+.*{message}"):
+        solder.explain(lambda a: a @ a, meta(64, 64))
+
+
+def test_a_misspelt_key_is_refused():
+    with pytest.raises(ValueError, match="unknown op 'matmul'; choose from mm, addmm"):
+        solder.matmul_heuristic("tiled", op="matmul")
