@@ -9,6 +9,7 @@ import torch
 
 from kernelwatch.measure import WrongResult, benchmark
 from kernelwatch.measure.prepare import prepare
+from kernelwatch.measure.roofline import large_matmul, matmul_dtype
 from kernelwatch.measure.rotation import Plan, Rotation, plan_rotation
 from kernelwatch.measure.tensors import Scatter, copy_arguments
 
@@ -67,6 +68,45 @@ def test_other_rounding_is_accepted(dtype):
         lambda x: torch.softmax(x.double() / 1.7, -1).to(dtype), lambda x: torch.softmax(x / 1.7, -1), dtype
     )
     assert (ready.details.bytes, ready.details.flops) == (2_000_000 * dtype.itemsize, 1_000_000)
+
+
+def test_a_tolerance_by_dtype_leaves_the_other_dtypes_alone():
+    loose = {torch.bfloat16: 0.1}
+    prepared(lambda x: x * 2.06, double, torch.bfloat16, tolerance=loose)
+    with pytest.raises(WrongResult, match=r"0\.0001 is allowed"):
+        prepared(lambda x: x * 2.06, double, torch.float32, tolerance=loose)
+    with pytest.raises(TypeError, match="must be dtypes"):
+        prepared(double, double, tolerance={"bfloat16": 0.1})
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float8_e4m3fn, torch.float8_e5m2])
+def test_eight_bit_tensors_are_copied_and_checked(dtype, device):
+    def scaled(factor):
+        return lambda x: (x.float() * factor).to(dtype)
+
+    details = prepared(scaled(2), scaled(2), dtype, device, (64, 64)).details
+    assert (details.bytes, f"torch.{details.dtype}") == (2 * 64 * 64, str(dtype))
+    with pytest.raises(WrongResult):
+        prepared(scaled(4), scaled(2), dtype, device, (64, 64))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "capability", "ceiling"),
+    [
+        (torch.int8, (9, 0), torch.int8),
+        (torch.float8_e4m3fn, (9, 0), torch.float8_e4m3fn),
+        (torch.float8_e5m2, (8, 9), torch.float8_e4m3fn),
+        (torch.float8_e4m3fn, (8, 0), torch.float16),
+        (torch.bfloat16, (9, 0), torch.bfloat16),
+        (torch.int64, (9, 0), torch.float32),
+        (torch.int8, None, torch.float32),
+        (torch.float64, None, torch.float64),
+    ],
+)
+def test_the_roofline_multiplies_in_the_dtype_that_the_device_would(dtype, capability, ceiling):
+    assert matmul_dtype(dtype, capability) == ceiling
+    assert large_matmul(ceiling, 32, "cpu")().shape == (32, 32)
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1e30])

@@ -9,6 +9,8 @@ Inputs = Callable[[str], tuple[Any, ...]]
 """Makes a function's arguments on the named device."""
 Contender = Callable[[Function], Function]
 """Turns a case's function into the callable to time, as `torch.compile` does."""
+Tolerance = float | Mapping[Any, float] | None
+"""The norm-relative error allowed: in every result, or in those of some dtypes."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Case:
     flops: Callable[..., int]
     bytes: Callable[..., int] | None
     contenders: Mapping[str, Contender]
-    tolerance: float | None
+    tolerance: Tolerance
     devices: tuple[str, ...]
     capture: bool
     preview: Preview | None = None

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelwatch.measure.case import Function, WrongResult
+from kernelwatch.measure.case import Function, Tolerance, WrongResult
 from kernelwatch.measure.tensors import Arguments, copy_arguments, tensors_in, whole_storage
 
 # A few roundings of the dtype for the short ones; room for another order of summation, but not for TF32, in float32.
@@ -18,7 +18,9 @@ _ELEMENT_SLACK = 8
 class Expectation:
     """What the reference returns for some arguments, and what it leaves in them."""
 
-    def __init__(self, reference: Function, arguments: Arguments, tolerance: float | None) -> None:
+    def __init__(self, reference: Function, arguments: Arguments, tolerance: Tolerance) -> None:
+        if isinstance(tolerance, Mapping) and not all(isinstance(key, torch.dtype) for key in tolerance):
+            raise TypeError(f"the keys of a tolerance must be dtypes, such as torch.bfloat16, not {list(tolerance)}")
         self._tolerance = tolerance
         self._arguments = copy_arguments(arguments)
         self.result = reference(*self._arguments)
@@ -55,10 +57,13 @@ class Expectation:
         elif want.is_complex():
             self._compare(what, torch.view_as_real(got), torch.view_as_real(want))
         elif want.is_floating_point():
-            default = _TOLERANCES.get(want.dtype, torch.finfo(want.dtype).eps)
-            _compare_numbers(what, got.detach(), want.detach(), default if self._tolerance is None else self._tolerance)
+            _compare_numbers(what, got.detach(), want.detach(), self._tolerance_for(want.dtype))
         else:
             _refuse_any(got != want, what, "differ", got, want)
+
+    def _tolerance_for(self, dtype: torch.dtype) -> float:
+        chosen = self._tolerance.get(dtype) if isinstance(self._tolerance, Mapping) else self._tolerance
+        return _TOLERANCES.get(dtype, torch.finfo(dtype).eps) if chosen is None else chosen
 
 
 def _compare_numbers(what: str, got: Tensor, want: Tensor, tolerance: float) -> None:

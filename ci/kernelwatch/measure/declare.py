@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from kernelwatch.errors import one_line
-from kernelwatch.measure.case import Case, Contender, Function, Inputs, Preview
+from kernelwatch.measure.case import Case, Contender, Function, Inputs, Preview, Tolerance
 from kernelwatch.measure.machine import active_device
 from kernelwatch.measure.version import workload_version
 from kernelwatch.results.details import record_details
@@ -56,7 +56,7 @@ def benchmark(
     bytes: Callable[..., int] | None = None,
     reference: Function | None = None,
     contenders: Mapping[str, Contender] | None = None,
-    tolerance: float | None = None,
+    tolerance: Tolerance = None,
     devices: tuple[str, ...] = ("cuda", "cpu"),
     capture: bool = True,
     preview: Preview | None = None,
@@ -69,7 +69,7 @@ def benchmark(
         bytes: the bytes that one call must move, from its arguments. Default: each input and output once.
         reference: what the result is checked against. Default: the function itself, if there are contenders.
         contenders: ways to run the function, by name, each a series of its own. Default: the function as it is.
-        tolerance: the norm-relative error allowed. Default: by dtype.
+        tolerance: the norm-relative error allowed, or a mapping from some dtypes to it. Default: by dtype.
         devices: the benchmark is skipped on any other.
         capture: false for a callable that a CUDA graph cannot capture.
         preview: tells what a call would launch on an architecture, such as `sm_90` or `cpu`, without running there.
