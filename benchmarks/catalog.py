@@ -2,11 +2,11 @@
 
 from kernelwatch.measure import Case
 
-from . import index0_loads, masked_loads, matmul_templates, reductions
+from . import index0_loads, masked_loads, matmul_templates, models, reductions
 
 CASES: list[Case] = [
     declared.case
-    for suite in (matmul_templates, masked_loads, index0_loads, reductions)
+    for suite in (matmul_templates, masked_loads, index0_loads, reductions, models)
     for name, declared in vars(suite).items()
     if name.startswith("track_")
 ]

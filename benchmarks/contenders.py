@@ -11,6 +11,8 @@ import torch
 
 import solder
 from kernelwatch.measure import Case, Generated, benchmark
+from kernelwatch.measure.declare import Benchmark
+from kernelwatch.measure.tensors import tensors_in
 
 Function = Callable[..., Any]
 Contenders = dict[str, Callable[[Function], Function]]
@@ -28,13 +30,35 @@ class Compiler:
         return torch.compile(function, backend=self.backend, dynamic=False, fullgraph=True, options=options)
 
 
+def with_gradients(loss: Function) -> Function:
+    """A training step: from the arguments of `loss` to its gradients by those that require one."""
+
+    def step(*arguments: Any) -> tuple[torch.Tensor, ...]:
+        leaves = [tensor for tensor in tensors_in(arguments) if tensor.requires_grad]
+        return torch.autograd.grad(loss(*arguments), leaves)
+
+    return step
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Only the loss is handed to the contender, and autograd calls its backward graph, as in a training loop."""
+
+    contender: Callable[[Function], Function]
+
+    def __call__(self, loss: Function) -> Function:
+        return with_gradients(self.contender(loss))
+
+
 def preview(case: Case, contender: str | None, arch: str) -> list[Generated] | None:
     """What solder would launch for a case: at the GPU's sizes, unless `arch` is the CPU."""
-    compiler = case.contenders[str(contender)]
+    compiler, function = case.contenders[str(contender)], case.function
+    if isinstance(compiler, Trainer):
+        compiler, function = compiler.contender, with_gradients(function)
     if not (isinstance(compiler, Compiler) and compiler.backend == "solder"):
         return None
     arguments = case.inputs("cpu" if arch == "cpu" else "meta")
-    explained = solder.explain(case.function, *arguments, arch=arch, options=compiler.options)
+    explained = solder.explain(function, *arguments, arch=arch, options=compiler.options)
     kernels = [
         Generated(one.name, one.source)
         if arch == "cpu"
@@ -79,5 +103,12 @@ MATMUL_COMPILERS: Contenders = {
 
 program = partial(benchmark, contenders=COMPILERS, preview=preview)
 matmul_program = partial(benchmark, contenders=MATMUL_COMPILERS, preview=preview)
+
+
+def training_program(**declared: Any) -> Callable[[Function], Benchmark]:
+    """Declares a function that returns a loss. Its forward and backward passes are timed, and its gradients checked."""
+    trainers = {name: Trainer(contender) for name, contender in COMPILERS.items()}
+    return lambda loss: program(reference=with_gradients(loss), contenders=trainers, **declared)(loss)
+
 
 _preload()

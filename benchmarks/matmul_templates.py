@@ -1,11 +1,13 @@
-"""Matmuls with epilogues and on views, under solder's own choice and with its template forced."""
+"""Matmuls with epilogues, on views and in 8 bits, under solder's own choice and with its template forced."""
+
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .contenders import matmul_program
-from .inputs import Inputs, Shapes, normal
+from .inputs import Inputs, Shapes, normal, on_cpu
 
 
 def operands(*, gpu: Shapes, cpu: Shapes) -> Inputs:
@@ -114,3 +116,82 @@ def track_strided_in_place(signal: Tensor, b: Tensor, total: Tensor) -> Tensor:
     """Half-overlapping windows of a signal, with an epilogue that updates an input."""
     window = b.shape[0]
     return total.add_(signal.as_strided((total.shape[0], window), (window // 2, 1)) @ b, alpha=0.03125)
+
+
+@matmul_program(
+    inputs=operands(gpu=[(16, 1024, 1024), (16, 1024, 1024)], cpu=[(4, 128, 128), (4, 128, 128)]),
+    flops=product_flops,
+)
+def track_bmm(a: Tensor, b: Tensor) -> Tensor:
+    return torch.bmm(a, b)
+
+
+@matmul_program(
+    inputs=normal(gpu=[(32, 512, 256), (32, 256, 512)], cpu=[(4, 128, 64), (4, 64, 128)]),
+    flops=product_flops,
+    devices=("cuda",),
+)
+def track_bmm_out_dtype(a: Tensor, b: Tensor) -> Tensor:
+    """The sums leave in float32, whose tolerance refuses a detour through the operands' dtype."""
+    return torch.bmm(a, b, out_dtype=torch.float32)
+
+
+@matmul_program(
+    inputs=operands(gpu=[(2048, 1024), (1024, 2048), (2048, 2048)], cpu=[(256, 128), (128, 256), (256, 256)]),
+    flops=product_flops,
+)
+def track_addmm_alpha_beta(a: Tensor, b: Tensor, bias: Tensor) -> Tensor:
+    """`alpha` brings the product down to the size of the bias, so that the check sees both."""
+    return torch.addmm(bias, a, b, alpha=0.03125, beta=0.5)
+
+
+@matmul_program(
+    inputs=operands(
+        gpu=[(32, 512, 128), (32, 128, 512), (32, 512, 512)], cpu=[(4, 128, 64), (4, 64, 128), (4, 128, 128)]
+    ),
+    flops=product_flops,
+)
+def track_baddbmm_alpha_beta(a: Tensor, b: Tensor, bias: Tensor) -> Tensor:
+    return torch.baddbmm(bias, a, b, alpha=0.125, beta=0.5)
+
+
+@matmul_program(
+    inputs=operands(gpu=[(4096, 1024), (1024, 4096), (4096,)], cpu=[(256, 128), (128, 256), (256,)]),
+    flops=product_flops,
+)
+def track_addmm_expanded_bias(a: Tensor, b: Tensor, bias: Tensor) -> Tensor:
+    """A row stride of 0. cuBLASLt adds a bias in its epilogue only if it is handed the one row."""
+    return torch.addmm(bias.expand(a.shape[0], -1), a, b)
+
+
+def quantized(dtype: torch.dtype, scales: Literal["tensor", "row"] | None = None) -> Inputs:
+    """A row-major and a column-major operand, as the 8-bit tensor cores want them, and then their scales."""
+
+    def make(device: str) -> tuple[Tensor, ...]:
+        rows, depth, columns = (64, 128, 96) if on_cpu(device) else (4096, 2048, 4096)
+        a, b = ((torch.randn(count, depth, device=device) * 32).clamp(-127, 127).to(dtype) for count in (rows, columns))
+        shapes: dict[str | None, Shapes] = {None: [], "tensor": [(), ()], "row": [(rows, 1), (1, columns)]}
+        return a, b.t(), *((torch.rand(shape, device=device) + 0.5) / 32 for shape in shapes[scales])
+
+    return make
+
+
+@matmul_program(inputs=quantized(torch.int8), flops=product_flops)
+def track_int8(a: Tensor, b: Tensor) -> Tensor:
+    return torch._int_mm(a, b)
+
+
+@matmul_program(inputs=quantized(torch.int8, "row"), flops=product_flops)
+def track_int8_dequantize(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
+    return (torch._int_mm(a, b) * a_scale * b_scale).to(torch.bfloat16)
+
+
+@matmul_program(inputs=quantized(torch.float8_e4m3fn, "tensor"), flops=product_flops)
+def track_fp8_tensor_scales(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
+    return torch._scaled_mm(a, b, a_scale, b_scale, out_dtype=torch.bfloat16)
+
+
+@matmul_program(inputs=quantized(torch.float8_e4m3fn, "row"), flops=product_flops, devices=("cuda",))
+def track_fp8_row_scales(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
+    """A scale for each row of `a` and each column of `b`."""
+    return torch._scaled_mm(a, b, a_scale, b_scale, out_dtype=torch.bfloat16)

@@ -1,17 +1,28 @@
+import math
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_map
 from torch.utils.flop_counter import FlopCounterMode
 
 import solder
+from benchmarks import models
 from benchmarks.catalog import CASES, PROGRAMS
+from benchmarks.contenders import Trainer
+from kernelwatch.measure import WrongResult
 from kernelwatch.measure.prepare import prepare
 
-LIBRARY_MATMULS = {"aten.mm.default", "aten.addmm.default", "aten.bmm.default"}
+LIBRARY_MATMULS = {f"aten.{name}.default" for name in ("mm", "addmm", "bmm", "baddbmm", "_int_mm", "_scaled_mm")}
+LIBRARY_MATMULS |= {"aten.bmm.dtype"}
+WITHOUT_TEMPLATE = {"aten._int_mm.default", "aten._scaled_mm.default", "aten.bmm.dtype"}
 MATMULS = [case for case in PROGRAMS if case.name.startswith("matmul_templates.")]
+MODELS = [case for case in PROGRAMS if case.name.startswith("models.")]
 
 
 def each(cases):
@@ -23,26 +34,67 @@ def python(code, **env):
     return subprocess.run([sys.executable, "-c", code], cwd=root, env=os.environ | env, capture_output=True, text=True)
 
 
-@each(PROGRAMS)
+@each([case for case in PROGRAMS if case not in MODELS])
 def test_solder_falls_back_for_nothing_but_a_matmul(case):
     arguments = case.inputs("meta")
     assert set(solder.explain(case.function, *arguments, arch="sm_90").fallbacks) <= LIBRARY_MATMULS
     if case in MATMULS:
-        assert not solder.explain(case.function, *arguments, arch="sm_90", options={"matmul": "template"}).fallbacks
+        forced = solder.explain(case.function, *arguments, arch="sm_90", options={"matmul": "template"})
+        if forced.fallbacks and set(forced.fallbacks) <= WITHOUT_TEMPLATE:
+            pytest.xfail(f"solder has no template for {forced.fallbacks[0]}")
+        assert not forced.fallbacks
 
 
-@each(PROGRAMS)
+@each([case for case in PROGRAMS if "cpu" in case.devices])
 def test_solder_passes_the_check_on_a_cpu(case):
     assert prepare(case, "template" if case in MATMULS else "solder", "cpu").timer.sample() > 0
 
 
-@each(MATMULS)
-@pytest.mark.parametrize("device", ["meta", "cpu"])
+def product_flops(a, b, *_, **__):
+    return 2 * math.prod(a) * b[-1]
+
+
+@pytest.mark.parametrize(
+    ("case", "device"),
+    [pytest.param(case, "meta", id=f"{case.name}-meta") for case in MATMULS + MODELS]
+    + [pytest.param(case, "cpu", id=f"{case.name}-cpu") for case in MATMULS + MODELS if "cpu" in case.devices],
+)
 def test_declared_flops_are_those_that_torch_counts(case, device):
     arguments = case.inputs(device)
-    with FlopCounterMode(display=False) as counter:
-        case.function(*arguments)
+    # torch has no formula for an int8 product, for an output dtype, or for a CPU's fused attention.
+    formulas = dict.fromkeys([torch.ops.aten._int_mm, torch.ops.aten.bmm], product_flops)
+    with FlopCounterMode(display=False, custom_mapping=formulas) as counter, sdpa_kernel(SDPBackend.MATH):
+        case.reference(*arguments)
     assert case.flops(*arguments) == counter.get_total_flops()
+
+
+@each([case for case in MATMULS if case.inputs("meta")[0].itemsize == 1])
+def test_eight_bit_operands_are_laid_out_as_cuda_requires(case):
+    a, b, *scales = case.inputs("meta")
+    assert (a.stride(1), b.stride(0)) == (1, 1)
+    assert all(size % 16 == 0 for size in (*a.shape, *b.shape))
+    assert all(scale.dtype == torch.float32 and scale.is_contiguous() for scale in scales)
+
+
+def test_the_preview_of_training_has_the_backward_pass():
+    case = models.track_resnet_training.case
+    names = [launch.name for launch in case.preview(case, "solder", "cpu")]
+    assert names.count("aten.convolution_backward.default") == names.count("aten.convolution.default") == 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_right_loss_with_a_wrong_gradient_is_refused(dtype):
+    case = models.track_resnet_training.case
+
+    def inputs(device):
+        return tree_map(lambda one: one.detach().to(dtype).requires_grad_(one.requires_grad), case.inputs(device))
+
+    def wrong(x, weights, statistics):
+        bias, excess = weights["first.bias"], 0.001 if dtype == torch.float32 else 0.15
+        return case.function(x, weights | {"first.bias": bias + excess * (bias - bias.detach())}, statistics)
+
+    with pytest.raises(WrongResult, match=r"output\[3\] has a relative error"):
+        prepare(replace(case, inputs=inputs, contenders={"it": Trainer(lambda _: wrong)}), "it", "cpu")
 
 
 def test_the_hand_written_kernels_are_right_in_tritons_interpreter():

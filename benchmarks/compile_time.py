@@ -1,0 +1,71 @@
+"""From `torch.compile` to the first result, with empty caches and with caches that another process filled."""
+
+import tempfile
+from pathlib import Path
+
+from kernelwatch.measure.version import workload_version
+
+from . import matmul_templates, models, reductions
+from .chains import braid, braid_inputs, line, line_inputs
+from .first_call import Workload, first_call_seconds
+
+
+class _Cold:
+    workload: Workload
+    param_names = ("contender",)
+    # `kernelwatch show` averages all that is in seconds into the speed of the generated code.
+    unit = "ms"
+
+    @property
+    def params(self) -> list[str]:
+        return list(self.workload.contenders)
+
+    @property
+    def version(self) -> str:
+        return workload_version(self.workload.function, self.workload.inputs)[0]
+
+    def setup_cache(self) -> Path:
+        """A folder that lasts for one run of one commit."""
+        return Path.cwd()
+
+    def track_cold(self, folder: Path, contender: str) -> float:
+        with tempfile.TemporaryDirectory(dir=folder) as caches:
+            return 1e3 * first_call_seconds(self.workload, contender, Path(caches))
+
+
+class _ColdAndWarm(_Cold):
+    def track_warm(self, folder: Path, contender: str) -> float:
+        caches = folder / f"{type(self).__name__}-{contender}"
+        filled = caches.with_suffix(".filled")
+        if not filled.exists():
+            first_call_seconds(self.workload, contender, caches)
+            filled.touch()
+        return 1e3 * first_call_seconds(self.workload, contender, caches)
+
+
+class LayerNorm(_ColdAndWarm):
+    workload = Workload.of(reductions.track_layernorm.case)
+
+
+class BiasGelu(_ColdAndWarm):
+    workload = Workload.of(matmul_templates.track_bias_gelu.case)
+
+
+class TransformerTraining(_ColdAndWarm):
+    workload = Workload.of(models.track_transformer_training.case)
+
+
+class Line200(_Cold):
+    workload = Workload(lambda x, decay: line(x, decay, 200), line_inputs)
+
+
+class Line2000(_Cold):
+    workload = Workload(lambda x, decay: line(x, decay, 2000), line_inputs)
+
+
+class Braid200(_ColdAndWarm):
+    workload = Workload(lambda a, b: braid(a, b, 200), braid_inputs)
+
+
+class Braid2000(_Cold):
+    workload = Workload(lambda a, b: braid(a, b, 2000), braid_inputs)
