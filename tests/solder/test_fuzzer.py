@@ -87,10 +87,10 @@ def test_a_wrong_backend_is_shrunk_to_one_line_and_its_script_fails_alike(monkey
 
     script, compile = reproduction(least, "cpp"), torch.compile
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-    exec(script, {"__name__": "script"})
+    exec(script, {})
     monkeypatch.setattr(torch, "compile", lambda function, **_: compile(function, backend=forgets_to_flip))
     with pytest.raises(AssertionError, match="values"):
-        exec(script, {"__name__": "script"})
+        exec(script, {})
 
 
 def troubled(seed, _rung):

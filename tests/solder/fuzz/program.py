@@ -147,6 +147,6 @@ def tensors(inputs, device="cpu"):
 
 
 def execute(source, values=()):
-    namespace = {"__name__": "fuzzed", "torch": torch, "F": F, "whole": whole, "shuffled": shuffled, **dict(values)}
+    namespace = {"torch": torch, "F": F, "whole": whole, "shuffled": shuffled, **dict(values)}
     exec(source, namespace)
     return namespace
