@@ -19,8 +19,6 @@ from kernelwatch.measure import WrongResult
 from kernelwatch.measure.prepare import prepare
 
 LIBRARY_MATMULS = {f"aten.{name}.default" for name in ("mm", "addmm", "bmm", "baddbmm", "_int_mm", "_scaled_mm")}
-LIBRARY_MATMULS |= {"aten.bmm.dtype"}
-WITHOUT_TEMPLATE = {"aten._int_mm.default", "aten._scaled_mm.default", "aten.bmm.dtype"}
 MATMULS = [case for case in PROGRAMS if case.name.startswith("matmul_templates.")]
 MODELS = [case for case in PROGRAMS if case.name.startswith("models.")]
 
@@ -40,8 +38,6 @@ def test_solder_falls_back_for_nothing_but_a_matmul(case):
     assert set(solder.explain(case.function, *arguments, arch="sm_90").fallbacks) <= LIBRARY_MATMULS
     if case in MATMULS:
         forced = solder.explain(case.function, *arguments, arch="sm_90", options={"matmul": "template"})
-        if forced.fallbacks and set(forced.fallbacks) <= WITHOUT_TEMPLATE:
-            pytest.xfail(f"solder has no template for {forced.fallbacks[0]}")
         assert not forced.fallbacks
 
 

@@ -33,10 +33,7 @@ class Pass(NamedTuple):
 
 def passes(kernel: Kernel) -> tuple[list[Pass], list[Effect]]:
     """The sweeps, and the effects that follow them. Stores come last, so every load sees the old memory."""
-    depth: dict[Node, int] = {}
-    for node in kernel.nodes:
-        depth[node] = max((depth[child] for child in node.children), default=0) + isinstance(node, Contraction)
-    contractions = [node for node in kernel.nodes if isinstance(node, Reduce | Dot)]
+    depth, contractions = kernel.depths, kernel.contractions
     deepest = max((depth[node] for node in contractions), default=0)
     sweeps = [Pass([node for node in contractions if depth[node] == level + 1], []) for level in range(deepest)]
     everywhere = kernel.may_collide and bool(kernel.reduced)

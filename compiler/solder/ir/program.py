@@ -12,7 +12,7 @@ from solder.ir.index import Index, Symbol, Var, volume
 from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
 from solder.ir.node import Node, find, walk
-from solder.ir.values import Dot, Load, Scan, Value
+from solder.ir.values import Contraction, Dot, Load, Reduce, Scan, Value
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,20 @@ class Kernel:
         return tuple(node for node in self.nodes if isinstance(node, Load))
 
     @cached_property
+    def contractions(self) -> tuple[Reduce | Dot, ...]:
+        return tuple(node for node in self.nodes if isinstance(node, Reduce | Dot))
+
+    @cached_property
     def dot(self) -> Dot | None:
-        return next((node for node in self.nodes if isinstance(node, Dot)), None)
+        return next((node for node in self.contractions if isinstance(node, Dot)), None)
+
+    @cached_property
+    def depths(self) -> dict[Node, int]:
+        """For each node, the sweeps over the reduced axes that must end before it is known."""
+        depth: dict[Node, int] = {}
+        for node in self.nodes:
+            depth[node] = max((depth[child] for child in node.children), default=0) + isinstance(node, Contraction)
+        return depth
 
     @cached_property
     def scans(self) -> bool:

@@ -19,6 +19,10 @@ from solder.schedule.traffic import Access, in_memory_order, largest_first
 # Past these, registers spill and the target's compiler slows down.
 _MOST_NODES = 1500
 _MOST_INPUTS = 48
+_MOST_RESULTS = 64
+_MOST_REDUCTIONS = 16
+# A sweep over a row that is not in registers computes again all that the earlier sweeps did.
+_MOST_SWEEPS = 6
 
 
 class Refused(CompileError):
@@ -60,7 +64,7 @@ def merge(first: Kernel, second: Kernel) -> Kernel:
         raise Refused("a scan runs along one axis")
     if set(first.writes) & set(second.writes):
         raise Refused("both write the same buffer")
-    if len(first.nodes) + len(second.nodes) > _MOST_NODES or len({*first.reads, *second.reads}) > _MOST_INPUTS:
+    if _too_large(first, second):
         raise Refused("the kernel would be too large")
     host, guest = (second, first) if not first.stores or (second.reduced and not first.reduced) else (first, second)
     refusals = []
@@ -69,10 +73,19 @@ def merge(first: Kernel, second: Kernel) -> Kernel:
         before, after = (first.effects, moved) if host is first else (moved, second.effects)
         origins = tuple(dict.fromkeys(first.origins + second.origins))
         try:
-            return _without_hazards(replace(host, effects=before + _forward(before, after), origins=origins))
+            return _vetted(replace(host, effects=before + _forward(before, after), origins=origins))
         except Refused as reason:
             refusals.append(reason)
     raise refusals[0] if refusals else Refused("their loops do not line up")
+
+
+def _too_large(first: Kernel, second: Kernel) -> bool:
+    return (
+        len(first.nodes) + len(second.nodes) > _MOST_NODES
+        or len({*first.reads, *second.reads}) > _MOST_INPUTS
+        or len(first.stores) + len(second.stores) > _MOST_RESULTS
+        or len(first.contractions) + len(second.contractions) > _MOST_REDUCTIONS
+    )
 
 
 def _placements(host: Kernel, guest: Kernel) -> Iterator[Mapping[Var, Index]]:
@@ -134,7 +147,9 @@ def _forward(before: tuple[Effect, ...], after: tuple[Effect, ...]) -> tuple[Eff
     return rewrite(after, rule)
 
 
-def _without_hazards(kernel: Kernel) -> Kernel:
+def _vetted(kernel: Kernel) -> Kernel:
+    if len(kernel.contractions) > _MOST_SWEEPS and max(kernel.depths.values()) > _MOST_SWEEPS:
+        raise Refused("too many reductions would wait for each other")
     for store in kernel.stores:
         if not kernel.reads_only_where_it_writes(store.view.buffer, store):
             raise Refused(f"{store.view.buffer.name} would be overwritten while other elements of it are still needed")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
 from solder.ir.effects import Store
 from solder.ir.index import FloorDiv, Index, Mod, Var, volume
@@ -24,6 +25,7 @@ def launch_bytes(target: Target) -> int:
     return 4 << 20 if target.language == "triton" else 32 << 10
 
 
+@lru_cache(maxsize=1 << 12)
 def footprint(access: Access) -> int:
     return min(volume(access.address.free).hint * access.view.dtype.itemsize, access.view.buffer.bytes)
 

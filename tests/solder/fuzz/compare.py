@@ -77,19 +77,19 @@ def compare(program, rung, backend=None):
 @contextmanager
 def solder_on(rung, program):
     """Arguments for `torch.compile`, and a list that fills with the operations that lowering leaves to ATen."""
-    module, settings, fallbacks = pipeline, {"backend": "solder", "options": options_of(program, rung)}, []
+    settings, fallbacks = {"backend": "solder", "options": options_of(program, rung)}, []
     if rung == "evaluator":
         from tests.solder import ladder  # Importing it looks for GPUs, which must not happen before a fork.
 
-        module, settings = ladder, {"backend": ladder.Evaluator(options={"matmul": program.matmul})}
-    lower = module.lower
+        settings = {"backend": ladder.Evaluator(options={"matmul": program.matmul})}
+    lower = pipeline.lower
 
     def recording(*args, **kwargs):
         lowered = lower(*args, **kwargs)
         fallbacks.extend(lowered[0].fallbacks)
         return lowered
 
-    with mock.patch.object(module, "lower", recording):
+    with mock.patch.object(pipeline, "lower", recording):
         yield settings, fallbacks
 
 
