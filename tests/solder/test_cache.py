@@ -147,5 +147,5 @@ def test_damaged_machine_code_is_rebuilt(pattern, how, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
     sound = build()
     originals = damage((tmp_path / "triton").rglob(pattern), how)
-    assert build() == sound
+    assert build() == build() == sound
     assert {path: path.read_bytes() for path in originals} == originals

@@ -57,10 +57,16 @@ FAMILY = {
 }
 
 
+def skip_without_reference(name, rung):
+    if name == "fp8 by row" and rung != "gpu" and torch.__version__ < "2.13":
+        pytest.skip("this torch scales by row on a GPU alone")
+
+
 @every_rung
 @pytest.mark.parametrize("name", FAMILY)
 def test_template(name, rung):
     program, inputs, _ = FAMILY[name]
+    skip_without_reference(name, rung)
     check_own(program, *inputs(), rung=rung, tolerance=0)
 
 
@@ -68,7 +74,9 @@ def test_template(name, rung):
 @pytest.mark.parametrize("name", FAMILY)
 def test_aten_candidate(name, rung):
     program, inputs, calls = FAMILY[name]
-    assert solder.explain(program, *inputs(), options={"matmul": "aten"}).fallbacks == calls
+    skip_without_reference(name, rung)
+    shapes = [None if x is None else x.to("meta") for x in inputs()]
+    assert solder.explain(program, *shapes, options={"matmul": "aten"}).fallbacks == calls
     check(program, *inputs(), rung=rung, tolerance=0, matmul="aten")
 
 

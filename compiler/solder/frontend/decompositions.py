@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from solder.frontend.foreach import foreach_decompositions
-from solder.frontend.torch_private import get_decompositions
+from solder.frontend.torch_private import GuardOnDataDependentSymNode, get_decompositions
 
 aten = torch.ops.aten
 
@@ -64,7 +64,7 @@ _MEAN = 1
 def decompositions() -> dict[Any, Callable[..., Any]]:
     names = _ELEMENTWISE + _ACTIVATIONS + _REDUCTIONS + _NORMS + _LOSSES + _MOVEMENT + _RESIZING
     updates = (getattr(aten, name).default for name in _UPDATES.split())
-    return {
+    table: dict[Any, Callable[..., Any]] = {
         **get_decompositions([getattr(aten, name) for name in names.split()]),
         **foreach_decompositions(),
         **{op: partial(_update_of_expanded, op) for op in updates},
@@ -79,6 +79,15 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.mish_backward.default: _mish_backward,
         aten.masked_scatter.default: _masked_scatter,
     }
+    return {op: partial(_unless_data_decide, rewrite) for op, rewrite in table.items()}
+
+
+def _unless_data_decide(rewrite: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A rule may branch on a size that only the data will settle. The operation then stays whole."""
+    try:
+        return rewrite(*args, **kwargs)
+    except GuardOnDataDependentSymNode:
+        return NotImplemented
 
 
 def _update_of_expanded(op: Callable[..., Any], base: Tensor, *args: Any, **kwargs: Any) -> Any:

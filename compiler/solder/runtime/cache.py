@@ -81,9 +81,7 @@ def read_text(path: Path) -> str:
     return path.read_bytes()[: -len(_seal(b"", path))].decode()
 
 
-def is_unchanged(kind: str, name: str, content: bytes, renew: bool) -> bool:
-    """Whether something that another cache keeps is what it was when first seen, or when last renewed."""
+def is_as_first_seen(kind: str, name: str, content: bytes) -> bool:
+    """For what another cache keeps without a checksum."""
     digest = hashlib.sha256(content).hexdigest()
-    if renew:
-        (directory() / kind / name).unlink(missing_ok=True)
-    return read_text(text_entry(kind, name, lambda: digest)) == digest or renew
+    return read_text(text_entry(kind, name, lambda: digest)) == digest

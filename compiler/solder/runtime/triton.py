@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import triton
@@ -13,11 +15,13 @@ from torch import Tensor
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.language.extra import libdevice
+from triton.runtime.cache import get_cache_manager
 
 from solder.errors import KernelError, summary
 from solder.runtime import cache, modules
 
 _ALIGNMENT = 16
+_DIGESTS = "machine-code"
 
 
 class TritonKernel:
@@ -60,20 +64,23 @@ class TritonKernel:
         source = ASTSource(self._function, self.signature, attrs=facts)
 
         def build() -> Any:
-            compiled = triton.compile(source, target=GPUTarget("cuda", self.capability, 32), options=self.options)
-            if not cache.is_unchanged("machine-code", compiled.hash, compiled.kernel, renew=knobs.always_compile):
-                raise OSError("its machine code has changed since it was cached")
-            return compiled
+            return triton.compile(source, target=GPUTarget("cuda", self.capability, 32), options=self.options)
 
-        knobs = triton.knobs.compilation
+        # Triton trusts its cache, so damage to it can show as any error at all, or as none.
         with suppress(Exception):
-            return build()
+            compiled = build()
+            if cache.is_as_first_seen(_DIGESTS, compiled.hash, compiled.kernel):
+                return compiled
         try:
-            with knobs.scope():  # Triton trusts its cache, so damage to it can show as any error at all.
-                knobs.always_compile = True
-                return build()
+            with TemporaryDirectory() as empty, triton.knobs.cache.scope():
+                triton.knobs.cache.dir = empty
+                compiled = build()
         except Exception as error:
             raise KernelError(self.name, summary(error)) from error
+        with suppress(OSError, AttributeError):  # The next process fills the entry again.
+            shutil.rmtree(get_cache_manager(compiled.hash).cache_dir)
+            (cache.directory() / _DIGESTS / compiled.hash).unlink()
+        return compiled
 
     def __call__(self, programs: int, *args: Tensor | int) -> None:
         if not programs:

@@ -72,6 +72,8 @@ def copy_of(sample, args, widen):
     def one(tensor):
         is_dense = tensor.layout == torch.strided and not (tensor.is_conj() or tensor.is_neg())
         twin = duplicate([tensor], tensor.device)[0].detach() if is_dense else tensor.detach().clone()
+        if args.channels_last and is_dense and twin.dim() > 1:
+            twin = twin.movedim(1 % (twin.dim() - 1), -1).contiguous().movedim(-1, 1 % (twin.dim() - 1))
         return (twin.double() if widen and twin.dtype == args.dtype else twin).requires_grad_(tensor.requires_grad)
 
     return tree_map_only(torch.Tensor, one, sample)
@@ -193,6 +195,7 @@ def parse_arguments():
     parser.add_argument("--only", default=".*", metavar="REGEX", help="entries whose whole name matches")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="every N-th entry")
     parser.add_argument("--gradients", action="store_true")
+    parser.add_argument("--channels-last", action="store_true", help="and matrices transposed")
     parser.add_argument("--dynamic", action="store_true")
     parser.add_argument("--interpreter", dest="options", action="store_const", const={"target": "triton"}, default={})
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
