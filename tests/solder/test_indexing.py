@@ -140,6 +140,11 @@ def test_scans(dtype, rung):
     check_own(program, x, rung=rung)
 
 
+def test_a_scan_that_all_columns_share():
+    check_own(lambda x, column: x - column.expand_as(x).cumsum(0), whole(9, 70), whole(9, 1), rung="cpp", tolerance=0)
+    check_own(lambda x: x - torch.ones_like(x).cumsum(0), whole(9, 70), rung="cpp", tolerance=0)
+
+
 @every_rung
 @pytest.mark.parametrize("shape", [(1, 40_009), (2, 17_000), (40_000, 3)], ids=str)
 def test_long_scans_that_are_split_or_looped(shape, rung):

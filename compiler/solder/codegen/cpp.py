@@ -138,7 +138,8 @@ class _CppEmitter(Emitter):
 
     def scan(self, scan: Scan) -> str:
         assert self.lanes is not None
-        carry = f"{self.carries[scan]}[{0 if self.lanes.inner else 'lane'}]"
+        by_lane = self.lanes in self.names and not self.lanes.inner  # One that all lanes share is outside their loop.
+        carry = f"{self.carries[scan]}[{'lane' if by_lane else 0}]"
         self._accumulate(scan, carry, self.names[scan.body])
         return self.let("v", scan.dtype, carry)
 

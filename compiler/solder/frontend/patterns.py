@@ -23,7 +23,7 @@ def join_matmuls(graph: fx.Graph) -> None:
             continue
         # A batch of rows is multiplied as one matrix, and gets its shape back afterwards.
         products = [term.args[0] if term.target in _RESHAPES else term for term in terms]
-        is_pair = all(_is_private(one) and one.target is aten.mm.default for one in products)
+        is_pair = all(_is_private(one) and _is_float_mm(one) for one in products)
         if not (
             is_pair and _kind(products[0]) == _kind(products[1]) and _kind(terms[0]) == _kind(terms[1]) == _kind(add)
         ):
@@ -39,6 +39,10 @@ def join_matmuls(graph: fx.Graph) -> None:
 
 def _is_private(node: object) -> bool:
     return isinstance(node, fx.Node) and len(node.users) == 1
+
+
+def _is_float_mm(node: fx.Node) -> bool:
+    return node.target is aten.mm.default and node.meta["val"].dtype in (torch.float16, torch.bfloat16, torch.float32)
 
 
 def _kind(node: fx.Node) -> str:

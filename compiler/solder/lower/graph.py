@@ -179,6 +179,7 @@ class _Lowering:
         assert not isinstance(function, View)
         counted = op is not operator.getitem and any(isinstance(item, Tensor) for item in leaves(example))
         result = Handle(self.builder.name())
-        label, guards = str(op) if counted else None, example is None and not mutated
+        label = (op.__name__ if inspect.isfunction(op) else str(op)) if counted else None
+        guards = example is None and not mutated
         self.builder.steps.append(Call(function, args, kwargs, result, tuple(mutated), label, guards))
         return self.builder.result(result, example, node, next(iter(aliased + mutated), None))

@@ -2,11 +2,13 @@
 
 import enum
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from unittest import mock
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses import FakeTensorMode
 
 from solder import pipeline
 from tests.solder.fuzz.exactness import REJECTIONS, is_exact
@@ -68,6 +70,7 @@ def compare(program, rung, backend=None):
         if not ours:
             return Outcome(Verdict.MATCH, fallbacks=tuple(fallbacks))
         torchs = differences(program, device, wanted, {"backend": "aot_eager"})
+        torchs |= dict(mistraced_strides(program, device, wanted).items() & ours.items())
     own = [place for place in ours if place not in torchs]
     call, kind, position = place = (own or list(ours))[0]
     detail = f"call {call}, {kind}{'' if position is None else f' {position}'}: {ours[place]}"
@@ -109,6 +112,21 @@ def differences(program, device, wanted, settings):
         for place in want:
             if text := difference(got.get(place), want[place]):
                 found[call, *place] = text
+    return found
+
+
+def mistraced_strides(program, device, wanted):
+    """Where torch's fake tensors get eager's strides wrong. A compiler has nothing else to go by."""
+    found = {}
+    for call, (inputs, want) in enumerate(zip(program.calls, wanted, strict=True)):
+        arguments = tensors(inputs, device)
+        with enable_python_dispatcher(), FakeTensorMode(allow_non_fake_inputs=True) as mode, suppress(Exception):
+            for place, output in enumerate(program.function()(*map(mode.from_tensor, arguments))):
+                strides = [
+                    output.stride(dim) for dim in range(output.dim()) if output.shape[dim] > 1 and output.numel()
+                ]
+                if text := difference(strides, want["strides", place]):
+                    found[call, "strides", place] = text
     return found
 
 
