@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install bench drills trust test lint cxx
+.PHONY: install bench drills trust conformance fuzz test lint cxx
 
 install: $(INSTALLED)
 
@@ -24,6 +24,15 @@ drills: cxx $(INSTALLED)
 
 trust: $(INSTALLED)
 	$(BIN)/python -m drills.trust
+
+conformance: cxx $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[conformance]'
+	$(BIN)/python -m tests.solder.sweeps.opinfo
+	$(BIN)/python -m tests.solder.sweeps.opinfo --gradients
+	$(BIN)/python -m tests.solder.sweeps.models
+
+fuzz: cxx $(INSTALLED)
+	$(BIN)/python -m tests.solder.fuzz --count 5000 --jobs $$(nproc)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -14,6 +14,7 @@ _QUIET_RUNS = int(os.environ.get("DRILLS_RUNS", 20))
 _LONG_RUN_REPLICATES = 64
 _SECONDS_ALL_CHANGED = 180
 _SECONDS_NONE_CHANGED = 60
+_KERNEL_SUITES = "--bench", r"^(matmul_templates|masked_loads|index0_loads|reductions)\."
 _CACHES = ("SOLDER_CACHE_DIR", "TRITON_CACHE_DIR", "KERNELWATCH_CACHE_DIR")
 
 
@@ -54,7 +55,7 @@ def speed(scratch: Scratch) -> bool:
     with tempfile.TemporaryDirectory() as empty:
         caches = {name: f"{empty}/{name}" for name in _CACHES}
         for place, (title, (head, *options)) in enumerate(runs.items()):
-            outcome = scratch.gate(head, f"speed{place}", *options, variables=caches)
+            outcome = scratch.gate(head, f"speed{place}", *_KERNEL_SUITES, *options, variables=caches)
             proved, seconds[title] = sum(row["identical"] for row in outcome.rows.values()), outcome.seconds
             print(f"{title}: {outcome.seconds:.0f} s for {len(outcome.rows)} series, {proved} identical", flush=True)
         compared = _asv_continuous(scratch, changed, caches)
@@ -64,7 +65,7 @@ def speed(scratch: Scratch) -> bool:
 
 def _asv_continuous(scratch: Scratch, head: str, caches: Mapping[str, str]) -> bool:
     """Stock asv on the same commits, with the caches that the gate left."""
-    done, seconds = scratch.run("asv", "continuous", BASE, head, variables=caches)
+    done, seconds = scratch.run("asv", "continuous", BASE, head, *_KERNEL_SUITES, variables=caches)
     (OUT / "continuous.log").write_text(done.stdout + done.stderr)
     print(f"asv continuous, every kernel changed: {seconds:.0f} s, exit status {done.returncode}")
     # It exits with 1 for a regression, and with 2 for a benchmark that failed.

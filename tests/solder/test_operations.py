@@ -1,12 +1,15 @@
 """Each family of operations, in each kind of dtype, on each rung, with no fallback."""
 
 import math
+import operator
 
 import pytest
 import torch
 import torch.nn.functional as F
 
+from solder.frontend.decompositions import decompositions
 from solder.ir.ops import TRANSCENDENTALS
+from solder.lower.rule import RULES
 from tests.solder.ladder import assert_same, check, check_own, every_rung, needs_gpu
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -3.5, 1e-7, 6e4, math.inf, -math.inf, math.nan]
@@ -259,3 +262,19 @@ def test_scalars_are_rounded_to_16_bits_only_where_eager_rounds_them(dtype, rung
 @pytest.mark.parametrize("rung", ["cpp", pytest.param("gpu", marks=needs_gpu)])
 def test_a_sum_stays_accurate_at_sizes_far_from_those_it_was_compiled_for(rung):
     check(lambda x: x.mean(0), torch.randn(9, 3), rung=rung, dynamic=True, then=[(torch.full((1_000_000, 3), 0.1),)])
+
+
+LIBRARY_WORK = "convolution convolution_backward _cdist_forward _pdist_forward _fft_c2r _fft_r2c _embedding_bag"
+NOT_FOR_A_KERNEL = "rand randn randperm nonzero _local_scalar_dense resize_"
+
+
+def test_every_operation_of_core_aten_is_compiled_but_for_those_listed():
+    def is_left_to_aten(op):
+        is_composite = op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
+        is_compiled = op in RULES or op in decompositions() or op.is_view or is_composite
+        return torch.Tag.core in op.tags and not is_compiled and "sym_" not in op.name() and ".out" not in op.name()
+
+    names = [name.removeprefix("aten::") for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
+    ops = [operator.attrgetter(name if "." in name else f"{name}.default")(torch.ops.aten) for name in names]
+    left = {op.overloadpacket.__name__ for op in ops if is_left_to_aten(op)}
+    assert left <= {*LIBRARY_WORK.split(), *NOT_FOR_A_KERNEL.split()} and "convolution" in left

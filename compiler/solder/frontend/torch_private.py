@@ -9,8 +9,9 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
 
 __all__ = [
@@ -24,12 +25,14 @@ __all__ = [
     "PythonMod",
     "aliased_arguments",
     "aot_autograd",
+    "disable_proxy_modes_tracing",
     "dynamo_config",
     "get_decompositions",
     "is_zero_without_memory",
     "min_cut_rematerialization_partition",
     "mutated_inputs",
     "storage_identity",
+    "tree_leaves",
     "tree_map_only",
     "unset_fake_temporarily",
 ]

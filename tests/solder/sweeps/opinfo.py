@@ -213,10 +213,9 @@ def main():
         results = sweep(workers, args).values()
     counts = Counter(result.verdict for result in results)
     able, own = len(results) - counts["torch"], sum(one.verdict == "pass" and not one.fallbacks for one in results)
-    print(
-        f"{len(results)} entries in {time.monotonic() - started:.0f} s. aot_eager passes {able}. Of those, solder passes "
-        f"{counts['pass']}, {own} with no fallback; {counts['wrong']} are wrong and {counts['error']} raise an error."
-    )
+    print(f"{len(results)} entries in {time.monotonic() - started:.0f} s, of which aot_eager passes {able}.")
+    print(f"Of those, solder passes {counts['pass']}, {own} with no fallback.")
+    print(f"{counts['wrong']} are wrong, and {counts['error']} raise an error.")
     is_whole = (args.only, args.every, args.dtype, args.gradients) == (".*", 1, torch.float32, False)
     enough = able and counts["pass"] >= LEAST_SHARE_PASSED * able and (own >= LEAST_WITHOUT_FALLBACK or not is_whole)
     return int(counts["wrong"] > 0 or not enough)
