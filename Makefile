@@ -30,6 +30,7 @@ conformance: cxx $(INSTALLED)
 	$(BIN)/python -m tests.solder.sweeps.opinfo
 	$(BIN)/python -m tests.solder.sweeps.opinfo --gradients
 	$(BIN)/python -m tests.solder.sweeps.models
+	$(BIN)/python -m benchmarks.growth
 
 fuzz: cxx $(INSTALLED)
 	$(BIN)/python -m tests.solder.fuzz --count 5000 --jobs $$(nproc)

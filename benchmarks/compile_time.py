@@ -6,11 +6,11 @@ from pathlib import Path
 from kernelwatch.measure.version import workload_version
 
 from . import matmul_templates, models, reductions
-from .chains import braid, braid_inputs, line, line_inputs
+from .chains import braid, braid_inputs
 from .first_call import Workload, first_call_seconds
 
 
-class _Cold:
+class _FirstCall:
     workload: Workload
     param_names = ("contender",)
     # `kernelwatch show` averages all that is in seconds into the speed of the generated code.
@@ -32,8 +32,6 @@ class _Cold:
         with tempfile.TemporaryDirectory(dir=folder) as caches:
             return 1e3 * first_call_seconds(self.workload, contender, Path(caches))
 
-
-class _ColdAndWarm(_Cold):
     def track_warm(self, folder: Path, contender: str) -> float:
         caches = folder / f"{type(self).__name__}-{contender}"
         filled = caches.with_suffix(".filled")
@@ -43,29 +41,17 @@ class _ColdAndWarm(_Cold):
         return 1e3 * first_call_seconds(self.workload, contender, caches)
 
 
-class LayerNorm(_ColdAndWarm):
+class LayerNorm(_FirstCall):
     workload = Workload.of(reductions.track_layernorm.case)
 
 
-class BiasGelu(_ColdAndWarm):
+class BiasGelu(_FirstCall):
     workload = Workload.of(matmul_templates.track_bias_gelu.case)
 
 
-class TransformerTraining(_ColdAndWarm):
+class TransformerTraining(_FirstCall):
     workload = Workload.of(models.track_transformer_training.case)
 
 
-class Line200(_Cold):
-    workload = Workload(lambda x, decay: line(x, decay, 200), line_inputs)
-
-
-class Line2000(_Cold):
-    workload = Workload(lambda x, decay: line(x, decay, 2000), line_inputs)
-
-
-class Braid200(_ColdAndWarm):
+class Braid200(_FirstCall):
     workload = Workload(lambda a, b: braid(a, b, 200), braid_inputs)
-
-
-class Braid2000(_Cold):
-    workload = Workload(lambda a, b: braid(a, b, 2000), braid_inputs)

@@ -65,7 +65,7 @@ def test_first_calls_have_their_own_process_and_the_caches_that_they_claim(tmp_p
 def test_a_process_that_has_compiled_is_refused(tmp_path):
     torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
     with pytest.raises(RuntimeError, match="neither compiled anything nor used CUDA"):
-        first_call_seconds(compile_time.Line200.workload, "solder", tmp_path)
+        first_call_seconds(compile_time.Braid200.workload, "solder", tmp_path)
 
 
 def test_each_workload_has_a_version_of_its_own():
