@@ -142,6 +142,13 @@ def test_a_slice_whose_symbolic_start_may_be_zero_or_negative():
     check(program, torch.randn(10), rung="cpp", dynamic=True, then=[(torch.randn(7),), (torch.randn(8),)])
 
 
+def test_many_pieces_whose_sizes_are_equal_only_by_a_guard():
+    def program(x, y):
+        return torch.cat([x[::2], y] * 5, 1)
+
+    check(program, torch.randn(6, 4), torch.randn(3, 5), rung="evaluator", dynamic=True)
+
+
 def test_a_python_float_that_changes_keeps_its_precision():
     x = torch.tensor([1e-3, 0, 0.1]).half()
     check(lambda x, scale: x * scale, x, 2.0, rung="cpp", dynamic=None, then=[(x, 1e5), (x, 0.9971)], tolerance=0)

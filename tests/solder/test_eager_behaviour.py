@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
+from torch.testing._internal.two_tensor import TwoTensor
 
 import solder
 from solder.codegen.module import print_module
@@ -28,6 +29,19 @@ def test_inputs_that_overlap_in_another_way_on_a_later_call(first, rung):
     x = torch.arange(40.0)
     calls = [(x[:16], x[20:36].clone()), (x[:16], x[4:20]), (x[1:17], x[2:18]), (x[:16], x[16:32])]
     check(program, *calls[first], rung=rung, then=calls, tolerance=0)
+
+
+def test_an_input_that_only_shared_the_storage_of_overlapping_ones_is_read_afresh():
+    x = torch.arange(12.0)
+    later = x[:3], x[2:5], torch.full((3,), 100.0)
+    check(lambda a, b, c: a.add_(1) * b + c, x[:3], x[2:5], x[6:9], rung="cpp", then=[later], tolerance=0)
+
+
+def test_overlap_is_seen_inside_a_tensor_subclass():
+    compiled = torch.compile(lambda a, b: a.add_(1) * b, backend="solder")
+    compiled(*(TwoTensor(torch.ones(3), torch.ones(3)) for _ in range(2)))
+    parts = torch.ones(3), torch.ones(3)
+    assert compiled(TwoTensor(*parts), TwoTensor(*(part[:] for part in parts))).a.tolist() == [4] * 3
 
 
 def test_slices_of_one_storage_that_do_not_meet_stay_compiled(monkeypatch):

@@ -102,6 +102,37 @@ def test_an_index_out_of_bounds_raises_what_eager_does_and_changes_no_input(name
     assert not x.any()
 
 
+PAIR, TRIPLE = torch.tensor([0, 1]), torch.tensor([0, 1, 2])
+DISAGREEING = {
+    "index lengths": lambda x: x.index_put((TRIPLE, PAIR), x[0, 0]),
+    "too many indices": lambda x: x[0].index_put((PAIR, PAIR), x[0, 0]),
+    "short mask": lambda x: x.index_put((PAIR > 0,), x[0, 0]),
+    "values beside a mask": lambda x: x.index_put((x[:, 0] == 0,), x[0, :2]),
+    "dtype": lambda x: x.long().index_put((PAIR,), x[0, 0]),
+    "index_add": lambda x: x.index_add(0, PAIR, x[:2, :2]),
+    "index_copy": lambda x: x.index_copy(0, TRIPLE, x[:1]),
+    "index_reduce": lambda x: x.index_reduce(0, TRIPLE, x[:2], "amax"),
+    "index_select": lambda x: x.index_select(0, PAIR.expand(2, 2)),
+    "put": lambda x: x.put(TRIPLE, x[0, :2]),
+    "nothing to choose from": lambda x: x[x[:, 0] > 0][PAIR] * 2,
+}
+
+
+@pytest.mark.parametrize("name", DISAGREEING)
+def test_arguments_that_disagree_are_refused_though_tracing_lets_them_pass(name):
+    for function in (DISAGREEING[name], torch.compile(DISAGREEING[name], backend="solder", fullgraph=True)):
+        with pytest.raises((IndexError, RuntimeError)) as error:
+            function(torch.zeros(4, 3))
+        assert "CompileError" not in str(error.value)
+
+
+def test_an_index_whose_length_the_data_make_1_is_broadcast():
+    def program(x, rows, columns):
+        return x.index_put((rows.nonzero()[:, 0], columns.nonzero()[:, 0]), x.new_ones(()))
+
+    check(program, torch.zeros(3, 3), TRIPLE >= 0, TRIPLE == 1, rung="cpp")
+
+
 def test_on_a_gpu_the_check_shares_the_kernel_and_goes_where_it_cannot_fail():
     def program(table, ids):
         return F.layer_norm(F.embedding(ids, table) + F.embedding(torch.arange(5, device=ids.device), table), (64,))

@@ -52,7 +52,7 @@ _LOSSES = """
 """
 _MOVEMENT = """
     block_diag col2im diag_embed diagonal_backward embedding_dense_backward eye im2col
-    linspace logspace pixel_shuffle pixel_unshuffle rot90 select_backward slice_backward stack
+    pixel_shuffle pixel_unshuffle rot90 select_backward slice_backward stack
     tril_indices triu_indices unfold_backward _chunk_cat _unsafe_masked_index _unsafe_masked_index_put_accumulate
     alias_copy diagonal_copy expand_copy narrow_copy permute_copy split_with_sizes_copy squeeze_copy t_copy
     transpose_copy unbind_copy unfold_copy unsqueeze_copy
@@ -72,6 +72,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     updates = (getattr(aten, name).default for name in _UPDATES.split())
     table: dict[Any, Callable[..., Any]] = {
         **get_decompositions([getattr(aten, name) for name in names.split()]),
+        # With tensors for ends, torch's rules compute in 16 bits.
+        **get_decompositions([aten.linspace.default, aten.logspace.default]),
         **foreach_decompositions(),
         **OWN_REWRITES,
     }

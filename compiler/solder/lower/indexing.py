@@ -8,7 +8,7 @@ import torch
 
 from solder.errors import OutOfBounds
 from solder.ir.dtypes import INTEGERS
-from solder.ir.index import ONE, ZERO, Index, Shape, unravel
+from solder.ir.index import ONE, ZERO, Index, Shape, nonnegative, unravel
 from solder.ir.memory import View, coordinates, replaced
 from solder.ir.values import Indirect, Value, index_value, load, where
 from solder.lower.rule import Site, Unsupported, aten, lowers
@@ -19,7 +19,7 @@ def chosen(site: Site, indices: View, at: Shape, size: Index, *, from_end: bool)
 
     The check covers all of `indices`, as eager's does, however little of the result is used.
     """
-    if indices.dtype not in INTEGERS:
+    if indices.dtype not in INTEGERS or not nonnegative(size - 1):  # Nothing can be clamped into an empty range.
         raise Unsupported
     limit = index_value(size)
     if not site.name.startswith("_unsafe"):
@@ -33,6 +33,14 @@ def chosen(site: Site, indices: View, at: Shape, size: Index, *, from_end: bool)
     return ZERO if size is ONE else Indirect(size, value).index
 
 
+def require_fit(view: View, shape: Shape, *, broadcasts: bool = False) -> None:
+    """Tracing lets some shapes pass that disagree. ATen has the message for them, and a kernel would read astray."""
+    pairs = zip(reversed(view.shape), reversed(shape), strict=False)
+    fits = all(size is wanted or (broadcasts and size is ONE) for size, wanted in pairs)
+    if not fits or view.rank > len(shape) or (view.rank < len(shape) and not broadcasts):
+        raise Unsupported
+
+
 def at_least_1d(view: View) -> View:
     return view if view.rank else view.unsqueeze(0)
 
@@ -40,11 +48,13 @@ def at_least_1d(view: View) -> View:
 def advanced(site: Site, x: View, indices: Sequence[View | None]) -> tuple[Shape, Shape]:
     """The shape of `x[indices]`, and the coordinates in `x` of each of its elements."""
     given = {dim: index for dim, index in enumerate(indices) if index is not None}
-    if not given:
+    if not given or len(indices) > x.rank:
         raise Unsupported
     rank = max(index.rank for index in given.values())
     padded = [(ONE,) * (rank - index.rank) + index.shape for index in given.values()]
     broadcast = [next((size for size in sizes if size is not ONE), ONE) for sizes in zip(*padded, strict=True)]
+    for one in given.values():
+        require_fit(one, tuple(broadcast), broadcasts=True)
     # The broadcast dimensions replace the indexed ones if those are adjacent, and come first otherwise.
     first = min(given) if max(given) - min(given) < len(given) else 0
     whole = [size for dim, size in enumerate(x.shape) if dim not in given]
@@ -74,11 +84,14 @@ def _gather(site: Site, x: View, dim: int, indices: View, sparse_grad: bool = Fa
 @lowers(aten.index_select.default, checks_indices=True)
 def _index_select(site: Site, x: View, dim: int, indices: View) -> Value:
     x, index = at_least_1d(x), site.index or (ZERO,)
+    require_fit(at_least_1d(indices), (at_least_1d(site.out).shape[dim],))
     return load(x, replaced(index, dim % x.rank, chosen(site, indices, (index[dim],), x.shape[dim], from_end=False)))
 
 
 @lowers(aten.embedding.default, checks_indices=True)
 def _embedding(site: Site, table: View, indices: View, *_for_backward: object) -> Value:
+    if table.rank != 2:
+        raise Unsupported
     return load(table, [chosen(site, indices, site.index[:-1], table.shape[0], from_end=False), site.index[-1]])
 
 

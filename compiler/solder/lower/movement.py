@@ -29,7 +29,9 @@ def _cat(site: Site, pieces: list[View], dim: int = 0) -> Value | None:
     for piece in pieces:
         length = piece.shape[dim]
         if len(pieces) > _MOST_FUSED_PIECES:
-            site.define(site.out.narrow(dim, start, length), load(piece, piece.index))
+            # The piece's other sizes equal the result's, but may be other expressions.
+            region = site.out.narrow(dim, start, length)
+            site.define(region, load(piece, region.index))
         else:
             position = site.index[dim] - start
             loaded = load(piece, replaced(site.index, dim, position), inside(position, length)).to(site.out.dtype)

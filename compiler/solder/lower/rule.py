@@ -11,7 +11,7 @@ import torch
 from solder.frontend.torch_private import OpOverloadPacket
 from solder.ir.dtypes import HALVES
 from solder.ir.effects import Check, Effect
-from solder.ir.index import ZERO, Index, Shape, Var, as_index, spread, volume
+from solder.ir.index import ZERO, Index, Shape, Var, as_index, nonnegative, spread, volume
 from solder.ir.memory import View, coordinates, dense_buffer
 from solder.ir.program import Kernel, Step, axes_of, define
 from solder.ir.values import Reduce, Value, apply, const, identity, index_value, load, substitute
@@ -66,7 +66,9 @@ class Site:
             self.steps.append(Kernel(parallel, reduced, (effect,), (self.name,)))
 
     def require(self, shape: Shape, condition: Value, error: type[Exception], message: str) -> None:
-        varying = tuple(i for i in coordinates(shape) if i.free & condition.free)
+        # An axis that the condition ignores matters only if it may be empty.
+        pairs = zip(coordinates(shape), shape, strict=True)
+        varying = tuple(i for i, size in pairs if i.free & condition.free or not nonnegative(size - 1))
         self.run(varying, Check(condition, error, message), shape)
 
     def temporary(self, dtype: torch.dtype) -> View:

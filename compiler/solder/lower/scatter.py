@@ -12,7 +12,7 @@ from solder.ir.index import ONE, Shape, unravel
 from solder.ir.memory import View, coordinates, replaced
 from solder.ir.values import TRUE, Value, apply, const, identity, load, where
 from solder.lower.bits import from_ordered, ordered
-from solder.lower.indexing import advanced, at_least_1d, chosen
+from solder.lower.indexing import advanced, at_least_1d, chosen, require_fit
 from solder.lower.pointwise import floor_divide
 from solder.lower.rule import Argument, Site, Unsupported, aten, element, lowers
 
@@ -30,7 +30,7 @@ class Writes(NamedTuple):
 def _scatter(site: Site, base: View, writes: Writes, reduce: str | None = None, include_self: bool = True) -> None:
     out = site.out
     unordered = out.buffer.device.type != "cpu" and torch.are_deterministic_algorithms_enabled()
-    if reduce not in _FOLDS or unordered:
+    if reduce not in _FOLDS or unordered or writes.value.dtype != out.dtype:
         raise Unsupported
     op = _FOLDS[reduce]
 
@@ -43,7 +43,7 @@ def _scatter(site: Site, base: View, writes: Writes, reduce: str | None = None, 
             return value
         return value.widened() if op == "add" else ordered(value.widened(), nan_is_greatest=op == "maximum")
 
-    old, new = encoded(load(base, out.index)), encoded(writes.value.to(out.dtype))
+    old, new = encoded(load(base, out.index)), encoded(writes.value)
     target = out if new.dtype == out.dtype and reduce != "mean" else site.temporary(new.dtype)
     if target is not base:
         site.define(target, old)
@@ -57,8 +57,15 @@ def _scatter(site: Site, base: View, writes: Writes, reduce: str | None = None, 
         site.define(counts := site.temporary(torch.int32), const(include_self, torch.int32))
         write(counts, "add", const(1, torch.int32))
         count = apply("maximum", load(counts, out.index), 1).to(result.dtype)
-        result = result / count if result.dtype.is_floating_point else floor_divide(result, count)
+        result = (
+            result / count if result.dtype.is_floating_point else floor_divide(result.to(out.dtype).widened(), count)
+        )
     site.define(out, from_ordered(result, arithmetic_type(out.dtype)) if op != "add" else result)
+
+
+def _source(source: Argument, index: Shape, dtype: torch.dtype) -> Value:
+    """A tensor keeps its type, as eager converts none."""
+    return load(source, index) if isinstance(source, View) else element(source, index, dtype)
 
 
 def _along(site: Site, x: View, dim: int, indices: View, source: Argument) -> Writes:
@@ -66,16 +73,21 @@ def _along(site: Site, x: View, dim: int, indices: View, source: Argument) -> Wr
     x, indices = at_least_1d(x), at_least_1d(indices)
     index = indices.index
     place = replaced(index, dim % x.rank, chosen(site, indices, index, x.shape[dim], from_end=False))
-    return Writes(indices.shape, place, element(source, index, x.dtype))
+    return Writes(indices.shape, place, _source(source, index, x.dtype))
 
 
 def _slices(site: Site, x: View, dim: int, indices: View, source: Argument, from_end: bool = False) -> Writes:
     """`x[i][indices[j]] = source[i][j]`"""
     x, dim = at_least_1d(x), dim % max(x.rank, 1)
     shape = replaced(x.shape, dim, indices.numel)
+    require_fit(at_least_1d(indices), (shape[dim],))
+    if isinstance(source, View) and site.name == "index_fill":
+        require_fit(source, ())
+    elif isinstance(source, View):
+        require_fit(at_least_1d(source), shape)
     index = coordinates(shape)
     place = replaced(index, dim, chosen(site, indices, (index[dim],), x.shape[dim], from_end=from_end))
-    return Writes(shape, place, element(source, index, x.dtype))
+    return Writes(shape, place, _source(source, index, x.dtype))
 
 
 def _lacks_elements(site: Site, x: View, indices: View) -> bool:
@@ -109,7 +121,7 @@ def _scatter_reduce(
 def _index_add(site: Site, x: View, dim: int, indices: View, source: View, alpha: Argument = 1) -> None:
     writes = _slices(site, x, dim, indices, source)
     scaled = writes.value.widened() * element(alpha, (), x.dtype).widened()
-    _scatter(site, x, writes._replace(value=scaled), "add")
+    _scatter(site, x, writes._replace(value=scaled.to(source.dtype)), "add")
 
 
 @lowers(aten.index_reduce.default, aten.index_copy.default, checks_indices=True)
@@ -126,6 +138,8 @@ def _index_fill(site: Site, x: View, dim: int, indices: View, value: Argument) -
 
 @lowers(aten.put.default, checks_indices=True)
 def _put(site: Site, x: View, indices: View, source: View, accumulate: bool = False) -> None:
+    if source.numel is not indices.numel:
+        raise Unsupported
     if not _lacks_elements(site, x, indices):
         (each,) = coordinates([indices.numel])
         position = chosen(site, indices, unravel(each, indices.shape), x.numel, from_end=True)
@@ -135,19 +149,20 @@ def _put(site: Site, x: View, indices: View, source: View, accumulate: bool = Fa
 
 @lowers(aten.index_put.default, aten._unsafe_index_put.default, checks_indices=True)
 def _index_put(site: Site, x: View, indices: list[View | None], values: View, accumulate: bool = False) -> Value | None:
+    if values.dtype != x.dtype or len(indices) > x.rank:
+        raise Unsupported
     while values.rank and values.shape[0] is ONE:
         values = values.squeeze(0)
     given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     if len(given) == 1 and given[0][1].dtype == torch.bool:
         ((dim, mask),) = given
-        if values.rank > x.rank - dim - mask.rank:  # Then each chosen element has a value of its own.
-            raise Unsupported
+        require_fit(mask, x.shape[dim : dim + mask.rank])
+        # With more dimensions than these, each chosen element would have a value of its own.
+        require_fit(values, x.shape[dim + mask.rank :], broadcasts=True)
         old, new = site.read(x), site.read(values)
         new = (old.widened() + new.widened()).to(old.dtype) if accumulate else new
         return where(load(mask, site.index[dim : dim + mask.rank]), new, old)
     shape, place = advanced(site, x, indices)
-    pairs = zip(reversed(values.shape), reversed(shape), strict=False)
-    if values.rank > len(shape) or any(size not in (ONE, wanted) for size, wanted in pairs):
-        raise Unsupported  # Tracing lets this pass, and ATen has the message for it.
+    require_fit(values, shape, broadcasts=True)
     _scatter(site, x, Writes(shape, place, load(values, coordinates(shape))), "add" if accumulate else None)
     return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from functools import cache
@@ -54,6 +55,7 @@ def entry(kind: str, name: str, create: Callable[[Path], object]) -> Path:
             os.link(draft, path)  # The first writer wins, so all agree even on an entry that was found by timing.
         except OSError:  # There is an entry already, or the file system has no hard links.
             if not _is_sound(path):
+                shutil.rmtree(path, ignore_errors=True)  # Should a folder have its name.
                 draft.replace(path)
     return path
 

@@ -57,6 +57,7 @@ def names(args):
         for name, op in database().items()
         if args.dtype in (op.supported_backward_dtypes if args.gradients else op.supported_dtypes)(args.device)
         and (op.supports_autograd or not args.gradients)
+        and (op.error_inputs_func or not args.errors)
         and re.fullmatch(args.only, name)
     ]
 
@@ -172,11 +173,30 @@ def run_entry(name, args):
     return Result("wrong" if found else "pass", found or "", tuple(dict.fromkeys(fallbacks)))
 
 
+def run_refusals(name, args):
+    """The entry's inputs that eager refuses. Of the faults that tracing lets pass, solder must refuse each as well."""
+    op = database()[name]
+
+    def refuses(sample, backend):
+        try:
+            observe(op, [((sample.input, *sample.args), sample.kwargs)], args, backend)
+        except Exception:
+            return True
+        return False
+
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["SOLDER_CACHE_DIR"] = cache
+        for case in op.error_inputs(args.device) if op.error_inputs_func else ():
+            if not refuses(case.sample_input, "solder") and refuses(case.sample_input, "aot_eager"):
+                return Result("wrong", f"no error, where eager has {case.error_regex!r}")
+    return Result("pass")
+
+
 def sweep(workers, args):
     pending, results = workers.call(names, args)[:: args.every][::-1], {}
     while pending or workers.busy:
         while pending and len(workers.busy) < args.jobs:
-            workers.submit(pending[-1], run_entry, pending.pop(), args)
+            workers.submit(pending[-1], run_refusals if args.errors else run_entry, pending.pop(), args)
         name, result = workers.collect()
         result = results[name] = (
             Result("error", f"{result.kind}: {result.detail}") if isinstance(result, Lost) else result
@@ -195,6 +215,7 @@ def parse_arguments():
     parser.add_argument("--only", default=".*", metavar="REGEX", help="entries whose whole name matches")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="every N-th entry")
     parser.add_argument("--gradients", action="store_true")
+    parser.add_argument("--errors", action="store_true", help="the inputs that eager refuses")
     parser.add_argument("--channels-last", action="store_true", help="and matrices transposed")
     parser.add_argument("--dynamic", action="store_true")
     parser.add_argument("--interpreter", dest="options", action="store_const", const={"target": "triton"}, default={})
@@ -216,7 +237,7 @@ def main():
     print(f"{len(results)} entries in {time.monotonic() - started:.0f} s, of which aot_eager passes {able}.")
     print(f"Of those, solder passes {counts['pass']}, {own} with no fallback.")
     print(f"{counts['wrong']} are wrong, and {counts['error']} raise an error.")
-    is_whole = (args.only, args.every, args.dtype, args.gradients) == (".*", 1, torch.float32, False)
+    is_whole = (args.only, args.every, args.dtype, args.gradients or args.errors) == (".*", 1, torch.float32, False)
     enough = able and counts["pass"] >= LEAST_SHARE_PASSED * able and (own >= LEAST_WITHOUT_FALLBACK or not is_whole)
     return int(counts["wrong"] > 0 or not enough)
 
