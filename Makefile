@@ -29,6 +29,7 @@ conformance: cxx $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[conformance]'
 	$(BIN)/python -m tests.solder.sweeps.opinfo
 	$(BIN)/python -m tests.solder.sweeps.opinfo --gradients
+	$(BIN)/python -m tests.solder.sweeps.opinfo --errors
 	$(BIN)/python -m tests.solder.sweeps.models
 	$(BIN)/python -m benchmarks.growth
 

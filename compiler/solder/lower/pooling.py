@@ -154,6 +154,8 @@ def _gradient_of_averages(site: Site, window: Window, area: Value) -> Value:
 
 
 def _sliding_area(site: Site, spans: Sequence[Span], padding: Any, counts_padding: bool, divisor: Any) -> Value:
+    if divisor == 0:
+        raise Unsupported
     area = const(static(divisor or 1), torch.int32)
     for span, pad in zip(spans, _per_dimension(site, padding), strict=True) if not divisor else ():
         margin = pad if counts_padding else 0
