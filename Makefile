@@ -27,6 +27,7 @@ trust: $(INSTALLED)
 
 conformance: cxx $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[conformance]'
+	$(BIN)/pytest tests/solder --every-rung --numprocesses auto
 	$(BIN)/python -m tests.solder.sweeps.opinfo
 	$(BIN)/python -m tests.solder.sweeps.opinfo --gradients
 	$(BIN)/python -m tests.solder.sweeps.opinfo --errors

@@ -30,7 +30,7 @@ def watched(function):
         print(os.getpid(), any(any(cache.rglob("*")) for cache in caches), file=seen)
     return COMPILERS["solder"](function)
 
-class Tiny(compile_time._ColdAndWarm):
+class Tiny(compile_time._FirstCall):
     workload = Workload(
         lambda x: x + 1,
         lambda device: (torch.randn(8, device=device),),

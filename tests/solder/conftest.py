@@ -13,3 +13,13 @@ def isolated(cache_directory, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(cache_directory / "triton"))
     torch.manual_seed(0)
     torch.compiler.reset()
+
+
+@pytest.fixture(autouse=True)
+def threads_only_for_cpp(request):
+    """The other rungs do many tiny operations, and idle threads would spin on the cores of other tests."""
+    threads = torch.get_num_threads()
+    rung = getattr(request.node, "callspec", None) and request.node.callspec.params.get("rung")
+    torch.set_num_threads(1 if rung in ("evaluator", "interpreter", "sm_90") else threads)
+    yield
+    torch.set_num_threads(threads)

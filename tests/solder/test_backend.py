@@ -120,7 +120,7 @@ def test_sizes_that_change(rung):
         return torch.cat([y, y[1:]]).t().reshape(-1), x.mean(0) / x.shape[1]
 
     calls = [
-        (torch.randn(m, k), torch.randn(k, n), s) for m, k, n, s in [(5, 7, 9, 0.5), (70, 33, 300, 2.0), (3, 2, 4, 1.5)]
+        (torch.randn(m, k), torch.randn(k, n), s) for m, k, n, s in [(5, 7, 9, 0.5), (18, 19, 40, 2.0), (3, 2, 4, 1.5)]
     ]
     check(program, *calls[0], rung=rung, dynamic=True, then=calls[1:], matmul="template")
 

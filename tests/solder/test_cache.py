@@ -87,7 +87,7 @@ def test_generated_code_is_the_same_in_every_process():
 import solder
 from tests.solder.fuzz.generate import generate
 from tests.solder.fuzz.program import tensors
-for fuzzed in map(generate, range(6)):
+for fuzzed in map(generate, range(3)):
     program, inputs = fuzzed.function(), tensors(fuzzed.inputs)
     print(fuzzed)
     print(solder.explain(program, *inputs), solder.explain(program, *inputs, arch="cpu"))

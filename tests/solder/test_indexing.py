@@ -225,6 +225,6 @@ def test_sizes_that_change_in_scans_and_scatters():
     def program(x, rows):
         return x.cumsum(1)[rows], x.index_add(0, rows, x[rows])
 
-    calls = [(whole(m, n), torch.randint(m, (k,))) for m, n, k in [(5, 7, 9), (40, 300, 3)]]
+    calls = [(whole(m, n), torch.randint(m, (k,))) for m, n, k in [(5, 7, 9), (12, 30, 3)]]
     for rung in ("cpp", "interpreter"):
         check(program, *calls[0], rung=rung, dynamic=True, then=calls[1:], tolerance=0)

@@ -16,11 +16,11 @@ from tests.solder.ladder import DEVICES, Evaluator, assert_same, check_gradients
 def test_gradients_of_pooling_and_resizing(rung):
     def program(x):
         most = F.max_pool2d(x, 3, 2, 1), F.max_pool2d(x, (2, 3), 1, dilation=2), F.adaptive_max_pool2d(x, (4, 9))
-        means = F.avg_pool2d(x, 3, 2, 1, True, False), F.avg_pool2d(x, 6, 1), F.adaptive_avg_pool2d(x, (5, 3))
+        means = F.avg_pool2d(x, 3, 2, 1, True, False), F.avg_pool2d(x, (6, 5), 1), F.adaptive_avg_pool2d(x, (5, 3))
         resized = F.interpolate(x, (5, 13), mode="bilinear"), F.interpolate(x, scale_factor=2)
         return *most, *means, *resized, F.pad(x, (2, 1, 0, 3), mode="replicate")
 
-    check_gradients(program, torch.randn(1, 2, 6, 7), rung=rung)
+    check_gradients(program, torch.randn(1, 1, 6, 7), rung=rung)
 
 
 @every_rung

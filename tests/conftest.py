@@ -1,0 +1,30 @@
+"""Keeps `make test` short: a test with several cases runs each through C++, and on one slow rung in turn."""
+
+import itertools
+from collections import defaultdict
+
+SLOW_RUNGS = ["interpreter", "sm_90", "evaluator"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-rung", action="store_true", help="run every case of the compiler's tests on every rung")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--every-rung"):
+        return
+    tests = defaultdict(lambda: defaultdict(list))
+    for item in items:
+        if (rung := getattr(item, "callspec", None) and item.callspec.params.get("rung")) in SLOW_RUNGS:
+            tests[item.path, item.originalname][rung].append(item)
+    kept, left_out = set(), set()
+    for by_rung in tests.values():
+        cases = [by_rung[rung] for rung in SLOW_RUNGS]
+        if len(set(map(len, cases))) == 1:
+            left_out.update(itertools.chain(*cases))
+            # Every rung keeps a case, and every case a rung.
+            turns = range(max(len(cases), len(cases[0])))
+            kept.update(cases[turn % len(cases)][turn % len(cases[0])] for turn in turns)
+    left_out -= kept
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
