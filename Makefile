@@ -44,4 +44,4 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 test: cxx lint
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal

@@ -1,5 +1,6 @@
 import math
 import os
+import runpy
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,7 +13,7 @@ from torch.utils._pytree import tree_map
 from torch.utils.flop_counter import FlopCounterMode
 
 import solder
-from benchmarks import models
+from benchmarks import contenders, models
 from benchmarks.catalog import CASES, PROGRAMS
 from benchmarks.contenders import Trainer
 from kernelwatch.measure import WrongResult
@@ -107,12 +108,11 @@ def test_the_hand_written_kernels_are_right_in_tritons_interpreter():
     assert {case.devices for case in CASES if case not in PROGRAMS} == {("cuda",)}
 
 
-def test_peers_are_chosen_by_a_variable():
-    code = "from benchmarks.contenders import MATMUL_COMPILERS; print(*MATMUL_COMPILERS)"
-    assert python(code, KERNELWATCH_PEERS="inductor,eager").stdout.split() == [
-        "solder",
-        "template",
-        "eager",
-        "inductor",
-    ]
-    assert "KERNELWATCH_PEERS names eagre" in python(code, KERNELWATCH_PEERS="eagre").stderr
+def test_peers_are_chosen_by_a_variable(monkeypatch):
+    def compilers(peers):
+        monkeypatch.setenv("KERNELWATCH_PEERS", peers)
+        return list(runpy.run_path(contenders.__file__)["MATMUL_COMPILERS"])
+
+    assert compilers("inductor,eager") == ["solder", "template", "eager", "inductor"]
+    with pytest.raises(ValueError, match="KERNELWATCH_PEERS names eagre"):
+        compilers("eagre")
