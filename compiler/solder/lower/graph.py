@@ -20,11 +20,11 @@ from solder.ir.dtypes import DTYPES, FP8, INTEGERS
 from solder.ir.index import ZERO, as_index
 from solder.ir.memory import Buffer, View
 from solder.ir.program import Call, Handle, Program, leaves, map_leaves, variables_in
-from solder.lower import scatter
 from solder.lower.builder import Builder, is_plain, is_view
 from solder.lower.passthrough import pass_through
 from solder.lower.rule import CHECK_INDICES, RULES, Site, Unsupported, aten
 from solder.lower.scalars import Scalars
+from solder.lower.scatter import SCATTERS
 from solder.lower.updates import changed_regions, scatters_in_place
 from solder.runtime import tensors
 
@@ -118,7 +118,7 @@ class _Lowering:
         indices = (item for item in leaves(args[1:]) if isinstance(item, View) and item.dtype in INTEGERS)
         if node.target in CHECK_INDICES and results[0].numel is ZERO and any(i.numel is not ZERO for i in indices):
             raise Unsupported
-        if RULES[node.target].__module__ == scatter.__name__ and scatters_in_place(node, args[0], results[0]):
+        if node.target in SCATTERS and scatters_in_place(node, args[0], results[0]):
             results = [args[0]]
         # The *_scatter operations copy their operand's whole storage, which as_strided can then see.
         for result, example in zip(results, examples, strict=True) if node in builder.under_as_strided else ():
@@ -146,7 +146,7 @@ class _Lowering:
         return destination
 
     def _apply_rule(self, node: fx.Node, results: list[View], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        calls, args, kwargs = self.scalars.bring(node, args, kwargs)
+        moves, args, kwargs = self.scalars.bring(node, args, kwargs)
         for item in leaves((results, args, list(kwargs.values()))):
             if isinstance(item, Handle) or (isinstance(item, View) and not self._is_native(item, node)):
                 raise Unsupported
@@ -161,7 +161,7 @@ class _Lowering:
             raise Unsupported from None
         if any(result.numel is not ZERO for result in results) and (value := rule(site, *args, **kwargs)) is not None:
             site.define(site.out, value)
-        self.scalars.keep(calls)
+        self.scalars.keep(moves)
         self.builder.steps += site.steps
 
     def _is_native(self, view: View, node: fx.Node) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,9 +15,15 @@ from solder.ir.values import TRUE, Value, apply, const, identity, load, where
 from solder.lower.bits import from_ordered, ordered
 from solder.lower.indexing import advanced, at_least_1d, chosen, require_fit
 from solder.lower.pointwise import floor_divide
-from solder.lower.rule import Argument, Site, Unsupported, aten, element, lowers
+from solder.lower.rule import Argument, R, Site, Unsupported, aten, element, lowers
 
 _FOLDS = {None: SET, "add": "add", "sum": "add", "mean": "add", "amax": "maximum", "amin": "minimum"}
+SCATTERS: set[Any] = set()
+
+
+def _scatters(*ops: Any) -> Callable[[R], R]:
+    SCATTERS.update(ops)
+    return lowers(*ops, checks_indices=True)
 
 
 class Writes(NamedTuple):
@@ -97,19 +104,19 @@ def _lacks_elements(site: Site, x: View, indices: View) -> bool:
     return empty
 
 
-@lowers(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce, checks_indices=True)
+@_scatters(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce)
 def _scatter_elements(
     site: Site, x: View, dim: int, indices: View, source: Argument, reduce: str | None = None
 ) -> None:
     _scatter_reduce(site, x, dim, indices, source, reduce)
 
 
-@lowers(aten.scatter_add.default, checks_indices=True)
+@_scatters(aten.scatter_add.default)
 def _scatter_add(site: Site, x: View, dim: int, indices: View, source: View) -> None:
     _scatter_reduce(site, x, dim, indices, source, "sum")
 
 
-@lowers(aten.scatter_reduce.two, checks_indices=True)
+@_scatters(aten.scatter_reduce.two)
 def _scatter_reduce(
     site: Site, x: View, dim: int, indices: View, source: Argument, reduce: str | None, include_self: bool = True
 ) -> None:
@@ -117,26 +124,26 @@ def _scatter_reduce(
         _scatter(site, x, _along(site, x, dim, indices, source), reduce, include_self)
 
 
-@lowers(aten.index_add.default, checks_indices=True)
+@_scatters(aten.index_add.default)
 def _index_add(site: Site, x: View, dim: int, indices: View, source: View, alpha: Argument = 1) -> None:
     writes = _slices(site, x, dim, indices, source)
     scaled = writes.value.widened() * element(alpha, (), x.dtype).widened()
     _scatter(site, x, writes._replace(value=scaled.to(source.dtype)), "add")
 
 
-@lowers(aten.index_reduce.default, aten.index_copy.default, checks_indices=True)
+@_scatters(aten.index_reduce.default, aten.index_copy.default)
 def _index_reduce(
     site: Site, x: View, dim: int, indices: View, source: View, reduce: str | None = None, include_self: bool = True
 ) -> None:
     _scatter(site, x, _slices(site, x, dim, indices, source), reduce, include_self)
 
 
-@lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor, checks_indices=True)
+@_scatters(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
 def _index_fill(site: Site, x: View, dim: int, indices: View, value: Argument) -> None:
     _scatter(site, x, _slices(site, x, dim, indices, value, from_end=True))
 
 
-@lowers(aten.put.default, checks_indices=True)
+@_scatters(aten.put.default)
 def _put(site: Site, x: View, indices: View, source: View, accumulate: bool = False) -> None:
     if source.numel is not indices.numel:
         raise Unsupported
@@ -147,7 +154,7 @@ def _put(site: Site, x: View, indices: View, source: View, accumulate: bool = Fa
         _scatter(site, x, writes, "add" if accumulate else None)
 
 
-@lowers(aten.index_put.default, aten._unsafe_index_put.default, checks_indices=True)
+@_scatters(aten.index_put.default, aten._unsafe_index_put.default)
 def _index_put(site: Site, x: View, indices: list[View | None], values: View, accumulate: bool = False) -> Value | None:
     if values.dtype != x.dtype or len(indices) > x.rank:
         raise Unsupported
