@@ -93,6 +93,16 @@ def test_a_library_result_reaches_other_libraries_and_the_caller_as_it_is():
     check(lambda x: (widen(x), widen(x).digamma()), torch.randn(5), rung="cpp")
 
 
+def test_a_rewritten_operation_has_the_layout_and_the_results_of_the_whole_one():
+    def program(x, image):
+        return *x.aminmax(dim=1), F.group_norm(image, 2), F.pixel_shuffle(image, 2)
+
+    inputs = torch.randn(4, 5).T, torch.randn(2, 4, 3, 3).to(memory_format=torch.channels_last)
+    got, want = torch.compile(program, backend="solder")(*inputs), program(*inputs)
+    assert_same(got, want, "results")
+    assert [one.stride() for one in got] == [one.stride() for one in want]
+
+
 def test_random_numbers_are_drawn_in_eager_order():
     def program(x):
         first, second = torch.rand_like(x), torch.randn_like(x)

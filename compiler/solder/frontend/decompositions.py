@@ -96,7 +96,7 @@ def _faithfully(op: Callable[..., Any], rewrite: Callable[..., Any], *args: Any,
     with disable_proxy_modes_tracing():
         promised = op(*args, **kwargs)
     if isinstance(results, list | tuple):
-        return type(results)(map(_laid_out_like, results, promised))
+        return (list if isinstance(results, list) else tuple)(map(_laid_out_like, results, promised))
     return _laid_out_like(results, promised)
 
 
