@@ -173,6 +173,10 @@ def test_pooling(dtype, rung):
     check_own(program, x, rung=rung)
 
 
+def test_a_dilated_window_that_holds_no_element():
+    check(lambda x: F.max_pool2d(x, 2, 1, 1, 2, return_indices=True), torch.ones(1, 1, 5), rung="cpp")
+
+
 @every_rung
 def test_resizing_and_edge_padding(rung):
     def program(x):

@@ -106,10 +106,18 @@ def _adaptive(site: Site, at: Sequence[Index], sizes: Shape, counts: Shape) -> l
     return spans
 
 
+def _refuse_empty_windows(site: Site, x: View, dilation: Any) -> None:
+    """A dilated window can straddle all of a short dimension. Eager then reports an index of its own making."""
+    pairs = zip(x.shape[-_spatial_rank(site) :], _per_dimension(site, dilation), strict=True)
+    if any(gap > 1 and not nonnegative(size - gap) for size, gap in pairs):
+        raise Unsupported
+
+
 @lowers(aten.max_pool2d_with_indices, aten.max_pool3d_with_indices)
 def _max_pool(
     site: Site, x: View, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
 ) -> None:
+    _refuse_empty_windows(site, x, dilation)
     Window(site, x, _sliding(site, site.index, x, kernel, stride, padding, dilation)).define_maximum()
 
 
@@ -125,8 +133,9 @@ def _gradient_of_maxima(site: Site, window: Window, indices: View) -> Value:
 
 
 @lowers(aten.max_pool2d_with_indices_backward, aten.max_pool3d_with_indices_backward)
-def _max_pool_backward(site: Site, gradient: View, _x: View, *settings: Any) -> Value:
+def _max_pool_backward(site: Site, gradient: View, x: View, *settings: Any) -> Value:
     *window, _ceil_mode, indices = settings
+    _refuse_empty_windows(site, x, dilation=window[-1])
     return _gradient_of_maxima(site, Window(site, gradient, _covering(site, *window)), indices)
 
 
