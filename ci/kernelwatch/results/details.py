@@ -28,6 +28,9 @@ class Details:
     dtype: str = "float32"
     """That of the first input, which decides the peak rate of arithmetic."""
     fingerprint: Fingerprint | None = None
+    peak_bytes: float | None = None
+    peak_flops: float | None = None
+    """The roofline: what this machine was measured to stream, and to multiply in `dtype`, in a second."""
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"fingerprint": self.fingerprint and self.fingerprint.to_json()}

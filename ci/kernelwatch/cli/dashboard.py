@@ -1,0 +1,5 @@
+"""Commands on the history of results."""
+
+from collections.abc import Callable
+
+COMMANDS: tuple[Callable[..., object], ...] = ()
