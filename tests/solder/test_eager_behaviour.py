@@ -177,3 +177,27 @@ def test_no_kernel_runs_before_the_assertion_that_guards_it(device):
     assert_same(compiled(x, torch.arange(9, device=device) < 3), x[:3] + 1, "result")
     with pytest.raises(RuntimeError, match="assertion failed"):
         compiled(x, torch.arange(9, device=device) < 9)
+
+
+@pytest.mark.parametrize("rung", RUNGS)
+@pytest.mark.parametrize("strides", [(0, 1), (1, 1)], ids=["expanded", "windows"])
+def test_the_gradient_through_a_returned_view_of_an_input_that_overlaps_itself(strides, rung):
+    def program(x):
+        return x * 2, x.unflatten(1, (2, -1))[1:], x.split(x.shape[1] // 2, 1)[1]
+
+    found = []
+    for function in (torch.compile(program, backend="solder", dynamic=True), program):
+        x = torch.zeros(9, device="cuda" if rung == "gpu" else "cpu").as_strided((3, 6), strides).detach()
+        outputs = function(x.requires_grad_())
+        found.append(torch.autograd.grad(outputs, x, [torch.arange(y.numel()).view(y.shape).to(y) for y in outputs]))
+    assert_same(*found, "the gradient", tolerance=0)
+
+
+@pytest.mark.parametrize("fill", [torch.Tensor.index_fill, torch.Tensor.index_fill_])
+def test_index_fill_keeps_the_order_of_dimensions(fill):
+    def program(x, index):
+        return fill(x, 1, index, 2) + 1
+
+    x, index = torch.randn(2, 3, 4).permute(2, 0, 1), torch.tensor([-1])
+    got, want = torch.compile(program, backend="solder")(x.clone(), index), program(x.clone(), index)
+    assert got.equal(want) and got.stride() == want.stride()

@@ -79,6 +79,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     }
     return {op: partial(_faithfully, op, rewrite) for op, rewrite in table.items()} | {
         **{op: partial(_update_of_expanded, op) for op in updates},
+        **{op: partial(_fill_in_order, op) for op in (aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)},
         # Autograd detaches what it saves, and the partitioner does not recompute across that.
         aten.detach.default: aten.alias.default,
     }
@@ -113,6 +114,15 @@ def _laid_out_like(result: Any, model: Any) -> Any:
         return result
     order += [dim for dim in range(result.dim()) if dim not in order]
     return result.permute(order).contiguous().permute([order.index(dim) for dim in range(result.dim())])
+
+
+def _fill_in_order(op: Callable[..., Any], x: Tensor, dim: int, *args: Any) -> Any:
+    """torch traces the result as contiguous, though the real one keeps the order of the operand's dimensions."""
+    with disable_proxy_modes_tracing():
+        model = torch.empty_like(x)
+    if (order := _memory_order(model)) == sorted(order):
+        return NotImplemented
+    return _laid_out_like(op(x.contiguous(), dim, *args), model)
 
 
 def _update_of_expanded(op: Callable[..., Any], base: Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -51,7 +51,7 @@ def lower(
         else:
             with blame([origin_of(node)]):
                 lowering.values[node] = lowering.operation(node)
-    outputs = lowering.arguments(tuple(output.args[0]))
+    outputs = tuple(map(lowering.output, output.args[0]))
     program = Program((*builder.inputs, *builder.constants), tuple(builder.steps), outputs)
     return pass_through(program), list(builder.constants.values())
 
@@ -87,6 +87,25 @@ class _Lowering:
             return leaf if isinstance(leaf, _LITERALS) else self.builder.constant(leaf)
 
         return map_leaves(translate, argument)
+
+    def output(self, node: Any) -> Any:
+        """A view of an input that overlaps itself is made by the very operations that were traced.
+
+        Autograd replays them on the input. With only a layout to go by, it would share each element's gradient among
+        all that have its address.
+        """
+        chain, source = [], node
+        while isinstance(source, fx.Node) and (is_view(source) or source.target is operator.getitem):
+            chain.append(source)
+            source = source.args[0]
+        value = self.arguments(source)
+        if not (chain and source.op == "placeholder" and isinstance(value, View) and value.overlaps_itself):
+            return self.arguments(node)
+        for step in reversed(chain):
+            function = tensors.item if step.target is operator.getitem else step.target
+            args, kwargs = self.arguments(step.args[1:]), {key: self.arguments(v) for key, v in step.kwargs.items()}
+            self.builder.steps.append(Call(function, (value, *args), kwargs, value := Handle(self.builder.name())))
+        return value
 
     def _view(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Every view operation at once: torch has already worked out the layout."""
