@@ -68,7 +68,7 @@ def _main_loop(problem: Problem, tile: Config) -> float:
     tiles = problem.batch * math.ceil(problem.m / tile.m) * math.ceil(problem.n / tile.n)
     turns = math.ceil(tiles / problem.target.processors)
     steps = math.ceil(problem.k / tile.k)
-    step_bytes = (tile.m + tile.n) * tile.k * problem.dtype.itemsize
+    step_bytes = tile.stage_bytes(problem.dtype)
     multiplying = turns * steps * 2 * tile.m * tile.n * tile.k / _flops(problem)
     loading = turns * steps * step_bytes / (_CACHE_BYTES if problem.aligned else _UNALIGNED_CACHE_BYTES)
     # Aligned loads run ahead of the multiplication, and tiles that share a multiprocessor wait together.

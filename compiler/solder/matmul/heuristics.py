@@ -61,7 +61,7 @@ def gpu_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
         )
         k = max(k, _least_depth(problem))
         # Triton compiles a tile that does not fit, and fails only at its launch.
-        stages = min(tile.stages, problem.target.shared_memory // ((m + n) * k * itemsize))
+        stages = min(tile.stages, problem.target.shared_memory // Config(m, n, k).stage_bytes(problem.dtype))
         fits = stages >= 2 and m * n * out_dtype.itemsize <= problem.target.shared_memory
         if fits and m * n <= most_per_thread * 32 * tile.warps:
             configs.append(Config(m, n, k, min(tile.warps, max(m * n // 256, 1)), stages))
@@ -83,7 +83,7 @@ def objection(problem: Problem, tile: Config) -> str | None:
         return "m, n, k and warps must be powers of two, and warps at most 32"
     if min(blocks) < _SMALLEST_DOT or tile.k < _least_depth(problem):
         return f"m and n must be at least {_SMALLEST_DOT}, and k at least {_least_depth(problem)}"
-    needed = (tile.m + tile.n) * tile.k * problem.dtype.itemsize * tile.stages
+    needed = tile.stage_bytes(problem.dtype) * tile.stages
     if needed > problem.target.shared_memory:
         return f"it needs {needed:,} bytes of shared memory, and the GPU has {problem.target.shared_memory:,}"
     return None

@@ -49,6 +49,10 @@ class Config:
     warps: int = 1
     stages: int = 1
 
+    def stage_bytes(self, dtype: torch.dtype) -> int:
+        """The shared memory that one stage's operands take."""
+        return (self.m + self.n) * self.k * dtype.itemsize
+
 
 @dataclass(frozen=True)
 class Candidate:
