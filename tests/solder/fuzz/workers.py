@@ -8,6 +8,9 @@ import time
 from dataclasses import dataclass
 from multiprocessing.connection import wait
 
+# Some of torch's imports ask whether there is a GPU. Asked of the driver, that would spoil CUDA for every fork.
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+
 
 @dataclass(frozen=True)
 class Lost:
