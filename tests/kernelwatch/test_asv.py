@@ -1,6 +1,7 @@
 """Stock asv commands with the plugin, on a repository of three commits."""
 
 import json
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -55,7 +56,10 @@ def test_each_commit_is_measured_with_its_own_code(toy, cli):
     assert machine["machine"].endswith(f"-{machine['num_cpu']}-cores")
     assert machine["torch"].startswith("2.")
     assert {"gpu", "driver", "cuda", "triton"} <= set(machine)
-    assert read_details(path.with_suffix(".details"))["suite.track_rivals('peer')"] == Details("wall", True, 64, 8)
+    peer, *others = read_details(path.with_suffix(".details")).values()
+    assert replace(peer, peak_bytes=None, peak_flops=None) == Details("wall", True, 64, 8)
+    assert peer.peak_bytes > 0 and peer.peak_flops > 0
+    assert {(one.peak_bytes, one.peak_flops) for one in others} == {(peer.peak_bytes, peer.peak_flops)}
     shown = cli("show").stdout
     assert "4.00 ms" in shown
     assert "skipped" in shown

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -11,7 +11,7 @@ from kernelwatch.errors import one_line
 from kernelwatch.measure.case import Case, Contender, Function, Inputs, Preview, Tolerance
 from kernelwatch.measure.machine import active_device
 from kernelwatch.measure.version import workload_version
-from kernelwatch.results.details import record_details
+from kernelwatch.results.details import Details, read_details, record_details
 
 if TYPE_CHECKING:
     from kernelwatch.measure.prepare import Prepared
@@ -119,5 +119,19 @@ def _track(series: Series) -> dict[str, Any] | float:
             details = replace(details, fingerprint=prepared.fingerprint())
         except Exception as error:  # The timing is worth keeping without it.
             print(f"kernelwatch: no fingerprint for {series.name}: {one_line(error)}", file=sys.stderr)
+        try:
+            details = _with_roofline(details, read_details(Path(path)).values())
+        except RuntimeError as error:
+            print(f"kernelwatch: no roofline for {series.name}: {one_line(error)}", file=sys.stderr)
         record_details(Path(path), series.name, details)
     return {"samples": samples, "number": prepared.timer.calls}
+
+
+def _with_roofline(details: Details, earlier: Iterable[Details]) -> Details:
+    """The ceilings are measured once for each dtype of a run."""
+    from kernelwatch.measure.roofline import measure_ceilings
+
+    if known := next((one for one in earlier if one.dtype == details.dtype and one.peak_flops), None):
+        return replace(details, peak_bytes=known.peak_bytes, peak_flops=known.peak_flops)
+    ceilings = measure_ceilings([details.dtype])
+    return replace(details, peak_bytes=ceilings["bytes"], peak_flops=ceilings[details.dtype])
