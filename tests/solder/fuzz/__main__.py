@@ -2,13 +2,11 @@
 
 import argparse
 import gc
-import logging
 import math
 import os
 import sys
 import tempfile
 import time
-import warnings
 
 import torch
 import torch._inductor.compile_fx  # Slow to import, so the workers inherit it.
@@ -17,7 +15,7 @@ from tests.solder.fuzz import campaign
 from tests.solder.fuzz.compare import RUNGS
 from tests.solder.fuzz.generate import generate
 from tests.solder.fuzz.reproduction import reproduction
-from tests.solder.fuzz.workers import Lost, Workers
+from tests.solder.fuzz.workers import Lost, Workers, quieten
 
 
 def positive(text):
@@ -70,14 +68,15 @@ def fuzz(workers, args):
 
 def main():
     args = parse_arguments()
-    torch.set_num_threads(1)
-    warnings.simplefilter("ignore")
-    logging.disable(logging.ERROR)  # torch logs a traceback for errors that it also raises.
+    quieten()
     if args.script is not None:
         print(reproduction(generate(args.script), args.rung))
         return 0
     gc.freeze()  # Spares each worker from scanning, and so copying, all that was imported.
-    with tempfile.TemporaryDirectory(prefix="solder-fuzz-") as cache, Workers(args.hang_seconds) as workers:
+    with (
+        tempfile.TemporaryDirectory(prefix="solder-fuzz-") as cache,
+        Workers(args.hang_seconds, on_gpu=args.rung == "gpu") as workers,
+    ):
         os.environ.update(SOLDER_CACHE_DIR=cache, TRITON_CACHE_DIR=f"{cache}/triton")
         return fuzz(workers, args)
 

@@ -1,15 +1,16 @@
-"""Forked processes that run one task at a time, so that a crash or a hang costs only that task."""
+"""Processes that run one task at a time, so that a crash or a hang costs only that task."""
 
 import contextlib
+import logging
 import multiprocessing
 import os
 import signal
 import time
+import warnings
 from dataclasses import dataclass
 from multiprocessing.connection import wait
 
-# Some of torch's imports ask whether there is a GPU. Asked of the driver, that would spoil CUDA for every fork.
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+import torch
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,9 @@ class Lost:
 
 
 class Workers:
-    def __init__(self, patience):
-        self.patience = patience
+    def __init__(self, patience, on_gpu=False):
+        # A fork starts sooner, but cannot use CUDA, which some of torch's imports wake in the parent.
+        self.patience, self.method = patience, "spawn" if on_gpu else "fork"
         self.processes, self.busy = {}, {}
 
     def __enter__(self):
@@ -57,9 +59,10 @@ class Workers:
         return self.collect()[1]
 
     def start(self):
-        context = multiprocessing.get_context("fork")
+        context = multiprocessing.get_context(self.method)
         ours, theirs = context.Pipe()
-        process = self.processes[ours] = context.Process(target=serve, args=(theirs, [ours, *self.processes]))
+        inherited = [ours, *self.processes] if self.method == "fork" else []
+        process = self.processes[ours] = context.Process(target=serve, args=(theirs, inherited))
         process.start()
         theirs.close()
         return ours
@@ -74,7 +77,14 @@ class Workers:
         return process.exitcode
 
 
+def quieten():
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)  # torch logs a traceback for errors that it also raises.
+
+
 def serve(pipe, inherited):
+    quieten()
     os.setsid()  # A group of its own, so that ending it also ends a compiler that it started.
     for other in inherited:
         other.close()  # Or it would never notice that the parent has gone.

@@ -5,14 +5,12 @@ An entry's samples are compiled as one graph. `aot_eager` goes first: what it ge
 
 import argparse
 import gc
-import logging
 import os
 import random
 import re
 import sys
 import tempfile
 import time
-import warnings
 from collections import Counter
 from typing import NamedTuple
 from unittest.mock import patch
@@ -226,11 +224,8 @@ def parse_arguments():
 
 def main():
     args, started = parse_arguments(), time.monotonic()
-    torch.set_num_threads(1)
-    warnings.simplefilter("ignore")
-    logging.disable(logging.CRITICAL)
     gc.freeze()
-    with Workers(patience=300) as workers:
+    with Workers(patience=300, on_gpu=args.device == "cuda") as workers:
         results = sweep(workers, args).values()
     counts = Counter(result.verdict for result in results)
     able, own = len(results) - counts["torch"], sum(one.verdict == "pass" and not one.fallbacks for one in results)
