@@ -12,6 +12,7 @@ from kernelwatch.errors import KernelwatchError, one_line
 
 _NAMES = ("asv.conf.json", "asv.conf.jsonc")
 _URL = re.compile(r"\w[\w+.-]*://|[^/]+@[^/]+:")
+_WEB_ADDRESS = re.compile(r"https?://", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,19 @@ class Project:
     results_dir: Path
     timeout: float
     install_timeout: float
+    name: str = ""
+    commit_url: str = ""
+    """asv's `show_commit_url`, to which a commit's hash is appended. Empty unless it is a web address."""
 
     @property
     def root(self) -> Path:
         """The top of the project in the working tree."""
         return (self.repo / self.subdir).resolve()
+
+    @property
+    def clones(self) -> list[Path]:
+        """Where the commits may be had without fetching. asv mirrors a URL in a folder named after the project."""
+        return [self.repo, self.config.parent / self.name] if self.url else [self.repo]
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any], config: Path) -> "Project":
@@ -46,6 +55,7 @@ class Project:
             raise KernelwatchError(f"source_dirs must list folders inside the repository, not {source_dirs!r}")
         environment_type = str(settings.get("environment_type") or "virtualenv")
         url = repo if _URL.match(repo) else None
+        commit_url = str(settings.get("show_commit_url") or "")
         return cls(
             config=config,
             repo=(folder if url else folder / repo).resolve(),
@@ -59,6 +69,8 @@ class Project:
             results_dir=folder / settings.get("results_dir", "results"),
             timeout=float(settings.get("default_benchmark_timeout", 60)),
             install_timeout=float(settings.get("install_timeout", 600)),
+            name=str(settings.get("project") or folder.name),
+            commit_url=commit_url if _WEB_ADDRESS.match(commit_url) else "",
         )
 
 
@@ -67,7 +79,7 @@ def read_project(config: Path) -> Project:
         return Project.from_settings(json5.loads(config.read_text(encoding="utf-8-sig")), config.absolute())
     except OSError as error:
         raise KernelwatchError(f"cannot read {config}: {error.strerror}") from error
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise KernelwatchError(f"cannot read {config}: {one_line(error)}") from error
 
 

@@ -2,16 +2,19 @@
 
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kernelwatch.analysis.estimate import FEWEST_REPLICATES
+from kernelwatch.cli.terminal import say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.git import resolve, with_repository
 from kernelwatch.gate.request import Request
-from kernelwatch.project import find_project, read_project
+from kernelwatch.project import Project, find_project, read_project
+from kernelwatch.results.history import History, read_history
 from kernelwatch.settings import parse_slowdown
 
 Base = Annotated[str, typer.Argument(help="The commit to compare with.")]
@@ -44,6 +47,29 @@ def new_request(
         # It often lies in the checkout, where it must neither show as a change nor be copied as one.
         (out / ".gitignore").write_text("*\n")
     return Request(project, revisions, out, patterns, {"base": env, "head": env})
+
+
+def open_history(source: Path | None) -> tuple[History, Project | None]:
+    """The results in SOURCE, and their project if there is one at hand: it stores them, or holds their commits."""
+    folder, projects = find_results(source)
+    owners = [project for project in projects if project.results_dir.resolve() == folder.resolve()]
+    clones = {clone: project for project in reversed(projects) for clone in project.clones}
+    history = read_history(folder, say, [*(clone for one in (*owners, *projects) for clone in one.clones), folder])
+    if owners:
+        return history, owners[0]
+    return history, clones.get(history.repo) if history.repo else None
+
+
+def find_results(source: Path | None) -> tuple[Path, list[Project]]:
+    """The results folder that SOURCE stands for, and the projects around it and around the current folder."""
+    if source is None:
+        project = find_project(Path.cwd())
+        return project.results_dir, [project]
+    projects = []
+    for start in (source.resolve(), Path.cwd()):
+        with suppress(KernelwatchError):
+            projects.append(find_project(start))
+    return source, projects
 
 
 def read_slowdown(text: str | None) -> float | None:

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch.cli.options import Source
+from kernelwatch.cli.options import Source, open_history
 from kernelwatch.cli.terminal import output, say
 from kernelwatch.project import find_project
 from kernelwatch.report.results import print_results
 from kernelwatch.results import details
 from kernelwatch.results.export import export_table
-from kernelwatch.results.history import read_results, result_files
+from kernelwatch.results.history import read_files, result_files
 
 
 def export(
@@ -19,8 +19,7 @@ def export(
     source: Source = None,
 ) -> None:
     """Write asv results as one table, with a row for each value."""
-    folder = source or find_project(Path.cwd()).results_dir
-    table = read_results(folder, result_files(folder), warn=say)
+    table = open_history(source)[0].table()
     export_table(table, out)
     say(f"wrote {len(table)} rows to {out}")
 
@@ -29,5 +28,5 @@ def show(source: Source = None) -> None:
     """Print the asv results that were written last."""
     folder = source or find_project(Path.cwd()).results_dir
     latest = max(result_files(folder), key=lambda path: path.stat().st_mtime_ns)
-    table = read_results(folder, [latest], warn=say)
+    table = read_files(folder, [latest], say).table()
     print_results(table, details.read_details(latest.with_suffix(details.SUFFIX)), output())

@@ -18,6 +18,7 @@ def export_table(table: pd.DataFrame, path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".parquet"):
         raise KernelwatchError(f"cannot tell the format of {path}: its name must end in .csv or .parquet")
+    table = table.astype(dict.fromkeys(table.select_dtypes("category"), str))
     with replacing(path) as draft:
         if suffix == ".csv":
             # With CRLF line ends, the writer also quotes text that holds a lone CR.

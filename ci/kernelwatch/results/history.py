@@ -1,18 +1,83 @@
-"""An asv results folder, in format 1 or 2, as one row a value."""
+"""An asv results folder as a few linked tables."""
 
-import itertools
-import json
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from kernelwatch.errors import KernelwatchError, one_line
+from kernelwatch.errors import KernelwatchError
+from kernelwatch.results.asv_file import Catalog, ResultFile, Unreadable, as_text, parse_result, read_bytes
+from kernelwatch.results.commits import order_commits
+from kernelwatch.results.described import Benchmark, read_benchmarks
+from kernelwatch.results.series import gather
 
 COLUMNS = ["machine", "env", "benchmark", "params", "version", "commit", "date", "value", "unit", "status"]
-_BROKEN = (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
+Warn = Callable[[str], None]
+
+
+class Problem(NamedTuple):
+    path: Path
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """Every table has a plain index from 0, by which the others refer to its rows."""
+
+    folder: Path
+    commits: pd.DataFrame
+    """Oldest first; the index is a commit's *place*. `commit`, `date` (UTC) and `subject`, empty if git lacks it."""
+    runs: pd.DataFrame
+    """A row a result file, by place. Two may share `machine`, `env` and `place`; the later measured comes last.
+
+    `path` is a `Path`, `measured` is when its last benchmark started (UTC, or NaT), and `toolchain` is a dict of text:
+    the machine's facts, Python's version, the requirements and the environment variables, as the file records them.
+    """
+    series: pd.DataFrame
+    """A row for each `machine`, `env`, `benchmark` and `param_values` (a tuple of reprs), across benchmark versions.
+
+    `params` joins the reprs. `name` is `benchmark(params)`, as the gate and the side files have it, so it is unique
+    only within a machine and env. `unit` and `kind` are as in `Benchmark`. `current` says that `benchmarks` still lists
+    this combination; if it lists nothing, all are current. A series may hold no `ok` point.
+    """
+    points: pd.DataFrame
+    """A row a value, sorted by `series`, then by `run` and so by place.
+
+    `status` (`ok`, `failed`, `skipped` or `invalid`) and `version` (empty if unrecorded) are categorical. `value` is
+    finite if `ok`, else NaN. `low` and `high` are asv's 99% interval, or NaN. `cell` is the value's place in its file.
+    """
+    benchmarks: dict[str, Benchmark]
+    """What `benchmarks.json` says, by name."""
+    problems: list[Problem]
+    """The files that were skipped, wholly or in part."""
+    repo: Path | None = None
+    """The repository that gave the order and the subjects."""
+
+    def table(self) -> pd.DataFrame:
+        """The exported `COLUMNS`, oldest commit first and then in each file's order. Text is categorical."""
+        run, cell = self.points["run"].to_numpy(), self.points["cell"].to_numpy()
+        order = np.empty(len(run), np.int64)
+        order[np.cumsum([0, *np.bincount(run)])[run] + cell] = np.arange(len(run))
+        series = self.points["series"].to_numpy()[order]
+        place = self.runs["place"].to_numpy()[run[order]]
+        columns = {name: self.points[name].array[order] for name in ("version", "value", "status")}
+        for name in ("machine", "env", "benchmark", "params", "unit"):
+            columns[name] = pd.Categorical(self.series[name])[series]
+        columns["commit"] = pd.Categorical(self.commits["commit"])[place]
+        columns["date"] = self.commits["date"].array[place]
+        return pd.DataFrame({name: columns[name] for name in COLUMNS}, copy=False)
+
+
+def read_history(folder: Path, warn: Warn, repo: Path | Sequence[Path] | None = None) -> History:
+    """Read every result in `folder`. What is broken is named through `warn`, listed in `problems` and left out.
+
+    Commits are in git's order if `repo` holds them, else by date. Of several repositories, the first that holds any is
+    used. Nothing is fetched.
+    """
+    return read_files(folder, result_files(folder), warn, [repo] if isinstance(repo, Path) else repo or [])
 
 
 def result_files(folder: Path) -> list[Path]:
@@ -24,70 +89,62 @@ def result_files(folder: Path) -> list[Path]:
     return files
 
 
-def read_results(folder: Path, files: Iterable[Path], warn: Callable[[str], None]) -> pd.DataFrame:
-    """Read `files` of the results in `folder`. A broken file is named through `warn` and left out."""
-    units = _units(folder / "benchmarks.json", warn)
-    rows: list[tuple[Any, ...]] = []
-    for path in files:
+def read_files(folder: Path, paths: Iterable[Path], warn: Warn, repos: Sequence[Path] = ()) -> History:
+    problems = []
+
+    def note(path: Path, reason: str, message: str) -> None:
+        problems.append(Problem(path, reason))
+        warn(message)
+
+    catalog, files = Catalog(), {}
+    for path in paths:
         try:
-            rows += list(_rows(path, units))
-        except _BROKEN as error:
-            warn(f"skipped {path}: {one_line(error)}")
-    if not rows:
+            files[path] = _named(parse_result(read_bytes(path), catalog), path)
+        except Unreadable as reason:
+            note(path, str(reason), f"skipped {path}: {reason}")
+            continue
+        for fault in files[path].header.faults:
+            note(path, fault, f"in {path}, {fault}")
+    if not any(len(file.value) for file in files.values()):
         raise KernelwatchError(f"{folder} holds no readable results")
-    table = pd.DataFrame(rows, columns=COLUMNS)
-    table["date"] = pd.to_datetime(table["date"], utc=True)
-    return table.sort_values(["date", "commit"], kind="stable", ignore_index=True)
-
-
-def _units(path: Path, warn: Callable[[str], None]) -> dict[str, str]:
+    benchmarks, listing = {}, folder / "benchmarks.json"
     try:
-        described = json.loads(path.read_bytes())
-        return {name: str(entry.get("unit", "")) for name, entry in described.items() if isinstance(entry, dict)}
-    except _BROKEN as error:
-        warn(f"units are unknown, as {path} cannot be read: {one_line(error)}")
-        return {}
+        benchmarks = read_benchmarks(listing)
+    except Unreadable as reason:
+        note(listing, str(reason), f"units are taken from the benchmarks' names, as {listing} cannot be read: {reason}")
+
+    dates: dict[str, int | None] = {}
+    for file in files.values():
+        known = (date for date in (dates.get(file.header.commit), file.header.date) if date is not None)
+        dates[file.header.commit] = min(known, default=None)
+    ordered, repo = order_commits(dates, repos)
+    commits = pd.DataFrame(ordered).assign(date=_times([one.date for one in ordered]))
+    places = {one.commit: place for place, one in enumerate(ordered)}
+
+    def rank(path: Path) -> tuple[int, str, str, int]:
+        header = files[path].header
+        return places[header.commit], header.machine, header.env, header.measured or 0
+
+    in_order = sorted(files, key=rank)
+    headers = [files[path].header for path in in_order]
+    runs = {
+        "machine": [header.machine for header in headers],
+        "env": [header.env for header in headers],
+        "place": np.array([places[header.commit] for header in headers], np.int32),
+        "path": in_order,
+        "measured": _times([header.measured for header in headers]),
+        "toolchain": [header.toolchain for header in headers],
+    }
+    series, points = gather([files[path] for path in in_order], catalog.entries, benchmarks)
+    return History(folder, commits, pd.DataFrame(runs), series, points, benchmarks, problems, repo)
 
 
-def _rows(path: Path, units: dict[str, str]) -> Iterator[tuple[Any, ...]]:
-    document = json.loads(path.read_bytes())
-    machine = str(document["params"].get("machine", path.parent.name))
-    env = str(document.get("env_name") or path.stem.partition("-")[2])
-    commit = str(document["commit_hash"])
-    date = pd.Timestamp(document["date"], unit="ms", tz="UTC")
-    for name, entry in _entries(document):
-        combinations = list(itertools.product(*(entry.get("params") or ())))
-        values = entry.get("result")
-        if values is None:
-            values = [None] * len(combinations)
-        elif not isinstance(values, list):
-            values = [values]
-        if len(values) != len(combinations):
-            raise ValueError(f"{name} has {len(values)} values for {len(combinations)} parameter combinations")
-        version = "" if entry.get("version") is None else str(entry["version"])
-        for params, value in zip(combinations, values, strict=True):
-            status = _status(value)
-            number = float(value) if status == "ok" else math.nan
-            yield machine, env, name, ", ".join(params), version, commit, date, number, units.get(name, ""), status
+def _named(file: ResultFile, path: Path) -> ResultFile:
+    """The path supplies the machine and the environment only where the file itself names none."""
+    machine = file.header.machine or as_text(path.parent.name)
+    env = file.header.env or as_text(path.stem.partition("-")[2])
+    return replace(file, header=file.header._replace(machine=machine, env=env))
 
 
-def _entries(document: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each benchmark's `result`, `params` and `version`, whichever format holds them."""
-    if document["version"] == 2:
-        for name, cells in document["results"].items():
-            # asv cuts trailing nulls off a row.
-            yield name, dict(zip(document["result_columns"], cells, strict=False))
-    elif document["version"] == 1:
-        versions = document.get("benchmark_version", {})
-        for name, entry in document["results"].items():
-            yield name, (entry if isinstance(entry, dict) else {"result": entry}) | {"version": versions.get(name)}
-    else:
-        raise ValueError(f"unknown format version {document['version']!r}")
-
-
-def _status(value: object) -> str:
-    if value is None:
-        return "failed"
-    if not isinstance(value, int | float):
-        return "invalid"
-    return "skipped" if math.isnan(value) else "ok"
+def _times(milliseconds: list[int | None]) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(np.array(milliseconds, "datetime64[ms]"), tz="UTC")

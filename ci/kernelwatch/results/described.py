@@ -1,0 +1,64 @@
+"""`benchmarks.json`: the suite as asv last saw it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.results.asv_file import Unreadable, as_text, parse_object, read_bytes
+
+# asv finds a benchmark's type by the start of its name, which is all that is left of one that has gone.
+_PREFIX = re.compile(r"(?:(time(?:raw)?|mem|peakmem)_|(Time(?:raw)?|Mem|PeakMem)[A-Z_])")
+_KINDS = {"time": "time", "timeraw": "time", "mem": "memory", "peakmem": "peakmemory"}
+_UNITS = {"time": "seconds", "memory": "bytes", "peakmemory": "bytes"}
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    kind: str
+    """asv's type: `time`, `memory`, `peakmemory` or `track`."""
+    unit: str
+    version: str = ""
+    param_names: tuple[str, ...] = ()
+    params: tuple[tuple[str, ...], ...] = ()
+    """The reprs along each axis."""
+    pretty_name: str = ""
+    code: str = ""
+
+    def has(self, param_values: tuple[str, ...]) -> bool:
+        return len(param_values) == len(self.params) and all(map(tuple.__contains__, self.params, param_values))
+
+
+def read_benchmarks(path: Path) -> dict[str, Benchmark]:
+    """Raises `Unreadable`."""
+    entries = parse_object(read_bytes(path)).items()
+    try:
+        return {as_text(name): _described(as_text(name), entry) for name, entry in entries if isinstance(entry, dict)}
+    except RecursionError as error:
+        raise Unreadable("it is nested too deeply") from error
+
+
+def undescribed(name: str) -> Benchmark:
+    """What a benchmark's name alone tells."""
+    prefix = _PREFIX.match(name.rpartition(".")[2])
+    kind = _KINDS[(prefix[1] or prefix[2]).lower()] if prefix else "track"
+    return Benchmark(name, kind, _UNITS.get(kind, ""))
+
+
+def _described(name: str, entry: dict[str, Any]) -> Benchmark:
+    implied = undescribed(name)
+    return Benchmark(
+        name=name,
+        kind=as_text(entry.get("type") or implied.kind),
+        unit=as_text(entry.get("unit", implied.unit)),
+        version=as_text(entry.get("version")),
+        param_names=tuple(map(as_text, _listed(entry.get("param_names")))),
+        params=tuple(tuple(map(as_text, _listed(axis))) for axis in _listed(entry.get("params"))),
+        pretty_name=as_text(entry.get("pretty_name")),
+        code=as_text(entry.get("pretty_source") or entry.get("code")),
+    )
+
+
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
