@@ -75,6 +75,8 @@ def copy_of(sample, args, widen):
             twin = twin.movedim(1 % (twin.dim() - 1), -1).contiguous().movedim(-1, 1 % (twin.dim() - 1))
         return (twin.double() if widen and twin.dtype == args.dtype else twin).requires_grad_(tensor.requires_grad)
 
+    if widen:  # An argument `dtype=` would narrow the reference again.
+        sample = tree_map_only(torch.dtype, lambda dtype: torch.float64 if dtype == args.dtype else dtype, sample)
     return tree_map_only(torch.Tensor, one, sample)
 
 
