@@ -6,8 +6,9 @@ from kernelwatch.errors import KernelwatchError
 
 if TYPE_CHECKING:
     from kernelwatch.analysis.judge import judge
+    from kernelwatch.results.history import load
 
-__all__ = ["KernelwatchError", "judge"]
+__all__ = ["KernelwatchError", "judge", "load"]
 
 
 def __getattr__(name: str) -> Any:
@@ -16,4 +17,8 @@ def __getattr__(name: str) -> Any:
         from kernelwatch.analysis.judge import judge
 
         return judge
+    if name == "load":
+        from kernelwatch.results.history import load
+
+        return load
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,13 +5,12 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch.cli.options import Source, open_history
+from kernelwatch.cli.options import Source, find_results, open_history
 from kernelwatch.cli.terminal import output, say
-from kernelwatch.project import find_project
 from kernelwatch.report.results import print_results
 from kernelwatch.results import details
-from kernelwatch.results.export import export_table
-from kernelwatch.results.history import read_files, result_files
+from kernelwatch.results.export import check_export_name, export_table
+from kernelwatch.results.history import read_latest
 
 
 def export(
@@ -19,6 +18,7 @@ def export(
     source: Source = None,
 ) -> None:
     """Write asv results as one table, with a row for each value."""
+    check_export_name(out)
     table = open_history(source)[0].table()
     export_table(table, out)
     say(f"wrote {len(table)} rows to {out}")
@@ -26,7 +26,6 @@ def export(
 
 def show(source: Source = None) -> None:
     """Print the asv results that were written last."""
-    folder = source or find_project(Path.cwd()).results_dir
-    latest = max(result_files(folder), key=lambda path: path.stat().st_mtime_ns)
-    table = read_files(folder, [latest], say).table()
-    print_results(table, details.read_details(latest.with_suffix(details.SUFFIX)), output())
+    latest = read_latest(find_results(source)[0], say)
+    (path,) = latest.runs["path"]
+    print_results(latest.table(), details.read_details(path.with_suffix(details.SUFFIX)), output())

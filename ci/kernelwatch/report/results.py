@@ -45,7 +45,7 @@ def _cells(row: Mapping[str, Any], details: Details | None) -> list[Any]:
 def _comparisons(results: pd.DataFrame) -> Iterator[str]:
     """Each benchmark's first parameter against the others, over the benchmarks that have both."""
     speedups: dict[tuple[str, str], list[float]] = {}
-    for _, group in results[results["unit"] == "seconds"].groupby("benchmark"):
+    for _, group in results[results["unit"] == "seconds"].groupby("benchmark", observed=True):
         (first, seconds), *others = zip(group["params"], group["value"], strict=True)
         for other, other_seconds in others:
             if seconds > 0 and other_seconds > 0:

@@ -23,12 +23,15 @@ class Commit(NamedTuple):
 
 
 def order_commits(dates: Mapping[str, int | None], repos: Iterable[Path]) -> tuple[list[Commit], Path | None]:
-    """The commits oldest first, and the first of `repos` that holds any of them. Those it lacks fall in by date."""
-    answers = ((repo, _in_git_order(repo, dates)) for repo in dict.fromkeys(repos))
-    repo, held = next(((repo, held) for repo, held in answers if held), (None, list[Commit]()))
+    """The commits oldest first, and the one of `repos` that holds the most of them. Those it lacks fall in by date."""
+    best: Path | None = None
+    held: list[Commit] = []
+    for repo in dict.fromkeys(repos):
+        if len(held) < len(dates) and len(found := _in_git_order(repo, dates)) > len(held):
+            best, held = repo, found
     lacking = dates.keys() - {one.commit for one in held}
     others = sorted((Commit(commit, dates[commit], "") for commit in lacking), key=_by_date)
-    return list(heapq.merge(held, others, key=_by_date)), repo
+    return list(heapq.merge(held, others, key=_by_date)), best
 
 
 def _by_date(one: Commit) -> tuple[bool, int, str]:

@@ -1,9 +1,13 @@
 """A table as a CSV or Parquet file."""
 
+import re
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from kernelwatch.errors import KernelwatchError
@@ -11,25 +15,64 @@ from kernelwatch.results.atomic import replacing
 
 VERSION = 1
 # Text that a spreadsheet would run. A plain signed number, as a parameter may be, is harmless.
-_FORMULA = r"^(?![-+]?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?\Z)(?=[\t\r\n]|\s*[-+=@])"
+_FORMULA = re.compile(r"(?![-+]?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?\Z)(?:[\t\r\n]|\s*[-+=@])")
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
+_TEXT = pa.large_string()
+_ROWS_AT_ONCE = 2**17
+
+
+def check_export_name(path: Path) -> None:
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise KernelwatchError(f"cannot tell the format of {path}: its name must end in .csv or .parquet")
 
 
 def export_table(table: pd.DataFrame, path: Path) -> None:
-    suffix = path.suffix.lower()
-    if suffix not in (".csv", ".parquet"):
-        raise KernelwatchError(f"cannot tell the format of {path}: its name must end in .csv or .parquet")
-    table = table.astype(dict.fromkeys(table.select_dtypes("category"), str))
+    check_export_name(path)
     with replacing(path) as draft:
-        if suffix == ".csv":
-            # With CRLF line ends, the writer also quotes text that holds a lone CR.
-            _defused(table).to_csv(draft, index=False, date_format="%Y-%m-%dT%H:%M:%SZ", lineterminator="\r\n")
-        else:
-            arrow = pa.Table.from_pandas(table, preserve_index=False)
-            pq.write_table(arrow.replace_schema_metadata({"kernelwatch": f'{{"version": {VERSION}}}'}), draft)
+        (_write_csv if path.suffix.lower() == ".csv" else _write_parquet)(table, draft)
 
 
-def _defused(table: pd.DataFrame) -> pd.DataFrame:
-    text = [name for name in table if pd.api.types.is_string_dtype(table[name])]
-    return table.assign(
-        **{str(name): table[name].astype(object).str.replace(_FORMULA, "'", regex=True) for name in text}
-    )
+def _write_parquet(table: pd.DataFrame, path: Path) -> None:
+    arrow = pa.Table.from_pandas(table, preserve_index=False)
+    # Categories save memory here, but a reader of the file expects plain text.
+    plain = [one.with_type(one.type.value_type) if pa.types.is_dictionary(one.type) else one for one in arrow.schema]
+    schema = pa.schema(plain, {"kernelwatch": f'{{"version": {VERSION}}}'})
+    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+        for batch in arrow.to_batches(_ROWS_AT_ONCE):
+            writer.write_table(pa.Table.from_batches([batch]).cast(schema))
+
+
+def _write_csv(table: pd.DataFrame, path: Path) -> None:
+    """pandas' writer is too slow for millions of rows, and Arrow's quotes all text, so Arrow joins the cells here."""
+    columns = [_cells(table[name]) for name in table]
+    comma, line_end, nothing = (pa.scalar(text, _TEXT) for text in (",", "\r\n", ""))
+    with path.open("wb") as file:
+        file.write(",".join(map(_spelled, table)).encode() + b"\r\n")
+        for start in range(0, len(table), _ROWS_AT_ONCE):
+            *others, last = (cells(slice(start, start + _ROWS_AT_ONCE)).fill_null(nothing) for cells in columns)
+            lines = pc.binary_join_element_wise(*others, pc.binary_join_element_wise(last, nothing, line_end), comma)
+            _, offsets, text = lines.buffers()
+            file.write(text[: np.frombuffer(offsets, np.int64)[len(lines)]])
+
+
+def _cells(column: "pd.Series[float]") -> Callable[[slice], pa.Array]:
+    """Gives the text of some rows. What is not a float is spelled once for each distinct value."""
+    if pd.api.types.is_float_dtype(column):
+        floats = pa.array(column.to_numpy(float, na_value=np.nan), from_pandas=True)
+        return lambda rows: _decimals(floats[rows])
+    codes, distinct = pd.factorize(column)
+    spellings, places = pa.array(map(_spelled, distinct), _TEXT), pa.array(codes.astype(np.int32), mask=codes < 0)
+    return lambda rows: spellings.take(places[rows])
+
+
+def _decimals(floats: pa.Array) -> pa.Array:
+    """The shortest text that reads back the same, with `.0` on a whole number so that the column stays a float."""
+    text = floats.cast(_TEXT)
+    whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
+    return pc.if_else(whole, pc.binary_join_element_wise(text, pa.scalar("0", _TEXT), pa.scalar(".", _TEXT)), text)
+
+
+def _spelled(value: object) -> str:
+    text = value.strftime("%Y-%m-%dT%H:%M:%SZ") if isinstance(value, pd.Timestamp) else str(value)
+    text = f"'{text}" if _FORMULA.match(text) else text
+    return '"{}"'.format(text.replace('"', '""')) if _NEEDS_QUOTES.search(text) else text

@@ -1,26 +1,25 @@
 """An asv results folder as a few linked tables."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from kernelwatch.errors import KernelwatchError
-from kernelwatch.results.asv_file import Catalog, ResultFile, Unreadable, as_text, parse_result, read_bytes
+from kernelwatch.results.asv_file import Catalog, ResultFile, parse_result
 from kernelwatch.results.commits import order_commits
-from kernelwatch.results.described import Benchmark, read_benchmarks
+from kernelwatch.results.described import Benchmark
+from kernelwatch.results.folder import Folder, Problem, Warn
+from kernelwatch.results.parse_cache import CachedParser
 from kernelwatch.results.series import gather
 
+__all__ = ["COLUMNS", "Benchmark", "History", "Problem", "load", "read_history", "read_latest"]
+
 COLUMNS = ["machine", "env", "benchmark", "params", "version", "commit", "date", "value", "unit", "status"]
-Warn = Callable[[str], None]
-
-
-class Problem(NamedTuple):
-    path: Path
-    reason: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,48 +70,46 @@ class History:
         return pd.DataFrame({name: columns[name] for name in COLUMNS}, copy=False)
 
 
+def load(folder: str | os.PathLike[str], *, repo: str | os.PathLike[str] | None = None) -> pd.DataFrame:
+    """An asv results folder, in format 1 or 2, as one row a value, oldest commit first.
+
+    The columns are `machine, env, benchmark, params, version, commit, date, value, unit, status`; those of text are
+    categorical. A broken file is left out with a warning. Raises `KernelwatchError` if nothing can be read.
+
+    Args:
+        repo: the git repository that orders the commits; by default the one around `folder`. Without one that holds
+            them, they go by date.
+    """
+    messages: list[str] = []
+    try:
+        return read_history(Path(folder), messages.append, Path(folder if repo is None else repo)).table()
+    finally:
+        for message in messages:
+            warnings.warn(message, stacklevel=2)
+
+
 def read_history(folder: Path, warn: Warn, repo: Path | Sequence[Path] | None = None) -> History:
     """Read every result in `folder`. What is broken is named through `warn`, listed in `problems` and left out.
 
-    Commits are in git's order if `repo` holds them, else by date. Of several repositories, the first that holds any is
-    used. Nothing is fetched.
+    Commits are in git's order if `repo` holds them, else by date. Of several repositories, the one that holds the most
+    is used. Nothing is fetched.
     """
-    return read_files(folder, result_files(folder), warn, [repo] if isinstance(repo, Path) else repo or [])
+    source = Folder(folder, warn)
+    paths, parser = source.result_paths(), CachedParser(folder)
+    files = dict(source.results(paths, parser.parse))
+    parser.save()
+    return _link(source, files, parser.catalog, [repo] if isinstance(repo, Path) else repo or [])
 
 
-def result_files(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        raise KernelwatchError(f"{folder} is not a folder of asv results")
-    files = sorted(path for path in folder.glob("*/*.json") if path.name != "machine.json")
-    if not files:
-        raise KernelwatchError(f"{folder} holds no asv results (MACHINE/COMMIT-ENV.json)")
-    return files
+def read_latest(folder: Path, warn: Warn) -> History:
+    """Only the file that was written last, of those that hold a readable result."""
+    source, catalog = Folder(folder, warn), Catalog()
+    paths = sorted(source.result_paths(), key=lambda path: path.lstat().st_mtime_ns, reverse=True)
+    files = source.results(paths, partial(parse_result, catalog=catalog))
+    return _link(source, next({path: file} for path, file in files if len(file.value)), catalog, [])
 
 
-def read_files(folder: Path, paths: Iterable[Path], warn: Warn, repos: Sequence[Path] = ()) -> History:
-    problems = []
-
-    def note(path: Path, reason: str, message: str) -> None:
-        problems.append(Problem(path, reason))
-        warn(message)
-
-    catalog, files = Catalog(), {}
-    for path in paths:
-        try:
-            files[path] = _named(parse_result(read_bytes(path), catalog), path)
-        except Unreadable as reason:
-            note(path, str(reason), f"skipped {path}: {reason}")
-            continue
-        for fault in files[path].header.faults:
-            note(path, fault, f"in {path}, {fault}")
-    if not any(len(file.value) for file in files.values()):
-        raise KernelwatchError(f"{folder} holds no readable results")
-    benchmarks, listing = {}, folder / "benchmarks.json"
-    try:
-        benchmarks = read_benchmarks(listing)
-    except Unreadable as reason:
-        note(listing, str(reason), f"units are taken from the benchmarks' names, as {listing} cannot be read: {reason}")
-
+def _link(source: Folder, files: Mapping[Path, ResultFile], catalog: Catalog, repos: Sequence[Path]) -> History:
     dates: dict[str, int | None] = {}
     for file in files.values():
         known = (date for date in (dates.get(file.header.commit), file.header.date) if date is not None)
@@ -135,15 +132,9 @@ def read_files(folder: Path, paths: Iterable[Path], warn: Warn, repos: Sequence[
         "measured": _times([header.measured for header in headers]),
         "toolchain": [header.toolchain for header in headers],
     }
+    benchmarks = source.benchmarks()
     series, points = gather([files[path] for path in in_order], catalog.entries, benchmarks)
-    return History(folder, commits, pd.DataFrame(runs), series, points, benchmarks, problems, repo)
-
-
-def _named(file: ResultFile, path: Path) -> ResultFile:
-    """The path supplies the machine and the environment only where the file itself names none."""
-    machine = file.header.machine or as_text(path.parent.name)
-    env = file.header.env or as_text(path.stem.partition("-")[2])
-    return replace(file, header=file.header._replace(machine=machine, env=env))
+    return History(source.path, commits, pd.DataFrame(runs), series, points, benchmarks, source.problems, repo)
 
 
 def _times(milliseconds: list[int | None]) -> pd.DatetimeIndex:

@@ -29,7 +29,7 @@ def gather(
     keys, numbers = _number_cells(files, entries)
     by_name = sorted(range(len(keys)), key=lambda number: keys[number][:3])
     series = np.argsort(by_name).astype(np.int32)[numbers]
-    order = stable_order(series)
+    order = _stable_order(series)
 
     sizes = [len(file.value) for file in files]
     run = np.repeat(np.arange(len(files), dtype=np.int32), sizes)[order]
@@ -50,7 +50,7 @@ def gather(
     return _describe([keys[number] for number in by_name], benchmarks), pd.DataFrame(points, copy=False)
 
 
-def stable_order(keys: NDArray[np.int32]) -> NDArray[np.int64]:
+def _stable_order(keys: NDArray[np.int32]) -> NDArray[np.int64]:
     """As a stable argsort of keys that are not negative, but through NumPy's much faster plain sort."""
     packed = keys.astype(np.int64) << 32
     packed |= np.arange(len(keys))

@@ -1,0 +1,101 @@
+"""Finds and parses the files of an asv results folder. A broken one is named, and never ends the run."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from kernelwatch.errors import KernelwatchError
+from kernelwatch.results.asv_file import ResultFile, Unreadable, as_text, read_bytes
+from kernelwatch.results.described import Benchmark, read_benchmarks
+
+MOST_VALUES = 100_000_000
+_DEEPEST = 3
+_MACHINE, _LISTING = "machine.json", "benchmarks.json"
+
+Warn = Callable[[str], None]
+Parse = Callable[[bytes], ResultFile]
+
+
+class Problem(NamedTuple):
+    path: Path
+    reason: str
+
+
+@dataclass
+class Folder:
+    path: Path
+    warn: Warn
+    problems: list[Problem] = field(default_factory=list)
+
+    def result_paths(self) -> list[Path]:
+        if not os.path.isdir(self.path):
+            raise KernelwatchError(f"{self.path} is not a folder of asv results")
+        paths = sorted(self._walk(self.path, 0))
+        if not paths:
+            raise KernelwatchError(f"{self.path} holds no asv results (MACHINE/COMMIT-ENV.json)")
+        return paths
+
+    def results(self, paths: list[Path], parse: Parse) -> Iterator[tuple[Path, ResultFile]]:
+        """Those of `paths` that can be read. It is an error if they hold no value at all."""
+        values = 0
+        for path in paths:
+            try:
+                file = parse(read_bytes(path))
+            except Unreadable as reason:
+                self._skip(path, str(reason))
+                continue
+            for fault in file.header.faults:
+                self._note(path, fault, f"in {path}, {fault}")
+            values += len(file.value)
+            if values > MOST_VALUES:
+                raise KernelwatchError(f"{self.path} holds more than the limit of {MOST_VALUES:,} values")
+            yield path, _named(file, path)
+        if not values:
+            raise KernelwatchError(f"{self.path} holds no readable results")
+
+    def benchmarks(self) -> dict[str, Benchmark]:
+        top = self.path
+        if not os.path.exists(top / _LISTING) and os.path.exists(top / _MACHINE):
+            top = top.resolve().parent
+        path = top / _LISTING
+        try:
+            return read_benchmarks(path)
+        except Unreadable as reason:
+            self._note(path, str(reason), f"units are taken from benchmarks' names, as {path} cannot be read: {reason}")
+            return {}
+
+    def _walk(self, folder: Path, depth: int) -> Iterator[Path]:
+        """Just below the top, any folder is a machine's. Elsewhere one needs the `machine.json` that asv asks for."""
+        try:
+            with os.scandir(folder) as entries:
+                children = {entry.name: entry.is_dir() for entry in entries}
+        except OSError as error:
+            self._skip(folder, str(error.strerror))
+            return
+        for name, is_folder in children.items():
+            if is_folder:
+                if depth < _DEEPEST and not name.startswith(".") and _MACHINE not in (children if depth else ()):
+                    yield from self._walk(folder / name, depth + 1)
+            elif _is_result(name) and (depth == 1 or _MACHINE in children):
+                yield folder / name
+
+    def _skip(self, path: Path, reason: str) -> None:
+        self._note(path, reason, f"skipped {path}: {reason}")
+
+    def _note(self, path: Path, reason: str, message: str) -> None:
+        self.problems.append(Problem(path, reason))
+        self.warn(as_text(message))
+
+
+def _is_result(name: str) -> bool:
+    """macOS leaves a `._NAME` of its own beside each file that it copies."""
+    return name.lower().endswith(".json") and name.lower() not in (_MACHINE, _LISTING) and not name.startswith("._")
+
+
+def _named(file: ResultFile, path: Path) -> ResultFile:
+    """The path supplies the machine and the environment only where the file itself names none."""
+    machine = file.header.machine or as_text(path.absolute().parent.name)
+    env = file.header.env or as_text(path.stem.partition("-")[2])
+    return replace(file, header=file.header._replace(machine=machine, env=env))
