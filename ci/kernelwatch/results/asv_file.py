@@ -56,11 +56,12 @@ class Catalog:
         if not (isinstance(grid, list) and all(isinstance(axis, list) for axis in grid)):
             raise Unreadable("its parameters are not lists")
         axes = [[as_text(value) for value in axis] for axis in grid]
+        if axes != grid:
+            return self.number(benchmark, version, axes)
         cells = 1
         for axis in axes:
             cells = min(cells * len(axis), MOST_CELLS + 1)
         letters = cells * (len(benchmark) + sum(max(map(len, axis), default=0) + 2 for axis in axes))
-        # Python finds 1, 1.0 and True equal, so only the text can be trusted to match.
         grids.append((axes, len(self.entries)))
         self.entries.append(Entry(as_text(benchmark), as_text(version), axes, cells, letters))
         return len(self.entries) - 1
@@ -75,7 +76,7 @@ class Header(NamedTuple):
     """Like `date`, in milliseconds since 1970."""
     toolchain: dict[str, str]
     faults: list[str]
-    """Why single benchmarks were left out."""
+    """What is wrong with parts of it."""
 
 
 @dataclass(frozen=True)
@@ -158,8 +159,8 @@ def _flatten(document: dict[str, Any], catalog: Catalog) -> ResultFile:
             result = [None] * cells if result is None else [result]
         if len(result) != cells:
             counts = f"{len(result)} values for {cells} parameter combinations"
-            faults.append(f"{entry.benchmark} is left out, as it has {counts}")
-            continue
+            faults.append(f"{entry.benchmark} counts as invalid, as it has {counts}")
+            result = [math.inf] * cells
         numbers.append(number)
         starts.append(started)
         values += result
@@ -177,6 +178,8 @@ def _header(document: dict[str, Any], starts: list[object], faults: list[str]) -
     toolchain = {as_text(name): as_text(value) for name, value in facts.items()}
     machine = toolchain.pop("machine", "")
     date, measured = _latest([document.get("date")]), _latest(starts)
+    if date is None:
+        faults = [*faults, "the commit has no date, so it comes last unless git or another file dates it"]
     env, commit = as_text(document.get("env_name")), as_text(document["commit_hash"])
     return Header(machine, env, commit, date, measured, toolchain, faults)
 

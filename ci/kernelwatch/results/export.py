@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.atomic import replacing
@@ -58,18 +59,19 @@ def _write_csv(table: pd.DataFrame, path: Path) -> None:
 def _cells(column: "pd.Series[float]") -> Callable[[slice], pa.Array]:
     """Gives the text of some rows. What is not a float is spelled once for each distinct value."""
     if pd.api.types.is_float_dtype(column):
-        floats = pa.array(column.to_numpy(float, na_value=np.nan), from_pandas=True)
+        floats = column.to_numpy(float, na_value=np.nan)
         return lambda rows: _decimals(floats[rows])
     codes, distinct = pd.factorize(column)
     spellings, places = pa.array(map(_spelled, distinct), _TEXT), pa.array(codes.astype(np.int32), mask=codes < 0)
     return lambda rows: spellings.take(places[rows])
 
 
-def _decimals(floats: pa.Array) -> pa.Array:
-    """The shortest text that reads back the same, with `.0` on a whole number so that the column stays a float."""
-    text = floats.cast(_TEXT)
-    whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
-    return pc.if_else(whole, pc.binary_join_element_wise(text, pa.scalar("0", _TEXT), pa.scalar(".", _TEXT)), text)
+def _decimals(floats: NDArray[np.float64]) -> pa.Array:
+    """Each float's repr. Arrow is much faster at it, but has its own spelling of the small, the large and the whole."""
+    size = np.abs(floats)
+    differs = (size < 1e-4) | (size >= 1e9) | (size == np.floor(size))
+    text = pa.array(floats, mask=differs | np.isnan(floats)).cast(_TEXT)
+    return pc.replace_with_mask(text, differs, pa.array(list(map(repr, floats[differs].tolist())), _TEXT))
 
 
 def _spelled(value: object) -> str:

@@ -10,7 +10,7 @@ from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.asv_file import ResultFile, Unreadable, as_text, read_bytes
 from kernelwatch.results.described import Benchmark, read_benchmarks
 
-MOST_VALUES = 100_000_000
+MOST_VALUES = 50_000_000
 _DEEPEST = 3
 _MACHINE, _LISTING = "machine.json", "benchmarks.json"
 

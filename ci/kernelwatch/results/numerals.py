@@ -1,56 +1,80 @@
 """Columns of numbers as people write them, with either decimal mark and with digits in groups."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-_MISSING = {"", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
-_PLAIN = r"[-+]?(?:[0-9]+(?:{0}[0-9]*)?|{0}[0-9]+)(?:e[-+]?[0-9]+)?|[-+]?inf(?:inity)?"
-_GROUPED = r"[-+]?[1-9][0-9]{{0,2}}(?:[{1} '’][0-9]{{2,3}})*[{1} '’][0-9]{{3}}(?:{0}[0-9]*)?"
-_SPELLING = {mark: re.compile(f"{_PLAIN}|{_GROUPED}".format(re.escape(mark), other)) for mark, other in (".,", ",.")}
-_TYPOGRAPHY = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
+_MISSING = pa.array(["", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"], pa.large_string())
+_OTHER_MARK = {".": ",", ",": "."}
+_SPACERS = " '’\u00a0\u2009\u202f"
+_PLAIN = r"(?:[0-9]+(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:e[-+]?[0-9]+)?|inf(?:inity)?"
+_GROUPED = r"[1-9][0-9]{{0,2}}(?:[{spacers}][0-9]{{2,3}})*[{spacers}][0-9]{{3}}(?:{mark}[0-9]*)?"
+_SPELLINGS = {
+    mark: f"^[-+]?(?:{_PLAIN}|{_GROUPED})$".format(mark=re.escape(mark), spacers=other + _SPACERS)
+    for mark, other in _OTHER_MARK.items()
+}
 
 
 class BadNumber(Exception):
-    def __init__(self, row: int, reason: str) -> None:
-        super().__init__(reason)
+    def __init__(self, row: int, message: str) -> None:
+        super().__init__(message)
         self.row = row
 
 
-def parse_numbers(cells: "pd.Series[str]", usual_mark: str) -> NDArray[np.float64]:
-    """NaN for an empty cell. The column's own cells decide the decimal mark; `1.234` alone is read by `usual_mark`.
+def parse_numbers(columns: Mapping[str, pa.Array], usual_mark: str) -> dict[str, NDArray[np.float64]]:
+    """Columns of text as floats, NaN where empty.
 
-    Raises `BadNumber` for a cell that is no number, or one that holds the other mark and may be read either way.
+    The cells of a column decide its decimal mark, or failing that those of the others. If none can, `usual_mark` is
+    taken for it, but a number such as `1,234` with the other mark in it raises `BadNumber`, as does any non-number.
     """
-    codes, distinct = pd.factorize(cells)
-    texts = [text.translate(_TYPOGRAPHY).strip().lower() for text in distinct]
-
-    def refuse(place: int, reason: str) -> BadNumber:
-        return BadNumber(int(np.argmax(codes == place)), f"{distinct[place]!r:.60} {reason}")
-
-    misfits = {
-        mark: _first(text not in _MISSING and not spelling.fullmatch(text) for text in texts)
-        for mark, spelling in _SPELLING.items()
-    }
-    fitting = [mark for mark, misfit in misfits.items() if misfit is None]
-    if not fitting:
-        junk = _first(
-            text not in _MISSING and not any(one.fullmatch(text) for one in _SPELLING.values()) for text in texts
-        )
-        if junk is not None:
-            raise refuse(junk, "is not a number")
-        earlier, later = sorted(misfit or 0 for misfit in misfits.values())
-        raise refuse(later, f"has another decimal mark than {distinct[earlier]!r:.60} above it")
-    mark = fitting[0] if len(fitting) == 1 else usual_mark
-    other = "," if mark == "." else "."
-    if len(fitting) > 1 and (doubtful := _first(other in text for text in texts)) is not None:
-        raise refuse(doubtful, "may hold decimals or thousands; write a fourth decimal, or no thousands separator")
-    plain = str.maketrans({mark: ".", **dict.fromkeys(f"{other} '’")})
-    return np.array([np.nan if text in _MISSING else float(text.translate(plain)) for text in texts], float)[codes]
+    parsed = [_Column(name, cells) for name, cells in columns.items()]
+    proven = {column.mark for column in parsed if column.mark}
+    if len(proven) != 1:
+        for column in parsed:
+            column.refuse_doubt(usual_mark)
+    fallback = proven.pop() if len(proven) == 1 else usual_mark
+    return {column.name: column.floats(column.mark or fallback) for column in parsed}
 
 
-def _first(flags: Iterable[bool]) -> int | None:
-    return next((place for place, flag in enumerate(flags) if flag), None)
+class _Column:
+    def __init__(self, name: str, cells: pa.Array) -> None:
+        self.name, self._cells = name, cells
+        text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "−", "-")
+        self._text = pc.if_else(pc.is_in(text, _MISSING), None, text)
+        self.mark = self._proven_mark()
+
+    def floats(self, mark: str) -> NDArray[np.float64]:
+        text = pc.replace_substring(self._text, _OTHER_MARK[mark], "")
+        text = pc.replace_substring(text, mark, ".")
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(text.cast(pa.float64()))
+        return np.asarray(pc.replace_substring_regex(text, f"[{_SPACERS}]", "").cast(pa.float64()))
+
+    def refuse_doubt(self, usual_mark: str) -> None:
+        if not self.mark and (doubtful := _rows(pc.match_substring(self._text, _OTHER_MARK[usual_mark]))).any():
+            fix = f"write decimals with {usual_mark!r}, and thousands with no separator"
+            raise self._bad(int(doubtful.argmax()), f"may hold decimals or thousands: {fix}")
+
+    def _proven_mark(self) -> str | None:
+        point, comma = (_rows(pc.invert(pc.match_substring_regex(self._text, _SPELLINGS[mark]))) for mark in ".,")
+        if (point & comma).any():
+            raise self._bad(int((point & comma).argmax()), "is not a number")
+        if point.any() and comma.any():
+            earlier, later = sorted([int(point.argmax()), int(comma.argmax())])
+            raise self._bad(later, f"has another decimal mark than {self._quoted(earlier)} above it")
+        return "," if point.any() else "." if comma.any() else None
+
+    def _bad(self, row: int, reason: str) -> BadNumber:
+        return BadNumber(row, f"the {self.name} {self._quoted(row)} {reason}")
+
+    def _quoted(self, row: int) -> str:
+        return repr(self._cells[row].as_py()[:60])
+
+
+def _rows(flags: pa.Array) -> NDArray[np.bool_]:
+    return np.asarray(flags.fill_null(False))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.results.atomic import replacing
 from kernelwatch.results.fields import from_fields
 from kernelwatch.results.fingerprint import Fingerprint
+from kernelwatch.results.tables import TableFile
 from kernelwatch.settings import SLOWDOWN
 
 VERSION = 1
@@ -76,23 +78,23 @@ def write_recording(recording: Recording, path: Path) -> None:
 
 
 def read_recording(path: Path) -> Recording:
-    """Read the gate's own file, or any CSV or Parquet table of samples."""
+    """Read the gate's own file, or any table of samples."""
+    file = TableFile(path)
     try:
-        if path.suffix.lower() == ".csv":
-            # A benchmark may be called 007 or NA.
-            missing = {"value": ["", "nan", "NaN"]}
-            return Recording(pd.read_csv(path, dtype={"benchmark": str}, keep_default_na=False, na_values=missing))
-        with path.open("rb") as file:
-            table = pq.ParquetFile(file).read()
-        header = json.loads((table.schema.metadata or {}).get(_KEY, "{}"))
+        header = json.loads(file.metadata.get(_KEY, "{}"))
         if header.get("version", VERSION) > VERSION:
             raise KernelwatchError(f"{path} has format version {header['version']}; upgrade kernelwatch to read it")
         records = {name: _record_from_json(entry) for name, entry in header.get("benchmarks", {}).items()}
-        return Recording(table.to_pandas(), records, dict(header.get("context", {})))
-    except OSError as error:
-        raise KernelwatchError(f"cannot read {path}: {error.strerror or one_line(error)}") from error
-    except (ValueError, LookupError, TypeError, AttributeError, pa.ArrowException) as error:
+        context = dict(header.get("context", {}))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise KernelwatchError(f"cannot read {path}: {one_line(error)}") from error
+    samples = file.read(COLUMNS, numbers=["value"])
+    samples["side"] = samples["side"].str.lower()
+    for counter in ("replicate", "round"):
+        # As numbers, 1 and 1.0 are the same. But any label will do.
+        with suppress(ValueError):
+            samples[counter] = pd.to_numeric(samples[counter])
+    return Recording(samples, records, context)
 
 
 def _record_to_json(record: Record) -> dict[str, Any]:

@@ -9,8 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.asv_file import STATUSES, Entry, ResultFile
 from kernelwatch.results.described import Benchmark, undescribed
+
+MOST_SERIES = 1_000_000
 
 
 class _Key(NamedTuple):
@@ -73,6 +76,8 @@ def _number_cells(files: Sequence[ResultFile], entries: Sequence[Entry]) -> tupl
             for values in itertools.product(*entry.axes):
                 twin = seen[values] = seen.get(values, -1) + 1
                 found.append(numbers.setdefault(_Key(machine, env, entry.benchmark, values, twin), len(numbers)))
+            if len(numbers) > MOST_SERIES:
+                raise KernelwatchError(f"the results hold more than the limit of {MOST_SERIES:,} series")
             of_entry[number] = np.array(found, np.int32)
         parts += map(of_entry.__getitem__, listed)
     return list(numbers), np.concatenate(parts)

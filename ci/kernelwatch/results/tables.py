@@ -1,23 +1,23 @@
 """Tables as people save them: CSV, TSV and Parquet."""
 
-import csv
-import io
 import itertools
-import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from kernelwatch.errors import KernelwatchError, one_line
+from kernelwatch.results.delimited import Delimited, column_name
 from kernelwatch.results.numerals import BadNumber, parse_numbers
 
 MOST_BYTES = 256 * 2**20
-MOST_ROWS = 20_000_000
-_LINES_TO_HEADER = 100
-_SEPARATORS = ",;\t| "
+MOST_ROWS = 10_000_000
+_ROWS_AT_ONCE = 2**14
+_TEXT = pa.large_string()
 
 
 def read_table(
@@ -25,74 +25,107 @@ def read_table(
 ) -> pd.DataFrame:
     """The `columns` of a CSV, TSV or Parquet file, and those of `optional` that it has, in the file's order of rows.
 
-    Name the columns in lower case; the file may spell them in any. Those in `numbers` come as floats, NaN where empty,
-    and the others as text, "" where empty. Raises `KernelwatchError`, which names the line and the cause.
+    Name the columns in lower case; the file may spell them in any. Those in `numbers` come as floats, NaN where empty.
+    The others come as text, which only an optional column may leave empty. Raises `KernelwatchError`, which names the
+    line and the cause.
     """
-    try:
-        table, usual_mark = (
-            _read_parquet(path, columns, optional) if is_parquet(path) else _read_text(path, columns, optional)
-        )
-    except OSError as error:
-        raise KernelwatchError(f"cannot read {path}: {error.strerror or one_line(error)}") from error
-    except (ValueError, pa.ArrowException) as error:
-        raise KernelwatchError(f"cannot read {path}: {error}") from error
-    for name in map(str, table):
-        if name in numbers and pd.api.types.is_numeric_dtype(table[name]):
-            table[name] = table[name].astype(float)
-            continue
-        table[name] = table[name].astype(str).where(table[name].notna(), "")
+    return TableFile(path).read(columns, numbers, optional)
+
+
+class TableFile:
+    """Its content tells its format, not its name."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with self._explained(), path.open("rb") as file:
+            self._content = file.read(MOST_BYTES + 1)
+            if len(self._content) > MOST_BYTES:
+                raise ValueError(f"it is larger than the limit of {MOST_BYTES >> 20} MiB")
+            is_parquet = self._content.startswith(b"PAR1")
+            self._parquet = pq.ParquetFile(pa.BufferReader(self._content)) if is_parquet else None
+            self.metadata: dict[bytes, bytes] = (self._parquet and self._parquet.schema_arrow.metadata) or {}
+
+    def read(self, columns: Sequence[str], numbers: Collection[str], optional: Sequence[str] = ()) -> pd.DataFrame:
+        with self._explained():
+            if self._parquet:
+                cells, usual_mark = _read_parquet(self._parquet, columns, optional), "."
+                unit, lines = "row", list[int]()
+            else:
+                text = Delimited(self._content, columns)
+                cells, lines = _read_text(text, columns, optional)
+                # Spreadsheets write semicolons where the comma is the decimal mark.
+                unit, usual_mark = "line", "," if text.separator == ";" else "."
+
+            def where(row: int) -> str:
+                return f"{unit} {lines[row] if lines else row + 1}"
+
+            table, spelled = {}, {}
+            for name, column in cells.items():
+                if name in numbers and (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+                    table[name] = column.cast(pa.float64(), safe=False)
+                    continue
+                table[name] = column.cast(_TEXT).fill_null("")
+                if name in numbers:
+                    spelled[name] = table[name]
+                elif name in columns and (row := pc.index(table[name], "").as_py()) >= 0:
+                    raise ValueError(f"{where(row)} has no {name}")
+            try:
+                frame: pd.DataFrame = pa.table(table | parse_numbers(spelled, usual_mark)).to_pandas()
+            except BadNumber as error:
+                raise ValueError(f"{where(error.row)}: {error}") from error
+            return frame
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            if name in numbers:
-                table[name] = parse_numbers(table[name], usual_mark)
-        except BadNumber as error:
-            where = f"{table.index.name} {table.index[error.row]}"
-            raise KernelwatchError(f"cannot read {path}: {where}: the {name} {error}") from error
-    return table.reset_index(drop=True)
+            yield
+        except OSError as error:
+            raise KernelwatchError(f"cannot read {self._path}: {error.strerror or one_line(error)}") from error
+        except pa.ArrowException as error:
+            raise KernelwatchError(f"cannot read {self._path}: {one_line(error)}") from error
+        except ValueError as error:
+            raise KernelwatchError(f"cannot read {self._path}: {error}") from error
 
 
-def is_parquet(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
+def _read_parquet(file: pq.ParquetFile, columns: Sequence[str], optional: Sequence[str]) -> dict[str, pa.Array]:
+    _check_rows(file.metadata.num_rows)
+    places = _places(file.schema_arrow.names, columns, optional)
+    fields = {name: file.schema_arrow.field(place) for name, place in places.items()}
+    for name, field in fields.items():
+        if pa.types.is_nested(field.type):
+            raise ValueError(f"its column {name} holds lists or records; give each value a row of its own")
+    table = file.read([field.name for field in fields.values()])
+    return {name: table[field.name].combine_chunks() for name, field in fields.items()}
 
 
-def _read_parquet(path: Path, columns: Sequence[str], optional: Sequence[str]) -> tuple[pd.DataFrame, str]:
-    with path.open("rb") as file:
-        parquet = pq.ParquetFile(file)
-        header = parquet.schema_arrow.names
-        places = _places(header, columns, optional)
-        table = parquet.read([header[place] for place in places.values()]).rename_columns(list(places))
-    frame = table.to_pandas(ignore_metadata=True)
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row")), "."
+def _read_text(
+    text: Delimited, columns: Sequence[str], optional: Sequence[str]
+) -> tuple[dict[str, pa.Array], list[int]]:
+    places = _places(text.header, columns, optional)
+    chunks: dict[str, list[pa.Array]] = {name: [] for name in places}
+    lines: list[int] = []
+    rows = text.rows()
+    while batch := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+        lines += [line for line, _ in batch]
+        _check_rows(len(lines))
+        for name, place in places.items():
+            chunks[name].append(pa.array([cells[place] for _, cells in batch], _TEXT))
+    return {name: pa.chunked_array(parts, _TEXT).combine_chunks() for name, parts in chunks.items()}, lines
 
 
-def _read_text(path: Path, columns: Sequence[str], optional: Sequence[str]) -> tuple[pd.DataFrame, str]:
-    content = path.read_bytes()
-    lines = list(io.StringIO(content.decode(json.detect_encoding(content)), newline=""))
-    candidates = [
-        (at, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-        for at, line in enumerate(itertools.islice(lines, _LINES_TO_HEADER))
-        for separator in _SEPARATORS
-    ]
-    at, separator, header = max(
-        candidates, key=lambda one: len(set(columns) & set(map(_name, one[2]))), default=(0, ",", [])
-    )
-    places = _places(header, columns, optional)
-    reader = csv.reader(lines[at + 1 :], delimiter=separator, skipinitialspace=True)
-    rows = {}
-    for row in reader:
-        if any(row):
-            row += [""] * (len(header) - len(row))
-            rows[at + 1 + reader.line_num] = [row[place].strip() for place in places.values()]
-    table = pd.DataFrame(list(rows.values()), columns=list(places), index=pd.Index(list(rows), name="line"))
-    return table, "," if separator == ";" else "."
+def _check_rows(count: int) -> None:
+    if count > MOST_ROWS:
+        raise ValueError(f"it has more than the limit of {MOST_ROWS:,} rows")
 
 
 def _places(header: Sequence[str], columns: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
-    names = list(map(_name, header))
+    names = list(map(column_name, header))
     if missing := [column for column in columns if column not in names]:
-        raise ValueError(f"its rows lack the column {', '.join(missing)}; they need {', '.join(columns)}")
-    return {name: names.index(name) for name in (*columns, *optional) if name in names}
-
-
-def _name(title: str) -> str:
-    return title.strip().lower()
+        found = ", ".join(header).strip()[:200]
+        raise ValueError(
+            f"its rows lack the column {', '.join(missing)}; they need {', '.join(columns)}, not {found!r}"
+        )
+    wanted = [name for name in (*columns, *optional) if name in names]
+    if twice := [name for name in wanted if names.count(name) > 1]:
+        raise ValueError(f"it has more than one column called {twice[0]}")
+    return {name: names.index(name) for name in wanted}
