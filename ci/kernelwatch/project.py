@@ -1,5 +1,6 @@
 """The settings that kernelwatch takes from a project's `asv.conf.json`."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +14,10 @@ from kernelwatch.errors import KernelwatchError, one_line
 _NAMES = ("asv.conf.json", "asv.conf.jsonc")
 _URL = re.compile(r"\w[\w+.-]*://|[^/]+@[^/]+:")
 _WEB_ADDRESS = re.compile(r"https?://", re.IGNORECASE)
+
+
+class NoProject(KernelwatchError):
+    """There is no one configuration to be found, as against one that cannot be read."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,8 @@ class Project:
 
 def read_project(config: Path) -> Project:
     try:
-        return Project.from_settings(json5.loads(config.read_text(encoding="utf-8-sig")), config.absolute())
+        content = config.read_bytes()
+        return Project.from_settings(json5.loads(content.decode(json.detect_encoding(content))), config.absolute())
     except OSError as error:
         raise KernelwatchError(f"cannot read {config}: {error.strerror}") from error
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -90,9 +96,9 @@ def find_project(start: Path) -> Project:
             return read_project(path)
     below = sorted(path for name in _NAMES for path in start.glob(f"*/{name}"))
     if len(below) > 1:
-        raise KernelwatchError(f"{below[0]} and {below[1]} are both asv configurations; name one with --config")
+        raise NoProject(f"{below[0]} and {below[1]} are both asv configurations; name one with --config")
     if not below:
-        raise KernelwatchError(f"there is no asv.conf.json in {start}, above it or just below it")
+        raise NoProject(f"there is no asv.conf.json in {start}, above it or just below it")
     return read_project(below[0])
 
 

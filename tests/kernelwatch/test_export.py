@@ -2,10 +2,13 @@ import csv
 import json
 import math
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from kernelwatch.results import export
 from kernelwatch.results.atomic import replacing
+from kernelwatch.results.export import export_table
 
 COLUMNS = ["machine", "env", "benchmark", "params", "version", "commit", "date", "value", "unit", "status"]
 
@@ -57,6 +60,17 @@ def test_a_spreadsheet_finds_no_formula_in_the_csv(cli, tmp_path):
     assert {(row["benchmark"], row["value"], row["date"]) for row in rows} == {
         ("'=name", "-1.0", "1970-01-03T00:00:00Z")
     }
+
+
+def test_the_csv_is_what_pandas_would_write(tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "_ROWS_AT_ONCE", 300)
+    random = np.random.default_rng(0)
+    floats = random.normal(size=2000) * 10.0 ** random.integers(-12, 20, 2000)
+    floats[:8] = [0, -0.0, 1e-4, 1e9, 1e16, 3, math.nan, math.inf]
+    names = pd.Categorical(random.choice(["a", "", 'é,"b"', "c\nd", None], 2000))
+    table = pd.DataFrame({"name": names, "count": random.integers(-3, 3, 2000), "large": floats > 1, "value": floats})
+    export_table(table, tmp_path / "all.csv")
+    assert (tmp_path / "all.csv").read_bytes().decode() == table.to_csv(index=False, lineterminator="\r\n")
 
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"version": 2}', pytest.param("[" * 100_000, id="deep")])

@@ -2,7 +2,6 @@
 
 import math
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +12,7 @@ from kernelwatch.cli.terminal import say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.git import resolve, with_repository
 from kernelwatch.gate.request import Request
-from kernelwatch.project import Project, find_project, read_project
+from kernelwatch.project import NoProject, Project, find_project, read_project
 from kernelwatch.results.history import History, read_history
 from kernelwatch.settings import parse_slowdown
 
@@ -53,11 +52,9 @@ def open_history(source: Path | None) -> tuple[History, Project | None]:
     """The results in SOURCE, and their project if there is one at hand: it stores them, or holds their commits."""
     folder, projects = find_results(source)
     owners = [project for project in projects if project.results_dir.resolve() == folder.resolve()]
-    clones = {clone: project for project in reversed(projects) for clone in project.clones}
     history = read_history(folder, say, [*(clone for one in (*owners, *projects) for clone in one.clones), folder])
-    if owners:
-        return history, owners[0]
-    return history, clones.get(history.repo) if history.repo else None
+    holders = [project for project in projects if history.repo in project.clones]
+    return history, next(iter(owners + holders), None)
 
 
 def find_results(source: Path | None) -> tuple[Path, list[Project]]:
@@ -65,11 +62,18 @@ def find_results(source: Path | None) -> tuple[Path, list[Project]]:
     if source is None:
         project = find_project(Path.cwd())
         return project.results_dir, [project]
-    projects = []
-    for start in (source.resolve(), Path.cwd()):
-        with suppress(KernelwatchError):
+    top, projects, faults = source.resolve(), [], set()
+    for start in (top, Path.cwd()):
+        try:
             projects.append(find_project(start))
-    return source, projects
+        except NoProject:
+            pass
+        except KernelwatchError as error:
+            faults.add(f"{error}; going on without it")
+    for fault in sorted(faults):
+        say(fault)
+    configured = (one.results_dir for one in projects if one.config.parent == top and one.results_dir.is_dir())
+    return source if (top / "benchmarks.json").exists() else next(configured, source), projects
 
 
 def read_slowdown(text: str | None) -> float | None:

@@ -59,7 +59,7 @@ def _write_csv(table: pd.DataFrame, path: Path) -> None:
 def _cells(column: "pd.Series[float]") -> Callable[[slice], pa.Array]:
     """Gives the text of some rows. What is not a float is spelled once for each distinct value."""
     if pd.api.types.is_float_dtype(column):
-        floats = column.to_numpy(float, na_value=np.nan)
+        floats = np.asarray(column.to_numpy(float, na_value=np.nan), np.float64)
         return lambda rows: _decimals(floats[rows])
     codes, distinct = pd.factorize(column)
     spellings, places = pa.array(map(_spelled, distinct), _TEXT), pa.array(codes.astype(np.int32), mask=codes < 0)

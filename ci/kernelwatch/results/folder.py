@@ -55,11 +55,10 @@ class Folder:
         if not values:
             raise KernelwatchError(f"{self.path} holds no readable results")
 
-    def benchmarks(self) -> dict[str, Benchmark]:
-        top = self.path
-        if not os.path.exists(top / _LISTING) and os.path.exists(top / _MACHINE):
-            top = top.resolve().parent
-        path = top / _LISTING
+    def benchmarks(self, result: Path) -> dict[str, Benchmark]:
+        """The listing is at the top, unless the folder named was a machine's, or one that holds the results folder."""
+        places = [self.path / _LISTING, result.parent.resolve().parent / _LISTING]
+        path = next(filter(os.path.exists, places), places[0])
         try:
             return read_benchmarks(path)
         except Unreadable as reason:

@@ -132,7 +132,7 @@ def _link(source: Folder, files: Mapping[Path, ResultFile], catalog: Catalog, re
         "measured": _times([header.measured for header in headers]),
         "toolchain": [header.toolchain for header in headers],
     }
-    benchmarks = source.benchmarks()
+    benchmarks = source.benchmarks(in_order[-1])
     series, points = gather([files[path] for path in in_order], catalog.entries, benchmarks)
     return History(source.path, commits, pd.DataFrame(runs), series, points, benchmarks, source.problems, repo)
 

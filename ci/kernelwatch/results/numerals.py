@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 _MISSING = pa.array(["", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"], pa.large_string())
 _OTHER_MARK = {".": ",", ",": "."}
-_SPACERS = " '’\u00a0\u2009\u202f"
+_SPACERS = " '’\u2009\u202f"
 _PLAIN = r"(?:[0-9]+(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:e[-+]?[0-9]+)?|inf(?:inity)?"
 _GROUPED = r"[1-9][0-9]{{0,2}}(?:[{spacers}][0-9]{{2,3}})*[{spacers}][0-9]{{3}}(?:{mark}[0-9]*)?"
 _SPELLINGS = {

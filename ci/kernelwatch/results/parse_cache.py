@@ -9,6 +9,7 @@ import json
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,9 @@ class CachedParser:
 def _store(path: Path, catalog: Catalog, files: dict[str, ResultFile]) -> None:
     listed = [(key, file.header, len(file.entries), len(file.value)) for key, file in files.items()]
     index = json.dumps({"version": _version(), "catalog": catalog.entries, "files": listed})
-    arrays = {name: np.concatenate([getattr(file, name) for file in files.values()]) for name in _ARRAYS}
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(file, name) for file in files.values()]) for name in _ARRAYS
+    }
     with replacing(path) as draft, draft.open("wb") as archive:
         np.savez(archive, index=np.frombuffer(index.encode(), np.uint8), **arrays)
 

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -66,7 +66,7 @@ def _number_cells(files: Sequence[ResultFile], entries: Sequence[Entry]) -> tupl
     """The series in order of appearance, and which of them each cell belongs to."""
     numbers: dict[_Key, int] = {}
     known: dict[tuple[str, str], dict[int, NDArray[np.int32]]] = {}
-    parts = []
+    parts: list[NDArray[np.int32]] = []
     for file in files:
         machine, env = file.header.machine, file.header.env
         of_entry = known.setdefault((machine, env), {})
@@ -83,7 +83,7 @@ def _number_cells(files: Sequence[ResultFile], entries: Sequence[Entry]) -> tupl
     return list(numbers), np.concatenate(parts)
 
 
-def _versions(files: Sequence[ResultFile], entries: Sequence[Entry]) -> pd.Categorical:
+def _versions(files: Sequence[ResultFile], entries: Sequence[Entry]) -> "pd.Categorical[Any]":
     listed = np.concatenate([file.entries for file in files])
     used, places = np.unique(listed, return_inverse=True)
     versions = pd.Categorical([entries[number].version for number in used])

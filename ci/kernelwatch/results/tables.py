@@ -15,6 +15,7 @@ from kernelwatch.results.delimited import Delimited, column_name
 from kernelwatch.results.numerals import BadNumber, parse_numbers
 
 MOST_BYTES = 256 * 2**20
+MOST_UNPACKED = 2 * 2**30
 MOST_ROWS = 10_000_000
 _ROWS_AT_ONCE = 2**14
 _TEXT = pa.large_string()
@@ -41,16 +42,17 @@ class TableFile:
             self._content = file.read(MOST_BYTES + 1)
             if len(self._content) > MOST_BYTES:
                 raise ValueError(f"it is larger than the limit of {MOST_BYTES >> 20} MiB")
-            is_parquet = self._content.startswith(b"PAR1")
-            self._parquet = pq.ParquetFile(pa.BufferReader(self._content)) if is_parquet else None
-            self.metadata: dict[bytes, bytes] = (self._parquet and self._parquet.schema_arrow.metadata) or {}
+            self._is_parquet = self._content.startswith(b"PAR1")
+            schema = pq.read_schema(pa.BufferReader(self._content)) if self._is_parquet else pa.schema([])
+        self.metadata: dict[bytes, bytes] = schema.metadata or {}
 
     def read(self, columns: Sequence[str], numbers: Collection[str], optional: Sequence[str] = ()) -> pd.DataFrame:
         with self._explained():
-            if self._parquet:
-                cells, usual_mark = _read_parquet(self._parquet, columns, optional), "."
-                unit, lines = "row", list[int]()
+            if self._is_parquet:
+                cells, lines = _read_parquet(self._content, columns, optional), list[int]()
+                unit, usual_mark = "row", "."
             else:
+                _check_rows(max(map(self._content.count, (b"\n", b"\r"))) - 1)
                 text = Delimited(self._content, columns)
                 cells, lines = _read_text(text, columns, optional)
                 # Spreadsheets write semicolons where the comma is the decimal mark.
@@ -87,14 +89,21 @@ class TableFile:
             raise KernelwatchError(f"cannot read {self._path}: {error}") from error
 
 
-def _read_parquet(file: pq.ParquetFile, columns: Sequence[str], optional: Sequence[str]) -> dict[str, pa.Array]:
+def _read_parquet(content: bytes, columns: Sequence[str], optional: Sequence[str]) -> dict[str, pa.Array]:
+    file = pq.ParquetFile(pa.BufferReader(content))
     _check_rows(file.metadata.num_rows)
+    _check_unpacked(sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups)))
     places = _places(file.schema_arrow.names, columns, optional)
     fields = {name: file.schema_arrow.field(place) for name, place in places.items()}
     for name, field in fields.items():
         if pa.types.is_nested(field.type):
             raise ValueError(f"its column {name} holds lists or records; give each value a row of its own")
-    table = file.read([field.name for field in fields.values()])
+    # A small file can repeat a long text in every row, so text stays packed until its size is known.
+    titles = [field.name for field in fields.values()]
+    table = pq.ParquetFile(pa.BufferReader(content), read_dictionary=titles).read(titles)
+    packed = [chunk for column in table.columns if pa.types.is_dictionary(column.type) for chunk in column.chunks]
+    lengths = (pc.binary_length(chunk.dictionary).take(chunk.indices) for chunk in packed)
+    _check_unpacked(sum(pc.sum(length, min_count=0).as_py() for length in lengths))
     return {name: table[field.name].combine_chunks() for name, field in fields.items()}
 
 
@@ -107,7 +116,6 @@ def _read_text(
     rows = text.rows()
     while batch := list(itertools.islice(rows, _ROWS_AT_ONCE)):
         lines += [line for line, _ in batch]
-        _check_rows(len(lines))
         for name, place in places.items():
             chunks[name].append(pa.array([cells[place] for _, cells in batch], _TEXT))
     return {name: pa.chunked_array(parts, _TEXT).combine_chunks() for name, parts in chunks.items()}, lines
@@ -116,6 +124,11 @@ def _read_text(
 def _check_rows(count: int) -> None:
     if count > MOST_ROWS:
         raise ValueError(f"it has more than the limit of {MOST_ROWS:,} rows")
+
+
+def _check_unpacked(size: int) -> None:
+    if size > MOST_UNPACKED:
+        raise ValueError(f"it unpacks to more than the limit of {MOST_UNPACKED >> 30} GiB")
 
 
 def _places(header: Sequence[str], columns: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
