@@ -6,11 +6,14 @@ import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import KernelwatchError
 
 SLOWDOWN = 0.03
+RATE = re.compile(r"(?i:(/ ?|per )(s|secs?|second|ms|us|min|minute)|hz|\b[fqr]ps)$|(FL)?OPS$")
+"""The units in which higher is better, unless a setting says otherwise."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Settings:
     """Seconds to spend on added replicates."""
     private_caches: tuple[str, ...] = ()
     """Environment variables that name a cache which the two sides must not share."""
+    controls: tuple[str, ...] = ("eager", "inductor")
+    """Parameter values under which a benchmark runs none of the project's code."""
     benchmarks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Overrides, by regular expression."""
 
@@ -33,11 +38,17 @@ class Settings:
         return found
 
 
+def read_settings(root: Path) -> Settings:
+    """Those of the working tree whose top is `root`."""
+    path = root / "pyproject.toml"
+    return parse_settings(path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else "", str(path))
+
+
 def parse_settings(text: str, where: str) -> Settings:
     try:
         table = tomllib.loads(text).get("tool", {}).get("kernelwatch", {})
         checks = {"slowdown": parse_slowdown, "budget": _seconds, "private_caches": _names, "benchmarks": _overrides}
-        return Settings(**_checked(table, checks))
+        return Settings(**_checked(table, checks | {"controls": _controls}))
     except (ValueError, AttributeError, KernelwatchError) as error:
         raise KernelwatchError(f"cannot use [tool.kernelwatch] in {where}: {error}") from error
 
@@ -87,4 +98,10 @@ def _flag(value: object) -> bool:
 def _names(value: object) -> tuple[str, ...]:
     if not (isinstance(value, list) and all(isinstance(name, str) and name.isidentifier() for name in value)):
         raise ValueError(f"private_caches must list names of environment variables, not {value!r}")
+    return tuple(value)
+
+
+def _controls(value: object) -> tuple[str, ...]:
+    if not (isinstance(value, list) and all(isinstance(name, str) for name in value)):
+        raise ValueError(f'controls must list parameter values, such as ["eager"], not {value!r}')
     return tuple(value)

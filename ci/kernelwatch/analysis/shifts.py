@@ -1,0 +1,167 @@
+"""Which moves of a series are worth telling, as steps or as drift. docs/history.md gives the method and its figures."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows, windows
+from kernelwatch.analysis.steps import REACH, edges, find_cuts, weigh_cuts
+
+LEAST = 2 / 3
+"""The share of the slowdown to catch from which a move is reported."""
+_CONFIDENCE = 0.99
+_WEIGHT = 5.0
+_RAMP = 2.0
+"""The log likelihood by which a ramp must beat a step."""
+_SUDDEN = 12.0
+"""In lower quartiles of a series' jumps. Under Gaussian noise that is about 4 standard deviations of a jump."""
+_BATCH = 1 << 16
+"""Points at a time, so that the work stays in the processor's cache."""
+
+Columns = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Shifts:
+    """Points are named by their index among all the series' points, and sizes are on the scale of `to_scale`."""
+
+    moves: pd.DataFrame
+    """What is worth telling, in order: `kind`, `cut`, `earliest`, `latest`, `old`, `shift`, `margin` and `points`."""
+    suspects: pd.DataFrame
+    """For each step, by its `move` (its cut), the `point`s where it may have come, each with its `chance`."""
+    cuts: pd.DataFrame
+    """Every `cut` between two levels with its `shift`, however small."""
+    levels: pd.DataFrame
+    """`start`, `stop` (one past the end), the median `level`, and the `low` and `high` that hold 90% of the points."""
+
+
+def to_scale(values: Floats, series: Rows) -> tuple[Floats, Floats]:
+    """Logarithms, and each series' knee: one that reaches zero is instead linear up to there. Others have none, 0."""
+    knees = np.zeros(len(series))
+    scaled = np.log(np.where(values > 0, values, 1))
+    if (signed := series.max(-values) >= 0).any():
+        rows, index = windows(series.starts[signed], series.stops[signed])
+        size = np.abs(values[index])
+        typical = np.exp(rows.sum(np.log(np.where(size > 0, size, 1))) / rows.sum(size > 0).clip(1))
+        knees[signed] = (typical / 100).clip(1e-150, 1e150)
+        scaled[index] = np.arcsinh((values[index].clip(-1e150, 1e150)) / rows.spread(knees[signed]))
+    return scaled, knees
+
+
+def from_scale(scaled: Floats, knees: Floats) -> Floats:
+    with np.errstate(over="ignore", invalid="ignore"):
+        # Rounding must not turn a count of zero into a tiny one, which would have a ratio.
+        return np.where(knees > 0, np.sinh(scaled) * knees * (np.abs(scaled) > 1e-3), np.exp(scaled))
+
+
+def sudden_jumps(values: Floats, series: Rows, slowdowns: Floats) -> Ints:
+    """Recent points that lie far from the one before. Each is an outlier or a step; the values cannot tell yet."""
+    rows, index = windows(np.maximum(series.starts, series.stops - REACH), series.stops)
+    jumps = np.abs(values[index] - rows.previous(values[index]))
+    bar = np.maximum(_SUDDEN * rows.quantiles(jumps, 0.25)[0], 2 * slowdowns)
+    return index[(jumps > rows.spread(bar)) & (rows.column > 0)]
+
+
+def find_shifts(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints) -> Shifts:
+    """`slowdowns` are those to catch, as logarithms. `pinned` are points where something is known to change."""
+    parts = [] if len(series) else [[_moved(table, 0) for table in _find_in_batch(values, series, slowdowns, pinned)]]
+    batches = Rows.of_equal(series.starts // _BATCH)
+    for first, last in zip(batches.starts, batches.stops, strict=True):
+        start, stop = series.starts[first], series.stops[last - 1]
+        pins = pinned[(pinned >= start) & (pinned < stop)] - start
+        batch = _find_in_batch(values[start:stop], Rows(series.sizes[first:last]), slowdowns[first:last], pins)
+        parts.append([_moved(table, start) for table in batch])
+    return Shifts(*(pd.concat(tables, ignore_index=True) for tables in zip(*parts, strict=True)))
+
+
+def _moved(table: Columns, by: int) -> pd.DataFrame:
+    points = ("cut", "earliest", "latest", "move", "point", "start", "stop")
+    return pd.DataFrame({name: column + by if name in points else column for name, column in table.items()})
+
+
+def _find_in_batch(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints) -> list[Columns]:
+    table = find_cuts(values, series, slowdowns, pinned)
+    cuts = {str(name): column.to_numpy() for name, column in table.items()}
+    every = edges(series, cuts["cut"])
+    low, level, high = Rows(np.diff(every)).quantiles(values, 0.05, 0.5, 0.95)
+    new_level = np.searchsorted(every, cuts["cut"])
+    cuts |= {"old": level[new_level - 1], "points": np.diff(every)[new_level], "slowdown": slowdowns[cuts["series"]]}
+
+    is_step = _stands_out(cuts) & ~_gradual(cuts)
+    steps = {name: column[is_step] for name, column in cuts.items()}
+    suspects = _suspects(values, series, slowdowns, steps)
+    of_step = Rows.of_equal(suspects["move"])
+    steps |= {"earliest": suspects["point"][of_step.starts], "latest": suspects["point"][of_step.stops - 1]}
+    drifts = _drifts(cuts, ~is_step & ~cuts["pinned"])
+
+    both = {name: np.concatenate([steps[name], column]) for name, column in drifts.items()}
+    both["kind"] = np.repeat(["step", "drift"], [len(steps["cut"]), len(drifts["cut"])])
+    both["margin"] = both["error"] * stdtrit((both["stop"] - both["start"] - 2).clip(1), (1 + _CONFIDENCE) / 2)
+    order = np.argsort(both["cut"], kind="stable")
+    names = ("kind", "cut", "earliest", "latest", "old", "shift", "margin", "points")
+    levels = {"start": every[:-1], "stop": every[1:], "level": level, "low": low, "high": high}
+    return [
+        {name: both[name][order] for name in names},
+        suspects,
+        {name: cuts[name] for name in ("cut", "shift")},
+        levels,
+    ]
+
+
+def _stands_out(cuts: Columns) -> Flags:
+    """Real levels wander, the more so the noisier they are. So a move small beside the noise needs more proof."""
+    size = np.abs(cuts["shift"])
+    weight = cuts["evidence"] * np.minimum(size / np.maximum(cuts["slowdown"], cuts["spread"] / 2), 1.5)
+    stands: Flags = (size >= LEAST * cuts["slowdown"]) & (
+        (weight >= _WEIGHT) | (cuts["pinned"] & (size > cuts["spread"]))
+    )
+    return stands
+
+
+def _gradual(cuts: Columns) -> Flags:
+    """A slope is cut into stairs. A doubtful cut is taken for a step, unless its neighbour looks like a stair."""
+    ramp, joined = cuts["gradual"], _continues(cuts)
+    beside = np.zeros(len(ramp), bool)
+    beside[1:] |= joined & (ramp[:-1] > 0)
+    beside[:-1] |= joined & (ramp[1:] > 0)
+    gradual: Flags = (ramp > np.where(beside, -_RAMP, _RAMP)) & ~cuts["pinned"]
+    return gradual
+
+
+def _continues(cuts: Columns) -> Flags:
+    """For each cut but the first, whether it moves the same series the same way as the one before."""
+    continues: Flags = (np.diff(cuts["series"]) == 0) & (cuts["shift"][1:] * cuts["shift"][:-1] > 0)
+    return continues
+
+
+def _suspects(values: Floats, series: Rows, slowdowns: Floats, steps: Columns) -> Columns:
+    cut = steps["cut"]
+    if not len(cut):
+        return {"move": cut, "point": cut, "chance": np.empty(0)}
+    weighed = weigh_cuts(values, series, slowdowns, np.column_stack([steps["start"], cut, steps["stop"]]))
+    rows, move = weighed.rows, weighed.rows.spread(cut)
+    chance = np.where(rows.spread(steps["pinned"]), weighed.index == move, weighed.chance)
+    passed, tail = rows.cumsum(chance), (1 - _CONFIDENCE) / 2
+    suspect = ((passed > tail) & (passed - chance < 1 - tail)) | (weighed.index == move)
+    return {"move": move[suspect], "point": weighed.index[suspect], "chance": chance[suspect]}
+
+
+def _drifts(cuts: Columns, stair: Flags) -> Columns:
+    """Runs of stairs that go one way, and add up to the slowdown to catch."""
+    follows = np.r_[False, _continues(cuts) & stair[:-1]][: len(stair)]
+    stairs = {name: column[stair] for name, column in cuts.items()}
+    runs = Rows.starting_at(np.flatnonzero(~follows[stair]), int(stair.sum()))
+    first, last = runs.starts, runs.stops - 1
+    # The slope is taken to go on for half a stair beyond the outer cuts.
+    half = np.minimum(stairs["cut"] - stairs["start"], stairs["stop"] - stairs["cut"]) // 2
+    drifts = {name: stairs[name][first] for name in ("start", "old", "slowdown", "spread", "pinned")}
+    drifts |= {name: runs.sum(stairs[name]) for name in ("shift", "evidence")}
+    drifts |= {"earliest": (stairs["cut"] - half)[first], "latest": (stairs["cut"] + half)[last]}
+    drifts |= {"cut": drifts["latest"], "stop": stairs["stop"][last], "points": (stairs["points"] - half)[last]}
+    drifts["error"] = np.sqrt(runs.sum(stairs["error"] ** 2))
+    told = _stands_out(drifts) & (np.abs(drifts["shift"]) >= drifts["slowdown"])
+    return {name: column[told] for name, column in drifts.items()}
