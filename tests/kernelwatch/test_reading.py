@@ -101,7 +101,7 @@ def test_odd_names_and_windows_files_are_read(results, cli, encoding):
         save(
             results,
             str(day),
-            {"f\ud800": [[day]]},
+            {"f": [[day], [["\ud800"]]]},
             day,
             file,
             encoding,
@@ -114,7 +114,7 @@ def test_odd_names_and_windows_files_are_read(results, cli, encoding):
     assert cli("export", results, "--out", results / "all.csv").stderr.count("kernelwatch:") == 1
     table = pd.read_csv(results / "all.csv")
     assert list(table["value"]) == [0, 1, 2, 3]
-    assert list(table.loc[3, ["machine", "env", "benchmark"]]) == ["rig\\udcff", "env\\udcfe", "f\\ud800"]
+    assert list(table.loc[3, ["machine", "env", "params"]]) == ["rig\\udcff", "env\\udcfe", "\\ud800"]
 
 
 def test_without_a_listing_the_names_give_the_units(results):
@@ -136,11 +136,12 @@ def test_a_machines_folder_or_the_one_above_the_results_will_do(results):
 
 def test_one_bad_benchmark_costs_only_itself(results):
     odd = [["1.5", math.inf, 10**400, {}, None, math.nan, 2**60], [list("abcdefg")]]
-    save(results, "a", {"short": [[1], [["1", "2"]]], "bare": 1, "grid": [[1], "abc"], "odd": odd}, date="today")
+    rows = {"short": [[1], [["1", "2"]]], "bare": 1, "grid": [[1], "abc"], "\ud800": [[1]], "odd": odd}
+    save(results, "a", rows, date="today")
     history = read(results)
     assert list(history.table()["status"]) == ["invalid"] * 6 + ["failed", "skipped", "ok"]
     assert list(history.points["value"].dropna()) == [2**60]
-    assert [problem.reason.split()[0] for problem in history.problems] == ["short", "bare", "grid", "the"]
+    assert [problem.reason.split()[0] for problem in history.problems] == ["short", "bare", "grid", "\\ud800", "the"]
     assert history.commits["date"].isna().all()
 
 
@@ -269,7 +270,7 @@ def parsed(monkeypatch):
 
 def test_the_cache_parses_only_what_changed_and_changes_nothing(results, parsed, monkeypatch):
     save(results, "a", {"f": [[1, None], [["1", "2"]], "v", DAY, [0.5, None], [2, None]], "bad": 1})
-    edited, gone = save(results, "b", {"g": [[2]]}, day=2), save(results, "c", {"h": [[3]]}, day=3)
+    edited, gone = save(results, "b", {"g": [[2]]}, day=2), save(results, "c", {"h": [[3], [], "w"]}, day=3)
     read(results)
     before = edited.stat()
     save(results, "b", {"g": [[7]]}, day=2)

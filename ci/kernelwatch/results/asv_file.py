@@ -55,6 +55,8 @@ class Catalog:
                 return number
         if not (isinstance(grid, list) and all(isinstance(axis, list) for axis in grid)):
             raise Unreadable("its parameters are not lists")
+        if as_text(benchmark) != benchmark:
+            raise Unreadable("its name is not valid Unicode")
         axes = [[as_text(value) for value in axis] for axis in grid]
         if axes != grid:
             return self.number(benchmark, version, axes)
@@ -63,7 +65,7 @@ class Catalog:
             cells = min(cells * len(axis), MOST_CELLS + 1)
         letters = cells * (len(benchmark) + sum(max(map(len, axis), default=0) + 2 for axis in axes))
         grids.append((axes, len(self.entries)))
-        self.entries.append(Entry(as_text(benchmark), as_text(version), axes, cells, letters))
+        self.entries.append(Entry(benchmark, as_text(version), axes, cells, letters))
         return len(self.entries) - 1
 
 

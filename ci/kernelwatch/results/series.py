@@ -1,9 +1,9 @@
 """Sorts the cells of many result files into series."""
 
 import itertools
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,64 +31,60 @@ def gather(
     """A history's `series` and `points`, from its files in order."""
     keys, numbers = _number_cells(files, entries)
     by_name = sorted(range(len(keys)), key=lambda number: keys[number][:3])
-    series = np.argsort(by_name).astype(np.int32)[numbers]
-    order = _stable_order(series)
+    counts = np.zeros(len(keys), np.int64)
+    for of_file in numbers:
+        counts[of_file] += 1
 
-    sizes = [len(file.value) for file in files]
-    run = np.repeat(np.arange(len(files), dtype=np.int32), sizes)[order]
-    first_cells = np.cumsum([0, *sizes], dtype=np.int32)
-    value, status, low, high = (
-        np.concatenate([getattr(file, name) for file in files])[order] for name in ("value", "status", "low", "high")
-    )
+    # A counting sort. No file holds a series twice, so all of a file's cells can be put in their rows at once.
+    next_row = np.empty_like(counts)
+    next_row[by_name] = np.cumsum(counts[by_name]) - counts[by_name]
+    run, cell = np.empty((2, counts.sum()), np.int32)
+    value, low, high = np.empty((3, len(run)))
+    used = np.bincount(np.concatenate([file.entries for file in files]), minlength=len(entries))
+    versions = pd.Categorical([entry.version if times else None for entry, times in zip(entries, used, strict=True)])
+    status, version = np.empty(len(run), np.int8), np.empty(len(run), versions.codes.dtype)
+    cells = np.array([entry.cells for entry in entries])
+    for number, (file, of_file) in enumerate(zip(files, numbers, strict=True)):
+        rows = next_row[of_file]
+        next_row[of_file] += 1
+        run[rows], cell[rows] = number, np.arange(len(rows))
+        value[rows], status[rows], low[rows], high[rows] = file.value, file.status, file.low, file.high
+        version[rows] = np.repeat(versions.codes[file.entries], cells[file.entries])
+
     points = {
-        "series": np.repeat(np.arange(len(keys), dtype=np.int32), np.bincount(series, minlength=len(keys))),
+        "series": np.repeat(np.arange(len(keys), dtype=np.int32), counts[by_name]),
         "run": run,
         "value": value,
         "status": pd.Categorical.from_codes(status, pd.Index(STATUSES)),
-        "version": _versions(files, entries)[order],
+        "version": pd.Categorical.from_codes(version, dtype=versions.dtype),
         "low": low,
         "high": high,
-        "cell": order.astype(np.int32) - first_cells[run],
+        "cell": cell,
     }
     return _describe([keys[number] for number in by_name], benchmarks), pd.DataFrame(points, copy=False)
 
 
-def _stable_order(keys: NDArray[np.int32]) -> NDArray[np.int64]:
-    """As a stable argsort of keys that are not negative, but through NumPy's much faster plain sort."""
-    packed = keys.astype(np.int64) << 32
-    packed |= np.arange(len(keys))
-    packed.sort()
-    packed &= 2**32 - 1
-    return packed
-
-
-def _number_cells(files: Sequence[ResultFile], entries: Sequence[Entry]) -> tuple[list[_Key], NDArray[np.int32]]:
-    """The series in order of appearance, and which of them each cell belongs to."""
+def _number_cells(files: Sequence[ResultFile], entries: Sequence[Entry]) -> tuple[list[_Key], list[NDArray[np.intp]]]:
+    """The series in order of appearance, and for each file which of them its cells belong to."""
     numbers: dict[_Key, int] = {}
-    known: dict[tuple[str, str], dict[int, NDArray[np.int32]]] = {}
-    parts: list[NDArray[np.int32]] = []
-    for file in files:
-        machine, env = file.header.machine, file.header.env
-        of_entry = known.setdefault((machine, env), {})
-        listed = file.entries.tolist()
-        for number in itertools.filterfalse(of_entry.__contains__, listed):
-            entry, seen, found = entries[number], Counter[tuple[str, ...]](), []
-            for values in itertools.product(*entry.axes):
-                twin = seen[values] = seen.get(values, -1) + 1
-                found.append(numbers.setdefault(_Key(machine, env, entry.benchmark, values, twin), len(numbers)))
-            if len(numbers) > MOST_SERIES:
-                raise KernelwatchError(f"the results hold more than the limit of {MOST_SERIES:,} series")
-            of_entry[number] = np.array(found, np.int32)
-        parts += map(of_entry.__getitem__, listed)
-    return list(numbers), np.concatenate(parts)
 
+    @cache
+    def of_entry(machine: str, env: str, number: int) -> list[int]:
+        entry, seen, found = entries[number], dict[tuple[str, ...], int](), []
+        for values in itertools.product(*entry.axes):
+            twin = seen[values] = seen.get(values, -1) + 1
+            found.append(numbers.setdefault(_Key(machine, env, entry.benchmark, values, twin), len(numbers)))
+        if len(numbers) > MOST_SERIES:
+            raise KernelwatchError(f"the results hold more than the limit of {MOST_SERIES:,} series")
+        return found
 
-def _versions(files: Sequence[ResultFile], entries: Sequence[Entry]) -> "pd.Categorical[Any]":
-    listed = np.concatenate([file.entries for file in files])
-    used, places = np.unique(listed, return_inverse=True)
-    versions = pd.Categorical([entries[number].version for number in used])
-    cells = np.array([entries[number].cells for number in used])
-    return pd.Categorical.from_codes(np.repeat(versions.codes[places], cells[places]), dtype=versions.dtype)
+    @cache
+    def of_file(machine: str, env: str, listed: bytes) -> NDArray[np.intp]:
+        parts = (of_entry(machine, env, number) for number in np.frombuffer(listed, np.int32).tolist())
+        return np.fromiter(itertools.chain.from_iterable(parts), np.intp)
+
+    of_files = [of_file(file.header.machine, file.header.env, file.entries.tobytes()) for file in files]
+    return list(numbers), of_files
 
 
 def _describe(keys: Sequence[_Key], benchmarks: Mapping[str, Benchmark]) -> pd.DataFrame:
