@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install bench drills trust conformance fuzz test lint cxx
+.PHONY: install bench drills trust scale conformance fuzz test lint cxx
 
 install: $(INSTALLED)
 
@@ -17,13 +17,17 @@ cxx:
 
 # asv's status 2 means that some benchmark failed; the others' results are still worth showing.
 bench: cxx $(INSTALLED)
-	@$(BIN)/asv run --show-stderr; status=$$?; [ $$status = 1 ] || $(BIN)/kernelwatch show; exit $$status
+	@$(BIN)/asv run --show-stderr; status=$$?; \
+	[ $$status = 1 ] || { $(BIN)/kernelwatch show && $(BIN)/kernelwatch dashboard; } || status=$$?; exit $$status
 
 drills: cxx $(INSTALLED)
 	$(BIN)/python -m drills
 
 trust: $(INSTALLED)
 	$(BIN)/python -m drills.trust
+
+scale: $(INSTALLED)
+	$(BIN)/python -m drills.scale
 
 conformance: cxx $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[conformance]'

@@ -1,5 +1,72 @@
-"""Commands on the history of results."""
+"""The commands that show the history of results: as a site, and as a figure."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Annotated
 
-COMMANDS: tuple[Callable[..., object], ...] = ()
+import typer
+
+from kernelwatch.cli.options import Bench, Out, Source, open_history
+from kernelwatch.cli.terminal import say
+from kernelwatch.errors import KernelwatchError
+from kernelwatch.results.atomic import replacing
+from kernelwatch_dashboard.selection import choose_history, choose_roofline
+from kernelwatch_dashboard.serve import LOOPBACK, open_server
+from kernelwatch_dashboard.site import build_site
+from kernelwatch_dashboard.study import Study, study_history
+
+_SITE = Path(".kernelwatch/dashboard")
+_FORMATS = ("svg", "png", "pdf")
+
+
+def dashboard(
+    source: Source = None,
+    out: Out = _SITE,
+    serve: Annotated[bool, typer.Option("--serve", help="Then serve it to this machine, until interrupted.")] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="For --serve. 0 takes any that is free.")] = 8765,
+) -> None:
+    """Build a static site that shows what regressed, by how much, at which commit and why."""
+    page = build_site(_study(source), out)
+    if out == _SITE and not (out / ".gitignore").exists():
+        # It lies in the checkout, where it must not show as a change. A folder of the user's choice may be published.
+        (out / ".gitignore").write_text("*\n")
+    say(f"the dashboard is at {page.absolute().as_uri()}")
+    if serve:
+        with open_server(out, port) as server, suppress(KeyboardInterrupt):
+            say(f"serving it at http://{LOOPBACK}:{server.server_port}/ until Ctrl-C")
+            server.serve_forever()
+
+
+def plot(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A name that ends in .svg, .png or .pdf.")],
+    source: Source = None,
+    bench: Bench = None,
+    on: Annotated[str, typer.Option(metavar="MACHINE[/ENV]", help="Only this machine's results.")] = "",
+    roofline: Annotated[bool, typer.Option("--roofline", help="Draw the latest results against the roofline.")] = False,
+) -> None:
+    """Draw the history of a few series, or a machine's roofline, as a figure to paste elsewhere."""
+    suffix = out.suffix.lower()[1:]
+    if suffix not in _FORMATS:
+        raise KernelwatchError(f"cannot tell the format of {out}: its name must end in .svg, .png or .pdf")
+    try:
+        patterns = [re.compile(text) for text in bench or []]
+    except re.error as error:
+        raise KernelwatchError(f"--bench {error.pattern!r} is not a regular expression: {error}") from error
+    figure = (choose_roofline if roofline else choose_history)(_study(source), patterns, on)
+    # matplotlib takes longer to import than most commands take to run.
+    from kernelwatch_dashboard.drawing import render
+
+    with replacing(out) as draft:
+        draft.write_bytes(render(figure, [suffix])[suffix])
+    say(f"wrote {out}")
+
+
+def _study(source: Path | None) -> Study:
+    # Two readers meet the same broken side file, and it is named once.
+    return study_history(*open_history(source), warn=cache(say))
+
+
+COMMANDS: tuple[Callable[..., object], ...] = (dashboard, plot)

@@ -1,0 +1,67 @@
+"""The entries of the Atom feed: one for each event that made something slower, the newest first."""
+
+import uuid
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+import pandas as pd
+
+from kernelwatch.report.text import change, quantity
+from kernelwatch_dashboard.study import Study
+
+_MOST_ENTRIES = 100
+_MOST_LINES = 10
+
+
+class Entry(NamedTuple):
+    id: str
+    title: str
+    link: str
+    updated: str
+    lines: list[str]
+
+
+def feed_id(*parts: str) -> str:
+    """The same in every build, so that a reader is told of a regression once."""
+    return uuid.uuid5(uuid.NAMESPACE_URL, ascii(("kernelwatch", *parts))).urn
+
+
+def feed_entries(study: Study) -> list[Entry]:
+    events = study.findings.events
+    slower = events[(events["direction"] == "slower") & (events["source"] != "benchmark")]
+    newest = slower.sort_values("place", ascending=False, kind="stable")[:_MOST_ENTRIES]
+    changes = study.findings.changes
+    changes = changes[changes["event"].isin(newest.index)].sort_values("cost", ascending=False, na_position="first")
+    told = changes.groupby("event").head(_MOST_LINES).join(study.history.series.drop(columns="kind"), on="series")
+    members: dict[Any, list[Any]] = {}
+    for one in told.itertuples():
+        members.setdefault(one.event, []).append(one)
+    return [_entry(study, event, members[event.Index]) for event in newest.itertuples()]
+
+
+def timestamp(date: Any) -> str:
+    """Atom needs one even where a result has none."""
+    return (pd.Timestamp(0) if pd.isna(date) else date).isoformat()[:19] + "Z"
+
+
+def _entry(study: Study, event: Any, changes: list[Any]) -> Entry:
+    commit, date, subject = (study.history.commits[name].iat[event.place] for name in ("commit", "date", "subject"))
+    others = f" and {event.count - 1} more" * (event.count > 1)
+    remarks = [word for word in (event.source, event.state) if word not in ("code", "open")]
+    title = f"{_size(changes[0])} in {changes[0].name}{others} at {str(commit)[:8]}" + "".join(
+        f" ({one})" for one in remarks
+    )
+    lines = [f"{one.name} on {one.machine}: {_size(one)}, to {quantity(one.new, one.unit)}" for one in changes]
+    # A drift's end moves with every commit, and its start does not.
+    anchor = study.history.commits["commit"].iat[event.before] if event.kind == "drift" else commit
+    return Entry(
+        id=feed_id(study.name, str(anchor), event.kind, event.source),
+        title=title,
+        link="index.html#/changes?" + urlencode({"commit": commit}),
+        updated=timestamp(date),
+        lines=[str(line) for line in (subject, event.reason, *lines) if line],
+    )
+
+
+def _size(one: Any) -> str:
+    return "Worse" if pd.isna(one.ratio) else change(one.ratio)

@@ -1,0 +1,39 @@
+// Tables to download.
+"use strict";
+
+const PLAIN_NUMBER = /^[-+]?\d+(\.\d*)?([eE][-+]?\d+)?$/;
+const FORMULA = /^([\t\r\n]|\s*[-+=@])/;
+
+function csvCell(value) {
+  if (typeof value === "number") return Number.isNaN(value) ? "" : String(shortest(value));
+  let text = String(value ?? "");
+  // A spreadsheet would run it.
+  if (FORMULA.test(text) && !PLAIN_NUMBER.test(text)) text = `'${text}`;
+  return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+}
+
+/** Without the digits that single precision makes up. */
+const shortest = (value) => (Number.isInteger(value) ? value : Number(value.toPrecision(7)));
+
+/** `columns` maps each title to a function of a row. The rows are asked for at the click, so filters count. */
+function csvButton(name, columns, rows) {
+  function download() {
+    const lines = [Object.keys(columns), ...rows().map((row) => Object.values(columns).map((cell) => cell(row)))];
+    const text = lines.map((cells) => `${cells.map(csvCell).join(",")}\r\n`).join("");
+    const href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
+    el("a", { href, download: `${name.replace(/[^\w.-]+/g, "_")}.csv` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  }
+  return el("button.button", { onclick: download, title: "Download as CSV" }, icon("download"), "CSV");
+}
+
+/** The columns that name a series, as `kernelwatch export` has them. */
+function seriesColumns(seriesOf) {
+  return {
+    machine: (row) => seriesOf(row).testbed.machine,
+    env: (row) => seriesOf(row).testbed.env,
+    benchmark: (row) => seriesOf(row).benchmark.name,
+    params: (row) => seriesOf(row).reprs.join(", "),
+    unit: (row) => seriesOf(row).benchmark.unit,
+  };
+}

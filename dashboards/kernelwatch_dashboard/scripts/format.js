@@ -1,0 +1,56 @@
+// Numbers and dates as text. `quantity` and `percent` agree with the command line's.
+"use strict";
+
+const SCALES = new Map([
+  ["seconds", [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]]],
+  ["bytes", [[1e9, "GB"], [1e6, "MB"], [1e3, "kB"], [1, "B"]]],
+  ["B/s", [[1e9, "GB/s"]]],
+  ["FLOP/s", [[1e12, "TFLOP/s"], [1e9, "GFLOP/s"]]],
+]);
+const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", year: "numeric", timeZone: "UTC" });
+
+/** The factor and the name of the unit that suits a value. asv calls the unit of a benchmark that has none "unit". */
+function scaleOf(value, unit) {
+  const scales = SCALES.get(unit) ?? [[1, unit === "unit" ? "" : unit]];
+  return scales.find(([factor]) => Math.abs(value) >= 0.9995 * factor) ?? scales.at(-1);
+}
+
+function quantity(value, unit) {
+  if (value == null || Number.isNaN(value)) return "";
+  const [factor, name] = scaleOf(value, unit);
+  return `${figure(value / factor)} ${name}`.trim();
+}
+
+/** At least three significant digits. */
+function figure(value) {
+  const size = Math.abs(Number(value.toPrecision(3)));
+  if (size && size < 1e-9) return value.toPrecision(3);
+  return value.toFixed(size && Number.isFinite(size) ? Math.max(0, 2 - Math.floor(Math.log10(size))) : 0);
+}
+
+function percent(ratio) {
+  if (!Number.isFinite(ratio)) return "";
+  if (ratio >= 11) return `×${Number(ratio.toPrecision(3))}`;
+  const digits = (100 * Math.abs(ratio - 1)).toFixed(1);
+  return `${ratio < 1 && digits !== "0.0" ? "-" : "+"}${digits}%`;
+}
+
+const share = (part) => (Number.isFinite(part) ? `${(100 * part).toFixed(part < 0.0995 ? 1 : 0)}%` : "");
+const times = (ratio) => (Number.isFinite(ratio) ? `${ratio.toFixed(2)}×` : "");
+const whole = (count) => count.toLocaleString("en");
+const counted = (count, one, many = `${one}s`) => `${whole(count)} ${count === 1 ? one : many}`;
+const day = (milliseconds) => (Number.isFinite(milliseconds) ? DAY.format(milliseconds) : "");
+const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** A parameter is stored as its Python repr. */
+const unquoted = (repr) => repr.replace(/^[ub]?(['"])(.*)\1$/s, "$2");
+
+/** The command, safe to paste into a shell. */
+function shell(...words) {
+  return words.map((word) => (/^[\w./:=@%+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
+}
+
+/** A `--bench` pattern for just this name. As in the gate's reports, a dot stands for a quote or a control code. */
+function patternOf(name) {
+  return name.replace(/[\\.^$*+?{}[\]|()]/g, "\\$&").replace(/['\p{C}]/gu, ".");
+}

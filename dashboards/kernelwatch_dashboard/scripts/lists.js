@@ -1,0 +1,35 @@
+// The few operations on arrays that the pages share.
+"use strict";
+
+const distinct = (items) => [...new Set(items)];
+const most = (items, score) => items.reduce((best, item) => (score(item) > score(best) ? item : best), items[0]);
+
+function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (groups.has(key)) groups.get(key).push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}
+
+/** A sorted copy. Items without a key come last in either direction. */
+function sorted(items, keyOf, descending = false) {
+  const keyed = items.map((item) => [keyOf(item), item]);
+  const missing = ([key]) => key == null || Number.isNaN(key);
+  const sign = descending ? -1 : 1;
+  const present = keyed.filter((pair) => !missing(pair)).sort(([a], [b]) => (a < b ? -sign : a > b ? sign : 0));
+  return present.concat(keyed.filter(missing)).map(([, item]) => item);
+}
+
+function geometricMean(ratios) {
+  return Math.exp(ratios.reduce((sum, ratio) => sum + Math.log(ratio), 0) / ratios.length);
+}
+
+function extent(values) {
+  let low = Infinity;
+  let high = -Infinity;
+  for (const value of values.filter(Number.isFinite)) [low, high] = [Math.min(low, value), Math.max(high, value)];
+  return [low, high];
+}

@@ -1,0 +1,60 @@
+// Data arrives in script files, the only kind that a page opened from disk may load. shards.py writes them.
+"use strict";
+
+const ARRAYS = {
+  uint8: Uint8Array, int8: Int8Array, int16: Int16Array, int32: Int32Array, uint32: Uint32Array,
+  float32: Float32Array, float64: Float64Array,
+};
+const shards = new Map();
+
+function loadScript(path) {
+  return new Promise((resolve, reject) => {
+    const script = el("script", {
+      src: path,
+      onload: () => resolve(script),
+      onerror: () => reject(new Error(`${path} did not load. If the site has been rebuilt, reload this page.`)),
+    });
+    document.head.append(script);
+  });
+}
+
+/** What a shard's script calls. */
+function shard(text) {
+  document.currentScript.packed = text;
+}
+
+function loadShard(name) {
+  if (!shards.has(name)) {
+    const loading = loadScript(`data/${name}.js`).then((script) => {
+      script.remove();
+      return unpack(script.packed);
+    });
+    shards.set(name, loading);
+    loading.catch(() => shards.delete(name));
+  }
+  return shards.get(name);
+}
+
+async function unpack(text) {
+  const binary = atob(text);
+  const bytes = new Uint8Array(binary.length);
+  for (let at = 0; at < bytes.length; at++) bytes[at] = binary.charCodeAt(at);
+  const inflated = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const buffer = await new Response(inflated).arrayBuffer();
+  const start = 4 + new DataView(buffer).getUint32(0, true);
+  const revive = (_, value) => {
+    if (!Array.isArray(value?.$array)) return value;
+    const [type, from, to] = value.$array;
+    return new ARRAYS[type](buffer.slice(start + from, start + to));
+  };
+  return JSON.parse(new TextDecoder().decode(buffer.slice(4, start)), revive);
+}
+
+/** From a table's columns to an object for each row. A column of text holds each distinct value once. */
+function rowsOf({ length, columns }) {
+  const rows = Array.from({ length }, () => ({}));
+  for (const [name, column] of Object.entries(columns)) {
+    for (let at = 0; at < length; at++) rows[at][name] = column.codes ? column.labels[column.codes[at]] : column[at];
+  }
+  return rows;
+}
