@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,13 @@ class Settings:
             if re.search(pattern, benchmark):
                 found |= override
         return found
+
+    def catching(self, slowdown: float | None) -> "Settings":
+        """With one slowdown to catch for every benchmark, if one is given."""
+        if slowdown is None:
+            return self
+        overrides = {pattern: {**override, "slowdown": slowdown} for pattern, override in self.benchmarks.items()}
+        return replace(self, slowdown=slowdown, benchmarks=overrides)
 
 
 def read_settings(root: Path) -> Settings:

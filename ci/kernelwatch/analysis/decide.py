@@ -9,6 +9,7 @@ import pandas as pd
 
 from kernelwatch.analysis.cause import describe_change, source_diff
 from kernelwatch.analysis.estimate import mean_cost
+from kernelwatch.analysis.excuse import excuse
 from kernelwatch.analysis.judge import Judgement, weigh
 from kernelwatch.results.recording import SIDES, Observation, Record, Recording
 from kernelwatch.results.verdict import WORST_FIRST, Row, Suite, Verdict
@@ -33,12 +34,13 @@ def decide(recording: Recording) -> Verdict:
     for name, record in records.items():
         if row := rows.get(name) or _untimed_row(name, record, strict):
             rows[name] = _with_evidence(row, record)
+    rows = {name: excuse(row, recording.context.get("accepted") or {}) for name, row in rows.items()}
     notes = list(recording.context.get("notes", []))
     if skipped := len(records.keys() - rows.keys()):
         notes.append(f"{skipped} benchmark{' is' if skipped == 1 else 's are'} skipped on both sides.")
     ordered = sorted(rows.values(), key=_worst_first)
     compared = sum(row.identical or row.detectable is not None for row in ordered)
-    context = {key: value for key, value in recording.context.items() if key != "notes"}
+    context = {key: value for key, value in recording.context.items() if key not in ("notes", "accepted")}
     return Verdict(ordered, compared, list(_suites(ordered, judgement.costs)), notes, context)
 
 

@@ -40,6 +40,12 @@ def group_events(changes: pd.DataFrame) -> tuple[pd.DataFrame, Ints]:
     spans = changes[["before", "place"]].to_numpy()
     for members in changes.groupby(["kind", "direction", "source"]).indices.values():
         label[members] = label.max() + 1 + _cluster(spans[members])
+    events = describe_events(changes, label)
+    return events.reset_index(drop=True), events.index.get_indexer(pd.Index(label)).astype(np.int64)
+
+
+def describe_events(changes: pd.DataFrame, label: Ints) -> pd.DataFrame:
+    """A row for each label, most pressing first."""
     ranked = changes.assign(
         label=label,
         worst=changes.index,
@@ -57,9 +63,10 @@ def group_events(changes: pd.DataFrame) -> tuple[pd.DataFrame, Ints]:
     events["latest"] = groups["latest"].min().where(narrow, groups["latest"].max())
     events = events.assign(count=groups.size(), ratio=np.exp(groups["log"].mean()))
     events["blame"] = events["source"].map(SOURCES.index)
-    events = events.sort_values(["urgency", "blame", "place"], ascending=[True, True, False], kind="stable")
+    # A drift that goes on is always the newest, and would crowd out the steps.
+    events = events.sort_values(["urgency", "blame", "kind", "place"], ascending=[True, True, False, False])
     columns = "before place earliest latest kind direction source reason state count ratio worst"
-    return events[columns.split()].reset_index(drop=True), events.index.get_indexer(pd.Index(label)).astype(np.int64)
+    return events[columns.split()]
 
 
 def _cluster(spans: Ints) -> Ints:

@@ -135,7 +135,8 @@ def _inflation(rows: Rows, noise: Floats) -> Floats:
     """How many points it takes to tell as much as an independent one."""
     ranks = rows.ranks(np.rint(noise))
     correlation = (rows.sum(ranks * rows.previous(ranks)) / np.maximum(rows.sum(ranks**2), 1e-9)).clip(0, 0.9)
-    return np.divide(1 + correlation, 1 - correlation)
+    inflation: Floats = (1 + correlation) / (1 - correlation)
+    return inflation
 
 
 def _locate(rows: Rows, favours_old: Floats, inflation: Floats, shortest: Ints) -> Floats:

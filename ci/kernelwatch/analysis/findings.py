@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kernelwatch.analysis.events import align_steps, group_events
+from kernelwatch.analysis.events import align_steps, describe_events, group_events
 from kernelwatch.analysis.ragged import Floats, Ints
 from kernelwatch.analysis.records import Records
 from kernelwatch.analysis.shifts import LEAST, find_shifts, from_scale, sudden_jumps, to_scale
@@ -40,7 +40,7 @@ class Findings:
     """
     events: pd.DataFrame
     """A row for the changes of one `kind`, `direction` and `source` at one commit. Open ones in the code come first,
-    the newest at the top.
+    steps before drift and the newest at the top.
 
     `before`, `place`, `earliest` and `latest` are as in `changes`. `count` is the number of changes, and `ratio` the
     geometric mean of their costs, so above 1 is worse. `worst` is the row in `changes` of the largest of those in the
@@ -52,6 +52,10 @@ class Findings:
     `level` is its median, and the noise band from `low` to `high` holds 90% of its results. Levels also part at moves
     too small for `changes`.
     """
+
+    def events_of(self, changes: pd.DataFrame) -> pd.DataFrame:
+        """The events of some rows of `changes`, under their own index, as if they had no other members."""
+        return describe_events(changes, changes["event"].to_numpy())
 
 
 def find_changes(

@@ -9,21 +9,27 @@ import typer
 
 from kernelwatch.analysis.decide import decide
 from kernelwatch.analysis.estimate import FEWEST_REPLICATES, FIRST_LOOK
+from kernelwatch.analysis.excuse import allowances
 from kernelwatch.cli import options
 from kernelwatch.cli.terminal import output, progress_bar, say
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.accepted import reaches
 from kernelwatch.gate.bisect import find_first_slow
 from kernelwatch.gate.diff import diff_code
+from kernelwatch.gate.request import Request
 from kernelwatch.gate.run import run_gate
+from kernelwatch.project import find_project
 from kernelwatch.report.files import remove_reports, write_reports
 from kernelwatch.report.markdown import code_changes_markdown
 from kernelwatch.report.terminal import print_code_changes, print_verdict
 from kernelwatch.report.text import literal
+from kernelwatch.results.accepted import read_accepted
 from kernelwatch.results.atomic import write_text
-from kernelwatch.results.recording import Record, Recording, read_recording, write_recording
+from kernelwatch.results.recording import SIDES, Record, Recording, read_recording, write_recording
 from kernelwatch.results.shards import merge_shards
-from kernelwatch.results.verdict import Verdict
+from kernelwatch.results.verdict import Verdict, compared_commit
 
+GATE_FOLDER = Path(".kernelwatch/gate")
 _SAMPLES = "samples.parquet"
 _DIFF = "diff.md"
 
@@ -32,7 +38,7 @@ def gate(
     base: options.Base,
     head: options.Head = None,
     bench: options.Bench = None,
-    out: options.Out = Path(".kernelwatch/gate"),
+    out: options.Out = GATE_FOLDER,
     slowdown: options.Slowdown = None,
     strict: options.Strict = False,
     always_time: Annotated[bool, typer.Option("--always-time", help="Time even what is proved identical.")] = False,
@@ -58,11 +64,7 @@ def gate(
         strict=strict,
         always_time=always_time,
     )
-    _clear(out)
-    with progress_bar() as progress:
-        recording = run_gate(request, progress)
-    write_recording(recording, out / _SAMPLES)
-    _exit_as(_present(recording, out))
+    _exit_as(run_and_present(request))
 
 
 def judge(
@@ -76,6 +78,7 @@ def judge(
     """Draw the verdict again from stored samples, or from all the shards of a run."""
     catch, paths = options.read_slowdown(slowdown), [path / _SAMPLES if path.is_dir() else path for path in samples]
     recording = merge_shards({path: read_recording(path) for path in paths})
+    recording = _with_later_acceptances(recording)
     if catch:
         names = [*recording.records, *map(str, recording.samples.get("benchmark", ()))]
         records = {
@@ -140,6 +143,30 @@ def bisect(
     several = "is one of these, which could not be told apart" if len(finding.suspects) > 1 else "is"
     for line in (f"The first slow commit for {finding.benchmark} {several}:", *finding.suspects):
         output().print(literal(line, "bold"), soft_wrap=True)
+
+
+def run_and_present(request: Request) -> Verdict:
+    _clear(request.logs)
+    with progress_bar() as progress:
+        recording = run_gate(request, progress)
+    write_recording(recording, request.logs / _SAMPLES)
+    return _present(recording, request.logs)
+
+
+def _with_later_acceptances(recording: Recording) -> Recording:
+    """What was accepted for this very comparison after it was timed."""
+    base, head = (compared_commit(recording.context, side) for side in SIDES)
+    if base is None:
+        return recording
+    try:
+        project = find_project(Path.cwd())
+    except KernelwatchError:
+        return recording
+    own = [one for one in read_accepted(project) if base.startswith(one.after) and (head or "").startswith(one.commit)]
+    # One that names no commit belongs to the change in this checkout, not to another from the same base.
+    own = [one for one in own if one.commit or reaches(project, "HEAD", head or base)]
+    accepted = (recording.context.get("accepted") or {}) | allowances(own)
+    return replace(recording, context=recording.context | {"accepted": accepted}) if own else recording
 
 
 def _clear(out: Path) -> None:

@@ -24,7 +24,9 @@ def plan_run(stage: Stage) -> Plan:
     entries = select_entries(stage)
     index, count = stage.request.shard
     trials = [_trial(stage, name, entry) for name, entry in entries.items()]
-    terms = [(one.name, one.record.slowdown, one.record.higher_is_better) for one in trials]
+    terms = [
+        (one.name, one.record.slowdown, one.record.higher_is_better, stage.accepted.get(one.name)) for one in trials
+    ]
     code = [(stage.installations[side].content, stage.request.environments.get(side)) for side in SIDES]
     code.append((digest(stage.request.project.benchmark_dir, "*.py"), None))
     mine = trials[index - 1 :: count]

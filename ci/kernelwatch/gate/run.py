@@ -55,6 +55,7 @@ def run_gate(request: Request, progress: Progress) -> Recording:
     if gpu and "torch" not in machine:
         machine = machine | {"gpu": gpu.name}  # Plain benchmarks may well have used it.
     context |= {"machine": machine, "notes": stage.notes, "seconds": round(monotonic() - started, 1)}
+    context |= {"accepted": stage.accepted} if stage.accepted else {}
     _shorten_paths(recording, f"{stage.workspace.folder}/")
     return replace(recording, context=context | recording.context)
 

@@ -6,7 +6,9 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernelwatch.analysis.excuse import Allowances, allowances
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.accepted import accepted_in_force
 from kernelwatch.gate.checkout import copy_tree
 from kernelwatch.gate.edits import describe_edits, edited_files, settings_in_force
 from kernelwatch.gate.environment import Installation, Installer
@@ -25,6 +27,7 @@ class Stage:
     settings: Settings
     workspace: Workspace
     notes: list[str]
+    accepted: Allowances
     installations: dict[str, Installation] = field(default_factory=dict)
     sides: dict[str, Side] = field(default_factory=dict)
     """`base` and `head`; and `unedited`, which is base under its own suite, if the change edits the suite."""
@@ -44,6 +47,8 @@ def open_stage(request: Request, progress: Progress, variables: Mapping[str, str
     if not (project.benchmark_dir / "__init__.py").is_file():
         raise KernelwatchError(f"{project.benchmark_dir} is not a benchmark suite: it has no __init__.py")
     settings, notes = settings_in_force(project, request.revisions, request.checks_settings)
+    accepted, edits = accepted_in_force(project, request.revisions, request.checks_settings)
+    notes += edits
     edited = edited_files(project, base, project.benchmark_dir)
     notes += describe_edits("suite", edited)
     notes += describe_edits("configuration", edited_files(project, base, project.config.resolve()))
@@ -53,7 +58,7 @@ def open_stage(request: Request, progress: Progress, variables: Mapping[str, str
 
     # The workspace closes first, so that nothing still runs in an environment when it is given up.
     with ExitStack() as environments, open_workspace() as workspace, ExitStack() as running:
-        stage = Stage(request, settings, workspace, notes)
+        stage = Stage(request, settings, workspace, notes, allowances(accepted))
 
         def add_side(name: str, installation: Installation, suite: Path) -> None:
             environment = workspace.measuring_variables(name, installation.variables, settings.private_caches)

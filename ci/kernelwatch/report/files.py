@@ -7,7 +7,7 @@ from kernelwatch.report.markdown import verdict_markdown
 from kernelwatch.results.atomic import write_text
 from kernelwatch.results.verdict import Verdict, write_verdict
 
-_VERDICT, _MARKDOWN, _HTML, _PLOT = "verdict.json", "report.md", "report.html", "intervals.svg"
+VERDICT, _MARKDOWN, _HTML, _PLOT = "verdict.json", "report.md", "report.html", "intervals.svg"
 
 
 def write_reports(verdict: Verdict, folder: Path) -> Path:
@@ -16,7 +16,7 @@ def write_reports(verdict: Verdict, folder: Path) -> Path:
     from kernelwatch.report.plot import interval_plot
 
     remove_reports(folder)
-    write_verdict(verdict, folder / _VERDICT)
+    write_verdict(verdict, folder / VERDICT)
     if plot := interval_plot(verdict.rows):
         write_text(folder / _PLOT, plot)
     write_text(folder / _MARKDOWN, verdict_markdown(verdict, _PLOT if plot else None))
@@ -26,5 +26,5 @@ def write_reports(verdict: Verdict, folder: Path) -> Path:
 
 def remove_reports(folder: Path) -> None:
     """Lest a run that ends early leave the last run's verdict to be taken for its own."""
-    for name in (_VERDICT, _MARKDOWN, _HTML, _PLOT):
+    for name in (VERDICT, _MARKDOWN, _HTML, _PLOT):
         (folder / name).unlink(missing_ok=True)

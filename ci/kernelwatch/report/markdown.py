@@ -51,7 +51,7 @@ def _verdict_blocks(verdict: Verdict, plot: str | None) -> Iterator[str]:
 
 
 def _row_blocks(verdict: Verdict, row: Row) -> Iterator[str]:
-    yield f"### {row.verdict}: {_code(row.benchmark)}"
+    yield f"### {wording.label(row)}: {_code(row.benchmark)}"
     said = [row.note and _code(row.note), *wording.remarks(row), row.cause and f"Cause: {_code(row.cause)}"]
     if any(said):
         yield "\n".join(f"- {line}" for line in said if line)
@@ -61,6 +61,8 @@ def _row_blocks(verdict: Verdict, row: Row) -> Iterator[str]:
         yield _folded("Error", _fenced(row.trace, "text"))
     if command := wording.command(verdict, row):
         yield _fenced(command, "sh")
+    if command := wording.accept_command(verdict, row):
+        yield _folded("If it is intended, give the reason and commit the file", _fenced(command, "sh"))
 
 
 def _row_table(rows: Sequence[Row]) -> str:
@@ -68,7 +70,7 @@ def _row_table(rows: Sequence[Row]) -> str:
 
     def line(row: Row) -> list[str]:
         cells = wording.cells(row)
-        label = f"**{row.verdict}**" if row.blocks else row.verdict
+        label = f"**{row.verdict}**" if row.blocks else wording.label(row)
         # A unit is the suite's own text.
         figures = (_prose(cells[title]) if title in ("base", "head") else cells[title] for title in titles)
         return [label, _code(row.benchmark), *figures]

@@ -11,7 +11,14 @@ from kernelwatch.report.text import literal
 from kernelwatch.results.code_changes import CodeChanges
 from kernelwatch.results.verdict import Verdict
 
-_STYLES = {"wrong": "bold red", "failed": "red", "slower": "bold red", "inconclusive": "yellow", "faster": "green"}
+_STYLES = {
+    "accepted": "yellow",
+    "wrong": "bold red",
+    "failed": "red",
+    "slower": "bold red",
+    "inconclusive": "yellow",
+    "faster": "green",
+}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _FIGURES = ("base", "head", "change", "interval")
 
@@ -22,7 +29,7 @@ def print_verdict(verdict: Verdict, console: Console) -> None:
     for row in verdict.rows:
         cells = wording.cells(row)
         figures = (literal(cells[title]) for title in _FIGURES)
-        table.add_row(Text(row.verdict, _STYLES.get(row.verdict, "")), literal(row.benchmark), *figures)
+        table.add_row(Text(wording.label(row), _STYLES.get(wording.label(row), "")), literal(row.benchmark), *figures)
     if verdict.rows:
         console.print(table, "")
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kernelwatch.analysis.excuse import limit_of, percent
 from kernelwatch.report.text import change, interval, quantity
 from kernelwatch.results.recording import SIDES
 from kernelwatch.results.verdict import Row, Suite, Verdict
@@ -18,11 +19,19 @@ def outcome(verdict: Verdict) -> str:
 def tally(verdict: Verdict) -> str:
     """Such as `2 slower, 40 unchanged (31 proved identical)`."""
     counts, identical = Counter(row.verdict for row in verdict.rows), sum(row.identical for row in verdict.rows)
-    proved = {"unchanged": f" ({identical} proved identical)" if identical else ""}
-    parts = ", ".join(f"{count} {name}{proved.get(name, '')}" for name, count in counts.items()) or "no benchmarks"
+    accepted = sum(bool(row.accepted) for row in verdict.rows)
+    asides = {
+        "unchanged": f" ({identical} proved identical)" if identical else "",
+        "slower": f" ({accepted} accepted)" if accepted else "",
+    }
+    parts = ", ".join(f"{count} {name}{asides.get(name, '')}" for name, count in counts.items()) or "no benchmarks"
     if shard := verdict.context.get("shard"):
         parts += f", in shard {shard['index']}/{shard['count']}"
     return parts if verdict.compared or verdict.blocked else f"{parts}; nothing was compared"
+
+
+def label(row: Row) -> str:
+    return "accepted" if row.accepted else row.verdict
 
 
 def cells(row: Row) -> dict[str, str]:
@@ -56,7 +65,7 @@ def remarks(row: Row) -> list[str]:
     said = []
     if row.verdict == "inconclusive" and row.replicates:
         seen = "there are too few replicates" if row.detectable is None else _detectable(row.detectable)
-        said.append(f"a slowdown of {_percent(row.slowdown)} is neither shown nor ruled out; {seen}")
+        said.append(f"a slowdown of {percent(row.slowdown)} is neither shown nor ruled out; {seen}")
     return said + ["higher is better"] * (row.higher_is_better and needs_attention(row))
 
 
@@ -88,6 +97,15 @@ def command(verdict: Verdict, row: Row) -> str:
     return shlex.join([*words, "--bench", f"^{pattern}$"])
 
 
+def accept_command(verdict: Verdict, row: Row) -> str:
+    """What accepts this slowdown, also where the verdict is not at hand; empty if it cannot be accepted."""
+    limit, base = limit_of(row), verdict.commit_of("base")
+    if not (row.blocks and limit and base):
+        return ""
+    words = ["--base", base[:12], "--name", row.benchmark, "--up-to", percent(limit), "--reason"]
+    return f"kernelwatch accept {shlex.join(words)} ''"
+
+
 def setting(verdict: Verdict) -> dict[str, str]:
     """What was compared, and where."""
     context = verdict.context
@@ -109,8 +127,4 @@ def _side(side: Mapping[str, Any]) -> str:
 
 
 def _detectable(share: float) -> str:
-    return f"one of {_percent(share)} could have been seen" if share < 10 else "the samples scatter too much to tell"
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.1f}".removesuffix(".0") + "%"
+    return f"one of {percent(share)} could have been seen" if share < 10 else "the samples scatter too much to tell"

@@ -1,10 +1,14 @@
 """`verdict.json`: the gate's decision, with all that its reports show."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_type_hints
 
+from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.results.atomic import write_json
+from kernelwatch.results.fields import from_fields
 from kernelwatch.settings import SLOWDOWN
 
 VERSION = 1
@@ -34,6 +38,7 @@ class Row:
     cause: str = ""
     diff: str = ""
     trace: str = ""
+    accepted: str = ""
 
     @property
     def cost(self) -> float:
@@ -72,6 +77,16 @@ class Verdict:
         """A run that compared nothing has shown nothing, so it does not pass."""
         return not self.blocked and self.compared > 0
 
+    def commit_of(self, side: str) -> str | None:
+        return compared_commit(self.context, side)
+
+
+def compared_commit(context: Mapping[str, Any], side: str) -> str | None:
+    """None for the working tree, and for samples that did not come from the gate."""
+    described = context.get(side)
+    commit = described.get("commit") if isinstance(described, dict) else None
+    return commit if isinstance(commit, str) else None
+
 
 def write_verdict(verdict: Verdict, path: Path) -> None:
     document = {
@@ -84,3 +99,31 @@ def write_verdict(verdict: Verdict, path: Path) -> None:
         "benchmarks": [asdict(row) for row in verdict.rows],
     }
     write_json(path, document)
+
+
+def read_verdict(path: Path) -> Verdict:
+    try:
+        document = json.loads(path.read_bytes(), parse_constant=_refuse)
+        if document["version"] > VERSION:
+            raise KernelwatchError(f"{path} has format version {document['version']}; upgrade kernelwatch to read it")
+        rows, suites = _typed(Row, document["benchmarks"]), _typed(Suite, document["suites"])
+        notes = list(map(str, document["notes"]))
+        return Verdict(rows, int(document["compared"]), suites, notes, dict(document["context"]))
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise KernelwatchError(f"{path} is not a verdict: {one_line(error)}") from error
+
+
+_Entry = TypeVar("_Entry", Row, Suite)
+
+
+def _typed(kind: type[_Entry], entries: list[dict[str, Any]]) -> list[_Entry]:
+    types, read = get_type_hints(kind), [from_fields(kind, entry) for entry in entries]
+    for name, value in (item for one in read for item in vars(one).items()):
+        # JSON does not tell 1 from 1.0.
+        if not isinstance(value, types[name]) and not (type(value) is int and isinstance(0.0, types[name])):
+            raise TypeError(f"{name} cannot be {value!r:.40}")
+    return read
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not a number")

@@ -1,0 +1,37 @@
+"""A bare table of `series, position, value` as a history."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from kernelwatch.errors import KernelwatchError
+from kernelwatch.results.history import History
+from kernelwatch.results.tables import read_table
+
+
+def read_series_table(path: Path) -> History:
+    """Its `commits` also have the table's own `position`. Values that share a series and position give their median."""
+    table = read_table(path, ["series", "position", "value"], ["position", "value"], optional=["commit", "unit"])
+    table = table.assign(**{name: "" for name in ("commit", "unit") if name not in table})
+    table = table[np.isfinite(table["value"])]
+    if table.empty:
+        raise KernelwatchError(f"{path} holds no values")
+    for column, lacking in {"series": table["series"] == "", "position": ~np.isfinite(table["position"])}.items():
+        if lacking.any():
+            raise KernelwatchError(
+                f"in {path}, the row with the value {table['value'][lacking].iloc[0]} has no {column}"
+            )
+    numbers, names = pd.factorize(table["series"])
+    table = table.assign(series=numbers)
+    merged = table.groupby(["series", "position"], as_index=False).agg({"value": "median", "commit": "max"})
+
+    places = merged.groupby(["position", "commit"], as_index=False)
+    commits = places.size()[["position", "commit"]].assign(date=pd.NaT, subject="")
+    if (commits["position"] % 1 == 0).all() and commits["position"].abs().max() < 2**63:
+        commits["position"] = commits["position"].astype(np.int64)
+    nowhere = {"machine": "", "env": ""}
+    runs = pd.DataFrame({"place": commits.index, "path": None, "toolchain": [{}] * len(commits), **nowhere})
+    series = pd.DataFrame({"name": names, "benchmark": names, "param_values": [()] * len(names), **nowhere})
+    series = series.assign(unit=table.groupby("series")["unit"].max(), current=True)
+    return History(path, commits, runs, series, merged.assign(run=places.ngroup(), version=""), {}, [])

@@ -1,0 +1,111 @@
+"""What a history's analysis found, in the terminal and as a table."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+from rich.text import Text
+
+from kernelwatch.analysis.events import STATES
+from kernelwatch.report.text import change, interval, literal, quantity
+from kernelwatch.results.history import History
+
+_MOST_OPEN = 20
+_MOST_SETTLED = 5
+_MOST_SERIES = 5
+_FEW_RESULTS = 3
+_STYLES = {"open": "bold red", "accepted": "yellow", "recovered": "green", "improved": "green"}
+
+
+def changes_table(changes: pd.DataFrame, history: History) -> pd.DataFrame:
+    """The columns that docs/history.md lists."""
+    series, hashes = history.series.iloc[changes["series"]], history.commits["commit"].to_numpy()
+    given = history.commits.get("position")
+    columns = {
+        "series": series["name"].to_numpy(),
+        "position": changes["position"].to_numpy() if given is None else given.to_numpy()[changes["place"]],
+        "commit": hashes[changes["place"]],
+        **{name: changes[name].to_numpy() for name in ("ratio", "direction", "low", "high", "old", "new", "kind")},
+        **{name: hashes[changes[name]] for name in ("before", "earliest", "latest")},
+        **{name: series[name].to_numpy() for name in ("machine", "env", "unit")},
+        **{name: changes[name].to_numpy() for name in ("source", "reason", "state", "accepted_reason", "event")},
+    }
+    return pd.DataFrame(columns)
+
+
+def print_changes(
+    events: pd.DataFrame, changes: pd.DataFrame, history: History, everything: bool, console: Console
+) -> None:
+    members = changes.groupby("event").indices
+    for state in STATES:
+        listed = events[events["state"] == state]
+        if listed.empty:
+            continue
+        shown = listed if everything else listed.head(_MOST_OPEN if state == "open" else _MOST_SETTLED)
+        console.print(Text(state.capitalize(), _STYLES.get(state, "bold")))
+        for event in shown.itertuples():
+            _print_event(event, changes.iloc[members[event.Index]], history, everything, console)
+        if len(shown) < len(listed):
+            console.print(Text(f"  and {len(listed) - len(shown)} more; --all lists them", "dim"))
+        console.print()
+    counts = Counter(events["state"])
+    found = ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state] or state == "open")
+    extent = (
+        f"{len(history.series)} series over {len(history.commits)} {'positions' if _is_table(history) else 'commits'}"
+    )
+    console.print(Text(f"{found} in {extent}" if len(events) else f"no changes in {extent}", "bold"), soft_wrap=True)
+
+
+def _print_event(event: Any, changes: pd.DataFrame, history: History, everything: bool, console: Console) -> None:
+    def line(text: str, style: str = "") -> None:
+        console.print(literal(text, style), soft_wrap=True)
+
+    worst = changes.loc[event.worst]
+    line(f"  {_where(event, history)}", "bold")
+    said = [f"{len(changes)} series {event.direction}", event.source + (f": {event.reason}" if event.reason else "")]
+    if event.kind == "step" and event.earliest < event.latest:
+        said.append(f"it may be any of {_name(event.earliest, history)} to {_name(event.latest, history)}")
+    if worst["points"] < _FEW_RESULTS and event.source != "benchmark":
+        said.append(f"on {worst['points']} result{'s' * int(worst['points'] > 1)} so far")
+    line(f"    {'; '.join(said)}")
+    size = changes["cost"].fillna(math.inf).map(lambda cost: -abs(math.log(cost)))
+    ordered = changes.assign(other=changes["state"] != event.state, size=size).sort_values(["other", "size"])
+    shown = ordered if everything else ordered.head(_MOST_SERIES if event.state == "open" else 1)
+    for one in shown.itertuples():
+        line(f"    {_describe(one, event.state, history)}")
+    if len(shown) < len(ordered):
+        line(f"    and {len(ordered) - len(shown)} more", "dim")
+
+
+def _describe(one: Any, usual_state: str, history: History) -> str:
+    series = history.series.iloc[one.series]
+    known = not math.isnan(one.ratio)
+    said = [f"{quantity(one.old, series['unit'])} → {quantity(one.new, series['unit'])}"]
+    said += [interval(one.low, one.high)] if known else []
+    if (one.new > one.old) != (one.direction == "slower"):
+        said.append("higher is better")
+    said += [f"on {series[name]}" for name in ("machine", "env") if (history.runs[name] != series[name]).any()]
+    if one.state == "accepted":
+        said.append(f"accepted: {one.accepted_reason}")
+    elif one.state != usual_state:
+        said.append(one.state)
+    return f"{change(one.ratio) if known else '':>8}  {series['name']}  ({', '.join(said)})"
+
+
+def _where(event: Any, history: History) -> str:
+    if event.kind == "drift":
+        return f"drift from {_name(event.before, history)} to {_name(event.place, history)}"
+    commit = history.commits.iloc[event.place]
+    date = "" if pd.isna(commit["date"]) else f"{commit['date']:%Y-%m-%d}"
+    since = "" if _is_table(history) else f"(since {_name(event.before, history)})"
+    return " ".join(filter(None, [_name(event.place, history), date, commit["subject"], since]))
+
+
+def _name(place: int, history: History) -> str:
+    return str(history.commits["commit"][place][:8] or f"position {history.commits['position'][place]}")
+
+
+def _is_table(history: History) -> bool:
+    return "position" in history.commits
