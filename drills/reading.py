@@ -1,6 +1,6 @@
 """Times `kernelwatch export` on a generated history of SciPy's size, against merely parsing its JSON.
 
-python -m drills.reading    # takes about two minutes, and 2 GB in the temporary folder
+python -m drills.reading    # takes a few minutes, and 2 GB in the temporary folder
 """
 
 import os

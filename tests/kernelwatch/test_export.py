@@ -32,6 +32,7 @@ def test_both_asv_formats_give_one_table(cli, tmp_path):
     assert cli("export", tmp_path, "--out", tmp_path / "all.parquet").returncode == 0
     table = pd.read_parquet(tmp_path / "all.parquet")
     assert list(table) == COLUMNS
+    assert (table["date"].dt.unit, list(table.select_dtypes("category"))) == ("us", [])
     assert set(table["machine"]) == {"rig"}
     assert list(table["date"].dt.day.unique()) == [2, 3]
     assert table[["benchmark", "params", "version", "value", "unit", "status"]].fillna(0).to_numpy().tolist() == [

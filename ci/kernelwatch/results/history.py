@@ -66,7 +66,7 @@ class History:
         for name in ("machine", "env", "benchmark", "params", "unit"):
             columns[name] = pd.Categorical(self.series[name])[series]
         columns["commit"] = pd.Categorical(self.commits["commit"])[place]
-        columns["date"] = self.commits["date"].array[place]
+        columns["date"] = self.commits["date"].dt.as_unit("us").array[place]
         return pd.DataFrame({name: columns[name] for name in COLUMNS}, copy=False)
 
 
