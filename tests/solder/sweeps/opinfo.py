@@ -64,7 +64,13 @@ def draw_samples(op, args):
     torch.manual_seed(args.seed)
     samples = list(op.sample_inputs(args.device, args.dtype, requires_grad=args.gradients))
     drawn = random.Random(args.seed).sample(samples, min(args.samples, len(samples)))
-    return [((sample.input, *sample.args), sample.kwargs) for sample in drawn]
+    # torch leaves open which of two equal elements `topk` names, and 16 bits make ties common.
+    untied = ranks if op.name == "topk" else lambda first: first
+    return [((untied(sample.input), *sample.args), sample.kwargs) for sample in drawn]
+
+
+def ranks(x):
+    return x.flatten().argsort().argsort().view(x.shape).to(x.dtype).requires_grad_(x.requires_grad)
 
 
 def copy_of(sample, args, widen):
