@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
+from scipy.special import xlogy
 
 from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows, windows
 
@@ -22,8 +23,8 @@ _DISTANCE = np.fft.fftfreq(_BINS, 1 / _BINS)
 _KERNEL = (1 + (_DISTANCE / _BINS_A_BANDWIDTH) ** 2 / 3) ** -2 + 1e-3
 _SPECTRUM = fft.rfft(_KERNEL).real.astype(np.float32)
 _SMOOTHING = 3.0
-SHORTEST = 3
-"""The fewest points that make a level on their own evidence."""
+STARK = 4.0
+"""A move of this many times the jitter is none that noise makes, however correlated."""
 
 
 class Fit(NamedTuple):
@@ -33,11 +34,15 @@ class Fit(NamedTuple):
     error: Floats
     """The standard error of the shift."""
     evidence: Floats
-    """The log likelihood ratio of the step to no change, discounted for correlated noise."""
+    """The log likelihood ratio of the step to no change, were the points independent."""
+    inflation: Floats
+    """How many of these points it takes to tell as much as an independent one."""
     gradual: Floats
-    """The same of a ramp to the step."""
+    """The log likelihood ratio of a ramp to the step."""
     spread: Floats
     """How far the points scatter about their two levels."""
+    jitter: Floats
+    """How far a point may lie from the one before. Unlike the spread, it ignores other steps in the stretch."""
     best: Floats
     """The likeliest first point of the new level."""
 
@@ -61,7 +66,7 @@ def fit_steps(values: Floats, starts: Ints, cuts: Ints, stops: Ints, finest: Flo
 
     low, high = rows.quantiles(centred, 0.1, 0.9)
     # The smaller jumps are those within one hump.
-    jump = rows.quantiles(np.abs(centred - rows.previous(centred)), 0.25)[0]
+    jump, jitter = rows.quantiles(rows.jumps(centred), 0.25, 0.9)
     bandwidth = np.maximum(_SMOOTHING * jump * rows.sizes**-0.2, finest)
     width = np.maximum(bandwidth / _BINS_A_BANDWIDTH, 2 * (high - low) / _BINS)
     centred /= rows.spread(width)
@@ -77,15 +82,24 @@ def fit_steps(values: Floats, starts: Ints, cuts: Ints, stops: Ints, finest: Flo
     shorter = np.minimum(cuts - starts, stops - cuts)
     ramp = ((index - rows.spread(cuts) + 0.5) / rows.spread(shorter) + 0.5).clip(0, 1)
     evidence = likelihood - _Density(rows, unchanged).of_own_points()
+    # A level may be far noisier than its neighbour, so that no density suits both, and yet lie clean apart.
+    beyond = unchanged * np.sign(apart) > np.abs(apart) / 2
+    stark = np.abs(shift) > STARK * jitter
+    evidence = np.where(stark, np.maximum(evidence, _parting(sides, beyond)), evidence)
     gradual = _Density(rows, unchanged - ramp * apart).of_own_points() - likelihood
 
     inflation = _inflation(rows, noise)
-    chance = _locate(rows, stepped.at(unchanged) - stepped.at(unchanged - apart), inflation, shorter.clip(max=SHORTEST))
-    error = width * stepped.error() * np.sqrt(inflation * (1 / (cuts - starts) + 1 / (stops - cuts)))
+    favours_old = (stepped.at(unchanged) - stepped.at(unchanged - apart)) / rows.spread(inflation)
+    # Far from the density's humps all points look alike to it, so a stark step goes by distance.
+    from_old, scale = noise + after * rows.spread(shift / width), rows.spread(np.maximum(jitter / 2, bandwidth) / width)
+    by_distance = _nearer(from_old / scale, (from_old - rows.spread(shift / width)) / scale)
+    chance = _locate(rows, np.where(rows.spread(stark), by_distance, favours_old))
+    # For Gaussian noise the lower quartile of the jumps is 0.45 standard deviations.
+    error = np.maximum(width * stepped.error(), jump / 0.45) * np.sqrt(1 / (cuts - starts) + 1 / (stops - cuts))
+    # Coarsely rounded values move by whole notches, however many there are.
+    error = np.where(jump == 0, np.maximum(error, (high - low) / 5), error)
     best = index[rows.first(rows.cumsum(chance) >= 0.5)].astype(float)
-    return Stretches(
-        rows, index, chance, Fit(shift, error, evidence / inflation, gradual / inflation, high - low, best)
-    )
+    return Stretches(rows, index, chance, Fit(shift, error, evidence, inflation, gradual, high - low, jitter, best))
 
 
 class _Density:
@@ -107,7 +121,9 @@ class _Density:
     def error(self) -> Floats:
         """What one point leaves unknown of the level, in bins: the sandwich estimate."""
         first = self._cells - self._cells % _BINS
-        below, at, above = (np.log(self._table[first + (self._cells + step) % _BINS]) for step in (-1, 0, 1))
+        below, at, above = (
+            np.log(self._table[first + (self._cells + step) % _BINS] - _KERNEL[step]) for step in (-1, 0, 1)
+        )
         slope, curve = self._rows.sum((above - below) ** 2 / 4), self._rows.sum(2 * at - above - below)
         return np.sqrt(slope * self._rows.sizes) / np.maximum(curve, slope + 1e-9)
 
@@ -131,17 +147,30 @@ def _best_lag(sides: Rows, points: Floats) -> Floats:
     return lag
 
 
+def _parting(sides: Rows, beyond: Flags) -> Floats:
+    """The log likelihood ratio that each pair of rows has different shares of flags."""
+
+    def likelihood(flagged: Floats, size: Ints) -> Floats:
+        return np.add(xlogy(flagged, flagged / size), xlogy(size - flagged, 1 - flagged / size), dtype=float)
+
+    flagged = sides.sum(beyond)
+    each = likelihood(flagged, sides.sizes)
+    return each[::2] + each[1::2] - likelihood(flagged[::2] + flagged[1::2], sides.sizes[::2] + sides.sizes[1::2])
+
+
 def _inflation(rows: Rows, noise: Floats) -> Floats:
-    """How many points it takes to tell as much as an independent one."""
     ranks = rows.ranks(np.rint(noise))
     correlation = (rows.sum(ranks * rows.previous(ranks)) / np.maximum(rows.sum(ranks**2), 1e-9)).clip(0, 0.9)
     inflation: Floats = (1 + correlation) / (1 - correlation)
     return inflation
 
 
-def _locate(rows: Rows, favours_old: Floats, inflation: Floats, shortest: Ints) -> Floats:
-    likelihood = (rows.cumsum(favours_old) - favours_old) / rows.spread(inflation)
-    allowed: Flags = (rows.column >= rows.spread(shortest)) & (rows.column <= rows.spread(rows.sizes - shortest))
-    likelihood[~allowed] = -np.inf
-    chance = np.exp((likelihood - rows.spread(rows.max(likelihood))).clip(-50))
-    return rows.shares(chance)
+def _nearer(old: Floats, new: Floats) -> Floats:
+    """The log likelihood ratio of two distances, under the kernel's tails."""
+    return 2 * (np.log1p(new**2 / 3) - np.log1p(old**2 / 3))
+
+
+def _locate(rows: Rows, favours_old: Floats) -> Floats:
+    likelihood = rows.cumsum(favours_old) - favours_old
+    likelihood[rows.starts] = -np.inf
+    return rows.shares(np.exp((likelihood - rows.spread(rows.max(likelihood))).clip(-50)))

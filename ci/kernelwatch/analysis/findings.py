@@ -81,7 +81,7 @@ def find_changes(
     moves["before"] = moves["cut"].where(moves["kind"] == "step", moves["earliest"]) - 1
     moves = moves.sort_values("cut", kind="stable", ignore_index=True)
 
-    changes = _changes(moves, tracks, knees)
+    changes = _changes(moves, tracks, knees, related)
     changes = changes.join(find_sources(moves, shifts.cuts, history, tracks, records, settings.controls))
     slack = np.maximum(LEAST * tracks.slowdown[moves["row"]], moves["margin"].to_numpy())
     changes = changes.join(find_states(changes, slack, history, accepted))
@@ -95,7 +95,7 @@ def _pinned(scaled: Floats, tracks: Tracks, records: Records) -> Ints:
     return jumps[records.new_version(jumps - 1, jumps) | records.new_code(jumps)]
 
 
-def _changes(moves: pd.DataFrame, tracks: Tracks, knees: Floats) -> pd.DataFrame:
+def _changes(moves: pd.DataFrame, tracks: Tracks, knees: Floats, related: bool) -> pd.DataFrame:
     move = {str(name): column.to_numpy() for name, column in moves.items()}
     row = move["row"]
     old = from_scale(move["old"], knees[row])
@@ -110,7 +110,7 @@ def _changes(moves: pd.DataFrame, tracks: Tracks, knees: Floats) -> pd.DataFrame
         "points": move["points"],
         "place": tracks.place[move["cut"]],
         "before": tracks.place[move["before"]],
-        "earliest": tracks.place[move["earliest"] - 1] + 1,
+        "earliest": tracks.place[move["earliest"] - 1] + 1 if related else tracks.place[move["earliest"]],
         "latest": tracks.place[move["latest"]],
         "old": old,
         "new": new,

@@ -76,6 +76,13 @@ class Rows:
         shifted[self.starts] = values[self.stops - 1]
         return shifted
 
+    def jumps(self, values: Floats, lag: int = 1) -> Floats:
+        """How far each element lies from the one `lag` before it. The first of a row are mirrored onto later ones."""
+        other = np.roll(values, lag)
+        edge = np.flatnonzero(self.column < lag)
+        other[edge] = values[np.minimum(edge + lag, self.stops[self.row[edge]] - 1)]
+        return np.abs(values - other)
+
     def first(self, flags: Flags) -> Ints:
         """The first flagged element of each row, which must have one."""
         flagged = np.flatnonzero(flags)

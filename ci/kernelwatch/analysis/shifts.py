@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from kernelwatch.analysis.evidence import STARK
 from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows, windows
 from kernelwatch.analysis.steps import REACH, edges, find_cuts, weigh_cuts
 
@@ -15,8 +16,11 @@ LEAST = 2 / 3
 """The share of the slowdown to catch from which a move is reported."""
 _CONFIDENCE = 0.99
 _WEIGHT = 5.0
+"""The evidence that a move of just the slowdown to catch needs."""
 _RAMP = 2.0
 """The log likelihood by which a ramp must beat a step."""
+_STEP_IN_A_FLIGHT = 5.0
+_LAG = 8
 _SUDDEN = 12.0
 """In lower quartiles of a series' jumps. Under Gaussian noise that is about 4 standard deviations of a jump."""
 _BATCH = 1 << 16
@@ -91,6 +95,11 @@ def _find_in_batch(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints
     new_level = np.searchsorted(every, cuts["cut"])
     cuts |= {"old": level[new_level - 1], "points": np.diff(every)[new_level], "slowdown": slowdowns[cuts["series"]]}
 
+    wander = _wander(values, series, cuts)
+    cuts["gradual"] = cuts["gradual"] / _discount(cuts)
+    cuts["inflation"] = np.maximum(cuts["inflation"], wander)
+    cuts["error"] = cuts["error"] * np.sqrt(cuts["inflation"])
+
     is_step = _stands_out(cuts) & ~_gradual(cuts)
     steps = {name: column[is_step] for name, column in cuts.items()}
     suspects = _suspects(values, series, slowdowns, steps)
@@ -112,30 +121,52 @@ def _find_in_batch(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints
     ]
 
 
+def _wander(values: Floats, series: Rows, cuts: Columns) -> Floats:
+    """The inflation that each cut's whole series shows: correlated points lie nearer to the next than to later ones.
+
+    The residuals understate it, as the cuts have taken up the slowest part of the noise.
+    """
+    owners, owner = np.unique(cuts["series"], return_inverse=True)
+    rows, index = windows(series.starts[owners], series.stops[owners])
+    # Neither plain steps nor outliers are wander.
+    plain = np.abs(cuts["shift"]) > STARK / 2 * cuts["jitter"]
+    noise = values[index] - np.cumsum(np.bincount(cuts["cut"][plain], cuts["shift"][plain], len(values)))[index]
+    near, far = rows.jumps(noise), rows.jumps(noise, _LAG)
+    cap = rows.spread(3 * rows.quantiles(near, 0.75)[0])
+    near, far = (rows.sum(np.minimum(jumps, cap) ** 2) + 1e-12 for jumps in (near, far))
+    # Independent noise gives 1, within the margin. The cube more than restores what cuts and margin take.
+    wander: Floats = (far / near / (1 + 4 / np.sqrt(rows.sizes))).clip(1) ** 3
+    return wander[owner]
+
+
 def _stands_out(cuts: Columns) -> Flags:
     """Real levels wander, the more so the noisier they are. So a move small beside the noise needs more proof."""
     size = np.abs(cuts["shift"])
-    weight = cuts["evidence"] * np.minimum(size / np.maximum(cuts["slowdown"], cuts["spread"] / 2), 1.5)
+    evidence = cuts["evidence"] / _discount(cuts)
+    weight = evidence * np.minimum(size / np.maximum(cuts["slowdown"], cuts["spread"] / 2), 1.5)
     stands: Flags = (size >= LEAST * cuts["slowdown"]) & (
         (weight >= _WEIGHT) | (cuts["pinned"] & (size > cuts["spread"]))
     )
     return stands
 
 
+def _discount(cuts: Columns) -> Floats:
+    return np.where(np.abs(cuts["shift"]) > STARK * cuts["jitter"], 1, cuts["inflation"])
+
+
 def _gradual(cuts: Columns) -> Flags:
-    """A slope is cut into stairs. A doubtful cut is taken for a step, unless its neighbour looks like a stair."""
-    ramp, joined = cuts["gradual"], _continues(cuts)
-    beside = np.zeros(len(ramp), bool)
-    beside[1:] |= joined & (ramp[:-1] > 0)
-    beside[:-1] |= joined & (ramp[1:] > 0)
-    gradual: Flags = (ramp > np.where(beside, -_RAMP, _RAMP)) & ~cuts["pinned"]
+    """A slope is cut into stairs. A doubtful cut is taken for a step alone, and for a stair in a flight of them."""
+    ramp = cuts["gradual"]
+    runs = Rows.starting_at(np.flatnonzero(~_continues(cuts)), len(ramp))
+    flight = runs.spread((runs.sizes > 2) & (runs.max(ramp) > -_RAMP / 2))
+    gradual: Flags = (ramp > np.where(flight, -_STEP_IN_A_FLIGHT, _RAMP)) & ~cuts["pinned"]
     return gradual
 
 
 def _continues(cuts: Columns) -> Flags:
-    """For each cut but the first, whether it moves the same series the same way as the one before."""
-    continues: Flags = (np.diff(cuts["series"]) == 0) & (cuts["shift"][1:] * cuts["shift"][:-1] > 0)
-    return continues
+    """Whether each cut moves the same series the same way as the one before."""
+    same: Flags = (np.diff(cuts["series"], prepend=-1) == 0) & (np.diff(np.sign(cuts["shift"]), prepend=0) == 0)
+    return same
 
 
 def _suspects(values: Floats, series: Rows, slowdowns: Floats, steps: Columns) -> Columns:
@@ -152,13 +183,15 @@ def _suspects(values: Floats, series: Rows, slowdowns: Floats, steps: Columns) -
 
 def _drifts(cuts: Columns, stair: Flags) -> Columns:
     """Runs of stairs that go one way, and add up to the slowdown to catch."""
-    follows = np.r_[False, _continues(cuts) & stair[:-1]][: len(stair)]
+    follows = _continues(cuts) & np.roll(stair, 1)
     stairs = {name: column[stair] for name, column in cuts.items()}
     runs = Rows.starting_at(np.flatnonzero(~follows[stair]), int(stair.sum()))
     first, last = runs.starts, runs.stops - 1
     # The slope is taken to go on for half a stair beyond the outer cuts.
     half = np.minimum(stairs["cut"] - stairs["start"], stairs["stop"] - stairs["cut"]) // 2
-    drifts = {name: stairs[name][first] for name in ("start", "old", "slowdown", "spread", "pinned")}
+    drifts = {
+        name: stairs[name][first] for name in ("start", "old", "slowdown", "spread", "jitter", "inflation", "pinned")
+    }
     drifts |= {name: runs.sum(stairs[name]) for name in ("shift", "evidence")}
     drifts |= {"earliest": (stairs["cut"] - half)[first], "latest": (stairs["cut"] + half)[last]}
     drifts |= {"cut": drifts["latest"], "stop": stairs["stop"][last], "points": (stairs["points"] - half)[last]}

@@ -6,9 +6,11 @@ Values are logarithms, and an array holds many series end to end. A *cut* is the
 import numpy as np
 import pandas as pd
 
-from kernelwatch.analysis.evidence import SHORTEST, Fit, Stretches, fit_steps
+from kernelwatch.analysis.evidence import STARK, Fit, Stretches, fit_steps
 from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows, windows
 
+SHORTEST = 3
+"""The fewest points that make a level on their own evidence."""
 REACH = 60
 """How many points on each side of a cut are weighed."""
 _WAVES = 4
@@ -16,10 +18,12 @@ _PROPOSAL = 16.0
 """On the scale of chi-squared with `_WAVES` degrees of freedom."""
 _BURSTS = (8, 24)
 _EVIDENCE = 4.0
-_BRIEF = 8
+_BRIEF = 10
 """A level of fewer points may be a disturbance, unless it is the latest."""
-_STARK = 4.0
-"""So it needs this many times the evidence, or a step of this many times the spread."""
+_BRIEF_DOUBT = 4.0
+"""So it needs this many times the evidence."""
+_LEAP = 3.0
+"""In slowdowns to catch: how far a brief level must lie to be proposed for its distance alone."""
 _FINEST = 0.1
 """The share of the slowdown to catch below which differences count for nothing."""
 _TURNS_THAT_MOVE = (0, 2, 4)
@@ -30,7 +34,7 @@ def find_cuts(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints) -> 
 
     `pinned` are cuts that are known from elsewhere. They neither move nor need evidence.
     """
-    cuts = _spaced(_propose(values, series, pinned), pinned)
+    cuts = _spaced(series, _propose(values, series, np.union1d(pinned, _leaps(values, series, slowdowns))), pinned)
     fitted: dict[tuple[int, ...], list[float]] = {}
     turn = 0
     while True:
@@ -42,7 +46,7 @@ def find_cuts(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints) -> 
         fit = Fit(*np.array([fitted[key] for key in keys]).reshape(-1, len(Fit._fields)).T)
         free = ~np.isin(cuts, pinned)
         if turn in _TURNS_THAT_MOVE:
-            cuts = _spaced(fit.best[free].astype(np.int64), pinned)
+            cuts = _spaced(series, fit.best[free].astype(np.int64), pinned)
         elif (weakest := _weakest(series, bounds, fit, free)).any() or turn < _TURNS_THAT_MOVE[-1]:
             cuts = cuts[~weakest]
         else:
@@ -68,9 +72,9 @@ def _bounds(series: Rows, cuts: Ints) -> Ints:
     return np.column_stack([np.maximum(every[at - 1], cuts - REACH), cuts, np.minimum(every[at + 1], cuts + REACH)])
 
 
-def _spaced(cuts: Ints, pinned: Ints) -> Ints:
-    """Two cuts that have moved to one step become one."""
-    cuts = np.unique(cuts)
+def _spaced(series: Rows, cuts: Ints, pinned: Ints) -> Ints:
+    """Two cuts that have moved to one step become one, and one that has moved to an end marks only outliers."""
+    cuts = np.unique(cuts[_leaves_room(series)[cuts]])
     return np.union1d(cuts[np.diff(cuts, prepend=-SHORTEST) >= SHORTEST], pinned)
 
 
@@ -79,18 +83,36 @@ def _weakest(series: Rows, bounds: Ints, fit: Fit, free: Flags) -> Flags:
     start, cut, stop = bounds.T
     owner = series.row_of(cut)
     brief = (cut - start < _BRIEF) | ((stop - cut < _BRIEF) & (stop < series.stops[owner]))
-    doubted = brief & (np.abs(fit.shift) < _STARK * fit.spread)
-    surplus = np.where(free, fit.evidence / np.where(doubted, _STARK, 1) - _EVIDENCE, np.inf)
+    stark = np.abs(fit.shift) > STARK * fit.jitter
+    # The correlation on a slope is no noise's.
+    sloped = fit.gradual > _EVIDENCE
+    doubt = np.where(brief, _BRIEF_DOUBT, 1) * fit.inflation
+    surplus = np.where(free, fit.evidence / np.where(stark | sloped, 1, doubt) - _EVIDENCE, np.inf)
     weakest, apart = surplus < 0, owner[1:] != owner[:-1]
     weakest[1:] &= apart | (surplus[1:] < surplus[:-1])
     weakest[:-1] &= apart | (surplus[:-1] <= surplus[1:])
     return weakest
 
 
-def _propose(values: Floats, series: Rows, pinned: Ints) -> Ints:
+def _leaps(values: Floats, series: Rows, slowdowns: Floats) -> Ints:
+    """Where the next few points all lie far from the last few. Ranks know no distances, so miss a brief level."""
+    jumps = series.jumps(values)
+    bar = series.spread(np.maximum(STARK * series.quantiles(jumps, 0.75)[0], _LEAP * slowdowns))
+    cuts = np.flatnonzero((jumps > bar) & _leaves_room(series))
+    around = values[cuts[:, None] + np.arange(-SHORTEST, SHORTEST)]
+    old, new = around[:, :SHORTEST], around[:, SHORTEST:]
+    leaps: Ints = cuts[np.maximum(new.min(axis=1) - old.max(axis=1), old.min(axis=1) - new.max(axis=1)) > bar[cuts]]
+    return leaps
+
+
+def _leaves_room(rows: Rows) -> Flags:
+    return (rows.column >= SHORTEST) & (rows.column <= rows.spread(rows.sizes - SHORTEST))
+
+
+def _propose(values: Floats, series: Rows, known: Ints) -> Ints:
     """Binary segmentation, of all series at once."""
-    every = edges(series, pinned)
-    starts, stops, found = every[:-1], every[1:], [pinned[:0]]
+    every = edges(series, known)
+    starts, stops, found = every[:-1], every[1:], [known]
     while (long := stops - starts >= 2 * SHORTEST).any():
         starts, stops = starts[long], stops[long]
         rows, index = windows(starts, stops)
@@ -120,4 +142,4 @@ def _promise(rows: Rows, ranks: Floats) -> Floats:
         # A level that comes and goes hides from a single cut. Once its start is cut, its end shows.
         burst = 2 * (sums[0][width:] - sums[0][:-width]) ** 2 / (width * _PROPOSAL) * (size - left > width)[:-width]
         promise[:-width] = np.maximum(promise[:-width], np.minimum(1.1 * burst, 1 + burst / 100))
-    return promise * ((left >= SHORTEST) & (size - left >= SHORTEST))
+    return promise * _leaves_room(rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 
 from kernelwatch.analysis.excuse import percent
 from kernelwatch.errors import KernelwatchError
@@ -32,6 +33,14 @@ def accepted_in_force(
     def lies_between(commit: str) -> bool:
         return reaches(project, tip, commit) and not reaches(project, str(base.commit), commit)
 
+    @cache
+    def held_at(commit: str) -> set[tuple[str, str, str]]:
+        return {one.identity for one in read(Revision(commit, commit), False) or []}
+
+    def is_replaced(one: Acceptance, later: Sequence[Acceptance]) -> bool:
+        """By an entry that was measured from a base without it: the same change, accepted again after a rebase."""
+        return any(other.benchmark == one.benchmark and one.identity not in held_at(other.after) for other in later)
+
     # An entry that names its commit may have been written long after it.
     here = read(_WORKING_TREE, check) or []
     dated = [one for one in here if one.commit]
@@ -44,7 +53,8 @@ def accepted_in_force(
         else:
             notes, known = _describe_edits(old, new), {one.identity for one in old}
             brought = [one for one in new if not one.commit and one.identity not in known]
-        dated = list({one.identity: one for one in (*new, *dated) if one.commit}.values())
+        dated = list({(one.benchmark, one.commit): one for one in (*new, *dated) if one.commit}.values())
+    brought = [one for at, one in enumerate(brought) if not is_replaced(one, brought[at + 1 :])]
     between = set(filter(lies_between, {one.commit for one in dated}))
     return [one for one in dated if one.commit in between] + brought, notes
 

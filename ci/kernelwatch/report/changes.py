@@ -23,12 +23,13 @@ def changes_table(changes: pd.DataFrame, history: History) -> pd.DataFrame:
     """The columns that docs/history.md lists."""
     series, hashes = history.series.iloc[changes["series"]], history.commits["commit"].to_numpy()
     given = history.commits.get("position")
+    labels = hashes if given is None or all(hashes) else given.to_numpy()
     columns = {
         "series": series["name"].to_numpy(),
         "position": changes["position"].to_numpy() if given is None else given.to_numpy()[changes["place"]],
         "commit": hashes[changes["place"]],
         **{name: changes[name].to_numpy() for name in ("ratio", "direction", "low", "high", "old", "new", "kind")},
-        **{name: hashes[changes[name]] for name in ("before", "earliest", "latest")},
+        **{name: labels[changes[name]] for name in ("before", "earliest", "latest")},
         **{name: series[name].to_numpy() for name in ("machine", "env", "unit")},
         **{name: changes[name].to_numpy() for name in ("source", "reason", "state", "accepted_reason", "event")},
     }
@@ -64,12 +65,16 @@ def _print_event(event: Any, changes: pd.DataFrame, history: History, everything
 
     worst = changes.loc[event.worst]
     line(f"  {_where(event, history)}", "bold")
-    said = [f"{len(changes)} series {event.direction}", event.source + (f": {event.reason}" if event.reason else "")]
+    said = [f"{len(changes)} series {event.direction}"]
+    if not _is_table(history):
+        said.append(f"source: {event.source}")
     if event.kind == "step" and event.earliest < event.latest:
         said.append(f"it may be any of {_name(event.earliest, history)} to {_name(event.latest, history)}")
     if worst["points"] < _FEW_RESULTS and event.source != "benchmark":
         said.append(f"on {worst['points']} result{'s' * int(worst['points'] > 1)} so far")
     line(f"    {'; '.join(said)}")
+    if event.reason:
+        line(f"    {event.reason}")
     size = changes["cost"].fillna(math.inf).map(lambda cost: -abs(math.log(cost)))
     ordered = changes.assign(other=changes["state"] != event.state, size=size).sort_values(["other", "size"])
     shown = ordered if everything else ordered.head(_MOST_SERIES if event.state == "open" else 1)

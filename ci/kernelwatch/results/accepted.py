@@ -112,8 +112,9 @@ def place_acceptances(accepted: Sequence[Acceptance], history: History) -> Itera
         ancestors = _git(history.repo, "rev-list", commit, "--").split() if history.repo else []
         return (max(places.get(one, -1) for one in ancestors), False) if ancestors else None
 
-    for one in accepted:
-        if (commit := one.commit or one.landed) and (end := reached(commit)):
+    # A change that was accepted again, say after a rebase, is still one change.
+    for (_, commit), one in {(one.benchmark, one.commit or one.landed): one for one in accepted}.items():
+        if commit and (end := reached(commit)):
             # A commit that was not measured shows in the next one that was.
             last = end[0] + (not end[1])
             start = reached(one.after)

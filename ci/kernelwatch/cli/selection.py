@@ -1,0 +1,74 @@
+"""The changes in a history that a command line asks about."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from kernelwatch.analysis.findings import find_changes
+from kernelwatch.analysis.table import read_series_table
+from kernelwatch.cli import options
+from kernelwatch.cli.terminal import say
+from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.git import resolve
+from kernelwatch.project import Project
+from kernelwatch.results.accepted import read_accepted
+from kernelwatch.results.history import History
+from kernelwatch.settings import Settings, read_settings
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    history: History
+    project: Project | None
+    settings: Settings
+    events: pd.DataFrame
+    changes: pd.DataFrame
+
+
+def select_changes(
+    source: Path | None, bench: list[str] | None, commit: str | None, slowdown: float | None
+) -> Selection:
+    patterns = read_patterns(bench)
+    is_table = source is not None and source.is_file()
+    history, project = (read_series_table(source), None) if source and is_table else options.open_history(source)
+    settings = (read_settings(project.root) if project else Settings()).catching(slowdown)
+    wanted = history.series["name"].map(lambda name: matches(name, patterns)).to_numpy(bool)
+    if not wanted.any():
+        raise KernelwatchError(f"no series in {history.folder} matches {' or '.join(map(repr, bench or ()))}")
+    related = not is_table or (all(history.commits["commit"]) and history.commits["position"].is_unique)
+    # All are analysed, as the others are witnesses of the commit and the cause.
+    findings = find_changes(history, settings, read_accepted(project), say, related)
+    found, keep = findings.changes, wanted[findings.changes["series"]]
+    if commit is not None:
+        place, events = _place_of(commit, history, project), findings.events
+        near = events.index[(events["earliest"] <= place) & (events["latest"] >= place) | (events["place"] == place)]
+        keep &= found["event"].isin(near).to_numpy()
+    found = found[keep]
+    return Selection(history, project, settings, findings.events_of(found), found)
+
+
+def read_patterns(bench: list[str] | None) -> list[re.Pattern[str]]:
+    try:
+        return [re.compile(text) for text in bench or []]
+    except re.error as error:
+        raise KernelwatchError(f"--bench {error.pattern!r} is not a regular expression: {error}") from error
+
+
+def matches(name: str, patterns: Sequence[re.Pattern[str]]) -> bool:
+    return not patterns or any(pattern.search(name) for pattern in patterns)
+
+
+def _place_of(commit: str, history: History, project: Project | None) -> int:
+    start = commit
+    if project is not None:
+        with suppress(KernelwatchError):
+            start = str(resolve(project, commit).commit)
+    places = history.commits.index[history.commits["commit"].str.startswith(start)]
+    if len(places) != 1:
+        problem = "several measured commits begin with" if len(places) else "there are no results for"
+        raise KernelwatchError(f"{problem} {commit!r} in {history.folder}")
+    return int(places[0])

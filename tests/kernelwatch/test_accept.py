@@ -1,0 +1,210 @@
+"""An acceptance excuses one change, visibly, and nothing later, larger or wrong."""
+
+import json
+import shlex
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+from kernelwatch import KernelwatchError
+from kernelwatch.analysis.excuse import allowances, excuse
+from kernelwatch.gate.accepted import accepted_in_force
+from kernelwatch.gate.git import resolve
+from kernelwatch.project import find_project
+from kernelwatch.report import wording
+from kernelwatch.results.accepted import (
+    NAME,
+    Acceptance,
+    parse_accepted,
+    place_acceptances,
+    read_accepted,
+    record_accepted,
+)
+from kernelwatch.results.verdict import Row, read_verdict
+
+ENTRY = 'version = 1\n[[accepted]]\nreason = "r"\nafter = "abcdef0"\nup_to.a = "5%"\n'
+
+
+def in_force(toy, base, head=None):
+    project = find_project(toy.root)
+    accepted, notes = accepted_in_force(project, {"base": resolve(project, base), "head": resolve(project, head)}, True)
+    return {name: round(one["up_to"], 4) for name, one in allowances(accepted).items()}, " ".join(notes)
+
+
+def accept(toy, after, up_to=0.1, commit="", reason="safer"):
+    record_accepted(toy.root / NAME, [Acceptance("a", up_to, reason, after, commit)])
+
+
+def test_a_slowdown_is_accepted_once(toy, gate, cli):
+    toy.declare_plain("def track_one(): return toy.COST")
+    toy.define("COST = 100")
+    toy.commit()
+    toy.define("COST = 110")
+    assert gate().returncode == 1
+    verdict = read_verdict(toy.root / ".kernelwatch/gate/verdict.json")
+    offered = wording.accept_command(verdict, verdict.rows[0])
+    assert offered in (toy.root / ".kernelwatch/gate/report.md").read_text()
+
+    assert cli("accept", "--reason", "<b>safer</b>").stdout == "accepted suite.track_one up to 11.7%\n"
+    written = (toy.root / NAME).read_text()
+    assert cli(*shlex.split(offered)[1:-1], "<b>safer</b>").returncode == 0
+    assert (toy.root / NAME).read_text() == written
+    assert cli("judge", ".kernelwatch/gate").returncode == 0
+
+    done = gate()
+    assert (done.returncode, done.outcome, done.verdicts) == (0, "pass", {"track_one": "slower"})
+    assert done.rows["track_one"]["accepted"] == "<b>safer</b>"
+    assert f"The change edits {NAME}: accepts suite.track_one up to 11.7%." in done.notes
+    assert done.stdout.endswith("PASS: 1 slower (1 accepted)\n")
+    assert "accepted up to 11.7%: &lt;b&gt;safer" in (toy.root / ".kernelwatch/gate/report.html").read_text()
+    (toy.root / NAME).rename(toy.root / "aside")
+    assert cli("judge", ".kernelwatch/gate").returncode == 0, "the samples hold what was in force"
+    (toy.root / "aside").rename(toy.root / NAME)
+
+    toy.commit()
+    toy.define("COST = 116")
+    assert gate().returncode == 1
+    assert cli("judge", ".kernelwatch/gate").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("row", "blocks"),
+    [
+        (Row("a", "slower", ratio=1.09), False),
+        (Row("a", "slower", ratio=1.11), True),
+        (Row("a", "slower", ratio=0.92, higher_is_better=True), False),
+        (Row("a", "slower", ratio=0.5, higher_is_better=True), True),
+        (Row("a", "slower", ratio=None), True),
+        (Row("ab", "slower", ratio=1.05), True),
+        (Row("a", "wrong", ratio=1.05), True),
+        (Row("a", "failed"), True),
+    ],
+)
+def test_only_a_slowdown_within_the_limit_is_excused(row, blocks):
+    excused = excuse(replace(row, blocks=True), {"a": {"up_to": 0.1, "reason": "safer"}})
+    assert (excused.blocks, excused.accepted, excused.verdict) == (blocks, "" if blocks else "safer", row.verdict)
+
+
+def test_editing_an_old_entry_shows_and_does_not_renew_it(toy):
+    first = toy.commit()
+    accept(toy, first)
+    toy.commit()
+    assert in_force(toy, first)[0] == {"a": 0.1}
+    assert in_force(toy, "HEAD") == ({}, "")
+    accept(toy, first, reason="reworded")
+    assert in_force(toy, "HEAD") == ({}, f"The change edits {NAME}: rewords the reason for a.")
+    accept(toy, first, up_to=0.5)
+    assert in_force(toy, "HEAD") == ({}, f"The change edits {NAME}: moves the limit of a from 10% to 50%.")
+    (toy.root / NAME).unlink()
+    assert in_force(toy, "HEAD") == ({}, f"The change edits {NAME}: drops a.")
+
+
+def test_changes_compound_but_accepting_one_again_does_not(toy):
+    first, second = toy.commit(), toy.commit()
+    accept(toy, first)
+    accept(toy, second, 0.2)
+    assert in_force(toy, second)[0] == {"a": 0.2}
+    assert in_force(toy, first, first)[0] == {}, "the working tree's entries are not another commit's"
+    accept(toy, toy.commit())
+    assert in_force(toy, first)[0] == {"a": 0.32}
+
+
+def test_an_entry_with_a_commit_applies_only_across_it(toy):
+    commits = [toy.commit() for _ in range(4)]
+    accept(toy, commits[1], commit=commits[2])
+    spans = {(0, 1): False, (1, 2): True, (0, 3): True, (2, 3): False}
+    assert {span: bool(in_force(toy, *(commits[end] for end in span))[0]) for span in spans} == spans
+
+
+def test_a_broken_file_stops_head_and_mending_it_renews_nothing(toy):
+    accept(toy, toy.commit())
+    sound = (toy.root / NAME).read_text()
+    toy.write(NAME, sound + "[")
+    with pytest.raises(KernelwatchError, match=f"{NAME} of working tree"):
+        in_force(toy, "HEAD")
+    toy.commit()
+    toy.write(NAME, sound)
+    allowed, note = in_force(toy, "HEAD")
+    assert not allowed and "cannot be read" in note
+
+
+@pytest.mark.parametrize("merge", ["--squash", "--no-ff"])
+def test_history_places_an_entry_where_it_was_merged(toy, merge):
+    commits = [toy.commit()]
+
+    def places(measured):
+        history = SimpleNamespace(commits=pd.DataFrame({"commit": measured}), repo=toy.root)
+        return [span for _, *span in place_acceptances(read_accepted(find_project(toy.root)), history)]
+
+    toy.git("switch", "--quiet", "--create", "topic")
+    accept(toy, commits[0])
+    assert places(commits) == []
+    toy.commit()
+    toy.git("switch", "--quiet", "-")
+    toy.git("merge", merge, "--no-commit", "topic")
+    commits += [toy.commit(), toy.commit()]
+    accept(toy, commits[0], reason="reworded")
+    commits.append(toy.commit())
+    assert places(commits) == [[1, 1]]
+    assert places([commits[0], *commits[2:]]) == [[1, 1]]
+
+
+def test_the_version_1_file_is_read_and_written(formats, tmp_path):
+    text = (formats / "v1" / NAME).read_text()
+    accepted = parse_accepted(text, "here")
+    assert accepted[1] == Acceptance("suite.time_plain", 0.045, 'The "fast" path read out of bounds', "1" * 40)
+    assert (accepted[2].up_to, accepted[2].commit) == (1.5, "3" * 40)
+    record_accepted(tmp_path / NAME, accepted)
+    assert parse_accepted((tmp_path / NAME).read_text(), "here") == accepted
+
+
+def test_any_text_survives_and_comments_stay(tmp_path):
+    (tmp_path / NAME).write_text("# Ask before adding.")
+    odd = Acceptance("a.b('\"', \\ é😀\x7f)", 0.1, 'one\n[[accepted]]\r"""\x00', "abcdef0")
+    record_accepted(tmp_path / NAME, [odd])
+    text = (tmp_path / NAME).read_text()
+    assert parse_accepted(text, "here") == [odd] and "# Ask before adding." in text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("version = 1", "version = 2", "upgrade kernelwatch"),
+        ("version = 1", "", "must begin with `version = 1`"),
+        ('"r"', '" "', "entry 1 needs a reason"),
+        ('"abcdef0"', '"main"', "after must be a commit's hash"),
+        ("up_to.a", "up_to.a.b", "needs a line for each benchmark"),
+        ('"5%"', "5", "not as 5"),
+        ('"5%"', '"inf%"', "not as 'inf%'"),
+        ("[[accepted]]", "[accepted]", "each entry must begin"),
+    ],
+)
+def test_a_bad_file_is_named_and_left_as_it_is(tmp_path, old, new, cause):
+    (tmp_path / NAME).write_text(text := ENTRY.replace(old, new))
+    with pytest.raises(KernelwatchError, match=cause):
+        record_accepted(tmp_path / NAME, parse_accepted(ENTRY, "here"))
+    assert (tmp_path / NAME).read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("edit", "arguments", "cause"),
+    [
+        ({"verdict": "wrong"}, [], "is wrong, and only a slowdown can be accepted"),
+        ({"ratio": None}, [], "no limit can bound"),
+        ({"ratio": "1.1"}, [], "is not a verdict: TypeError: ratio cannot be '1.1'"),
+        ({}, ["--bench", "nothing"], "no matching slowdown"),
+        ({}, ["--reason", " "], "--reason must say why"),
+        ({}, ["--name", "a"], "--name goes with --base and --up-to"),
+        ({}, ["--from", "nowhere"], "run `kernelwatch gate` first"),
+    ],
+)
+def test_what_cannot_be_accepted_is_refused(toy, cli, formats, edit, arguments, cause):
+    toy.commit()
+    verdict = json.loads((formats / "v1/verdict.json").read_text())
+    verdict["benchmarks"] = [row | edit for row in verdict["benchmarks"] if row["verdict"] == "slower"]
+    toy.write(".kernelwatch/gate/verdict.json", json.dumps(verdict))
+    done = cli("accept", "--reason", "safer", *arguments)
+    assert done.returncode == 2 and cause in done.stderr
+    assert not (toy.root / NAME).exists()
