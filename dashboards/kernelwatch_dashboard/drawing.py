@@ -8,11 +8,13 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter
+from matplotlib.transforms import Bbox
 
-from kernelwatch.report.text import change, printable, quantity
+from kernelwatch.report.text import change, figure, printable, quantity
 from kernelwatch_dashboard.figures import HistoryFigure, RooflineFigure
 
 # The page's light theme.
@@ -44,47 +46,58 @@ def render(content: HistoryFigure | RooflineFigure, formats: Sequence[str]) -> d
     with matplotlib.rc_context(), warnings.catch_warnings(action="ignore"):
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
-        figure = Figure(figsize=(9, 5))
-        axes = figure.add_axes((0.1, 0.12, 0.87, 0.69))
-        figure.text(0.02, 0.94, _fitted(content.title, 85), size=12, weight="bold")
-        figure.text(0.02, 0.895, _fitted(content.subtitle, 135), color=_MUTED)
+        sheet = Figure(figsize=(9, 5))
+        axes = sheet.add_axes((0.125, 0.13, 0.835, 0.69))
+        sheet.text(0.02, 0.94, _fitted(content.title, 75), size=12, weight="bold")
+        sheet.text(0.02, 0.895, _fitted(content.subtitle, 125), color=_MUTED)
         if isinstance(content, HistoryFigure):
             _draw_history(axes, content)
         else:
             _draw_roofline(axes, content)
         files = {suffix: io.BytesIO() for suffix in formats}
         for suffix, file in files.items():
-            figure.savefig(file, format=suffix, dpi=160, metadata=_METADATA.get(suffix))
+            sheet.savefig(file, format=suffix, dpi=160, metadata=_METADATA.get(suffix))
     return {suffix: file.getvalue() for suffix, file in files.items()}
 
 
 def _draw_history(axes: Axes, history: HistoryFigure) -> None:
-    drawn = []
+    keys: list[tuple[Artist, str]] = []
     for line, colour, marker in zip(history.lines, _COLOURS, _MARKERS, strict=False):
         every = 1 if len(line.places) <= _MOST_MARKERS else len(line.places) // 16
-        drawn += axes.plot(line.places, line.values, color=colour, lw=1.2, marker=marker, ms=3.5, markevery=every)
-    for first, last, low, high in history.bands:
+        [drawn] = axes.plot(line.places, line.values, color=colour, lw=1.2, marker=marker, ms=3.5, markevery=every)
+        keys += [(drawn, _fitted(line.label, 60))] * bool(line.label)
+    bands = [
         axes.fill_between([first - 0.4, last + 0.4], low, high, color=_COLOURS[0], alpha=0.12, lw=0)
-    for place in history.upgrades:
-        axes.axvline(place - 0.5, color=_WARN, lw=0.9, ls=":")
-    places, labelled = list(history.commits), list[int]()
-    for place, ratio, direction in sorted(history.changes, key=lambda one: -abs(math.log(one[1]))):
-        axes.axvline(place - 0.5, color=_TONES[direction], lw=0.8)
-        if math.isfinite(ratio) and all(abs(place - other) > len(places) / _LABELS_ACROSS for other in labelled):
-            labelled.append(place)
-            text = f"{'▲' if ratio > 1 else '▼'} {change(ratio)}"
-            axes.text(
-                place - 0.5, 1.01, text, color=_TONES[direction], ha="center", transform=axes.get_xaxis_transform()
-            )
+        for first, last, low, high in history.bands
+    ]
+    upgrades = [axes.axvline(place - 0.5, color=_WARN, lw=0.9, ls=":") for place in history.upgrades]
+    keys += [(drawn[0], label) for drawn, label in ((bands, "noise"), (upgrades, "toolchain change")) if drawn]
+    _mark_changes(axes, history)
+
+    places = list(history.commits)
     ticks = places[:: -math.ceil(len(places) / _TICKS)]
     axes.set_xticks(ticks, [printable(history.commits[place], keep="\n") for place in ticks])
     axes.set_xlim(places[0] - 0.5 - len(places) / 100, places[-1] + 0.5 + len(places) / 100)
-    axes.yaxis.set_major_formatter(
-        FuncFormatter(lambda value, _: _fitted(quantity(value, history.unit) if value else "0", 12))
-    )
+    # Never so tight that noise looks like news.
+    low, high = axes.get_ylim()
+    margin = max(0, abs(high) * 0.1 - (high - low)) / 2
+    axes.set_ylim(low - margin, high + margin)
+    scaled = history.unit if history.unit in ("seconds", "bytes") else "unit"
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: quantity(value, scaled) if value else "0"))
+    axes.set_ylabel("" if scaled == history.unit else _fitted(history.unit, 50))
     axes.grid(axis="y")
-    if len(drawn) > 1:
-        axes.legend(drawn, [_fitted(line.label, 60) for line in history.lines], frameon=True, edgecolor=_RULE)
+    axes.legend(*zip(*keys, strict=True), frameon=True, edgecolor=_RULE)
+
+
+def _mark_changes(axes: Axes, history: HistoryFigure) -> None:
+    """The largest are labelled first, and the others where there is room."""
+    labelled: list[int] = []
+    for place, ratio, direction in sorted(history.changes, key=lambda one: -abs(math.log(one[1]))):
+        axes.axvline(place - 0.5, color=_TONES[direction], lw=0.8)
+        if ratio > 0 and all(abs(place - other) > len(history.commits) / _LABELS_ACROSS for other in labelled):
+            labelled.append(place)
+            text, above = f"{'▲' if ratio > 1 else '▼'} {change(ratio)}", axes.get_xaxis_transform()
+            axes.text(place - 0.5, 1.01, text, color=_TONES[direction], ha="center", transform=above)
 
 
 def _draw_roofline(axes: Axes, roofline: RooflineFigure) -> None:
@@ -94,26 +107,35 @@ def _draw_roofline(axes: Axes, roofline: RooflineFigure) -> None:
         face = "none" if nth else colour
         drawn += axes.loglog(intensity, rate, marker, ms=5, color=colour, mfc=face, zorder=len(_COLOURS) + 2 - nth)
     ridges = [peak / roofline.peak_bytes for peak in roofline.peak_flops.values()]
-    left, right = min(axes.get_xlim()[0], min(ridges) / 4), max(axes.get_xlim()[1], max(ridges) * 4)
-    for peak in roofline.peak_flops.values():
+    left, right = min(axes.get_xlim()[0], min(ridges) / 4), max(axes.get_xlim()[1], max(ridges)) * 5
+    beside: dict[str, Any] = {"textcoords": "offset points", "ha": "right", "size": 8}
+    for peak in dict.fromkeys(roofline.peak_flops.values()):
         across = np.array([left, peak / roofline.peak_bytes, right])
         axes.plot(across, np.minimum(across * roofline.peak_bytes, peak), color=_INK, lw=0.9)
-    for peak in dict.fromkeys(roofline.peak_flops.values()):
         dtypes = ", ".join(dtype for dtype, other in roofline.peak_flops.items() if other == peak)
-        axes.annotate(
-            f"{_fitted(dtypes, 40)} {_rate(peak)}", (right, peak), (0, 3), textcoords="offset points", ha="right"
-        )
-    slope = math.sqrt(left * min(ridges))
-    memory = f"memory {roofline.peak_bytes / 1e9:.0f} GB/s"
-    axes.annotate(memory, (slope, slope * roofline.peak_bytes), (-8, 6), textcoords="offset points", ha="right")
-    axes.set(xlim=(left, right), xlabel="Operations a byte")
+        axes.annotate(f"{_fitted(dtypes, 40)} {_rate(peak)}", (right, peak), (0, 2), **beside)
+    slope, memory = math.sqrt(left * min(ridges)), f"memory {figure(roofline.peak_bytes / 1e9)} GB/s"
+    axes.annotate(memory, (slope, slope * roofline.peak_bytes), (-6, 4), **beside)
+    axes.set(xlim=(left, right), ylim=(None, axes.get_ylim()[1] * 1.5), xlabel="Operations a byte")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _rate(value)))
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_minor_locator(LogLocator(subs=()))
-        axis.set_minor_formatter(NullFormatter())
+    axes.minorticks_off()
     axes.grid()
     axes.legend(drawn, [_fitted(name, 30) for name in roofline.points], loc="lower right")
+    _name_points(axes, roofline)
+
+
+def _name_points(axes: Axes, roofline: RooflineFigure) -> None:
+    """The first contender's, where the name would cover neither a mark nor another name."""
+    marks = axes.transData.transform([point[1:] for points in roofline.points.values() for point in points])
+    taken = [Bbox.from_bounds(x - 3, y - 3, 6, 6) for x, y in marks] + [one.get_window_extent() for one in axes.texts]
+    for name, intensity, rate in next(iter(roofline.points.values()))[:_MOST_MARKERS]:
+        beside: dict[str, Any] = {"textcoords": "offset points", "size": 7, "color": _MUTED, "va": "center"}
+        label = axes.annotate(_fitted(name, 24), (intensity, rate), (5, -1), **beside)
+        if (box := label.get_window_extent()).count_overlaps(taken):
+            label.remove()
+        else:
+            taken.append(box)
 
 
 def _rate(flops: float) -> str:

@@ -63,16 +63,29 @@ class Drawn(NamedTuple):
 
 
 def add_figures(site: Site, study: Study) -> Drawn:
-    """A figure takes too long to draw for every series to have one: only the newest open regressions do."""
+    """A figure takes too long to draw for every series to have one: only the most pressing events do."""
     drawn, events = Drawn({}, {}), study.findings.events
-    worst = events.loc[events["state"] == "open", "worst"][:_MOST_HISTORIES]
+    worst = events.loc[events["source"] != "benchmark", "worst"][:_MOST_HISTORIES]
     for series in study.findings.changes["series"].to_numpy()[worst].tolist():
         name = "-".join(study.history.series.loc[series, ["name", "machine", "env"]])
-        drawn.histories[series] = _add(site, "history", name, history_figure(study, [series]))
+        drawn.histories[series] = _add(site, "history", name, history_figure(study, [series, *_peers(study, series)]))
     for testbed in study.testbeds:
         if figure := roofline_figure(study, testbed.series, testbed):
             drawn.rooflines[testbed.label] = _add(site, "roofline", testbed.label, figure)
     return drawn
+
+
+def _peers(study: Study, series: int) -> list[int]:
+    """Those that ran the same case on the same testbed."""
+    table = study.series
+
+    def case(number: int) -> tuple[Any, ...]:
+        benchmark, testbed, reprs = (table[name].to_numpy()[number] for name in ("benchmark", "testbed", "reprs"))
+        axis = study.benchmarks["contenderAxis"].iloc[benchmark]
+        return testbed, reprs[:axis], reprs[axis + 1 :]
+
+    peers = table["peer"] & table["value"].notna() & (table["benchmark"] == table["benchmark"].iloc[series])
+    return [other for other in table.index[peers] if other != series and case(other) == case(series)]
 
 
 def _add(site: Site, kind: str, name: str, figure: HistoryFigure | RooflineFigure) -> str:
@@ -103,6 +116,7 @@ def history_figure(study: Study, chosen: Sequence[int]) -> HistoryFigure:
         lines.append(Line(_joined(label), tracks.place[span], tracks.value[span]))
     shared = parts.iloc[0].where(~varies, "")
     levels, changes = (rows[rows["series"] == chosen[0]] for rows in (findings.levels, findings.changes))
+    comparable = changes[changes["source"] != "benchmark"]
     testbed = list(study.testbeds)[study.testbeds.of_series[chosen[0]]]
     commits = study.history.commits.iloc[min(one.places[0] for one in lines) : max(one.places[-1] for one in lines) + 1]
     labels = commits["commit"].str[:8] + "\n" + commits["date"].dt.strftime("%Y-%m-%d").fillna("")
@@ -112,7 +126,7 @@ def history_figure(study: Study, chosen: Sequence[int]) -> HistoryFigure:
         unit=table["unit"].iloc[0],
         lines=lines,
         bands=levels[["start", "stop", "low", "high"]].to_numpy(float).tolist(),
-        changes=list(changes[["place", "ratio", "direction"]].itertuples(index=False, name=None)),
+        changes=list(comparable[["place", "ratio", "direction"]].itertuples(index=False, name=None)),
         upgrades=[int(testbed.places[one["turn"]]) for one in toolchains(study.history, testbed)[1:]],
         commits=dict(zip(labels.index, labels, strict=True)),
     )
@@ -120,7 +134,7 @@ def history_figure(study: Study, chosen: Sequence[int]) -> HistoryFigure:
 
 def roofline_figure(study: Study, chosen: Ints, testbed: Testbed) -> RooflineFigure | None:
     """Of a testbed's series. None unless one of them is current and has its work and its ceilings on record."""
-    work = study.side_files.work().join(study.series, on="series").sort_values("turn", kind="stable")
+    work = study.work.join(study.series, on="series").sort_values("turn", kind="stable")
     positive = (work[["bytes", "flops", "peakBytes", "peakFlops", "value"]] > 0).all(axis=1)
     work = work[positive & work["series"].isin(chosen) & (work["health"] != "retired")]
     if work.empty:
@@ -135,7 +149,7 @@ def roofline_figure(study: Study, chosen: Ints, testbed: Testbed) -> RooflineFig
     return RooflineFigure(
         title=f"{study.name} against the roofline",
         subtitle=_joined([testbed.machine, study.history.commits["commit"].iloc[testbed.places[-1]][:8]]),
-        peak_bytes=float(work["peakBytes"].iloc[-1]),
+        peak_bytes=float(work.groupby("turn")["peakBytes"].max().iloc[-1]),
         peak_flops=dict(zip(ceilings.index, ceilings.tolist(), strict=True)),
         points=dict(sorted(points.items(), key=lambda pair: -len(pair[1]))[:MOST_LINES]),
     )

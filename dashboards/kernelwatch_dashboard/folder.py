@@ -17,7 +17,7 @@ MANIFEST = "kernelwatch.manifest"
 
 class _Entry(NamedTuple):
     key: str
-    """Stands for all that the file is made from."""
+    """Stands for all that the file is made from. Empty while a build is writing it."""
     digests: list[str]
     """Of its content; while a build is under way, of the old content too."""
 
@@ -41,11 +41,10 @@ class Site:
         """`make` is not called if the file that was made from the same `key` is still there."""
         if name in self._new:
             return
-        present = self._digest_of(name)
-        if present and self._old.get(name) == (key, [present]):
+        if name in self._old and self._old[name].key == key and (self._folder / name).is_file():
             self._new[name] = self._old[name]
             return
-        content = make()
+        content, present = make(), self._digest_of(name)
         self._new[name] = _Entry(key, [digest(content)])
         if present in self._new[name].digests:
             return

@@ -1,9 +1,7 @@
 """The site's data: the index, which every page loads, and the shards that it names. `scripts/model.js` reads it."""
 
 import os
-from collections.abc import Mapping
 from itertools import count
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,10 +10,11 @@ from kernelwatch.analysis.events import STATES
 from kernelwatch_dashboard import tiles
 from kernelwatch_dashboard.figures import Drawn
 from kernelwatch_dashboard.folder import Site
+from kernelwatch_dashboard.notes import add_notes, gather_notes
 from kernelwatch_dashboard.shards import add_shard, table
 from kernelwatch_dashboard.study import Study
 from kernelwatch_dashboard.summary import sparklines
-from kernelwatch_dashboard.testbeds import Testbed, toolchains
+from kernelwatch_dashboard.testbeds import toolchains
 from kernelwatch_dashboard.trends import suite_trends
 
 _SHORTEST_HASH = 8
@@ -25,8 +24,7 @@ _CHANGES = "series event kind points place before old new ratio low high cost di
 def add_data(site: Site, study: Study, drawn: Drawn) -> str:
     """Returns the name of the index."""
     history, findings = study.history, study.findings
-    levels = findings.levels.rename(columns={"start": "first", "stop": "last"})
-    notes = {"levels": levels, "diffs": study.side_files.diffs(findings.changes), "kernels": study.side_files.kernels()}
+    notes = gather_notes(study)
     testbeds = [
         {
             "machine": testbed.machine,
@@ -35,7 +33,7 @@ def add_data(site: Site, study: Study, drawn: Drawn) -> str:
             "places": testbed.places.astype(np.int32),
             "toolchains": toolchains(history, testbed),
             "tiles": tiles.add_tiles(site, history, study.testbeds, testbed),
-            "notes": _add_notes(site, study, testbed, notes),
+            "notes": add_notes(site, study, testbed, notes),
             "figure": drawn.rooflines.get(testbed.label),
         }
         for testbed in study.testbeds
@@ -53,7 +51,7 @@ def add_data(site: Site, study: Study, drawn: Drawn) -> str:
         "benchmarks": table({str(name): column.tolist() for name, column in study.benchmarks.items()}),
         "series": table(study.series),
         "sparks": sparklines(study.tracks, len(history.series)).ravel(),
-        "work": table(study.side_files.work()),
+        "work": table(study.work),
         "changes": table(findings.changes[_CHANGES.split()].assign(excuse=findings.changes["accepted_reason"])),
         "events": table(findings.events.drop(columns=["worst", "count", "ratio"])),
         "trends": suite_trends(history, study.tracks, findings.changes, suites, ~study.series["peer"].to_numpy()),
@@ -66,23 +64,3 @@ def add_data(site: Site, study: Study, drawn: Drawn) -> str:
 def _hash_length(hashes: list[str]) -> int:
     """The fewest characters that tell all commits apart."""
     return next(size for size in count(_SHORTEST_HASH) if len({one[:size] for one in hashes}) == len(hashes))
-
-
-def _add_notes(site: Site, study: Study, testbed: Testbed, notes: Mapping[str, pd.DataFrame]) -> list[str]:
-    """What only a benchmark's own page needs, in a shard for each row of tiles."""
-    testbeds, described = study.testbeds, study.history.benchmarks
-    benchmarks = study.history.series["benchmark"].to_numpy()
-    own = {}
-    for title, rows in notes.items():
-        kept = rows[testbeds.of_series[rows["series"]] == testbeds.of_series[testbed.series[0]]]
-        own[title] = {name: column.to_numpy() for name, column in kept.drop(columns="series").items()}
-        own[title]["rank"] = testbeds.rank[kept["series"]]
-    shards = []
-    for start in range(0, len(testbed.series), tiles.SERIES):
-        names = dict.fromkeys(benchmarks[testbed.series[start : start + tiles.SERIES]])
-        document: dict[str, Any] = {"code": [[name, described[name].code] for name in names if name in described]}
-        for title, columns in own.items():
-            inside = columns["rank"] // tiles.SERIES == start // tiles.SERIES
-            document[title] = table({name: column[inside] for name, column in columns.items()})
-        shards.append(add_shard(site, document))
-    return shards

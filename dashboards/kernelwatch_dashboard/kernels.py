@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from kernelwatch.analysis.cause import describe_change, same_launches, source_diff
+from kernelwatch.analysis.cause import same_launches, source_diff
 from kernelwatch.analysis.tracks import Tracks
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.details import SUFFIX, Details, read_details
@@ -14,7 +14,7 @@ from kernelwatch.results.history import History
 
 _WORK = ["series", "bytes", "flops", "peakBytes", "peakFlops", "dtype", "timer", "cached"]
 _KERNELS = ["series", "name", "kind", "launches", "registers", "spilled", "loads", "widest", "source"]
-_DIFFS = ["series", "place", "summary", "diff"]
+_DIFFS = ["series", "place", "diff"]
 
 
 class SideFiles:
@@ -51,7 +51,7 @@ class SideFiles:
         return pd.DataFrame(rows, columns=_KERNELS).astype({"series": int})
 
     def diffs(self, changes: pd.DataFrame) -> pd.DataFrame:
-        """A row for each change that has a fingerprint on both sides."""
+        """A row for each change at which the generated code is known to differ."""
         rows, tracks = [], self._tracks
         moves = changes[["place", "before", "series"]].to_numpy().tolist() if self._readable.any() else []
         for place, before, series in sorted(moves):
@@ -59,9 +59,8 @@ class SideFiles:
             start, stop = tracks.rows.starts[row], tracks.rows.stops[row]
             runs = tracks.run[start + np.searchsorted(tracks.place[start:stop], [before, place])]
             old, new = (details and details.fingerprint for details in (self._details(series, run) for run in runs))
-            if old and new:
-                diff = "" if same_launches(old, new) else source_diff(old, new)
-                rows.append((series, place, describe_change(old, new), diff))
+            if old and new and not same_launches(old, new) and (diff := source_diff(old, new)):
+                rows.append((series, place, diff))
         return pd.DataFrame(rows, columns=_DIFFS).astype({"series": int, "place": int})
 
     def _details(self, series: int, run: int) -> Details | None:

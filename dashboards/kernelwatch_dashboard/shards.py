@@ -41,12 +41,12 @@ def table(columns: Mapping[str, Any] | pd.DataFrame) -> dict[str, Any]:
     return {"length": len(columns[str(next(iter(packed)))]), "columns": packed}
 
 
-def narrowed(values: NDArray[Any]) -> NDArray[Any]:
+def _narrowed(values: NDArray[Any]) -> NDArray[Any]:
     """In single precision, unless that would alter a count or lose a value's size."""
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    large = sizes[sizes > 2**24]
-    fits = not ((sizes < _SINGLE.tiny).any() or (large > _SINGLE.max).any() or (large % 1 == 0).any())
-    return values.astype(np.float32 if fits else np.float64)
+    sizes = np.abs(values)
+    large = sizes[(sizes > 2**24) & (sizes < np.inf)]
+    lost = ((sizes > 0) & (sizes < _SINGLE.tiny)).any() or ((large > _SINGLE.max) | (large % 1 == 0)).any()
+    return values.astype(np.float64 if lost else np.float32)
 
 
 def _column(values: Any) -> Any:
@@ -56,7 +56,7 @@ def _column(values: Any) -> Any:
         return ((values - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(milliseconds=1)).to_numpy(float)
     match values.dtype.kind:
         case "f":
-            return narrowed(np.asarray(values))
+            return _narrowed(np.asarray(values))
         case "b":
             return np.asarray(values, np.uint8)
         case "i" | "u":

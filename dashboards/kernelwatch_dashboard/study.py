@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
@@ -28,6 +29,10 @@ class Study:
     benchmarks: pd.DataFrame
     series: pd.DataFrame
     """The summary of each of the history's series. `benchmark` is a row of `benchmarks`."""
+
+    @cached_property
+    def work(self) -> pd.DataFrame:
+        return self.side_files.work()
 
 
 def study_history(history: History, project: Project | None, warn: Callable[[str], None]) -> Study:

@@ -90,7 +90,8 @@ def summarise_benchmarks(history: History, controls: Sequence[str]) -> pd.DataFr
         values = [set(axis) for axis in zip(*set(grids[members]), strict=False)]
         compared = (at for at, axis in enumerate(values) if axis & peers and axis - peers)
         axis = next(compared, axes.index("contender") if "contender" in axes else -1)
-        rows.append((name, str(name).partition(".")[0], units[members[0]], axes, axis))
+        suite = str(name).partition(".")[0] if "." in str(name) else "ungrouped"
+        rows.append((name, suite, units[members[0]], axes, axis))
     return pd.DataFrame(rows, columns=["name", "suite", "unit", "axes", "contenderAxis"])
 
 

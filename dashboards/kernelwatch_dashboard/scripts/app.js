@@ -5,9 +5,14 @@ let drawings = 0;
 let shownPlace;
 
 /** Each page gives a `title` and its `content`, and perhaps `shown`, to be called once that is in the document. */
-const pages = () => new Map([
-  ["", overviewPage], ["benchmark", benchmarkPage], ["changes", changesPage], ["compare", comparePage], ["roofline", rooflinePage],
-]);
+const pages = () =>
+  new Map([
+    ["", overviewPage],
+    ["benchmark", benchmarkPage],
+    ["changes", changesPage],
+    ["compare", comparePage],
+    ["roofline", rooflinePage],
+  ]);
 
 function deadEnd(title, text) {
   const home = el("a.link", { href: "#/" }, "Go to the overview");
@@ -17,7 +22,8 @@ function deadEnd(title, text) {
 async function buildPage() {
   const page = pages().get(currentRoute().page);
   if (!page) return deadEnd("There is no such page", "The address may be mistyped, or come from another version.");
-  if (!chosenTestbeds().length) return deadEnd("There is no such machine", `No result here comes from ${asked("machine")}.`);
+  if (!chosenTestbeds().length)
+    return deadEnd("There is no such machine", `No result here comes from ${asked("machine")}.`);
   return page();
 }
 
@@ -59,15 +65,32 @@ function failure(error) {
 }
 
 function drawFrame() {
-  const links = [["", "Overview"], ["changes", "Changes"], ["compare", "Compare"]];
+  const links = [
+    ["", "Overview"],
+    ["changes", "Changes"],
+    ["compare", "Compare"],
+  ];
   if (site.work.some((work) => work.peakBytes)) links.push(["roofline", "Roofline"]);
-  const link = ([page, title]) => el("a", { href: linkTo(page), "aria-current": page === currentRoute().page && "page" }, title);
+  const link = ([page, title]) =>
+    el("a", { href: linkTo(page), "aria-current": page === currentRoute().page && "page" }, title);
   fill(document.querySelector(".top nav"), links.map(link));
   const machines = distinct(site.testbeds.map(({ machine }) => machine)).map((name) => [name, name]);
-  fill(document.querySelector(".tools"),
-    machines.length > 1 && dropdown("Machine", [["", "All machines"], ...machines], asked("machine"), (machine) => navigate({ machine, on: "" })),
-    el("a.button.square", { href: "regressions.xml", title: "Feed of regressions", "aria-label": "Feed of regressions" }, icon("feed")),
-    el("button.button.square", { onclick: switchTheme, title: "Light or dark", "aria-label": "Light or dark", "data-key": "theme" }, icon("theme")),
+  fill(
+    document.querySelector(".tools"),
+    machines.length > 1 &&
+      dropdown("Machine", [["", "All machines"], ...machines], asked("machine"), (machine) =>
+        navigate({ machine, on: "" }),
+      ),
+    el(
+      "a.button.square",
+      { href: "regressions.xml", title: "Feed of regressions", "aria-label": "Feed of regressions" },
+      icon("feed"),
+    ),
+    el(
+      "button.button.square",
+      { onclick: switchTheme, title: "Light or dark", "aria-label": "Light or dark", "data-key": "theme" },
+      icon("theme"),
+    ),
   );
 }
 

@@ -7,7 +7,9 @@ const NOISE_BANDS = 2.5;
 /** Each machine's `[base's testbed, head's testbed]`: the environments that measured both, or else its latest of each. */
 function testbedPairs(base, head) {
   return [...grouped(chosenTestbeds(), (testbed) => testbed.machine).values()].flatMap((testbeds) => {
-    const [withBase, withHead] = [base, head].map((commit) => testbeds.filter((testbed) => testbed.commits.includes(commit)));
+    const [withBase, withHead] = [base, head].map((commit) =>
+      testbeds.filter((testbed) => testbed.commits.includes(commit)),
+    );
     const shared = withBase.filter((testbed) => withHead.includes(testbed));
     if (shared.length) return shared.map((testbed) => [testbed, testbed]);
     return withBase.length && withHead.length ? [[withBase[0], withHead[0]]] : [];
@@ -46,6 +48,10 @@ function judged(base, head) {
 function changesBetween(base, head) {
   const [first, last] = extent([base.commit.place, head.commit.place]);
   const changes = distinct([base.series, head.series]).flatMap((series) => series.changes);
-  const net = changes.filter(({ place }) => place > first && place <= last).reduce((sum, { ratio }) => sum + (Math.log(ratio) || 0), 0);
-  return Math.abs(net) > Math.log1p(head.series.slowdown) / 2 ? Math.sign(net * (head.commit.place - base.commit.place)) : 0;
+  const net = changes
+    .filter(({ place }) => place > first && place <= last)
+    .reduce((sum, { ratio }) => sum + (Math.log(ratio) || 0), 0);
+  return Math.abs(net) > Math.log1p(head.series.slowdown) / 2
+    ? Math.sign(net * (head.commit.place - base.commit.place))
+    : 0;
 }

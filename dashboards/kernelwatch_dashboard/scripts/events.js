@@ -4,7 +4,12 @@
 const eventAddress = (event) => linkTo("changes", { commit: event.commit.id });
 
 function stateBadge({ state }) {
-  const look = { open: ["bad", "alert"], recovered: ["good", "check"], accepted: ["plain", "check"], retired: ["plain"] }[state];
+  const look = {
+    open: ["bad", "alert"],
+    recovered: ["good", "check"],
+    accepted: ["plain", "check"],
+    retired: ["plain"],
+  }[state];
   return look && badge(look[0], capital(state), look[1]);
 }
 
@@ -17,23 +22,55 @@ function commitRange(before, commit) {
   return el("span", commitLink(before), el("span.muted", " → "), commitLink(commit));
 }
 
-function eventTitle({ commit }) {
-  return commit.subject || `Commit ${commit.id}`;
+const commitTitle = (commit) => commit.subject || `Commit ${commit.id}`;
+
+function eventSummary({ changes, kind, direction, source }) {
+  const verb =
+    source === "benchmark" ? "moved with an edit" : `${kind === "drift" ? "drifted" : "became"} ${direction}`;
+  return `${counted(changes.length, "series", "series")} ${verb}`;
+}
+
+/** No one commit is to blame for a drift, and without the repository a commit has no subject. */
+const eventTitle = (event) => (event.kind === "step" && event.commit.subject) || eventSummary(event);
+
+/** The values on either side of an edit to the benchmark are not comparable, so the jump is neither good nor bad. */
+const directionOf = ({ source, direction }) => (source === "benchmark" ? "" : direction);
+const toneOf = (change) => TONES[directionOf(change)] ?? "plain";
+
+const FEW_RESULTS = 5;
+
+function evidenceOf({ kind, reason, points, place, series }) {
+  const isNew = kind === "step" && points < FEW_RESULTS && series.changes.at(-1).place === place;
+  return capital([reason, isNew && `on ${counted(points, "result")} so far`].filter(Boolean).join("; "));
 }
 
 function eventRow(event) {
   const [worst] = event.changes;
   const others = event.changes.length - 1;
-  const tone = { slower: "bad", faster: "good" }[event.direction];
-  return el("li.event",
-    el("div.size", delta(worst.ratio, worst.direction), el("small", others ? `most of ${whole(others + 1)}` : worst.kind === "drift" ? "drift" : "")),
-    el("div.story",
-      el("div.row", el("h3", el("a", { href: eventAddress(event) }, eventTitle(event))), event.source !== "code" && sourceBadge(event), !isOpen(event) && stateBadge(event)),
-      el("p", seriesLink(worst.series, { alone: true }), others > 0 && el("a.link", { href: eventAddress(event) }, ` and ${whole(others)} more`)),
-      worst.reason && el("p.muted", capital(worst.reason)),
+  return el(
+    "li.event",
+    el(
+      "div.size",
+      delta(worst.ratio, directionOf(worst)),
+      others > 0 && el("small", `largest of ${whole(others + 1)}`),
+    ),
+    el(
+      "div.story",
+      el(
+        "div.row",
+        el("h3", el("a", { href: eventAddress(event) }, eventTitle(event))),
+        event.source !== "code" && sourceBadge(event),
+        !isOpen(event) && stateBadge(event),
+      ),
+      el(
+        "p",
+        seriesLink(worst.series, { alone: true }),
+        others > 0 && el("a.link", { href: eventAddress(event) }, ` and ${whole(others)} more`),
+      ),
+      evidenceOf(worst) && el("p.muted.clamp", evidenceOf(worst)),
     ),
     el("div.when", commitLink(event.commit), el("small", day(event.commit.date))),
-    sparkline(worst.series, tone),
+    sparkline(worst.series, toneOf(worst)),
   );
 }
 
@@ -61,14 +98,24 @@ const CHANGE_COLUMNS = {
   commit: (change) => site.commits[change.place].commit,
   subject: (change) => site.commits[change.place].subject,
   ...Object.fromEntries(
-    ["kind", "old", "new", "ratio", "low", "high", "direction", "source", "reason", "state"].map((name) => [name, (change) => change[name]]),
+    ["kind", "old", "new", "ratio", "low", "high", "direction", "source", "reason", "state"].map((name) => [
+      name,
+      (change) => change[name],
+    ]),
   ),
 };
 
-/** What the fingerprints say of a change, from a series' notes. */
+/** How the generated code differs at a change, from its series' notes. */
 function codeChange(change, diffs, open) {
-  const found = diffs.find((one) => one.place === change.place);
-  if (!found) return "";
-  if (!found.diff) return el("p.muted", `Generated code: ${found.summary}.`);
-  return el("details", { open }, el("summary", `Generated code: ${found.summary}`), diffListing(found.diff));
+  // The first two lines only name the sides.
+  const lines = diffs
+    .find(({ place }) => place === change.place)
+    ?.diff.split("\n")
+    .slice(2);
+  if (!lines) return "";
+  const count = (sign, tone) =>
+    el(`span.toned.${tone}`, ` ${sign}${lines.filter((line) => line.startsWith(sign)).length}`);
+  const tint = (line) => ({ "+": "good", "-": "bad", "@": "plain" })[line[0]] ?? "";
+  const summary = el("summary", "Generated code", count("+", "good"), count("-", "bad"));
+  return el("details", { open }, summary, listing(lines.join("\n"), tint));
 }

@@ -13,7 +13,8 @@ function filtered(rows, seriesOf) {
   return rows.filter((row) => {
     const series = seriesOf(row);
     if (suite && series.benchmark.suite !== suite) return false;
-    if (parameter && !parameters(series).some(([name, one]) => name === parameter && (!value || one === value))) return false;
+    if (parameter && !parameters(series).some(([name, one]) => name === parameter && (!value || one === value)))
+      return false;
     return words.every((word) => occurs(searchText(series), word));
   });
 }
@@ -38,12 +39,20 @@ function filterBar(series, redraw, ...beside) {
   const inSuite = benchmarks.filter((one) => !asked("suite") || one.suite === asked("suite"));
   const names = distinct(inSuite.flatMap((one) => one.axes)).sort();
   const having = inSuite.filter((one) => one.axes.includes(asked("param"))).flatMap((one) => one.series);
-  const values = distinct(having.flatMap(parameters).filter(([name]) => name === asked("param")).map(([, value]) => value));
+  const values = distinct(
+    having
+      .flatMap(parameters)
+      .filter(([name]) => name === asked("param"))
+      .map(([, value]) => value),
+  );
   const choose = (name, label, any, choices, cleared) => {
-    const all = distinct([...choices, asked(name)]).filter(Boolean).map((one) => [one, one]);
+    const all = distinct([...choices, asked(name)])
+      .filter(Boolean)
+      .map((one) => [one, one]);
     return dropdown(label, [["", any], ...all], asked(name), (value) => navigate({ [name]: value, ...cleared }));
   };
-  return el("div.bar",
+  return el(
+    "div.bar",
     el("label.search", icon("search"), search, el("kbd.wide", "/")),
     (suites.length > 1 || asked("suite")) && choose("suite", "Suite", "All suites", suites),
     (names.length || asked("param")) && choose("param", "Parameter", "Any parameter", names, { value: "" }),
@@ -54,5 +63,9 @@ function filterBar(series, redraw, ...beside) {
 
 function nothingMatches() {
   const href = linkWith({ q: "", suite: "", param: "", value: "", show: "" });
-  return emptyState("No benchmark matches", "Try fewer words, or another filter.", el("a.link", { href }, "Clear the filters"));
+  return emptyState(
+    "No benchmark matches",
+    "Try fewer words, or another filter.",
+    el("a.link", { href }, "Clear the filters"),
+  );
 }

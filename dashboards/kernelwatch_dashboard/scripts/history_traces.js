@@ -3,7 +3,10 @@
 "use strict";
 
 const MOST_MARKERS = 120;
-const MOST_LABELS = 8;
+const MOST_RULES = 8;
+// In pixels.
+const LETTER_WIDTH = 6.5;
+const TICK_WIDTH = 110;
 
 const measured = (points) => points.filter((point) => point.status === "ok");
 
@@ -20,7 +23,6 @@ function lineTraces(line, nth, { focus, metric, factor, visible }) {
       mode: "lines+markers",
       line: { color: tint, width: line === focus ? 1.8 : 1.2 },
       marker: { symbol: MARKERS[nth][0], size, opacity: 1, line: { width: 0 } },
-      cliponaxis: true,
       hoverinfo: "none",
     },
     {
@@ -50,53 +52,72 @@ function disturbances({ series, points }) {
   const { toolchains, commits } = series.testbed;
   const upgrades = toolchains.slice(1).map(({ turn, facts }, at) => {
     const changes = toolchainChanges(toolchains[at].facts, facts);
-    return { place: commits[turn].place, label: changes.length > 1 ? "toolchain" : changes[0], text: changes.join(", ") };
+    return {
+      place: commits[turn].place,
+      label: changes.length > 1 ? "toolchain" : changes[0],
+      text: changes.join(", "),
+    };
   });
   const versioned = points.filter((point) => point.version);
   const edits = versioned.filter((point, at) => at && point.version !== versioned[at - 1].version);
-  return [...upgrades.filter(({ text }) => text), ...edits.map(({ commit }) => ({ place: commit.place, label: "benchmark edited", text: "the benchmark was edited" }))];
+  return [
+    ...upgrades.filter(({ text }) => text),
+    ...edits.map(({ commit }) => ({
+      place: commit.place,
+      label: "benchmark edited",
+      text: "the benchmark was edited",
+    })),
+  ];
 }
 
-/** Plotly's `shapes` and `annotations`: change points above, and what else changed below. */
-function historyMarks({ focus, range: [left, right] }) {
-  const inView = ({ place }) => place > left && place <= right;
-  const rule = (place, color, dash) => ({
-    type: "line", x0: place - 0.5, x1: place - 0.5, yref: "paper", y0: 0, y1: 1, layer: "below", line: { color, width: 1, dash },
+/** Plotly's `shapes` and `annotations`: a rule at each change point and disturbance, labelled where there is room. */
+function historyMarks({ focus, metric, range: [left, right], width }) {
+  const others = disturbances(focus);
+  const changes = sorted(focus.series.changes.filter(directionOf), severity, true).map((change) => {
+    const ratio = metric === VALUE ? change.ratio : 1 / change.ratio;
+    const size = Number.isFinite(ratio) ? `${ratio > 1 ? "▲" : "▼"} ${percent(ratio)}` : change.direction;
+    const remarks = [change.kind, change.source].filter((word) => word !== "step" && word !== "code");
+    return { ...change, label: [size, ...remarks].join(" "), color: colour(toneOf(change)), dash: "solid" };
   });
-  const label = (place, text, color, where) => ({
-    x: place - 0.5, yref: "paper", text: plain(text), showarrow: false, font: { color, size: 11 }, ...where,
-  });
-  /** Those of the marks, in order of importance, whose labels have room. */
-  const spaced = (marks) =>
-    marks.reduce((kept, mark) => (kept.every((one) => Math.abs(one.place - mark.place) > (right - left) / labelsAcross()) ? [...kept, mark] : kept), []);
-  const toneOf = (change) => colour(change.direction === "slower" ? "bad" : "good");
-  const changes = sorted(focus.series.changes.filter(inView), severity, true);
-  const others = disturbances(focus).filter(inView);
-  const clipped = (text) => (text.length > 28 ? `${text.slice(0, 27)}…` : text);
+  const faded = colour("warn", others.length > MOST_RULES ? 0.35 : 1);
+  const marks = [
+    ...changes,
+    ...others.map(({ place, label }) => ({ place, label: clipped(label, 28), color: faded, dash: "dot" })),
+  ].filter(({ place }) => place - 0.5 > left && place - 0.5 < right);
+  const gap = (a, b) => (Math.abs(a.place - b.place) * width) / (right - left);
+  const collide = (a, b) => gap(a, b) < ((a.label.length + b.label.length) / 2 + 1) * LETTER_WIDTH;
+  const labelled = marks.reduce(
+    (kept, mark) => (kept.some((other) => collide(mark, other)) ? kept : [...kept, mark]),
+    [],
+  );
+  const upright = { yref: "paper", y0: 0, y1: 1, layer: "below" };
   return {
-    shapes: [
-      ...changes.map((change) => rule(change.place, toneOf(change), "solid")),
-      ...others.map(({ place }) => rule(place, colour("warn", others.length > MOST_LABELS ? 0.35 : 1), "dot")),
-    ],
-    annotations: [
-      ...spaced(changes).map((change) => {
-        const text = `${change.ratio > 1 ? "▲" : "▼"} ${percent(change.ratio)}`;
-        return label(change.place, text, toneOf(change), { y: 1, yanchor: "bottom" });
-      }),
-      ...spaced(others).map(({ place, label: text }) =>
-        label(place, clipped(text), colour("warn"), { y: 0.04, yanchor: "bottom", xanchor: "right", textangle: -90 }),
-      ),
-    ],
+    shapes: marks.map(({ kind, before, place, color, dash }) =>
+      kind === "drift"
+        ? { ...upright, type: "rect", x0: before, x1: place, fillcolor: color, opacity: 0.07, line: { width: 0 } }
+        : { ...upright, type: "line", x0: place - 0.5, x1: place - 0.5, line: { color, width: 1, dash } },
+    ),
+    annotations: labelled.map(({ place, label, color, dash }) => ({
+      x: place - 0.5,
+      y: 1,
+      yref: "paper",
+      xanchor: place > right - (right - left) / 12 ? "right" : "center",
+      yanchor: "bottom",
+      text: plain(label),
+      showarrow: false,
+      font: { color: dash === "dot" ? colour("warn") : color },
+    })),
   };
 }
 
-const labelsAcross = () => Math.min(16, Math.floor(innerWidth / 80));
-
-function commitTicks([left, right]) {
+function commitTicks({ range: [left, right], width }) {
   const shown = site.commits.slice(Math.max(0, Math.ceil(left)), Math.floor(right) + 1);
-  const every = Math.ceil(shown.length / Math.max(2, Math.floor(labelsAcross() / 1.6)));
-  const ticked = shown.filter((_, at) => (shown.length - 1 - at) % every === 0);
-  return { tickvals: ticked.map(({ place }) => place), ticktext: ticked.map(({ id, date }) => `${plain(id)}<br>${day(date)}`) };
+  const every = Math.ceil(shown.length / Math.max(2, Math.floor(width / TICK_WIDTH)));
+  const ticked = shown.filter((_, at) => (shown.length - 1 - at) % every === Math.floor((every - 1) / 2));
+  return {
+    tickvals: ticked.map(({ place }) => place),
+    ticktext: ticked.map(({ id, date }) => `${plain(id)}<br>${day(date)}`),
+  };
 }
 
 /** With a margin, and never so tight that noise looks like news. */

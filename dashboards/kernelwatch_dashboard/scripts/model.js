@@ -6,10 +6,15 @@ const site = {};
 
 async function loadSite(name) {
   const index = await loadShard(name);
-  const tables = ["commits", "benchmarks", "series", "changes", "events", "work"].map((key) => [key, rowsOf(index[key])]);
+  const tables = ["commits", "benchmarks", "series", "changes", "events", "work"].map((key) => [
+    key,
+    rowsOf(index[key]),
+  ]);
   Object.assign(site, index, Object.fromEntries(tables));
 
-  site.commits.forEach((commit, place) => Object.assign(commit, { place, id: commit.commit.slice(0, site.hashLength) }));
+  site.commits.forEach((commit, place) =>
+    Object.assign(commit, { place, id: commit.commit.slice(0, site.hashLength) }),
+  );
   for (const testbed of site.testbeds) {
     testbed.series = [];
     testbed.id = `${testbed.machine}/${testbed.env}`;
@@ -47,7 +52,10 @@ function testbedLabel({ machine, env }) {
 const onMachine = (machine) => (testbed) => !machine || testbed.machine === machine;
 const chosenTestbeds = () => site.testbeds.filter(onMachine(asked("machine")));
 const chosenSeries = () => chosenTestbeds().flatMap((testbed) => testbed.series);
+const isActive = ({ health }) => health !== "retired" && health !== "skipped";
+const isUnwell = ({ health }) => health === "failing" || health === "stale";
 const isOpen = ({ state }) => state === "open";
+const hasRegressed = ({ changes }) => changes.some((change) => isOpen(change) && change.source === "code");
 
 /** Above 1 is worse, whichever way the benchmark counts. */
 const costOf = (series, ratio) => (series.higherIsBetter ? 1 / ratio : ratio);
@@ -77,10 +85,10 @@ const contenderOf = (series) => unquoted(series.reprs[series.benchmark.contender
 
 /** The same case as run by each contender, this one included. */
 function contenders(series) {
-  const axis = series.benchmark.contenderAxis;
-  if (axis < 0) return [series];
-  const alike = (other) => other.reprs.every((repr, at) => at === axis || repr === series.reprs[at]);
-  return series.benchmark.series.filter((other) => other.testbed === series.testbed && alike(other));
+  const { benchmark } = series;
+  if (benchmark.contenderAxis < 0) return [series];
+  const caseOf = ({ testbed, reprs }) => [testbed.id, ...reprs.toSpliced(benchmark.contenderAxis, 1)].join("\n");
+  return (benchmark.cases ??= grouped(benchmark.series, caseOf)).get(caseOf(series));
 }
 
 /** How many times as fast as a peer, if both were last measured in the same run. */

@@ -2,15 +2,22 @@
 "use strict";
 
 const MARKERS = [
-  ["circle", "●"], ["square", "■"], ["diamond", "◆"], ["triangle-up", "▲"],
-  ["circle-open", "○"], ["square-open", "□"], ["diamond-open", "◇"], ["triangle-up-open", "△"],
+  ["circle", "●"],
+  ["square", "■"],
+  ["diamond", "◆"],
+  ["triangle-up", "▲"],
+  ["circle-open", "○"],
+  ["square-open", "□"],
+  ["diamond-open", "◇"],
+  ["triangle-up-open", "△"],
 ];
 let plotlyLoading;
 
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 /** The key to the nth line of a chart. */
-const lineKey = (nth) => el("span.key", { style: { color: `var(--line${nth})` }, "aria-hidden": "true" }, MARKERS[nth][1]);
+const lineKey = (nth) =>
+  el("span.key", { style: { color: `var(--line${nth})` }, "aria-hidden": "true" }, MARKERS[nth][1]);
 
 /** A colour of the styles, as the present theme has it. */
 function colour(name, opacity = 1) {
@@ -22,7 +29,14 @@ function colour(name, opacity = 1) {
 
 function axisStyle(own) {
   const rule = colour("rule");
-  return { gridcolor: rule, linecolor: colour("edge"), zeroline: false, automargin: true, ticklabelstandoff: 6, ...own };
+  return {
+    gridcolor: rule,
+    linecolor: colour("edge"),
+    zeroline: false,
+    automargin: true,
+    ticklabelstandoff: 6,
+    ...own,
+  };
 }
 
 const isTouch = () => matchMedia("(pointer: coarse)").matches;
@@ -40,7 +54,12 @@ async function drawChart(node, traces, layout) {
     // A finger on the chart scrolls the page; the buttons zoom.
     dragmode: isTouch() ? false : "zoom",
   };
-  await Plotly.react(node, traces, { ...style, ...layout }, { displayModeBar: false, responsive: true, showTips: false, doubleClick: false });
+  await Plotly.react(
+    node,
+    traces,
+    { ...style, ...layout },
+    { displayModeBar: false, responsive: true, showTips: false, doubleClick: false },
+  );
   return true;
 }
 

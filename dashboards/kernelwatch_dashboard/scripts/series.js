@@ -10,9 +10,22 @@ function parameters({ benchmark, reprs }) {
   return reprs.map((repr, axis) => [named ? benchmark.axes[axis] : `param${axis + 1}`, unquoted(repr)]);
 }
 
-function parametersText(series) {
-  const pairs = parameters(series);
-  return pairs.map(([name, value], axis) => (axis === series.benchmark.contenderAxis ? value : `${name}=${value}`)).join(", ");
+/** The parameters along the axes for which `wanted` holds. A contender's name speaks for itself. */
+function parametersText(series, wanted = () => true) {
+  const spelled = ([name, value], axis) => (axis === series.benchmark.contenderAxis ? value : `${name}=${value}`);
+  return parameters(series)
+    .map(spelled)
+    .filter((_, axis) => wanted(axis))
+    .join(", ");
+}
+
+const variesIn = (series) => (axis) => series.some(({ reprs }) => reprs[axis] !== series[0].reprs[axis]);
+
+/** Only what tells a series from its benchmark's others. Those that have left the suite count only for each other. */
+function shortParameters(series) {
+  const { benchmark } = series;
+  benchmark.listed ??= benchmark.series.filter(({ health }) => health !== "retired");
+  return parametersText(series, variesIn(series.health === "retired" ? benchmark.series : benchmark.listed));
 }
 
 /** The address of a series, with its other contenders beside it unless it is to be `alone`. */
@@ -28,8 +41,13 @@ function seriesAddress(series, { alone, ...rest } = {}) {
 const breakable = (name) => name.split(/(?<=\.)/).flatMap((part) => [part, el("wbr")]);
 
 function seriesLink(series, options) {
-  const text = parametersText(series);
-  return el("a", { href: seriesAddress(series, options) }, breakable(series.benchmark.name), text && [" ", el("span.params", text)]);
+  const text = shortParameters(series);
+  return el(
+    "a",
+    { href: seriesAddress(series, options) },
+    breakable(series.benchmark.name),
+    text && [" ", el("span.params", text)],
+  );
 }
 
 const nameColumn = (seriesOf, options) => ({
@@ -39,10 +57,10 @@ const nameColumn = (seriesOf, options) => ({
   cell: (row) => seriesLink(seriesOf(row), options?.(row)),
 });
 
-const testbedColumn = (seriesOf) => ({
+const testbedColumn = (seriesOf, rows) => ({
   title: "Machine",
   kind: "wide",
-  when: chosenTestbeds().length > 1,
+  when: rows.some((row) => seriesOf(row).testbed !== seriesOf(rows[0]).testbed),
   key: (row) => seriesOf(row).testbed.label,
   cell: (row) => el("span.clip.params", { title: seriesOf(row).testbed.id }, seriesOf(row).testbed.label),
 });
@@ -56,7 +74,9 @@ function miniature(tone, label, ...lines) {
     }),
   );
   if (!paths.at(-1).length) return "";
-  return svg(`svg.spark.${tone}`, { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": label },
+  return svg(
+    `svg.spark.${tone}`,
+    { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": label },
     paths.map((path, at) => svg(at < paths.length - 1 ? "path.faint" : "path", { d: `M${path.join("L")}` })),
     svg("path.dot", { d: `M${paths.at(-1).at(-1)}h0.01` }),
   );

@@ -2,8 +2,11 @@
 "use strict";
 
 const ARRAYS = {
-  uint8: Uint8Array, int8: Int8Array, int16: Int16Array, int32: Int32Array, uint32: Uint32Array,
-  float32: Float32Array, float64: Float64Array,
+  uint8: Uint8Array,
+  int32: Int32Array,
+  uint32: Uint32Array,
+  float32: Float32Array,
+  float64: Float64Array,
 };
 const shards = new Map();
 

@@ -40,9 +40,18 @@ function dataTable({ label, columns, rows, sortAs, first = FIRST_ROWS, empty, cu
   function draw() {
     if (!rows.length) return fill(root, empty?.());
     const line = (row) =>
-      el("tr", { "aria-current": current?.(row) && "true" }, shown.map(({ kind, cell }) => el("td", { class: kind }, cell(row))));
+      el(
+        "tr",
+        { "aria-current": current?.(row) && "true" },
+        shown.map(({ kind, cell }) => el("td", { class: kind }, cell(row))),
+      );
     const body = el("tbody", root.ordered().slice(0, limit).map(line));
-    const more = el("button.more", { onclick: showMore }, "Show more", el("span.muted", `${whole(limit)} of ${whole(rows.length)}`));
+    const more = el(
+      "button.more",
+      { onclick: showMore },
+      "Show more",
+      el("span.muted", `${whole(limit)} of ${whole(rows.length)}`),
+    );
     const table = el("table", { "aria-label": label }, el("thead", el("tr", shown.map(heading))), body);
     return fill(root, el("div.scroll", table), rows.length > limit && more);
   }

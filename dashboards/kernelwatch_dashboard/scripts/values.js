@@ -48,7 +48,7 @@ async function loadCommit(testbed, commit) {
 async function loadNotes(series) {
   const notes = await loadShard(series.testbed.notes[tileRow(series)]);
   const [levels, diffs, kernels] = [notes.levels, notes.diffs, notes.kernels].map((table) =>
-    rowsOf(table).filter((row) => row.rank === series.rank),
+    table ? rowsOf(table).filter((row) => row.rank === series.rank) : [],
   );
   return { levels, diffs, kernels, code: new Map(notes.code).get(series.benchmark.name) };
 }

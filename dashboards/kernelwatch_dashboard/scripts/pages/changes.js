@@ -2,12 +2,54 @@
 "use strict";
 
 const EVENT_VIEWS = new Map([
-  ["", { label: "Open", holds: (one) => isOpen(one) && one.source === "code", none: "No slowdown in the code is waiting for a fix." }],
-  ["outside", { label: "Not the code", holds: (one) => one.source !== "code", none: "No machine, driver, toolchain or edit of a benchmark has moved a result." }],
-  ["recovered", { label: "Recovered", holds: (one) => one.state === "recovered", none: "A regression is listed here once a later commit undoes it." }],
-  ["accepted", { label: "Accepted", holds: (one) => one.state === "accepted", none: "A slowdown that is known and wanted can be recorded with kernelwatch accept." }],
-  ["improved", { label: "Improved", holds: (one) => one.state === "improved" && one.source === "code", none: "No commit has made a series faster yet." }],
-  ["all", { label: "All", holds: () => true, none: "No series has moved by more than its noise. A change shows once a few results stand on each side of it." }],
+  [
+    "",
+    {
+      label: "Open",
+      holds: (one) => isOpen(one) && one.source === "code",
+      none: "No slowdown in the code is waiting for a fix.",
+    },
+  ],
+  [
+    "outside",
+    {
+      label: "Not the code",
+      holds: (one) => one.source !== "code",
+      none: "No machine, driver, toolchain or edit of a benchmark has moved a result.",
+    },
+  ],
+  [
+    "recovered",
+    {
+      label: "Recovered",
+      holds: (one) => one.state === "recovered",
+      none: "A regression is listed here once a later commit undoes it.",
+    },
+  ],
+  [
+    "accepted",
+    {
+      label: "Accepted",
+      holds: (one) => one.state === "accepted",
+      none: "A slowdown that is known and wanted can be recorded with kernelwatch accept.",
+    },
+  ],
+  [
+    "improved",
+    {
+      label: "Improved",
+      holds: (one) => one.state === "improved" && one.source === "code",
+      none: "No commit has made a series faster yet.",
+    },
+  ],
+  [
+    "all",
+    {
+      label: "All",
+      holds: () => true,
+      none: "No series has moved by more than its noise. A change shows once a few results stand on each side of it.",
+    },
+  ],
 ]);
 
 function changesPage() {
@@ -16,15 +58,26 @@ function changesPage() {
   const view = EVENT_VIEWS.get(asked("show")) ?? EVENT_VIEWS.get("");
   const inView = sorted(events.filter(view.holds), (event) => event.place, true);
   const matching = () =>
-    inView.map((event) => ({ ...event, changes: filtered(event.changes, (change) => change.series) })).filter((event) => event.changes.length);
+    inView
+      .map((event) => ({ ...event, changes: filtered(event.changes, (change) => change.series) }))
+      .filter((event) => event.changes.length);
   const list = el("div");
   function redraw() {
     const shown = matching();
-    fill(list, shown.length ? eventList(shown) : inView.length ? nothingMatches() : emptyState("Nothing here", view.none));
+    fill(
+      list,
+      shown.length ? eventList(shown) : inView.length ? nothingMatches() : emptyState("Nothing here", view.none),
+    );
   }
   redraw();
-  const views = segments("show", "Which changes", [...EVENT_VIEWS].map(([value, { label, holds }]) => [value, label, events.filter(holds).length]));
-  const download = csvButton(`${site.project}-changes`, CHANGE_COLUMNS, () => matching().flatMap((event) => event.changes));
+  const views = segments(
+    "show",
+    "Which changes",
+    [...EVENT_VIEWS].map(([value, { label, holds }]) => [value, label, events.filter(holds).length]),
+  );
+  const download = csvButton(`${site.project}-changes`, CHANGE_COLUMNS, () =>
+    matching().flatMap((event) => event.changes),
+  );
   return {
     title: "Changes",
     content: [
@@ -38,16 +91,26 @@ async function commitPage(commit) {
   if (!commit) return deadEnd("There is no such commit", `No measured commit matches ${asked("commit")}.`);
   const events = chosenEvents().filter((event) => event.commit === commit);
   const before = events[0]?.before ?? site.commits[commit.place - 1];
-  const compare = before && el("a.button", { href: linkTo("compare", { base: before.id, head: commit.id }) }, `Compare with ${before.id}`);
+  const compare =
+    before &&
+    el("a.button", { href: linkTo("compare", { base: before.id, head: commit.id }) }, `Compare with ${before.id}`);
   return {
-    title: eventTitle({ commit }),
+    title: commitTitle(commit),
     content: [
-      el("div",
+      el(
+        "div",
         el("p.crumb", el("a", { href: linkTo("changes") }, "Changes"), " /"),
-        heading(eventTitle({ commit }), joined([commitLink(commit), day(commit.date)]), compare),
+        heading(commitTitle(commit), joined([commitLink(commit), day(commit.date)]), compare),
       ),
       await Promise.all(events.map(eventCard)),
-      !events.length && card("", emptyState("No change was found at this commit", "Later results may have moved it to a neighbour, or shown it to be noise.")),
+      !events.length &&
+        card(
+          "",
+          emptyState(
+            "No change was found at this commit",
+            "Later results may have moved it to a neighbour, or shown it to be noise.",
+          ),
+        ),
     ],
   };
 }
@@ -57,23 +120,40 @@ async function eventCard(event) {
   const seriesOf = (change) => change.series;
   const columns = [
     nameColumn(seriesOf, () => ({ alone: true, at: event.commit.id })),
-    testbedColumn(seriesOf),
-    { title: "History", cell: ({ series }) => sparkline(series, event.direction === "slower" ? "bad" : "good") },
+    testbedColumn(seriesOf, event.changes),
+    { title: "History", cell: ({ series }) => sparkline(series, toneOf(event)) },
     { title: "Levels", kind: "number wide", cell: levelsText },
-    { title: "Change", kind: "number", key: (change) => change.ratio, cell: (change) => delta(change.ratio, change.direction) },
+    {
+      title: "Change",
+      kind: "number",
+      key: (change) => change.ratio,
+      cell: (change) => delta(change.ratio, directionOf(change)),
+    },
     { title: "99% interval", kind: "number wide", cell: (change) => el("span.muted", intervalText(change)) },
-    { title: "State", kind: "wide", when: event.direction === "slower", key: (change) => change.state, cell: stateBadge },
+    {
+      title: "State",
+      kind: "wide",
+      when: event.direction === "slower",
+      key: (change) => change.state,
+      cell: stateBadge,
+    },
   ];
   const table = dataTable({ label: "Series that moved", columns, rows: event.changes, first: 10 });
-  const title = `${counted(event.changes.length, "series", "series")} ${event.kind === "drift" ? "drifted" : "became"} ${event.direction}`;
   const download = el("span.end", csvButton(`${site.project}-${event.commit.id}`, CHANGE_COLUMNS, table.ordered));
   const { diffs } = await loadNotes(worst.series);
-  return card([title, sourceBadge(event), stateBadge(event), download],
-    el("div.body",
+  return card(
+    [eventSummary(event), sourceBadge(event), stateBadge(event), download],
+    el(
+      "div.body",
       facts([
         ["Between", [commitRange(event.before, event.commit), suspects(event)]],
-        ["Evidence", capital(worst.reason) || "Nothing on record changed but the code."],
-        ["Accepted", distinct(event.changes.map((change) => change.excuse)).filter(Boolean).join("; ")],
+        ["Evidence", evidenceOf(worst) || "Nothing on record changed but the code"],
+        [
+          "Accepted",
+          distinct(event.changes.map((change) => change.excuse))
+            .filter(Boolean)
+            .join("; "),
+        ],
       ]),
       codeChange(worst, diffs, true),
     ),
@@ -92,9 +172,12 @@ function suspects({ kind, earliest, latest }) {
 function nextSteps({ commit, earliest, latest }, series) {
   const range = [site.commits[Math.max(0, earliest - 1)].id, site.commits[latest].id];
   const bench = ["--bench", `^${patternOf(fullName(series))}$`];
-  return el("div.body", facts([
-    ["Confirm", command("kernelwatch", "gate", ...range, ...bench)],
-    ["Narrow down", command("kernelwatch", "bisect", ...range, ...bench)],
-    ["Accept", command("kernelwatch", "accept", commit.id, "--reason", "Why it is worth it")],
-  ]));
+  return el(
+    "div.body",
+    facts([
+      ["Confirm", command("kernelwatch", "gate", ...range, ...bench)],
+      ["Narrow down", command("kernelwatch", "bisect", ...range, ...bench)],
+      ["Accept", command("kernelwatch", "accept", commit.id, "--reason", "Why it is worth it")],
+    ]),
+  );
 }

@@ -2,14 +2,16 @@
 "use strict";
 
 const SERIES_VIEWS = new Map([
-  ["", ["Active", (series) => !["retired", "skipped"].includes(series.health)]],
-  ["regressed", ["Regressed", (series) => series.changes.some((change) => isOpen(change) && change.source === "code")]],
-  ["attention", ["Failing or stale", (series) => ["failing", "stale"].includes(series.health)]],
+  ["", ["Active", isActive]],
+  ["regressed", ["Regressed", hasRegressed]],
+  ["attention", ["Failing or stale", isUnwell]],
   ["all", ["All", () => true]],
 ]);
 
 function healthBadge(health) {
-  const [tone, symbol] = { failing: ["bad", "cross"], stale: ["warn", "clock"], unread: ["warn", "alert"] }[health] ?? ["plain"];
+  const [tone, symbol] = { failing: ["bad", "cross"], stale: ["warn", "clock"], unread: ["warn", "alert"] }[health] ?? [
+    "plain",
+  ];
   return health !== "ok" && badge(tone, capital(health), symbol);
 }
 
@@ -32,7 +34,10 @@ function changeCell(change) {
 
 function statusCell(series) {
   const change = notableChange(series);
-  return healthBadge(series.health) || (change && (isOpen(change) && change.source !== "code" ? sourceBadge(change) : stateBadge(change)));
+  return (
+    healthBadge(series.health) ||
+    (change && (isOpen(change) && change.source !== "code" ? sourceBadge(change) : stateBadge(change)))
+  );
 }
 
 function seriesColumnsFor(series, young) {
@@ -47,9 +52,14 @@ function seriesColumnsFor(series, young) {
   const toneOf = (one) => (one.changes.some(isOpen) ? "bad" : one.health === "ok" ? "" : "plain");
   return [
     nameColumn(own),
-    testbedColumn(own),
+    testbedColumn(own, series),
     { title: "History", when: !young, cell: (one) => sparkline(one, toneOf(one)) },
-    { title: "Latest", kind: young ? "number" : "number wide", key: (one) => one.value, cell: (one) => quantity(one.value, one.benchmark.unit) },
+    {
+      title: "Latest",
+      kind: young ? "number" : "number wide",
+      key: (one) => one.value,
+      cell: (one) => quantity(one.value, one.benchmark.unit),
+    },
     {
       title: "Change",
       hint: "The largest open regression, or else the latest change",
@@ -64,7 +74,7 @@ function seriesColumnsFor(series, young) {
       kind: "number wide",
       when: series.some((one) => one.noise >= 0),
       key: (one) => one.noise,
-      cell: (one) => Number.isFinite(one.noise) && el("span.muted", `±${share(one.noise)}`),
+      cell: (one) => Number.isFinite(one.noise) && el("span.muted", plusMinus(one.noise)),
     },
     ...peerNames(series).map(peerColumn),
     {
@@ -75,7 +85,7 @@ function seriesColumnsFor(series, young) {
       key: rooflineShare,
       cell: (one) => meter(rooflineShare(one)),
     },
-    { title: "State", kind: young ? "" : "wide", when: series.some((one) => one.health !== "ok" || one.changes.length), cell: statusCell },
+    { title: "State", kind: young ? "" : "wide", when: series.some(statusCell), cell: statusCell },
   ];
 }
 
@@ -83,26 +93,46 @@ function seriesCard(series, young) {
   const [, inView] = SERIES_VIEWS.get(asked("show")) ?? SERIES_VIEWS.get("");
   const ranked = sorted(series.filter(inView), urgency, true);
   // Peers stand in the columns, and have rows only when they are asked for.
-  const wantsPeers = () => asked("show") || asked("value") || peerNames(series).some((name) => asked("q").includes(name));
+  const wantsPeers = () =>
+    asked("show") || asked("value") || peerNames(series).some((name) => asked("q").includes(name));
   const rows = () => filtered(wantsPeers() ? ranked : ranked.filter((one) => !one.peer), (one) => one);
-  const table = dataTable({ label: "Benchmarks", columns: seriesColumnsFor(series, young), rows: [], sortAs: "sort", empty: nothingMatches });
+  const table = dataTable({
+    label: "Benchmarks",
+    columns: seriesColumnsFor(ranked, young),
+    rows: [],
+    sortAs: "sort",
+    empty: nothingMatches,
+  });
   const count = el("span.muted", { role: "status" });
   const views = el("div.end");
   function redraw() {
     const shown = rows();
     table.show(shown);
     fill(count, counted(shown.length, "series", "series"));
-    fill(views, segments("show", "Which series", [...SERIES_VIEWS].map(([value, [label]]) => [value, label])));
+    fill(
+      views,
+      segments(
+        "show",
+        "Which series",
+        [...SERIES_VIEWS].map(([value, [label]]) => [value, label]),
+      ),
+    );
   }
   redraw();
-  const download = csvButton(`${site.project}-benchmarks`, {
-    ...seriesColumns((one) => one),
-    commit: (one) => one.testbed.commits[one.turn]?.commit,
-    value: (one) => one.value,
-    noise: (one) => one.noise,
-    change: (one) => notableChange(one)?.ratio,
-    state: (one) => notableChange(one)?.state,
-    health: (one) => one.health,
-  }, table.ordered);
-  return Object.assign(card(["Benchmarks", count, views], filterBar(series, redraw, download), table), { id: "benchmarks" });
+  const download = csvButton(
+    `${site.project}-benchmarks`,
+    {
+      ...seriesColumns((one) => one),
+      commit: (one) => one.testbed.commits[one.turn]?.commit,
+      value: (one) => one.value,
+      noise: (one) => one.noise,
+      change: (one) => notableChange(one)?.ratio,
+      state: (one) => notableChange(one)?.state,
+      health: (one) => one.health,
+    },
+    table.ordered,
+  );
+  return Object.assign(card(["Benchmarks", count, views], filterBar(series, redraw, download), table), {
+    id: "benchmarks",
+  });
 }
