@@ -167,7 +167,8 @@ def _inflation(rows: Rows, noise: Floats) -> Floats:
 
 def _nearer(old: Floats, new: Floats) -> Floats:
     """The log likelihood ratio of two distances, under the kernel's tails."""
-    return 2 * (np.log1p(new**2 / 3) - np.log1p(old**2 / 3))
+    ratio: Floats = 2 * (np.log1p(new**2 / 3) - np.log1p(old**2 / 3))
+    return ratio
 
 
 def _locate(rows: Rows, favours_old: Floats) -> Floats:

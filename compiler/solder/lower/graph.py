@@ -102,7 +102,7 @@ class _Lowering:
         if not (chain and source.op == "placeholder" and isinstance(value, View) and value.overlaps_itself):
             return self.arguments(node)
         for step in reversed(chain):
-            function = tensors.item if step.target is operator.getitem else step.target
+            function: Any = tensors.item if step.target is operator.getitem else step.target
             args, kwargs = self.arguments(step.args[1:]), {key: self.arguments(v) for key, v in step.kwargs.items()}
             self.builder.steps.append(Call(function, (value, *args), kwargs, value := Handle(self.builder.name())))
         return value
