@@ -83,7 +83,9 @@ def fit_steps(values: Floats, starts: Ints, cuts: Ints, stops: Ints, finest: Flo
     ramp = ((index - rows.spread(cuts) + 0.5) / rows.spread(shorter) + 0.5).clip(0, 1)
     evidence = likelihood - _Density(rows, unchanged).of_own_points()
     # A level may be far noisier than its neighbour, so that no density suits both, and yet lie clean apart.
-    beyond = unchanged * np.sign(apart) > np.abs(apart) / 2
+    distance = rows.spread(shift / width)
+    from_old = noise + after * distance
+    beyond = from_old * np.sign(distance) > np.abs(distance) / 2
     stark = np.abs(shift) > STARK * jitter
     evidence = np.where(stark, np.maximum(evidence, _parting(sides, beyond)), evidence)
     gradual = _Density(rows, unchanged - ramp * apart).of_own_points() - likelihood
@@ -91,8 +93,8 @@ def fit_steps(values: Floats, starts: Ints, cuts: Ints, stops: Ints, finest: Flo
     inflation = _inflation(rows, noise)
     favours_old = (stepped.at(unchanged) - stepped.at(unchanged - apart)) / rows.spread(inflation)
     # Far from the density's humps all points look alike to it, so a stark step goes by distance.
-    from_old, scale = noise + after * rows.spread(shift / width), rows.spread(np.maximum(jitter / 2, bandwidth) / width)
-    by_distance = _nearer(from_old / scale, (from_old - rows.spread(shift / width)) / scale)
+    scale = rows.spread(np.maximum(jitter / 2, bandwidth) / width)
+    by_distance = _nearer(from_old / scale, (from_old - distance) / scale)
     chance = _locate(rows, np.where(rows.spread(stark), by_distance, favours_old))
     # For Gaussian noise the lower quartile of the jumps is 0.45 standard deviations.
     error = np.maximum(width * stepped.error(), jump / 0.45) * np.sqrt(1 / (cuts - starts) + 1 / (stops - cuts))

@@ -18,6 +18,8 @@ _PROPOSAL = 16.0
 """On the scale of chi-squared with `_WAVES` degrees of freedom."""
 _BURSTS = (8, 24)
 _EVIDENCE = 4.0
+_SEARCH = 1.2
+"""In a long series luck has many places to try. A cut needs this times the logarithm of their number, if more."""
 _BRIEF = 10
 """A level of fewer points may be a disturbance, unless it is the latest."""
 _BRIEF_DOUBT = 4.0
@@ -34,7 +36,8 @@ def find_cuts(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints) -> 
 
     `pinned` are cuts that are known from elsewhere. They neither move nor need evidence.
     """
-    cuts = _spaced(series, _propose(values, series, np.union1d(pinned, _leaps(values, series, slowdowns))), pinned)
+    proposed = _propose(values, series, np.union1d(pinned, _leaps(values, series, slowdowns)))
+    cuts = _spaced(series, proposed, np.zeros(len(proposed)), pinned)
     fitted: dict[tuple[int, ...], list[float]] = {}
     turn = 0
     while True:
@@ -46,7 +49,7 @@ def find_cuts(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints) -> 
         fit = Fit(*np.array([fitted[key] for key in keys]).reshape(-1, len(Fit._fields)).T)
         free = ~np.isin(cuts, pinned)
         if turn in _TURNS_THAT_MOVE:
-            cuts = _spaced(series, fit.best[free].astype(np.int64), pinned)
+            cuts = _spaced(series, fit.best[free].astype(np.int64), fit.evidence[free], pinned)
         elif (weakest := _weakest(series, bounds, fit, free)).any() or turn < _TURNS_THAT_MOVE[-1]:
             cuts = cuts[~weakest]
         else:
@@ -72,10 +75,13 @@ def _bounds(series: Rows, cuts: Ints) -> Ints:
     return np.column_stack([np.maximum(every[at - 1], cuts - REACH), cuts, np.minimum(every[at + 1], cuts + REACH)])
 
 
-def _spaced(series: Rows, cuts: Ints, pinned: Ints) -> Ints:
-    """Two cuts that have moved to one step become one, and one that has moved to an end marks only outliers."""
-    cuts = np.unique(cuts[_leaves_room(series)[cuts]])
-    return np.union1d(cuts[np.diff(cuts, prepend=-SHORTEST) >= SHORTEST], pinned)
+def _spaced(series: Rows, cuts: Ints, evidence: Floats, pinned: Ints) -> Ints:
+    """Of cuts that have moved to one step the best stays, and one that has moved to an end marks only outliers."""
+    order = np.argsort(cuts, kind="stable")
+    order = order[_leaves_room(series)[cuts[order]]]
+    cuts = cuts[order]
+    crowds = Rows.starting_at(np.flatnonzero(np.diff(cuts, prepend=-SHORTEST) >= SHORTEST), len(cuts))
+    return np.union1d(cuts[crowds.argmax(evidence[order])], pinned)
 
 
 def _weakest(series: Rows, bounds: Ints, fit: Fit, free: Flags) -> Flags:
@@ -87,7 +93,8 @@ def _weakest(series: Rows, bounds: Ints, fit: Fit, free: Flags) -> Flags:
     # The correlation on a slope is no noise's.
     sloped = fit.gradual > _EVIDENCE
     doubt = np.where(brief, _BRIEF_DOUBT, 1) * fit.inflation
-    surplus = np.where(free, fit.evidence / np.where(stark | sloped, 1, doubt) - _EVIDENCE, np.inf)
+    by_noise = fit.evidence / np.where(sloped, 1, doubt) - np.maximum(_EVIDENCE, _SEARCH * np.log(series.sizes[owner]))
+    surplus = np.where(free, np.where(stark, fit.evidence - _EVIDENCE, by_noise), np.inf)
     weakest, apart = surplus < 0, owner[1:] != owner[:-1]
     weakest[1:] &= apart | (surplus[1:] < surplus[:-1])
     weakest[:-1] &= apart | (surplus[:-1] <= surplus[1:])

@@ -1,0 +1,126 @@
+"""The detector on simulated series. Run as a script, this prints the table in docs/history.md."""
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+from scipy.stats import rankdata
+
+from kernelwatch.analysis import shifts
+from kernelwatch.analysis.ragged import Rows
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def correlated(random, shape, correlation, size):
+    shocks = random.normal(0, size * np.sqrt(1 - correlation**2), (shape[0], shape[1] + 50))
+    return lfilter([1], [1, -correlation], shocks)[:, 50:]
+
+
+NOISES = {
+    "Gaussian, 1%": lambda random, shape: random.normal(0, 0.01, shape),
+    "Gaussian, 3%": lambda random, shape: random.normal(0, 0.03, shape),
+    "Student's with 2 degrees, 1%": lambda random, shape: 0.01 * random.standard_t(2, shape),
+    "1%, and a tenth are outliers": lambda random, shape: (
+        random.normal(0, 0.01, shape) + (random.random(shape) < 0.1) * random.uniform(0.1, 1, shape)
+    ),
+    "Two humps 15% apart": lambda random, shape: random.normal(0, 0.005, shape) + 0.15 * (random.random(shape) < 0.4),
+    "The same in streaks": lambda random, shape: (
+        random.normal(0, 0.005, shape) + 0.15 * (correlated(random, shape, 0.6, 1) > 0.3)
+    ),
+    "1.5%, correlated at 0.5": lambda random, shape: correlated(random, shape, 0.5, 0.015),
+    "1.5%, correlated at 0.8": lambda random, shape: correlated(random, shape, 0.8, 0.015),
+    "Rounded to notches of 4%": lambda random, shape: np.log(np.round(25 * np.exp(random.normal(0.02, 0.015, shape)))),
+}
+
+
+def find(logs):
+    """The moves in a matrix with a series in each row."""
+    count, length = logs.shape
+    found = shifts.find_shifts(logs.ravel(), Rows(np.full(count, length)), np.full(count, 0.03), np.empty(0, int))
+    moves = found.moves.assign(series=found.moves["cut"] // length)
+    return moves.assign(**{name: moves[name] % length for name in ("cut", "earliest", "latest")})
+
+
+def rates(noise, count):
+    """False alarms in 1,000 points; and of 5% steps, those placed within 2, in the interval, and in the range."""
+    random, size = np.random.default_rng(2024), np.log(1.05)
+    alarms = (find(NOISES[noise](random, (count, 150)))["shift"] > 0).sum() / (count * 0.15)
+    moves = find(NOISES[noise](random, (count, 150)) + size * (np.arange(150) >= 90))
+    near = moves[(moves["kind"] == "step") & (moves["shift"] > 0) & ((moves["cut"] - 90).abs() < 15)]
+    sized, ranged = (near["shift"] - size).abs() <= near["margin"], (near["earliest"] <= 90) & (near["latest"] >= 90)
+    return alarms, ((near["cut"] - 90).abs() <= 2).sum() / count, sized.mean(), ranged.mean()
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_noise_is_quiet_and_a_step_in_it_is_found(noise):
+    alarms, placed, sized, ranged = rates(noise, 150)
+    assert alarms < (0.6 if "streaks" in noise or "0.8" in noise else 0.2)
+    assert placed > {"Gaussian, 3%": 0.75, "1.5%, correlated at 0.8": 0.35}.get(noise, 0.9)
+    assert min(sized, ranged) > 0.9
+
+
+def test_steps_that_follow_closely_are_all_found():
+    random = np.random.default_rng(1)
+    cuts = np.arange(7, 100, 7)
+    signs = np.where(np.arange(len(cuts)) % 3, 1, -1)
+    level = ((np.arange(105)[:, None] >= cuts) * signs * 0.2).sum(axis=1)
+    moves = find(level + random.normal(0, 0.005, (10, 105)))
+    assert moves["cut"].tolist() == 10 * cuts.tolist()
+    assert moves["shift"].to_numpy() == pytest.approx(np.tile(0.2 * signs, 10), abs=0.02)
+
+
+def test_a_brief_level_is_found_in_a_long_series_but_two_outliers_are_not():
+    logs = np.random.default_rng(2).normal(0, 0.005, (2, 2000))
+    logs[0, 700:704] += 0.3
+    logs[1, [700, 701, 1998, 1999]] += 0.3
+    assert find(logs)[["series", "cut"]].to_numpy().tolist() == [[0, 700], [0, 704]]
+
+
+def test_a_step_to_a_much_noisier_level_is_found():
+    logs = np.random.default_rng(3).normal(0, 0.001, (20, 46))
+    logs[:, 40:] += np.random.default_rng(4).normal(2, 0.1, (20, 6))
+    assert find(logs)["cut"].tolist() == [40] * 20
+
+
+@pytest.mark.parametrize("noise", [0, 0.002, 0.01])
+def test_a_slope_is_one_drift_and_a_step_on_it_is_a_step(noise):
+    slope = np.linspace(0, 0.12, 200) + np.random.default_rng(5).normal(0, noise, (10, 200))
+    moves = find(slope)
+    assert moves["kind"].tolist() == ["drift"] * 10
+    assert moves["shift"].between(0.09, 0.13).all()
+    assert (moves["latest"] - moves["earliest"] > 140).all()
+    assert find(slope + 0.2 * (np.arange(200) >= 100)).query("kind == 'step'")["cut"].tolist() == [100] * 10
+
+
+def test_small_steps_are_silent_until_they_add_up():
+    noise = np.random.default_rng(6).normal(0, 0.001, (1, 160))
+    assert find(noise + 0.012 * (np.arange(160) // 80)).empty
+    (drift,) = find(noise + 0.012 * (np.arange(160) // 40)).itertuples()
+    assert (drift.kind, drift.shift) == ("drift", pytest.approx(0.036, abs=0.003))
+
+
+def test_a_series_does_not_depend_on_its_neighbours(monkeypatch):
+    random = np.random.default_rng(7)
+    logs = random.normal(0, 0.01, (12, 80)) + random.normal(0, 5, (12, 1))
+    logs += 0.08 * (np.arange(80) >= random.integers(5, 75, (12, 1)))
+    together = find(logs)
+    monkeypatch.setattr(shifts, "_BATCH", 1)
+    apart = find(logs)
+    assert together["cut"].tolist() == apart["cut"].tolist() and len(apart) == 12
+    assert together["shift"].to_numpy() == pytest.approx(apart["shift"].to_numpy())
+
+
+def test_ragged_rows_agree_with_numpy():
+    random = np.random.default_rng(8)
+    rows = Rows(random.integers(1, 12, 40))
+    values = random.integers(-4, 5, rows.sizes.sum()) / 4
+    each = np.split(values, rows.stops[:-1])
+    assert rows.quantiles(values, 0.3)[0] == pytest.approx([np.quantile(row, 0.3) for row in each])
+    assert rows.ranks(values) == pytest.approx(np.concatenate([(rankdata(row) - 0.5) / len(row) - 0.5 for row in each]))
+    assert rows.cumsum(values) == pytest.approx(np.concatenate(list(map(np.cumsum, each))))
+    assert (rows.argmax(values) - rows.starts).tolist() == list(map(np.argmax, each))
+
+
+if __name__ == "__main__":
+    for name in NOISES:
+        print("| {} | {:.2f} | {:.1%} | {:.1%} | {:.1%} |".format(name, *rates(name, 4000)))
