@@ -1,7 +1,11 @@
-"""Keeps `make test` short: a test with several cases runs each through C++, and on one slow rung in turn."""
-
 import itertools
+import subprocess
 from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from kernelwatch.cli.app import run
 
 SLOW_RUNGS = ["interpreter", "sm_90", "evaluator"]
 
@@ -11,6 +15,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    """Keeps `make test` short: a test with several cases runs each through C++, and on one slow rung in turn."""
     if config.getoption("--every-rung"):
         return
     tests = defaultdict(lambda: defaultdict(list))
@@ -28,3 +33,18 @@ def pytest_collection_modifyitems(config, items):
     left_out -= kept
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.fixture
+def cli(capsys):
+    def invoke(*arguments):
+        status = run([str(argument) for argument in arguments])
+        return subprocess.CompletedProcess(arguments, status, *capsys.readouterr())
+
+    return invoke
+
+
+@pytest.fixture(scope="session")
+def formats():
+    """Files in every format version that has been released. They are never rewritten."""
+    return Path(__file__).parent / "kernelwatch/formats"

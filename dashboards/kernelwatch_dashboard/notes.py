@@ -18,8 +18,8 @@ Notes = dict[str, dict[str, NDArray[Any]]]
 def gather_notes(study: Study) -> Notes:
     tables = {
         "levels": study.findings.levels.rename(columns={"start": "first", "stop": "last"}),
-        "diffs": study.side_files.diffs(study.findings.changes),
-        "kernels": study.side_files.kernels(),
+        "diffs": study.kernels.diffs(study.findings.changes),
+        "kernels": study.kernels.launched(),
     }
     filled = {title: rows for title, rows in tables.items() if len(rows)}
     return {title: {str(name): column.to_numpy() for name, column in rows.items()} for title, rows in filled.items()}

@@ -7,12 +7,12 @@ from functools import cached_property
 import pandas as pd
 
 from kernelwatch.analysis.findings import Findings, find_changes
-from kernelwatch.analysis.tracks import Tracks, gather_tracks
+from kernelwatch.analysis.tracks import Tracks
 from kernelwatch.project import Project
 from kernelwatch.results.accepted import read_accepted
 from kernelwatch.results.history import History
 from kernelwatch.settings import Settings, read_settings
-from kernelwatch_dashboard.kernels import SideFiles
+from kernelwatch_dashboard.kernels import Kernels
 from kernelwatch_dashboard.summary import find_peers, summarise_benchmarks, summarise_series
 from kernelwatch_dashboard.testbeds import Testbeds
 
@@ -25,20 +25,20 @@ class Study:
     findings: Findings
     tracks: Tracks
     testbeds: Testbeds
-    side_files: SideFiles
+    kernels: Kernels
     benchmarks: pd.DataFrame
     series: pd.DataFrame
     """The summary of each of the history's series. `benchmark` is a row of `benchmarks`."""
 
     @cached_property
     def work(self) -> pd.DataFrame:
-        return self.side_files.work()
+        return self.kernels.work()
 
 
 def study_history(history: History, project: Project | None, warn: Callable[[str], None]) -> Study:
     settings = read_settings(project.root) if project else Settings()
     findings = find_changes(history, settings, read_accepted(project), warn)
-    tracks, testbeds = gather_tracks(history, settings), Testbeds(history)
+    tracks, testbeds = findings.tracks, Testbeds(history)
     benchmarks = summarise_benchmarks(history, settings.controls)
     series = summarise_series(history, testbeds, tracks, findings.levels).assign(
         benchmark=pd.Index(benchmarks["name"]).get_indexer(pd.Index(history.series["benchmark"])),
@@ -46,8 +46,8 @@ def study_history(history: History, project: Project | None, warn: Callable[[str
         reprs=history.series["param_values"],
     )
     name, commit_url = (project.name, project.commit_url) if project else (_name_of(history), "")
-    side_files = SideFiles(history, tracks, warn)
-    return Study(name, commit_url, history, findings, tracks, testbeds, side_files, benchmarks, series)
+    kernels = Kernels(history, tracks, findings.side_files)
+    return Study(name, commit_url, history, findings, tracks, testbeds, kernels, benchmarks, series)
 
 
 def _name_of(history: History) -> str:

@@ -9,8 +9,6 @@ from types import SimpleNamespace
 import matplotlib
 import pytest
 
-from kernelwatch.cli.app import run
-
 ROOT = Path(__file__).parents[2]
 
 # The toy's work only advances a clock of its own, so every timing in these tests is exact.
@@ -132,18 +130,3 @@ def gate(toy, cli):
         return SimpleNamespace(**vars(toy.verdict()), **vars(done))
 
     return invoke
-
-
-@pytest.fixture
-def cli(capsys):
-    def invoke(*arguments):
-        status = run([str(argument) for argument in arguments])
-        return subprocess.CompletedProcess(arguments, status, *capsys.readouterr())
-
-    return invoke
-
-
-@pytest.fixture(scope="session")
-def formats():
-    """Files in every format version that has been released. They are never rewritten."""
-    return Path(__file__).parent / "formats"

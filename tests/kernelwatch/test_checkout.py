@@ -5,7 +5,8 @@ import pytest
 
 from kernelwatch import KernelwatchError
 from kernelwatch.gate.checkout import add_history, copy_tree, digest
-from kernelwatch.gate.git import git, resolve, with_repository
+from kernelwatch.gate.git import resolve, with_repository
+from kernelwatch.git_command import git
 from kernelwatch.project import find_project
 
 

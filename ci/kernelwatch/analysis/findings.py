@@ -15,6 +15,7 @@ from kernelwatch.analysis.states import find_states
 from kernelwatch.analysis.tracks import Tracks, gather_tracks
 from kernelwatch.results.accepted import Acceptance
 from kernelwatch.results.history import History
+from kernelwatch.results.side_files import SideFiles
 from kernelwatch.settings import Settings
 
 
@@ -52,6 +53,9 @@ class Findings:
     `level` is its median, and the noise band from `low` to `high` holds 90% of its results. Levels also part at moves
     too small for `changes`.
     """
+    tracks: Tracks
+    side_files: SideFiles
+    """With `tracks`, what they were found in."""
 
     def events_of(self, changes: pd.DataFrame) -> pd.DataFrame:
         """The events of some rows of `changes`, under their own index, as if they had no other members."""
@@ -67,8 +71,8 @@ def find_changes(
 ) -> Findings:
     """`warn` hears of broken side files. `related` says that a place is the same commit in every series."""
     settings = settings or Settings()
-    tracks = gather_tracks(history, settings)
-    records = Records(history, tracks, warn)
+    tracks, side_files = gather_tracks(history, settings), SideFiles(history, warn)
+    records = Records(history, tracks, side_files)
     scaled, knees = to_scale(tracks.value, tracks.rows)
     shifts = find_shifts(scaled, tracks.rows, tracks.slowdown, _pinned(scaled, tracks, records))
 
@@ -86,7 +90,7 @@ def find_changes(
     slack = np.maximum(LEAST * tracks.slowdown[moves["row"]], moves["margin"].to_numpy())
     changes = changes.join(find_states(changes, slack, history, accepted))
     events, changes["event"] = group_events(changes)
-    return Findings(changes, events, _levels(shifts.levels, tracks, knees))
+    return Findings(changes, events, _levels(shifts.levels, tracks, knees), tracks, side_files)
 
 
 def _pinned(scaled: Floats, tracks: Tracks, records: Records) -> Ints:

@@ -1,8 +1,6 @@
 """What is on record about a point besides its value: its machine and toolchain, its version and its fingerprint."""
 
 from collections import Counter
-from collections.abc import Callable
-from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -10,26 +8,21 @@ import numpy as np
 from kernelwatch.analysis.cause import same_launches
 from kernelwatch.analysis.ragged import Flags, Ints
 from kernelwatch.analysis.tracks import Tracks
-from kernelwatch.errors import KernelwatchError
-from kernelwatch.results.details import SUFFIX, Details, read_details
+from kernelwatch.results.details import Details
 from kernelwatch.results.fingerprint import Fingerprint
 from kernelwatch.results.history import History
+from kernelwatch.results.side_files import SideFiles
 
 _RESTLESS = 4
 """A fact that changes this often, and in one of this many runs, tells of a pool of runners and explains nothing."""
 
 
 class Records:
-    def __init__(self, history: History, tracks: Tracks, warn: Callable[[str], None]) -> None:
-        self._tracks, self._warn = tracks, warn
-        self._names: list[str] = history.series["name"].to_numpy()[tracks.ids].tolist()
-        self._paths = [path and path.with_suffix(SUFFIX) for path in history.runs["path"]]
-        self._has_details = np.array([bool(path and path.is_file()) for path in self._paths], bool)
+    def __init__(self, history: History, tracks: Tracks, side_files: SideFiles) -> None:
+        self._tracks, self._side_files = tracks, side_files
         self._facts = _steady_facts(history)
         numbers: dict[frozenset[tuple[str, str]], int] = {}
         self._setup = np.array([numbers.setdefault(frozenset(one.items()), len(numbers)) for one in self._facts])
-        # Side files hold generated source, and a long history's would not fit in memory.
-        self._details_of = lru_cache(maxsize=128)(self._read)
 
     def new_version(self, before: Ints, after: Ints) -> Flags:
         old, new = self._tracks.version[before], self._tracks.version[after]
@@ -43,7 +36,7 @@ class Records:
     def new_code(self, points: Ints) -> Flags:
         """Whether each point launched other kernels than the one before it."""
         runs, differs = self._tracks.run[points], np.zeros(len(points), bool)
-        known = np.flatnonzero(self._has_details[runs])
+        known = np.flatnonzero(self._side_files.present[runs])
         for at in known[np.argsort(runs[known])]:
             pair = self.fingerprints(points[at] - 1, points[at])
             differs[at] = pair is not None and not same_launches(*pair)
@@ -58,22 +51,12 @@ class Records:
         return {name: (was, new[name]) for name, was in old.items() if new.get(name, was) != was}
 
     def details(self, point: int) -> Details | None:
-        run = int(self._tracks.run[point])
-        if not self._has_details[run]:
-            return None
-        return self._details_of(run).get(self._names[self._tracks.rows.row_of(np.array([point]))[0]])
+        row = self._tracks.rows.row_of(np.array([point]))[0]
+        return self._side_files.details(self._tracks.ids[row], self._tracks.run[point])
 
     def fingerprints(self, before: int, after: int) -> tuple[Fingerprint, Fingerprint] | None:
         old, new = (details and details.fingerprint for details in map(self.details, (before, after)))
         return (old, new) if old and new else None
-
-    def _read(self, run: int) -> dict[str, Details]:
-        try:
-            return read_details(self._paths[run])
-        except KernelwatchError as error:
-            self._has_details[run] = False
-            self._warn(f"{error}; its fingerprints are left out")
-            return {}
 
 
 def _steady_facts(history: History) -> list[dict[str, str]]:

@@ -11,7 +11,7 @@ import typer
 from kernelwatch.analysis.excuse import limit_for, limit_of, percent
 from kernelwatch.cli import options
 from kernelwatch.cli.compare import GATE_FOLDER
-from kernelwatch.cli.selection import Selection, matches, read_patterns, select_changes
+from kernelwatch.cli.selection import Selection, matches, select_changes
 from kernelwatch.cli.terminal import output, say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.accepted import is_in_the_past, is_versioned
@@ -54,7 +54,7 @@ def accept(
     elif commit:
         entries = _of_history(select_changes(source or project.results_dir, bench, commit, None), commit, reason)
     else:
-        entries = _of_verdict(with_repository(project), source or GATE_FOLDER, read_patterns(bench), reason)
+        entries = _of_verdict(with_repository(project), source or GATE_FOLDER, options.read_patterns(bench), reason)
     entries = [replace(one, up_to=limit or one.up_to) for one in entries]
     known = {replace(one, landed="") for one in read_accepted(project)}
     record_accepted(accepted_path(project), [one for one in entries if one not in known])

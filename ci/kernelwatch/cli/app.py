@@ -6,15 +6,17 @@ import traceback
 
 import typer
 
-from kernelwatch.cli import changes, compare, dashboard, results
+from kernelwatch.cli import accept, changes, compare, dashboard, results
 from kernelwatch.cli.terminal import say
 from kernelwatch.errors import KernelwatchError, one_line
 
 app = typer.Typer(help="Continuous benchmarking for GPU kernels.", add_completion=False, rich_markup_mode=None)
-for command in (compare.gate, compare.judge, compare.diff, compare.bisect, results.export, results.show):
+for command in (
+    *(compare.gate, compare.judge, compare.diff, compare.bisect),
+    *(changes.changes, accept.accept, dashboard.dashboard, dashboard.plot),
+    *(results.export, results.show),
+):
     app.command()(command)
-for other in (*changes.COMMANDS, *dashboard.COMMANDS):
-    app.command()(other)
 
 
 def main() -> None:

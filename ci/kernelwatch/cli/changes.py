@@ -1,7 +1,6 @@
 """The command that finds changes in the history of results."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,6 @@ import typer
 
 from kernelwatch.analysis.estimate import FIRST_LOOK
 from kernelwatch.cli import options
-from kernelwatch.cli.accept import accept
 from kernelwatch.cli.compare import run_and_present
 from kernelwatch.cli.selection import Selection, select_changes
 from kernelwatch.cli.terminal import output, say
@@ -76,6 +74,3 @@ def _confirm(found: Selection, slowdown: float | None, budget: float | None, rep
     if not rows:
         raise KernelwatchError("neither confirmed nor cleared: the benchmarks are skipped on this machine")
     output().print(literal("Not confirmed: in a paired run on this machine the code is no slower.", "bold green"))
-
-
-COMMANDS: tuple[Callable[..., object], ...] = (changes, accept)

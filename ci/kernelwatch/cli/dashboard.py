@@ -1,22 +1,19 @@
 """The commands that show the history of results: as a site, and as a figure."""
 
-import re
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kernelwatch.cli.options import Bench, Out, Source, open_history
+from kernelwatch.cli.options import Bench, Out, Source, open_history, read_patterns
 from kernelwatch.cli.terminal import say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.atomic import replacing
 from kernelwatch_dashboard.selection import choose_history, choose_roofline
 from kernelwatch_dashboard.serve import LOOPBACK, open_server
 from kernelwatch_dashboard.site import build_site
-from kernelwatch_dashboard.study import Study, study_history
+from kernelwatch_dashboard.study import study_history
 
 _SITE = Path(".kernelwatch/dashboard")
 _FORMATS = ("svg", "png", "pdf")
@@ -29,7 +26,7 @@ def dashboard(
     port: Annotated[int, typer.Option(min=0, max=65535, help="For --serve. 0 takes any that is free.")] = 8765,
 ) -> None:
     """Build a static site that shows what regressed, by how much, at which commit and why."""
-    page = build_site(_study(source), out)
+    page = build_site(study_history(*open_history(source), warn=say), out)
     if out == _SITE and not (out / ".gitignore").exists():
         # It lies in the checkout, where it must not show as a change. A folder of the user's choice may be published.
         (out / ".gitignore").write_text("*\n")
@@ -51,22 +48,12 @@ def plot(
     suffix = out.suffix.lower()[1:]
     if suffix not in _FORMATS:
         raise KernelwatchError(f"cannot tell the format of {out}: its name must end in .svg, .png or .pdf")
-    try:
-        patterns = [re.compile(text) for text in bench or []]
-    except re.error as error:
-        raise KernelwatchError(f"--bench {error.pattern!r} is not a regular expression: {error}") from error
-    figure = (choose_roofline if roofline else choose_history)(_study(source), patterns, on)
+    patterns = read_patterns(bench)
+    study = study_history(*open_history(source), warn=say)
+    figure = (choose_roofline if roofline else choose_history)(study, patterns, on)
     # matplotlib takes longer to import than most commands take to run.
     from kernelwatch_dashboard.drawing import render
 
     with replacing(out) as draft:
         draft.write_bytes(render(figure, [suffix])[suffix])
     say(f"wrote {out}")
-
-
-def _study(source: Path | None) -> Study:
-    # Two readers meet the same broken side file, and it is named once.
-    return study_history(*open_history(source), warn=cache(say))
-
-
-COMMANDS: tuple[Callable[..., object], ...] = (dashboard, plot)

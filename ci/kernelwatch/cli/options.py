@@ -38,7 +38,7 @@ Source = Annotated[Path | None, typer.Argument(help="An asv results folder. Defa
 def new_request(
     base: str, head: str | None, bench: list[str] | None, config: Path | None, env: str | None, out: Path
 ) -> Request:
-    patterns = [_pattern(text) for text in bench or []]
+    patterns = read_patterns(bench)
     project = with_repository(read_project(config) if config else find_project(Path.cwd()))
     revisions = {"base": resolve(project, base), "head": resolve(project, head)}
     out.mkdir(parents=True, exist_ok=True)
@@ -76,6 +76,13 @@ def find_results(source: Path | None) -> tuple[Path, list[Project]]:
     return source if (top / "benchmarks.json").exists() else next(configured, source), projects
 
 
+def read_patterns(bench: list[str] | None) -> list[re.Pattern[str]]:
+    try:
+        return [re.compile(text) for text in bench or []]
+    except re.error as error:
+        raise KernelwatchError(f"--bench {error.pattern!r} is not a regular expression: {error}") from error
+
+
 def read_slowdown(text: str | None) -> float | None:
     return None if text is None else parse_slowdown(text)
 
@@ -91,10 +98,3 @@ def read_shard(text: str) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise KernelwatchError(f"--shard is written I/N, with I from 1 to N, not {text!r}")
     return int(match[1]), int(match[2])
-
-
-def _pattern(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except re.error as error:
-        raise KernelwatchError(f"--bench {text!r} is not a regular expression: {error}") from error

@@ -32,7 +32,7 @@ class Selection:
 def select_changes(
     source: Path | None, bench: list[str] | None, commit: str | None, slowdown: float | None
 ) -> Selection:
-    patterns = read_patterns(bench)
+    patterns = options.read_patterns(bench)
     is_table = source is not None and source.is_file()
     history, project = (read_series_table(source), None) if source and is_table else options.open_history(source)
     settings = (read_settings(project.root) if project else Settings()).catching(slowdown)
@@ -49,13 +49,6 @@ def select_changes(
         keep &= found["event"].isin(near).to_numpy()
     found = found[keep]
     return Selection(history, project, settings, findings.events_of(found), found)
-
-
-def read_patterns(bench: list[str] | None) -> list[re.Pattern[str]]:
-    try:
-        return [re.compile(text) for text in bench or []]
-    except re.error as error:
-        raise KernelwatchError(f"--bench {error.pattern!r} is not a regular expression: {error}") from error
 
 
 def matches(name: str, patterns: Sequence[re.Pattern[str]]) -> bool:

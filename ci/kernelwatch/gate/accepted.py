@@ -6,7 +6,8 @@ from functools import cache
 
 from kernelwatch.analysis.excuse import percent
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.git import Revision, git, read_file, top_of
+from kernelwatch.gate.git import Revision, read_file, top_of
+from kernelwatch.git_command import git
 from kernelwatch.project import Project
 from kernelwatch.results.accepted import NAME, Acceptance, accepted_path, parse_accepted
 

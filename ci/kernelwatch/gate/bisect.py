@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from kernelwatch.analysis.decide import decide
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.git import Revision, git
+from kernelwatch.gate.git import Revision
 from kernelwatch.gate.request import Progress, Request
 from kernelwatch.gate.run import run_gate
+from kernelwatch.git_command import git
 from kernelwatch.results.recording import Recording
 from kernelwatch.results.verdict import Row
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.git import git
+from kernelwatch.git_command import git
 
 _SUBMODULE = "160000"
 

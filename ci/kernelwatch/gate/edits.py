@@ -7,7 +7,8 @@ from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.checkout import working_files
-from kernelwatch.gate.git import Revision, git, read_file, top_of
+from kernelwatch.gate.git import Revision, read_file, top_of
+from kernelwatch.git_command import git
 from kernelwatch.project import Project
 from kernelwatch.settings import Settings, parse_settings
 

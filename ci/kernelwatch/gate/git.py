@@ -4,17 +4,14 @@ import hashlib
 import os
 import re
 import shutil
-import subprocess
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.git_command import git
 from kernelwatch.portable.cache import cache_folder
 from kernelwatch.project import Project
-
-# Set when the gate runs in a hook, where they would turn a command meant for a copy on the original.
-HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
 
 
 @dataclass(frozen=True)
@@ -22,20 +19,6 @@ class Revision:
     name: str
     commit: str | None
     """None for the working tree."""
-
-
-def git(folder: Path, *arguments: str | Path, index: Path | None = None, stdin: bytes = b"") -> str:
-    environment = {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES}
-    environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
-    environment |= {"GIT_INDEX_FILE": str(index)} if index else {}
-    try:
-        done = subprocess.run(["git", "-C", folder, *arguments], input=stdin, capture_output=True, env=environment)
-    except FileNotFoundError as error:
-        raise KernelwatchError("git is not installed") from error
-    if done.returncode:
-        reason = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-        raise KernelwatchError(f"git {arguments[0]} failed in {folder}: {reason}")
-    return os.fsdecode(done.stdout).removesuffix("\n")
 
 
 def top_of(folder: Path) -> Path:

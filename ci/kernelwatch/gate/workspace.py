@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate import keeper
-from kernelwatch.gate.git import HOOK_VARIABLES
+from kernelwatch.git_command import HOOK_VARIABLES
 from kernelwatch.measure.machine import FORK_SAFE_ENVIRONMENT
 from kernelwatch.portable.cache import TUNING_VARIABLE
 

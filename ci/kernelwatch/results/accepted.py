@@ -1,8 +1,6 @@
 """`kernelwatch-accepted.toml`: slowdowns that are known and wanted. docs/history.md gives the format and its rules."""
 
-import os
 import re
-import subprocess
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.git_command import ask_git
 from kernelwatch.results.atomic import write_text
 from kernelwatch.results.history import History
 from kernelwatch.settings import parse_slowdown
@@ -139,21 +138,11 @@ def _parse_entry(entry: Mapping[str, Any], number: int) -> list[Acceptance]:
 def _landings(path: Path) -> dict[tuple[str, str, str], str]:
     """The commit along first parents that first held each entry, so a merge, squash or rebase makes no difference."""
     landings: dict[tuple[str, str, str], str] = {}
-    for commit in _git(path.parent, "rev-list", "--first-parent", "HEAD", "--", path.name).split():
+    for commit in ask_git(path.parent, "rev-list", "--first-parent", "HEAD", "--", path.name).split():
         with suppress(KernelwatchError):
-            held = parse_accepted(_git(path.parent, "cat-file", "blob", f"{commit}:./{path.name}"), commit)
+            held = parse_accepted(ask_git(path.parent, "cat-file", "blob", f"{commit}:./{path.name}"), commit)
             landings |= {one.identity: commit for one in held}
     return landings
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    """Empty if git cannot tell."""
-    environment = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
-    try:
-        done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, env=environment, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return ""
-    return done.stdout.decode(errors="replace")
 
 
 def _text_of(path: Path) -> str:

@@ -1,18 +1,14 @@
 """The order of the measured commits: git's where a repository holds them, else that of their dates."""
 
 import heapq
-import os
 import re
-import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from kernelwatch.git_command import ask_git
+
 _HASH = re.compile(r"[0-9a-fA-F]{7,64}")
-# Set in a hook, where they would point git at another repository than the one named.
-_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR")
-# A partial clone would otherwise ask its remote for each commit that it lacks.
-_OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 
 
 class Commit(NamedTuple):
@@ -41,21 +37,11 @@ def _by_date(one: Commit) -> tuple[bool, int, str]:
 def _in_git_order(repo: Path, dates: Mapping[str, int | None]) -> list[Commit]:
     hashes = {commit.lower(): commit for commit in sorted(dates) if _HASH.fullmatch(commit)}
     walk = ["rev-list", "--ignore-missing", "--date-order", "--reverse", "--encoding=UTF-8", "--format=%H %at %s"]
-    environment = {name: value for name, value in os.environ.items() if name not in _REDIRECTS} | _OFFLINE
-    try:
-        done = subprocess.run(
-            ["git", "-C", repo, *walk, "--stdin"],
-            input="".join(f"{commit}\n" for commit in hashes).encode(),
-            capture_output=True,
-            env=environment,
-            check=True,
-        )
-    except (OSError, subprocess.CalledProcessError):
-        return []
+    listed = ask_git(repo, *walk, "--stdin", stdin="".join(f"{commit}\n" for commit in hashes).encode())
     lengths = sorted(set(map(len, hashes)))
     held = []
     # A line "commit HASH" comes before each formatted one.
-    for line in done.stdout.decode(errors="replace").split("\n")[1::2]:
+    for line in listed.split("\n")[1::2]:
         for length in lengths:
             if commit := hashes.pop(line[:length], None):
                 _, seconds, subject = line.split(" ", 2)

@@ -1,0 +1,37 @@
+"""Runs git in the folder that is named, whatever the environment says."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from kernelwatch.errors import KernelwatchError
+
+# Set in a hook, where they would turn a command meant for one repository on another.
+HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+# A partial clone would otherwise ask its remote for each object that it lacks.
+_OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+
+
+def git(
+    folder: Path, *arguments: str | Path, index: Path | None = None, stdin: bytes = b"", offline: bool = False
+) -> str:
+    environment = {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES}
+    environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
+    environment |= {"GIT_INDEX_FILE": str(index)} if index else {}
+    environment |= _OFFLINE if offline else {}
+    try:
+        done = subprocess.run(["git", "-C", folder, *arguments], input=stdin, capture_output=True, env=environment)
+    except FileNotFoundError as error:
+        raise KernelwatchError("git is not installed") from error
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+        raise KernelwatchError(f"git {arguments[0]} failed in {folder}: {reason}")
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def ask_git(folder: Path, *arguments: str, stdin: bytes = b"") -> str:
+    """Text for people, where an answer is welcome but not needed: empty if git cannot tell without fetching."""
+    try:
+        return os.fsencode(git(folder, *arguments, stdin=stdin, offline=True)).decode(errors="replace")
+    except (OSError, KernelwatchError):
+        return ""

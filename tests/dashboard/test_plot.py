@@ -1,0 +1,50 @@
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.dashboard.lab import SLOWER
+
+
+@pytest.fixture
+def plot(cli, lab, tmp_path):
+    return lambda name, *options: cli("plot", lab.root, "--out", tmp_path / name, *options)
+
+
+def words_of(path):
+    return " ".join(ElementTree.parse(path).getroot().itertext())
+
+
+def test_a_history_shows_the_contenders_and_the_change(plot, lab, tmp_path):
+    assert plot("figure.svg", "--bench", "softmax").returncode == 0
+    words = words_of(tmp_path / "figure.svg")
+    for word in "kernels.track_softmax", "solder", "eager", "inductor", "µs", "+20", lab.short(SLOWER):
+        assert word in words
+
+
+def test_a_name_with_markup_stays_text(plot, tmp_path):
+    assert plot("figure.svg", "--bench", "^odd").returncode == 0
+    assert "odd.time_<img src=x" in words_of(tmp_path / "figure.svg")
+
+
+@pytest.mark.parametrize(("name", "start"), [("roof.PNG", b"\x89PNG"), ("roof.pdf", b"%PDF")])
+def test_the_name_decides_the_format(plot, tmp_path, name, start):
+    assert plot(name, "--roofline").returncode == 0
+    assert (tmp_path / name).read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["figure.gif"], "must end in .svg, .png or .pdf"),
+        (["figure.svg", "--bench", "("], "'(' is not a regular expression"),
+        (["figure.svg", "--bench", "grid"], "140 series match, and a figure holds 8"),
+        (["figure.svg", "--bench", "odd|guard"], "differ in unit"),
+        (["figure.svg", "--bench", "nothing"], "no series that has a value matches"),
+        (["figure.svg", "--on", "laptop"], "no result comes from laptop"),
+        (["figure.svg", "--roofline", "--on", "cpu-box"], "roofline on record"),
+    ],
+)
+def test_a_figure_that_cannot_be_drawn_is_refused_with_the_cause(plot, tmp_path, arguments, cause):
+    done = plot(*arguments)
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert cause in done.stderr
