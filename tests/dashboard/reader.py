@@ -30,10 +30,8 @@ class Reader:
 
     def go(self, view="", **query):
         """As from a link on the page."""
-        self.page.evaluate(
-            "hash => new Promise(done => { addEventListener('hashchange', () => done(), {once: true}); location.hash = hash })",
-            f"#/{view}?{urlencode(query)}",
-        )
+        follow = "to => new Promise(done => { addEventListener('hashchange', () => done()); location.hash = to })"
+        self.page.evaluate(follow, f"#/{view}?{urlencode(query)}")
         return self.settled()
 
     def reload(self):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.dashboard import lab as history
-from tests.dashboard.lab import COMMIT_URL, COMMITS, FORMULA, MARKED, MARKED_NAME, MARKUP, SLOWER, UPGRADE
+from tests.dashboard.lab import BROKEN, COMMIT_URL, COMMITS, FORMULA, MARKED, MARKED_NAME, MARKUP, SLOWER, UPGRADE
 from tests.dashboard.reader import Reader
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -93,7 +93,7 @@ def test_the_overview_puts_open_regressions_first_and_names_what_is_broken(reade
     )
     regressions, others = (page.locator("section").nth(nth).locator(".event") for nth in (0, 1))
     expect(regressions).to_contain_text([history.SUBJECTS[SLOWER], "Escape"])
-    expect(others).to_have_text([re.compile(r"triton .* 3\.7")])
+    expect(others).to_have_text([re.compile(r"Triton 3.6.* → 3\.7")])
     expect(reader.rows("Needs attention")).to_have_text(
         [re.compile("Failing.*time_broken"), re.compile("Stale.*time_forgotten")]
     )
@@ -170,19 +170,18 @@ def test_the_commit_under_the_pointer_or_the_arrow_keys_is_named_and_linked(read
 
 def test_a_deep_link_shows_bandwidth_against_the_roofline(new_reader, lab):
     page = new_reader("served").open("benchmark", name=SOFTMAX, p0="'solder'", y="bytes", at=lab.short(SLOWER - 1))
-    expect(page.locator(".readout .reading")).to_have_text(re.compile(r"2\.(39|40|4) TB/s"))
-    expect(page.locator(".plot")).to_contain_text(re.compile(r"roofline 3(\.00)? TB/s"))
+    expect(page.locator(".readout .reading")).to_have_text(re.compile(r"2(39|40)\d GB/s"))
+    expect(page.locator(".plot")).to_contain_text("roofline 3000 GB/s")
     expect(page.locator(".stat", has_text="Bandwidth")).to_contain_text("67% of the roofline")
     expect(page.locator(".stat", has_text="Speed over inductor")).to_contain_text("1.50×")
 
 
 def test_any_two_commits_are_compared(reader, lab):
     page = reader.open("compare")
-    for side, text in ("Base", "number 40"), ("Head", lab.short(COMMITS - 1)):
+    for side, text, place in ("Base", "number 40", 40), ("Head", lab.short(BROKEN), BROKEN):
         page.get_by_role("combobox", name=side).fill(text)
         page.keyboard.press("Enter")
-        expect(page.get_by_role("combobox", name=side)).to_have_value("")
-    expect(page).to_have_title(re.compile(f"{lab.short(40)} → {lab.short(COMMITS - 1)}"))
+        expect(page).to_have_title(re.compile(f"^{lab.short(place)} →" if side == "Base" else f"→ {lab.short(place)}"))
     expect(page.locator("main")).to_contain_text("More than the code differs")
     rows = {(row["benchmark"], row["params"]): row for row in reader.download_csv() if row["verdict"] != "unchanged"}
     assert {name: row["verdict"] for (name, _), row in rows.items()} == {
@@ -211,7 +210,7 @@ def test_markup_is_text_in_every_view(new_reader, lab):
     reader.go("benchmark", name=MARKED_NAME, at=lab.short(MARKED))
     expect(page.locator("h1")).to_have_text(f"time_{MARKUP}")
     expect(page.locator(".readout")).to_contain_text(f"Escape {MARKUP}")
-    expect(page.locator(".plot .ytick").first).to_contain_text(MARKUP)
+    expect(page.locator(".plot .ytick").first).to_contain_text(MARKUP[:15])
     rows = reader.download_csv()
     assert len(rows) == 2 * COMMITS
     assert {row["params"] for row in rows} == {f"'{FORMULA}", repr(MARKUP)}

@@ -1,3 +1,4 @@
+import html
 from xml.etree import ElementTree
 
 import pytest
@@ -11,7 +12,9 @@ def plot(cli, lab, tmp_path):
 
 
 def words_of(path):
-    return " ".join(ElementTree.parse(path).getroot().itertext())
+    """Text is drawn as outlines, which need no font, and repeated in comments."""
+    parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
+    return html.unescape(" ".join(node.text for node in ElementTree.parse(path, parser).iter(ElementTree.Comment)))
 
 
 def test_a_history_shows_the_contenders_and_the_change(plot, lab, tmp_path):

@@ -108,7 +108,7 @@ def place_acceptances(accepted: Sequence[Acceptance], history: History) -> Itera
         """The last place that is this commit or comes before it, and whether it is this commit."""
         if measured := [place for place, one in enumerate(commits) if one.startswith(commit)]:
             return measured[-1], True
-        ancestors = _git(history.repo, "rev-list", commit, "--").split() if history.repo else []
+        ancestors = ask_git(history.repo, "rev-list", commit, "--").split() if history.repo else []
         return (max(places.get(one, -1) for one in ancestors), False) if ancestors else None
 
     # A change that was accepted again, say after a rebase, is still one change.

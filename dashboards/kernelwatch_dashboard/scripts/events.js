@@ -68,6 +68,7 @@ function eventRow(event) {
         others > 0 && el("a.link", { href: eventAddress(event) }, ` and ${whole(others)} more`),
       ),
       evidenceOf(worst) && el("p.muted.clamp", evidenceOf(worst)),
+      worst.excuse && el("p.muted.clamp", `Accepted: ${worst.excuse}`),
     ),
     el("div.when", commitLink(event.commit), el("small", day(event.commit.date))),
     sparkline(worst.series, toneOf(worst)),

@@ -62,8 +62,10 @@ function commitPickers(base, head) {
     .toReversed()
     .map(({ id, subject, date }) => el("option", { value: id }, joined([subject, day(date)])));
   const field = (side, commit) => {
-    const choose = ({ target }) =>
+    const choose = ({ target }) => {
       navigate({ base: base?.id, head: head?.id, [side]: findCommit(target.value)?.id ?? target.value });
+      target.value = "";
+    };
     // The list offers only what matches the field, so the field stands empty and shows the choice as its placeholder.
     const input = el("input", {
       list: "commits",
