@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.dashboard.lab import SLOWER
+from tests.dashboard.lab import COMMITS
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def words_of(path):
 def test_a_history_shows_the_contenders_and_the_change(plot, lab, tmp_path):
     assert plot("figure.svg", "--bench", "softmax").returncode == 0
     words = words_of(tmp_path / "figure.svg")
-    for word in "kernels.track_softmax", "solder", "eager", "inductor", "µs", "+20", lab.short(SLOWER):
+    for word in "kernels.track_softmax", "solder", "eager", "inductor", "µs", "+20.0%", lab.short(COMMITS - 1):
         assert word in words
 
 
