@@ -1,5 +1,8 @@
 """Which moves of a series are worth telling, as steps or as drift. docs/history.md gives the method and its figures."""
 
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,8 +26,9 @@ _STEP_IN_A_FLIGHT = 5.0
 _LAG = 8
 _SUDDEN = 12.0
 """In lower quartiles of a series' jumps. Under Gaussian noise that is about 4 standard deviations of a jump."""
-_BATCH = 1 << 16
-"""Points at a time, so that the work stays in the processor's cache."""
+_BATCH = 1 << 18
+"""Points at a time: few enough for the processor's cache, and so many that threads seldom wait for each other."""
+_MOST_THREADS = 4
 
 Columns = dict[str, NDArray[Any]]
 
@@ -72,19 +76,27 @@ def sudden_jumps(values: Floats, series: Rows, slowdowns: Floats) -> Ints:
 
 def find_shifts(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints) -> Shifts:
     """`slowdowns` are those to catch, as logarithms. `pinned` are points where something is known to change."""
-    parts = [] if len(series) else [[_moved(table, 0) for table in _find_in_batch(values, series, slowdowns, pinned)]]
-    batches = Rows.of_equal(series.starts // _BATCH)
-    for first, last in zip(batches.starts, batches.stops, strict=True):
-        start, stop = series.starts[first], series.stops[last - 1]
+
+    def search(first: int, last: int) -> list[Columns]:
+        start, stop = bounds[first], bounds[last]
         pins = pinned[(pinned >= start) & (pinned < stop)] - start
         batch = _find_in_batch(values[start:stop], Rows(series.sizes[first:last]), slowdowns[first:last], pins)
-        parts.append([_moved(table, start) for table in batch])
-    return Shifts(*(pd.concat(tables, ignore_index=True) for tables in zip(*parts, strict=True)))
+        return [_moved(table, start) for table in batch]
+
+    bounds = np.r_[0, series.stops]
+    firsts = np.union1d(0, Rows.of_equal(series.starts // _BATCH).starts)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        batches = list(pool.map(search, firsts, [*firsts[1:], len(series)]))
+    return Shifts(*map(_joined, zip(*batches, strict=True)))
 
 
-def _moved(table: Columns, by: int) -> pd.DataFrame:
+def _moved(table: Columns, by: int) -> Columns:
     points = ("cut", "earliest", "latest", "move", "point", "start", "stop")
-    return pd.DataFrame({name: column + by if name in points else column for name, column in table.items()})
+    return {name: column + by if name in points else column for name, column in table.items()}
+
+
+def _joined(tables: Sequence[Columns]) -> pd.DataFrame:
+    return pd.DataFrame({name: np.concatenate([table[name] for table in tables]) for name in tables[0]})
 
 
 def _find_in_batch(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints) -> list[Columns]:
