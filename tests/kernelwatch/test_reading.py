@@ -288,6 +288,21 @@ def test_the_cache_parses_only_what_changed_and_changes_nothing(results, parsed,
         pd.testing.assert_frame_equal(getattr(cached, name), getattr(fresh, name))
 
 
+@pytest.mark.parametrize(("settled", "read_again"), [(-1, "b"), (3600, "ab")])
+def test_only_a_file_that_may_have_been_touched_is_read_again(results, parsed, monkeypatch, settled, read_again):
+    monkeypatch.setattr(parse_cache, "SETTLED", settled)
+    files = {name: save(results, name, {name: [[2]]}) for name in "ab"}
+    read(results)
+    before = files["b"].stat()
+    while files["b"].stat().st_ctime_ns == before.st_ctime_ns:
+        save(results, "b", {"b": [[7]]})
+        os.utime(files["b"], ns=(before.st_atime_ns, before.st_mtime_ns))
+    opened = []
+    monkeypatch.setattr(asv_file, "read_bytes", lambda path: opened.append(path) or path.read_bytes())
+    assert values(read(results)) == {"a": [2], "b": [7]}
+    assert opened == [files[name] for name in read_again]
+
+
 @pytest.mark.parametrize(
     "damage",
     [lambda old: b"", lambda old: old[:-40], lambda old: old.replace(*(np.float64(x).tobytes() for x in (1.5, 9)))],

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.results.asv_file import ResultFile, Unreadable, as_text, read_bytes
+from kernelwatch.results.asv_file import ResultFile, Unreadable, as_text
 from kernelwatch.results.described import Benchmark, read_benchmarks
 
 MOST_VALUES = 50_000_000
@@ -15,7 +15,7 @@ _DEEPEST = 3
 _MACHINE, _LISTING = "machine.json", "benchmarks.json"
 
 Warn = Callable[[str], None]
-Parse = Callable[[bytes], ResultFile]
+Parse = Callable[[Path], ResultFile]
 
 
 class Problem(NamedTuple):
@@ -42,7 +42,7 @@ class Folder:
         values = 0
         for path in paths:
             try:
-                file = parse(read_bytes(path))
+                file = parse(path)
             except Unreadable as reason:
                 self._skip(path, str(reason))
                 continue

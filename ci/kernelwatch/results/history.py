@@ -4,13 +4,12 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from kernelwatch.results.asv_file import Catalog, ResultFile, parse_result
+from kernelwatch.results.asv_file import Catalog, ResultFile, parse_result, read_bytes
 from kernelwatch.results.commits import order_commits
 from kernelwatch.results.described import Benchmark
 from kernelwatch.results.folder import Folder, Problem, Warn
@@ -105,7 +104,7 @@ def read_latest(folder: Path, warn: Warn) -> History:
     """Only the file that was written last, of those that hold a readable result."""
     source, catalog = Folder(folder, warn), Catalog()
     paths = sorted(source.result_paths(), key=lambda path: path.lstat().st_mtime_ns, reverse=True)
-    files = source.results(paths, partial(parse_result, catalog=catalog))
+    files = source.results(paths, lambda path: parse_result(read_bytes(path), catalog))
     return _link(source, next({path: file} for path, file in files if len(file.value)), catalog, [])
 
 
