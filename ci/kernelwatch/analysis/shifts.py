@@ -4,14 +4,13 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from kernelwatch.analysis.evidence import STARK
+from kernelwatch.analysis.memo import Columns, remembered
 from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows, windows
 from kernelwatch.analysis.steps import REACH, edges, find_cuts, weigh_cuts
 
@@ -27,10 +26,8 @@ _LAG = 8
 _SUDDEN = 12.0
 """In lower quartiles of a series' jumps. Under Gaussian noise that is about 4 standard deviations of a jump."""
 _BATCH = 1 << 18
-"""Points at a time: few enough for the processor's cache, and so many that threads seldom wait for each other."""
+"""About as many points at a time: few enough for the processor's cache, and enough to keep threads busy."""
 _MOST_THREADS = 4
-
-Columns = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -80,11 +77,13 @@ def find_shifts(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints) -
     def search(first: int, last: int) -> list[Columns]:
         start, stop = bounds[first], bounds[last]
         pins = pinned[(pinned >= start) & (pinned < stop)] - start
-        batch = _find_in_batch(values[start:stop], Rows(series.sizes[first:last]), slowdowns[first:last], pins)
+        batch = remembered(_find_in_batch, values[start:stop], series.sizes[first:last], slowdowns[first:last], pins)
         return [_moved(table, start) for table in batch]
 
     bounds = np.r_[0, series.stops]
-    firsts = np.union1d(0, Rows.of_equal(series.starts // _BATCH).starts)
+    # A power of two of series, so that a batch keeps its members while they or others grow.
+    count = 1 << max(_BATCH * len(series) // max(len(values), 1), 1).bit_length() - 1
+    firsts = range(0, max(len(series), 1), count)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
         batches = list(pool.map(search, firsts, [*firsts[1:], len(series)]))
     return Shifts(*map(_joined, zip(*batches, strict=True)))
@@ -99,7 +98,8 @@ def _joined(tables: Sequence[Columns]) -> pd.DataFrame:
     return pd.DataFrame({name: np.concatenate([table[name] for table in tables]) for name in tables[0]})
 
 
-def _find_in_batch(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints) -> list[Columns]:
+def _find_in_batch(values: Floats, sizes: Ints, slowdowns: Floats, pinned: Ints) -> list[Columns]:
+    series = Rows(sizes)
     table = find_cuts(values, series, slowdowns, pinned)
     cuts = {str(name): column.to_numpy() for name, column in table.items()}
     every = edges(series, cuts["cut"])

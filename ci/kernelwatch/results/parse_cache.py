@@ -62,9 +62,12 @@ class CachedParser:
                 os.utime(self._path)
             elif not self._path.resolve().is_relative_to(self._folder):
                 _store(self._path, self.catalog, self._used, self._stamps)
-                newest_first = sorted(self._path.parent.iterdir(), key=os.path.getmtime, reverse=True)
-                for path in newest_first[FOLDERS_KEPT:]:
-                    path.unlink()
+                keep_newest(self._path.parent, FOLDERS_KEPT)
+
+
+def keep_newest(folder: Path, count: int) -> None:
+    for path in sorted(folder.iterdir(), key=os.path.getmtime, reverse=True)[count:]:
+        path.unlink()
 
 
 def _stamp(path: Path) -> str:
