@@ -5,10 +5,15 @@ import pytest
 from scipy.signal import lfilter
 from scipy.stats import rankdata
 
-from kernelwatch.analysis import shifts
+from kernelwatch.analysis import memo, shifts
 from kernelwatch.analysis.ragged import Rows
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_remembered(monkeypatch):
+    monkeypatch.setattr(memo, "WORTH_KEEPING", np.inf)
 
 
 def correlated(random, shape, correlation, size):

@@ -36,8 +36,9 @@ def find_cuts(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints) -> 
 
     `pinned` are cuts that are known from elsewhere. They neither move nor need evidence.
     """
-    proposed = _propose(values, series, np.union1d(pinned, _leaps(values, series, slowdowns)))
-    cuts = _spaced(series, proposed, np.zeros(len(proposed)), pinned)
+    leaps = _leaps(values, series, slowdowns)
+    proposed = _propose(values, series, np.union1d(pinned, leaps))
+    cuts = _spaced(series, proposed, np.isin(proposed, leaps) * _gaps(values, proposed), pinned)
     fitted: dict[tuple[int, ...], list[float]] = {}
     turn = 0
     while True:
@@ -106,10 +107,16 @@ def _leaps(values: Floats, series: Rows, slowdowns: Floats) -> Ints:
     jumps = series.jumps(values)
     bar = series.spread(np.maximum(STARK * series.quantiles(jumps, 0.75)[0], _LEAP * slowdowns))
     cuts = np.flatnonzero((jumps > bar) & _leaves_room(series))
-    around = values[cuts[:, None] + np.arange(-SHORTEST, SHORTEST)]
-    old, new = around[:, :SHORTEST], around[:, SHORTEST:]
-    leaps: Ints = cuts[np.maximum(new.min(axis=1) - old.max(axis=1), old.min(axis=1) - new.max(axis=1)) > bar[cuts]]
+    leaps: Ints = cuts[_gaps(values, cuts) > bar[cuts]]
     return leaps
+
+
+def _gaps(values: Floats, cuts: Ints) -> Floats:
+    """The room between the few points before each cut and the few after."""
+    around = values.take(cuts[:, None] + np.arange(-SHORTEST, SHORTEST), mode="clip")
+    old, new = around[:, :SHORTEST], around[:, SHORTEST:]
+    gaps: Floats = np.maximum(new.min(axis=1) - old.max(axis=1), old.min(axis=1) - new.max(axis=1))
+    return gaps
 
 
 def _leaves_room(rows: Rows) -> Flags:
