@@ -32,9 +32,18 @@ NOISES = {
     "The same in streaks": lambda random, shape: (
         random.normal(0, 0.005, shape) + 0.15 * (correlated(random, shape, 0.6, 1) > 0.3)
     ),
+    "Humps of 0.1% in longer streaks": lambda random, shape: (
+        random.normal(0, 0.001, shape) + 0.15 * (correlated(random, shape, 0.8, 1) > 0.3)
+    ),
     "1.5%, correlated at 0.5": lambda random, shape: correlated(random, shape, 0.5, 0.015),
     "1.5%, correlated at 0.8": lambda random, shape: correlated(random, shape, 0.8, 0.015),
     "Rounded to notches of 4%": lambda random, shape: np.log(np.round(25 * np.exp(random.normal(0.02, 0.015, shape)))),
+}
+HARD = {
+    "Gaussian, 3%": (0.2, 0.75, 0.9),
+    "The same in streaks": (0.6, 0.9, 0.9),
+    "Humps of 0.1% in longer streaks": (2, 0.7, 0.8),
+    "1.5%, correlated at 0.8": (0.6, 0.35, 0.9),
 }
 
 
@@ -59,9 +68,10 @@ def rates(noise, count):
 @pytest.mark.parametrize("noise", NOISES)
 def test_noise_is_quiet_and_a_step_in_it_is_found(noise):
     alarms, placed, sized, ranged = rates(noise, 150)
-    assert alarms < (0.6 if "streaks" in noise or "0.8" in noise else 0.2)
-    assert placed > {"Gaussian, 3%": 0.75, "1.5%, correlated at 0.8": 0.35}.get(noise, 0.9)
-    assert min(sized, ranged) > 0.9
+    most_alarms, least_placed, least_covered = HARD.get(noise, (0.2, 0.9, 0.9))
+    assert alarms < most_alarms
+    assert placed > least_placed
+    assert min(sized, ranged) > least_covered
 
 
 def test_steps_that_follow_closely_are_all_found():
@@ -79,6 +89,17 @@ def test_a_brief_level_is_found_in_a_long_series_but_two_outliers_are_not():
     logs[0, 700:704] += 0.3
     logs[1, [700, 701, 1998, 1999]] += 0.3
     assert find(logs)[["series", "cut"]].to_numpy().tolist() == [[0, 700], [0, 704]]
+
+
+def test_a_small_step_does_not_hide_a_large_one_just_after_it():
+    logs = np.random.default_rng(9).normal(0, 0.01, (200, 33)) + np.repeat([0, 0.2, 0.7, 3.3], [5, 1, 2, 25])
+    assert find(logs).query("shift > 2")["cut"].tolist() == [8] * 200
+
+
+def test_an_outlier_does_not_hide_a_short_level():
+    logs = np.random.default_rng(10).normal(0, 0.005, (20, 60)) + np.repeat([0, 0.4, 0.8], [44, 8, 8])
+    logs[:, [48, 57]] += 0.6
+    assert find(logs)["cut"].tolist() == [44, 52] * 20
 
 
 def test_a_step_to_a_much_noisier_level_is_found():

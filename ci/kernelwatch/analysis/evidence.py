@@ -27,6 +27,18 @@ STARK = 4.0
 """A move of this many times the jitter is none that noise makes, however correlated."""
 
 
+class Gauge(NamedTuple):
+    """What a whole series says of the moves in it."""
+
+    finest: Floats
+    """Differences below this count for nothing."""
+    least_jitter: Floats
+    most_jitter: Floats
+    """Unless a stretch is noisier throughout."""
+    leap: Floats
+    """How far a brief level must lie to be proposed for its distance alone."""
+
+
 class Fit(NamedTuple):
     """One row for each stretch."""
 
@@ -56,8 +68,8 @@ class Stretches:
     fit: Fit
 
 
-def fit_steps(values: Floats, starts: Ints, cuts: Ints, stops: Ints, finest: Floats) -> Stretches:
-    """Fit a step at each cut to the values from its start to its stop. Differences under `finest` count for nothing."""
+def fit_steps(values: Floats, starts: Ints, cuts: Ints, stops: Ints, gauge: Gauge) -> Stretches:
+    """Fit a step at each cut to the values from its start to its stop. `gauge` has a row for each."""
     rows, index = windows(starts, stops)
     sides = Rows(np.column_stack([cuts - starts, stops - cuts]).ravel())
     after = index >= rows.spread(cuts)
@@ -66,8 +78,9 @@ def fit_steps(values: Floats, starts: Ints, cuts: Ints, stops: Ints, finest: Flo
 
     low, high = rows.quantiles(centred, 0.1, 0.9)
     # The smaller jumps are those within one hump.
-    jump, jitter = rows.quantiles(rows.jumps(centred), 0.25, 0.9)
-    bandwidth = np.maximum(_SMOOTHING * jump * rows.sizes**-0.2, finest)
+    jump, usual, jitter = rows.quantiles(rows.jumps(centred), 0.25, 0.5, 0.9)
+    jitter = jitter.clip(gauge.least_jitter, np.maximum(gauge.most_jitter, 2 * STARK * usual))
+    bandwidth = np.maximum(_SMOOTHING * jump * rows.sizes**-0.2, gauge.finest)
     width = np.maximum(bandwidth / _BINS_A_BANDWIDTH, 2 * (high - low) / _BINS)
     centred /= rows.spread(width)
     lag = _best_lag(sides, centred)

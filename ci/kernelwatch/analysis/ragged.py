@@ -91,7 +91,7 @@ class Rows:
     def argmax(self, values: Floats) -> Ints:
         return self.first(values == self.spread(self.max(values)))
 
-    def quantiles(self, values: NDArray[Any], *shares: float) -> list[Floats]:
+    def quantiles(self, values: NDArray[Any], *shares: float | Floats) -> list[Floats]:
         """Exact to single precision, which lets one sort of integers order every row."""
         keys = np.sort(self.row << 32 | _ordinals(values))
         found = []

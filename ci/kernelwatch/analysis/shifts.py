@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from kernelwatch.analysis.evidence import STARK
+from kernelwatch.analysis.evidence import STARK, Gauge
 from kernelwatch.analysis.memo import Columns, remembered
 from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows, windows
-from kernelwatch.analysis.steps import REACH, edges, find_cuts, weigh_cuts
+from kernelwatch.analysis.steps import REACH, edges, find_cuts, gauge_series, weigh_cuts
 
 LEAST = 2 / 3
 """The share of the slowdown to catch from which a move is reported."""
@@ -100,7 +100,8 @@ def _joined(tables: Sequence[Columns]) -> pd.DataFrame:
 
 def _find_in_batch(values: Floats, sizes: Ints, slowdowns: Floats, pinned: Ints) -> list[Columns]:
     series = Rows(sizes)
-    table = find_cuts(values, series, slowdowns, pinned)
+    gauge = gauge_series(values, series, slowdowns)
+    table = find_cuts(values, series, gauge, pinned)
     cuts = {str(name): column.to_numpy() for name, column in table.items()}
     every = edges(series, cuts["cut"])
     low, level, high = Rows(np.diff(every)).quantiles(values, 0.05, 0.5, 0.95)
@@ -114,7 +115,7 @@ def _find_in_batch(values: Floats, sizes: Ints, slowdowns: Floats, pinned: Ints)
 
     is_step = _stands_out(cuts) & ~_gradual(cuts)
     steps = {name: column[is_step] for name, column in cuts.items()}
-    suspects = _suspects(values, series, slowdowns, steps)
+    suspects = _suspects(values, series, gauge, steps)
     of_step = Rows.of_equal(suspects["move"])
     steps |= {"earliest": suspects["point"][of_step.starts], "latest": suspects["point"][of_step.stops - 1]}
     drifts = _drifts(cuts, ~is_step & ~cuts["pinned"])
@@ -181,11 +182,11 @@ def _continues(cuts: Columns) -> Flags:
     return same
 
 
-def _suspects(values: Floats, series: Rows, slowdowns: Floats, steps: Columns) -> Columns:
+def _suspects(values: Floats, series: Rows, gauge: Gauge, steps: Columns) -> Columns:
     cut = steps["cut"]
     if not len(cut):
         return {"move": cut, "point": cut, "chance": np.empty(0)}
-    weighed = weigh_cuts(values, series, slowdowns, np.column_stack([steps["start"], cut, steps["stop"]]))
+    weighed = weigh_cuts(values, series, gauge, np.column_stack([steps["start"], cut, steps["stop"]]))
     rows, move = weighed.rows, weighed.rows.spread(cut)
     chance = np.where(rows.spread(steps["pinned"]), weighed.index == move, weighed.chance)
     passed, tail = rows.cumsum(chance), (1 - _CONFIDENCE) / 2

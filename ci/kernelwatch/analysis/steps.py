@@ -6,7 +6,7 @@ Values are logarithms, and an array holds many series end to end. A *cut* is the
 import numpy as np
 import pandas as pd
 
-from kernelwatch.analysis.evidence import STARK, Fit, Stretches, fit_steps
+from kernelwatch.analysis.evidence import STARK, Fit, Gauge, Stretches, fit_steps
 from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows, windows
 
 SHORTEST = 3
@@ -25,18 +25,29 @@ _BRIEF = 10
 _BRIEF_DOUBT = 4.0
 """So it needs this many times the evidence."""
 _LEAP = 3.0
-"""In slowdowns to catch: how far a brief level must lie to be proposed for its distance alone."""
+"""The least leap, in slowdowns to catch."""
 _FINEST = 0.1
 """The share of the slowdown to catch below which differences count for nothing."""
+_RARE = 12
+"""So many large jumps in a series may all be steps and outliers."""
 _TURNS_THAT_MOVE = (0, 2, 4)
 
 
-def find_cuts(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints) -> pd.DataFrame:
+def gauge_series(values: Floats, series: Rows, slowdowns: Floats) -> Gauge:
+    """A stretch is too short to tell its jitter alone: two outliers overstate it, and a long streak hides a hump."""
+    usual, common = series.quantiles(series.jumps(values), 0.75, (1 - _RARE / series.sizes).clip(0.75, 0.9))
+    low, high = series.quantiles(values, 0.1, 0.9)
+    # Jumps that lead nowhere are noise. Those of a staircase are not.
+    least = np.where(high - low < 2 * common, common, 0)
+    return Gauge(_FINEST * slowdowns, least, STARK * common, np.maximum(STARK * usual, _LEAP * slowdowns))
+
+
+def find_cuts(values: Floats, series: Rows, gauge: Gauge, pinned: Ints) -> pd.DataFrame:
     """A row a cut, in order: its `series`, the `start`, `cut` and `stop` of the stretch weighed, and its `Fit`.
 
     `pinned` are cuts that are known from elsewhere. They neither move nor need evidence.
     """
-    leaps = _leaps(values, series, slowdowns)
+    leaps = _leaps(values, series, gauge.leap)
     proposed = _propose(values, series, np.union1d(pinned, leaps))
     cuts = _spaced(series, proposed, np.isin(proposed, leaps) * _gaps(values, proposed), pinned)
     fitted: dict[tuple[int, ...], list[float]] = {}
@@ -45,7 +56,7 @@ def find_cuts(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints) -> 
         bounds = _bounds(series, cuts)
         keys = list(map(tuple, bounds.tolist()))
         if new := [key for key in keys if key not in fitted]:
-            fits = np.column_stack(weigh_cuts(values, series, slowdowns, np.array(new)).fit)
+            fits = np.column_stack(weigh_cuts(values, series, gauge, np.array(new)).fit)
             fitted.update(zip(new, fits.tolist(), strict=True))
         fit = Fit(*np.array([fitted[key] for key in keys]).reshape(-1, len(Fit._fields)).T)
         free = ~np.isin(cuts, pinned)
@@ -60,9 +71,10 @@ def find_cuts(values: Floats, series: Rows, slowdowns: Floats, pinned: Ints) -> 
         turn += 1
 
 
-def weigh_cuts(values: Floats, series: Rows, slowdowns: Floats, bounds: Ints) -> Stretches:
+def weigh_cuts(values: Floats, series: Rows, gauge: Gauge, bounds: Ints) -> Stretches:
     starts, cuts, stops = bounds.T
-    return fit_steps(values, starts, cuts, stops, _FINEST * slowdowns[series.row_of(cuts)])
+    owner = series.row_of(cuts)
+    return fit_steps(values, starts, cuts, stops, Gauge(*(column[owner] for column in gauge)))
 
 
 def edges(series: Rows, cuts: Ints) -> Ints:
@@ -102,11 +114,10 @@ def _weakest(series: Rows, bounds: Ints, fit: Fit, free: Flags) -> Flags:
     return weakest
 
 
-def _leaps(values: Floats, series: Rows, slowdowns: Floats) -> Ints:
+def _leaps(values: Floats, series: Rows, far: Floats) -> Ints:
     """Where the next few points all lie far from the last few. Ranks know no distances, so miss a brief level."""
-    jumps = series.jumps(values)
-    bar = series.spread(np.maximum(STARK * series.quantiles(jumps, 0.75)[0], _LEAP * slowdowns))
-    cuts = np.flatnonzero((jumps > bar) & _leaves_room(series))
+    bar = series.spread(far)
+    cuts = np.flatnonzero((series.jumps(values) > bar) & _leaves_room(series))
     leaps: Ints = cuts[_gaps(values, cuts) > bar[cuts]]
     return leaps
 
