@@ -245,6 +245,14 @@ def test_a_dead_link_says_what_is_missing(reader, view, query, text):
     expect(reader.open(view, **query).locator(".empty")).to_contain_text(text)
 
 
+@pytest.mark.parametrize(("last", "title"), [(BROKEN - 1, ""), (BROKEN, ", but 1 series fails")])
+def test_the_all_clear_is_not_given_while_something_fails(new_reader, cli, tmp_path, last, title):
+    lab = history.new_lab(tmp_path / "lab", range(UPGRADE + 2, last + 1))
+    assert cli("dashboard", lab.root, "--out", tmp_path / "site").returncode == 0
+    page = new_reader(f"{(tmp_path / 'site').as_uri()}/").open()
+    expect(page.locator("h1")).to_have_text(f"No open regressions{title}")
+
+
 def test_the_first_results_say_what_to_do_next(new_reader, cli, tmp_path):
     lab = history.new_lab(tmp_path / "lab", [0])
     assert cli("dashboard", lab.root, "--out", tmp_path / "site").returncode == 0

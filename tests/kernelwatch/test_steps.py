@@ -92,7 +92,8 @@ def test_a_brief_level_is_found_in_a_long_series_but_two_outliers_are_not():
 
 
 def test_a_small_step_does_not_hide_a_large_one_just_after_it():
-    logs = np.random.default_rng(9).normal(0, 0.01, (200, 33)) + np.repeat([0, 0.2, 0.7, 3.3], [5, 1, 2, 25])
+    logs = np.random.default_rng(9).normal(0, 0.02, (200, 33))
+    logs += np.repeat([0, 0.2, 0.7, 3.3, 3.275], [5, 1, 2, 4, 21])
     assert find(logs).query("shift > 2")["cut"].tolist() == [8] * 200
 
 

@@ -20,7 +20,7 @@ function overviewPage() {
   return {
     title: "Overview",
     content: [
-      verdictHeading(inCode, commits),
+      verdictHeading(inCode, series, commits),
       el("div.stats", overviewStats(series, events, commits)),
       young && firstSteps(),
       inCode.length && card(["Open regressions", seeAll("", inCode.length)], eventList(inCode.slice(0, 5))),
@@ -36,14 +36,19 @@ function overviewPage() {
   };
 }
 
-function verdictHeading(regressions, commits) {
+function verdictHeading(regressions, series, commits) {
   const latest = commits.at(-1);
   const machines = distinct(chosenTestbeds().map(({ machine }) => machine));
   const where = machines.length > 1 ? counted(machines.length, "machine") : machines[0];
   const line = el("span.clamp", joined([where, ["up to ", commitLink(latest)], day(latest.date), latest.subject]));
   if (commits.length === 1) return heading("The first results are in", line);
-  const [tone, symbol] = regressions.length ? ["bad", "alert"] : ["good", "check"];
-  const title = regressions.length ? counted(regressions.length, "open regression") : "No open regressions";
+  // What fails cannot show a regression, so it earns no tick.
+  const failing = series.filter((one) => !one.peer && one.health === "failing").length;
+  const [tone, symbol, title] = regressions.length
+    ? ["bad", "alert", counted(regressions.length, "open regression")]
+    : failing
+      ? ["warn", "alert", `No open regressions, but ${counted(failing, "series fails", "series fail")}`]
+      : ["good", "check", "No open regressions"];
   return el(`div.${tone}`, heading([icon(symbol), title], line));
 }
 
