@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
@@ -13,18 +14,24 @@ _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 
 
 def git(
-    folder: Path, *arguments: str | Path, index: Path | None = None, stdin: bytes = b"", offline: bool = False
+    folder: Path,
+    *arguments: str | Path,
+    index: Path | None = None,
+    stdin: bytes = b"",
+    variables: Mapping[str, str] | None = None,
 ) -> str:
     environment = {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES}
     environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
     environment |= {"GIT_INDEX_FILE": str(index)} if index else {}
-    environment |= _OFFLINE if offline else {}
+    environment |= variables or {}
     try:
         done = subprocess.run(["git", "-C", folder, *arguments], input=stdin, capture_output=True, env=environment)
     except FileNotFoundError as error:
         raise KernelwatchError("git is not installed") from error
     if done.returncode:
-        reason = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+        lines = done.stderr.decode(errors="replace").splitlines()
+        # A push names its remote before it gives the reason.
+        reason = next((line.strip() for line in lines if line.strip() and not line.startswith("To ")), "")
         raise KernelwatchError(f"git {arguments[0]} failed in {folder}: {reason}")
     return os.fsdecode(done.stdout).removesuffix("\n")
 
@@ -32,6 +39,6 @@ def git(
 def ask_git(folder: Path, *arguments: str, stdin: bytes = b"") -> str:
     """Text for people, where an answer is welcome but not needed: empty if git cannot tell without fetching."""
     try:
-        return os.fsencode(git(folder, *arguments, stdin=stdin, offline=True)).decode(errors="replace")
+        return os.fsencode(git(folder, *arguments, stdin=stdin, variables=_OFFLINE)).decode(errors="replace")
     except (OSError, KernelwatchError):
         return ""

@@ -12,7 +12,7 @@ from kernelwatch.analysis.estimate import mean_cost
 from kernelwatch.analysis.excuse import excuse
 from kernelwatch.analysis.judge import Judgement, weigh
 from kernelwatch.results.recording import SIDES, Observation, Record, Recording
-from kernelwatch.results.verdict import WORST_FIRST, Row, Suite, Verdict
+from kernelwatch.results.verdict import SKIPPED_NOTE, Row, Suite, Verdict, worst_first
 
 _LEAST_SHIFT = 0.005
 _ALL = "all"
@@ -37,16 +37,11 @@ def decide(recording: Recording) -> Verdict:
     rows = {name: excuse(row, recording.context.get("accepted") or {}) for name, row in rows.items()}
     notes = list(recording.context.get("notes", []))
     if skipped := len(records.keys() - rows.keys()):
-        notes.append(f"{skipped} benchmark{' is' if skipped == 1 else 's are'} skipped on both sides.")
-    ordered = sorted(rows.values(), key=_worst_first)
+        notes.append(f"{skipped} benchmark{' is' if skipped == 1 else 's are'} {SKIPPED_NOTE}")
+    ordered = sorted(rows.values(), key=worst_first)
     compared = sum(row.identical or row.detectable is not None for row in ordered)
     context = {key: value for key, value in recording.context.items() if key not in ("notes", "accepted")}
     return Verdict(ordered, compared, list(_suites(ordered, judgement.costs)), notes, context)
-
-
-def _worst_first(row: Row) -> tuple[bool, int, bool, float, str]:
-    cost = row.cost if row.verdict == "faster" else -row.cost
-    return not row.blocks, WORST_FIRST.index(row.verdict), row.identical, cost, row.benchmark
 
 
 def _timed_row(judged: Mapping[Any, Any], strict: bool) -> Row:

@@ -16,7 +16,7 @@ from kernelwatch.cli.terminal import output, say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.accepted import is_in_the_past, is_versioned
 from kernelwatch.gate.git import resolve, with_repository
-from kernelwatch.project import Project, find_project, read_project
+from kernelwatch.project import Project
 from kernelwatch.report.files import VERDICT
 from kernelwatch.report.text import literal
 from kernelwatch.results.accepted import Acceptance, accepted_path, read_accepted, record_accepted
@@ -48,7 +48,7 @@ def accept(
         raise KernelwatchError("--reason must say why the slowdown is accepted")
     if bool(name) != bool(base) or (name and (limit is None or bench or source)):
         raise KernelwatchError("--name goes with --base and --up-to, and without --bench and --from")
-    project = read_project(config) if config else find_project(Path.cwd())
+    project = options.open_project(config)
     if name and limit:
         entries = _named(with_repository(project), name, limit, reason, str(base), commit)
     elif commit:

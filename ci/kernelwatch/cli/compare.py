@@ -19,12 +19,13 @@ from kernelwatch.gate.diff import diff_code
 from kernelwatch.gate.request import Request
 from kernelwatch.gate.run import run_gate
 from kernelwatch.project import find_project
-from kernelwatch.report.files import remove_reports, write_reports
+from kernelwatch.report.files import CODE_CHANGES, remove_reports, write_reports
 from kernelwatch.report.markdown import code_changes_markdown
 from kernelwatch.report.terminal import print_code_changes, print_verdict
 from kernelwatch.report.text import literal
 from kernelwatch.results.accepted import read_accepted
 from kernelwatch.results.atomic import write_text
+from kernelwatch.results.code_changes import write_code_changes
 from kernelwatch.results.recording import SIDES, Record, Recording, read_recording, write_recording
 from kernelwatch.results.shards import merge_shards
 from kernelwatch.results.verdict import Verdict, compared_commit
@@ -50,11 +51,12 @@ def gate(
     base_env: Annotated[str | None, typer.Option(metavar="ENV", help="As --env, for base alone.")] = None,
     head_env: Annotated[str | None, typer.Option(metavar="ENV", help="As --env, for head alone.")] = None,
     config: options.Config = None,
+    merge_base: options.MergeBase = False,
 ) -> None:
     """Time BASE and HEAD as live pairs; fail if HEAD is slower, wrong or broken."""
     catch, seconds, share = options.read_slowdown(slowdown), options.read_budget(budget), options.read_shard(shard)
     request = replace(
-        options.new_request(base, head, bench, config, env, out),
+        options.new_request(base, head, bench, config, env, out, merge_base),
         environments={"base": base_env or env, "head": head_env or env},
         replicates=replicates,
         jobs=jobs,
@@ -100,14 +102,17 @@ def diff(
     out: options.Out = Path(".kernelwatch/diff"),
     env: options.Env = None,
     config: options.Config = None,
+    merge_base: options.MergeBase = False,
 ) -> None:
     """Show what changed in the generated code. Needs no GPU."""
     if not re.fullmatch(r"cpu|sm_\d+", arch):
         raise KernelwatchError(f"--arch is cpu or an architecture such as sm_90, not {arch!r}")
-    request = options.new_request(base, head, bench, config, env, out)
-    (out / _DIFF).unlink(missing_ok=True)
+    request = options.new_request(base, head, bench, config, env, out, merge_base)
+    for name in (_DIFF, CODE_CHANGES):
+        (out / name).unlink(missing_ok=True)
     with progress_bar() as progress:
         found = diff_code(request, arch, progress)
+    write_code_changes(found, out / CODE_CHANGES)
     write_text(out / _DIFF, code_changes_markdown(found))
     print_code_changes(found, output())
     if any(change.blocks for change in found.changes):

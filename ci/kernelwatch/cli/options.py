@@ -10,7 +10,7 @@ import typer
 from kernelwatch.analysis.estimate import FEWEST_REPLICATES
 from kernelwatch.cli.terminal import say
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.git import resolve, with_repository
+from kernelwatch.gate.git import fork_point, resolve, with_repository
 from kernelwatch.gate.request import Request
 from kernelwatch.project import NoProject, Project, find_project, read_project
 from kernelwatch.results.history import History, read_history
@@ -32,15 +32,28 @@ Budget = Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="Ti
 Replicates = Annotated[int, typer.Option(min=FEWEST_REPLICATES, help="Pairs of processes to time at first.")]
 Jobs = Annotated[int | None, typer.Option(min=1, help="Pairs alive at once. Default: what fits.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Fail on an inconclusive verdict too.")]
+MergeBase = Annotated[bool, typer.Option("--merge-base", help="Compare with the commit at which HEAD left BASE.")]
 Source = Annotated[Path | None, typer.Argument(help="An asv results folder. Default: the one in asv.conf.json.")]
 
 
+def open_project(config: Path | None) -> Project:
+    return read_project(config) if config else find_project(Path.cwd())
+
+
 def new_request(
-    base: str, head: str | None, bench: list[str] | None, config: Path | None, env: str | None, out: Path
+    base: str,
+    head: str | None,
+    bench: list[str] | None,
+    config: Path | None,
+    env: str | None,
+    out: Path,
+    merge_base: bool = False,
 ) -> Request:
     patterns = read_patterns(bench)
-    project = with_repository(read_project(config) if config else find_project(Path.cwd()))
+    project = with_repository(open_project(config))
     revisions = {"base": resolve(project, base), "head": resolve(project, head)}
+    if merge_base:
+        revisions["base"] = fork_point(project, revisions["base"], revisions["head"])
     out.mkdir(parents=True, exist_ok=True)
     if not any(out.iterdir()):
         # It often lies in the checkout, where it must neither show as a change nor be copied as one.

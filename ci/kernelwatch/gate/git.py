@@ -38,6 +38,21 @@ def resolve(project: Project, name: str | None) -> Revision:
     return Revision(name, commit)
 
 
+def fork_point(project: Project, base: Revision, head: Revision) -> Revision:
+    """Where head left base, so that what base has gained since is not laid at head's door."""
+    require_history(project.repo)
+    try:
+        commit = git(project.repo, "merge-base", str(base.commit), head.commit or "HEAD")
+    except KernelwatchError as error:
+        raise KernelwatchError(f"{base.name} and {head.name} have no commit in common") from error
+    return Revision(base.name if commit == base.commit else commit[:8], commit)
+
+
+def require_history(repo: Path) -> None:
+    if git(repo, "rev-parse", "--is-shallow-repository") == "true":
+        raise KernelwatchError(f"{repo} is a shallow clone; run `git fetch --unshallow`, or set `fetch-depth: 0`")
+
+
 def read_file(path: Path, revision: Revision, top: Path) -> str:
     """A file's text in a revision; empty if it has no such file."""
     if revision.commit is None:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.environment import BuildError
+from kernelwatch.gate.git import resolve
 from kernelwatch.gate.gpu import visible_gpu
 from kernelwatch.gate.plan import plan_run
 from kernelwatch.gate.request import Progress, Request
@@ -62,6 +63,8 @@ def run_gate(request: Request, progress: Progress) -> Recording:
 
 def _context(request: Request, plan: str) -> dict[str, Any]:
     context: dict[str, Any] = {side: asdict(revision) for side, revision in request.revisions.items()}
+    if request.revisions["head"].commit is None:
+        context["head"]["checkout"] = resolve(request.project, "HEAD").commit
     index, count = request.shard
     shard = {"shard": {"index": index, "count": count, "plan": plan}} if count > 1 else {}
     return context | shard | {"strict": request.strict, "command": _command(request)}

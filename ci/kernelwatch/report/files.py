@@ -8,6 +8,7 @@ from kernelwatch.results.atomic import write_text
 from kernelwatch.results.verdict import Verdict, write_verdict
 
 VERDICT, _MARKDOWN, _HTML, _PLOT = "verdict.json", "report.md", "report.html", "intervals.svg"
+CODE_CHANGES = "diff.json"
 
 
 def write_reports(verdict: Verdict, folder: Path) -> Path:

@@ -1,18 +1,19 @@
 """`verdict.json`: the gate's decision, with all that its reports show."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any
 
-from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.results.atomic import write_json
-from kernelwatch.results.fields import from_fields
+from kernelwatch.results.documents import listed, reading, typed
 from kernelwatch.settings import SLOWDOWN
 
 VERSION = 1
 WORST_FIRST = ("wrong", "failed", "slower", "inconclusive", "removed", "added", "faster", "unchanged")
+SKIPPED_NOTE = "skipped on both sides."
+_FAILING = ("wrong", "failed", "slower")
+_ABSURD = 1e300
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,11 @@ class Verdict:
         return compared_commit(self.context, side)
 
 
+def worst_first(row: Row) -> tuple[bool, int, bool, float, str]:
+    cost = row.cost if row.verdict == "faster" else -row.cost
+    return not row.blocks, WORST_FIRST.index(row.verdict), row.identical, cost, row.benchmark
+
+
 def compared_commit(context: Mapping[str, Any], side: str) -> str | None:
     """None for the working tree, and for samples that did not come from the gate."""
     described = context.get(side)
@@ -102,28 +108,24 @@ def write_verdict(verdict: Verdict, path: Path) -> None:
 
 
 def read_verdict(path: Path) -> Verdict:
-    try:
-        document = json.loads(path.read_bytes(), parse_constant=_refuse)
-        if document["version"] > VERSION:
-            raise KernelwatchError(f"{path} has format version {document['version']}; upgrade kernelwatch to read it")
-        rows, suites = _typed(Row, document["benchmarks"]), _typed(Suite, document["suites"])
-        notes = list(map(str, document["notes"]))
-        return Verdict(rows, int(document["compared"]), suites, notes, dict(document["context"]))
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise KernelwatchError(f"{path} is not a verdict: {one_line(error)}") from error
+    """Only `version`, `outcome` and each row's `benchmark` and `verdict` are needed."""
+    with reading(path, "a verdict", VERSION) as document:
+        entries, claimed = listed(document["benchmarks"]), document["outcome"]
+        rows = typed(Row, [{"blocks": entry.get("verdict") in _FAILING} | entry for entry in entries])
+        for row in rows:
+            _check(row)
+        compared = int(document.get("compared", sum(row.verdict not in ("added", "removed") for row in rows)))
+        suites, notes = typed(Suite, document.get("suites", [])), list(map(str, listed(document.get("notes", []))))
+        verdict = Verdict(rows, compared, suites, notes, dict(document.get("context", {})))
+        if claimed != ("pass" if verdict.passed else "fail"):
+            raise ValueError(f"its outcome {claimed!r:.40} does not follow from its rows")
+        return verdict
 
 
-_Entry = TypeVar("_Entry", Row, Suite)
-
-
-def _typed(kind: type[_Entry], entries: list[dict[str, Any]]) -> list[_Entry]:
-    types, read = get_type_hints(kind), [from_fields(kind, entry) for entry in entries]
-    for name, value in (item for one in read for item in vars(one).items()):
-        # JSON does not tell 1 from 1.0.
-        if not isinstance(value, types[name]) and not (type(value) is int and isinstance(0.0, types[name])):
-            raise TypeError(f"{name} cannot be {value!r:.40}")
-    return read
-
-
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{constant} is not a number")
+def _check(row: Row) -> None:
+    if row.verdict not in WORST_FIRST:
+        raise ValueError(f"verdict cannot be {row.verdict!r:.40}")
+    if (row.verdict == "slower" and not row.blocks) != bool(row.accepted):
+        raise ValueError(f"{row.benchmark!r:.80} must be accepted if, and only if, it is slower and passes")
+    if not (0 < row.slowdown < _ABSURD and (not row.ratio or 1 / _ABSURD < abs(row.ratio) < _ABSURD)):
+        raise ValueError(f"the ratio or the slowdown of {row.benchmark!r:.80} is out of range")

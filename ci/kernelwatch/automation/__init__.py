@@ -1,0 +1,1 @@
+"""What the workflows do. docs/ci.md shows how the steps fit together."""

@@ -1,0 +1,100 @@
+"""History finds, and the gate confirms: each new step gets a paired run, whose verdict is kept with the results."""
+
+import re
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernelwatch.analysis.decide import decide
+from kernelwatch.analysis.findings import find_changes
+from kernelwatch.automation.parcel import CONFIRMATIONS, VERDICT_SUFFIX
+from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.bisect import find_first_slow
+from kernelwatch.gate.git import Revision
+from kernelwatch.gate.request import Progress, Request
+from kernelwatch.gate.run import run_gate
+from kernelwatch.git_command import ask_git, git
+from kernelwatch.project import Project
+from kernelwatch.results.accepted import read_accepted
+from kernelwatch.results.history import read_history
+from kernelwatch.results.verdict import Verdict, read_verdict, write_verdict
+from kernelwatch.results.vetting import vetted
+from kernelwatch.settings import read_settings
+
+RECENT = 50
+"""Commits. An older step is no news to its author."""
+_MOST_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Suspicion:
+    base: str
+    head: str
+    """With `base`, it takes in every commit that may be to blame."""
+    names: list[str]
+
+
+def recent_commits(project: Project) -> list[str]:
+    """Oldest first."""
+    return git(project.repo, "rev-list", "--first-parent", f"--max-count={RECENT + 1}", "HEAD").split()[::-1]
+
+
+def stored_verdicts(project: Project, warn: Callable[[str], None]) -> Iterator[Verdict]:
+    for path in sorted((project.results_dir / CONFIRMATIONS).glob(f"*{VERDICT_SUFFIX}")):
+        try:
+            yield vetted(read_verdict(path))
+        except KernelwatchError as error:
+            warn(str(error))
+
+
+def blames_one_commit(project: Project, verdict: Verdict) -> bool:
+    parent = ask_git(project.repo, "rev-parse", "--verify", "--quiet", f"{verdict.commit_of('head')}^")
+    return parent == verdict.commit_of("base")
+
+
+def suspicions(project: Project, warn: Callable[[str], None]) -> Iterator[Suspicion]:
+    """The recent open steps in the code that no stored verdict settles, newest first."""
+    history = read_history(project.results_dir, warn, project.repo)
+    findings = find_changes(history, read_settings(project.root), read_accepted(project), warn)
+    hashes, order = history.commits["commit"].tolist(), {one: at for at, one in enumerate(recent_commits(project))}
+    runs = [
+        (order.get(str(one.commit_of("base")), -1), order.get(str(one.commit_of("head")), -1), one)
+        for one in stored_verdicts(project, warn)
+    ]
+    changes = findings.changes.query("state == 'open' and source == 'code' and kind == 'step'")
+    for number, told in findings.events_of(changes).to_dict("index").items():
+        base, head = hashes[min(told["before"], told["earliest"] - 1)], hashes[max(told["place"], told["latest"])]
+        if base not in order or head not in order:
+            continue
+        tries: dict[str, int] = {}
+        for first, last, verdict in runs:
+            spans = first < order.get(hashes[told["place"]], -1) <= last
+            for row in verdict.rows:
+                # More results may move a step to a neighbour, and it is still the one that was confirmed.
+                if spans or (row.verdict == "slower" and first < order[head] and order[base] < last):
+                    weight = 1 if row.verdict in ("inconclusive", "failed") else _MOST_TRIES
+                    tries[row.benchmark] = tries.get(row.benchmark, 0) + weight
+        members = set(history.series["name"].to_numpy()[changes.loc[changes["event"] == number, "series"]])
+        if names := sorted(name for name in members if tries.get(name, 0) < _MOST_TRIES):
+            yield Suspicion(base, head, names)
+
+
+def confirm(suspicion: Suspicion, request: Request, parcel: Path, progress: Progress) -> Verdict:
+    """Returns the verdict on the narrowest range that is slower; `request` gives the project and the effort."""
+    request = replace(
+        request,
+        revisions={side: Revision(one[:8], one) for side, one in (("base", suspicion.base), ("head", suspicion.head))},
+        patterns=[re.compile(f"^{re.escape(name)}$") for name in suspicion.names],
+        checks_settings=False,
+    )
+    verdicts = [decide(run_gate(request, progress))]
+    if any(row.verdict == "slower" for row in verdicts[0].rows) and not blames_one_commit(request.project, verdicts[0]):
+        with suppress(KernelwatchError):  # It did not show a second time, so nobody is blamed.
+            verdicts.append(decide(find_first_slow(request, progress).confirmation))
+    for verdict in verdicts:
+        name = "-".join([*(str(verdict.commit_of(side))[:8] for side in ("base", "head")), secrets.token_hex(4)])
+        for folder in (parcel, request.project.results_dir):
+            write_verdict(verdict, folder / CONFIRMATIONS / f"{name}{VERDICT_SUFFIX}")
+    return verdicts[-1]

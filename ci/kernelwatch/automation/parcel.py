@@ -1,0 +1,59 @@
+"""The new files that a GPU job hands to the job that may write: laid out as a results folder, and checked there."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from kernelwatch.errors import KernelwatchError
+from kernelwatch.results.asv_file import Catalog, Unreadable, parse_object, parse_result, read_bytes
+from kernelwatch.results.atomic import replacing
+from kernelwatch.results.details import SUFFIX, read_details
+from kernelwatch.results.verdict import read_verdict
+
+LISTING, MACHINE = "benchmarks.json", "machine.json"
+CONFIRMATIONS = "confirmations"
+# Not `.json`, which would be read as a result.
+VERDICT_SUFFIX = ".verdict"
+
+
+def pack_commit(results: Path, commit: str, parcel: Path) -> bool:
+    """Whether there is a result of `commit`. It is copied last, so that it never travels without the others."""
+    found = list(results.glob(f"*/{commit[:8]}-*.json"))
+    for result in found:
+        for path in (results / LISTING, result.with_name(MACHINE), result.with_suffix(SUFFIX), result):
+            if path.is_file():
+                with replacing(parcel / path.relative_to(results)) as draft:
+                    shutil.copyfile(path, draft)
+    return bool(found)
+
+
+def parcel_files(folder: Path, warn: Callable[[str], None]) -> list[str]:
+    """The paths in `folder` that belong on the branch. One that is broken is named and left out."""
+    if not folder.is_dir():
+        raise KernelwatchError(f"{folder} is not a folder of results")
+    names = []
+    for path in sorted([*folder.glob(LISTING), *folder.glob("[!.]*/[!.]*")]):
+        name = path.relative_to(folder).as_posix()
+        try:
+            if not name.isprintable() or path.resolve() != folder.resolve() / name:
+                raise Unreadable("it is a link, or has an odd name")
+            _check(path)
+            names.append(name)
+        except (Unreadable, KernelwatchError, OSError) as reason:
+            warn(f"{path} is not published: {reason}")
+    # A run that was cut short may leave a side file without its result.
+    return [name for name in names if not name.endswith(SUFFIX) or f"{name.removesuffix(SUFFIX)}.json" in names]
+
+
+def _check(path: Path) -> None:
+    content = read_bytes(path)
+    if path.name in (LISTING, MACHINE):
+        parse_object(content)
+    elif path.suffix == ".json":
+        parse_result(content, Catalog())
+    elif path.suffix == SUFFIX:
+        read_details(path)
+    elif path.suffix == VERDICT_SUFFIX and path.parent.name == CONFIRMATIONS:
+        read_verdict(path)
+    else:
+        raise Unreadable("it is not a kind of file that the branch holds")

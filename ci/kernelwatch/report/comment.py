@@ -1,0 +1,139 @@
+"""What a pull request is told: the worst first, within a comment's size, and how much is left out."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from kernelwatch.report import wording
+from kernelwatch.report.markdown import change_blocks, row_blocks, row_table
+from kernelwatch.report.markup import code, prose
+from kernelwatch.report.text import printable
+from kernelwatch.results.code_changes import CodeChanges
+from kernelwatch.results.verdict import SKIPPED_NOTE, Row, Verdict
+
+MOST_BYTES = 60_000
+"""GitHub allows 65,536 characters."""
+_ROWS_TO_TRY = (20, 10, 5, 2, 1)
+_NAME, _SENTENCE, _LISTING = 300, 700, 4000
+
+
+def verdict_comment(verdict: Verdict, run_url: str = "") -> str:
+    """`verdict` has been through `vetted`."""
+    notes = [note for note in verdict.notes if not note.endswith(SKIPPED_NOTE)]
+    title = f"**kernelwatch: {wording.outcome(verdict)}** · {wording.tally(verdict)}"
+    if verdict.passed and not (notes or wording.shifts(verdict) or wording.by_attention(verdict)[0]):
+        return f"{title} · {_compared(verdict, run_url)}".removesuffix(" · ")
+    return _fitted(lambda most: _findings(f"### {title}", verdict, notes, run_url, most))
+
+
+def regression_comment(verdict: Verdict, run_url: str = "") -> str:
+    """Of a commit that is merged. `verdict` holds only the rows that fail."""
+    title = (
+        f"### **kernelwatch: this change made {_counted(len(verdict.rows), 'benchmark')} slower**\n\n"
+        "The history of the main branch showed a step here, and a paired run of the two commits confirmed it."
+    )
+    return _fitted(lambda most: _findings(title, verdict, [], run_url, most))
+
+
+def diff_comment(found: CodeChanges, run_url: str = "") -> str:
+    listed = [change for change in found.changes if change.status != "same"]
+    title = (
+        f"**kernelwatch: not timed yet** · the generated code for {code(_clipped(found.arch, 20))} "
+        f"differs in {len(listed)} of {_counted(len(found.changes), 'benchmark')}{_link(run_url)}"
+    )
+
+    def blocks(most: int) -> Iterator[str]:
+        yield f"### {title}"
+        yield "The gate's verdict will take the place of this, once a maintainer has approved its run on a GPU."
+        yield from _notes(found.notes, most)
+        for change in listed[:most]:
+            texts = {"benchmark": _clipped(change.benchmark, _NAME), "cause": _clipped(change.cause, _SENTENCE)}
+            yield from change_blocks(replace(change, **texts, diff=_clipped_listing(change.diff)))  # type: ignore[arg-type]
+        yield _left_out([change.status for change in listed[most:]], "diff.md")
+
+    return _fitted(blocks) if listed else title
+
+
+def failure_comment(commit: str, cause: str, run_url: str = "") -> str:
+    return f"**kernelwatch: no verdict** for `{commit[:8]}`: {code(_clipped(cause, _SENTENCE))}{_link(run_url)}"
+
+
+def _fitted(blocks: Callable[[int], Iterator[str]]) -> str:
+    """Every text is clipped, so a single row always fits."""
+    texts = ("\n\n".join(filter(None, blocks(most))) for most in _ROWS_TO_TRY)
+    return next(text for text in texts if len(text.encode()) <= MOST_BYTES)
+
+
+def _findings(title: str, verdict: Verdict, notes: Sequence[str], run_url: str, most: int) -> Iterator[str]:
+    yield title
+    yield _compared(verdict, run_url)
+    if shifts := wording.shifts(verdict):
+        more = f" and {len(shifts) - most} more" * (len(shifts) > most)
+        yield f"Worse as a whole: {', '.join(code(_clipped(one, _NAME)) for one in shifts[:most])}{more}."
+    yield from _notes(notes, most)
+    flagged = wording.by_attention(verdict)[0]
+    # However many fail, a reviewer must see that something is excused.
+    excused = [row for row in flagged[most:] if row.accepted][: most // 4]
+    shown = [*flagged[:most], *excused]
+    if shown:
+        yield row_table(list(map(_clipped_row, shown)))
+    hidden = Counter(map(wording.label, flagged)) - Counter(map(wording.label, shown))
+    yield _left_out(list(hidden.elements()), "report.html")
+    notable = [row for row in shown if row.blocks or row.cause or row.note]
+    told = [row for at, row in enumerate(notable) if 2 * at < most or row.accepted]
+    for row in told:
+        clipped = _clipped_row(row)
+        # A command with half a name would do something else.
+        yield from row_blocks(verdict if clipped.benchmark == row.benchmark else replace(verdict, context={}), clipped)
+    if len(told) < len(notable):
+        yield f"The details of the table's other {_counted(len(notable) - len(told), 'row')} are in `report.html`."
+
+
+def _notes(notes: Sequence[str], most: int) -> Iterator[str]:
+    yield from (f"> {prose(_clipped(note, _SENTENCE))}" for note in notes[:most])
+    yield f"> And {_counted(len(notes) - most, 'more note')}." * (len(notes) > most)
+
+
+def _left_out(labels: Sequence[str], file: str) -> str:
+    counts = ", ".join(f"{count} more {label}" for label, count in Counter(labels).items())
+    return counts and f"Left out: {counts}. The run's `{file}` has them all."
+
+
+def _compared(verdict: Verdict, run_url: str) -> str:
+    base, head = (verdict.commit_of(side) for side in ("base", "head"))
+    sides = f"{f'`{head[:8]}`' if head else 'the working tree'} against `{base[:8]}`" if base else ""
+    machine = wording.setting(verdict).get("machine")
+    return (sides + (f" on {code(_clipped(machine, _NAME))}" if machine else "") + _link(run_url)).lstrip(" ·")
+
+
+def _link(run_url: str) -> str:
+    return run_url and f" · [the run]({run_url})"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _clipped_row(row: Row) -> Row:
+    return replace(
+        row,
+        benchmark=_clipped(row.benchmark, _NAME),
+        unit=_clipped(row.unit, 30),
+        note=_clipped(row.note, _SENTENCE),
+        cause=_clipped(row.cause, _SENTENCE),
+        diff=_clipped_listing(row.diff),
+        trace=_clipped_listing(row.trace),
+    )
+
+
+def _clipped(text: str, most_bytes: int, keep: str = "") -> str:
+    spelled = printable(text[: most_bytes + 1], keep).encode()
+    return text if len(spelled) <= most_bytes else spelled[:most_bytes].decode(errors="ignore") + "…"
+
+
+def _clipped_listing(text: str) -> str:
+    kept = _clipped(text, _LISTING, keep="\n\t")
+    if kept == text:
+        return text
+    lost = text.rstrip("\n").count("\n") - kept.count("\n")
+    return kept + f"\n[{_counted(lost, 'more line')} left out]" * (lost > 0)
