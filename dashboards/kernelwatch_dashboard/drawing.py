@@ -109,11 +109,16 @@ def _draw_roofline(axes: Axes, roofline: RooflineFigure) -> None:
     ridges = [peak / roofline.peak_bytes for peak in roofline.peak_flops.values()]
     left, right = min(axes.get_xlim()[0], min(ridges) / 4), max(axes.get_xlim()[1], max(ridges)) * 5
     beside: dict[str, Any] = {"textcoords": "offset points", "ha": "right", "size": 8}
-    for peak in dict.fromkeys(roofline.peak_flops.values()):
+    labels: dict[float, list[str]] = {}
+    for peak in sorted(set(roofline.peak_flops.values()), reverse=True):
         across = np.array([left, peak / roofline.peak_bytes, right])
         axes.plot(across, np.minimum(across * roofline.peak_bytes, peak), color=_INK, lw=0.9)
         dtypes = ", ".join(dtype for dtype, other in roofline.peak_flops.items() if other == peak)
-        axes.annotate(f"{_fitted(dtypes, 40)} {_rate(peak)}", (right, peak), (0, 2), **beside)
+        # Ceilings that lie too close for a label each share that of the highest.
+        height = next((other for other in labels if other < 1.6 * peak), peak)
+        labels.setdefault(height, []).append(f"{_fitted(dtypes, 40)} {_rate(peak)}")
+    for height, texts in labels.items():
+        axes.annotate(" · ".join(texts), (right, height), (0, 2), **beside)
     slope, memory = math.sqrt(left * min(ridges)), f"memory {figure(roofline.peak_bytes / 1e9)} GB/s"
     axes.annotate(memory, (slope, slope * roofline.peak_bytes), (-6, 4), **beside)
     axes.set(xlim=(left, right), ylim=(None, axes.get_ylim()[1] * 1.5), xlabel="Operations a byte")

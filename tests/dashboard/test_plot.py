@@ -3,6 +3,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from kernelwatch_dashboard.drawing import render
+from kernelwatch_dashboard.figures import RooflineFigure
 from tests.dashboard.lab import COMMITS
 
 
@@ -27,6 +29,13 @@ def test_a_history_shows_the_contenders_and_the_change(plot, lab, tmp_path):
 def test_a_name_with_markup_stays_text(plot, tmp_path):
     assert plot("figure.svg", "--bench", "^odd").returncode == 0
     assert "odd.time_<img src=x" in words_of(tmp_path / "figure.svg")
+
+
+def test_ceilings_that_lie_close_share_a_label(tmp_path):
+    peaks = {"float32": 5e13, "float16": 6e14, "bfloat16": 6.3e14}
+    figure = RooflineFigure("title", "", 3e12, peaks, {"ours": [("add", 1, 1e12)]})
+    (tmp_path / "roof.svg").write_bytes(render(figure, ["svg"])["svg"])
+    assert " bfloat16 630 TFLOP/s · float16 600 TFLOP/s   float32 50 TFLOP/s " in words_of(tmp_path / "roof.svg")
 
 
 @pytest.mark.parametrize(("name", "start"), [("roof.PNG", b"\x89PNG"), ("roof.pdf", b"%PDF")])

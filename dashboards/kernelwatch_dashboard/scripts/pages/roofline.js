@@ -136,9 +136,7 @@ function rooflineChart(all, rows) {
     const slope = Math.sqrt(left * Math.min(...ridges));
     const annotations = [
       note(slope, slope * peakBytes, `memory ${quantity(peakBytes, "B/s")}`),
-      ...[...peaks].map(([peak, dtypes]) =>
-        note(right, peak, `${dtypes.map(([dtype]) => dtype).join(", ")} ${quantity(peak, "FLOP/s")}`),
-      ),
+      ...[...ceilingLabels(peaks)].map(([peak, texts]) => note(right, peak, texts.join(" · "))),
     ];
     const axis = (title, own) =>
       axisStyle({
@@ -175,4 +173,15 @@ function rooflineChart(all, rows) {
   }
 
   return { node: el("div", el("div.readout", reading, keys), el("div.frame", plot)), draw };
+}
+
+/** By height. Ceilings that lie too close for a label each share that of the highest. */
+function ceilingLabels(peaks) {
+  const labels = new Map();
+  for (const [peak, dtypes] of sorted([...peaks], ([height]) => height, true)) {
+    const at = [...labels.keys()].find((height) => height < 1.6 * peak) ?? peak;
+    const text = `${dtypes.map(([dtype]) => dtype).join(", ")} ${quantity(peak, "FLOP/s")}`;
+    labels.set(at, [...(labels.get(at) ?? []), text]);
+  }
+  return labels;
 }
