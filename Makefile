@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+CONDA_TOOL = $(firstword $(shell command -v micromamba; command -v conda))
 
-.PHONY: install bench drills trust scale conformance fuzz test lint cxx
+.PHONY: install tools bench drills trust scale adoption conformance fuzz test lint cxx
 
 install: $(INSTALLED)
 
@@ -10,6 +11,13 @@ $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[compiler,dev]'
 	touch $@
+
+# Gitea and the linters of workflows, for the tests that need them.
+tools: .tools/bin/gitea
+
+.tools/bin/gitea:
+	$(or $(CONDA_TOOL),$(error Gitea comes from conda-forge: install micromamba or conda)) create --yes --quiet \
+		--prefix $(CURDIR)/.tools --override-channels --channel conda-forge gitea=1.25 actionlint=1.7 zizmor=1.23
 
 # Said once here, rather than by every benchmark and test in turn.
 cxx:
@@ -28,6 +36,9 @@ trust: $(INSTALLED)
 
 scale: $(INSTALLED)
 	$(BIN)/python -m drills.scale
+
+adoption: cxx $(INSTALLED)
+	$(BIN)/python -m drills.adoption
 
 conformance: cxx $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[conformance]'

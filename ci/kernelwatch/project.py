@@ -91,15 +91,23 @@ def read_project(config: Path) -> Project:
 
 def find_project(start: Path) -> Project:
     """The project configured in `start` or the nearest folder above it; failing that, in one folder just below."""
-    for path in (folder / name for folder in (start, *start.parents) for name in _NAMES):
-        if path.is_file():
-            return read_project(path)
-    below = sorted(path for name in _NAMES for path in start.glob(f"*/{name}"))
+    for folder in (start, *start.parents):
+        if found := configs_in(folder):
+            return read_project(found[0])
+    below = configs_below(start)
     if len(below) > 1:
         raise NoProject(f"{below[0]} and {below[1]} are both asv configurations; name one with --config")
     if not below:
         raise NoProject(f"there is no asv.conf.json in {start}, above it or just below it")
     return read_project(below[0])
+
+
+def configs_in(folder: Path) -> list[Path]:
+    return [folder / name for name in _NAMES if (folder / name).is_file()]
+
+
+def configs_below(folder: Path) -> list[Path]:
+    return sorted(path for name in _NAMES for path in folder.glob(f"*/{name}"))
 
 
 def _lies_within(folder: object) -> bool:

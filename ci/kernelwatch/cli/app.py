@@ -6,7 +6,7 @@ import traceback
 
 import typer
 
-from kernelwatch.cli import accept, changes, ci, comment, compare, dashboard, results
+from kernelwatch.cli import accept, changes, ci, comment, compare, dashboard, init, results
 from kernelwatch.cli.terminal import say
 from kernelwatch.errors import KernelwatchError, one_line
 
@@ -14,7 +14,7 @@ app = typer.Typer(help="Continuous benchmarking for GPU kernels.", add_completio
 for command in (
     *(compare.gate, compare.judge, compare.diff, compare.bisect),
     *(changes.changes, accept.accept, dashboard.dashboard, dashboard.plot),
-    *(results.export, results.show, comment.comment),
+    *(results.export, results.show, comment.comment, init.init),
 ):
     app.command()(command)
 app.add_typer(ci.app, name="ci")

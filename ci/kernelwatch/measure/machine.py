@@ -4,6 +4,7 @@ import os
 import platform
 import re
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 # Makes torch ask NVML whether there is a GPU. Asking CUDA would make the process unfit to fork.
@@ -29,17 +30,22 @@ def describe_machine() -> dict[str, str]:
 
     The name is that of the hardware that is timed, so equal runners share a series and a CPU run never joins a GPU's.
     """
+    description = describe_host() | {"cuda": "none", "torch": "none", "triton": _installed_version("triton")}
+    description |= _describe_torch() if find_spec("torch") else {}
+    gpu = description["gpu"]
+    hardware = f"{description['cpu']} {description['num_cpu']} cores" if gpu == "none" else gpu
+    return {"machine": "-".join(re.findall(r"[A-Za-z0-9.]+", re.sub(r"\((R|TM)\)", "", hardware))), **description}
+
+
+def _describe_torch() -> dict[str, str]:
     import torch
 
-    toolchain = {"cuda": "none", "torch": str(torch.__version__), "triton": _installed_version("triton")}
-    description = describe_host() | toolchain
-    hardware = f"{description['cpu']} {description['num_cpu']} cores"
+    description = {"torch": str(torch.__version__)}
     if active_device() == "cuda":
         gpu = torch.cuda.get_device_properties()
-        hardware = gpu.name
         description |= {"gpu": gpu.name, "gpu_ram": str(gpu.total_memory)}
         description |= {"driver": _driver_version(), "cuda": str(torch.version.cuda)}
-    return {"machine": "-".join(re.findall(r"[A-Za-z0-9.]+", re.sub(r"\((R|TM)\)", "", hardware))), **description}
+    return description
 
 
 def describe_host() -> dict[str, str]:

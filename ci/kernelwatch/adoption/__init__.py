@@ -1,0 +1,1 @@
+"""`kernelwatch init`: sets up another repository."""

@@ -1,0 +1,51 @@
+"""A new `asv.conf.json`, or the plugin added to one that is there, with its comments and layout kept."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import json5
+
+PLUGIN = ".kernelwatch.asv_plugin"
+
+
+def new_config(root: Path) -> str:
+    settings = {
+        "version": 1,
+        "project": root.name,
+        "repo": ".",
+        "branches": ["HEAD"],
+        "plugins": [PLUGIN],
+        "environment_type": "host",
+        "source_dirs": ["src" if (root / "src").is_dir() else "."],
+        "launch_method": "forkserver",
+        "benchmark_dir": "benchmarks",
+        **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},
+    }
+    lines = ",\n".join(f"    {json.dumps(key)}: {json.dumps(value)}" for key, value in settings.items())
+    return f"{{\n{lines}\n}}\n"
+
+
+def with_plugin(text: str) -> str | None:
+    """The same text if it has the plugin already. None if no place is found for it."""
+    settings: Any = json5.loads(text)
+    plugins = settings.get("plugins", [])
+    if not isinstance(plugins, list):
+        return None
+    if PLUGIN in plugins:
+        return text
+    name = json.dumps(PLUGIN)
+    if "plugins" in settings:
+        opening, addition = r"\[", name + ", " * bool(plugins)
+    else:
+        newline = "\r\n" if "\r\n" in text else "\n"
+        opening, addition = r"\{", f'{newline}    "plugins": [{name}]' + "," * bool(settings)
+    # A bracket may lie in a comment or a string, so each is tried until the result reads as it should.
+    for bracket in re.finditer(opening, text):
+        extended = text[: bracket.end()] + addition + text[bracket.end() :]
+        with suppress(ValueError):
+            if json5.loads(extended) == settings | {"plugins": [PLUGIN, *plugins]}:
+                return extended
+    return None

@@ -1,0 +1,59 @@
+"""The files that GitHub Actions reads, and where the runners get kernelwatch from."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from importlib import metadata
+from urllib.parse import urlsplit
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+_PINS = {
+    "checkout": "actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2",
+    "upload": "actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0",
+    "download": "actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0",
+}
+_WORKFLOWS = [f"kernelwatch-{name}.yml" for name in ("gate", "diff", "report", "history")]
+SETUP = ".github/actions/kernelwatch/action.yml"
+
+
+def render(template: str, **values: object) -> str:
+    # GitHub's expressions use Jinja's usual braces.
+    templates = Environment(
+        "<%",
+        "%>",
+        "<<",
+        ">>",
+        loader=PackageLoader(__package__),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    return templates.get_template(f"{template}.jinja").render(values)
+
+
+def workflow_files(
+    branch: str, tool: list[str], suite: list[str], shards: int = 1, variables: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """By path. `tool` and `suite` are arguments of `pip install`, and `variables` are for the history's runs."""
+    values = _PINS | {"branch": branch, "shards": list(range(1, shards + 1)), "variables": variables}
+    return {f".github/workflows/{name}": render(name, **values) for name in _WORKFLOWS} | {
+        SETUP: render("action.yml", tool=shlex.join(tool), suite=shlex.join(suite)),
+        ".github/actionlint.yaml": "self-hosted-runner:\n  labels: [gpu]\n",
+    }
+
+
+def own_requirement() -> str:
+    """What installs this very kernelwatch, by pip's record of where it came from."""
+    distribution = metadata.distribution("kernelwatch")
+    origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+    if "url" not in origin:
+        return f"kernelwatch=={distribution.version}"
+    parts = urlsplit(origin["url"])
+    # A password must not end up in the repository.
+    url = (
+        origin["url"] if parts.scheme == "ssh" else origin["url"].replace(parts.netloc, parts.netloc.split("@")[-1], 1)
+    )
+    if control := origin.get("vcs_info"):
+        url = f"{control['vcs']}+{url}@{control['commit_id']}"
+    return f"kernelwatch @ {url}"
