@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-CONDA_TOOL = $(firstword $(shell command -v micromamba; command -v conda))
+CONDA_TOOL = $(shell command -v micromamba || command -v conda || true)
 
 .PHONY: install tools bench drills trust scale adoption conformance fuzz test lint cxx
 

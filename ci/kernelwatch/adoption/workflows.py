@@ -1,10 +1,10 @@
 """The files that GitHub Actions reads, and where the runners get kernelwatch from."""
 
 import json
+import re
 import shlex
 from collections.abc import Mapping
 from importlib import metadata
-from urllib.parse import urlsplit
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -49,11 +49,8 @@ def own_requirement() -> str:
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     if "url" not in origin:
         return f"kernelwatch=={distribution.version}"
-    parts = urlsplit(origin["url"])
     # A password must not end up in the repository.
-    url = (
-        origin["url"] if parts.scheme == "ssh" else origin["url"].replace(parts.netloc, parts.netloc.split("@")[-1], 1)
-    )
+    url = re.sub(r"^(https?://)[^/]*@", r"\1", origin["url"])
     if control := origin.get("vcs_info"):
         url = f"{control['vcs']}+{url}@{control['commit_id']}"
     return f"kernelwatch @ {url}"
