@@ -1,4 +1,6 @@
 import itertools
+import os
+import shutil
 import subprocess
 from collections import defaultdict
 from pathlib import Path
@@ -48,3 +50,14 @@ def cli(capsys):
 def formats():
     """Files in every format version that has been released. They are never rewritten."""
     return Path(__file__).parent / "kernelwatch/formats"
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds one that pip does not install. Without it a test is skipped, but fails in CI."""
+
+    def find(name):
+        found = shutil.which(name, path=Path(__file__).parents[1] / ".tools/bin") or shutil.which(name)
+        return found or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; see .ci/run")
+
+    return find

@@ -1,5 +1,3 @@
-import os
-import shutil
 import threading
 from contextlib import chdir
 
@@ -42,10 +40,8 @@ def addresses(site, server):
 
 # Playwright holds the thread's event loop for as long as it runs, so it must not outlive these tests.
 @pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    if not chromium:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
+def browser(program):
+    chromium = program("chromium")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:

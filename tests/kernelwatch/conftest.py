@@ -2,12 +2,17 @@ import json
 import os
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 from textwrap import dedent
 from types import SimpleNamespace
 
 import matplotlib
 import pytest
+
+from kernelwatch.forge import client
+from tests.kernelwatch.mock_forge import TOKEN, MockForge
 
 ROOT = Path(__file__).parents[2]
 
@@ -130,3 +135,17 @@ def gate(toy, cli):
         return SimpleNamespace(**vars(toy.verdict()), **vars(done))
 
     return invoke
+
+
+@pytest.fixture
+def forge(monkeypatch):
+    """A mock that the commands use by default. Their waits take no time, and are listed in `waits`."""
+    with MockForge() as forge:
+        threading.Thread(target=forge.serve_forever, args=(0.01,)).start()
+        forge.waits = []
+        monkeypatch.setattr(client, "time", SimpleNamespace(sleep=forge.waits.append, time=time.time))
+        variables = {"GITHUB_API_URL": forge.url, "GITHUB_REPOSITORY": "owner/name", "GITHUB_TOKEN": TOKEN}
+        for name, value in (variables | {"no_proxy": "127.0.0.1"}).items():
+            monkeypatch.setenv(name, value)
+        yield forge
+        forge.shutdown()
