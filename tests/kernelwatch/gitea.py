@@ -1,0 +1,84 @@
+"""A real Gitea on loopback, with one user and one private repository."""
+
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+
+SETTINGS = """
+[server]
+HTTP_ADDR = 127.0.0.1
+HTTP_PORT = {port}
+ROOT_URL = http://127.0.0.1:{port}/
+DISABLE_SSH = true
+OFFLINE_MODE = true
+[database]
+DB_TYPE = sqlite3
+PATH = {folder}/gitea.db
+[security]
+INSTALL_LOCK = true
+[cron.update_checker]
+ENABLED = false
+[log]
+LEVEL = Warn
+"""
+USER = ["--username", "bot", "--random-password", "--email", "bot@example.invalid", "--must-change-password=false"]
+
+
+@contextmanager
+def running_gitea(program):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    # It refuses to run as root, and another account may not reach the checkout or pytest's folders.
+    account = pwd.getpwnam("nobody") if os.getuid() == 0 else pwd.getpwuid(os.getuid())
+    with tempfile.TemporaryDirectory() as folder:
+        settings = Path(folder, "app.ini")
+        settings.write_text(SETTINGS.format(port=port, folder=folder))
+        gitea = [shutil.copy(program, folder), "--work-path", folder, "--config", settings]
+        options = {"cwd": folder, "env": {"HOME": folder, "USER": account.pw_name, "PATH": os.defpath}, "text": True}
+        if os.getuid() == 0:
+            options |= {"user": account.pw_uid, "group": account.pw_gid}
+            for path in folder, settings:
+                os.chown(path, account.pw_uid, account.pw_gid)
+
+        def administer(*arguments):
+            return subprocess.check_output([*gitea, *arguments], **options)
+
+        administer("migrate")
+        administer("admin", "user", "create", *USER)
+        scopes = "write:repository,write:issue,write:user"
+        token = administer("admin", "user", "generate-access-token", "-u", "bot", "--scopes", scopes, "--raw").split()[
+            -1
+        ]
+        url = f"http://127.0.0.1:{port}"
+        http = httpx.Client(base_url=f"{url}/api/v1", headers={"Authorization": f"token {token}"}, trust_env=False)
+        with http, subprocess.Popen([*gitea, "web"], **options) as server:
+            try:
+                eventually(lambda: http.get("/version"))
+                http.post("/user/repos", json={"name": "toy", "private": True}, timeout=60).raise_for_status()
+
+                def api(method, path, **document):
+                    reply = eventually(lambda: http.request(method, f"/repos/bot/toy{path}", json=document, timeout=60))
+                    return reply.json() if reply.content else None
+
+                yield SimpleNamespace(url=url, token=token, api=api)
+            finally:
+                server.kill()
+
+
+def eventually(request):
+    """Gitea starts, and takes in a push, a moment after it is asked to."""
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        with suppress(httpx.HTTPError):
+            return request().raise_for_status()
+        time.sleep(0.1)
+    return request().raise_for_status()

@@ -1,0 +1,107 @@
+"""Which commits are measured, which steps are confirmed, and which regressions are told."""
+
+import json
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from kernelwatch.automation import backlog, confirmations
+from kernelwatch.automation.confirmations import Suspicion, suspicions
+from kernelwatch.project import find_project
+from tests.kernelwatch.verdicts import save_verdict, slower, unchanged
+
+NAME = "suite.time_work"
+
+
+def store_result(toy, commit, value=1.0):
+    result = {"version": 2, "commit_hash": commit, "env_name": "py", "date": 1, "params": {"machine": "box"}}
+    result |= {"result_columns": ["result"], "results": {NAME: [[value]]}}
+    toy.write(f".asv/results/box/{commit[:8]}-py.json", json.dumps(result))
+
+
+def store_verdict(toy, name, row, base, head):
+    save_verdict(toy.root / f".asv/results/confirmations/{name}.verdict", row, base=base, head=head)
+
+
+@pytest.fixture
+def commits(toy):
+    """Ten, of which the third brings the workflow and the sixth is slower."""
+    toy.write(".gitignore", ".asv/\n")
+    toy.declare_plain("def time_work():\n    toy.work()\n")
+    made = []
+    for place in range(10):
+        toy.define(f"def work():\n    spend({0.002 if place >= 5 else 0.001})\n")
+        if place >= 2:
+            toy.write(backlog.WORKFLOW, f"# edit {place // 4}")
+        made.append(toy.commit())
+    return made
+
+
+@pytest.fixture
+def measured(toy, commits):
+    """With no result of the slow commit, nor of the one before it."""
+    for place in (0, 1, 2, 3, 6, 7, 8, 9):
+        store_result(toy, commits[place], 0.002 if place >= 5 else 0.001)
+    return commits
+
+
+def test_gaps_since_the_workflow_was_added_are_missing(toy, measured):
+    project = find_project(toy.root)
+    (toy.root / f".asv/results/box/{measured[1][:8]}-py.json").unlink()
+    assert backlog.missing_commits(project, None) == measured[4:6]
+    assert backlog.missing_commits(project, measured[0]) == [measured[1], *measured[4:6]]
+
+
+@pytest.mark.parametrize(
+    ("broken", "options", "status", "packed"),
+    [(3, [], 0, [2, 4, 5, 6, 7, 8, 9]), (9, [], 2, [2, 3, 4, 5, 6, 7, 8]), (9, ["--minutes", 0], 0, [2])],
+)
+def test_a_commit_that_cannot_be_measured_holds_up_no_other(
+    toy, commits, cli, monkeypatch, broken, options, status, packed
+):
+    def asv(command, env, **_):
+        assert "GITHUB_TOKEN" not in env
+        if (commit := command[-1].removesuffix("^!")) != commits[broken]:
+            store_result(toy, commit)
+
+    monkeypatch.setenv("GITHUB_TOKEN", "secret")
+    monkeypatch.setattr(backlog, "subprocess", type("Stub", (), {"run": asv, "DEVNULL": subprocess.DEVNULL}))
+    assert cli("ci", "measure", "--out", "new", *options).returncode == status
+    assert {path.name[:8] for path in toy.root.glob("new/box/*")} == {commits[place][:8] for place in packed}
+
+
+def test_a_step_in_a_gap_is_narrowed_to_its_commit_and_told_once(toy, measured, cli, forge):
+    forge.heads[4] = "0" * 40
+    forge.merged[measured[5]] = [{"number": 3, "merged_at": None}, {"number": 4, "merged_at": "2026-01-01T00:00:00Z"}]
+    assert cli("ci", "confirm", "--replicates", 3, "--budget", 0).returncode == 0
+    assert "0 new steps" in cli("ci", "confirm").stderr
+    for _ in range(2):
+        assert cli("ci", "announce").returncode == 0
+    assert [f"`{measured[5][:8]}` against `{measured[4][:8]}`" in body for body in forge.bodies(4)] == [True]
+    assert [(one["commit"], one["state"]) for one in forge.statuses] == [(measured[5], "failure")]
+
+
+def test_a_step_is_gated_until_it_is_settled_or_old(toy, measured, monkeypatch):
+    def pending():
+        return list(suspicions(find_project(toy.root), lambda message: None))
+
+    step = [Suspicion(measured[3], measured[6], [NAME])]
+    store_verdict(toy, "elsewhere", unchanged(NAME), measured[0], measured[1])
+    for attempt in range(3):
+        assert pending() == step
+        store_verdict(toy, attempt, replace(unchanged(NAME), verdict="inconclusive"), measured[3], measured[6])
+    assert pending() == []
+    store_verdict(toy, 0, unchanged("another"), measured[3], measured[6])
+    assert pending() == step
+    monkeypatch.setattr(confirmations, "RECENT", 4)
+    assert pending() == []
+
+
+def test_only_a_slowdown_pinned_on_one_commit_is_told(toy, commits, cli, forge):
+    store_verdict(toy, "cleared", unchanged(), commits[0], commits[1])
+    store_verdict(toy, "accepted", slower(blocks=False, accepted="Known"), commits[1], commits[2])
+    store_verdict(toy, "wide", slower(), commits[2], commits[4])
+    store_verdict(toy, "pushed directly", slower(), commits[4], commits[5])
+    assert cli("ci", "announce").returncode == 0
+    assert ([one["commit"] for one in forge.statuses], forge.comments) == ([commits[5]], [])

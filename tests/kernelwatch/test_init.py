@@ -1,0 +1,85 @@
+import json
+from types import SimpleNamespace
+
+import json5
+import pytest
+import yaml
+
+from kernelwatch.adoption import workflows
+from kernelwatch.adoption.config import PLUGIN, with_plugin
+from kernelwatch.project import find_project
+
+
+def contents(root):
+    return {path: path.read_bytes() for path in root.rglob("*") if path.is_file() and ".git" not in path.parts}
+
+
+def test_a_new_repository_gets_an_example_that_asv_measures(toy, cli):
+    (toy.root / "asv.conf.json").unlink()
+    (toy.root.parent / "asv.conf.json").write_text("{}")
+    toy.write(".gitignore", "*.pyc")
+    toy.git("checkout", "--quiet", "-b", "trunk")
+    assert cli("init", "--install", "kernelwatch @ git+https://forge.invalid/it's.git").returncode == 0
+    assert find_project(toy.root).source_dirs == ("src",)
+    assert (toy.root / ".gitignore").read_text() == "*.pyc\n.asv/\n"
+    assert yaml.safe_load((toy.root / ".github/workflows/kernelwatch-history.yml").read_text())[True]["push"] == {
+        "branches": ["trunk"]
+    }
+    assert (
+        """pip install 'kernelwatch @ git+https://forge.invalid/it'"'"'s.git'"""
+        in (toy.root / workflows.SETUP).read_text()
+    )
+    toy.commit()
+    done = toy.run("asv", "run", "--quick", "--show-stderr")
+    assert done.returncode == 0 and "example.track_softmax" in done.stdout, done.stdout
+    assert toy.git("status", "--short") == ""
+
+
+def test_nothing_is_overwritten_and_a_second_run_changes_nothing(toy, cli):
+    (toy.root / "asv.conf.json").unlink()
+    toy.write("perf/asv.conf.json", '// Ours {\n{\n  "repo": "..", // up\n  "benchmark_dir": "cases",\n}\n')
+    for name in "perf/cases/__init__.py", ".github/workflows/kernelwatch-gate.yml":
+        toy.write(name, "# ours")
+    before = contents(toy.root)
+    done = cli("init")
+    assert "kept .github/workflows/kernelwatch-gate.yml" in done.stderr
+    after = contents(toy.root)
+    config = toy.root / "perf/asv.conf.json"
+    assert {path for path in before if after[path] != before[path]} == {config}
+    assert after[config].replace(f'\n    "plugins": ["{PLUGIN}"],'.encode(), b"") == before[config]
+    # Its environments are asv's own, which have neither kernelwatch nor torch.
+    assert "def time_sort" in (toy.root / "perf/cases/example.py").read_text()
+    assert cli("init").returncode == 0 and contents(toy.root) == after
+
+
+@pytest.mark.parametrize(
+    "text", ["{}", '{"a": ["["], // "plugins": [\r\n "plugins": []}', "/* { */ {plugins: ['.mine',], b: {c: []}}"]
+)
+def test_the_plugin_is_added_wherever_the_list_stands(text):
+    settings = json5.loads(text)
+    assert json5.loads(with_plugin(text)) == settings | {"plugins": [PLUGIN, *settings.get("plugins", [])]}
+
+
+def test_a_broken_configuration_or_no_repository_is_refused_before_any_write(toy, cli, tmp_path, monkeypatch):
+    toy.write("asv.conf.json", "{")
+    before = contents(toy.root)
+    assert "cannot read" in cli("init").stderr and contents(toy.root) == before
+    monkeypatch.chdir(tmp_path)
+    assert "run `git init` first" in cli("init").stderr and contents(tmp_path) == {}
+
+
+@pytest.mark.parametrize(
+    ("origin", "requirement"),
+    [
+        ({}, "kernelwatch==1.2"),
+        ({"url": "https://me:secret@forge.invalid/k.whl"}, "kernelwatch @ https://forge.invalid/k.whl"),
+        (
+            {"url": "ssh://git@forge.invalid/k.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
+            "kernelwatch @ git+ssh://git@forge.invalid/k.git@abc",
+        ),
+    ],
+)
+def test_the_runners_get_the_kernelwatch_that_is_installed_here(monkeypatch, origin, requirement):
+    installed = SimpleNamespace(version="1.2", read_text=lambda name: json.dumps(origin))
+    monkeypatch.setattr(workflows.metadata, "distribution", lambda name: installed)
+    assert workflows.own_requirement() == requirement
