@@ -25,6 +25,8 @@ DB_TYPE = sqlite3
 PATH = {folder}/gitea.db
 [security]
 INSTALL_LOCK = true
+[actions]
+ENABLED = false
 [cron.update_checker]
 ENABLED = false
 [log]
