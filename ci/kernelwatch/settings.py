@@ -12,7 +12,7 @@ from typing import Any
 from kernelwatch.errors import KernelwatchError
 
 SLOWDOWN = 0.03
-RATE = re.compile(r"(?i:(/ ?|per )(s|secs?|second|ms|us|min|minute)|hz|\b[fqr]ps)$|(FL)?OPS$")
+RATE = re.compile(r"(?i:(/ ?|per )(s|secs?|second|ms|us|min|minute)|hz|\b[fqr]ps|bps|[kmgtp]flops)$|(FL)?OPS$")
 """The units in which higher is better, unless a setting says otherwise."""
 
 

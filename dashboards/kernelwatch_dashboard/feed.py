@@ -31,6 +31,7 @@ def feed_entries(study: Study) -> list[Entry]:
     slower = events[(events["direction"] == "slower") & (events["source"] != "benchmark")]
     newest = slower.sort_values("place", ascending=False, kind="stable")[:_MOST_ENTRIES]
     changes = study.findings.changes
+    changes = changes.assign(nth=changes.groupby(["series", "kind", "direction"]).cumcount())
     changes = changes[changes["event"].isin(newest.index)].sort_values("cost", ascending=False, na_position="first")
     told = changes.groupby("event").head(_MOST_LINES).join(study.history.series.drop(columns="kind"), on="series")
     members: dict[Any, list[Any]] = {}
@@ -52,8 +53,8 @@ def _entry(study: Study, event: Any, changes: list[Any]) -> Entry:
         f" ({one})" for one in remarks
     )
     lines = [f"{one.name} on {one.machine}: {_size(one)}, to {quantity(one.new, one.unit)}" for one in changes]
-    # A drift's end moves with every commit, and its start does not.
-    anchor = study.history.commits["commit"].iat[event.before] if event.kind == "drift" else commit
+    # Both ends of a drift move as results come in.
+    anchor = min((one.name, one.machine, one.env, one.nth) for one in changes) if event.kind == "drift" else commit
     return Entry(
         id=feed_id(study.name, str(anchor), event.kind, event.source),
         title=title,

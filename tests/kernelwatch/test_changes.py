@@ -35,7 +35,7 @@ def switch(place, old, new):
     return [old] * place + [new] * (COUNT - place)
 
 
-def write(folder, series, facts=None, versions=None, loads=None, unit="seconds", machine="rig", hashes=None):
+def write(folder, series, facts=None, versions=None, loads=None, unit="seconds", machine="rig", hashes=None, envs=None):
     """A series is a list of values, or a dict of them by parameter. Facts, versions and loads are lists by place."""
     grids = {name: values if isinstance(values, dict) else {None: values} for name, values in series.items()}
     axes = {name: [] if None in grid else [list(map(repr, grid))] for name, grid in grids.items()}
@@ -47,7 +47,7 @@ def write(folder, series, facts=None, versions=None, loads=None, unit="seconds",
         document = {
             "version": 2,
             "commit_hash": name,
-            "env_name": "py",
+            "env_name": envs[place] if envs else "py",
             "date": 10**12 + place * 10**8,
             "params": {"machine": machine} | {fact: values[place] for fact, values in (facts or {}).items()},
             "result_columns": ["result", "params", "version"],
@@ -95,6 +95,7 @@ MOVED, STEADY = level((20, 1.2)), level(seed=1)
         (STEADY, {}, "code", "eager did not move alike"),
         (MOVED, {}, "machine", "eager moved alike"),
         (level((20, 1.05)), {}, "code", "eager did not move alike"),
+        (level(noise=0.5), {}, "code", "eager is too noisy to tell"),
         (STEADY, {"loads": switch(20, 1, 8)}, "code", "global loads 1 → 8"),
         (STEADY, {"loads": switch(20, 1, 1)}, "machine", "the same machine code"),
         (STEADY, {"facts": {"triton": switch(20, "3.6", "3.7")}}, "toolchain", "triton 3.6 → 3.7"),
@@ -113,6 +114,67 @@ def test_the_source_is_told_from_the_records(find, eager, options, source, reaso
     assert (change["series"], change["source"]) == (0, source)
     assert change["state"] == ("redefined" if source == "benchmark" else "open")
     assert reason in change["reason"]
+
+
+def test_a_noisy_control_that_moved_is_not_said_to_have_stood_still(find):
+    series = {
+        f"s.track_{at}": {"solder": level((20, 1.05)), "eager": level((20, 1.05), noise=0.03, seed=at)}
+        for at in range(60)
+    }
+    reasons = find(series).changes["reason"].value_counts()
+    assert reasons["eager moved alike"] > 50 and reasons.get("eager did not move alike", 0) <= 1
+
+
+@pytest.mark.parametrize("record", [{"versions": switch(18, "1", "2")}, {"facts": {"ram": switch(18, "1", "2")}}])
+def test_a_change_on_record_does_not_explain_a_slope_through_it(find, record):
+    changes = find({"s.a": level() * np.linspace(1, 1.1, COUNT)}, **record).changes
+    assert cells(changes, "kind", "source", "state") == [("drift", "code", "open")]
+
+
+def test_a_step_from_one_environment_to_the_next_is_the_toolchains(find):
+    series = {"s.a": level((20, 1.5)), "s.b": level(noise=0.03), "s.c": level((10, 1.2))}
+    found = find(series, envs=switch(20, "numpy1", "numpy2"), facts={"numpy": switch(20, "1", "2")})
+    assert cells(found.changes, "before", "earliest", "place", "source", "state", "reason") == [
+        (9, 10, 10, "code", "open", ""),
+        (19, 20, 20, "toolchain", "open", "a new environment took over; numpy 1 → 2"),
+    ]
+    assert found.changes["ratio"].tolist() == pytest.approx([1.2, 1.5], rel=0.005)
+
+
+def test_what_remains_of_a_slowdown_is_told(find):
+    assert find({"s.a": level((10, 2), (20, 0.6), noise=0)}).changes["reason"][0] == "partly recovered, 20.0% remains"
+
+
+@pytest.mark.parametrize(("unit", "declared"), [("GFlops", {}), ("Gbps", {}), ("percent", {"higher_is_better": True})])
+def test_a_fall_of_what_should_rise_is_a_slowdown(tmp_path, unit, declared):
+    write(tmp_path, {"s.a": level((20, 0.8))})
+    (tmp_path / "benchmarks.json").write_text(json.dumps({"s.a": {"unit": unit} | declared}))
+    assert find_changes(read_history(tmp_path, pytest.fail)).changes["direction"].tolist() == ["slower"]
+
+
+def test_a_machine_that_skips_commits_does_not_widen_an_acceptance(toy, cli):
+    values = level((18, 1.3))
+    write(toy.root / ".asv/results", {"s.a": values})
+    write(
+        toy.root / ".asv/results", {"s.a": values[::5]}, machine="sparse", hashes=list(map(commit, range(0, COUNT, 5)))
+    )
+    for path in toy.root.glob(".asv/results/sparse/*"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"date": None}))
+    assert "s.a may still fail" in cli("accept", commit(18), "--reason", "why", "--up-to", "5%").stderr
+    assert f'after = "{commit(17)}"\ncommit = "{commit(18)}"' in (toy.root / "kernelwatch-accepted.toml").read_text()
+
+
+def test_a_tables_commits_may_be_any_names_but_its_units_must_agree(cli, tmp_path):
+    rows = [
+        (name, at + start, 1 + (at >= 10), f"release-{at // 10}.{at % 10}" if at >= 10 else at or "release-1.0rc", "s")
+        for name, start in (("a", 0), ("b", 100))
+        for at in range(20)
+    ]
+    table = pd.DataFrame(rows, columns=["series", "position", "value", "commit", "unit"])
+    table.to_csv(tmp_path / "t.csv")
+    assert cli("changes", tmp_path / "t.csv", "--commit", "release-1.0").stdout.count("  release-1.0\n") == 2
+    table.assign(unit=["s"] * 39 + ["ms"]).to_csv(tmp_path / "t.csv")
+    assert "the series 'b' is in both 's' and 'ms'" in cli("changes", tmp_path / "t.csv").stderr
 
 
 def test_a_control_is_never_the_codes_fault(find):
@@ -154,6 +216,14 @@ def test_one_commit_is_one_event_across_series_gaps_and_machines(find, tmp_path)
         ([(10, 1.2), (20, 1 / 1.2), (28, 1.2)], {}, ["recovered", "improved", "open"]),
         ([(10, 1.2), (20, 1 / 1.2)], {"facts": {"gpu": switch(20, "A", "B")}}, ["open", "improved"]),
         ([(10, 1.2), (20, 1 / 1.2)], {"versions": switch(20, "1", "2")}, ["open", "redefined"]),
+        ([(10, 1.5), (20, 1.1), (28, 1 / 1.5)], {}, ["recovered", "open", "improved"]),
+        ([(10, 1.2), (20, 1 / 1.2)], {"facts": {"torch": switch(10, "1", "2")}}, ["recovered", "improved"]),
+        (
+            [(10, 1.2), (20, 1 / 1.2)],
+            {"facts": {"torch": switch(10, "1", "2"), "gpu": switch(20, "A", "B")}},
+            ["open", "improved"],
+        ),
+        ([(10, 1.2), (28, 1 / 1.2)], {"envs": switch(20, "old", "new")}, ["improved", "recovered"]),
     ],
 )
 def test_a_slowdown_is_recovered_only_when_it_is_undone(find, steps, options, states):

@@ -48,7 +48,7 @@ def test_only_the_batch_that_grew_is_searched_again(searched, monkeypatch):
 def test_every_input_counts(searched):
     search()
     assert search(slowdown=0.5).moves.empty
-    assert 40 in search(pinned=[40]).cuts["cut"].tolist()
+    assert 40 in search(pinned=[40]).levels["start"].tolist()
 
 
 def test_a_damaged_memo_is_replaced_and_old_ones_go(searched, tmp_path, monkeypatch):

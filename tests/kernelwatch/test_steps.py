@@ -119,6 +119,15 @@ def test_a_slope_is_one_drift_and_a_step_on_it_is_a_step(noise):
     assert find(slope + 0.2 * (np.arange(200) >= 100)).query("kind == 'step'")["cut"].tolist() == [100] * 10
 
 
+@pytest.mark.parametrize("slope", [0.0005, 0.001])
+def test_a_slope_is_not_counted_into_the_step_on_it(slope):
+    logs = (
+        slope * np.arange(120) + 0.06 * (np.arange(120) >= 60) + np.random.default_rng(11).normal(0, 0.005, (200, 120))
+    )
+    steps = find(logs).query("kind == 'step' and cut == 60")
+    assert len(steps) > 150 and ((steps["shift"] - 0.06).abs() <= steps["margin"]).mean() > 0.8
+
+
 def test_small_steps_are_silent_until_they_add_up():
     noise = np.random.default_rng(6).normal(0, 0.001, (1, 160))
     assert find(noise + 0.012 * (np.arange(160) // 80)).empty

@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -85,3 +86,13 @@ def test_a_forks_diff_of_the_example_shows_its_bad_block_size(toy, cli):
     done = runner.job("diff", "diff", {"github.event.pull_request.head.sha": toy.commit()})
     assert done.passed, done.log
     assert "128-bit loads 2 → 0" in cli("comment", runner.artifacts["kernelwatch-report"], "--dry-run").stdout
+
+
+def test_the_examples_kernel_agrees_with_its_reference(toy):
+    pytest.importorskip("triton")
+    check = (
+        "import torch, swiglu; gate, up = torch.randn(2, 3, 1001).half();"
+        "torch.testing.assert_close(swiglu.swiglu(gate, up), torch.nn.functional.silu(gate) * up, rtol=2e-3, atol=1e-4)"
+    )
+    variables = toy.env | {"TRITON_INTERPRET": "1", "PYTHONPATH": str(ROOT / "examples/swiglu/src")}
+    subprocess.run([sys.executable, "-c", check], env=variables, check=True)

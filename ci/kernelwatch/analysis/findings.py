@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from kernelwatch.analysis.controls import Controls
 from kernelwatch.analysis.events import align_steps, describe_events, group_events
+from kernelwatch.analysis.handovers import find_handovers, lineages, predecessors
 from kernelwatch.analysis.ragged import Floats, Ints
 from kernelwatch.analysis.records import Records
 from kernelwatch.analysis.shifts import LEAST, find_shifts, from_scale, sudden_jumps, to_scale
 from kernelwatch.analysis.sources import find_sources
-from kernelwatch.analysis.states import find_states
+from kernelwatch.analysis.states import with_states
 from kernelwatch.analysis.tracks import Tracks, gather_tracks
 from kernelwatch.results.accepted import Acceptance
 from kernelwatch.results.history import History
@@ -76,21 +78,28 @@ def find_changes(
     scaled, knees = to_scale(tracks.value, tracks.rows)
     shifts = find_shifts(scaled, tracks.rows, tracks.slowdown, _pinned(scaled, tracks, records))
 
-    moves = shifts.moves
-    moves["row"] = row = tracks.rows.row_of(moves["cut"].to_numpy())
-    moves["cost"] = moves["shift"] * tracks.worse[row]
+    moves = _with_rows(shifts.moves, tracks)
     if related:
         aligned = align_steps(moves, shifts.suspects, tracks, records)
         moves = moves.assign(cut=aligned, points=(moves["points"] + moves["cut"] - aligned).clip(lower=1))
     moves["before"] = moves["cut"].where(moves["kind"] == "step", moves["earliest"]) - 1
+    previous = predecessors(history, tracks)
+    handovers = _with_rows(find_handovers(scaled, knees, tracks, shifts.levels, previous), tracks)
+    moves = pd.concat([moves.assign(handover=False), handovers.assign(handover=True)])
     moves = moves.sort_values("cut", kind="stable", ignore_index=True)
 
     changes = _changes(moves, tracks, knees, related)
-    changes = changes.join(find_sources(moves, shifts.cuts, history, tracks, records, settings.controls))
+    controls = Controls(history, tracks, scaled, shifts.levels["start"].to_numpy(), settings.controls)
+    changes = changes.join(find_sources(moves, scaled, tracks, records, controls))
     slack = np.maximum(LEAST * tracks.slowdown[moves["row"]], moves["margin"].to_numpy())
-    changes = changes.join(find_states(changes, slack, history, accepted))
+    changes = with_states(changes, slack, lineages(previous)[moves["row"]], history, accepted)
     events, changes["event"] = group_events(changes)
     return Findings(changes, events, _levels(shifts.levels, tracks, knees), tracks, side_files)
+
+
+def _with_rows(moves: pd.DataFrame, tracks: Tracks) -> pd.DataFrame:
+    row = tracks.rows.row_of(moves["cut"].to_numpy())
+    return moves.assign(row=row, cost=moves["shift"] * tracks.worse[row])
 
 
 def _pinned(scaled: Floats, tracks: Tracks, records: Records) -> Ints:

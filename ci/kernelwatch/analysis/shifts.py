@@ -38,8 +38,6 @@ class Shifts:
     """What is worth telling, in order: `kind`, `cut`, `earliest`, `latest`, `old`, `shift`, `margin` and `points`."""
     suspects: pd.DataFrame
     """For each step, by its `move` (its cut), the `point`s where it may have come, each with its `chance`."""
-    cuts: pd.DataFrame
-    """Every `cut` between two levels with its `shift`, however small."""
     levels: pd.DataFrame
     """`start`, `stop` (one past the end), the median `level`, and the `low` and `high` that hold 90% of the points."""
 
@@ -114,11 +112,12 @@ def _find_in_batch(values: Floats, sizes: Ints, slowdowns: Floats, pinned: Ints)
     cuts["error"] = cuts["error"] * np.sqrt(cuts["inflation"])
 
     is_step = _stands_out(cuts) & ~_gradual(cuts)
-    steps = {name: column[is_step] for name, column in cuts.items()}
+    is_stair = ~is_step & ~cuts["pinned"]
+    steps = {name: column[is_step] for name, column in (cuts | _without_slope(cuts, is_stair)).items()}
     suspects = _suspects(values, series, gauge, steps)
     of_step = Rows.of_equal(suspects["move"])
     steps |= {"earliest": suspects["point"][of_step.starts], "latest": suspects["point"][of_step.stops - 1]}
-    drifts = _drifts(cuts, ~is_step & ~cuts["pinned"])
+    drifts = _drifts(cuts, is_stair)
 
     both = {name: np.concatenate([steps[name], column]) for name, column in drifts.items()}
     both["kind"] = np.repeat(["step", "drift"], [len(steps["cut"]), len(drifts["cut"])])
@@ -129,7 +128,6 @@ def _find_in_batch(values: Floats, sizes: Ints, slowdowns: Floats, pinned: Ints)
     return [
         {name: both[name][order] for name in names},
         suspects,
-        {name: cuts[name] for name in ("cut", "shift")},
         levels,
     ]
 
@@ -180,6 +178,20 @@ def _continues(cuts: Columns) -> Flags:
     """Whether each cut moves the same series the same way as the one before."""
     same: Flags = (np.diff(cuts["series"], prepend=-1) == 0) & (np.diff(np.sign(cuts["shift"]), prepend=0) == 0)
     return same
+
+
+def _without_slope(cuts: Columns, stair: Flags) -> Columns:
+    """Between two stairs of one slope, a step's levels lie further apart than the step alone would put them."""
+    lengths = (cuts["stop"] - cuts["start"]) / 2
+    slopes = np.where(stair, cuts["shift"] / lengths, 0)
+    left, right = (np.roll(slopes, by) * (np.roll(cuts["series"], by) == cuts["series"]) for by in (1, -1))
+    slope = np.where(left * right > 0, (left + right) / 2, 0)
+    slope *= np.abs(slope * lengths) < np.abs(cuts["shift"]) * 2 / 3
+    return {
+        "old": cuts["old"] + slope * (cuts["cut"] - cuts["start"]) / 2,
+        "shift": cuts["shift"] - slope * lengths,
+        "error": np.hypot(cuts["error"], slope * lengths / 4),
+    }
 
 
 def _suspects(values: Floats, series: Rows, gauge: Gauge, steps: Columns) -> Columns:

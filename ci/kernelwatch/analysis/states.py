@@ -7,48 +7,62 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernelwatch.analysis.ragged import Flags, Floats
+from kernelwatch.analysis.ragged import Floats, Ints
 from kernelwatch.results.accepted import Acceptance, place_acceptances
 from kernelwatch.results.history import History
 
 _BOUNDLESS = 1e3
 """Stands for the logarithm of a change to or from zero."""
+_PAYS_FOR = {
+    "code": ("code", "toolchain", "driver"),
+    "toolchain": ("toolchain", "driver"),
+    "driver": ("driver", "machine"),
+    "machine": ("driver", "machine"),
+    "benchmark": (),
+}
+"""Code can work around an upgrade. But a faster machine mends no software, nor does a rewritten benchmark."""
 
 
-def find_states(changes: pd.DataFrame, slack: Floats, history: History, accepted: Sequence[Acceptance]) -> pd.DataFrame:
-    """Each change's `state` and `accepted_reason`. A loss of less than its `slack`, a logarithm, counts as undone."""
+def with_states(
+    changes: pd.DataFrame, slack: Floats, lineage: Ints, history: History, accepted: Sequence[Acceptance]
+) -> pd.DataFrame:
+    """Adds `state` and `accepted_reason`. A loss of less than its `slack`, a logarithm, counts as undone."""
     slower = (changes["direction"] == "slower").to_numpy()
     costs = np.where(changes["cost"].isna(), np.where(slower, _BOUNDLESS, -_BOUNDLESS), np.log(changes["cost"]))
     reasons = _accepted_reasons(changes, costs, history, accepted)
+    left = _unpaid(changes, costs, slack, lineage)
     states = {
         "redefined": (changes["source"] == "benchmark").to_numpy(),
         "improved": ~slower,
-        "recovered": _recovered(changes, costs, slack),
+        "recovered": left == 0,
         "accepted": reasons != "",
         "retired": ~history.series["current"].to_numpy()[changes["series"]],
     }
     state = np.select(list(states.values()), list(states), "open")
-    return pd.DataFrame({"state": state, "accepted_reason": reasons}, changes.index, dtype=str)
+    remarks = changes["reason"].to_numpy(object, copy=True)
+    for at in np.flatnonzero((state == "open") & (left < costs - slack) & (costs < _BOUNDLESS)):
+        remarks[at] = "; ".join(filter(None, [remarks[at], f"partly recovered, {math.expm1(left[at]):.1%} remains"]))
+    told = pd.DataFrame({"reason": remarks, "state": state, "accepted_reason": reasons}, changes.index, dtype=str)
+    return changes.drop(columns="reason").join(told)
 
 
-def _recovered(changes: pd.DataFrame, costs: Floats, slack: Floats) -> Flags:
-    """A gain pays off the latest loss first. A faster machine does not mend slower code, nor a rewritten benchmark."""
-    recovered = np.zeros(len(changes), bool)
-    debts: dict[tuple[int, bool], list[tuple[int, float]]] = {}
-    for at, (series, source, cost) in enumerate(zip(changes["series"], changes["source"], costs.tolist(), strict=True)):
-        if source == "benchmark":
+def _unpaid(changes: pd.DataFrame, costs: Floats, slack: Floats, lineage: Ints) -> Floats:
+    """What later gains leave of each loss. A gain undoes a loss of its own size, or else the latest first."""
+    left, sources = costs.clip(0), changes["source"].tolist()
+    debts: dict[int, list[int]] = {}
+    for at in np.argsort(changes["place"].to_numpy(), kind="stable").tolist():
+        losses, gain = debts.setdefault(lineage[at], []), -costs[at]
+        if gain < 0:
+            losses.append(at)
             continue
-        owed = debts.setdefault((series, source == "code"), [])
-        if cost > 0:
-            owed.append((at, cost))
-        while cost < 0 and owed:
-            loss, left = owed.pop()
-            cost += left
-            if cost < min(slack[loss], costs[loss] / 2):
-                recovered[loss] = True
-            else:
-                owed.append((loss, cost))
-    return recovered
+        owed = [loss for loss in reversed(losses) if left[loss] and sources[loss] in _PAYS_FOR[sources[at]]]
+        owed.sort(key=lambda loss: (abs(left[loss] - gain) > slack[loss], sources[loss] != sources[at]))
+        for loss in owed:
+            paid = min(gain, left[loss])
+            gain, left[loss] = gain - paid, left[loss] - paid
+            if paid and left[loss] < min(slack[loss], costs[loss] / 2):
+                left[loss] = 0
+    return left
 
 
 def _accepted_reasons(

@@ -22,6 +22,10 @@ def read_series_table(path: Path) -> History:
             raise KernelwatchError(
                 f"in {path}, the row with the value {table['value'][lacking].iloc[0]} has no {column}"
             )
+    units = table[table["unit"] != ""].drop_duplicates(["series", "unit"])
+    if len(mixed := units[units.duplicated("series", keep=False)].sort_values("series", kind="stable")):
+        (name, one), (_, other) = mixed[["series", "unit"]].to_numpy()[:2]
+        raise KernelwatchError(f"in {path}, the series {name!r} is in both {one!r} and {other!r}; use one unit")
     numbers, names = pd.factorize(table["series"])
     table = table.assign(series=numbers)
     merged = table.groupby(["series", "position"], as_index=False).agg({"value": "median", "commit": "max"})

@@ -41,10 +41,18 @@ def gather_tracks(history: History, settings: Settings) -> Tracks:
     version = np.where(versions.categories == "", -1, np.arange(len(versions.categories), dtype=np.int32))
     rows = Rows.of_equal(series)
     ids = series[rows.starts].astype(np.int64)
-    names, units = (history.series[column].to_numpy()[ids].tolist() for column in ("name", "unit"))
+    names, benchmarks, units = (
+        history.series[column].to_numpy()[ids].tolist() for column in ("name", "benchmark", "unit")
+    )
     terms = {name: settings.of(name) for name in set(names)}
     rates = {unit: bool(RATE.search(unit)) for unit in set(units)}
-    rises = [terms[name].get("higher_is_better", rates[unit]) for name, unit in zip(names, units, strict=True)]
+    declared = {
+        name: one.higher_is_better for name, one in history.benchmarks.items() if one.higher_is_better is not None
+    }
+    rises = [
+        terms[name].get("higher_is_better", declared.get(benchmark, rates[unit]))
+        for name, benchmark, unit in zip(names, benchmarks, units, strict=True)
+    ]
     return Tracks(
         rows=rows,
         ids=ids,

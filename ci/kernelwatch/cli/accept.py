@@ -55,6 +55,9 @@ def accept(
         entries = _of_history(select_changes(source or project.results_dir, bench, commit, None), commit, reason)
     else:
         entries = _of_verdict(with_repository(project), source or GATE_FOLDER, options.read_patterns(bench), reason)
+    for one in entries:
+        if limit and limit < one.up_to:
+            say(f"{one.benchmark} may still fail: what was measured, with room for noise, is {percent(one.up_to)}")
     entries = [replace(one, up_to=limit or one.up_to) for one in entries]
     known = {replace(one, landed="") for one in read_accepted(project)}
     record_accepted(accepted_path(project), [one for one in entries if one not in known])
@@ -77,7 +80,11 @@ def _of_history(found: Selection, commit: str, reason: str) -> list[Acceptance]:
         slowdown = found.settings.of(str(name))["slowdown"]
         margins = own["high"] / own["ratio"] - 1
         limit = max(limit_for(cost, margin, slowdown) for cost, margin in zip(own["cost"], margins, strict=True))
-        entries.append(Acceptance(str(name), limit, reason, hashes[own["before"].min()], hashes[own["place"].max()]))
+        # A machine that skips commits allows a wider range than the others.
+        before, place = own["before"].max(), own["place"].min()
+        if before >= place or (own["kind"] == "drift").any():
+            before, place = own["before"].min(), own["place"].max()
+        entries.append(Acceptance(str(name), limit, reason, hashes[before], hashes[place]))
     return entries
 
 

@@ -44,8 +44,9 @@ def select_changes(
     findings = find_changes(history, settings, read_accepted(project), say, related)
     found, keep = findings.changes, wanted[findings.changes["series"]]
     if commit is not None:
-        place, events = _place_of(commit, history, project), findings.events
-        near = events.index[(events["earliest"] <= place) & (events["latest"] >= place) | (events["place"] == place)]
+        events, near = findings.events, set()
+        for at in _places_of(commit, history, project):
+            near |= set(events.index[(events["earliest"] <= at) & (events["latest"] >= at) | (events["place"] == at)])
         keep &= found["event"].isin(near).to_numpy()
     found = found[keep]
     return Selection(history, project, settings, findings.events_of(found), found)
@@ -55,13 +56,14 @@ def matches(name: str, patterns: Sequence[re.Pattern[str]]) -> bool:
     return not patterns or any(pattern.search(name) for pattern in patterns)
 
 
-def _place_of(commit: str, history: History, project: Project | None) -> int:
-    start = commit
+def _places_of(commit: str, history: History, project: Project | None) -> list[int]:
+    """Several only in a table whose series give one commit different positions."""
+    start, known = commit, history.commits["commit"]
     if project is not None:
         with suppress(KernelwatchError):
             start = str(resolve(project, commit).commit)
-    places = history.commits.index[history.commits["commit"].str.startswith(start)]
-    if len(places) != 1:
-        problem = "several measured commits begin with" if len(places) else "there are no results for"
+    found = known[known == start] if (known == start).any() else known[known.str.startswith(start)]
+    if found.nunique() != 1:
+        problem = "several measured commits begin with" if len(found) else "there are no results for"
         raise KernelwatchError(f"{problem} {commit!r} in {history.folder}")
-    return int(places[0])
+    return found.index.tolist()

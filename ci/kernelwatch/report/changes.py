@@ -1,6 +1,7 @@
 """What a history's analysis found, in the terminal and as a table."""
 
 import math
+import re
 from collections import Counter
 from typing import Any
 
@@ -109,7 +110,10 @@ def _where(event: Any, history: History) -> str:
 
 
 def _name(place: int, history: History) -> str:
-    return str(history.commits["commit"][place][:8] or f"position {history.commits['position'][place]}")
+    commit = str(history.commits["commit"][place])
+    if not commit:
+        return f"position {history.commits['position'][place]}"
+    return commit[:8] if re.fullmatch("[0-9a-fA-F]{20,}", commit) else commit
 
 
 def _is_table(history: History) -> bool:

@@ -25,6 +25,8 @@ class Benchmark:
     """The reprs along each axis."""
     pretty_name: str = ""
     code: str = ""
+    higher_is_better: bool | None = None
+    """asv records the attribute of a function, but not that of its class."""
 
     def has(self, param_values: tuple[str, ...]) -> bool:
         return len(param_values) == len(self.params) and all(map(tuple.__contains__, self.params, param_values))
@@ -57,6 +59,7 @@ def _described(name: str, entry: dict[str, Any]) -> Benchmark:
         params=tuple(tuple(map(as_text, _listed(axis))) for axis in _listed(entry.get("params"))),
         pretty_name=as_text(entry.get("pretty_name")),
         code=as_text(entry.get("pretty_source") or entry.get("code")),
+        higher_is_better=rises if isinstance(rises := entry.get("higher_is_better"), bool) else None,
     )
 
 

@@ -19,7 +19,7 @@ from kernelwatch.worker.traces import user_trace
 
 _PACKAGES = ("torch", "triton", "numpy")
 _PLACE = re.compile(r" at 0x[0-9a-f]+| from '[^']*'(?=>)")
-_RATE = re.compile(r"(?i:(/ ?|per )(s|secs?|second|ms|us|min|minute)|hz|\b[fqr]ps)$|(FL)?OPS$")
+_RATE = re.compile(r"(?i:(/ ?|per )(s|secs?|second|ms|us|min|minute)|hz|\b[fqr]ps|bps|[kmgtp]flops)$|(FL)?OPS$")
 
 
 class Found(NamedTuple):

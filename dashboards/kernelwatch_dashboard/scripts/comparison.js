@@ -50,8 +50,8 @@ function changesBetween(base, head) {
   const changes = distinct([base.series, head.series]).flatMap((series) => series.changes);
   const net = changes
     .filter(({ place }) => place > first && place <= last)
-    .reduce((sum, { ratio }) => sum + (Math.log(ratio) || 0), 0);
-  return Math.abs(net) > Math.log1p(head.series.slowdown) / 2
+    .reduce((sum, change) => sum + change.new - change.old, 0);
+  return Math.abs(net) > (Math.min(Math.abs(base.value), Math.abs(head.value)) * head.series.slowdown) / 2
     ? Math.sign(net * (head.commit.place - base.commit.place))
     : 0;
 }
