@@ -81,7 +81,8 @@ def main() -> None:
         build = sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", scratch, scratch / "clone"
         subprocess.run(build, check=True)
         adopt(scratch / "wheel", next(scratch.glob("*.whl")).as_uri())
-        adopt(scratch / "git", f"git+{(scratch / 'clone').as_uri()}")
+        # Older versions of pip refuse a named requirement whose URL has no host.
+        adopt(scratch / "git", (scratch / "clone").as_uri().replace("file://", "git+file://localhost"))
 
 
 if __name__ == "__main__":

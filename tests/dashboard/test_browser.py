@@ -7,6 +7,7 @@ import pytest
 from tests.dashboard import lab as history
 from tests.dashboard.lab import BROKEN, COMMIT_URL, COMMITS, FORMULA, MARKED, MARKED_NAME, MARKUP, SLOWER, UPGRADE
 from tests.dashboard.reader import Reader
+from tests.kernelwatch.test_changes import commit, switch, write
 
 expect = pytest.importorskip("playwright.sync_api").expect
 SOFTMAX = "kernels.track_softmax"
@@ -195,6 +196,16 @@ def test_any_two_commits_are_compared(reader, lab):
 
     page.get_by_label("Swap base and head").click()
     expect(reader.rows("Comparison").filter(has_text="track_matmul").first).to_contain_text("slower")
+
+
+def test_a_change_from_zero_is_backed_by_the_history_across_environments(new_reader, cli, tmp_path):
+    series = {"s.spills": switch(10, 0, 5), "s.work": switch(20, 1.0, 1.5)}
+    results = write(tmp_path / "results", series, envs=switch(20, "old", "new"))
+    assert cli("dashboard", results, "--out", tmp_path / "site").returncode == 0
+    reader = new_reader(f"{(tmp_path / 'site').as_uri()}/")
+    reader.open("compare", base=commit(5), head=commit(30))
+    expect(reader.rows("Comparison")).to_contain_text(["a lasting change"] * 2)
+    expect(reader.go("benchmark", name="s.work").locator(".event")).to_contain_text("A new environment took over")
 
 
 def test_markup_is_text_in_every_view(new_reader, lab):
