@@ -68,7 +68,7 @@ def adopt(home: Path, url: str) -> None:
 
     user.install(f"kernelwatch[compiler] @ {url}")
     user.run('python -c "$1"', _COMPILE)
-    user.run("rm benchmarks/example.py && kernelwatch init", says="wrote benchmarks/example.py")
+    user.run("rm benchmarks/*.py && kernelwatch init", says="wrote benchmarks/example.py")
     user.run(f"{_COMMIT} && asv run --bench softmax && kernelwatch show", says="example.track_softmax")
     user.run("kernelwatch gate HEAD --bench softmax --slowdown 100% --budget 0", says="PASS")
     user.run("kernelwatch dashboard")

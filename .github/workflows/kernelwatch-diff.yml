@@ -1,18 +1,25 @@
 # Shows what a fork's pull request does to the generated code, while its run on a GPU waits for approval.
 name: kernelwatch diff
 
-on: pull_request
+on:
+  pull_request:
+    # An edit counts only if it changes the target branch.
+    types: [opened, reopened, synchronize, edited]
 
 permissions: {}
 
 concurrency:
-  group: kernelwatch-diff-${{ github.event.pull_request.number }}
+  group: >-
+    kernelwatch-diff-${{ github.event.pull_request.number }}-${{
+    (github.event.action != 'edited' || github.event.changes.base) && 'run' || 'ignored' }}
   cancel-in-progress: true
 
 jobs:
   diff:
     name: Compare the generated code
-    if: github.event.pull_request.head.repo.full_name != github.repository
+    if: >-
+      (github.event.action != 'edited' || github.event.changes.base) &&
+      github.event.pull_request.head.repo.full_name != github.repository
     runs-on: ubuntu-latest
     timeout-minutes: 30
     permissions:

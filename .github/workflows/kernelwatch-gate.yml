@@ -1,18 +1,25 @@
 # Times a pull request against the commit that it left. It runs the pull request's code, so nothing here may write.
 name: kernelwatch gate
 
-on: pull_request
+on:
+  pull_request:
+    # An edit counts only if it changes the target branch.
+    types: [opened, reopened, synchronize, edited]
 
 permissions: {}
 
 concurrency:
-  group: kernelwatch-gate-${{ github.event.pull_request.number }}
+  group: >-
+    kernelwatch-gate-${{ github.event.pull_request.number }}-${{
+    (github.event.action != 'edited' || github.event.changes.base) && 'run' || 'ignored' }}
   cancel-in-progress: true
 
 jobs:
   approve:
     name: Wait for a maintainer
-    if: github.event.pull_request.head.repo.full_name != github.repository
+    if: >-
+      (github.event.action != 'edited' || github.event.changes.base) &&
+      github.event.pull_request.head.repo.full_name != github.repository
     runs-on: ubuntu-latest
     environment: gpu-approval
     permissions:
@@ -32,10 +39,9 @@ jobs:
     name: Time shard ${{ matrix.shard }}
     needs: approve
     if: >-
-      !cancelled() &&
+      !cancelled() && (github.event.action != 'edited' || github.event.changes.base) &&
       (github.event.pull_request.head.repo.full_name == github.repository || needs.approve.result == 'success')
     runs-on: [self-hosted, gpu]
-    timeout-minutes: 60
     permissions:
       contents: read
     strategy:
@@ -53,6 +59,7 @@ jobs:
         with:
           suite: true
       - name: Gate
+        timeout-minutes: 60 # On the job, it would count as a cancellation, and go unreported.
         # Only all the shards together give the verdict.
         run: |
           kernelwatch gate "origin/$GITHUB_BASE_REF" HEAD --merge-base --shard "$SHARD/$SHARDS" --out "$RUNNER_TEMP/shards/$SHARD" ||

@@ -66,7 +66,7 @@ jobs:
           GITHUB_TOKEN: ${{ github.token }}
 
   report:
-    name: Build the dashboard and report regressions
+    name: Report regressions
     needs: publish
     if: ${{ !cancelled() && needs.publish.result == 'success' }}
     runs-on: ubuntu-latest
@@ -83,26 +83,37 @@ jobs:
       - run: kernelwatch ci fetch
         env:
           GITHUB_TOKEN: ${{ github.token }}
-      - run: kernelwatch dashboard --out "$RUNNER_TEMP/site"
-      - uses: actions/upload-pages-artifact@7b1f4a764d45c48632c6b24a0339c27f5614fb0b # v4.0.0
-        with:
-          path: ${{ runner.temp }}/site
-      - if: ${{ !cancelled() }}
-        run: kernelwatch ci announce --run-url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID"
+      - run: kernelwatch ci announce --run-url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID"
         env:
           GITHUB_TOKEN: ${{ github.token }}
 
   pages:
     name: Publish the dashboard
-    needs: report
-    if: ${{ !cancelled() && needs.report.result == 'success' }}
+    needs: publish
+    if: ${{ !cancelled() && needs.publish.result == 'success' }}
     runs-on: ubuntu-latest
     environment:
       name: github-pages
       url: ${{ steps.deploy.outputs.page_url }}
     permissions:
+      contents: read
       pages: write # To deploy.
       id-token: write # To prove where the site came from.
     steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: ./.github/actions/kernelwatch
+      - run: kernelwatch ci fetch
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+      - run: kernelwatch dashboard --out "$RUNNER_TEMP/site"
+      - uses: actions/upload-pages-artifact@7b1f4a764d45c48632c6b24a0339c27f5614fb0b # v4.0.0
+        with:
+          name: site-${{ github.run_attempt }} # Pages refuses a name that a run has twice.
+          path: ${{ runner.temp }}/site
       - id: deploy
         uses: actions/deploy-pages@cd2ce8fcbc39b97be8ca5fce6e763baed58fa128 # v5.0.0
+        with:
+          artifact_name: site-${{ github.run_attempt }}

@@ -68,9 +68,9 @@ class Runner:
                 self.toy.git("-C", workspace, "remote", "set-url", "origin", re.sub("//.*@", "//", self.remote))
             case "actions/upload-artifact" | "actions/upload-pages-artifact":
                 if any(Path(options["path"]).glob("*")):
-                    self.artifacts[options.get("name", "github-pages")] = options["path"]
+                    self.artifacts[options["name"]] = options["path"]
             case "actions/download-artifact":
                 for name in fnmatch.filter(self.artifacts, options.get("pattern") or options["name"]):
                     shutil.copytree(self.artifacts[name], options["path"], dirs_exist_ok=True)
             case _:
-                assert action == "./.github/actions/kernelwatch"
+                assert action in ("./.github/actions/kernelwatch", "actions/deploy-pages")

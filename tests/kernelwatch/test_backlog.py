@@ -6,9 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+import kernelwatch
 from kernelwatch.automation import backlog, confirmations
 from kernelwatch.automation.confirmations import Suspicion, suspicions
+from kernelwatch.errors import KernelwatchError
 from kernelwatch.project import find_project
+from tests.kernelwatch.mock_forge import Fault
 from tests.kernelwatch.verdicts import save_verdict, slower, unchanged
 
 NAME = "suite.time_work"
@@ -72,6 +75,7 @@ def test_a_commit_that_cannot_be_measured_holds_up_no_other(
 
 
 def test_a_step_in_a_gap_is_narrowed_to_its_commit_and_told_once(toy, measured, cli, forge):
+    toy.declare_plain("from toy import added_since")
     forge.heads[4] = "0" * 40
     forge.merged[measured[5]] = [{"number": 3, "merged_at": None}, {"number": 4, "merged_at": "2026-01-01T00:00:00Z"}]
     assert cli("ci", "confirm", "--replicates", 3, "--budget", 0).returncode == 0
@@ -79,6 +83,7 @@ def test_a_step_in_a_gap_is_narrowed_to_its_commit_and_told_once(toy, measured, 
     for _ in range(2):
         assert cli("ci", "announce").returncode == 0
     assert [f"`{measured[5][:8]}` against `{measured[4][:8]}`" in body for body in forge.bodies(4)] == [True]
+    assert f"kernelwatch accept {measured[5][:12]} --base {measured[4][:12]}" in forge.bodies(4)[0]
     assert [(one["commit"], one["state"]) for one in forge.statuses] == [(measured[5], "failure")]
 
 
@@ -105,3 +110,39 @@ def test_only_a_slowdown_pinned_on_one_commit_is_told(toy, commits, cli, forge):
     store_verdict(toy, "pushed directly", slower(), commits[4], commits[5])
     assert cli("ci", "announce").returncode == 0
     assert ([one["commit"] for one in forge.statuses], forge.comments) == ([commits[5]], [])
+
+
+def test_a_locked_pull_request_holds_up_no_other(toy, commits, cli, forge):
+    for number in 1, 2:
+        store_verdict(toy, number, slower(), commits[number - 1], commits[number])
+        forge.heads[number], forge.merged[commits[number]] = "", [{"number": number, "merged_at": "2026"}]
+    forge.faults.append(Fault("POST .*/1/comments", 403, message="Unable to create comment because issue is locked."))
+    assert cli("ci", "announce").returncode == 0
+    assert (len(forge.statuses), [one["number"] for one in forge.comments]) == (2, [2])
+
+
+def test_a_step_that_cannot_be_gated_is_given_up(toy, measured, cli, monkeypatch):
+    def broken(*_):
+        raise KernelwatchError("base does not build")
+
+    monkeypatch.setattr(confirmations, "run_gate", broken)
+    assert ["base does not build" in cli("ci", "confirm").stdout for _ in range(4)] == [True, True, True, False]
+
+
+def test_a_result_without_a_value_is_measured_three_times(toy, measured):
+    store_result(toy, measured[4], None)
+    (path,) = toy.root.glob(f".asv/results/box/{measured[4][:8]}-*")
+    for attempt in range(2):
+        assert backlog.missing_commits(find_project(toy.root), None) == measured[4:6]
+        path.with_stem(f"{path.stem}-{attempt}").write_text(path.read_text())
+    assert backlog.missing_commits(find_project(toy.root), None) == [measured[5]]
+
+
+def test_a_commit_is_measured_with_its_own_suite(toy, commits, cli):
+    toy.declare_plain("from toy import added_since\ndef time_work():\n    toy.work()\n")
+    toy.write(".asv/results/benchmarks.json", listing := '{"version": 2}')
+    assert cli("ci", "measure", "--since", "HEAD", "--machine", "box", "--out", "new").returncode == 0
+    assert kernelwatch.load(toy.root / "new")[["machine", "value"]].to_numpy().tolist() == [
+        ["box", pytest.approx(0.002)]
+    ]
+    assert (toy.root / "new/benchmarks.json").read_text() == listing

@@ -56,9 +56,15 @@ def server(toy, remote):
         os.killpg(daemon.pid, signal.SIGTERM)
 
 
-def parcel(folder, commit, value, listed="f"):
+def parcel(folder, commit, value, listed="f", year=2040):
     (folder / "box").mkdir(parents=True, exist_ok=True)
-    result = {"version": 2, "commit_hash": commit, "env_name": "py", "date": 1, "params": {"machine": "box"}}
+    result = {
+        "version": 2,
+        "commit_hash": commit,
+        "env_name": "py",
+        "date": (year - 1970) * 365 * 86_400_000,
+        "params": {"machine": "box"},
+    }
     result |= {"result_columns": ["result"], "results": {"f": [[value]]}}
     (folder / f"box/{commit}-py.json").write_text(json.dumps(result))
     (folder / f"box/{commit}-py.details").write_text(json.dumps({"version": 1, "benchmarks": {}, "of": value}))
@@ -128,10 +134,10 @@ def test_a_writer_that_lost_the_race_builds_on_the_winner(toy, remote, tmp_path,
 
 
 def test_an_older_run_does_not_bring_back_its_suite(toy, remote, cli, tmp_path):
-    for year, name in (2030, "new"), (2020, "old"):
-        toy.env["GIT_COMMITTER_DATE"] = f"{year}-01-01T00:00:00Z"
+    for name, committed, measured in ("new", 2030, 2031), ("late", 2020, 2032), ("imported", 2033, 2010):
+        toy.env["GIT_COMMITTER_DATE"] = f"{committed}-01-01T00:00:00Z"
         toy.commit()
-        assert cli("ci", "publish", parcel(tmp_path / name, f"{year}0000", year, listed=name)).returncode == 0
+        assert cli("ci", "publish", parcel(tmp_path / name, f"{measured}0000", 1, name, measured)).returncode == 0
     assert cli("ci", "fetch").returncode == 0
     assert "new" in json.loads((toy.root / ".asv/results/benchmarks.json").read_text())
 

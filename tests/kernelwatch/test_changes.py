@@ -332,3 +332,8 @@ def test_an_event_is_confirmed_with_the_gate_and_accepted(toy, cli, cost, status
     assert cli("accept", "HEAD~2", "--reason", "safer").stdout == "accepted suite.track_one up to 21.8%\n"
     done = cli("changes", "--confirm")
     assert done.returncode == 0 and "accepted: safer" in done.stdout and "0 open, 1 accepted" in done.stdout
+
+
+def test_a_terminal_without_arrows_still_gets_the_report(toy, tmp_path):
+    done = toy.run("kernelwatch", "changes", write(tmp_path, {"s.a": level((20, 1.2))}), PYTHONIOENCODING="ascii")
+    assert (done.returncode, done.stderr) == (0, "") and "1 open" in done.stdout

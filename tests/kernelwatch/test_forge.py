@@ -176,7 +176,7 @@ def test_a_diff_gives_way_to_the_verdict_and_never_replaces_it(report, forge, tm
 
 def test_a_run_without_a_sound_verdict_on_its_head_is_an_error(report, forge, tmp_path):
     report()
-    assert "ended before all its shards" in forge.bodies()[0]
+    assert "failed before it had one" in forge.bodies()[0]
     (tmp_path / "verdict.json").write_text("{")
     report()
     assert "`verdict.json is not a verdict" in forge.bodies()[0]

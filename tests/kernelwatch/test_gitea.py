@@ -22,7 +22,6 @@ def runner(toy, cli, gitea):
     toy.declare_plain(SUITE)
     cost(toy, 0.001)
     assert cli("init").returncode == 0
-    (toy.root / "benchmarks/example.py").unlink()
     toy.env["no_proxy"] = "127.0.0.1"
     remote = f"{gitea.url}/bot/toy.git".replace("//", f"//bot:{gitea.token}@")
     toy.git("remote", "add", "origin", remote)
@@ -97,7 +96,7 @@ def test_a_slow_pull_request_fails_and_its_fix_turns_the_same_comment_to_a_pass(
 def test_every_commit_of_main_is_measured_and_a_confirmed_regression_is_reported_once(toy, gitea, runner):
     def run_history(*jobs):
         runner.artifacts = {}
-        done = [runner.job("history", job, {"github.token": gitea.token}) for job in jobs]
+        done = [runner.job("history", job, {"github.token": gitea.token, "github.run_attempt": 1}) for job in jobs]
         assert all(one.passed and gitea.token not in one.log for one in done), [one.log for one in done]
         return "".join(one.log for one in done)
 
@@ -113,9 +112,9 @@ def test_every_commit_of_main_is_measured_and_a_confirmed_regression_is_reported
     merged = toy.git("rev-parse", "HEAD")
     toy.commit()
     push(toy, "main")
-    log = run_history("measure", "publish", "report")
+    log = run_history("measure", "publish", "report", "pages")
     assert "3 commits to measure" in log and "1 new step to confirm" in log
-    assert Path(runner.artifacts["github-pages"], "regressions.xml").read_text().count("+20.0% in suite.time_work") == 1
+    assert Path(runner.artifacts["site-1"], "regressions.xml").read_text().count("+20.0% in suite.time_work") == 1
     (comment,) = gitea.api("GET", f"/issues/{number}/comments")
     assert "this change made 1 benchmark slower" in comment["body"] and "+20.0%" in comment["body"]
     assert states(gitea, merged) == {"kernelwatch/history": "failure"}

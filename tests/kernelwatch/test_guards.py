@@ -159,3 +159,17 @@ def test_an_edit_to_the_suite_hides_nothing(toy, gate):
         "track_one": ("unchanged", False),
     }
     assert "in benchmarks/fresh.py, benchmarks/spoiled.py, benchmarks/suite.py." in done.notes[0]
+
+
+def test_importing_a_new_kernel_does_not_keep_a_module_from_the_gate(toy, gate):
+    old = "def time_old():\n    toy.old()\n"
+    toy.declare_plain(f"{old}def time_rewritten():\n    spend(1)\n")
+    toy.declare_plain(ONE, module="other")
+    toy.define("def old():\n    spend(0.001)\n")
+    toy.commit()
+    toy.declare_plain(f"from toy import new\n{old}def time_rewritten():\n    spend(2)\ndef time_new():\n    new()\n")
+    toy.define("def old():\n    spend(0.003)\ndef new():\n    spend(0.001)\n")
+    done = gate()
+    expected = {"time_old": "slower", "time_rewritten": "inconclusive", "time_new": "added"}
+    assert done.verdicts == expected | {"other.track_one": "unchanged"}
+    assert done.rows["time_old"]["ratio"] == pytest.approx(3) and "from its own" in done.rows["time_old"]["note"]

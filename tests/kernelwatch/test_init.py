@@ -35,6 +35,25 @@ def test_a_new_repository_gets_an_example_that_asv_measures(toy, cli):
     assert toy.git("status", "--short") == ""
 
 
+def test_other_peoples_folders_are_not_taken_for_the_code_or_the_suite(toy, cli):
+    for name in "asv.conf.json", "src/toy/clock.py":
+        (toy.root / name).unlink()
+    for name, text in {"src/kernel.cu": "", "benchmarks/run.py": "raise SystemExit", ".gitignore": "*.json\n"}.items():
+        toy.write(name, text)
+    assert "git ignores asv.conf.json" in cli("init").stderr
+    project = find_project(toy.root)
+    assert (project.source_dirs, project.benchmark_dir.name) == ((".",), "asv_benchmarks")
+    (project.benchmark_dir / "example.py").rename(project.benchmark_dir / "mine.py")
+    assert "example.py" not in cli("init").stderr
+
+
+def test_an_environment_that_cannot_measure_commits_is_named(toy, cli):
+    toy.configure(environment_type="existing")
+    toy.commit()
+    for done in cli("init"), cli("ci", "measure"):
+        assert 'cannot measure commits in an "existing" environment' in done.stderr
+
+
 def test_nothing_is_overwritten_and_a_second_run_changes_nothing(toy, cli):
     (toy.root / "asv.conf.json").unlink()
     toy.write("perf/asv.conf.json", '// Ours {\n{\n  "repo": "..", // up\n  "benchmark_dir": "cases",\n}\n')
@@ -71,7 +90,7 @@ def test_a_broken_configuration_or_no_repository_is_refused_before_any_write(toy
 @pytest.mark.parametrize(
     ("origin", "requirement"),
     [
-        ({}, "kernelwatch==1.2"),
+        ({}, "--no-index kernelwatch==1.2"),
         ({"url": "https://me:secret@forge.invalid/k.whl"}, "kernelwatch @ https://forge.invalid/k.whl"),
         (
             {"url": "ssh://git@forge.invalid/k.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
@@ -82,4 +101,4 @@ def test_a_broken_configuration_or_no_repository_is_refused_before_any_write(toy
 def test_the_runners_get_the_kernelwatch_that_is_installed_here(monkeypatch, origin, requirement):
     installed = SimpleNamespace(version="1.2", read_text=lambda name: json.dumps(origin))
     monkeypatch.setattr(workflows.metadata, "distribution", lambda name: installed)
-    assert workflows.own_requirement() == requirement
+    assert " ".join(workflows.own_requirement()) == requirement

@@ -19,9 +19,10 @@ def new_config(root: Path) -> str:
         "branches": ["HEAD"],
         "plugins": [PLUGIN],
         "environment_type": "host",
-        "source_dirs": ["src" if (root / "src").is_dir() else "."],
+        "source_dirs": ["src" if any(root.glob("src/**/*.py")) else "."],
         "launch_method": "forkserver",
-        "benchmark_dir": "benchmarks",
+        # asv imports every file of a suite, which would run a folder of scripts.
+        "benchmark_dir": "asv_benchmarks" if any(root.glob("benchmarks/**/*.py")) else "benchmarks",
         **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},
     }
     lines = ",\n".join(f"    {json.dumps(key)}: {json.dumps(value)}" for key, value in settings.items())

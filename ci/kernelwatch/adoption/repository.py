@@ -16,8 +16,8 @@ from kernelwatch.project import Project, configs_below, configs_in, read_project
 from kernelwatch.results.atomic import replacing
 
 
-def set_up(root: Path, requirement: str, say: Callable[[str], None]) -> None:
-    """`root` is the top of a git repository, and `requirement` is where its runners get kernelwatch from."""
+def set_up(root: Path, requirement: list[str], say: Callable[[str], None]) -> None:
+    """`root` is the top of a git repository, and `requirement` is what its runners give to pip."""
 
     def add(path: Path, text: str) -> None:
         if os.path.lexists(path):
@@ -27,6 +27,8 @@ def set_up(root: Path, requirement: str, say: Callable[[str], None]) -> None:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
         say(f"wrote {os.path.relpath(path, root)}")
+        if ask_git(root, "check-ignore", "--", os.path.relpath(path, root)):
+            say(f"git ignores {os.path.relpath(path, root)}; commit it with `git add --force`")
 
     if project := _own_project(root):
         say(_extend(project.config, os.path.relpath(project.config, root)))
@@ -39,11 +41,15 @@ def set_up(root: Path, requirement: str, say: Callable[[str], None]) -> None:
             say("added .asv/ to .gitignore")
 
     toolchain = list(_pinned("torch", "triton"))
-    # Only the host environment is sure to have kernelwatch and torch.
-    has_kernels = project.environment_type == "host" and any(one.startswith("torch=") for one in toolchain)
+    # asv's own environments have neither kernelwatch nor torch.
+    is_isolated = project.environment_type not in ("host", "existing")
+    has_kernels = not is_isolated and any(one.startswith("torch=") for one in toolchain)
+    if project.environment_type == "existing":
+        say('asv cannot measure commits in an "existing" environment; for the history, make it "host"')
     add(project.benchmark_dir / "__init__.py", "")
-    add(project.benchmark_dir / "example.py", render(f"{'kernel' if has_kernels else 'plain'}_example.py"))
-    for name, text in workflow_files(_main_branch(root), [requirement], toolchain if has_kernels else []).items():
+    if not any(path.stat().st_size for path in project.benchmark_dir.rglob("*.py") if path.name != "__init__.py"):
+        add(project.benchmark_dir / "example.py", render(f"{'kernel' if has_kernels else 'plain'}_example.py"))
+    for name, text in workflow_files(_main_branch(root), requirement, [] if is_isolated else toolchain).items():
         add(root / name, text)
 
 

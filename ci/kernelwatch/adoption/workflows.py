@@ -43,14 +43,15 @@ def workflow_files(
     }
 
 
-def own_requirement() -> str:
-    """What installs this very kernelwatch, by pip's record of where it came from."""
+def own_requirement() -> list[str]:
+    """The arguments that install this very kernelwatch, by pip's record of where it came from."""
     distribution = metadata.distribution("kernelwatch")
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     if "url" not in origin:
-        return f"kernelwatch=={distribution.version}"
+        # On a public index the name may be somebody else's.
+        return ["--no-index", f"kernelwatch=={distribution.version}"]
     # A password must not end up in the repository.
     url = re.sub(r"^(https?://)[^/]*@", r"\1", origin["url"])
     if control := origin.get("vcs_info"):
         url = f"{control['vcs']}+{url}@{control['commit_id']}"
-    return f"kernelwatch @ {url}"
+    return [f"kernelwatch @ {url}"]

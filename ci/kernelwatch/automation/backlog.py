@@ -1,19 +1,29 @@
 """Measures the commits that still lack a result, however they came to be missed."""
 
+import json
 import os
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from time import monotonic
 
-from kernelwatch.automation.parcel import pack_commit
+import json5
+import numpy as np
+
+from kernelwatch.automation.parcel import LISTING, pack_commit
+from kernelwatch.automation.suites import suite_at
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.git import require_history, resolve, top_of
 from kernelwatch.git_command import git
 from kernelwatch.project import Project
+from kernelwatch.results.asv_file import Catalog, Unreadable, parse_result, read_bytes
 
 WORKFLOW = ".github/workflows/kernelwatch-history.yml"
+_MOST_TRIES = 3
+"""A result without one value may be the runner's fault, or the commit's."""
 
 
 def missing_commits(project: Project, since: str | None) -> list[str]:
@@ -25,25 +35,57 @@ def missing_commits(project: Project, since: str | None) -> list[str]:
     first = resolve(project, since).commit if since else (adopted or commits[-1:])[0]
     if first not in commits:
         raise KernelwatchError(f"{since!r} is not among the first parents of HEAD")
-    measured = {path.name[:8] for path in project.results_dir.glob("*/*-*.json")}
-    return [commit for commit in commits[commits.index(first) :] if commit[:8] not in measured]
+    stored: dict[str, list[Path]] = {}
+    for path in project.results_dir.glob("*/*-*.json"):
+        stored.setdefault(path.name[:8], []).append(path)
+    tries = ((commit, stored.get(commit[:8], [])) for commit in commits[commits.index(first) :])
+    return [commit for commit, paths in tries if len(paths) < _MOST_TRIES and not any(map(_has_a_value, paths))]
 
 
 def measure_commits(
-    project: Project, commits: list[str], parcel: Path, seconds: float, say: Callable[[str], None]
+    project: Project, commits: list[str], parcel: Path, seconds: float, machine: str | None, say: Callable[[str], None]
 ) -> list[str]:
-    """Returns those of which asv stored nothing. Each is packed at once, so a cancelled run loses one at most."""
+    """Returns those that gave no value. Each is packed at once, so a cancelled run loses one at most."""
+    if project.environment_type == "existing":
+        raise KernelwatchError(
+            f'asv cannot measure commits in an "existing" environment; set "environment_type" to "host" in {project.config}'
+        )
     deadline, failed = monotonic() + seconds, []
-    variables = {name: value for name, value in os.environ.items() if name != "GITHUB_TOKEN"}
     for done, commit in enumerate(commits):
         if done and monotonic() > deadline:
             say(f"time is up; the next run takes the other {len(commits) - done}")
             break
         say(f"measuring {commit[:8]}, {done + 1} of {len(commits)}")
-        # Its status is not 0 when a benchmark fails, which is a result too.
-        run = sys.executable, "-m", "asv", "run", "--config", project.config, "--show-stderr", f"{commit}^!"
-        subprocess.run(run, cwd=project.config.parent, env=variables, stdin=subprocess.DEVNULL)
-        if not pack_commit(project.results_dir, commit, parcel):
-            say(f"asv stored no result for {commit[:8]}; the next run tries again")
+        _run_asv(project, commit, ["--machine", machine] if machine else [])
+        if not any(map(_has_a_value, pack_commit(project.results_dir, commit, parcel))):
+            say(f"asv stored no value for {commit[:8]}")
             failed.append(commit)
     return failed
+
+
+def _run_asv(project: Project, commit: str, options: list[str]) -> None:
+    def run(config: Path | str) -> None:
+        variables = {name: value for name, value in os.environ.items() if name != "GITHUB_TOKEN"}
+        command = sys.executable, "-m", "asv", "run", "--config", config, "--show-stderr", *options, f"{commit}^!"
+        # Its status is not 0 when a benchmark fails, which is a result too.
+        subprocess.run(command, env=variables, stdin=subprocess.DEVNULL)
+
+    with suite_at(project, commit) as suite:
+        if suite == project.benchmark_dir:
+            run(project.config)
+            return
+        content, listing = project.config.read_bytes(), project.results_dir / LISTING
+        settings = json5.loads(content.decode(json.detect_encoding(content))) | {"benchmark_dir": str(suite)}
+        current = listing.read_bytes() if listing.exists() else None
+        # Beside the real one, as its paths are relative.
+        with NamedTemporaryFile("w", dir=project.config.parent, prefix=".kernelwatch-", suffix=".json") as config:
+            print(json.dumps(settings), file=config, flush=True)
+            run(config.name)
+        if current:
+            listing.write_bytes(current)
+
+
+def _has_a_value(result: Path) -> bool:
+    with suppress(Unreadable):
+        return bool(np.isfinite(parse_result(read_bytes(result), Catalog()).value).any())
+    return False

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from kernelwatch.automation.parcel import LISTING, MACHINE, parcel_files
+from kernelwatch.automation.parcel import LISTING, MACHINE, newest_result, parcel_files
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.git_command import git
 from kernelwatch.results.details import SUFFIX
@@ -66,15 +66,17 @@ class ResultsBranch:
         paths = os.fsencode("".join(f"{(folder / name).absolute()}\n" for name in names))
         hashes = git(self._repo, "hash-object", "-w", "--no-filters", "--stdin-paths", stdin=paths).split()
         ours = dict(zip(names, hashes, strict=True))
-        head, when = git(self._repo, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
+        head, committed = git(self._repo, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
+        # An old folder's suite is no newer than its results, whoever publishes it.
+        when = min(int(committed), newest_result(folder, names))
 
         tip, refusals = self._tip(), 0
         for race in range(_MOST_RACES):
             suite_time = self._suite_time(tip)
-            added = _additions(ours, self._files(tip), is_newest=int(when) >= suite_time)
+            added = _additions(ours, self._files(tip), is_newest=when >= suite_time)
             if not added:
                 return 0
-            record = json.dumps({"version": VERSION, "suite_time": max(suite_time, int(when) * (LISTING in ours))})
+            record = json.dumps({"version": VERSION, "suite_time": max(suite_time, when * (LISTING in ours))})
             noted = {_RECORD: git(self._repo, "hash-object", "-w", "--stdin", stdin=f"{record}\n".encode())}
             commit = self._commit(tip, added | noted, f"Add results from the run at {head[:12]}")
             try:

@@ -4,12 +4,13 @@ import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from kernelwatch.analysis.decide import decide
 from kernelwatch.analysis.findings import find_changes
 from kernelwatch.automation.parcel import CONFIRMATIONS, VERDICT_SUFFIX
+from kernelwatch.automation.suites import suite_at
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.bisect import find_first_slow
 from kernelwatch.gate.git import Revision
@@ -19,7 +20,7 @@ from kernelwatch.git_command import ask_git, git
 from kernelwatch.project import Project
 from kernelwatch.results.accepted import read_accepted
 from kernelwatch.results.history import read_history
-from kernelwatch.results.verdict import Verdict, read_verdict, write_verdict
+from kernelwatch.results.verdict import Row, Verdict, read_verdict, write_verdict
 from kernelwatch.results.vetting import vetted
 from kernelwatch.settings import read_settings
 
@@ -83,18 +84,27 @@ def suspicions(project: Project, warn: Callable[[str], None]) -> Iterator[Suspic
 
 def confirm(suspicion: Suspicion, request: Request, parcel: Path, progress: Progress) -> Verdict:
     """Returns the verdict on the narrowest range that is slower; `request` gives the project and the effort."""
-    request = replace(
-        request,
-        revisions={side: Revision(one[:8], one) for side, one in (("base", suspicion.base), ("head", suspicion.head))},
-        patterns=[re.compile(f"^{re.escape(name)}$") for name in suspicion.names],
-        checks_settings=False,
-    )
-    verdicts = [decide(run_gate(request, progress))]
-    if any(row.verdict == "slower" for row in verdicts[0].rows) and not blames_one_commit(request.project, verdicts[0]):
-        with suppress(KernelwatchError):  # It did not show a second time, so nobody is blamed.
-            verdicts.append(decide(find_first_slow(request, progress).confirmation))
+    revisions = {side: Revision(one[:8], one) for side, one in (("base", suspicion.base), ("head", suspicion.head))}
+    patterns = [re.compile(f"^{re.escape(name)}$") for name in suspicion.names]
+    with suite_at(request.project, suspicion.base) as suite:
+        project = replace(request.project, benchmark_dir=suite)
+        request = replace(request, project=project, revisions=revisions, patterns=patterns, checks_settings=False)
+        verdicts = list(_gate_and_narrow(suspicion, request, progress))
     for verdict in verdicts:
         name = "-".join([*(str(verdict.commit_of(side))[:8] for side in ("base", "head")), secrets.token_hex(4)])
         for folder in (parcel, request.project.results_dir):
             write_verdict(verdict, folder / CONFIRMATIONS / f"{name}{VERDICT_SUFFIX}")
     return verdicts[-1]
+
+
+def _gate_and_narrow(suspicion: Suspicion, request: Request, progress: Progress) -> Iterator[Verdict]:
+    try:
+        whole = decide(run_gate(request, progress))
+    except KernelwatchError as error:
+        whole = Verdict([], 0, [], [str(error)], {side: asdict(one) for side, one in request.revisions.items()})
+    # What could not be run counts as a try, or it would hold up every later run.
+    lacking = sorted(set(suspicion.names) - {row.benchmark for row in whole.rows})
+    yield replace(whole, rows=whole.rows + [Row(name, "failed", note="it could not be run") for name in lacking])
+    if any(row.verdict == "slower" for row in whole.rows) and not blames_one_commit(request.project, whole):
+        with suppress(KernelwatchError):  # It did not show a second time, so nobody is blamed.
+            yield decide(find_first_slow(request, progress).confirmation)

@@ -16,15 +16,15 @@ CONFIRMATIONS = "confirmations"
 VERDICT_SUFFIX = ".verdict"
 
 
-def pack_commit(results: Path, commit: str, parcel: Path) -> bool:
-    """Whether there is a result of `commit`. It is copied last, so that it never travels without the others."""
+def pack_commit(results: Path, commit: str, parcel: Path) -> list[Path]:
+    """Returns the results of `commit`. Each is copied last, so that it never travels without the others."""
     found = list(results.glob(f"*/{commit[:8]}-*.json"))
     for result in found:
         for path in (results / LISTING, result.with_name(MACHINE), result.with_suffix(SUFFIX), result):
             if path.is_file():
                 with replacing(parcel / path.relative_to(results)) as draft:
                     shutil.copyfile(path, draft)
-    return bool(found)
+    return found
 
 
 def parcel_files(folder: Path, warn: Callable[[str], None]) -> list[str]:
@@ -43,6 +43,13 @@ def parcel_files(folder: Path, warn: Callable[[str], None]) -> list[str]:
             warn(f"{path} is not published: {reason}")
     # A run that was cut short may leave a side file without its result.
     return [name for name in names if not name.endswith(SUFFIX) or f"{name.removesuffix(SUFFIX)}.json" in names]
+
+
+def newest_result(folder: Path, names: list[str]) -> int:
+    """When the last of these results was measured, in seconds. 0 if none says."""
+    paths = (folder / name for name in names if name.endswith(".json") and Path(name).name not in (LISTING, MACHINE))
+    headers = (parse_result(read_bytes(path), Catalog()).header for path in paths)
+    return max((header.measured or header.date or 0 for header in headers), default=0) // 1000
 
 
 def _check(path: Path) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kernelwatch.automation.confirmations import blames_one_commit, recent_commits, stored_verdicts
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.forge.client import Locked
 from kernelwatch.forge.comments import Post, keep_current
 from kernelwatch.forge.repository import Repository, State
 from kernelwatch.project import Project
@@ -49,7 +50,7 @@ def report_of_run(folder: Path, is_diff: bool, head: str, run_url: str) -> Repor
         return read_report(path, head, run_url) if path.exists() else None
     try:
         if not path.exists():
-            raise KernelwatchError("the run was not approved, or ended before all its shards were judged")
+            raise KernelwatchError("the run failed before it had one, or was rejected; its log says why")
         report = read_report(path, None, run_url)
         if report.post.commit != head:
             raise KernelwatchError("the run's verdict is on another commit")
@@ -86,7 +87,11 @@ def announce_regressions(repository: Repository, project: Project, run_url: str,
         if repository.has_status(head, HISTORY_STATUS):
             continue
         verdict = replace(verdict, rows=sorted(rows.values(), key=worst_first), suites=[])
-        if number := repository.pull_that_brought(head):
-            keep_current(repository, number, Post("regression", head, regression_comment(verdict, run_url)))
+        try:
+            if number := repository.pull_that_brought(head):
+                keep_current(repository, number, Post("regression", head, regression_comment(verdict, run_url)))
+        except Locked as refusal:
+            number = None
+            say(str(refusal))
         repository.set_status(head, HISTORY_STATUS, "failure", f"Confirmed: {wording.tally(verdict)}", run_url)
         say(f"reported {head[:8]} on {f'pull request {number}' if number else 'the commit alone'}")

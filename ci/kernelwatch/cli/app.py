@@ -1,5 +1,6 @@
 """The commands, and their exit status: 0 pass, 1 regression or wrong result, 2 could not run."""
 
+import io
 import signal
 import sys
 import traceback
@@ -23,6 +24,9 @@ app.add_typer(ci.app, name="ci")
 def main() -> None:
     # A cancelled CI job then cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # An arrow or a µ must not end the run in a terminal that lacks it.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))
 
 

@@ -42,6 +42,7 @@ def measure(
         str | None, typer.Option(metavar="REV", help="The first commit. Default: the one that added the workflow.")
     ] = None,
     minutes: Annotated[int, typer.Option(min=0, help="No further commit is started after this.")] = 240,
+    machine: Annotated[str | None, typer.Option(metavar="NAME", help="Default: named after its hardware.")] = None,
     config: options.Config = None,
 ) -> None:
     """Run asv on every commit up to HEAD that has no result yet."""
@@ -50,7 +51,7 @@ def measure(
     out.mkdir(parents=True, exist_ok=True)
     say(f"{len(commits)} commit{'s' * (len(commits) != 1)} to measure")
     # An older one that can never be measured must not fail every run.
-    if resolve(project, "HEAD").commit in measure_commits(project, commits, out, 60 * minutes, say):
+    if resolve(project, "HEAD").commit in measure_commits(project, commits, out, 60 * minutes, machine, say):
         raise KernelwatchError("HEAD could not be measured; asv's output above says why")
 
 
@@ -67,15 +68,10 @@ def confirm(
     request = replace(request, budget=options.read_budget(budget), replicates=replicates)
     found = list(islice(confirmations.suspicions(request.project, say), most))
     say(f"{len(found)} new step{'s' * (len(found) != 1)} to confirm")
-    faults = []
     for suspicion in found:
-        try:
-            with progress_bar() as progress:
-                print_verdict(confirmations.confirm(suspicion, request, out, progress), output())
-        except KernelwatchError as error:
-            faults.append(f"the step at {suspicion.head[:8]} could not be gated: {error}")
-    if faults:
-        raise KernelwatchError("; ".join(faults))
+        with progress_bar() as progress:
+            verdict = confirmations.confirm(suspicion, request, out, progress)
+        print_verdict(verdict, output())
 
 
 @app.command()

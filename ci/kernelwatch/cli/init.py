@@ -31,11 +31,11 @@ def init(
     top = ask_git(Path.cwd(), "rev-parse", "--show-toplevel")
     if not top:
         raise KernelwatchError(f"{Path.cwd()} is not in a git repository; run `git init` first")
-    requirement = own_requirement() if install is None else install
-    if not requirement.strip() or not requirement.isprintable() or "${{" in requirement:
-        raise KernelwatchError(f"--install must be one requirement for pip, not {requirement!r}")
+    if install is not None and (not install.strip() or not install.isprintable() or "${{" in install):
+        raise KernelwatchError(f"--install must be one requirement for pip, not {install!r}")
+    requirement = [install] if install else own_requirement()
     had_setup = Path(top, SETUP).exists()
     set_up(Path(top), requirement, say)
-    if "file:" in requirement and not had_setup:
-        say(f"a runner cannot reach {requirement}; put an address that it can reach in {SETUP}")
+    if not had_setup and ("--no-index" in requirement or "file:" in requirement[0]):
+        say(f"a runner cannot get kernelwatch from where this one came; put an address that it can reach in {SETUP}")
     output().print(_NEXT, markup=False)

@@ -27,6 +27,10 @@ class Refused(KernelwatchError):
         self.status = status
 
 
+class Locked(Refused):
+    """The conversation takes no more comments."""
+
+
 class _TryAgain(Exception):
     def __init__(self, cause: str, wait: float = 1, grows: bool = True) -> None:
         super().__init__(cause)
@@ -112,6 +116,8 @@ class Client:
             raise _TryAgain(f"{cause}, a rate limit", _UNTOLD_WAIT)
         if status >= 500:
             raise _TryAgain(cause)
+        if status == 403 and "locked" in said.lower():
+            raise Locked(cause, status)
         advice = {
             401: "; the token in GITHUB_TOKEN is wrong or has expired",
             403: f"; the token needs {needs}",

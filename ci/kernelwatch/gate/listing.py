@@ -19,6 +19,8 @@ class Entry:
     cache: str | None = None
     """Equal for the benchmarks that share a `setup_cache`."""
     cache_timeout: float | None = None
+    version: str = ""
+    """asv's, a hash of what it does."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.checkout import digest
-from kernelwatch.gate.listing import Entry, lies_in
+from kernelwatch.gate.listing import Entry, Listing, lies_in
 from kernelwatch.gate.stage import Stage
 from kernelwatch.gate.trial import Trial
 from kernelwatch.results.recording import SIDES, Record
@@ -67,8 +67,18 @@ def _trial(stage: Stage, name: str, entry: Entry) -> Trial:
         slowdown=request.slowdown or terms["slowdown"],
         higher_is_better=terms.get("higher_is_better", entry.higher_is_better),
     )
-    for side in SIDES:
-        if absence := stage.listings[side].absence(name):
+    base = _base_for(stage, name)
+    if base != "base":
+        record.note("base cannot import the edited suite, so it ran this from its own")
+    for side, listing in zip(SIDES, (base, "head"), strict=True):
+        if absence := stage.listings[listing].absence(name):
             record.sides[side] = absence
     may_skip = not (request.always_time or request.compares_environments)
-    return Trial(name, entry, entry.timeout or request.project.timeout, record, may_skip)
+    return Trial(name, entry, entry.timeout or request.project.timeout, record, may_skip, base)
+
+
+def _base_for(stage: Stage, name: str) -> str:
+    """A change that imports a new kernel in a module must not keep the module's other benchmarks from the gate."""
+    head, unedited = (stage.listings.get(side, Listing()).entries.get(name) for side in ("head", "unedited"))
+    absence = stage.listings["base"].absence(name)
+    return "unedited" if absence and absence.broken and head and head == unedited else "base"

@@ -15,7 +15,7 @@ from kernelwatch.gate.request import Progress
 from kernelwatch.gate.side import Worker
 from kernelwatch.gate.stage import Stage
 from kernelwatch.gate.trial import Pair, Trial, close_pairs
-from kernelwatch.results.recording import COLUMNS, SIDES, Recording
+from kernelwatch.results.recording import COLUMNS, Recording
 
 _GPU_BYTES_PER_PAIR = 8 << 30
 _HOST_BYTES_PER_PAIR = 4 << 30
@@ -62,9 +62,9 @@ class Schedule:
         groups = [(kernels, jobs or room_for_pairs(self.machine), not on_gpu), (plain, 1, True)]
         if not on_gpu and not jobs:
             groups = [(kernels + plain, 1, True)]
-        for group, at_once, on_host in groups:
-            while monotonic() < deadline and (due := [trial for trial in group if short[trial.name]]):
-                pairs = self._new_pairs(wave_size(max(short[trial.name] for trial in due), at_once), on_host)
+        for (group, at_once, on_host), base in itertools.product(groups, ("base", "unedited")):
+            while monotonic() < deadline and (due := [one for one in group if short[one.name] and one.base == base]):
+                pairs = self._new_pairs(wave_size(max(short[trial.name] for trial in due), at_once), on_host, base)
                 for trial in due:
                     if monotonic() < deadline:
                         self.progress.step(trial.name, total - sum(short.values()), total)
@@ -73,11 +73,12 @@ class Schedule:
                         short[trial.name] = short[trial.name] - len(share) if trial.is_open else 0
                 close_pairs(pairs.values())
 
-    def _new_pairs(self, count: int, on_host: bool) -> dict[int, Pair]:
+    def _new_pairs(self, count: int, on_host: bool, base: str) -> dict[int, Pair]:
         if on_host and self._parents_used:
-            self.stage.renew_parents()
+            self.stage.renew_parents(base)
         self._parents_used = True
-        return {next(self._numbers): {name: Worker(self.stage.sides[name]) for name in SIDES} for _ in range(count)}
+        sides = self.stage.sides[base], self.stage.sides["head"]
+        return {next(self._numbers): {side.name: Worker(side) for side in sides} for _ in range(count)}
 
     def _measure(self, trial: Trial, pairs: Mapping[int, Pair]) -> None:
         trial.measure(pairs, self.observe)

@@ -34,10 +34,10 @@ class Stage:
     listings: dict[str, Listing] = field(default_factory=dict)
     _generation: int = 0
 
-    def renew_parents(self) -> None:
+    def renew_parents(self, base: str) -> None:
         """Forks share their parent's memory layout, which sways host time alike in all of them."""
         self._generation += 1
-        for name in SIDES:
+        for name in (base, "head"):
             self.sides[name].start(self._generation)
 
 
@@ -63,7 +63,8 @@ def open_stage(request: Request, progress: Progress, variables: Mapping[str, str
         def add_side(name: str, installation: Installation, suite: Path) -> None:
             environment = workspace.measuring_variables(name, installation.variables, settings.private_caches)
             place = suite, workspace.subfolder(name, "run"), request.logs / f"{name}.log"
-            side = Side(name, installation.python, {**environment, **variables}, *place, project.launch_method)
+            role = "head" if name == "head" else "base"
+            side = Side(role, installation.python, {**environment, **variables}, *place, project.launch_method)
             stage.sides[name] = running.enter_context(closing(side))
 
         for name in SIDES:

@@ -38,6 +38,8 @@ class Trial:
     record: Record
     may_skip: bool
     """Whether a proof that both sides do the same is enough."""
+    base: str = "base"
+    """Which of the stage's sides stands for base."""
     samples: list[Sample] = field(default_factory=list)
     replicates: int = 0
     _faults: Faults = field(default_factory=Faults)

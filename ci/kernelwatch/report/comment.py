@@ -32,7 +32,8 @@ def regression_comment(verdict: Verdict, run_url: str = "") -> str:
         f"### **kernelwatch: this change made {_counted(len(verdict.rows), 'benchmark')} slower**\n\n"
         "The history of the main branch showed a step here, and a paired run of the two commits confirmed it."
     )
-    return _fitted(lambda most: _findings(title, verdict, [], run_url, most))
+    merged = replace(verdict, context=verdict.context | {"merged": True})
+    return _fitted(lambda most: _findings(title, merged, [], run_url, most))
 
 
 def diff_comment(found: CodeChanges, run_url: str = "") -> str:

@@ -103,6 +103,8 @@ def accept_command(verdict: Verdict, row: Row) -> str:
     if not (row.blocks and limit and base):
         return ""
     words = ["--base", base[:12], "--name", row.benchmark, "--up-to", percent(limit), "--reason"]
+    # Without its commit, an entry for a merged change would also excuse the change that brings it.
+    words = [str(verdict.commit_of("head"))[:12], *words] if verdict.context.get("merged") else words
     return f"kernelwatch accept {shlex.join(words)} ''"
 
 

@@ -92,6 +92,7 @@ def _entry(found: Found) -> dict[str, Any]:
     return {
         "kernel": found.case is not None,
         "choice": found.choice,
+        "version": str(benchmark.version),
         "unit": str(benchmark.unit),
         "higher_is_better": bool(_RATE.search(str(benchmark.unit))) if rises is None else bool(rises),
         "timeout": benchmark.timeout and float(benchmark.timeout),
