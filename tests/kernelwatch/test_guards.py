@@ -164,7 +164,7 @@ def test_an_edit_to_the_suite_hides_nothing(toy, gate):
 def test_importing_a_new_kernel_does_not_keep_a_module_from_the_gate(toy, gate):
     old = "def time_old():\n    toy.old()\n"
     toy.declare_plain(f"{old}def time_rewritten():\n    spend(1)\n")
-    toy.declare_plain(ONE, module="other")
+    toy.declare_plain("def track_one(): return 1", module="other")
     toy.define("def old():\n    spend(0.001)\n")
     toy.commit()
     toy.declare_plain(f"from toy import new\n{old}def time_rewritten():\n    spend(2)\ndef time_new():\n    new()\n")

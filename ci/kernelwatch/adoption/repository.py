@@ -11,7 +11,7 @@ from pathlib import Path
 from kernelwatch.adoption.config import PLUGIN, new_config, with_plugin
 from kernelwatch.adoption.workflows import render, workflow_files
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.git_command import ask_git
+from kernelwatch.git_command import ask_git, git
 from kernelwatch.project import Project, configs_below, configs_in, read_project
 from kernelwatch.results.atomic import replacing
 
@@ -27,7 +27,7 @@ def set_up(root: Path, requirement: list[str], say: Callable[[str], None]) -> No
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
         say(f"wrote {os.path.relpath(path, root)}")
-        if ask_git(root, "check-ignore", "--", os.path.relpath(path, root)):
+        if _is_ignored(root, os.path.relpath(path, root)):
             say(f"git ignores {os.path.relpath(path, root)}; commit it with `git add --force`")
 
     if project := _own_project(root):
@@ -35,7 +35,7 @@ def set_up(root: Path, requirement: list[str], say: Callable[[str], None]) -> No
     else:
         add(root / "asv.conf.json", new_config(root))
         project = read_project(root / "asv.conf.json")
-        if not ask_git(root, "check-ignore", ".asv/results"):
+        if not _is_ignored(root, ".asv/results"):
             with (root / ".gitignore").open("ab") as ignored:
                 ignored.write(b"\n" * bool(ignored.tell()) + b".asv/\n")
             say("added .asv/ to .gitignore")
@@ -74,6 +74,13 @@ def _extend(config: Path, name: str) -> str:
         draft.write_bytes(extended.encode(encoding))
         shutil.copymode(config, draft)
     return f"added the plugin to {name}; it names a machine after its hardware, unless asv is given --machine"
+
+
+def _is_ignored(root: Path, name: str) -> bool:
+    with suppress(KernelwatchError):
+        # This one command refuses literal paths.
+        return bool(git(root, "check-ignore", "--", name, variables={"GIT_LITERAL_PATHSPECS": "0"}))
+    return False
 
 
 def _pinned(*names: str) -> Iterator[str]:

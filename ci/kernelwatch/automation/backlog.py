@@ -48,7 +48,7 @@ def measure_commits(
     """Returns those that gave no value. Each is packed at once, so a cancelled run loses one at most."""
     if project.environment_type == "existing":
         raise KernelwatchError(
-            f'asv cannot measure commits in an "existing" environment; set "environment_type" to "host" in {project.config}'
+            f'asv cannot measure commits in an "existing" environment; make it "host" in {project.config}'
         )
     deadline, failed = monotonic() + seconds, []
     for done, commit in enumerate(commits):
