@@ -79,10 +79,14 @@ class Project:
         )
 
 
+def read_config(config: Path) -> Any:
+    content = config.read_bytes()
+    return json5.loads(content.decode(json.detect_encoding(content)))
+
+
 def read_project(config: Path) -> Project:
     try:
-        content = config.read_bytes()
-        return Project.from_settings(json5.loads(content.decode(json.detect_encoding(content))), config.absolute())
+        return Project.from_settings(read_config(config), config.absolute())
     except OSError as error:
         raise KernelwatchError(f"cannot read {config}: {error.strerror}") from error
     except (ValueError, TypeError, AttributeError, RecursionError) as error:

@@ -10,7 +10,6 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from time import monotonic
 
-import json5
 import numpy as np
 
 from kernelwatch.automation.parcel import LISTING, pack_commit
@@ -18,7 +17,7 @@ from kernelwatch.automation.suites import suite_at
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.git import require_history, resolve, top_of
 from kernelwatch.git_command import git
-from kernelwatch.project import Project
+from kernelwatch.project import Project, read_config
 from kernelwatch.results.asv_file import Catalog, Unreadable, parse_result, read_bytes
 
 WORKFLOW = ".github/workflows/kernelwatch-history.yml"
@@ -74,8 +73,7 @@ def _run_asv(project: Project, commit: str, options: list[str]) -> None:
         if suite == project.benchmark_dir:
             run(project.config)
             return
-        content, listing = project.config.read_bytes(), project.results_dir / LISTING
-        settings = json5.loads(content.decode(json.detect_encoding(content))) | {"benchmark_dir": str(suite)}
+        settings, listing = read_config(project.config) | {"benchmark_dir": str(suite)}, project.results_dir / LISTING
         current = listing.read_bytes() if listing.exists() else None
         # Beside the real one, as its paths are relative.
         with NamedTemporaryFile("w", dir=project.config.parent, prefix=".kernelwatch-", suffix=".json") as config:

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.git import top_of
 from kernelwatch.git_command import git
+from kernelwatch.project import Project
 
 _SUBMODULE = "160000"
 
@@ -75,3 +77,11 @@ def digest(folder: Path, pattern: str = "*") -> str:
             content = os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes()
             total.update(repr((str(path.relative_to(folder)), len(content))).encode() + content)
     return total.hexdigest()[:40]
+
+
+def copy_suite(project: Project, commit: str, destination: Path) -> Path | None:
+    """The suite as it was at a commit; None if it had none."""
+    top = top_of(project.repo)
+    folder = os.path.relpath(project.benchmark_dir, top)
+    copy_tree(top, commit, destination, [folder])
+    return destination / folder if (destination / folder / "__init__.py").is_file() else None

@@ -1,6 +1,5 @@
 """Sets up the sides of a comparison: each revision installed in its environment, with the suite imported over it."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -9,10 +8,9 @@ from pathlib import Path
 from kernelwatch.analysis.excuse import Allowances, allowances
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.accepted import accepted_in_force
-from kernelwatch.gate.checkout import copy_tree
+from kernelwatch.gate.checkout import copy_suite
 from kernelwatch.gate.edits import describe_edits, edited_files, settings_in_force
 from kernelwatch.gate.environment import Installation, Installer
-from kernelwatch.gate.git import top_of
 from kernelwatch.gate.listing import Listing
 from kernelwatch.gate.request import Progress, Request
 from kernelwatch.gate.side import Side
@@ -73,7 +71,7 @@ def open_stage(request: Request, progress: Progress, variables: Mapping[str, str
             stage.installations[name] = installer.install(request.environments.get(name), environments)
             add_side(name, stage.installations[name], project.benchmark_dir)
         notes += dict.fromkeys(note for one in stage.installations.values() for note in one.notes)
-        if edited and (suite := _copy_base_suite(request, workspace)):
+        if edited and (suite := copy_suite(project, str(base.commit), workspace.subfolder("unedited", "source"))):
             _new_log(request, "unedited")
             add_side("unedited", stage.installations["base"], suite)
 
@@ -88,10 +86,3 @@ def _new_log(request: Request, side: str) -> Path:
     log = request.logs / f"{side}.log"
     log.write_bytes(b"")
     return log
-
-
-def _copy_base_suite(request: Request, workspace: Workspace) -> Path | None:
-    top, copy = top_of(request.project.repo), workspace.subfolder("unedited", "source")
-    folder = os.path.relpath(request.project.benchmark_dir, top)
-    copy_tree(top, request.revisions["base"].commit, copy, [folder])
-    return copy / folder if (copy / folder / "__init__.py").is_file() else None
