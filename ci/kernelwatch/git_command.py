@@ -36,9 +36,10 @@ def git(
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
-def ask_git(folder: Path, *arguments: str, stdin: bytes = b"") -> str:
-    """Text for people, where an answer is welcome but not needed: empty if git cannot tell without fetching."""
+def ask_git(folder: Path, *arguments: str, stdin: bytes = b"", offline: bool = False) -> str:
+    """Text for people, where an answer is welcome but not needed: empty if git cannot tell."""
     try:
-        return os.fsencode(git(folder, *arguments, stdin=stdin, variables=_OFFLINE)).decode(errors="replace")
+        answer = git(folder, *arguments, stdin=stdin, variables=_OFFLINE if offline else None)
+        return os.fsencode(answer).decode(errors="replace")
     except (OSError, KernelwatchError):
         return ""

@@ -151,6 +151,17 @@ def test_history_places_an_entry_where_it_was_merged(toy, merge):
     assert places([commits[0], *commits[2:]]) == [[1, 1]]
 
 
+def test_an_entry_is_placed_in_a_clone_without_old_files(toy):
+    base = toy.commit()
+    accept(toy, base)
+    landed = toy.commit()
+    accept(toy, base, reason="reworded")
+    toy.commit()
+    toy.git("config", "uploadpack.allowFilter", "true")
+    toy.git("clone", "--quiet", "--filter=blob:none", toy.root.as_uri(), "../partial")
+    assert [one.landed for one in read_accepted(find_project(toy.root.parent / "partial"))] == [landed]
+
+
 def test_the_version_1_file_is_read_and_written(formats, tmp_path):
     text = (formats / "v1" / NAME).read_text()
     accepted = parse_accepted(text, "here")

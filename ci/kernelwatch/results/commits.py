@@ -37,7 +37,7 @@ def _by_date(one: Commit) -> tuple[bool, int, str]:
 def _in_git_order(repo: Path, dates: Mapping[str, int | None]) -> list[Commit]:
     hashes = {commit.lower(): commit for commit in sorted(dates) if _HASH.fullmatch(commit)}
     walk = ["rev-list", "--ignore-missing", "--date-order", "--reverse", "--encoding=UTF-8", "--format=%H %at %s"]
-    listed = ask_git(repo, *walk, "--stdin", stdin="".join(f"{commit}\n" for commit in hashes).encode())
+    listed = ask_git(repo, *walk, "--stdin", stdin="".join(f"{commit}\n" for commit in hashes).encode(), offline=True)
     lengths = sorted(set(map(len, hashes)))
     held = []
     # A line "commit HASH" comes before each formatted one.
