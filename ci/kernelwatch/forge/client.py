@@ -2,13 +2,16 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
-
-import httpx
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlencode
 
 from kernelwatch.errors import KernelwatchError, one_line
+
+# Imported where it is used, as every command loads this module and few send a request.
+if TYPE_CHECKING:
+    import httpx
 
 GITHUB_API = "https://api.github.com"
 ATTEMPTS = 6
@@ -41,6 +44,8 @@ class Client:
     """Each request names the permission that it `needs`, for the error. No message holds the token."""
 
     def __init__(self, api_url: str, token: str, say: Callable[[str], None]) -> None:
+        import httpx
+
         if not token:
             raise KernelwatchError("there is no token: set GITHUB_TOKEN")
         if not re.fullmatch(r"[!-~]+", token):
@@ -60,7 +65,7 @@ class Client:
 
     def pages(self, path: str, needs: str, **query: str) -> Iterator[Any]:
         """Every item of a list. Of the link to the next page only the query is used, so the token stays at home."""
-        asked = str(httpx.QueryParams(per_page=100, limit=100, **query))
+        asked = urlencode({"per_page": 100, "limit": 100, **query})
         for _ in range(_MOST_PAGES):
             items, reply = self.persist(lambda asked=asked: self._send("GET", f"{path}?{asked}", needs))  # type: ignore[misc]
             if not isinstance(items, list):
@@ -90,7 +95,9 @@ class Client:
                 self._say(f"{fault}; trying again in {wait:.0f} s")
                 time.sleep(wait)
 
-    def _send(self, method: str, path: str, needs: str, document: Any = None) -> tuple[Any, httpx.Response]:
+    def _send(self, method: str, path: str, needs: str, document: Any = None) -> tuple[Any, "httpx.Response"]:
+        import httpx
+
         doing = f"{method} {self._url}{path.partition('?')[0]}"
         try:
             reply = self._http.request(method, self._url + path, json=document, follow_redirects=True)
@@ -129,7 +136,7 @@ class Client:
         return text.replace(self._token, "***")
 
 
-def _told_wait(headers: httpx.Headers) -> float | None:
+def _told_wait(headers: Mapping[str, str]) -> float | None:
     with suppress(KeyError, ValueError):
         return max(int(headers["retry-after"]), 1)
     with suppress(KeyError, ValueError):
