@@ -3,13 +3,17 @@ import json
 import shutil
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
+from kernelwatch.analysis.findings import find_changes
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.results.history import read_history
 from kernelwatch_dashboard import folder
 from kernelwatch_dashboard.folder import MANIFEST, Site
 from kernelwatch_dashboard.serve import LOOPBACK, open_server
 from tests.dashboard.lab import COMMITS, MARKED, MARKED_NAME, MARKUP, SLOWER, UPGRADE, new_lab
+from tests.kernelwatch.test_changes import COUNT, commit, level, write
 
 ATOM = {"": "http://www.w3.org/2005/Atom"}
 
@@ -54,6 +58,18 @@ def test_a_rebuild_gives_the_site_of_a_first_build_and_tells_nothing_twice(site,
     assert set(feed(out)) == told
     kept = {name for name in contents(out) if (out / name).stat().st_mtime_ns == written.get(name)}
     assert {name.partition("/")[0] for name in kept} >= {"assets", "data"}
+
+
+def test_the_feed_tells_a_drift_once_though_its_ends_move(cli, tmp_path):
+    values, told, ends = level() * np.exp(0.005 * (np.arange(COUNT) - 8).clip(0)), set(), set()
+    for count in 24, 30, COUNT:
+        results = write(tmp_path / "results", {"s.a": values}, hashes=list(map(commit, range(count))))
+        assert cli("dashboard", results, "--out", tmp_path / "site").returncode == 0
+        told |= set(feed(tmp_path / "site"))
+        (drift,) = find_changes(read_history(results, pytest.fail)).changes.itertuples()
+        ends.add((drift.kind, drift.before, drift.place))
+    assert len(told) == 1 and {kind for kind, *_ in ends} == {"drift"}
+    assert len({before for _, before, _ in ends}) > 1
 
 
 def test_broken_files_are_named_once_and_the_default_folder_is_ignored_by_git(cli, tmp_path, monkeypatch):
