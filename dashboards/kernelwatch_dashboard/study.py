@@ -23,12 +23,15 @@ class Study:
     commit_url: str
     history: History
     findings: Findings
-    tracks: Tracks
     testbeds: Testbeds
     kernels: Kernels
     benchmarks: pd.DataFrame
     series: pd.DataFrame
     """The summary of each of the history's series. `benchmark` is a row of `benchmarks`."""
+
+    @property
+    def tracks(self) -> Tracks:
+        return self.findings.tracks
 
     @cached_property
     def work(self) -> pd.DataFrame:
@@ -47,7 +50,7 @@ def study_history(history: History, project: Project | None, warn: Callable[[str
     )
     name, commit_url = (project.name, project.commit_url) if project else (_name_of(history), "")
     kernels = Kernels(history, tracks, findings.side_files)
-    return Study(name, commit_url, history, findings, tracks, testbeds, kernels, benchmarks, series)
+    return Study(name, commit_url, history, findings, testbeds, kernels, benchmarks, series)
 
 
 def _name_of(history: History) -> str:

@@ -1,5 +1,7 @@
 """Series that move together: they sharpen each other's commit, and are told as one event."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -67,6 +69,11 @@ def describe_events(changes: pd.DataFrame, label: Ints) -> pd.DataFrame:
     events = events.sort_values(["urgency", "blame", "kind", "place"], ascending=[True, True, False, False])
     columns = "before place earliest latest kind direction source reason state count ratio worst"
     return events[columns.split()]
+
+
+def suspect_span(event: Any) -> tuple[int, int]:
+    """The places to gate. Every suspect is taken in, so that a slowdown is not cleared for a mistaken commit."""
+    return min(event["before"], event["earliest"] - 1), event["latest"]
 
 
 def _cluster(spans: Ints) -> Ints:

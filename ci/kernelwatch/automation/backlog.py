@@ -12,13 +12,14 @@ from time import monotonic
 
 import numpy as np
 
-from kernelwatch.automation.parcel import LISTING, pack_commit
+from kernelwatch.automation.parcel import pack_commit
 from kernelwatch.automation.suites import suite_at
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.git import require_history, resolve, top_of
 from kernelwatch.git_command import git
 from kernelwatch.project import Project, read_config
 from kernelwatch.results.asv_file import Catalog, Unreadable, parse_result, read_bytes
+from kernelwatch.results.folder import LISTING
 
 WORKFLOW = ".github/workflows/kernelwatch-history.yml"
 _MOST_TRIES = 3

@@ -14,10 +14,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from kernelwatch.automation.parcel import LISTING, MACHINE, newest_result, parcel_files
+from kernelwatch.automation.parcel import parcel_files
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.git_command import git
 from kernelwatch.results.details import SUFFIX
+from kernelwatch.results.folder import LISTING, MACHINE
 
 BRANCH = "kernelwatch-results"
 VERSION = 1
@@ -62,13 +63,13 @@ class ResultsBranch:
 
     def publish(self, folder: Path, warn: Callable[[str], None]) -> int:
         """Adds the files in `folder`, and returns how many the branch lacked."""
-        names = parcel_files(folder, warn)
-        paths = os.fsencode("".join(f"{(folder / name).absolute()}\n" for name in names))
+        files = parcel_files(folder, warn)
+        paths = os.fsencode("".join(f"{(folder / name).absolute()}\n" for name in files))
         hashes = git(self._repo, "hash-object", "-w", "--no-filters", "--stdin-paths", stdin=paths).split()
-        ours = dict(zip(names, hashes, strict=True))
+        ours = dict(zip(files, hashes, strict=True))
         head, committed = git(self._repo, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
         # An old folder's suite is no newer than its results, whoever publishes it.
-        when = min(int(committed), newest_result(folder, names))
+        when = min(int(committed), max(files.values(), default=0))
 
         tip, refusals = self._tip(), 0
         for race in range(_MOST_RACES):

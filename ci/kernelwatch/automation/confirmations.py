@@ -1,25 +1,26 @@
 """History finds, and the gate confirms: each new step gets a paired run, whose verdict is kept with the results."""
 
-import re
 import secrets
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from kernelwatch.analysis.decide import decide
+from kernelwatch.analysis.events import suspect_span
 from kernelwatch.analysis.findings import find_changes
 from kernelwatch.automation.parcel import CONFIRMATIONS, VERDICT_SUFFIX
 from kernelwatch.automation.suites import suite_at
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.bisect import find_first_slow
-from kernelwatch.gate.git import Revision
 from kernelwatch.gate.request import Progress, Request
 from kernelwatch.gate.run import run_gate
 from kernelwatch.git_command import ask_git, git
 from kernelwatch.project import Project
 from kernelwatch.results.accepted import read_accepted
 from kernelwatch.results.history import read_history
+from kernelwatch.results.recording import SIDES
 from kernelwatch.results.verdict import Row, Verdict, read_verdict, write_verdict
 from kernelwatch.results.vetting import vetted
 from kernelwatch.settings import read_settings
@@ -60,38 +61,39 @@ def suspicions(project: Project, warn: Callable[[str], None]) -> Iterator[Suspic
     history = read_history(project.results_dir, warn, project.repo)
     findings = find_changes(history, read_settings(project.root), read_accepted(project), warn)
     hashes, order = history.commits["commit"].tolist(), {one: at for at, one in enumerate(recent_commits(project))}
-    runs = [
-        (order.get(str(one.commit_of("base")), -1), order.get(str(one.commit_of("head")), -1), one)
-        for one in stored_verdicts(project, warn)
-    ]
+    verdicts = list(stored_verdicts(project, warn))
     changes = findings.changes.query("state == 'open' and source == 'code' and kind == 'step'")
-    for number, told in findings.events_of(changes).to_dict("index").items():
-        base, head = hashes[min(told["before"], told["earliest"] - 1)], hashes[max(told["place"], told["latest"])]
+    for number, event in findings.events_of(changes).to_dict("index").items():
+        base, head = (hashes[place] for place in suspect_span(event))
         if base not in order or head not in order:
             continue
-        tries: dict[str, int] = {}
-        for first, last, verdict in runs:
-            spans = first < order.get(hashes[told["place"]], -1) <= last
-            for row in verdict.rows:
-                # More results may move a step to a neighbour, and it is still the one that was confirmed.
-                if spans or (row.verdict == "slower" and first < order[head] and order[base] < last):
-                    weight = 1 if row.verdict in ("inconclusive", "failed") else _MOST_TRIES
-                    tries[row.benchmark] = tries.get(row.benchmark, 0) + weight
+        tries = _tries(verdicts, order, base, hashes[event["place"]], head)
         members = set(history.series["name"].to_numpy()[changes.loc[changes["event"] == number, "series"]])
-        if names := sorted(name for name in members if tries.get(name, 0) < _MOST_TRIES):
+        if names := sorted(name for name in members if tries[name] < _MOST_TRIES):
             yield Suspicion(base, head, names)
+
+
+def _tries(verdicts: list[Verdict], order: dict[str, int], base: str, step: str, head: str) -> Counter[str]:
+    """By benchmark, how often the step between `base` and `head` was gated. A clear verdict counts as all tries."""
+    tries = Counter[str]()
+    for verdict in verdicts:
+        first, last = (order.get(str(verdict.commit_of(side)), -1) for side in SIDES)
+        spans, overlaps = first < order.get(step, -1) <= last, first < order[head] and order[base] < last
+        for row in verdict.rows:
+            # More results may move a step to a neighbour, and it is still the one that was confirmed.
+            if spans or (overlaps and row.verdict == "slower"):
+                tries[row.benchmark] += 1 if row.verdict in ("inconclusive", "failed") else _MOST_TRIES
+    return tries
 
 
 def confirm(suspicion: Suspicion, request: Request, parcel: Path, progress: Progress) -> Verdict:
     """Returns the verdict on the narrowest range that is slower; `request` gives the project and the effort."""
-    revisions = {side: Revision(one[:8], one) for side, one in (("base", suspicion.base), ("head", suspicion.head))}
-    patterns = [re.compile(f"^{re.escape(name)}$") for name in suspicion.names]
+    request = request.narrowed(suspicion.base, suspicion.head, suspicion.names)
     with suite_at(request.project, suspicion.base) as suite:
-        project = replace(request.project, benchmark_dir=suite)
-        request = replace(request, project=project, revisions=revisions, patterns=patterns, checks_settings=False)
+        request = replace(request, project=replace(request.project, benchmark_dir=suite))
         verdicts = list(_gate_and_narrow(suspicion, request, progress))
     for verdict in verdicts:
-        name = "-".join([*(str(verdict.commit_of(side))[:8] for side in ("base", "head")), secrets.token_hex(4)])
+        name = "-".join([*(str(verdict.commit_of(side))[:8] for side in SIDES), secrets.token_hex(4)])
         for folder in (parcel, request.project.results_dir):
             write_verdict(verdict, folder / CONFIRMATIONS / f"{name}{VERDICT_SUFFIX}")
     return verdicts[-1]

@@ -8,9 +8,9 @@ from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.asv_file import Catalog, Unreadable, parse_object, parse_result, read_bytes
 from kernelwatch.results.atomic import replacing
 from kernelwatch.results.details import SUFFIX, read_details
+from kernelwatch.results.folder import LISTING, MACHINE
 from kernelwatch.results.verdict import read_verdict
 
-LISTING, MACHINE = "benchmarks.json", "machine.json"
 CONFIRMATIONS = "confirmations"
 # Not `.json`, which would be read as a result.
 VERDICT_SUFFIX = ".verdict"
@@ -27,40 +27,38 @@ def pack_commit(results: Path, commit: str, parcel: Path) -> list[Path]:
     return found
 
 
-def parcel_files(folder: Path, warn: Callable[[str], None]) -> list[str]:
-    """The paths in `folder` that belong on the branch. One that is broken is named and left out."""
+def parcel_files(folder: Path, warn: Callable[[str], None]) -> dict[str, int]:
+    """The paths in `folder` that belong on the branch, each with when it was measured, in seconds, or else 0.
+
+    One that is broken is named and left out.
+    """
     if not folder.is_dir():
         raise KernelwatchError(f"{folder} is not a folder of results")
-    names = []
+    files = {}
     for path in sorted([*folder.glob(LISTING), *folder.glob("[!.]*/[!.]*")]):
         name = path.relative_to(folder).as_posix()
         try:
             if not name.isprintable() or path.resolve() != folder.resolve() / name:
                 raise Unreadable("it is a link, or has an odd name")
-            _check(path)
-            names.append(name)
+            files[name] = _checked_time(path)
         except (Unreadable, KernelwatchError, OSError) as reason:
             warn(f"{path} is not published: {reason}")
     # A run that was cut short may leave a side file without its result.
-    return [name for name in names if not name.endswith(SUFFIX) or f"{name.removesuffix(SUFFIX)}.json" in names]
+    orphans = {name for name in files if name.endswith(SUFFIX) and f"{name.removesuffix(SUFFIX)}.json" not in files}
+    return {name: measured for name, measured in files.items() if name not in orphans}
 
 
-def newest_result(folder: Path, names: list[str]) -> int:
-    """When the last of these results was measured, in seconds. 0 if none says."""
-    paths = (folder / name for name in names if name.endswith(".json") and Path(name).name not in (LISTING, MACHINE))
-    headers = (parse_result(read_bytes(path), Catalog()).header for path in paths)
-    return max((header.measured or header.date or 0 for header in headers), default=0) // 1000
-
-
-def _check(path: Path) -> None:
+def _checked_time(path: Path) -> int:
     content = read_bytes(path)
     if path.name in (LISTING, MACHINE):
         parse_object(content)
     elif path.suffix == ".json":
-        parse_result(content, Catalog())
+        header = parse_result(content, Catalog()).header
+        return (header.measured or header.date or 0) // 1000
     elif path.suffix == SUFFIX:
         read_details(path)
     elif path.suffix == VERDICT_SUFFIX and path.parent.name == CONFIRMATIONS:
         read_verdict(path)
     else:
         raise Unreadable("it is not a kind of file that the branch holds")
+    return 0

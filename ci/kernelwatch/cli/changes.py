@@ -1,6 +1,5 @@
 """The command that finds changes in the history of results."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -8,13 +7,14 @@ from typing import Annotated
 import typer
 
 from kernelwatch.analysis.estimate import FIRST_LOOK
+from kernelwatch.analysis.events import suspect_span
 from kernelwatch.cli import options
 from kernelwatch.cli.compare import run_and_present
 from kernelwatch.cli.selection import Selection, select_changes
 from kernelwatch.cli.terminal import output, say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.report.changes import changes_table, print_changes
-from kernelwatch.report.text import literal
+from kernelwatch.report.text import counted, literal
 from kernelwatch.results.export import export_table
 
 _CONFIRM_FOLDER = Path(".kernelwatch/confirm")
@@ -59,12 +59,12 @@ def _confirm(found: Selection, slowdown: float | None, budget: float | None, rep
     event = events.iloc[0]
     members = found.changes[(found.changes["event"] == events.index[0]) & (found.changes["state"] == "open")]
     names = set(found.history.series["name"].to_numpy()[members["series"]])
-    # Every suspect is taken in, so that a slowdown is not cleared only because its commit was mistaken.
-    base, head = found.history.commits["commit"].iloc[[min(event["before"], event["earliest"] - 1), event["latest"]]]
-    say(f"confirming {len(names)} benchmark{'s' * (len(names) > 1)} from {base[:8]} to {head[:8]}")
-    patterns = [f"^{re.escape(name)}$" for name in sorted(names)]
-    request = options.new_request(base, head, patterns, found.project.config, None, _CONFIRM_FOLDER / head[:8])
-    request = replace(request, slowdown=slowdown, budget=budget, replicates=replicates, checks_settings=False)
+    base, head = found.history.commits["commit"].iloc[list(suspect_span(event))]
+    say(f"confirming {counted(len(names), 'benchmark')} from {base[:8]} to {head[:8]}")
+    request = options.new_request(base, head, None, found.project.config, None, _CONFIRM_FOLDER / head[:8])
+    # A result may name its commit by a short hash.
+    request = request.narrowed(str(request.revisions["base"].commit), str(request.revisions["head"].commit), names)
+    request = replace(request, slowdown=slowdown, budget=budget, replicates=replicates)
     rows = run_and_present(request).rows
     if slower := sum(row.verdict == "slower" for row in rows):
         output().print(literal(f"Confirmed: {slower} of {len(names)} slower in a paired run.", "bold red"))

@@ -19,6 +19,7 @@ from kernelwatch.errors import KernelwatchError
 from kernelwatch.forge.client import GITHUB_API
 from kernelwatch.gate.git import resolve, top_of, with_repository
 from kernelwatch.report.terminal import print_verdict
+from kernelwatch.report.text import counted
 
 app = typer.Typer(help="The steps of the workflows.", rich_markup_mode=None, no_args_is_help=True)
 
@@ -49,7 +50,7 @@ def measure(
     project = with_repository(options.open_project(config))
     commits = missing_commits(project, since)
     out.mkdir(parents=True, exist_ok=True)
-    say(f"{len(commits)} commit{'s' * (len(commits) != 1)} to measure")
+    say(f"{counted(len(commits), 'commit')} to measure")
     # An older one that can never be measured must not fail every run.
     if resolve(project, "HEAD").commit in measure_commits(project, commits, out, 60 * minutes, machine, say):
         raise KernelwatchError("HEAD could not be measured; asv's output above says why")
@@ -67,7 +68,7 @@ def confirm(
     request = options.new_request("HEAD", "HEAD", None, config, None, Path(".kernelwatch/confirm"))
     request = replace(request, budget=options.read_budget(budget), replicates=replicates)
     found = list(islice(confirmations.suspicions(request.project, say), most))
-    say(f"{len(found)} new step{'s' * (len(found) != 1)} to confirm")
+    say(f"{counted(len(found), 'new step')} to confirm")
     for suspicion in found:
         with progress_bar() as progress:
             verdict = confirmations.confirm(suspicion, request, out, progress)

@@ -1,6 +1,5 @@
 """The first slow commit, by paired runs of the good commit against ones in between."""
 
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
@@ -38,9 +37,7 @@ def find_first_slow(request: Request, progress: Progress) -> Finding:
     progress.announce(f"following {worst.benchmark} through {len(between)} commits")
 
     def compare(base: int, head: int, names: Iterable[str], slowdown: float | None) -> Recording:
-        revisions = {"base": _revision(commits[base]), "head": _revision(commits[head])}
-        patterns = [re.compile(f"^{re.escape(name)}$") for name in names]
-        return run_gate(replace(request, revisions=revisions, patterns=patterns, slowdown=slowdown), progress)
+        return run_gate(replace(request.narrowed(commits[base], commits[head], names), slowdown=slowdown), progress)
 
     def is_slow(place: int) -> bool | None:
         # With the whole loss as the slowdown to catch, the cut-off lies at half of it.
@@ -76,7 +73,3 @@ def _slower_rows(recording: Recording, good: Revision, bad: Revision) -> list[Ro
         return slower
     worst = "".join(f": {row.benchmark} is {row.verdict}{f' ({row.note})' * bool(row.note)}" for row in rows[:1])
     raise KernelwatchError(f"there is nothing to find, as {bad.name} is not slower than {good.name}{worst}")
-
-
-def _revision(commit: str) -> Revision:
-    return Revision(commit[:8], commit)

@@ -1,8 +1,8 @@
 """What a comparison is asked to do, and how it tells of its progress."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -33,6 +33,12 @@ class Request:
 
     def selects(self, name: str) -> bool:
         return not self.patterns or any(pattern.search(name) for pattern in self.patterns)
+
+    def narrowed(self, base: str, head: str, names: Iterable[str]) -> "Request":
+        """For these benchmarks between two commits of the past, whose settings nobody can mend any more."""
+        revisions = {"base": Revision(base[:8], base), "head": Revision(head[:8], head)}
+        patterns = [re.compile(f"^{re.escape(name)}$") for name in names]
+        return replace(self, revisions=revisions, patterns=patterns, checks_settings=False)
 
     @property
     def compares_environments(self) -> bool:

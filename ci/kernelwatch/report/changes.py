@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from kernelwatch.analysis.events import STATES
-from kernelwatch.report.text import change, interval, literal, quantity
+from kernelwatch.report.text import change, counted, interval, literal, quantity
 from kernelwatch.results.history import History
 
 _MOST_OPEN = 20
@@ -72,7 +72,7 @@ def _print_event(event: Any, changes: pd.DataFrame, history: History, everything
     if event.kind == "step" and event.earliest < event.latest:
         said.append(f"it may be any of {_name(event.earliest, history)} to {_name(event.latest, history)}")
     if worst["points"] < _FEW_RESULTS and event.source != "benchmark":
-        said.append(f"on {worst['points']} result{'s' * int(worst['points'] > 1)} so far")
+        said.append(f"on {counted(int(worst['points']), 'result')} so far")
     line(f"    {'; '.join(said)}")
     if event.reason:
         line(f"    {event.reason}")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from kernelwatch.report import wording
 from kernelwatch.report.markdown import change_blocks, row_blocks, row_table
 from kernelwatch.report.markup import code, prose
-from kernelwatch.report.text import printable
+from kernelwatch.report.text import counted, printable
 from kernelwatch.results.code_changes import CodeChanges
 from kernelwatch.results.verdict import SKIPPED_NOTE, Row, Verdict
 
@@ -29,7 +29,7 @@ def verdict_comment(verdict: Verdict, run_url: str = "") -> str:
 def regression_comment(verdict: Verdict, run_url: str = "") -> str:
     """Of a commit that is merged. `verdict` holds only the rows that fail."""
     title = (
-        f"### **kernelwatch: this change made {_counted(len(verdict.rows), 'benchmark')} slower**\n\n"
+        f"### **kernelwatch: this change made {counted(len(verdict.rows), 'benchmark')} slower**\n\n"
         "The history of the main branch showed a step here, and a paired run of the two commits confirmed it."
     )
     merged = replace(verdict, context=verdict.context | {"merged": True})
@@ -40,7 +40,7 @@ def diff_comment(found: CodeChanges, run_url: str = "") -> str:
     listed = [change for change in found.changes if change.status != "same"]
     title = (
         f"**kernelwatch: not timed yet** · the generated code for {code(_clipped(found.arch, 20))} "
-        f"differs in {len(listed)} of {_counted(len(found.changes), 'benchmark')}{_link(run_url)}"
+        f"differs in {len(listed)} of {counted(len(found.changes), 'benchmark')}{_link(run_url)}"
     )
 
     def blocks(most: int) -> Iterator[str]:
@@ -87,12 +87,12 @@ def _findings(title: str, verdict: Verdict, notes: Sequence[str], run_url: str, 
         # A command with half a name would do something else.
         yield from row_blocks(verdict if clipped.benchmark == row.benchmark else replace(verdict, context={}), clipped)
     if len(told) < len(notable):
-        yield f"The details of the table's other {_counted(len(notable) - len(told), 'row')} are in `report.html`."
+        yield f"The details of the table's other {counted(len(notable) - len(told), 'row')} are in `report.html`."
 
 
 def _notes(notes: Sequence[str], most: int) -> Iterator[str]:
     yield from (f"> {prose(_clipped(note, _SENTENCE))}" for note in notes[:most])
-    yield f"> And {_counted(len(notes) - most, 'more note')}." * (len(notes) > most)
+    yield f"> And {counted(len(notes) - most, 'more note')}." * (len(notes) > most)
 
 
 def _left_out(labels: Sequence[str], file: str) -> str:
@@ -109,10 +109,6 @@ def _compared(verdict: Verdict, run_url: str) -> str:
 
 def _link(run_url: str) -> str:
     return run_url and f" · [the run]({run_url})"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _clipped_row(row: Row) -> Row:
@@ -137,4 +133,4 @@ def _clipped_listing(text: str) -> str:
     if kept == text:
         return text
     lost = text.rstrip("\n").count("\n") - kept.count("\n")
-    return kept + f"\n[{_counted(lost, 'more line')} left out]" * (lost > 0)
+    return kept + f"\n[{counted(lost, 'more line')} left out]" * (lost > 0)

@@ -20,6 +20,10 @@ def literal(text: object, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def quantity(value: float | None, unit: str) -> str:
     if value is None or math.isnan(value):
         return ""

@@ -12,7 +12,7 @@ from kernelwatch.results.described import Benchmark, read_benchmarks
 
 MOST_VALUES = 50_000_000
 _DEEPEST = 3
-_MACHINE, _LISTING = "machine.json", "benchmarks.json"
+MACHINE, LISTING = "machine.json", "benchmarks.json"
 
 Warn = Callable[[str], None]
 Parse = Callable[[Path], ResultFile]
@@ -57,7 +57,7 @@ class Folder:
 
     def benchmarks(self, result: Path) -> dict[str, Benchmark]:
         """The listing is at the top, unless the folder named was a machine's, or one that holds the results folder."""
-        places = [self.path / _LISTING, result.parent.resolve().parent / _LISTING]
+        places = [self.path / LISTING, result.parent.resolve().parent / LISTING]
         path = next(filter(os.path.exists, places), places[0])
         try:
             return read_benchmarks(path)
@@ -75,9 +75,9 @@ class Folder:
             return
         for name, is_folder in children.items():
             if is_folder:
-                if depth < _DEEPEST and not name.startswith(".") and _MACHINE not in (children if depth else ()):
+                if depth < _DEEPEST and not name.startswith(".") and MACHINE not in (children if depth else ()):
                     yield from self._walk(folder / name, depth + 1)
-            elif _is_result(name) and (depth == 1 or _MACHINE in children):
+            elif _is_result(name) and (depth == 1 or MACHINE in children):
                 yield folder / name
 
     def _skip(self, path: Path, reason: str) -> None:
@@ -90,7 +90,7 @@ class Folder:
 
 def _is_result(name: str) -> bool:
     """macOS leaves a `._NAME` of its own beside each file that it copies."""
-    return name.lower().endswith(".json") and name.lower() not in (_MACHINE, _LISTING) and not name.startswith("._")
+    return name.lower().endswith(".json") and name.lower() not in (MACHINE, LISTING) and not name.startswith("._")
 
 
 def _named(file: ResultFile, path: Path) -> ResultFile:
