@@ -6,7 +6,7 @@ import torch
 
 from solder.ir.dtypes import FP8
 from solder.matmul.registry import ATEN, CUBLASLT, REGISTRY, TILED, Config, Problem
-from solder.schedule.tile import power_of_two_above
+from solder.schedule.loops import power_of_two_above
 
 _SMALLEST_DOT = 16
 _FIRST_WITH_FP8 = 89
