@@ -110,11 +110,11 @@ MOVED_ALLOCATIONS = Drill(
     [
         Edit(
             "codegen/module.py",
-            '        if self.target.device.type == "cuda":\n            steps = [f"with',
+            "        head = [\n",
             """\
         steps.insert(0, f"gap = torch.empty(3 << 17, dtype=torch.uint8, device={self._argument(self.target.device)})")
-        if self.target.device.type == "cuda":
-            steps = [f"with""",
+        head = [
+""",
         )
     ],
     bench=DOZEN,

@@ -10,12 +10,11 @@ from typing import Any
 import torch
 
 from solder.codegen.cpp import print_cpp
-from solder.codegen.emitter import kernel_name, parameters
+from solder.codegen.emitter import kernel_name
 from solder.codegen.module import triton_arguments
 from solder.codegen.triton import print_triton, programs
 from solder.errors import CompileError
 from solder.frontend.capture import trace
-from solder.ir.index import Symbol
 from solder.ir.printer import format_program
 from solder.ir.program import Kernel
 from solder.matmul import timed_templates
@@ -42,8 +41,8 @@ class KernelReport:
             raise CompileError(f"{self.name} is C++, and has no PTX")
         from solder.runtime.triton import TritonKernel  # C++ alone must work without Triton.
 
-        aligned = [not isinstance(item, Symbol) or item.hint % 16 == 0 for item in parameters(self._kernel)]
-        return TritonKernel(**triton_arguments(self._kernel, self._target)).compile(aligned)
+        kernel = TritonKernel(**triton_arguments(self._kernel, self._target))
+        return kernel.compile(kernel.likely)
 
     @property
     def ptx(self) -> str:

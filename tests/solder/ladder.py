@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import pytest
 import torch
 
-from solder.codegen.emitter import parameters
 from solder.codegen.module import triton_arguments
 from solder.frontend.capture import capture
 from solder.ir.evaluate import evaluate
@@ -92,8 +91,8 @@ def assert_same(got, want, label, tolerance=None):
 
 
 def compile_for_sm_90(kernel, aligned=True):
-    arguments = triton_arguments(kernel, named_target("sm_90", CPU))
-    return TritonKernel(**arguments).compile([aligned] * len(parameters(kernel)))
+    runnable = TritonKernel(**triton_arguments(kernel, named_target("sm_90", CPU)))
+    return runnable.compile((aligned,) * len(runnable.likely))
 
 
 def scheduled(fn, *args, arch="sm_90", dynamic=False, **options):

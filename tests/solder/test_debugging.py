@@ -60,6 +60,6 @@ def test_a_fault_in_the_generated_cpp_does_too(monkeypatch):
 def test_a_fault_in_the_generated_triton_does_too(monkeypatch):
     monkeypatch.setitem(OPS, "atan", OPS["atan"]._replace(triton="misspelt({})"))
     # As on a GPU, the launch is what compiles.
-    monkeypatch.setattr("solder.runtime.interpreter.InterpretedKernel.__call__", lambda self, *_: self.compile([]))
+    monkeypatch.setattr("solder.runtime.interpreter.InterpretedKernel.__call__", lambda self, *_: self.compile(()))
     with pytest.raises(solder.CompileError, match=f"^cannot compile {LINE}: .*misspelt"):
         torch.compile(program, backend="solder", options={"target": "triton"})(torch.ones(5))

@@ -14,12 +14,19 @@ from solder.codegen.emitter import kernel_name, parameters
 from solder.codegen.triton import print_triton, programs, signature
 from solder.errors import blame
 from solder.frontend.torch_private import OpOverload
-from solder.ir.index import Index
+from solder.ir.index import Index, Symbol
 from solder.ir.memory import Buffer, View
 from solder.ir.printer import format_index, format_mask
 from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step
 from solder.runtime import tensors
 from solder.target import Target
+
+_aten = torch.ops.aten
+# The same operations through bindings that parse their arguments in a fraction of the time.
+_BINDINGS = {
+    **{getattr(_aten, name).out: f"torch.{name}" for name in ("mm", "addmm", "bmm", "baddbmm")},
+    _aten.convolution.default: "torch.convolution",
+}
 
 
 def print_module(program: Program, target: Target) -> str:
@@ -36,6 +43,8 @@ def triton_arguments(kernel: Kernel, target: Target) -> dict[str, Any]:
         "stages": kernel.tiling.stages,
         "capability": target.capability,
         "asserts": bool(kernel.checks),
+        "early": kernel.tiling.early,
+        "odd_sizes": [name for item, name in parameters(kernel).items() if isinstance(item, Symbol) and item.hint % 16],
         "source": print_triton(kernel),
     }
 
@@ -49,15 +58,23 @@ class _ModulePrinter:
         self.target = target
         self.kernels: dict[str, str] = {}
         """Names by definition, so that equal kernels are built once."""
+        self.likely: dict[str, None] = {}
+        """The Triton kernels that the traced sizes launch."""
         self.cpp: list[str] = []
         self.devices: dict[torch.device, str] = {}
 
     def source(self, program: Program) -> str:
         body = [f"[{', '.join(variable.name for variable in program.inputs)}] = args", "args.clear()"]
-        steps = [self._step(step) for step in program.steps] + [f"return {self._argument(program.outputs)}"]
+        steps = [self._step(step) for step in program.steps] + [f"return {self._outputs(program)}"]
         if self.target.device.type == "cuda":
-            steps = [f"with torch.cuda.device({self.target.device.index}):", *(f"    {line}" for line in steps)]
-        head = ["import torch", "from solder.errors import OutOfBounds", "from solder.runtime import tensors"]
+            card = self.target.device.index
+            body.insert(0, f"if current_device() != {card}:\n        with torch.cuda.device({card}): return call(args)")
+        head = [
+            "import torch",
+            "from solder.errors import OutOfBounds",
+            "from solder.frontend.torch_private import current_device, empty_on_cpu, empty_on_gpu, reinterpret",
+            "from solder.runtime import tensors",
+        ]
         if self.cpp:
             head += [
                 "from solder.runtime.cpp import Library",
@@ -66,12 +83,25 @@ class _ModulePrinter:
             ]
             body.append("threads = torch.get_num_threads()")
         elif self.kernels and self.target.device.type == "cuda":
-            head += ["from solder.runtime.triton import TritonKernel", ""]
+            head += ["from solder.runtime.triton import TritonKernel, compile_ahead", ""]
         elif self.kernels:
             head += ["from solder.runtime.interpreter import InterpretedKernel as TritonKernel", ""]
         head += [f"{name} = {definition}" for definition, name in self.kernels.items()]
+        if self.likely and self.target.device.type == "cuda":
+            head.append(f"compile_ahead([{', '.join(self.likely)}])")
         head += [f"{name} = torch.device({str(device)!r})" for device, name in self.devices.items()]
         return "\n".join([*head, "", "", "def call(args):", *(f"    {line}" for line in body + steps)]) + "\n"
+
+    def _outputs(self, program: Program) -> str:
+        """A view of an input shares its count of updates, by which autograd sees that what it saved has changed."""
+        inputs = set(program.inputs)
+
+        def output(item: Any) -> str:
+            text = self._argument(item)
+            shares = isinstance(item, View) and item.buffer.root in inputs
+            return text.replace("reinterpret", "tensors.view", 1) if shares else text
+
+        return f"({''.join(f'{output(item)}, ' for item in program.outputs).rstrip()})"
 
     def _step(self, step: Step) -> str:
         match step:
@@ -80,8 +110,8 @@ class _ModulePrinter:
                     return self._launch_cpp(step) if self.target.language == "cpp" else self._launch_triton(step)
             case Allocate(buffer):
                 layout = f"{self._argument(buffer.shape)}, {self._argument(buffer.strides)}"
-                kind = f"dtype={buffer.dtype}, device={self._argument(buffer.device)}"
-                return f"{buffer.name} = torch.empty_strided({layout}, {kind})"
+                place = "gpu" if buffer.device.type == "cuda" else "cpu"
+                return f"{buffer.name} = empty_on_{place}({layout}, {buffer.dtype})"
             case Release():
                 return f"del {', '.join(variable.name for variable in step.reads)}"
         assert isinstance(step, Call)
@@ -91,7 +121,7 @@ class _ModulePrinter:
         ]
         return f"{f'{step.result.name} = ' if step.result else ''}{_function(step.function)}({', '.join(arguments)})"
 
-    def _launch_triton(self, kernel: Kernel) -> str:
+    def _launch_triton(self, kernel: Kernel, likely: bool = True) -> str:
         arguments = triton_arguments(kernel, self.target)
         source = arguments.pop("source")
         definition = (
@@ -99,8 +129,12 @@ class _ModulePrinter:
         )
         name = self.kernels.setdefault(definition, f"kernel{len(self.kernels)}")
         launch = f"{name}({', '.join([format_index(programs(kernel)), *(item.name for item in parameters(kernel))])})"
+        fits = not kernel.limit or all(condition.hint >= 0 for condition in kernel.limit[0].conditions)
+        if likely and fits:
+            self.likely[name] = None
         if kernel.limit:
-            return f"{launch} if {format_mask(kernel.limit[0])} else {self._launch_triton(kernel.limit[1])}"
+            other = self._launch_triton(kernel.limit[1], likely and not fits)
+            return f"{launch} if {format_mask(kernel.limit[0])} else {other}"
         return launch
 
     def _launch_cpp(self, kernel: Kernel) -> str:
@@ -123,7 +157,7 @@ class _ModulePrinter:
                 return argument.buffer.name
             case View():
                 layout = ", ".join(map(self._argument, (argument.shape, argument.strides, argument.offset)))
-                return f"tensors.view({argument.buffer.name}, {layout})"
+                return f"reinterpret({argument.buffer.name}, {layout})"
             case Index():
                 return format_index(argument)
             case Handle():
@@ -142,6 +176,8 @@ class _ModulePrinter:
 def _function(function: Any) -> str:
     if isinstance(function, Handle):
         return function.name
+    if isinstance(function, OpOverload) and function in _BINDINGS:
+        return _BINDINGS[function]
     if isinstance(function, OpOverload):
         path = "torch.ops"
         for part in str(function).split("."):  # An overload may be called `from`.

@@ -64,6 +64,9 @@ class _TritonEmitter(Emitter):
         self.combiners: dict[str, str] = {}
 
     def source(self) -> str:
+        if self.tiling.early:
+            self.line("tl.extra.cuda.gdc_wait()")
+            self.line("tl.extra.cuda.gdc_launch_dependents()")
         self._bind_parallel_axes()
         sweeps, final_effects = passes(self.kernel)
         if self.kernel.dot:

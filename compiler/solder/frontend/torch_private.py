@@ -1,7 +1,13 @@
 """Every private part of torch that solder relies on."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
 from torch._C import _storage_address as storage_identity  # type: ignore[attr-defined]
+from torch._C._dynamo.guards import _empty_strided_cpu as empty_on_cpu  # type: ignore[attr-defined]
+from torch._C._dynamo.guards import _empty_strided_cuda as empty_on_gpu  # type: ignore[attr-defined]
+from torch._C._dynamo.guards import _reinterpret_tensor as reinterpret  # type: ignore[attr-defined]
 from torch._decomp import get_decompositions
 from torch._dynamo import config as dynamo_config
 from torch._dynamo.backends.common import aot_autograd
@@ -27,15 +33,22 @@ __all__ = [
     "aot_autograd",
     "disable_proxy_modes_tracing",
     "dynamo_config",
+    "empty_on_cpu",
+    "empty_on_gpu",
     "get_decompositions",
     "is_zero_without_memory",
     "min_cut_rematerialization_partition",
     "mutated_inputs",
+    "reinterpret",
     "storage_identity",
     "tree_leaves",
     "tree_map_only",
     "unset_fake_temporarily",
 ]
+
+# A build for CPUs has neither.
+current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
+current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 
 def is_zero_without_memory(value: object) -> bool:

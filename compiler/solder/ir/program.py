@@ -38,6 +38,8 @@ class Tiling:
     tf32: bool = False
     wide: bool = False
     """Indices need 64 bits."""
+    early: bool = False
+    """The kernel is launched while the one before it still runs, and waits for that one itself."""
     threaded: bool = False
 
 

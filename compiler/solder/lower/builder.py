@@ -146,7 +146,7 @@ class Builder:
         for function, dim, symbol in self._bind_layout(example):
             self.call(function, (handle, dim), symbol)
         buffer = self.buffer(self.name(), example, base)
-        self.call(conform, (handle, list(buffer.shape), list(buffer.strides), buffer.dtype), buffer)
+        self.call(conform, (handle, buffer.shape, buffer.strides, buffer.dtype), buffer)
         return self._expose_storage(buffer.whole, example, node)
 
     def _bind_layout(self, example: Tensor) -> list[tuple[Callable[..., int], int, Symbol]]:

@@ -124,4 +124,6 @@ def _repairs() -> Iterator[None]:
         stack.enter_context(patch.object(interpreter.ReduceOps, "apply_impl", _halve_until_reduced))
         stack.enter_context(patch.object(interpreter.ScanOps, "apply_impl", _scan_by_doubling))
         stack.enter_context(patch.object(tl, "device_assert", _assert))
+        for name in ("gdc_wait", "gdc_launch_dependents"):  # Here no kernel starts before the last has ended.
+            stack.enter_context(patch.object(tl.extra.cuda, name, lambda: None))
         yield

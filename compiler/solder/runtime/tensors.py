@@ -46,14 +46,14 @@ def conform(result: Tensor | None, shape: Sequence[int], strides: Sequence[int],
     """A tensor in the layout that tracing promised, which is the one that kernels were built for."""
     if result is None or 0 in shape:  # Workspaces are traced as empty, and only ever reach other library calls.
         return result
+    # Some tensors are not what their memory holds: lazily negated ones, and the zeros that autograd makes without any.
+    usable = result.dtype is dtype and result.data_ptr() and not result.is_neg() and not result.is_conj()
+    if usable and result.stride() == strides and result.shape == shape:
+        return result
     if list(result.shape) != list(shape) and (result.numel() != 1 or any(n != 1 for n in shape)):
         raise RuntimeError(f"an operation returned shape {list(result.shape)}, but was traced as {list(shape)}")
     agrees = all(n == 1 or got == want for n, got, want in zip(shape, result.stride(), strides, strict=False))
-    # Some tensors are not what their memory holds: lazily negated ones, and the zeros that autograd makes without any.
-    literal = result.data_ptr() and not result.is_neg() and not result.is_conj()
-    if agrees and literal and result.dtype == dtype:
-        return result
-    return empty(shape, strides, dtype, result.device).copy_(result)
+    return result if usable and agrees else empty(shape, strides, dtype, result.device).copy_(result)
 
 
 def restore(tensor: Tensor | None, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor | None:

@@ -10,7 +10,7 @@ from solder.ir.index import Var
 from solder.ir.program import Kernel, Program
 from solder.ir.values import substitute
 from solder.schedule.tile_cpp import tile_for_cpp, with_threads
-from solder.schedule.tile_triton import tile_for_triton
+from solder.schedule.tile_triton import tile_for_triton, with_early_start
 from solder.schedule.traffic import Access, footprint, in_memory_order, largest_reduced_load
 from solder.target import Target
 
@@ -30,7 +30,7 @@ def _tile_kernel(kernel: Kernel, target: Target) -> Kernel:
             reduced = kernel.reduced if in_order else in_memory_order(kernel.reduced, leader)
             kernel = replace(kernel, axes=in_memory_order(kernel.axes, leader), reduced=reduced)
             kernel = tile_for_cpp(kernel) if target.language == "cpp" else tile_for_triton(kernel, target)
-    return with_threads(kernel) if target.language == "cpp" else kernel
+    return with_threads(kernel) if target.language == "cpp" else with_early_start(kernel, target)
 
 
 def _leader(kernel: Kernel) -> Access | None:

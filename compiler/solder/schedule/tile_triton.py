@@ -15,10 +15,16 @@ from solder.target import Target
 _SECTOR_BYTES = 32
 _LONGEST_ROW_IN_REGISTERS = 16384
 _MOST_NARROW_LOADS = 4
+HOPPER = 90
 
 
 def tile_for_triton(kernel: Kernel, target: Target) -> Kernel:
     return _reduction(kernel, target) if kernel.reduced else _pointwise(kernel, target)
+
+
+def with_early_start(kernel: Kernel, target: Target) -> Kernel:
+    assert kernel.tiling
+    return replace(kernel, tiling=replace(kernel.tiling, early=target.capability >= HOPPER))
 
 
 def _warps(elements: int, per_thread: int) -> int:

@@ -17,6 +17,9 @@ class Roles:
         return roles if roles and all(roles) else None
 
     def _role(self, argument: bytes) -> str:
+        if len(argument) > 8:  # A structure, such as a tensor map, may hold addresses.
+            words = [self._role(argument[start : start + 8]) for start in range(0, len(argument), 8)]
+            return ",".join(words) if all(words) else ""
         if len(argument) != 8:
             return argument.hex()
         address = int.from_bytes(argument, "little")
