@@ -51,6 +51,17 @@ def test_evaluator():
         evaluate(program(define(Y, load(X, [I - 1]), "unmasked")), [torch.ones(4), None])
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_16_bit_constant_widens_to_a_constant_rounded_as_torch_rounds(dtype):
+    exact = torch.randint(-(2**15), 2**15, (300,), dtype=torch.int16).view(dtype)
+    ties = (exact.double() + torch.nextafter(exact, exact * 2).double()) / 2
+    numbers = torch.cat(
+        [ties.float(), torch.randn(300) * 10.0 ** torch.randint(-44, 38, (300,)), torch.tensor([65520])]
+    )
+    for number, rounded in zip(numbers.tolist(), numbers.to(dtype).tolist(), strict=True):
+        assert const(number, dtype).widened() is const(rounded, torch.float32)
+
+
 def test_constants_keep_the_sign_of_zero_and_wrap_like_their_type():
     assert const(0.0, torch.float32) is not const(-0.0, torch.float32)
     assert const(float("nan"), torch.float32) is const(float("nan"), torch.float32)

@@ -14,7 +14,7 @@ from solder.ir.effects import ATOMICS, Check, Effect, Scatter, Store
 from solder.ir.index import Index, Var, ceil_div, product
 from solder.ir.mask import ALWAYS
 from solder.ir.memory import Buffer
-from solder.ir.ops import OPS, spell
+from solder.ir.ops import OPS, ROUND_TO_BF16, instruction, spell
 from solder.ir.program import Kernel
 from solder.ir.values import (
     TRUE,
@@ -282,6 +282,8 @@ class _TritonEmitter(Emitter):
                 return f"{self.grouped(value.index)}.to({DTYPES[value.dtype].triton})"
             case Load():
                 return self._load(value, value.free)
+            case Cast(operand=Cast(dtype=torch.bfloat16, operand=exact)):
+                return instruction(ROUND_TO_BF16).format(self.names[exact])
             case Cast():
                 return f"{self.names[value.operand]}.to({DTYPES[value.dtype].triton})"
         assert isinstance(value, Apply)

@@ -68,6 +68,21 @@ def _extremum(name: str, beats: str, meaning: Callable[..., Tensor]) -> Op:
     return Op(2, NUMBERS, meaning, triton, cpp)
 
 
+def instruction(text: str) -> str:
+    """The Triton spelling of one of `INSTRUCTIONS`."""
+    return f'tl.inline_asm_elementwise("{text}", "=r,r", [{{}}], tl.float32, True, 1)'
+
+
+_EXP2, _RECIPROCAL = "ex2.approx.ftz.f32 $0, $1;", "rcp.approx.ftz.f32 $0, $1;"
+# With a zero packed below it, a bf16 is its own fp32. Triton's conversion runs at a quarter of this one's rate.
+ROUND_TO_BF16 = "cvt.rn.bf16x2.f32 $0, $1, 0f00000000;"
+INSTRUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    _EXP2: torch.exp2,
+    _RECIPROCAL: torch.reciprocal,
+    ROUND_TO_BF16: lambda x: x.bfloat16().float(),
+}
+"""The PTX that kernels hold, each from an fp32 to an fp32, and what it means."""
+
 _SAME_NAME_IN_TORCH = (
     "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc lgamma"
 )
@@ -126,6 +141,10 @@ OPS: dict[str, Op] = {
     # A few units in the last place off on a GPU. Only for results that are then rounded to 16 bits.
     "fast_div": Op(2, (torch.float32,), torch.div, "{} / {}", "{} / {}", 4),
     "fast_exp": Op(1, (torch.float32,), torch.exp, "tl.exp({})", "vector_exp({})", 4),
+    "fast_mul_add": Op(3, (torch.float32,), lambda a, b, c: a * b + c, "tl.fma({}, {}, {})", "{} * {} + {}"),
+    # These two also take the smallest numbers, below 2^-126, for 0.
+    "fast_exp2": Op(1, (torch.float32,), torch.exp2, instruction(_EXP2), "vector_exp({} * 0.693147181f)", 4),
+    "fast_reciprocal": Op(1, (torch.float32,), torch.reciprocal, instruction(_RECIPROCAL), "1 / {}", 4),
 }
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import torch
 
-from solder.ir.dtypes import SHORT_FLOATS, arithmetic_type, limits
+from solder.ir.dtypes import HALVES, SHORT_FLOATS, arithmetic_type, limits
 from solder.ir.index import ONE, ZERO, Bounded, Index, Shape, Var
 from solder.ir.mask import ALWAYS, NEVER, Mask, holds, inside
 from solder.ir.memory import View
@@ -250,6 +251,16 @@ def _to_single(number: float) -> float:
         return number * float("inf")
 
 
+def _to_half(single: float, dtype: torch.dtype) -> float:
+    """Rounded to the nearest, ties to even."""
+    if not math.isfinite(single):
+        return single
+    kind = torch.finfo(dtype)
+    last_place = 2.0 ** (math.frexp(max(abs(single), kind.smallest_normal))[1] - 1) * kind.eps
+    rounded = round(abs(single) / last_place) * last_place
+    return math.copysign(rounded if rounded <= kind.max else math.inf, single)
+
+
 TRUE = const(True, torch.bool)
 
 
@@ -294,6 +305,8 @@ def cast(value: Value, dtype: torch.dtype) -> Value:
         return const(value.number, dtype)
     if isinstance(value, Cast) and source == arithmetic_type(value.operand.dtype) and value.operand.dtype == dtype:
         return value.operand
+    if isinstance(value, Cast) and source in HALVES and isinstance(value.operand, Const):
+        return cast(const(_to_half(value.operand.number, source), torch.float32), dtype)
     if isinstance(value, IndexValue) and source == torch.int64 and dtype != torch.bool:
         return index_value(value.index, dtype)
     if dtype == torch.bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -15,6 +16,7 @@ from torch import Tensor
 from triton.runtime import interpreter
 
 from solder.errors import OutOfBounds
+from solder.ir.ops import INSTRUCTIONS
 from solder.runtime import modules
 from solder.runtime.triton import TritonKernel
 
@@ -41,20 +43,23 @@ def _pointer(arg: Tensor | int) -> Any:
     return arg.new_empty(0).set_(arg.untyped_storage(), arg.storage_offset(), arg.shape, arg.stride())
 
 
+def _through_torch(function: Callable[..., Tensor], *operands: Any) -> Any:
+    result = function(*(torch.from_numpy(np.array(operand.handle.data)) for operand in operands)).numpy()
+    dtype = operands[0].dtype
+    is_block = any(operand.type.is_block() for operand in operands)
+    kind = tl.block_type(dtype, list(result.shape)) if is_block else dtype
+    return tl.tensor(interpreter.TensorHandle(result, dtype), kind)
+
+
+def _instruction(text: str, _constraints: str, operands: list[Any], *_: Any) -> Any:
+    return _through_torch(INSTRUCTIONS[text], *operands)
+
+
 class _Libdevice:
     """The interpreter's libdevice functions return None."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        function = getattr(torch, "round" if name == "rint" else name)
-
-        def call(*operands: Any) -> Any:
-            result = function(*(torch.from_numpy(np.array(operand.handle.data)) for operand in operands)).numpy()
-            dtype = operands[0].dtype
-            is_block = any(operand.type.is_block() for operand in operands)
-            kind = tl.block_type(dtype, list(result.shape)) if is_block else dtype
-            return tl.tensor(interpreter.TensorHandle(result, dtype), kind)
-
-        return call
+        return partial(_through_torch, getattr(torch, "round" if name == "rint" else name))
 
 
 def _widened(handle: Any) -> Any:
@@ -124,6 +129,7 @@ def _repairs() -> Iterator[None]:
         stack.enter_context(patch.object(interpreter.ReduceOps, "apply_impl", _halve_until_reduced))
         stack.enter_context(patch.object(interpreter.ScanOps, "apply_impl", _scan_by_doubling))
         stack.enter_context(patch.object(tl, "device_assert", _assert))
+        stack.enter_context(patch.object(tl, "inline_asm_elementwise", _instruction))
         for name in ("gdc_wait", "gdc_launch_dependents"):  # Here no kernel starts before the last has ended.
             stack.enter_context(patch.object(tl.extra.cuda, name, lambda: None))
         yield
