@@ -108,6 +108,25 @@ def test_every_16_bit_value_and_every_tie_converts_exactly(dtype, rung):
 
 
 @every_rung
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_activations_of_16_bit_values_are_off_by_little_more_than_their_rounding(dtype, rung):
+    def program(x):
+        gelus = [F.gelu(x, approximate=kind) for kind in ("none", "tanh")]
+        slopes = [torch.ops.aten.gelu_backward(torch.ones_like(x), x, approximate=kind) for kind in ("none", "tanh")]
+        return torch.stack([x.tanh(), x.sigmoid(), F.silu(x), *gelus, *slopes])
+
+    x = torch.arange(-(2**15), 2**15, 1 if rung in ("cpp", "gpu") else 29).to(torch.int16).view(dtype)
+    x = x[x.abs() < 1e9]
+    if rung in ("cpp", "gpu"):
+        got = torch.compile(program, backend="solder")(x.to("cuda" if rung == "gpu" else "cpu")).cpu().double()
+        # A slope passes through 0, where no relative error can hold.
+        slack = torch.tensor([3e-8, 3e-8, 3e-8, 2e-7, 2e-7, 1e-5, 1e-5])[:, None]
+        assert ((got - program(x.double())).abs() <= 0.7 * torch.finfo(dtype).eps * got.abs() + slack).all()
+    else:
+        check_own(program, x, rung=rung)
+
+
+@every_rung
 def test_fusion_keeps_the_rounding_of_each_16_bit_step(rung):
     def program(a, b):
         y = a * b + a

@@ -30,7 +30,7 @@ _ELEMENTWISE = """
     nan_to_num rad2deg sinc special_entr special_xlog1py xlogy
 """
 _ACTIVATIONS = """
-    celu elu elu_backward gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish
+    celu elu elu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish
     hardswish_backward hardtanh hardtanh_backward leaky_relu leaky_relu_backward log_sigmoid_backward
     log_sigmoid_forward mish _prelu_kernel _prelu_kernel_backward sigmoid_backward silu_backward softplus
     softplus_backward softshrink tanh_backward threshold threshold_backward native_dropout_backward

@@ -2,6 +2,7 @@
 
 # Importing a module of rules registers them.
 from solder.lower import (  # noqa: F401
+    activations,
     bits,
     creation,
     dropout,

@@ -209,23 +209,9 @@ elementwise(_shift("shift_right"), aten.bitwise_right_shift, aten.__rshift__)
 for _name in ("floor", "ceil", "trunc", "round"):
     elementwise(_rounding(_name), getattr(aten, _name).default)
 for _name in (*TRANSCENDENTALS, "sqrt", "rsqrt", "atan2", "hypot", "logaddexp", "maximum", "minimum"):
-    elementwise(partial(apply, _name), getattr(aten, _name).default)
-
-
-# Activations
-
-
-def _gelu(x: Value, approximate: str = "none") -> Value:
-    if approximate == "tanh":
-        return x * 0.5 * (apply("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
-    return x * 0.5 * (apply("erf", x * math.sqrt(0.5)) + 1)
-
-
-elementwise(_gelu, aten.gelu)
+    if _name not in ("exp", "tanh"):
+        elementwise(partial(apply, _name), getattr(aten, _name).default)
 elementwise(exp, aten.exp.default, with_site=True)
-elementwise(lambda x: apply("maximum", x, 0), aten.relu)
-elementwise(lambda site, x: divide(site, 1, exp(site, -x) + 1), aten.sigmoid, with_site=True)
-elementwise(lambda site, x: divide(site, x, exp(site, -x) + 1), aten.silu, with_site=True)
 
 
 # Comparisons and logic
