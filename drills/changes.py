@@ -81,7 +81,7 @@ THREE_PERCENT = Drill(
     "three-percent",
     [
         Edit(
-            _TRITON,
+            "codegen/launch.py",
             "    return product(ceil_div(axis.size, kernel.blocks[axis]) for axis in kernel.axes)\n",
             """\
     count = product(ceil_div(axis.size, kernel.blocks[axis]) for axis in kernel.axes)
@@ -94,8 +94,8 @@ THREE_PERCENT = Drill(
             _PROGRAM
             + """\
         if kernel_name(self.kernel) == "solder_mul_add":
-            count = product(ceil_div(axis.size, self.blocks[axis]) for axis in axes)
-            self.line(f"program = program % {self.grouped(count)}")
+            (axis,) = self.kernel.axes
+            self.line(f"program = program % {self.grouped(ceil_div(axis.size, self.blocks[axis]))}")
 """,
         ),
     ],

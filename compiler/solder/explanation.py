@@ -11,8 +11,7 @@ import torch
 
 from solder.codegen.cpp import print_cpp
 from solder.codegen.emitter import kernel_name
-from solder.codegen.module import triton_arguments
-from solder.codegen.triton import print_triton, programs
+from solder.codegen.launch import print_triton, programs, triton_arguments
 from solder.errors import CompileError
 from solder.frontend.capture import trace
 from solder.ir.printer import format_program

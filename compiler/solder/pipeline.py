@@ -24,10 +24,12 @@ from solder.runtime import cache, modules
 from solder.schedule.fuse import fuse
 from solder.schedule.inline import inline
 from solder.schedule.memory import plan_memory
+from solder.schedule.share import share
 from solder.schedule.split import split_reductions
 from solder.schedule.tile import tile
 from solder.schedule.widen import widen
 from solder.target import Target, device_target
+from solder.tune import tune_tiles
 
 
 def stages(program: Program, target: Target, options: Options) -> Iterator[tuple[str, Program]]:
@@ -37,8 +39,9 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "inline": partial(inline, target=target),
         "split": partial(split_reductions, target=target),
         "matmul": partial(choose_matmuls, target=target, options=options),
+        "share": share,
         "fuse": partial(fuse, target=target),
-        "tile": partial(tile, target=target),
+        "tile": partial(tune_tiles if options.tune and target.device.type == "cuda" else tile, target=target),
         "widen": partial(widen, target=target),
         "memory": plan_memory,
     }

@@ -10,6 +10,8 @@ import torch
 
 from solder.errors import CompileError
 
+HOPPER = 90
+"""The first capability with a copy engine for tiles, and with kernels that start early."""
 # Multiprocessors and shared memory per program of each architecture's flagship, for when no card is at hand.
 _FLAGSHIPS = {80: (108, 166_912), 86: (84, 101_376), 89: (142, 101_376), 90: (132, 232_448), 100: (148, 232_448)}
 # Fixed, so that the order of a sum, and with it the result, does not depend on the number of threads.

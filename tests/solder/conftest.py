@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+from solder.matmul.registry import REGISTRY
+
 
 @pytest.fixture(scope="session")
 def cache_directory(tmp_path_factory):
@@ -23,3 +25,9 @@ def threads_only_for_cpp(request):
     torch.set_num_threads(1 if rung in ("evaluator", "interpreter", "sm_90") else threads)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def registry(monkeypatch):
+    monkeypatch.setattr(REGISTRY, "_entries", dict(REGISTRY._entries))
+    return REGISTRY

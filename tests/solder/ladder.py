@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pytest
 import torch
 
-from solder.codegen.module import triton_arguments
+from solder.codegen.launch import triton_arguments
 from solder.frontend.capture import capture
 from solder.ir.evaluate import evaluate
 from solder.options import parse_options

@@ -5,8 +5,9 @@ import torch
 import torch.nn.functional as F
 
 import solder
-from solder.codegen.triton import print_triton
-from solder.matmul import tune
+from solder import tune
+from solder.codegen.launch import print_triton
+from solder.ir.program import Program
 from solder.matmul.registry import ATEN, REGISTRY, Candidate, Config, Problem, Registry
 from solder.runtime import timing
 from solder.target import named_target
@@ -93,7 +94,7 @@ def test_fp32_uses_tf32_only_when_torch_allows_it():
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_tuning_times_once_and_leaves_inputs_and_random_state_alone(dynamic, monkeypatch):
     races = []
-    monkeypatch.setattr("solder.matmul.tune.race", lambda plans: races.append(len(plans)) or timing.race(plans))
+    monkeypatch.setattr("solder.tune.race", lambda plans: races.append(len(plans)) or timing.race(plans))
     monkeypatch.setattr("solder.runtime.cache.compiler_version", lambda: str(torch.rand(())))  # As after an edit.
 
     def program(a, b, total):
@@ -115,9 +116,10 @@ def test_a_comment_in_a_kernel_starts_no_new_race_but_an_edit_does(monkeypatch):
     assert len(plans) > 1
 
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "A GPU")
+    monkeypatch.setattr(tune.cache, "holds", lambda kind, key: True)
     winner = tune.cache.text_entry("tuning", "first", lambda: "0")
     monkeypatch.setattr(tune.cache, "text_entry", lambda kind, key, measure: keys.append(key) or winner)
     for added in ("", "# a comment\n", "x = 1\n"):
         monkeypatch.setattr(tune, "print_triton", lambda kernel, added=added: added + print_triton(kernel))
-        tune.fastest(plans, [], named_target("sm_90", CPU))
+        tune.fastest([plans], Program((), (), ()), named_target("sm_90", CPU))
     assert keys[0] == keys[1] != keys[2]

@@ -119,12 +119,6 @@ def test_an_output_dtype_keeps_the_accumulators_bits(matmul):
     check(widening, whole(2, 40, 72) * 9, whole(2, 72, 56) * 7, rung="gpu", tolerance=0, matmul=matmul)
 
 
-@pytest.fixture
-def registry(monkeypatch):
-    monkeypatch.setattr(REGISTRY, "_entries", dict(REGISTRY._entries))
-    return REGISTRY
-
-
 @pytest.mark.parametrize(
     ("bias", "tune", "is_offered"),
     [

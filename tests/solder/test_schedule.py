@@ -147,3 +147,11 @@ def test_an_alias_of_an_input_is_read_before_the_input_is_updated():
         return bits
 
     check(program, torch.randn(5000), rung="cpp")
+
+
+def test_what_several_layers_each_compute_is_computed_once_unless_the_user_gets_it():
+    def layers(x, y):
+        return (x + 1) @ y, (x + 1) @ y.t(), torch.view_as_complex(x + 1), x + 1
+
+    kernels = scheduled(layers, torch.randn(8, 2), torch.randn(2, 2), matmul="aten").kernels
+    assert sum(len(kernel.stores) for kernel in kernels) == 3

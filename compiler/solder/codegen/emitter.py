@@ -17,7 +17,7 @@ from solder.ir.memory import Buffer
 from solder.ir.node import Node, find, walk
 from solder.ir.printer import comparison, polynomial
 from solder.ir.program import Kernel
-from solder.ir.values import Contraction, Dot, Indirect, MaskValue, Reduce, Scan, Value
+from solder.ir.values import Contraction, Dot, Indirect, Load, MaskValue, Reduce, Scan, Value
 
 
 class Pass(NamedTuple):
@@ -55,10 +55,18 @@ def parameters(kernel: Kernel) -> dict[Buffer | Symbol, str]:
     The names follow position alone, so equal kernels have equal text wherever they stand in a graph.
     """
     names: dict[Buffer | Symbol, str] = {}
-    for number, buffer in enumerate(dict.fromkeys(kernel.reads + kernel.writes)):
+    boxed = boxes(kernel)
+    accesses: list[Load | Store] = [*kernel.loads, *kernel.stores]
+    for number, buffer in enumerate(dict.fromkeys(access.view.buffer for access in accesses if access not in boxed)):
         names[buffer] = f"{'in' * (buffer in kernel.reads)}{'out' * (buffer in kernel.writes)}{number}"
     symbols = find(Symbol, [*kernel.effects, *(axis.size for axis in kernel.axes + kernel.reduced)])
     return names | {symbol: f"size{number}" for number, symbol in enumerate(symbols)}
+
+
+def boxes(kernel: Kernel) -> dict[Load | Store, str]:
+    """The last parameters of a tiled kernel: one for each access that `schedule.boxes` gave to the copy engine."""
+    accesses: list[Load | Store] = [*kernel.loads, *kernel.stores]
+    return {access: f"box{n}" for n, access in enumerate(one for one in accesses if one.view.rank > 1)}
 
 
 class Emitter:

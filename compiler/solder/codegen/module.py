@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from solder.codegen.cpp import print_cpp
-from solder.codegen.emitter import kernel_name, parameters
-from solder.codegen.triton import print_triton, programs, signature
+from solder.codegen.emitter import boxes, kernel_name, parameters
+from solder.codegen.launch import programs, triton_arguments
 from solder.errors import blame
 from solder.frontend.torch_private import OpOverload
-from solder.ir.index import Index, Symbol
+from solder.ir.index import Index
 from solder.ir.memory import Buffer, View
 from solder.ir.printer import format_index, format_mask
 from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step
@@ -31,22 +31,6 @@ _BINDINGS = {
 
 def print_module(program: Program, target: Target) -> str:
     return _ModulePrinter(target).source(program)
-
-
-def triton_arguments(kernel: Kernel, target: Target) -> dict[str, Any]:
-    """What `runtime.triton.TritonKernel` is made from."""
-    assert kernel.tiling
-    return {
-        "name": kernel_name(kernel),
-        "signature": signature(kernel),
-        "warps": kernel.tiling.warps,
-        "stages": kernel.tiling.stages,
-        "capability": target.capability,
-        "asserts": bool(kernel.checks),
-        "early": kernel.tiling.early,
-        "odd_sizes": [name for item, name in parameters(kernel).items() if isinstance(item, Symbol) and item.hint % 16],
-        "source": print_triton(kernel),
-    }
 
 
 def cpp_symbol(kernel: Kernel) -> str:
@@ -128,7 +112,10 @@ class _ModulePrinter:
             f"TritonKernel({', '.join(f'{key}={item!r}' for key, item in arguments.items())}, source='''\n{source}''')"
         )
         name = self.kernels.setdefault(definition, f"kernel{len(self.kernels)}")
-        launch = f"{name}({', '.join([format_index(programs(kernel)), *(item.name for item in parameters(kernel))])})"
+        views = (access.view for access in boxes(kernel))
+        boxed = (self._argument((view.buffer.whole, view.offset, view.shape, view.strides)) for view in views)
+        passed = [format_index(programs(kernel)), *(item.name for item in parameters(kernel)), *boxed]
+        launch = f"{name}({', '.join(passed)})"
         fits = not kernel.limit or all(condition.hint >= 0 for condition in kernel.limit[0].conditions)
         if likely and fits:
             self.likely[name] = None

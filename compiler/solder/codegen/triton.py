@@ -1,4 +1,4 @@
-"""Prints a kernel as Triton."""
+"""Prints an elementwise kernel or a reduction as Triton."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from contextlib import contextmanager
 
 import torch
 
-from solder.codegen.emitter import Emitter, Pass, kernel_name, parameters, passes
-from solder.ir.dtypes import DTYPES, FP8
+from solder.codegen.emitter import Emitter, Pass, kernel_name, passes
+from solder.ir.dtypes import DTYPES
 from solder.ir.effects import ATOMICS, Check, Effect, Scatter, Store
-from solder.ir.index import Index, Var, ceil_div, product
+from solder.ir.index import Var, ceil_div
 from solder.ir.mask import ALWAYS
-from solder.ir.memory import Buffer
 from solder.ir.ops import OPS, ROUND_TO_BF16, instruction, spell
 from solder.ir.program import Kernel
 from solder.ir.values import (
@@ -21,102 +20,64 @@ from solder.ir.values import (
     Apply,
     Cast,
     Const,
-    Dot,
     IndexValue,
     Indirect,
     Load,
     Reduce,
     Scan,
     Value,
-    const,
     identity,
 )
 
 
-def print_triton(kernel: Kernel) -> str:
-    """The source, which expects the names `triton`, `tl` and `libdevice`."""
-    return _TritonEmitter(kernel).source()
-
-
-def signature(kernel: Kernel) -> dict[str, str]:
-    assert kernel.tiling
-    size_type = "i64" if kernel.tiling.wide else "i32"
-    return {
-        name: f"*{DTYPES[item.dtype].short}" if isinstance(item, Buffer) else size_type
-        for item, name in parameters(kernel).items()
-    }
-
-
-def programs(kernel: Kernel) -> Index:
-    """The grid has one dimension, as the other two are limited to 65,535."""
-    return product(ceil_div(axis.size, kernel.blocks[axis]) for axis in kernel.axes)
-
-
-class _TritonEmitter(Emitter):
+class TritonEmitter(Emitter):
     DIVIDE = "//"
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
-        self.tile = [axis for axis, block in self.blocks.items() if block > 1 and not (kernel.dot and axis.inner)]
+        self.tile = [axis for axis, block in self.blocks.items() if block > 1]
         """The axes that are dimensions of a block. The others are scalars."""
         self.tails: dict[Var, str] = {}
         """The masks of the axes whose last block can overhang."""
         self.combiners: dict[str, str] = {}
+        self.arguments = list(self.parameters.values())
 
     def source(self) -> str:
         if self.tiling.early:
             self.line("tl.extra.cuda.gdc_wait()")
+        if self.tiling.hands_over:
             self.line("tl.extra.cuda.gdc_launch_dependents()")
+        self.body()
+        functions = [f"def {name}(a, b):\n    return {body}" for name, body in self.combiners.items()]
+        functions.append(f"def {kernel_name(self.kernel)}({', '.join(self.arguments)}):\n" + "\n".join(self.lines))
+        return "\n\n".join(f"@triton.jit\n{function}\n" for function in functions)
+
+    def body(self) -> None:
         self._bind_parallel_axes()
         sweeps, final_effects = passes(self.kernel)
-        if self.kernel.dot:
-            self._matmul(self.kernel.dot)
-        elif sweeps and self._fits_one_block(self.kernel.reduced[0]):
+        if sweeps and self._fits_one_block(self.kernel.reduced[0]):
             self._row_in_registers(sweeps)
         else:
             for sweep in sweeps:
                 self._row_in_a_loop(sweep)
-        self._act(final_effects)
-        functions = [f"def {name}(a, b):\n    return {body}" for name, body in self.combiners.items()]
-        functions.append(
-            f"def {kernel_name(self.kernel)}({', '.join(self.parameters.values())}):\n" + "\n".join(self.lines)
-        )
-        return "\n\n".join(f"@triton.jit\n{function}\n" for function in functions)
+        self.act(final_effects)
 
     # Axes
+
+    def bind_program(self) -> None:
+        self.line(f"program = tl.program_id(0){'.to(tl.int64)' * self.tiling.wide}")
 
     def _bind_parallel_axes(self) -> None:
         axes = self.kernel.axes
         if not axes:
             return
-        self.line(f"program = tl.program_id(0){'.to(tl.int64)' * self.tiling.wide}")
+        self.bind_program()
         counts = [self.grouped(ceil_div(axis.size, self.blocks[axis])) for axis in axes]
-        if self.tiling.row_group > 1:
-            tiles = self._grouped_tiles(counts)
-        else:
-            tiles = [
-                "".join(
-                    ["program", *(f" // {count}" for count in counts[place + 1 :]), f" % {counts[place]}" * bool(place)]
-                )
-                for place in range(len(axes))
-            ]
-        for axis, number in zip(axes, tiles, strict=True):
-            self._bind(axis, number if self.blocks[axis] == 1 else f"{number} * {self.blocks[axis]}")
+        for place, axis in enumerate(axes):
+            steps = ["program", *(f" // {count}" for count in counts[place + 1 :]), f" % {counts[place]}" * bool(place)]
+            self.bind(axis, "".join(steps) + f" * {self.blocks[axis]}" * (self.blocks[axis] > 1))
 
-    def _grouped_tiles(self, counts: list[str]) -> list[str]:
-        *batch, rows, columns = counts
-        group = self.tiling.row_group
-        self.line(f"tile = program % ({rows} * {columns})" if batch else "tile = program")
-        self.line(f"first_row = tile // ({group} * {columns}) * {group}")
-        self.line(f"height = tl.minimum({rows} - first_row, {group})")
-        self.line(f"within = tile % ({group} * {columns})")
-        return [
-            *(f"program // ({rows} * {columns})" for _ in batch),
-            "(first_row + within % height)",
-            "within // height",
-        ]
-
-    def _bind(self, axis: Var, start: str | None) -> None:
+    def bind(self, axis: Var, start: str | None, overhangs: bool = False) -> None:
         block, name, text = self.blocks[axis], axis.name, start
         if block > 1:
             spread = ", ".join(":" if other is axis else "None" for other in self.tile)
@@ -124,7 +85,7 @@ class _TritonEmitter(Emitter):
             text = f"{start} + {lanes}" if start else lanes
         self.line(f"{name} = {text}")
         self.names[axis] = name
-        if not axis.size.multiple_of(block):
+        if overhangs or not axis.size.multiple_of(block):
             self.tails[axis] = f"{name}_live"
             self.line(f"{name}_live = {name} < {self.index(axis.size)}")
 
@@ -132,11 +93,11 @@ class _TritonEmitter(Emitter):
         return axis.size.bounds[1] <= self.blocks[axis]
 
     @contextmanager
-    def _loop_over(self, axis: Var) -> Iterator[None]:
+    def loop_over(self, axis: Var) -> Iterator[None]:
         with self.scope(f"for start in range(0, {self.index(axis.size)}, {self.blocks[axis]}):"):
             yield
 
-    def _shape(self, axes: Iterable[Var]) -> str:
+    def shape(self, axes: Iterable[Var]) -> str:
         return f"[{', '.join(str(self.blocks[axis]) for axis in axes)}]"
 
     # Contractions
@@ -156,12 +117,12 @@ class _TritonEmitter(Emitter):
     def _reduce(self, fold: Reduce | Scan, terms: str) -> str:
         return self._across_row("reduce", fold, terms) + "[:, None]" * (len(self.tile) > 1)
 
-    def _filled(self, terms: str, body: Value) -> str:
-        return terms if body.free.issuperset(self.tile) else f"tl.broadcast_to({terms}, {self._shape(self.tile)})"
+    def filled(self, terms: str, body: Value) -> str:
+        return terms if body.free.issuperset(self.tile) else f"tl.broadcast_to({terms}, {self.shape(self.tile)})"
 
     def scan(self, scan: Scan) -> str:
         """Lanes past the end of the row come after all the others, so they need no mask."""
-        running = self._across_row("associative_scan", scan, self._filled(self.names[scan.body], scan.body))
+        running = self._across_row("associative_scan", scan, self.filled(self.names[scan.body], scan.body))
         name = self.let("v", scan.dtype, running)
         if carry := self.carries.get(scan):
             name, (axis,) = self.let("v", scan.dtype, _combine(scan, carry, name)), self.kernel.reduced
@@ -170,63 +131,31 @@ class _TritonEmitter(Emitter):
         return name
 
     def _row_in_registers(self, sweeps: list[Pass]) -> None:
-        self._bind(self.kernel.reduced[0], None)
+        self.bind(self.kernel.reduced[0], None)
         for sweep in sweeps:
             self.emit(sweep.roots)
             for reduction in sweep.contractions:
                 assert isinstance(reduction, Reduce)
-                terms = self._filled(self._live_terms(reduction), reduction.body)
+                terms = self.filled(self._live_terms(reduction), reduction.body)
                 self.names[reduction] = self.let("v", reduction.dtype, self._reduce(reduction, terms))
-            self._act(sweep.effects)
+            self.act(sweep.effects)
 
     def _row_in_a_loop(self, sweep: Pass) -> None:
         reductions = {node: self.fresh("acc") for node in sweep.contractions if isinstance(node, Reduce)}
         self.emit(sweep.roots)
         for reduction, total in reductions.items():
-            self.line(f"{total} = {_identity(reduction, self._shape(self.tile))}")
+            self.line(f"{total} = {_identity(reduction, self.shape(self.tile))}")
         rows = f"[{self.blocks[self.tile[0]]}, 1]" if len(self.tile) > 1 else "[]"
         for scan, carry in self.start_scans(sweep.roots).items():
             self.line(f"{carry} = {_identity(scan, rows)}")
-        with self._loop_over(self.kernel.reduced[0]):
-            self._bind(self.kernel.reduced[0], "start")
+        with self.loop_over(self.kernel.reduced[0]):
+            self.bind(self.kernel.reduced[0], "start")
             self.emit(sweep.roots)
             for reduction, total in reductions.items():
                 self.line(f"{total} = {_combine(reduction, total, self._live_terms(reduction))}")
-            self._act(sweep.effects)
+            self.act(sweep.effects)
         for reduction, total in reductions.items():
             self.names[reduction] = self.let("v", reduction.dtype, self._reduce(reduction, total))
-
-    def _matmul(self, dot: Dot) -> None:
-        rows, columns = self.tile
-        self.line(f"acc = {_literal(const(0, dot.dtype), self._shape(self.tile))}")
-        for (left, right), depth in zip(dot.products, self.kernel.reduced, strict=True):
-            setting = ""
-            if left.dtype == torch.float32:
-                setting = f', input_precision="{"tf32" if self.tiling.tf32 else "ieee"}"'
-            elif left.dtype == torch.int8:
-                setting = ", out_dtype=tl.int32"
-            elif left.dtype in FP8:  # The matrix units keep few bits of an fp8 sum, so each step's goes on in fp32.
-                setting = f", max_num_imprecise_acc={self.blocks[depth]}"
-            with self._loop_over(depth):
-                tiles = self._operand(left, depth, [rows, depth]), self._operand(right, depth, [depth, columns])
-                self.line(f"acc = tl.dot({', '.join(tiles)}, acc{setting})")
-        self.names[dot] = "acc"
-
-    def _operand(self, operand: Value, depth: Var, tile: list[Var]) -> str:
-        """One tile of an operand, with zeros past the end of the sum."""
-        result_tile, self.tile = self.tile, tile
-        assert isinstance(operand, Load)
-        with self.scope():
-            self._bind(depth, "start")
-            self.emit(operand.children)
-            if operand.free:  # Even a single row is loaded as a whole tile, as only those are prefetched.
-                text = self._load(operand, operand.free | set(tile))
-            else:
-                text = f"tl.broadcast_to({self.value(operand)}, {self._shape(tile)})"
-                if depth in self.tails:
-                    text = f"tl.where({self.tails[depth]}, {text}, {_literal(const(0, operand.dtype))})"
-        self.tile = result_tile
-        return self.let("v", operand.dtype, text)
 
     # Memory
 
@@ -240,12 +169,12 @@ class _TritonEmitter(Emitter):
             pointer = f"tl.broadcast_to({pointer}, [{shape}])"
         return pointer, " & ".join([*(tail for axis, tail in self.tails.items() if axis in axes), *masks])
 
-    def _load(self, load: Load, axes: frozenset[Var]) -> str:
+    def load(self, load: Load, axes: frozenset[Var]) -> str:
         pointer, mask = self._access(load, axes, [] if load.mask is ALWAYS else [self.names[load.mask]])
         zero = "0.0" if load.dtype.is_floating_point else "0"
         return f"tl.load({pointer}, {mask}, other={zero})" if mask else f"tl.load({pointer})"
 
-    def _act(self, effects: list[Effect]) -> None:
+    def act(self, effects: list[Effect]) -> None:
         self.emit(effects)
         stores = [effect for effect in effects if isinstance(effect, Store)]
         for check in (effect for effect in effects if isinstance(effect, Check)):
@@ -254,9 +183,9 @@ class _TritonEmitter(Emitter):
         if len(self.kernel.effects) > 1 and any(store.view.buffer in self.kernel.reads for store in stores):
             self.line("tl.debug_barrier()  # Another thread may still need the old value for another result.")
         for store in stores:
-            self._store(store)
+            self.store(store)
 
-    def _store(self, store: Store) -> None:
+    def store(self, store: Store) -> None:
         masks = [self.names[store.when]] if isinstance(store, Scatter) and store.when is not TRUE else []
         pointer, mask = self._access(store, store.free | set(self.kernel.axes), masks)
         arguments = f"{pointer}, {self.names[store.value]}{f', {mask}' * bool(mask)}"
@@ -277,11 +206,11 @@ class _TritonEmitter(Emitter):
     def value(self, value: Value) -> str:
         match value:
             case Const():
-                return _literal(value)
+                return literal(value)
             case IndexValue():
                 return f"{self.grouped(value.index)}.to({DTYPES[value.dtype].triton})"
             case Load():
-                return self._load(value, value.free)
+                return self.load(value, value.free)
             case Cast(operand=Cast(dtype=torch.bfloat16, operand=exact)):
                 return instruction(ROUND_TO_BF16).format(self.names[exact])
             case Cast():
@@ -295,10 +224,10 @@ def _combine(fold: Reduce | Scan, first: str, second: str) -> str:
 
 
 def _identity(fold: Reduce | Scan, shape: str = "[]") -> str:
-    return _literal(identity(fold.op, fold.dtype), shape)
+    return literal(identity(fold.op, fold.dtype), shape)
 
 
-def _literal(constant: Value, shape: str = "[]") -> str:
+def literal(constant: Value, shape: str = "[]") -> str:
     assert isinstance(constant, Const)
     dtype = DTYPES[constant.dtype].triton
     if constant.literal == "-0.0":  # Triton would make this +0.

@@ -36,10 +36,18 @@ class Tiling:
     row_group: int = 1
     """Consecutive programs go down this many rows of tiles before they move across, to share operands in L2."""
     tf32: bool = False
+    tma: bool = False
+    """A matmul's tiles go through the copy engine, where their layouts allow it."""
+    resident: int = 0
+    """If not 0, a matmul has only this many programs, and each loops over tiles."""
+    halved: bool = False
+    """A matmul's epilogue takes half of the columns at a time, and so half of the registers and shared memory."""
     wide: bool = False
     """Indices need 64 bits."""
     early: bool = False
     """The kernel is launched while the one before it still runs, and waits for that one itself."""
+    hands_over: bool = False
+    """It lets the next kernel be launched as soon as it has started itself."""
     threaded: bool = False
 
 
@@ -135,6 +143,8 @@ class Call:
     """The name of the operation that this call runs in ATen, unless it is mere bookkeeping."""
     guards: bool = False
     """It may refuse sizes or data for which later steps are not built."""
+    may_alias: bool = True
+    """Its result may share memory with an argument."""
 
     @cached_property
     def reads(self) -> tuple[Buffer | Handle, ...]:

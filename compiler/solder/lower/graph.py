@@ -200,5 +200,6 @@ class _Lowering:
         result = Handle(self.builder.name())
         label = (op.__name__ if inspect.isfunction(op) else str(op)) if counted else None
         guards = example is None and not mutated
-        self.builder.steps.append(Call(function, args, kwargs, result, tuple(mutated), label, guards))
+        may_alias = bool(aliased or mutated) or is_view(node) or not isinstance(op, OpOverload)
+        self.builder.steps.append(Call(function, args, kwargs, result, tuple(mutated), label, guards, may_alias))
         return self.builder.result(result, example, node, next(iter(aliased + mutated), None))

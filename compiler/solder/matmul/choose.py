@@ -7,22 +7,22 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from solder.errors import CompileError, blame, describe
-from solder.ir.index import ONE, ZERO, Symbol
-from solder.ir.memory import View
+from solder.ir.index import ONE, ZERO
 from solder.ir.node import rewrite
-from solder.ir.program import Call, Kernel, Matmul, Program, Step, Tiling
+from solder.ir.program import Call, Kernel, Matmul, Program, Step
 from solder.ir.values import load
 from solder.matmul.cost import Epilogue, predict
 from solder.matmul.heuristics import objection
 from solder.matmul.registry import ATEN, CUBLASLT, REGISTRY, TILED, Candidate, Config, Problem
-from solder.matmul.tune import fastest
+from solder.matmul.template import awkward_operands, is_aligned, template_steps
 from solder.options import Options
 from solder.schedule.fuse import group
-from solder.schedule.traffic import operations
+from solder.schedule.tile import tilings
+from solder.schedule.traffic import footprint, operations
 from solder.target import Target
+from solder.tune import fastest
 
 _MOST_TIMED = 6
-_ROW_GROUP = 8
 
 
 class _Entrant(NamedTuple):
@@ -33,11 +33,11 @@ class _Entrant(NamedTuple):
 
 
 def choose_matmuls(program: Program, target: Target, options: Options) -> Program:
-    symbols = sorted((item for item in program.borrowed if isinstance(item, Symbol)), key=lambda symbol: symbol.name)
-    chosen: dict[int, list[Step]] = {}
-    for place, entrants in _contests(program, target, options):
-        timed = len(entrants) > 1 and target.device.type == "cuda"
-        chosen[place] = entrants[fastest([one.plan for one in entrants], symbols, target) if timed else 0].steps
+    contests = dict(_contests(program, target, options))
+    winners = [0] * len(contests)
+    if options.tune and target.device.type == "cuda":
+        winners = fastest([[one.plan for one in entrants] for entrants in contests.values()], program, target)
+    chosen = {place: contests[place][winner].steps for place, winner in zip(contests, winners, strict=True)}
     steps = (one for place, step in enumerate(program.steps) for one in chosen.get(place, [step]))
     return replace(program, steps=tuple(steps))
 
@@ -50,7 +50,8 @@ def offered(program: Program, target: Target, options: Options) -> list[list[Can
 def timed_templates(program: Program, target: Target, options: Options) -> list[Kernel]:
     """The template kernels, with their epilogues, among which tuning would choose."""
     plans = (one.plan for _, entrants in _contests(program, target, options) if len(entrants) > 1 for one in entrants)
-    return [plan[0] for plan in plans if isinstance(plan[0], Kernel)]
+    kernels = [step for plan in plans for step in plan if isinstance(step, Kernel) and step.dot]
+    return [tilings(kernel, program, target)[0] for kernel in kernels]
 
 
 def _contests(program: Program, target: Target, options: Options) -> Iterator[tuple[int, list[_Entrant]]]:
@@ -83,7 +84,7 @@ def _entrants(matmul: Matmul, fused: Kernel, target: Target, options: Options) -
 
     def entrant(item: Candidate) -> _Entrant:
         if item.template == TILED:
-            return _Entrant([_configure(matmul.kernel, item.config, target)], [_configure(fused, item.config, target)])
+            return _Entrant(*(template_steps(matmul, kernel, item.config, target) for kernel in (matmul.kernel, fused)))
         calls: list[Step] = [*matmul.calls] if item.template == ATEN else [_with_bias_as_vector(matmul)]
         return _Entrant(calls, [*calls, *epilogue])
 
@@ -105,18 +106,13 @@ def _describe(matmul: Matmul, target: Target, options: Options) -> Problem:
         n=right.shape[-1].hint,
         k=sum(operand.shape[-1].hint for operand, _ in matmul.products),
         dtype=left.dtype,
-        aligned=all(_aligned(operand) for pair in matmul.products for operand in pair),
+        aligned=all(is_aligned(operand) for pair in matmul.products for operand in pair),
         right_transposed=right.strides[-2] is ONE,
         target=target,
         row_bias=bias is not None and (bias.rank < 2 or bias.shape[-2] is ONE or bias.strides[-2] is ZERO),
         tuning=options.tune,
+        repacked_bytes=sum(map(footprint, awkward_operands(matmul))),
     )
-
-
-def _aligned(operand: View) -> bool:
-    pairs = zip(operand.strides, operand.shape, strict=True)
-    starts = [operand.offset, *(stride for stride, size in pairs if ONE not in (stride, size))]
-    return ONE in operand.strides[-2:] and all(start.hint * operand.dtype.itemsize % 16 == 0 for start in starts)
 
 
 def _candidates(problem: Problem, matmul: Matmul, options: Options) -> list[Candidate]:
@@ -146,8 +142,3 @@ def _epilogue(matmul: Matmul, fused: Kernel) -> list[Kernel]:
     stores = list(rewrite(stores, lambda node, _: load(product.view, product.index) if node is product.value else None))
     axes = tuple(axis for axis in fused.axes if axis.size is not ONE)
     return [Kernel(axes, (), tuple(stores), fused.origins[1:])] if stores else []
-
-
-def _configure(kernel: Kernel, config: Config, target: Target) -> Kernel:
-    blocks = (1,) * (len(kernel.axes) - 2) + (config.m, config.n) + (config.k,) * len(kernel.reduced)
-    return replace(kernel, tiling=Tiling(blocks, config.warps, config.stages, _ROW_GROUP, target.tf32))

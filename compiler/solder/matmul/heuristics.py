@@ -7,6 +7,7 @@ import torch
 from solder.ir.dtypes import FP8
 from solder.matmul.registry import ATEN, CUBLASLT, REGISTRY, TILED, Config, Problem
 from solder.schedule.loops import power_of_two_above
+from solder.target import HOPPER
 
 _SMALLEST_DOT = 16
 _FIRST_WITH_FP8 = 89
@@ -75,8 +76,14 @@ def _least_depth(problem: Problem) -> int:
 def objection(problem: Problem, tile: Config) -> str | None:
     """Why the template cannot be built with a tile."""
     blocks = tile.m, tile.n, tile.k
-    if not all(isinstance(number, int) and number > 0 for number in (*blocks, tile.warps, tile.stages)):
+    if not all(isinstance(number, int) and number > 0 for number in (*blocks, tile.warps, tile.stages, tile.splits)):
         return "its fields must be positive integers"
+    if tile.tma and problem.target.capability < HOPPER:
+        return f"tma needs a GPU of capability {HOPPER}"
+    if tile.splits > 1 and problem.op == "mm_plus_mm":
+        return "a sum of two products cannot be split"
+    if problem.device == "cpu" and (tile.persistent or tile.splits > 1):
+        return "splits and persistent are for a GPU"
     if problem.device == "cpu":
         return None if sum(block > 1 for block in blocks) == 1 else "on a CPU exactly one of m, n and k is above 1"
     if any(number & (number - 1) for number in (*blocks, tile.warps)) or tile.warps > 32:

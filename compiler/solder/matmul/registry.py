@@ -33,6 +33,8 @@ class Problem:
     row_bias: bool = False
     """There is a bias, and its stride from row to row is 0."""
     tuning: bool = False
+    repacked_bytes: int = 0
+    """The size of the operands that a tile with `tma` would first have to copy."""
 
     @property
     def device(self) -> str:
@@ -48,6 +50,12 @@ class Config:
     k: int = 1
     warps: int = 1
     stages: int = 1
+    splits: int = 1
+    """The sum is cut into this many parts, which a second kernel adds up."""
+    tma: bool = False
+    """Tiles go through Hopper's copy engine. Operands that it cannot read are first copied to aligned rows."""
+    persistent: bool = False
+    """There is one program for each multiprocessor, which loads its next tile while it finishes the last."""
 
     def stage_bytes(self, dtype: torch.dtype) -> int:
         """The shared memory that one stage's operands take."""

@@ -60,6 +60,10 @@ def entry(kind: str, name: str, create: Callable[[Path], object]) -> Path:
     return path
 
 
+def holds(kind: str, name: str) -> bool:
+    return _is_sound(directory() / kind / name)
+
+
 def _seal(content: bytes, path: Path) -> bytes:
     """A last line with a checksum. It is a comment in source, and a shared library's loader never reads that far."""
     return f"\n{'//' if path.suffix == '.cpp' else '#'} {hashlib.sha256(content).hexdigest()[:16]}\n".encode()

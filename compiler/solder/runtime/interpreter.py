@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -14,33 +15,43 @@ import torch
 import triton.language as tl
 from torch import Tensor
 from triton.runtime import interpreter
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from solder.errors import OutOfBounds
 from solder.ir.ops import INSTRUCTIONS
 from solder.runtime import modules
-from solder.runtime.triton import TritonKernel
+from solder.runtime.triton import TritonKernel, aligned_box
 
 
 class InterpretedKernel(TritonKernel):
-    def __call__(self, programs: int, *args: Tensor | int) -> None:
+    def __call__(self, programs: int, *args: Any) -> None:
         # Plain functions, not Triton's interpreted ones, which leave `tl` patched and so break compilation afterwards.
         undecorated = SimpleNamespace(jit=lambda function: function)
         kernel = modules.execute(modules.save(self.source), triton=undecorated, tl=tl, libdevice=_Libdevice())[
             self.name
         ]
-        tensors = [arg.detach() if isinstance(arg, Tensor) else arg for arg in args]
         with _repairs(), np.errstate(all="ignore"), torch.no_grad():
             try:
-                interpreter.GridExecutor(kernel, list(self.signature), (programs,))(*map(_pointer, tensors))
+                interpreter.GridExecutor(kernel, list(self.signature), (programs,))(
+                    *map(_argument, args, self.signature.values())
+                )
             except interpreter.InterpreterError as error:
                 raise error.__cause__ or error from None
 
 
-def _pointer(arg: Tensor | int) -> Any:
-    """The same memory under a fresh version counter, as the interpreter writes every argument back."""
-    if not isinstance(arg, Tensor):
+def _argument(arg: Any, kind: str) -> Any:
+    if isinstance(arg, Tensor):
+        return _alias(arg, 0, arg.shape, arg.stride())
+    if isinstance(arg, int):
         return arg
-    return arg.new_empty(0).set_(arg.untyped_storage(), arg.storage_offset(), arg.shape, arg.stride())
+    tensor, offset, shape, strides = aligned_box(*arg)
+    block = json.loads(kind[kind.index("[") : -1])
+    return TensorDescriptor(_alias(tensor, offset, shape, strides), list(shape), list(strides), block)
+
+
+def _alias(tensor: Tensor, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
+    """The same memory under a fresh version counter, as the interpreter writes every argument back."""
+    return tensor.detach().new_empty(0).set_(tensor.untyped_storage(), tensor.storage_offset() + offset, shape, strides)
 
 
 def _through_torch(function: Callable[..., Tensor], *operands: Any) -> Any:

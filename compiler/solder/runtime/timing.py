@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -14,19 +15,19 @@ _CALLS_IN_A_GRAPH = 8
 def race(candidates: Sequence[Sequence[Callable[[], object]]]) -> list[float]:
     """Seconds a call. A candidate is one call for each set of inputs. They take turns, so drift hits all alike."""
     graphs = []
-    stream = torch.cuda.Stream()
+    stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         for calls in candidates:
             calls[0]()  # Libraries allocate their workspaces on first use, which a capture forbids.
-            graphs.append(_capture(calls))
+            graphs.append(_capture(calls, pool))
         rounds = [[_replay(graph) for graph in graphs] for _ in range(_ROUNDS)]
     return [statistics.median(times) / _CALLS_IN_A_GRAPH for times in zip(*rounds, strict=True)]
 
 
-def _capture(calls: Sequence[Callable[[], object]]) -> torch.cuda.CUDAGraph:
+def _capture(calls: Sequence[Callable[[], object]], pool: Any) -> torch.cuda.CUDAGraph:
     graph = torch.cuda.CUDAGraph()
-    graph.capture_begin(capture_error_mode="thread_local")
+    graph.capture_begin(pool, capture_error_mode="thread_local")
     try:
         for turn in range(_CALLS_IN_A_GRAPH):
             calls[turn % len(calls)]()

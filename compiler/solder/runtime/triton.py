@@ -53,6 +53,7 @@ class TritonKernel:
         warps: int,
         stages: int,
         capability: int,
+        shared_memory: int,
         asserts: bool,
         early: bool,
         odd_sizes: Sequence[str],
@@ -60,11 +61,10 @@ class TritonKernel:
     ) -> None:
         """The signature lists pointers, then sizes, then boxes. `odd_sizes` were no multiples of 16 when traced."""
         self.name, self.signature, self.source = name, dict(signature), source
-        self.capability = capability
+        self.capability, self.stages, self.shared_memory = capability, stages, shared_memory
         # No contraction into fused multiply-adds: `x * s - max(x * s)` must be exactly 0 at the maximum.
         self.options = {
             "num_warps": warps,
-            "num_stages": stages,
             "enable_fp_fusion": False,
             "enable_reflect_ftz": False,
             "debug": asserts,  # Triton drops assertions otherwise.
@@ -85,7 +85,13 @@ class TritonKernel:
     def _build(self, aligned: Alignment) -> Any:
         facts = {(position,): [["tt.divisibility", ALIGNMENT]] for position, known in enumerate(aligned) if known}
         source = ASTSource(self._function, self.signature, attrs=facts)
-        return triton.compile(source, target=GPUTarget("cuda", self.capability, 32), options=self.options)
+        target = GPUTarget("cuda", self.capability, 32)
+        # Only Triton knows what an epilogue adds, and it compiles a kernel that does not fit without a word.
+        for stages in range(self.stages, 0, -1):
+            compiled = triton.compile(source, target=target, options={**self.options, "num_stages": stages})
+            if compiled.metadata.shared <= self.shared_memory:
+                break
+        return compiled
 
     def try_to_compile(self, aligned: Alignment) -> None:
         """Triton trusts its cache, so damage to it can show as any error at all, or as none."""

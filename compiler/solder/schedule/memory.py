@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import Any
 
-from solder.ir.effects import Store
-from solder.ir.memory import Buffer, View
-from solder.ir.node import Lookup, Node, rewrite
-from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step, map_leaves
-from solder.ir.values import Load
+from solder.ir.memory import Buffer
+from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step
+from solder.schedule.rehouse import rehouse, rehouse_views
 
 
 @dataclass
@@ -32,10 +29,10 @@ def plan_memory(program: Program) -> Program:
             born[life.first].append(variable)
     steps: list[Step] = []
     for position, step in enumerate(program.steps):
-        steps += [*map(Allocate, born[position]), _rehouse(step, homes)]
+        steps += [*map(Allocate, born[position]), rehouse(step, homes)]
         if dying[position] and position < len(program.steps) - 1:
             steps.append(Release(tuple(dying[position])))
-    return replace(program, steps=tuple(steps), outputs=_rehouse_views(program.outputs, homes))
+    return replace(program, steps=tuple(steps), outputs=rehouse_views(program.outputs, homes))
 
 
 def _lives(program: Program) -> dict[Buffer | Handle, _Life]:
@@ -84,34 +81,3 @@ def _may_overwrite(step: Step, old: Buffer, new: Buffer) -> bool:
     if not isinstance(step, Kernel) or old in step.writes:
         return False
     return step.reads_only_where_it_writes(old, next(store for store in step.stores if store.view.buffer is new))
-
-
-def _rehouse_views(argument: Any, homes: dict[Buffer, Buffer]) -> Any:
-    def move(leaf: Any) -> Any:
-        if isinstance(leaf, View) and leaf.buffer in homes:
-            return View(homes[leaf.buffer], leaf.shape, leaf.strides, leaf.offset)
-        return leaf
-
-    return map_leaves(move, argument)
-
-
-def _rehouse(step: Step, homes: dict[Buffer, Buffer]) -> Step:
-    def rule(node: Node, new: Lookup) -> Node | None:
-        if isinstance(node, Load):
-            return Load(node.dtype, _rehouse_views(node.view, homes), tuple(map(new, node.index)), new(node.mask))
-        if isinstance(node, Store):
-            return node.moved(_rehouse_views(node.view, homes), tuple(map(new, node.index)), new)
-        return None
-
-    def moved(kernel: Kernel) -> Kernel:
-        limit = kernel.limit and (kernel.limit[0], moved(kernel.limit[1]))
-        return replace(kernel, effects=rewrite(kernel.effects, rule), limit=limit)
-
-    if not any(variable in homes for variable in (*step.reads, *step.writes)):
-        return step
-    if isinstance(step, Kernel):
-        return moved(step)
-    assert isinstance(step, Call)
-    kwargs = {key: _rehouse_views(item, homes) for key, item in step.kwargs.items()}
-    mutates = tuple(homes.get(buffer, buffer) for buffer in step.mutates)
-    return replace(step, args=_rehouse_views(step.args, homes), kwargs=kwargs, mutates=mutates)

@@ -2,35 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 
 from solder.errors import blame
 from solder.ir.effects import Scatter, flatten
 from solder.ir.index import Var
 from solder.ir.program import Kernel, Program
 from solder.ir.values import substitute
+from solder.schedule.boxes import with_boxes
 from solder.schedule.tile_cpp import tile_for_cpp, with_threads
-from solder.schedule.tile_triton import tile_for_triton, with_early_start
+from solder.schedule.tile_triton import triton_tilings, with_early_start
 from solder.schedule.traffic import Access, footprint, in_memory_order, largest_reduced_load
 from solder.target import Target
 
 
 def tile(program: Program, target: Target) -> Program:
-    steps = (_tile_kernel(step, target) if isinstance(step, Kernel) else step for step in program.steps)
+    steps = (tilings(step, program, target, 1)[0] if isinstance(step, Kernel) else step for step in program.steps)
     return replace(program, steps=tuple(steps))
 
 
-def _tile_kernel(kernel: Kernel, target: Target) -> Kernel:
+def tilings(kernel: Kernel, program: Program, target: Target, most: int | None = None) -> list[Kernel]:
+    """Ways to run a kernel of the program, the likeliest first."""
     with blame(kernel.origins):
         in_order = kernel.may_collide and target.language == "cpp"
         kernel = _serialise_collisions(kernel) if in_order else kernel
-        kernel = replace(kernel, effects=flatten(kernel.effects))
+        boxed = kernel.tiling and kernel.tiling.tma
+        kernel = with_boxes(kernel, program.borrowed) if boxed else replace(kernel, effects=flatten(kernel.effects))
+        ways: Iterable[Kernel] = [kernel]
         if kernel.tiling is None:  # A matmul comes with the tiling of its candidate.
             leader = _leader(kernel)
             reduced = kernel.reduced if in_order else in_memory_order(kernel.reduced, leader)
             kernel = replace(kernel, axes=in_memory_order(kernel.axes, leader), reduced=reduced)
-            kernel = tile_for_cpp(kernel) if target.language == "cpp" else tile_for_triton(kernel, target)
-    return with_threads(kernel) if target.language == "cpp" else with_early_start(kernel, target)
+            ways = [tile_for_cpp(kernel)] if target.language == "cpp" else triton_tilings(kernel, target)
+        finish = with_threads if target.language == "cpp" else partial(with_early_start, target=target)
+        return [finish(way) for way in islice(ways, most)]
 
 
 def _leader(kernel: Kernel) -> Access | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from solder.ir.index import Var, volume
@@ -10,21 +12,25 @@ from solder.ir.values import Load
 from solder.schedule.loops import join, power_of_two_above
 from solder.schedule.split import COLUMNS_PER_PROGRAM
 from solder.schedule.traffic import footprint, in_memory_order, largest_first, pace, reduces_across_rows
-from solder.target import Target
+from solder.target import HOPPER, Target
 
 _SECTOR_BYTES = 32
 _LONGEST_ROW_IN_REGISTERS = 16384
 _MOST_NARROW_LOADS = 4
-HOPPER = 90
+_MOST_PROGRAMS_TO_SIGNAL = 2048
 
 
-def tile_for_triton(kernel: Kernel, target: Target) -> Kernel:
-    return _reduction(kernel, target) if kernel.reduced else _pointwise(kernel, target)
+def triton_tilings(kernel: Kernel, target: Target) -> Iterator[Kernel]:
+    yield _reduction(kernel, target) if kernel.reduced else _pointwise(kernel, target)
 
 
 def with_early_start(kernel: Kernel, target: Target) -> Kernel:
     assert kernel.tiling
-    return replace(kernel, tiling=replace(kernel.tiling, early=target.capability >= HOPPER))
+    early = target.capability >= HOPPER
+    # Each program's signal takes a nanosecond, one after another, so only a short grid gains by it.
+    programs = math.prod(-(-axis.size.hint // kernel.blocks[axis]) for axis in kernel.axes)
+    hands_over = early and not kernel.dot and programs <= _MOST_PROGRAMS_TO_SIGNAL
+    return replace(kernel, tiling=replace(kernel.tiling, early=early, hands_over=hands_over))
 
 
 def _warps(elements: int, per_thread: int) -> int:

@@ -1,0 +1,106 @@
+"""The steps of a template candidate: copies of awkward operands, the product, and the sum of its parts."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import reduce
+
+from solder.ir.effects import Store
+from solder.ir.index import ONE, ZERO, Var, as_index, ceil_div
+from solder.ir.mask import holds
+from solder.ir.memory import Buffer, View, dense_buffer
+from solder.ir.node import Lookup, Node, rewrite
+from solder.ir.program import Kernel, Matmul, Step, Tiling, define
+from solder.ir.values import Dot, Load, Reduce, Value, load, substitute
+from solder.matmul.registry import Config
+from solder.target import Target
+
+_ROW_GROUP = 8
+_WIDEST_EPILOGUE = 128
+_MOST_UNROLLED_PARTS = 8
+
+
+def template_steps(matmul: Matmul, kernel: Kernel, config: Config, target: Target) -> list[Step]:
+    """`kernel` is the matmul's own, with or without its epilogue."""
+    name = matmul.writes[0].name
+    copies, kernel = _repacked(matmul, kernel) if config.tma else ([], kernel)
+    kernel, *total = _split(kernel, config, f"{name}_in{config.splits}") if config.splits > 1 else [kernel]
+    blocks = (1,) * (len(kernel.axes) - 2) + (config.m, config.n) + (config.k,) * len(kernel.reduced)
+    tiling = Tiling(blocks, config.warps, config.stages, _ROW_GROUP, target.tf32, config.tma)
+    if config.persistent:
+        tiling = replace(tiling, resident=target.processors, halved=config.n > _WIDEST_EPILOGUE)
+    return [*copies, replace(kernel, tiling=tiling), *total]
+
+
+def is_aligned(operand: View) -> bool:
+    pairs = zip(operand.strides, operand.shape, strict=True)
+    starts = [operand.offset, *(stride for stride, size in pairs if ONE not in (stride, size))]
+    return ONE in operand.strides[-2:] and all(start.hint * operand.dtype.itemsize % 16 == 0 for start in starts)
+
+
+def awkward_operands(matmul: Matmul) -> dict[Load, int]:
+    """Those that the copy engine cannot feed to the matrix units, and the dimension that a copy should run along."""
+    assert matmul.kernel.dot
+    found = {}
+    for place, operand in enumerate(matmul.kernel.dot.children):
+        if isinstance(operand, Load) and ZERO not in operand.index[-2:]:
+            view = operand.view
+            inner = view.rank - 1 - place % 2
+            if view.dtype.itemsize == 2:  # Only such tiles can be transposed on their way. Others lie along the sum.
+                inner = min((view.rank - 1, view.rank - 2), key=lambda dim: view.strides[dim].hint)
+            if not (is_aligned(view) and view.strides[inner] is ONE):
+                found[operand] = inner
+    return found
+
+
+def _repacked(matmul: Matmul, kernel: Kernel) -> tuple[list[Kernel], Kernel]:
+    copies, replacements = [], dict[Node, Node]()
+    for number, (operand, inner) in enumerate(awkward_operands(matmul).items()):
+        packed, copy = _copy(operand.view, inner, f"{matmul.writes[0].name}_packed{number}")
+        copies.append(replace(copy, origins=matmul.kernel.origins))
+        replacements[operand] = load(packed, operand.index)
+
+    def rule(node: Node, _: Lookup) -> Node | None:
+        return node.rebuild(lambda operand: replacements.get(operand, operand)) if isinstance(node, Dot) else None
+
+    return copies, replace(kernel, effects=rewrite(kernel.effects, rule))
+
+
+def _copy(view: View, inner: int, name: str) -> tuple[View, Kernel]:
+    """A copy with aligned rows. Those of a matrix and of its transpose are the same kernel, and so can be shared."""
+    outer = 2 * view.rank - 3 - inner
+    order = [*(dim for dim in range(view.rank - 2) if view.strides[dim] is not ZERO), outer, inner]
+    shape = tuple(view.shape[dim] for dim in order)
+    unit = (128 if shape[-1].hint > 256 else 16) // view.dtype.itemsize
+    padded = (*shape[:-1], ceil_div(shape[-1], unit) * unit)
+    strides = dense_buffer(name, view.dtype, view.buffer.device, padded, range(len(order))).strides
+    buffer = Buffer(name, view.dtype, view.buffer.device, shape, strides, None)
+    source = View(view.buffer, shape, tuple(view.strides[dim] for dim in order), view.offset)
+    packed = tuple(strides[order.index(dim)] if dim in order else ZERO for dim in range(view.rank))
+    return View(buffer, view.shape, packed, ZERO), define(buffer.whole, load(source, source.index), name)
+
+
+def _split(kernel: Kernel, config: Config, name: str) -> list[Kernel]:
+    """Each part of the sum is a product of its own. A second kernel adds them up, and has the epilogue."""
+    dot, (depth,) = kernel.dot, kernel.reduced
+    assert dot
+    chunk = ceil_div(depth.size, config.splits * config.k) * config.k
+    count = ceil_div(depth.size, chunk).static if chunk.static else config.splits
+    if count is None or count < 2:
+        return [kernel]
+    part, step = Var(as_index(count), "part", False), Var(chunk, depth.name, True)
+    position = part.index * chunk + step.index
+    (partial,) = substitute([dot], {depth: position}, holds(depth.size - 1 - position))
+    axes = (part, *kernel.axes)
+    shape = tuple(axis.size for axis in axes)
+    parts = dense_buffer(name, dot.dtype, kernel.writes[0].device, shape, range(len(axes))).whole
+    place = tuple(axis.index if axis.size is not ONE else ZERO for axis in kernel.axes)
+    first = Kernel(axes, (step,), (Store(parts, (part.index, *place), partial),), kernel.origins[:1])
+
+    each = Var(part.size, "r", True)
+    total: Value = Reduce(dot.dtype, "add", load(parts, (each.index, *place)))
+    if unrolled := count <= _MOST_UNROLLED_PARTS:
+        total = reduce(Value.__add__, (load(parts, (as_index(n), *place)) for n in range(count)))
+    effects = rewrite(kernel.effects, lambda node, _: total if node is dot else None)
+    kept = tuple(axis for axis in kernel.axes if axis.size is not ONE)
+    return [first, Kernel(kept, () if unrolled else (each,), effects, kernel.origins)]

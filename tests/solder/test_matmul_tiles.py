@@ -1,0 +1,83 @@
+"""The template's ways of moving and splitting its work, each forced through a heuristic."""
+
+import pytest
+import torch
+
+import solder
+from tests.solder.ladder import check_own, needs_gpu, scheduled
+from tests.solder.test_matmul_family import FAMILY, meta, whole
+
+gpu_rungs = pytest.mark.parametrize("rung", ["evaluator", "interpreter", "sm_90", pytest.param("gpu", marks=needs_gpu)])
+WAYS = {
+    "tma": solder.MatmulConfig(64, 32, 32, 4, 2, tma=True),
+    "persistent": solder.MatmulConfig(64, 256, 32, 4, 2, tma=True, persistent=True),
+    "split": solder.MatmulConfig(32, 32, 32, 2, 2, splits=3),
+    "split tma": solder.MatmulConfig(64, 64, 32, 4, 2, splits=10, tma=True),
+}
+
+
+@pytest.fixture
+def force(registry, monkeypatch):
+    # So few that a persistent program has several tiles to do.
+    monkeypatch.setitem(solder.target._FLAGSHIPS, 90, (2, 232_448))
+    return lambda way: solder.matmul_heuristic("tiled", device="cuda")(lambda *_: [WAYS[way]])
+
+
+def layouts(a, b, bias, batch, total):
+    """Aligned, transposed, odd, batched and expanded operands; a row alone; and an update in place."""
+    square = a[:, :136]
+    return (
+        torch.addmm(bias, a, b).relu(),
+        square.t() @ square,
+        a[1:, 3:] @ b[3:, :-1],
+        (batch @ b[:24]) > 0,
+        torch.bmm(batch, b[:24].expand(2, -1, -1)) * 2,
+        a[:1] @ b,
+        total.add_(a[:70] @ b[:, :40]),
+    )
+
+
+@gpu_rungs
+@pytest.mark.parametrize("way", WAYS)
+def test_layouts(way, force, rung):
+    force(way)
+    inputs = whole(136, 328), whole(328, 296), whole(296), whole(2, 72, 24), whole(70, 40)
+    check_own(layouts, *(x.half() for x in inputs), rung=rung, tolerance=0)
+
+
+@gpu_rungs
+@pytest.mark.parametrize("way", ["persistent", "split tma"])
+def test_other_sizes_and_odd_addresses_on_later_calls(way, force, rung):
+    force(way)
+    first, shifted = (whole(130, 72), whole(72, 40)), (whole(130 * 72 + 1)[1:].view(130, 72), whole(72, 40))
+    resized = [(whole(9, 96), whole(96, 40)), (whole(70, 43), whole(43, 41))]
+    for later, dynamic in (([shifted], False), (resized, True)):
+        check_own(lambda a, b: (a @ b).relu(), *first, rung=rung, then=later, dynamic=dynamic, tolerance=0)
+
+
+@gpu_rungs
+@pytest.mark.parametrize("name", ["sum of two", "int8", "fp8"])
+def test_the_family_through_the_copy_engine(name, force, rung):
+    force("tma")
+    program, inputs, _ = FAMILY[name]
+    check_own(program, *inputs(), rung=rung, tolerance=0)
+
+
+def test_tiles_go_through_the_copy_engine_and_only_awkward_operands_are_copied(force):
+    force("persistent")
+    settings = {"options": {"matmul": "template"}}
+    (kernel,) = solder.explain(lambda a, b: (a @ b.t()).relu(), meta(500, 72), meta(520, 72), **settings).kernels
+    assert "cp.async.bulk.tensor" in kernel.ptx and "tl.load" not in kernel.source and "tl.store" not in kernel.source
+    copy, product = solder.explain(torch.mm, meta(500, 73), meta(73, 520), **settings).kernels
+    assert copy.bytes_moved == 2 * 500 * 73 * 2 and "tl.load" not in product.source
+
+
+def test_a_computed_operand_is_written_with_aligned_rows_once_for_both_its_products(force):
+    force("tma")
+
+    def program(x, weight, activations):
+        gradient = x.relu()
+        return gradient @ weight, gradient.t() @ activations
+
+    kernels = scheduled(program, whole(40, 73), whole(73, 32), whole(40, 32), matmul="template").kernels
+    assert [bool(kernel.dot) for kernel in kernels] == [False, True, True] and len(kernels[0].stores) == 1
