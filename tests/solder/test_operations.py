@@ -301,3 +301,16 @@ def test_every_operation_of_core_aten_is_compiled_but_for_those_listed():
     ops = [operator.attrgetter(name if "." in name else f"{name}.default")(torch.ops.aten) for name in names]
     left = {op.overloadpacket.__name__ for op in ops if is_left_to_aten(op)}
     assert left <= {*LIBRARY_WORK.split(), *NOT_FOR_A_KERNEL.split()} and "convolution" in left
+
+
+@every_rung
+@pytest.mark.parametrize("length", [32768, 33003])
+def test_rows_whose_parts_use_their_own_maximum_or_mean(length, rung):
+    x = torch.randn(5, length) + torch.linspace(0, 30, length)
+    x[1, :20000], x[2], x[3, -1], x[4, 7] = -math.inf, -math.inf, math.inf, math.nan
+    distant = torch.randn(2, length) + torch.linspace(1000, 1002, length)
+
+    def program(x, distant):
+        return x.softmax(1) * 1000, x.logsumexp(1), x.var(1), *torch.var_mean(distant, 1), distant.std()
+
+    check_own(program, x, distant, rung=rung)

@@ -155,3 +155,16 @@ def test_what_several_layers_each_compute_is_computed_once_unless_the_user_gets_
 
     kernels = scheduled(layers, torch.randn(8, 2), torch.randn(2, 2), matmul="aten").kernels
     assert sum(len(kernel.stores) for kernel in kernels) == 3
+
+
+@pytest.mark.parametrize(
+    ("fn", "shape", "sweeps"),
+    [
+        (lambda x: x.softmax(1), (64, 131072), 3),
+        (lambda x: x.logsumexp(1), (4096, 50257), 1),
+        (lambda x: torch.var_mean(x, 0), (100003, 128), 1),
+    ],
+)
+def test_a_split_row_is_read_once_for_its_maximum_or_mean_and_for_the_sum_that_needs_it(fn, shape, sweeps):
+    x = torch.empty(shape, device="meta")
+    assert sum(kernel.bytes_moved for kernel in solder.explain(fn, x).kernels) // x.nbytes == sweeps
