@@ -168,3 +168,15 @@ def test_what_several_layers_each_compute_is_computed_once_unless_the_user_gets_
 def test_a_split_row_is_read_once_for_its_maximum_or_mean_and_for_the_sum_that_needs_it(fn, shape, sweeps):
     x = torch.empty(shape, device="meta")
     assert sum(kernel.bytes_moved for kernel in solder.explain(fn, x).kernels) // x.nbytes == sweeps
+
+
+@pytest.mark.parametrize("arch", ["cpu", "sm_90"])
+def test_small_independent_kernels_share_a_launch_and_dependent_or_large_ones_do_not(arch):
+    def program(a, b, c):
+        return a.sum(1), b.amax(1), c + 1, a.flip(0).t() * 2
+
+    inputs = torch.randn(8, 20), torch.randn(8, 20), torch.randn(160)
+    assert len(scheduled(program, *inputs, arch=arch).kernels) == 2
+    check(program, *inputs, rung="cpp" if arch == "cpu" else "interpreter")
+    large = [torch.empty(1 << 22, device="meta")] * 2
+    assert len(solder.explain(lambda a, b: (a + 1, b * 2), large[0], large[1].clone(), arch=arch).kernels) == 2

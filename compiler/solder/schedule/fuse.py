@@ -4,22 +4,39 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from solder.errors import blame
 from solder.ir.effects import Check
-from solder.ir.index import Symbol
+from solder.ir.index import Symbol, volume
 from solder.ir.memory import Buffer
 from solder.ir.program import Call, Kernel, Program, Step
 from solder.schedule.inline import drop_dead_stores
-from solder.schedule.merge import Refused, merge, sweep
-from solder.schedule.traffic import footprint, launch_bytes
+from solder.schedule.merge import Refused, beside, merge, sweep
+from solder.schedule.traffic import bytes_touched, footprint, launch_bytes, reduces_across_rows
 from solder.target import Target
+
+_SMALL_FRACTION = 2
 
 
 def fuse(program: Program, target: Target) -> Program:
-    return drop_dead_stores(group(program, target))
+    return _side_by_side(drop_dead_stores(group(program, target)), target)
+
+
+def _side_by_side(program: Program, target: Target) -> Program:
+    """Joins independent kernels with loops of equal lengths, if each takes less time than its launch."""
+    groups = _Groups(program)
+    latest: dict[object, int] = {}
+    for position, step in enumerate(program.steps):
+        if not isinstance(step, Kernel) or step.dot or step.checks or step.scans or step.may_collide:
+            continue
+        if bytes_touched([*step.loads, *step.stores]) * _SMALL_FRACTION <= launch_bytes(target):
+            loops = volume(step.axes), volume(step.reduced), reduces_across_rows(step)
+            if loops in latest:
+                groups.join(latest[loops], position, beside)
+            latest[loops] = position
+    return replace(program, steps=tuple(groups.in_order()))
 
 
 def group(program: Program, target: Target) -> Program:
@@ -121,7 +138,7 @@ class _Groups:
             seen |= earlier
         return False
 
-    def join(self, a: int, b: int) -> str | None:
+    def join(self, a: int, b: int, how: Callable[[Kernel, Kernel], Kernel] = merge) -> str | None:
         """Fuse the groups of two steps. Returns the reason if they stay apart."""
         a, b = self.group_of(a), self.group_of(b)
         if a == b:
@@ -134,7 +151,7 @@ class _Groups:
             return self.refused[first, second]
         try:
             with blame(first.origins + second.origins):
-                merged = merge(first, second)
+                merged = how(first, second)
             if self.waits_indirectly(b, a) or self.waits_indirectly(a, b):
                 raise Refused("another step has to run between them")
         except Refused as reason:

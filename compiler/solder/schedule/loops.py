@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from solder.ir.index import Index, Var, spread, volume
+from solder.ir.index import FloorDiv, Index, Mod, Var, spread, volume
+from solder.ir.node import find
 from solder.ir.program import Kernel
 from solder.ir.values import substitute
 
@@ -28,3 +29,17 @@ def join(kernel: Kernel, parallel: Groups, reduced: Groups) -> Kernel:
         for group, axis in zip(groups, joined[-1], strict=True):
             mapping |= spread(axis.index, group)
     return replace(kernel, axes=joined[0], reduced=joined[1], effects=substitute(kernel.effects, mapping))
+
+
+def contiguous_tail(kernel: Kernel, axes: tuple[Var, ...]) -> Groups:
+    """Outer axes and inner axes. The inner ones are as many as can be one loop with no division in it."""
+
+    def divisions(tail: tuple[Var, ...]) -> int:
+        loop = Var(volume(tail), "loop", False)
+        nodes = substitute(kernel.effects, spread(loop.index, tail))
+        return sum(loop in node.free for kind in (FloorDiv, Mod) for node in find(kind, nodes))
+
+    cut = max(len(axes) - 1, 0)
+    while cut and divisions(axes[cut - 1 :]) <= divisions(axes[cut:]):
+        cut -= 1
+    return axes[:cut], axes[cut:]

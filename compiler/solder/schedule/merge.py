@@ -23,6 +23,8 @@ _MOST_RESULTS = 64
 _MOST_REDUCTIONS = 16
 # A sweep over a row that is not in registers computes again all that the earlier sweeps did.
 _MOST_SWEEPS = 6
+# Kernels that are joined only to save launches must stay quick to compile.
+_MOST_NODES_BESIDE = 300
 
 
 class Refused(CompileError):
@@ -77,6 +79,23 @@ def merge(first: Kernel, second: Kernel) -> Kernel:
         except Refused as reason:
             refusals.append(reason)
     raise refusals[0] if refusals else Refused("their loops do not line up")
+
+
+def beside(first: Kernel, second: Kernel) -> Kernel:
+    """One kernel for two that have nothing to do with each other."""
+    if _touches(first, second.writes) or _touches(second, first.writes):
+        raise Refused("one needs the other")
+    if _too_large(first, second) or len(first.nodes) + len(second.nodes) > _MOST_NODES_BESIDE:
+        raise Refused("the kernel would be too large")
+    mapping = _place(replace(first, axes=in_memory_order(first.axes, first.stores[0])), second, (), ())
+    if mapping is None:
+        raise Refused("their loops do not line up")
+    origins = tuple(dict.fromkeys(first.origins + second.origins))
+    return replace(first, effects=first.effects + substitute(second.effects, mapping), origins=origins)
+
+
+def _touches(kernel: Kernel, buffers: Sequence[Buffer]) -> bool:
+    return not {buffer.root for buffer in buffers}.isdisjoint(one.root for one in (*kernel.reads, *kernel.writes))
 
 
 def _too_large(first: Kernel, second: Kernel) -> bool:

@@ -18,6 +18,7 @@ Access = Load | Store
 
 BYTES_PER_OPERATION = 0.1
 """What memory delivers in the time of one addition."""
+_RARE = 1 / 16
 
 
 def launch_bytes(target: Target) -> int:
@@ -55,17 +56,15 @@ def operations(kernel: Kernel) -> int:
 
 
 def pace(index: Index, axis: Var) -> float:
-    """About how far the index moves when the axis moves by one."""
-    moved = 0.0
+    """About how far the index moves when the axis moves by one. Rare jumps count only if it moves in no other way."""
+    often = rarely = 0.0
     for atom in dict.fromkeys(index.children):
         if axis in atom.free:
             rate = pace(atom.dividend, axis) if isinstance(atom, FloorDiv | Mod) else 1
-            moved += (
-                abs(index.coefficient(atom).hint)
-                * rate
-                / (max(atom.divisor.hint, 1) if isinstance(atom, FloorDiv) else 1)
-            )
-    return moved
+            rate /= max(atom.divisor.hint, 1) if isinstance(atom, FloorDiv) else 1
+            moved = abs(index.coefficient(atom).hint) * rate
+            often, rarely = (often + moved, rarely) if rate >= _RARE else (often, rarely + moved)
+    return often or rarely
 
 
 def in_memory_order(axes: Iterable[Var], access: Access | None) -> tuple[Var, ...]:
