@@ -167,7 +167,9 @@ def test_what_several_layers_each_compute_is_computed_once_unless_the_user_gets_
 )
 def test_a_split_row_is_read_once_for_its_maximum_or_mean_and_for_the_sum_that_needs_it(fn, shape, sweeps):
     x = torch.empty(shape, device="meta")
-    assert sum(kernel.bytes_moved for kernel in solder.explain(fn, x).kernels) // x.nbytes == sweeps
+    large = [kernel for kernel in solder.explain(fn, x).kernels if kernel.bytes_moved >= x.nbytes]
+    assert sum(kernel.bytes_moved for kernel in large) // x.nbytes == sweeps
+    assert large[0].programs > 2 * min(shape)
 
 
 @pytest.mark.parametrize("arch", ["cpu", "sm_90"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -49,6 +49,12 @@ class Tiling:
     hands_over: bool = False
     """It lets the next kernel be launched as soon as it has started itself."""
     threaded: bool = False
+
+    def __repr__(self) -> str:
+        settings = (
+            f"{one.name}={getattr(self, one.name)}" for one in fields(self) if getattr(self, one.name) != one.default
+        )
+        return f"Tiling({', '.join(settings)})"
 
 
 @dataclass(frozen=True, eq=False)

@@ -48,10 +48,14 @@ def centred_sums(program: Program) -> dict[Kernel, Centred]:
     found: dict[Kernel, Centred] = {}
     folds: dict[Buffer, Kernel] = {}
     readers: dict[Buffer, list[Kernel]] = defaultdict(list)
+    stale: set[Kernel] = set()  # Their rows have changed since.
     for step in program.steps:
         for item in step.writes:
             for kernel in readers.pop(item.root, ()) if isinstance(item, Buffer) else ():
-                folds.pop(kernel.writes[0], None)  # Its row has changed.
+                stale.add(kernel)
+        if isinstance(step, Kernel) and not step.reduced and len(step.writes) == len(step.reads) == 1:
+            if first := folds.get(step.reads[0]):  # The fold, touched up.
+                folds[step.writes[0]] = first
         if not isinstance(step, Kernel) or len(step.contractions) != 1:
             continue
         if step.stores[0].value is step.contractions[0]:
@@ -63,7 +67,7 @@ def centred_sums(program: Program) -> dict[Kernel, Centred]:
                 match operands[0]:
                     case Apply(op="sub", operands=(x, centre)) if len(set(operands)) == 1:
                         wanted = Reduce(x.dtype, "add" if op == "mul" else "maximum", x)
-                        if first := _source(centre, wanted, step, folds):
+                        if (first := _source(centre, wanted, step, folds)) and first not in stale:
                             found.setdefault(first, Centred(step, fold, op, centre))
     return found
 
