@@ -9,11 +9,17 @@ from typing import Any
 
 from solder.errors import CompileError
 
-_TUNES = {"default": False, "reduce-overhead": False, "max-autotune": True, "max-autotune-no-cudagraphs": True}
+_MODES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "reduce-overhead": {"cudagraphs": True},
+    "max-autotune": {"tune": True, "cudagraphs": True},
+    "max-autotune-no-cudagraphs": {"tune": True},
+}
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "target": ("cpp", "triton"),
     "matmul": ("auto", "template", "aten"),
     "tune": (False, True),
+    "cudagraphs": (False, True),
     "dropout": ("kernel", "aten"),
 }
 
@@ -24,15 +30,17 @@ class Options:
     """None picks by device."""
     matmul: str = "auto"
     tune: bool = False
-    """Time the matmul candidates instead of trusting the cost model."""
+    """Time each kernel's candidates instead of trusting the heuristics."""
     dropout: str = "kernel"
     debug: str | None = field(default=None, repr=False)
     """A folder to write each stage to."""
+    cudagraphs: bool = field(default=False, repr=False)
+    """Replay a graph's launches as one. Like `debug` it changes no code, and so is no part of a cache key."""
 
 
 def parse_options(mode: str | None, options: Mapping[str, Any] | None) -> Options:
-    if mode is not None and mode not in _TUNES:
-        raise CompileError(f"unknown mode {mode!r}; the modes are {', '.join(_TUNES)}")
+    if mode is not None and mode not in _MODES:
+        raise CompileError(f"unknown mode {mode!r}; the modes are {', '.join(_MODES)}")
     options = dict(options or {})
     debug = options.pop("debug", os.environ.get("SOLDER_DEBUG"))
     if not isinstance(debug, str | os.PathLike | None):
@@ -42,4 +50,4 @@ def parse_options(mode: str | None, options: Mapping[str, Any] | None) -> Option
             raise CompileError(f"unknown option {name!r}; the options are {', '.join(_CHOICES)}, debug")
         if value not in _CHOICES[name]:
             raise CompileError(f"option {name!r} must be one of {', '.join(map(repr, _CHOICES[name]))}, not {value!r}")
-    return Options(**{"tune": _TUNES[mode or "default"], **options}, debug=os.fspath(debug) if debug else None)
+    return Options(**_MODES[mode or "default"] | options, debug=os.fspath(debug) if debug else None)

@@ -21,6 +21,8 @@ from solder.lower import lower
 from solder.matmul import choose_matmuls, offered
 from solder.options import Options
 from solder.runtime import cache, modules
+from solder.runtime.recordable import can_be_recorded, updated_inputs
+from solder.runtime.replay import Replayer
 from solder.schedule.fuse import fuse
 from solder.schedule.inline import inline
 from solder.schedule.memory import plan_memory
@@ -82,9 +84,12 @@ def compile_graph(graph: GraphModule, guarded: bool, options: Options) -> Runner
         return CompileError(f"cannot compile {describe(kernel.origins)}: {error.cause}") if kernel else error
 
     try:
-        call: Runner = modules.execute(path)["call"]
+        module = modules.execute(path)
     except KernelError as error:
         raise located(error) from error
+    call: Runner = module["call"]
+    if options.cudagraphs and target.device.type == "cuda" and can_be_recorded(program):
+        call = Replayer(call, module["launches"], updated_inputs(program), target.device)
 
     def run(args: list[Any]) -> Sequence[Any]:
         args.extend(constants)

@@ -74,7 +74,13 @@ class _ModulePrinter:
         if self.likely and self.target.device.type == "cuda":
             head.append(f"compile_ahead([{', '.join(self.likely)}])")
         head += [f"{name} = torch.device({str(device)!r})" for device, name in self.devices.items()]
-        return "\n".join([*head, "", "", "def call(args):", *(f"    {line}" for line in body + steps)]) + "\n"
+        launches = len(program.kernels) + len(program.fallbacks)
+        return (
+            "\n".join(
+                [*head, f"launches = {launches}", "", "", "def call(args):", *(f"    {line}" for line in body + steps)]
+            )
+            + "\n"
+        )
 
     def _outputs(self, program: Program) -> str:
         """A view of an input shares its count of updates, by which autograd sees that what it saved has changed."""

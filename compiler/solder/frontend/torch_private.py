@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch import _foreach_copy_ as copy_each
 from torch._C import _storage_address as storage_identity  # type: ignore[attr-defined]
 from torch._C._dynamo.guards import _empty_strided_cpu as empty_on_cpu  # type: ignore[attr-defined]
 from torch._C._dynamo.guards import _empty_strided_cuda as empty_on_gpu  # type: ignore[attr-defined]
@@ -31,6 +32,7 @@ __all__ = [
     "PythonMod",
     "aliased_arguments",
     "aot_autograd",
+    "copy_each",
     "disable_proxy_modes_tracing",
     "dynamo_config",
     "empty_on_cpu",

@@ -53,10 +53,12 @@ def centred_sums(program: Program) -> dict[Kernel, Centred]:
         for item in step.writes:
             for kernel in readers.pop(item.root, ()) if isinstance(item, Buffer) else ():
                 stale.add(kernel)
-        if isinstance(step, Kernel) and not step.reduced and len(step.writes) == len(step.reads) == 1:
-            if first := folds.get(step.reads[0]):  # The fold, touched up.
-                folds[step.writes[0]] = first
-        if not isinstance(step, Kernel) or len(step.contractions) != 1:
+        if not isinstance(step, Kernel):
+            continue
+        touches_up = not step.reduced and len(step.writes) == len(step.reads) == 1
+        if touches_up and step.reads[0] in folds:
+            folds[step.writes[0]] = folds[step.reads[0]]
+        if len(step.contractions) != 1:
             continue
         if step.stores[0].value is step.contractions[0]:
             folds[step.writes[0]] = step
