@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 CONDA_TOOL = $(shell command -v micromamba || command -v conda || true)
 
-.PHONY: install tools bench drills trust scale adoption conformance fuzz test lint cxx
+.PHONY: install tools bench peers drills trust scale adoption conformance fuzz test lint cxx
 
 install: $(INSTALLED)
 
@@ -27,6 +27,10 @@ cxx:
 bench: cxx $(INSTALLED)
 	@$(BIN)/asv run --show-stderr; status=$$?; \
 	[ $$status = 1 ] || { $(BIN)/kernelwatch show && $(BIN)/kernelwatch dashboard; } || status=$$?; exit $$status
+
+peers: cxx $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[conformance]'
+	$(BIN)/python -m benchmarks.peers
 
 drills: cxx $(INSTALLED)
 	$(BIN)/python -m drills

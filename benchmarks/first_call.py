@@ -19,7 +19,7 @@ from kernelwatch.portable.origin import prove_origin
 
 from .contenders import COMPILERS, Contenders, Function
 
-_CACHE_VARIABLES = ("SOLDER_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+CACHE_VARIABLES = ("SOLDER_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def first_call_seconds(workload: Workload, contender: str, caches: Path) -> floa
 
 
 def _measure(workload: Workload, contender: str, caches: Path) -> float:
-    os.environ.update({name: str(caches / name.lower()) for name in _CACHE_VARIABLES})
+    os.environ.update({name: str(caches / name.lower()) for name in CACHE_VARIABLES})
     torch.manual_seed(0)
     device = active_device()
     arguments = workload.inputs(device)

@@ -2,6 +2,8 @@
 
 import statistics
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -35,18 +37,24 @@ def _sample(function: Function, arguments: tuple[Tensor, ...], device: str) -> f
     return 1e6 * statistics.median(bursts) / _CALLS_IN_A_BURST
 
 
+def checked_sampler(function: Function, contender: Callable[[Function], Function]) -> Callable[[], float]:
+    torch.manual_seed(0)
+    device = active_device()
+    arguments = tiny(device)
+    expected = Expectation(function, arguments, None)
+    compiled = contender(function)
+    expected.check(compiled(*arguments), arguments)
+    for _ in range(_WARM_UP_SAMPLES):
+        _sample(compiled, arguments, device)
+    # Later calls may take a shorter path than the first.
+    expected.check(compiled(*arguments), arguments)
+    return partial(_sample, compiled, arguments, device)
+
+
 def host_benchmark(function: Function) -> Function:
     def track(contender: str) -> dict[str, Any]:
-        torch.manual_seed(0)
-        device = active_device()
-        arguments = tiny(device)
-        expected = Expectation(function, arguments, None)
-        compiled = COMPILERS[contender](function)
-        expected.check(compiled(*arguments), arguments)
-        samples = [_sample(compiled, arguments, device) for _ in range(_WARM_UP_SAMPLES + _SAMPLES)]
-        # Later calls may take a shorter path than the first.
-        expected.check(compiled(*arguments), arguments)
-        return {"samples": samples[_WARM_UP_SAMPLES:], "number": _CALLS_IN_A_BURST}
+        sample = checked_sampler(function, COMPILERS[contender])
+        return {"samples": [sample() for _ in range(_SAMPLES)], "number": _CALLS_IN_A_BURST}
 
     track.__name__, track.__doc__ = function.__name__, function.__doc__
     version, source = workload_version(function, tiny)

@@ -1,0 +1,1 @@
+"""`make peers`: solder beside eager and Inductor, in one run."""
