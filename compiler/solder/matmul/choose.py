@@ -18,11 +18,11 @@ from solder.matmul.template import awkward_operands, is_aligned, template_steps
 from solder.options import Options
 from solder.schedule.fuse import group
 from solder.schedule.tile import tilings
-from solder.schedule.traffic import footprint, operations
+from solder.schedule.traffic import bytes_touched, footprint, operations
 from solder.target import Target
 from solder.tune import fastest
 
-_MOST_TIMED = 6
+_MOST_TIMED = 8
 
 
 class _Entrant(NamedTuple):
@@ -76,9 +76,12 @@ def _contests(program: Program, target: Target, options: Options) -> Iterator[tu
 
 def _entrants(matmul: Matmul, fused: Kernel, target: Target, options: Options) -> list[_Entrant]:
     problem, epilogue = _describe(matmul, target, options), _epilogue(matmul, fused)
-    # ATen writes the product and the epilogue reads it back. A template writes it only if others need it.
-    extra_bytes = matmul.writes[0].bytes * (1 if matmul.writes[0] in fused.writes else 2)
-    work = Epilogue(extra_bytes, operations(epilogue[0]) * epilogue[0].points) if epilogue else None
+    assert fused.dot
+    loaded = bytes_touched(one for one in fused.loads if one not in fused.dot.children)
+    work = Epilogue(loaded, bytes_touched(fused.stores), 0, 0)
+    for apart in epilogue:
+        moved = bytes_touched(apart.loads) + bytes_touched(apart.stores)
+        work = work._replace(operations=operations(apart) * apart.points, apart=moved)
     ranked = sorted(_candidates(problem, matmul, options), key=lambda item: predict(problem, item, work))
     timed = [item for place, item in enumerate(ranked) if place < _MOST_TIMED or item.template != TILED]
 
@@ -111,6 +114,7 @@ def _describe(matmul: Matmul, target: Target, options: Options) -> Problem:
         target=target,
         row_bias=bias is not None and (bias.rank < 2 or bias.shape[-2] is ONE or bias.strides[-2] is ZERO),
         tuning=options.tune,
+        vector_bias=bias is not None and bias.rank == 1 and matmul.calls[0].kwargs.get("beta", 1) == 1,
         repacked_bytes=sum(map(footprint, awkward_operands(matmul))),
     )
 

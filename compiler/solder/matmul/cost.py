@@ -1,6 +1,7 @@
 """Predicts a candidate's time, so that the default mode needs no timing and always chooses alike.
 
-The rates were measured on an H100. On another card they still rank candidates, only less well.
+The constants were fitted to an H100's times for 80 products, with the error in the choice among the costs. Each alone
+means little. On another card they still rank candidates, only less well.
 """
 
 from __future__ import annotations
@@ -10,72 +11,147 @@ from typing import NamedTuple
 
 import torch
 
-from solder.matmul.registry import TILED, Candidate, Config, Problem
+from solder.ir.dtypes import FP8
+from solder.matmul.registry import ATEN, TILED, Candidate, Config, Problem
+from solder.target import HOPPER
 
-_LAUNCH = 2e-6
-_MEMORY_LATENCY = 0.8e-6
+# Seconds.
+_LAUNCH = 0.8e-6
+_LIBRARY_LAUNCH = 4.4e-6
+_MEMORY_LATENCY = 0.95e-6
+_TILE_LATENCY = 0.55e-6
 # Per second and per multiprocessor.
-_MEMORY_BYTES = 21e9
-_LONE_MEMORY_BYTES = 40e9  # While most of the others are idle.
-_CACHE_BYTES = 78e9
-_UNALIGNED_CACHE_BYTES = 16e9
-_ELEMENTWISE_OPERATIONS = 180e9
-_MATRIX_FLOPS = 6e12
+_MEMORY_BYTES = 20.6e9
+_LONE_MEMORY_BYTES = 41e9  # While most of the others are idle.
+_LIBRARY_MEMORY_BYTES = 22.4e9
+_LIBRARY_STORE_BYTES = 60e9
+_CACHE_BYTES = 98e9
+_TMA_CACHE_BYTES = 107e9
+_UNALIGNED_CACHE_BYTES = 20e9
+_EPILOGUE_LOAD_BYTES = 27e9
+_EPILOGUE_STORE_BYTES = 16e9
+_EPILOGUE_OPERATIONS = 390e9
+_ELEMENTWISE_OPERATIONS = 260e9
+_MATRIX_FLOPS = 7.4e12
+_LOW_TILE_FLOPS = 1.3e12  # With under 64 rows, a tile cannot use the newest instructions.
+_LIBRARY_FLOPS = 6.1e12
 _UNALIGNED_LIBRARY_FLOPS = 0.7e12
+_SCALAR_LIBRARY_FLOPS = 0.37e12  # fp32 without TF32
 _SCALAR_FLOPS = 0.3e12
-# The library has more kernels to pick from than the model knows of.
-_TEMPLATE_HANDICAP = 1.1
+_SCALAR_TRANSPOSED_FLOPS = 0.08e12
+# How much of a tile's stores is not hidden behind another tile's product.
+_EXPOSED_IF_PERSISTENT = 0.69
+_EXPOSED_IF_SHARING = 0.8
+# A result that was just written is partly read back from the cache.
+_REREAD_SHARE = 0.7
+# The library has more kernels to pick from than the model knows of, and knows the cards that the model does not.
+_TEMPLATE_HANDICAP = 1.02
+_HANDICAP_WITHOUT_FUSION = 1.1
+_HANDICAP_ON_OTHER_CARDS = 1.1
 
 
 class Epilogue(NamedTuple):
-    """The elementwise work that a template would take on."""
+    """What a template does with each tile of the product."""
 
-    extra_bytes: int
-    """What it moves as a kernel of its own, beyond what it moves when fused."""
+    loaded: int
+    stored: int
     operations: int
+    apart: int
+    """The bytes that it moves as a kernel of its own, or 0 if ATen leaves it nothing to do."""
 
 
-def predict(problem: Problem, candidate: Candidate, epilogue: Epilogue | None) -> float:
+def predict(problem: Problem, candidate: Candidate, epilogue: Epilogue) -> float:
     """Seconds for the product and its epilogue."""
     if problem.device == "cpu":
         return math.inf if candidate.template == TILED else 0  # The C++ template is a plain loop nest.
-    processors = problem.target.processors
-    memory = _bytes(problem) / (_MEMORY_BYTES * processors)
-    arithmetic = epilogue.operations / (_ELEMENTWISE_OPERATIONS * processors) if epilogue else 0
     if candidate.template == TILED:
-        return (_LAUNCH + max(memory, _main_loop(problem, candidate.config)) + arithmetic) * _TEMPLATE_HANDICAP
-    aligned = problem.aligned and problem.n * problem.dtype.itemsize % 16 == 0
-    rate = min(_flops(problem), math.inf if aligned else _UNALIGNED_LIBRARY_FLOPS)
-    product = max(memory, 2 * problem.batch * problem.m * problem.n * problem.k / (rate * processors))
-    rest = _LAUNCH + max(arithmetic, epilogue.extra_bytes / (_MEMORY_BYTES * processors)) if epilogue else 0
-    if problem.op == "mm_plus_mm":  # The second call reads the first one's result, and writes it again.
-        product += _LAUNCH + 2 * problem.m * problem.n * problem.dtype.itemsize / (_MEMORY_BYTES * processors)
-    return _LAUNCH + product + rest
+        handicap = _TEMPLATE_HANDICAP if epilogue.apart else _HANDICAP_WITHOUT_FUSION
+        handicap *= 1 if problem.target.capability == HOPPER else _HANDICAP_ON_OTHER_CARDS
+        return _template(problem, candidate.config, epilogue) * handicap
+    rest = _elementwise(problem, epilogue.apart * _REREAD_SHARE, epilogue.operations) if epilogue.apart else 0
+    return _library(problem, candidate.template) + rest
 
 
-def _bytes(problem: Problem) -> int:
-    elements = problem.m * problem.k + problem.k * problem.n + problem.m * problem.n
-    return problem.batch * elements * problem.dtype.itemsize
+def _elementwise(problem: Problem, moved: float, operations: int = 0) -> float:
+    return _LAUNCH + max(moved / _MEMORY_BYTES, operations / _ELEMENTWISE_OPERATIONS) / problem.target.processors
 
 
-def _flops(problem: Problem) -> float:
-    if problem.dtype != torch.float32:
-        return _MATRIX_FLOPS * 2 / problem.dtype.itemsize
-    return _MATRIX_FLOPS / 2 if problem.target.tf32 else _SCALAR_FLOPS
-
-
-def _main_loop(problem: Problem, tile: Config) -> float:
-    tiles = problem.batch * math.ceil(problem.m / tile.m) * math.ceil(problem.n / tile.n)
-    turns = math.ceil(tiles / problem.target.processors)
-    steps = math.ceil(problem.k / tile.k)
-    step_bytes = tile.stage_bytes(problem.dtype)
-    multiplying = turns * steps * 2 * tile.m * tile.n * tile.k / _flops(problem)
-    loading = turns * steps * step_bytes / (_CACHE_BYTES if problem.aligned else _UNALIGNED_CACHE_BYTES)
-    # Aligned loads run ahead of the multiplication, and tiles that share a multiprocessor wait together.
-    resident = max(problem.target.shared_memory // (step_bytes * tile.stages), 1)
-    waiting = (
-        math.ceil(turns / resident) * steps * _MEMORY_LATENCY / (max(tile.stages - 1, 1) if problem.aligned else 1)
+def _library(problem: Problem, template: str) -> float:
+    itemsize, results = problem.dtype.itemsize, problem.batch * problem.m * problem.n
+    # Its int8 kernels are those of the generation before, and no faster than its 16-bit ones.
+    rate = _flops(problem, _LIBRARY_FLOPS, _SCALAR_LIBRARY_FLOPS) / (2 if problem.dtype == torch.int8 else 1)
+    aligned = problem.aligned and problem.n * itemsize % 16 == 0
+    rate = rate if aligned else min(rate, _UNALIGNED_LIBRARY_FLOPS)
+    moved = _operand_bytes(problem) + results * itemsize
+    busy = _overlapped(
+        2 * results * problem.k / rate + results * itemsize / _LIBRARY_STORE_BYTES, moved / _LIBRARY_MEMORY_BYTES
     )
-    streaming = _bytes(problem) / (_LONE_MEMORY_BYTES * tiles)
-    # These overlap, though not perfectly.
-    return float(sum(part**6 for part in (multiplying, loading, waiting, streaming)) ** (1 / 6))
+    seconds = _LIBRARY_LAUNCH * (1 if aligned else 2) + busy / problem.target.processors
+    if results * 4 < problem.target.processors * 128 * 128 and problem.k >= 8192:  # It splits the sum too.
+        seconds += _LIBRARY_LAUNCH
+    # Any other bias is first copied into the result, which the product then reads. So is the first of two products.
+    copies_bias = problem.op == "addmm" and template == ATEN and not problem.vector_bias
+    if copies_bias or problem.op in ("baddbmm", "mm_plus_mm"):
+        seconds += _elementwise(problem, 2 * results * itemsize * _REREAD_SHARE)
+    return seconds
+
+
+def _template(problem: Problem, tile: Config, epilogue: Epilogue) -> float:
+    seconds = _LAUNCH
+    if tile.tma and problem.repacked_bytes:
+        seconds += _elementwise(problem, 2 * problem.repacked_bytes)
+    if tile.splits > 1:
+        parts = 4 * tile.splits * problem.batch * problem.m * problem.n
+        seconds += _elementwise(problem, parts * _REREAD_SHARE + epilogue.loaded + epilogue.stored, epilogue.operations)
+        epilogue = Epilogue(0, parts, 0, 0)
+    return seconds + _product(problem, tile, epilogue)
+
+
+def _product(problem: Problem, tile: Config, epilogue: Epilogue) -> float:
+    processors, scalar = problem.target.processors, problem.dtype == torch.float32 and not problem.target.tf32
+    aligned = tile.tma or (problem.aligned and (scalar or not problem.repacked_bytes))
+    tiles = problem.batch * tile.splits * math.ceil(problem.m / tile.m) * math.ceil(problem.n / tile.n)
+    turns = math.ceil(tiles / processors)
+    steps, step_bytes = math.ceil(problem.k / tile.splits / tile.k), tile.stage_bytes(problem.dtype)
+    sharing = 1 if tile.persistent else min(max(problem.target.shared_memory // (step_bytes * tile.stages), 1), turns)
+    rounds = math.ceil(turns / sharing)
+
+    # Each step of an fp8 sum waits to be added to the others in fp32.
+    rate = _MATRIX_FLOPS if tile.m >= 64 else _LOW_TILE_FLOPS
+    rate = _flops(problem, rate, _SCALAR_TRANSPOSED_FLOPS if problem.right_transposed else _SCALAR_FLOPS)
+    rate *= 0.75 if problem.dtype in FP8 else 1
+    multiplying = turns * steps * 2 * tile.m * tile.n * tile.k / rate
+    cache_rate = _TMA_CACHE_BYTES if tile.tma else _CACHE_BYTES if aligned else _UNALIGNED_CACHE_BYTES
+    loading = turns * steps * step_bytes / cache_rate
+    # Aligned loads run ahead of the multiplication, and tiles that share a multiprocessor wait together.
+    waiting = rounds * steps * _MEMORY_LATENCY / (max(tile.stages - 1, 1) if aligned else 1)
+    streaming = _operand_bytes(problem) / min(_LONE_MEMORY_BYTES * tiles, _MEMORY_BYTES * processors)
+
+    whole_rows = problem.n * problem.dtype.itemsize % 16 == 0  # Or the copy engine cannot store them.
+    exposed = (
+        _EXPOSED_IF_PERSISTENT
+        if tile.persistent and turns > 1 and whole_rows
+        else _EXPOSED_IF_SHARING
+        if sharing > 1
+        else 1
+    )
+    finishing = epilogue.loaded / _EPILOGUE_LOAD_BYTES + exposed * epilogue.stored / _EPILOGUE_STORE_BYTES
+    finishing += epilogue.operations / _EPILOGUE_OPERATIONS
+    starting = _TILE_LATENCY * (1 if tile.persistent else rounds)
+    memory = (_operand_bytes(problem) + epilogue.loaded + epilogue.stored) / (_MEMORY_BYTES * processors)
+    return starting + max(_overlapped(multiplying, loading, waiting, streaming) + finishing * turns / tiles, memory)
+
+
+def _overlapped(*seconds: float) -> float:
+    """Such things overlap, though not perfectly."""
+    return float(sum(part**6 for part in seconds) ** (1 / 6))
+
+
+def _operand_bytes(problem: Problem) -> int:
+    return problem.batch * (problem.m + problem.n) * problem.k * problem.dtype.itemsize
+
+
+def _flops(problem: Problem, in_16_bits: float, scalar: float) -> float:
+    if problem.dtype != torch.float32:
+        return in_16_bits * 2 / problem.dtype.itemsize
+    return in_16_bits / 2 if problem.target.tf32 else scalar

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+
 import torch
 
 from solder.ir.dtypes import FP8
@@ -11,11 +14,10 @@ from solder.target import HOPPER
 
 _SMALLEST_DOT = 16
 _FIRST_WITH_FP8 = 89
-_TILES = (
+_PORTABLE_TILES = (
     Config(128, 256, 64, 8, 3),
     Config(128, 128, 64, 4, 3),
     Config(128, 128, 64, 8, 3),
-    Config(128, 128, 64, 8, 4),
     Config(128, 64, 64, 4, 4),
     Config(64, 128, 64, 4, 4),
     Config(64, 64, 64, 4, 4),
@@ -24,6 +26,15 @@ _TILES = (
     Config(32, 32, 256, 4, 4),
     Config(16, 32, 256, 2, 5),
 )
+_HOPPER_TILES = (
+    Config(128, 256, 64, 8, 4, tma=True, persistent=True),
+    Config(128, 128, 64, 4, 5, tma=True, persistent=True),
+    Config(128, 128, 64, 4, 3, tma=True),
+    Config(128, 64, 64, 4, 4, tma=True),
+    Config(64, 128, 64, 4, 4, tma=True),
+    Config(64, 64, 128, 4, 4, tma=True),
+)
+_LEAST_STEPS_IN_A_PART = 4
 
 
 @REGISTRY.register(ATEN)
@@ -48,25 +59,38 @@ def gpu_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
     """The stock tiles, cut down to the problem and to the card's shared memory."""
     if problem.dtype in FP8 and problem.target.capability < _FIRST_WITH_FP8:
         return []
-    itemsize = problem.dtype.itemsize
-    # Unaligned operands, and fp32 without TF32, pass through registers and leave fewer for the accumulator.
     scalar = problem.dtype == torch.float32 and not problem.target.tf32
-    most_per_thread = 32 if scalar else 128 if problem.aligned else 64
+    stock = _HOPPER_TILES * (problem.target.capability >= HOPPER and not scalar) + _PORTABLE_TILES
+    tiles = [fitted for tile in stock if (fitted := _fitted(tile, problem, out_dtype, scalar))]
+    return list(dict.fromkeys(way for tile in tiles for way in _ways_to_fill(tile, problem)))
+
+
+def _fitted(tile: Config, problem: Problem, out_dtype: torch.dtype, scalar: bool) -> Config | None:
+    # Unaligned operands, and fp32 without TF32, pass through registers and leave fewer for the accumulator.
+    most_per_thread = 32 if scalar else 128 if problem.aligned or tile.tma else 64
     if problem.dtype in FP8:  # Each step's sum has an accumulator of its own.
         most_per_thread = 64
-    configs = []
-    for tile in _TILES:
-        m, n, k = (
-            max(min(block, power_of_two_above(size)), _SMALLEST_DOT)
-            for block, size in ((tile.m, problem.m), (tile.n, problem.n), (tile.k * 2 // itemsize, problem.k))
-        )
-        k = max(k, _least_depth(problem))
-        # Triton compiles a tile that does not fit, and fails only at its launch.
-        stages = min(tile.stages, problem.target.shared_memory // Config(m, n, k).stage_bytes(problem.dtype))
-        fits = stages >= 2 and m * n * out_dtype.itemsize <= problem.target.shared_memory
-        if fits and m * n <= most_per_thread * 32 * tile.warps:
-            configs.append(Config(m, n, k, min(tile.warps, max(m * n // 256, 1)), stages))
-    return list(dict.fromkeys(configs))
+    sides = (tile.m, problem.m), (tile.n, problem.n), (tile.k * 2 // problem.dtype.itemsize, problem.k)
+    m, n, k = (max(min(block, power_of_two_above(size)), _SMALLEST_DOT) for block, size in sides)
+    k = max(k, _least_depth(problem))
+    stages = min(tile.stages, problem.target.shared_memory // Config(m, n, k).stage_bytes(problem.dtype))
+    fits = stages >= 2 and m * n * out_dtype.itemsize <= problem.target.shared_memory
+    if not fits or m * n > most_per_thread * 32 * tile.warps:
+        return None
+    warps = 8 if m * n > 8192 else min(max(m * n // 256, 1), 4)
+    return replace(tile, m=m, n=n, k=k, warps=min(tile.warps, warps), stages=stages)
+
+
+def _ways_to_fill(tile: Config, problem: Problem) -> list[Config]:
+    """With more tiles than multiprocessors a tile may persist, and with far fewer the sum may be split."""
+    tiles = problem.batch * math.ceil(problem.m / tile.m) * math.ceil(problem.n / tile.n)
+    # Triton overlaps a tile's epilogue with the next tile only if there is one loop between them.
+    if tiles > problem.target.processors and problem.op != "mm_plus_mm":
+        return [tile]
+    tile = replace(tile, persistent=False)
+    splits = min(problem.target.processors // max(tiles, 1), problem.k // (tile.k * _LEAST_STEPS_IN_A_PART))
+    low = tile.m < min(problem.m, 64)  # Such a tile is for filling the GPU, which a split does with less traffic.
+    return [tile] if splits < 2 or low or problem.op == "mm_plus_mm" else [tile, replace(tile, splits=splits)]
 
 
 def _least_depth(problem: Problem) -> int:

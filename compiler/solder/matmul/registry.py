@@ -35,6 +35,8 @@ class Problem:
     tuning: bool = False
     repacked_bytes: int = 0
     """The size of the operands that a tile with `tma` would first have to copy."""
+    vector_bias: bool = False
+    """The bias is a vector that is not scaled, which ATen adds at no cost."""
 
     @property
     def device(self) -> str:
