@@ -45,8 +45,6 @@ class TritonEmitter(Emitter):
     def source(self) -> str:
         if self.tiling.early:
             self.line("tl.extra.cuda.gdc_wait()")
-        if self.tiling.hands_over:
-            self.line("tl.extra.cuda.gdc_launch_dependents()")
         self.body()
         functions = [f"def {name}(a, b):\n    return {body}" for name, body in self.combiners.items()]
         functions.append(f"def {kernel_name(self.kernel)}({', '.join(self.arguments)}):\n" + "\n".join(self.lines))

@@ -46,8 +46,6 @@ class Tiling:
     """Indices need 64 bits."""
     early: bool = False
     """The kernel is launched while the one before it still runs, and waits for that one itself."""
-    hands_over: bool = False
-    """It lets the next kernel be launched as soon as it has started itself."""
     threaded: bool = False
 
     def __repr__(self) -> str:

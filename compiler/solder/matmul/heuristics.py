@@ -60,7 +60,10 @@ def gpu_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
     if problem.dtype in FP8 and problem.target.capability < _FIRST_WITH_FP8:
         return []
     scalar = problem.dtype == torch.float32 and not problem.target.tf32
-    stock = _HOPPER_TILES * (problem.target.capability >= HOPPER and not scalar) + _PORTABLE_TILES
+    tma = problem.target.capability >= HOPPER and not scalar
+    # Hopper transposes only 16-bit operands at a bearable cost, so others are always copied.
+    transposes = tma and problem.aligned and problem.repacked_bytes
+    stock = _HOPPER_TILES * tma + _PORTABLE_TILES * (not transposes)
     tiles = [fitted for tile in stock if (fitted := _fitted(tile, problem, out_dtype, scalar))]
     return list(dict.fromkeys(way for tile in tiles for way in _ways_to_fill(tile, problem)))
 

@@ -141,6 +141,5 @@ def _repairs() -> Iterator[None]:
         stack.enter_context(patch.object(interpreter.ScanOps, "apply_impl", _scan_by_doubling))
         stack.enter_context(patch.object(tl, "device_assert", _assert))
         stack.enter_context(patch.object(tl, "inline_asm_elementwise", _instruction))
-        for name in ("gdc_wait", "gdc_launch_dependents"):  # Here no kernel starts before the last has ended.
-            stack.enter_context(patch.object(tl.extra.cuda, name, lambda: None))
+        stack.enter_context(patch.object(tl.extra.cuda, "gdc_wait", lambda: None))  # Here no kernel starts early.
         yield

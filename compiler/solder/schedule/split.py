@@ -19,8 +19,9 @@ from solder.target import Target
 COLUMNS_PER_PROGRAM = 64
 _LEAST_WORK_PER_PROGRAM = 8192
 _PROGRAMS_PER_PROCESSOR = 8
-# A GPU's cache holds rows up to this long between one sweep and the next.
-_LONGEST_ROW_TO_REREAD = 32768
+# A GPU's cache holds rows of up to this many bytes between one sweep and the next.
+_LONGEST_ROW_TO_REREAD = 128 << 10
+_PART_IN_REGISTERS = 4096
 
 
 def split_reductions(program: Program, target: Target) -> Program:
@@ -52,12 +53,18 @@ def _parts(kernel: Kernel, followed: bool, target: Target) -> int:
     wanted = 1
     if programs < 2 * target.processors and length * width >= 4 * _LEAST_WORK_PER_PROGRAM:
         wanted = min(target.processors * _PROGRAMS_PER_PROCESSOR // programs, length * width // _LEAST_WORK_PER_PROGRAM)
-    if followed and target.language == "triton" and width == 1 and (wanted > 1 or length > _LONGEST_ROW_TO_REREAD):
-        wanted = max(wanted, -(-length // _LEAST_WORK_PER_PROGRAM))  # So that a part stays in registers.
+    if followed and target.language == "triton" and width == 1 and (wanted > 1 or _too_long_to_reread(kernel)):
+        wanted = -(-length // _PART_IN_REGISTERS)
         return next((n for n in range(wanted, 2 * wanted) if length % (n * 16) == 0), wanted)
     # Equal parts need no mask, and those of a multiple of 16 elements keep their alignment.
     even = (n for unit in (16, 1) for n in range(wanted, wanted // 2, -1) if length % (n * unit) == 0)
     return next(even, wanted)
+
+
+def _too_long_to_reread(kernel: Kernel) -> bool:
+    dominant, length = largest_reduced_load(kernel), volume(kernel.reduced).hint
+    row_bytes = length * dominant.dtype.itemsize if dominant else 0
+    return row_bytes * (2 if row_bytes % 16 else 1) > _LONGEST_ROW_TO_REREAD  # Narrow loads make each sweep dearer.
 
 
 class _Cut:

@@ -1,15 +1,14 @@
-"""Blocks and warps for a GPU."""
+"""Blocks and warps for a GPU. The first tiling of a kernel is the default, and the others are there to be timed."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from solder.ir.index import Var, volume
 from solder.ir.program import Kernel, Tiling
 from solder.ir.values import Load
-from solder.schedule.loops import join, power_of_two_above
+from solder.schedule.loops import contiguous_tail, join, power_of_two_above
 from solder.schedule.split import COLUMNS_PER_PROGRAM
 from solder.schedule.traffic import footprint, in_memory_order, largest_first, pace, reduces_across_rows
 from solder.target import HOPPER, Target
@@ -17,24 +16,33 @@ from solder.target import HOPPER, Target
 _SECTOR_BYTES = 32
 _LONGEST_ROW_IN_REGISTERS = 16384
 _MOST_NARROW_LOADS = 4
-_MOST_PROGRAMS_TO_SIGNAL = 2048
+_LONG_ROW = 2048
+_MOST_OVERHANG = 0.04
 
 
 def triton_tilings(kernel: Kernel, target: Target) -> Iterator[Kernel]:
-    yield _reduction(kernel, target) if kernel.reduced else _pointwise(kernel, target)
+    if not kernel.reduced:
+        ways = _pointwise(kernel, target)
+    else:
+        ways = (_across_rows if reduces_across_rows(kernel) else _along_rows)(kernel, target)
+    seen = set()
+    for way in ways:
+        if (way.axes, way.tiling) not in seen:
+            seen.add((way.axes, way.tiling))
+            yield way
 
 
 def with_early_start(kernel: Kernel, target: Target) -> Kernel:
     assert kernel.tiling
-    early = target.capability >= HOPPER
-    # Each program's signal takes a nanosecond, one after another, so only a short grid gains by it.
-    programs = math.prod(-(-axis.size.hint // kernel.blocks[axis]) for axis in kernel.axes)
-    hands_over = early and not kernel.dot and programs <= _MOST_PROGRAMS_TO_SIGNAL
-    return replace(kernel, tiling=replace(kernel.tiling, early=early, hands_over=hands_over))
+    return replace(kernel, tiling=replace(kernel.tiling, early=target.capability >= HOPPER))
 
 
-def _warps(elements: int, per_thread: int) -> int:
-    return min(max(elements // (32 * per_thread), 1), 16)
+def _tiled(kernel: Kernel, blocks: tuple[int, ...], warps: int) -> Kernel:
+    return replace(kernel, tiling=Tiling(blocks[len(blocks) - len(kernel.axes + kernel.reduced) :], warps))
+
+
+def _warps(elements: int, per_thread: int, most: int) -> int:
+    return min(max(elements // (32 * per_thread), 1), most)
 
 
 def _shrink_to_fill(block: int, least: int, size: int, target: Target) -> int:
@@ -60,31 +68,64 @@ def _can_be_wide(load: Load, innermost: Var) -> bool:
     return innermost not in load.address.free or (load.address - innermost.index).multiple_of(4)
 
 
-def _pointwise(kernel: Kernel, target: Target) -> Kernel:
+def _pointwise(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     if not kernel.axes:
-        return replace(kernel, tiling=Tiling(()))
+        yield _tiled(kernel, (), 1)
+        return
     if axis := _transposed_axis(kernel):
         cut = kernel.axes.index(axis) + 1
         kernel = join(kernel, [kernel.axes[:cut], kernel.axes[cut:]], [])
-        columns = min(power_of_two_above(kernel.axes[1].size.hint), 32)
-        rows = min(power_of_two_above(kernel.axes[0].size.hint), 4096 // columns)
-        return replace(kernel, tiling=Tiling((rows, columns), _warps(rows * columns, 32)))
+        for widest in (32, 64):
+            columns = min(power_of_two_above(kernel.axes[1].size.hint), widest)
+            rows = min(power_of_two_above(kernel.axes[0].size.hint), 4096 // columns)
+            yield _tiled(kernel, (rows, columns), _warps(rows * columns, 32, 4))
+        return
     # A thread takes neighbouring elements, for the sake of wide stores. That scatters the loads which cannot be wide.
-    narrow_loads = sum(not _can_be_wide(load, kernel.axes[-1]) for load in kernel.loads)
-    kernel = join(kernel, [kernel.axes], [])
-    block = _shrink_to_fill(1024 if narrow_loads <= _MOST_NARROW_LOADS else 256, 256, kernel.points, target)
-    return replace(kernel, tiling=Tiling((block,), min(_warps(block, 2), 4)))
+    scattered = sum(not _can_be_wide(load, kernel.axes[-1]) for load in kernel.loads) > _MOST_NARROW_LOADS
+    block = _shrink_to_fill(256 if scattered else 1024, 256, kernel.points, target)
+    if block == 1024:
+        yield from _within_rows(kernel)
+    flat = join(kernel, [kernel.axes], [])
+    for size in (block, 2 * block, max(block // 2, 2)):
+        yield _tiled(flat, (size,), _warps(size, 2, 4))
 
 
-def _reduction(kernel: Kernel, target: Target) -> Kernel:
-    across = reduces_across_rows(kernel)
+def _within_rows(kernel: Kernel) -> Iterator[Kernel]:
+    """A block that stays within one long row needs no division, and works out what the row shares only once."""
+    if kernel.axes[-1].size.hint < _LONG_ROW or len(kernel.axes) == 1 or not kernel.stores:
+        return
+    outer, inner = contiguous_tail(kernel, kernel.axes)
+    length = volume(inner).hint
+    for block in (2048, 1024) if largest_first(kernel)[0].view.dtype.itemsize < 4 else (1024,):
+        if outer and -length % block <= _MOST_OVERHANG * length:
+            yield _tiled(join(kernel, [outer, inner], []), (1, block), 4)
+
+
+def _across_rows(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     kernel = join(kernel, [kernel.axes], [kernel.reduced])
     results, length = volume(kernel.axes).hint, power_of_two_above(kernel.reduced[0].size.hint)
-    if across:
-        rows = _shrink_to_fill(max(COLUMNS_PER_PROGRAM, 1024 // length), 16, results, target)
-        depth = min(length, 4096 // rows)
-    else:
-        depth = length if length <= _LONGEST_ROW_IN_REGISTERS and kernel.reduced[0].size.static else min(length, 4096)
-        rows = _shrink_to_fill(max(2048 // depth, 1), 1, results, target)
-    blocks = (rows,) * len(kernel.axes) + (max(depth, 2),)
-    return replace(kernel, tiling=Tiling(blocks, _warps(rows * depth, 16)))
+    rows = _shrink_to_fill(max(COLUMNS_PER_PROGRAM, 1024 // length), 16, results, target)
+    # Small programs if there are enough to keep the memory busy, since each waits for one block at a time.
+    small, large = (2048, 4), (4096, 8)
+    many = results > 6 * target.processors * rows
+    for elements, warps in (small, large, (4096, 4)) if many else (large, small, (8192, 8)):
+        depth = max(min(length, elements // rows), 2)
+        yield _tiled(kernel, (rows, depth), _warps(rows * depth, 16, warps))
+
+
+def _along_rows(kernel: Kernel, target: Target) -> Iterator[Kernel]:
+    kernel = join(kernel, [kernel.axes], [kernel.reduced])
+    (axis,), results = kernel.reduced, volume(kernel.axes).hint
+    length = power_of_two_above(axis.size.hint)
+    if length <= (_LONGEST_ROW_IN_REGISTERS if axis.size.static else 8192):
+        rows = _shrink_to_fill(max(2048 // length, 1), 1, results, target)
+        warps = _warps(rows * length, 16, 8 if length <= 8192 else 16)
+        for count in (warps, max(warps // 2, 1), 2 * warps):
+            yield _tiled(kernel, (rows, max(length, 2)), count)
+        return
+    # Large programs are few, so the rows that they read again are still in the cache.
+    loops = [(8192, 16), (4096, 16), (8192, 32)]
+    if max(kernel.depths.values()) > 1:
+        loops = [(min(max(length // 4, 8192), 16384), 32), (4096, 32), (8192, 16)]
+    for depth, warps in loops:
+        yield _tiled(kernel, (1, depth), warps)
