@@ -134,3 +134,12 @@ def test_dropout_can_be_left_to_aten_for_eagers_bits():
         torch.manual_seed(1)
         results.append(function(x))
     assert_same(*results, "dropout")
+
+
+def test_cross_entropy_stores_no_log_probabilities():
+    backend = Evaluator(every_pass=False)
+    compiled = torch.compile(lambda logits, targets: F.cross_entropy(logits.float(), targets), backend=backend)
+    logits = torch.randn(64, 3000, dtype=torch.bfloat16, requires_grad=True)
+    compiled(logits, torch.randint(3000, (64,))).backward()
+    written = [buffer.bytes for kernel in backend.kernels for buffer in kernel.writes]
+    assert [size for size in written if size >= logits.nbytes] == [logits.nbytes]

@@ -35,9 +35,10 @@ _ACTIVATIONS = """
     log_sigmoid_forward mish _prelu_kernel _prelu_kernel_backward sigmoid_backward silu_backward softplus
     softplus_backward softshrink tanh_backward threshold threshold_backward native_dropout_backward
 """
+# In pieces, a log-softmax need not be stored for the loss that picks one of its elements, nor for the backward pass.
 _REDUCTIONS = """
     addmv addr aminmax count_nonzero dist dot linalg_cross logsumexp mv nansum norm renorm trace vdot
-    _safe_softmax _softmax_backward_data _log_softmax_backward_data
+    _log_softmax _safe_softmax _softmax_backward_data _log_softmax_backward_data
 """
 _NORMS = """
     _batch_norm_no_update _batch_norm_with_update_functional batch_norm_backward cudnn_batch_norm_backward

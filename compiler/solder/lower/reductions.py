@@ -124,13 +124,12 @@ def _norm(site: Site, x: View, ord: Any = 2, dim: Dims = None, keepdim: bool = F
         rows.finish(apply("pow", rows.fold("add", apply("pow", absolute(element), ord)), 1 / ord))
 
 
-@lowers(aten._softmax, aten._log_softmax)
+@lowers(aten._softmax)
 def _softmax(site: Site, x: View, dim: int, half_to_float: bool) -> Value:
     rows = Rows(site, x, dim)
     peak = rows.fold("maximum", rows.element())
     total = rows.fold("add", exp(site, rows.element() - peak))
-    shifted = load(x, site.index).widened() - peak
-    return shifted - apply("log", total) if site.name == "_log_softmax" else exp(site, shifted) * (1 / total)
+    return exp(site, load(x, site.index).widened() - peak) * (1 / total)
 
 
 @lowers(aten.native_layer_norm)

@@ -105,9 +105,9 @@ def _across_rows(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     kernel = join(kernel, [kernel.axes], [kernel.reduced])
     results, length = volume(kernel.axes).hint, power_of_two_above(kernel.reduced[0].size.hint)
     rows = _shrink_to_fill(max(COLUMNS_PER_PROGRAM, 1024 // length), 16, results, target)
-    # Small programs if there are enough to keep the memory busy, since each waits for one block at a time.
+    # Small programs if there are enough to keep the memory busy, or if large ones would run out of registers.
     small, large = (2048, 4), (4096, 8)
-    many = results > 6 * target.processors * rows
+    many = results > 6 * target.processors * rows or len(kernel.contractions) > 1
     for elements, warps in (small, large, (4096, 4)) if many else (large, small, (8192, 8)):
         depth = max(min(length, elements // rows), 2)
         yield _tiled(kernel, (rows, depth), _warps(rows * depth, 16, warps))
