@@ -35,6 +35,7 @@ _HOPPER_TILES = (
     Config(64, 64, 128, 4, 4, tma=True),
 )
 _LEAST_STEPS_IN_A_PART = 4
+_MOST_PARTS_TO_BALANCE = 4
 
 
 @REGISTRY.register(ATEN)
@@ -85,15 +86,18 @@ def _fitted(tile: Config, problem: Problem, out_dtype: torch.dtype, scalar: bool
 
 
 def _ways_to_fill(tile: Config, problem: Problem) -> list[Config]:
-    """With more tiles than multiprocessors a tile may persist, and with far fewer the sum may be split."""
-    tiles = problem.batch * math.ceil(problem.m / tile.m) * math.ceil(problem.n / tile.n)
-    # Triton overlaps a tile's epilogue with the next tile only if there is one loop between them.
-    if tiles > problem.target.processors and problem.op != "mm_plus_mm":
-        return [tile]
-    tile = replace(tile, persistent=False)
-    splits = min(problem.target.processors // max(tiles, 1), problem.k // (tile.k * _LEAST_STEPS_IN_A_PART))
-    low = tile.m < min(problem.m, 64)  # Such a tile is for filling the GPU, which a split does with less traffic.
-    return [tile] if splits < 2 or low or problem.op == "mm_plus_mm" else [tile, replace(tile, splits=splits)]
+    """The sum may be split, if that leaves fewer multiprocessors idle. With more tiles than those, one may persist."""
+    processors = problem.target.processors
+    tiles = max(problem.batch * math.ceil(problem.m / tile.m) * math.ceil(problem.n / tile.n), 1)
+    if problem.op == "mm_plus_mm":  # Triton overlaps one tile with the next only if each is a single loop.
+        return [replace(tile, persistent=False)]
+    most = min(max(processors // tiles, _MOST_PARTS_TO_BALANCE), problem.k // (tile.k * _LEAST_STEPS_IN_A_PART))
+    if tile.m < min(problem.m, 64):  # Such a tile is for filling the GPU, which a split does with less traffic.
+        most = 1
+    # The most parts that run in one turn, and the number that best fills the last of several turns.
+    balanced = min(range(1, max(most, 1) + 1), key=lambda splits: math.ceil(tiles * splits / processors) / splits)
+    counts = dict.fromkeys([1, max(min(processors // tiles, most), 1), *[balanced] * (tiles < 4 * processors)])
+    return [replace(tile, splits=n, persistent=tile.persistent and tiles * n > processors) for n in counts]
 
 
 def _least_depth(problem: Problem) -> int:
