@@ -78,7 +78,12 @@ class _Worker:
             "kernels": prepared.timer.sample,
             "calls": lambda: self._seconds(function, arguments, _CALLS_IN_A_ROW),
         }
-        return Ready(first_call, prepared.details.bytes, prepared.details.flops, prepared.details.dtype)
+        return Ready(
+            first_call,
+            prepared.details.bytes,
+            prepared.details.flops,
+            "bfloat16" if name in gpt2.NAMES else prepared.details.dtype,
+        )
 
     def prepare_host(self, name: str) -> None:
         sample = host_time.checked_sampler(vars(host_time)[f"track_{name}"].function, self._compile)

@@ -23,6 +23,7 @@ from solder.options import Options
 from solder.runtime import cache, modules
 from solder.runtime.recordable import can_be_recorded, updated_inputs
 from solder.runtime.replay import Replayer
+from solder.schedule.direction import alternate
 from solder.schedule.fuse import fuse
 from solder.schedule.inline import inline
 from solder.schedule.memory import plan_memory
@@ -44,6 +45,7 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "share": share,
         "fuse": partial(fuse, target=target),
         "tile": partial(tune_tiles if options.tune and target.device.type == "cuda" else tile, target=target),
+        "direction": alternate if target.language == "triton" else lambda tiled: tiled,
         "widen": partial(widen, target=target),
         "memory": plan_memory,
     }

@@ -182,3 +182,11 @@ def test_small_independent_kernels_share_a_launch_and_dependent_or_large_ones_do
     check(program, *inputs, rung="cpp" if arch == "cpu" else "interpreter")
     large = [torch.empty(1 << 22, device="meta")] * 2
     assert len(solder.explain(lambda a, b: (a + 1, b * 2), large[0], large[1].clone(), arch=arch).kernels) == 2
+
+
+def test_a_large_kernel_starts_where_the_last_one_ended():
+    def directions(length):
+        kernels = solder.explain(lambda x: x / (x / x.norm()).sum(), torch.empty(length, device="meta")).kernels
+        return ["num_programs" in kernel.source for kernel in kernels if kernel.bytes_moved >= length]
+
+    assert directions(1 << 24) == [False, True, False] and not any(directions(1 << 20))

@@ -70,6 +70,8 @@ class TritonEmitter(Emitter):
         if not axes:
             return
         self.bind_program()
+        if self.tiling.backwards:
+            self.line("program = tl.num_programs(0) - 1 - program")
         counts = [self.grouped(ceil_div(axis.size, self.blocks[axis])) for axis in axes]
         for place, axis in enumerate(axes):
             steps = ["program", *(f" // {count}" for count in counts[place + 1 :]), f" % {counts[place]}" * bool(place)]

@@ -44,6 +44,8 @@ class Tiling:
     """A matmul's epilogue takes half of the columns at a time, and so half of the registers and shared memory."""
     wide: bool = False
     """Indices need 64 bits."""
+    backwards: bool = False
+    """The last program comes first."""
     early: bool = False
     """The kernel is launched while the one before it still runs, and waits for that one itself."""
     threaded: bool = False
