@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 import torch
 
@@ -13,6 +14,7 @@ from solder.ir.dtypes import DTYPES
 from solder.ir.effects import ATOMICS, Check, Effect, Scatter, Store
 from solder.ir.index import Var, ceil_div
 from solder.ir.mask import ALWAYS
+from solder.ir.node import Node, walk
 from solder.ir.ops import OPS, ROUND_TO_BF16, instruction, spell
 from solder.ir.program import Kernel
 from solder.ir.values import (
@@ -28,6 +30,8 @@ from solder.ir.values import (
     Value,
     identity,
 )
+
+_MOST_LOADS_IN_FLIGHT = 16
 
 
 class TritonEmitter(Emitter):
@@ -59,6 +63,12 @@ class TritonEmitter(Emitter):
             for sweep in sweeps:
                 self._row_in_a_loop(sweep)
         self.act(final_effects)
+
+    def emit(self, roots: Iterable[Node]) -> None:
+        """Loads come first. The compiler cannot move one above the branches of a division or a library function."""
+        roots = list(roots)
+        loads = (node for node in walk(roots, skip=self.names) if isinstance(node, Load))
+        super().emit([*islice(loads, _MOST_LOADS_IN_FLIGHT), *roots])
 
     # Axes
 
