@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from solder.errors import CompileError, blame, describe
 from solder.ir.index import ONE, ZERO
+from solder.ir.memory import Buffer
 from solder.ir.node import rewrite
 from solder.ir.program import Call, Kernel, Matmul, Program, Step
 from solder.ir.values import load
@@ -70,17 +71,20 @@ def _contests(program: Program, target: Target, options: Options) -> Iterator[tu
         for kernel in trial.kernels
         if kernel.dot
     }
+    summed = {buffer for kernel in trial.kernels if kernel.reduced and not kernel.dot for buffer in kernel.reads}
     for place, matmul in matmuls.items():
-        yield place, _entrants(matmul, fused[matmul.writes[0]], target, options)
+        yield place, _entrants(matmul, fused[matmul.writes[0]], summed, target, options)
 
 
-def _entrants(matmul: Matmul, fused: Kernel, target: Target, options: Options) -> list[_Entrant]:
+def _entrants(matmul: Matmul, fused: Kernel, summed: set[Buffer], target: Target, options: Options) -> list[_Entrant]:
     problem, epilogue = _describe(matmul, target, options), _epilogue(matmul, fused)
     assert fused.dot
     loaded = bytes_touched(one for one in fused.loads if one not in fused.dot.children)
     work = Epilogue(loaded, bytes_touched(fused.stores), 0, 0)
     for apart in epilogue:
-        moved = bytes_touched(apart.loads) + bytes_touched(apart.stores)
+        # A reduction that reads its result would take it in, and then not have to read that.
+        absorbed = sum(buffer.bytes for buffer in apart.writes if buffer in summed)
+        moved = max(bytes_touched(apart.loads) + bytes_touched(apart.stores) - absorbed, 1)
         work = work._replace(operations=operations(apart) * apart.points, apart=moved)
     ranked = sorted(_candidates(problem, matmul, options), key=lambda item: predict(problem, item, work))
     timed = [item for place, item in enumerate(ranked) if place < _MOST_TIMED or item.template != TILED]

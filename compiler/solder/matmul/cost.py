@@ -136,7 +136,8 @@ def _product(problem: Problem, tile: Config, epilogue: Epilogue) -> float:
         else 1
     )
     finishing = epilogue.loaded / _EPILOGUE_LOAD_BYTES + exposed * epilogue.stored / _EPILOGUE_STORE_BYTES
-    finishing += epilogue.operations / _EPILOGUE_OPERATIONS
+    # With tiles to load as well, too few registers are left to keep the arithmetic flowing.
+    finishing += epilogue.operations / _EPILOGUE_OPERATIONS * (2 if 2 * epilogue.loaded >= epilogue.stored else 1)
     starting = _TILE_LATENCY * (1 if tile.persistent else rounds)
     memory = (_operand_bytes(problem) + epilogue.loaded + epilogue.stored) / (_MEMORY_BYTES * processors)
     return starting + max(_overlapped(multiplying, loading, waiting, streaming) + finishing * turns / tiles, memory)
