@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import solder
 from solder.frontend.decompositions import decompositions
 from solder.ir.ops import TRANSCENDENTALS
 from solder.lower.rule import RULES
@@ -314,3 +315,14 @@ def test_rows_whose_parts_use_their_own_maximum_or_mean(length, rung):
         return x.softmax(1) * 1000, x.logsumexp(1), x.var(1), *torch.var_mean(distant, 1), distant.std()
 
     check_own(program, x, distant, rung=rung)
+
+
+@pytest.mark.parametrize("rung", ["interpreter", "sm_90", pytest.param("gpu", marks=needs_gpu)])
+def test_full_blocks_of_an_odd_size_keep_their_wide_accesses(rung, monkeypatch):
+    monkeypatch.setattr("solder.schedule.tile_triton._LEAST_POINTS_TO_PEEL", 1)
+    x = torch.randn(3001).half()
+    check_own(lambda x, total: (x * 2, total.add_(x)), x, x.clone(), rung=rung)
+    check_own(lambda x: x * 2, x, rung=rung, dynamic=True, then=[(x[:5].clone(),), (x[:2048].clone(),)])
+    if rung == "sm_90":
+        (kernel,) = solder.explain(lambda x: x * 2, torch.empty(10**6 + 1, device="meta")).kernels
+        assert "ld.global.v4" in kernel.ptx and "st.global.v4" in kernel.ptx

@@ -44,6 +44,8 @@ class TritonEmitter(Emitter):
         self.tails: dict[Var, str] = {}
         """The masks of the axes whose last block can overhang."""
         self.combiners: dict[str, str] = {}
+        self.starts = dict.fromkeys(kernel.reduced, "start")
+        """Where the current block of each axis begins."""
         self.arguments = list(self.parameters.values())
 
     def source(self) -> str:
@@ -62,7 +64,19 @@ class TritonEmitter(Emitter):
         else:
             for sweep in sweeps:
                 self._row_in_a_loop(sweep)
-        self.act(final_effects)
+        if self.tiling.peeled and self.kernel.axes[-1] in self.tails:
+            self._act_unmasked_if_full(final_effects)
+        else:
+            self.act(final_effects)
+
+    def _act_unmasked_if_full(self, effects: list[Effect]) -> None:
+        axis = self.kernel.axes[-1]
+        tail = self.tails.pop(axis)
+        with self.scope(f"if {self.starts[axis]} + {self.blocks[axis]} <= {self.index(axis.size)}:"):
+            self.act(effects)
+        self.tails[axis] = tail
+        with self.scope("else:"):
+            self.act(effects)
 
     def emit(self, roots: Iterable[Node]) -> None:
         """Loads come first. The compiler cannot move one above the branches of a division or a library function."""
@@ -85,13 +99,18 @@ class TritonEmitter(Emitter):
         counts = [self.grouped(ceil_div(axis.size, self.blocks[axis])) for axis in axes]
         for place, axis in enumerate(axes):
             steps = ["program", *(f" // {count}" for count in counts[place + 1 :]), f" % {counts[place]}" * bool(place)]
-            self.bind(axis, "".join(steps) + f" * {self.blocks[axis]}" * (self.blocks[axis] > 1))
+            self.starts[axis] = "".join(steps) + f" * {self.blocks[axis]}" * (self.blocks[axis] > 1)
+            self.bind(axis, self.starts[axis])
 
     def bind(self, axis: Var, start: str | None, overhangs: bool = False) -> None:
         block, name, text = self.blocks[axis], axis.name, start
         if block > 1:
             spread = ", ".join(":" if other is axis else "None" for other in self.tile)
-            lanes = f"tl.arange(0, {block}){'.to(tl.int64)' * self.tiling.wide}" + f"[{spread}]" * (len(self.tile) > 1)
+            lanes = f"tl.arange(0, {block})"
+            if axis.size.static and axis.size.static % 4 and not self.tiling.peeled:
+                # The mask makes each access narrow. Unless told, Triton still gives a thread a run of neighbours.
+                lanes = f"tl.multiple_of({lanes}, {2 - axis.size.static % 2})"
+            lanes += ".to(tl.int64)" * self.tiling.wide + f"[{spread}]" * (len(self.tile) > 1)
             text = f"{start} + {lanes}" if start else lanes
         self.line(f"{name} = {text}")
         self.names[axis] = name

@@ -22,8 +22,6 @@ class MatmulEmitter(TritonEmitter):
         self.tile = list(kernel.axes[-2:])
         self.boxes = boxes(kernel)
         self.arguments += self.boxes.values()
-        self.starts = dict.fromkeys(kernel.reduced, "start")
-        """Where the current block of each axis begins."""
 
     def body(self) -> None:
         assert self.kernel.dot

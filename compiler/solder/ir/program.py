@@ -44,6 +44,8 @@ class Tiling:
     """A matmul's epilogue takes half of the columns at a time, and so half of the registers and shared memory."""
     wide: bool = False
     """Indices need 64 bits."""
+    peeled: bool = False
+    """Full blocks of the last axis have code of their own, as a mask at an odd size would make accesses narrow."""
     backwards: bool = False
     """The last program comes first."""
     early: bool = False

@@ -18,11 +18,12 @@ _LONGEST_ROW_IN_REGISTERS = 16384
 _MOST_NARROW_LOADS = 4
 _LONG_ROW = 2048
 _MOST_OVERHANG = 0.04
+_LEAST_BLOCKS_TO_PEEL, _LEAST_POINTS_TO_PEEL = 2, 1 << 18
 
 
 def triton_tilings(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     if not kernel.reduced:
-        ways = _pointwise(kernel, target)
+        ways: Iterator[Kernel] = map(_peeled_if_odd, _pointwise(kernel, target))
     else:
         ways = (_across_rows if reduces_across_rows(kernel) else _along_rows)(kernel, target)
     seen = set()
@@ -39,6 +40,15 @@ def with_early_start(kernel: Kernel, target: Target) -> Kernel:
 
 def _tiled(kernel: Kernel, blocks: tuple[int, ...], warps: int) -> Kernel:
     return replace(kernel, tiling=Tiling(blocks[len(blocks) - len(kernel.axes + kernel.reduced) :], warps))
+
+
+def _peeled_if_odd(kernel: Kernel) -> Kernel:
+    """Triton learns of a size that is known only at run time whether it is a multiple of 16, and no more."""
+    if not kernel.axes or not kernel.tiling:
+        return kernel
+    size, block = kernel.axes[-1].size, kernel.blocks[kernel.axes[-1]]
+    odd = size.hint % (8 if size.static else 16) and size.hint >= _LEAST_BLOCKS_TO_PEEL * block
+    return replace(kernel, tiling=replace(kernel.tiling, peeled=bool(odd and kernel.points >= _LEAST_POINTS_TO_PEEL)))
 
 
 def _warps(elements: int, per_thread: int, most: int) -> int:
