@@ -326,3 +326,13 @@ def test_full_blocks_of_an_odd_size_keep_their_wide_accesses(rung, monkeypatch):
     if rung == "sm_90":
         (kernel,) = solder.explain(lambda x: x * 2, torch.empty(10**6 + 1, device="meta")).kernels
         assert "ld.global.v4" in kernel.ptx and "st.global.v4" in kernel.ptx
+
+
+@every_rung
+def test_a_sum_over_one_chosen_position_which_may_lie_outside_the_row(rung):
+    def program(chosen, value, weights):
+        hit = torch.arange(20, device=chosen.device) == chosen
+        return [torch.where(hit & (chosen != 3), *terms).sum(1) for terms in ((value, 0), (weights, 0), (value, 1))]
+
+    value = torch.tensor([1, 2, math.inf, 4, math.nan, 6])[:, None]
+    check_own(program, torch.tensor([-1, 0, 3, 19, 20, 7])[:, None], value, torch.randn(20), rung=rung)

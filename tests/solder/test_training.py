@@ -143,3 +143,4 @@ def test_cross_entropy_stores_no_log_probabilities():
     compiled(logits, torch.randint(3000, (64,))).backward()
     written = [buffer.bytes for kernel in backend.kernels for buffer in kernel.writes]
     assert [size for size in written if size >= logits.nbytes] == [logits.nbytes]
+    assert not any(kernel.reduced for kernel in backend.programs[1].kernels)

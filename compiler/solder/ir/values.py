@@ -330,6 +330,9 @@ def apply(op: str, *operands: Operand) -> Value:
         already_masked = isinstance(chosen, Load) and condition is mask_value(chosen.mask)
         if chosen is otherwise or (already_masked and otherwise is const(0, dtype)):
             return chosen
+    if op == "and" and dtype == torch.bool and any(isinstance(value, Const) for value in values):
+        known, other = values if isinstance(values[0], Const) else values[::-1]
+        return other if known is TRUE else known
     if op in ("mul", "div", "fast_div") and values[1] is const(1, dtype):
         return values[0]
     return Apply(OPS[op].result(dtype), op, values)

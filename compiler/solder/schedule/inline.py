@@ -14,6 +14,7 @@ from solder.ir.node import Lookup, Node, rewrite
 from solder.ir.program import Kernel, Matmul, Program, Step
 from solder.ir.values import TRUE, Load, Value, mask_value, substitute, where
 from solder.schedule.exact import exact_indices
+from solder.schedule.onehot import without_one_hot_sum
 from solder.schedule.traffic import BYTES_PER_OPERATION, bytes_read, launch_bytes, operations
 from solder.target import Target
 
@@ -51,7 +52,7 @@ def inline(program: Program, target: Target) -> Program:
     for position, step in enumerate(program.steps):
         if isinstance(step, Kernel) and _accepts_inlining(step, program):
             with blame(step.origins):
-                step = _expand(step, producers)
+                step = without_one_hot_sum(_expand(step, producers))
             if inlinable(step, position):
                 producers[step.writes[0]] = step
         steps.append(step)
