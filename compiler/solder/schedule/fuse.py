@@ -42,7 +42,7 @@ def _side_by_side(program: Program, target: Target) -> Program:
 def group(program: Program, target: Target) -> Program:
     """The fused program, in which every intermediate result is still stored."""
     groups = _Groups(program)
-    pending = [(first, second) for _, first, second in sorted(_candidates(program.steps, target))]
+    pending = [(first, second) for *_, first, second in sorted(_candidates(program.steps, target))]
     refusals: dict[tuple[int, int], str] = {}
     # One fusion can clear the way for another that was refused before it.
     while True:
@@ -53,11 +53,12 @@ def group(program: Program, target: Target) -> Program:
     return replace(program, steps=tuple(groups.in_order()), refusals=tuple(dict.fromkeys(refusals.values())))
 
 
-def _candidates(steps: Sequence[Step], target: Target) -> Iterator[tuple[int, int, int]]:
-    """(-bytes saved, earlier step, later step)"""
+def _candidates(steps: Sequence[Step], target: Target) -> Iterator[tuple[bool, int, int, int]]:
+    """(is a last resort, -bytes saved, earlier step, later step)"""
     writer: dict[Buffer, int] = {}
     reader: dict[object, int] = {}
     checker: dict[object, int] = {}
+    columnwise: set[int] = set()
     for position, step in enumerate(steps):
         # On a CPU a program can catch the error, so the check must fail before the work that it guards.
         if not isinstance(step, Kernel) or (step.checks and target.language == "cpp"):
@@ -78,7 +79,11 @@ def _candidates(steps: Sequence[Step], target: Target) -> Iterator[tuple[int, in
                     saved[reader[found.elements]] += footprint(load)
                 reader[found.elements] = position
         writer |= dict.fromkeys(step.writes, position)
-        yield from ((-size, earlier, position) for earlier, size in saved.items())
+        # A GPU program that sums columns has few registers to spare, so other work goes there only as a last resort.
+        if target.language == "triton" and not step.dot and reduces_across_rows(step):
+            columnwise.add(position)
+        for earlier, size in saved.items():
+            yield bool(columnwise & {earlier, position}), -size, earlier, position
 
 
 def _dependencies(program: Program) -> Iterator[set[int]]:
