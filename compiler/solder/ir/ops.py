@@ -12,7 +12,7 @@ from solder.ir.dtypes import DTYPES, FLOATS, INTEGERS, SAME_WIDTH
 
 NUMBERS = FLOATS + INTEGERS
 BITS = (*INTEGERS, torch.bool)
-_IN_CPP_PRELUDE = ("exp", "log", "tanh", "erf")
+_IN_CPP_PRELUDE = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "sin", "cos", "tanh", "erf")
 
 Spelling = str | dict[tuple[torch.dtype, ...], str]
 """A format string over the operands, or one for each group of operand types."""
@@ -48,7 +48,7 @@ def _library(name: str, meaning: Callable[..., Tensor], arity: int = 1, cost: in
     """A function that libm and libdevice both have."""
     operands = ", ".join(["{}"] * arity)
     single = f"vector_{name}" if name in _IN_CPP_PRELUDE else f"{name}f"
-    cpp = _by_width(f"{single}({operands})", f"{name}({operands})")
+    cpp = _by_width(f"{single}({operands})", f"{single if name == 'exp' else name}({operands})")
     return Op(arity, FLOATS, meaning, triton or f"libdevice.{name}({operands})", cpp, cost)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -17,7 +18,9 @@ from solder.runtime import cache
 
 # No contraction into fused multiply-adds: `x * s - max(x * s)` must be exactly 0 at the maximum.
 _ARITHMETIC = "-ffp-contract=off -fwrapv -fno-math-errno -fno-trapping-math"
-_FLAGS = f"-O3 -march=native -std=c++17 -shared -fPIC -fopenmp {_ARITHMETIC}".split()
+_PROCESSOR = "-march=native" + " -mprefer-vector-width=512" * (platform.machine() == "x86_64")
+_FLAGS = f"-O3 {_PROCESSOR} -std=c++17 -shared -fPIC -fopenmp {_ARITHMETIC}".split()
+_HEADERS = ("prelude.h", "functions.h")
 
 
 def _find_compiler() -> str:
@@ -47,7 +50,7 @@ def _run(command: list[str], failure: str) -> str:
 
 class Library:
     def __init__(self, kernels: str) -> None:
-        source = Path(__file__).with_name("prelude.h").read_text(encoding="utf-8") + kernels
+        source = "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in _HEADERS) + kernels
         compiler = _find_compiler()
 
         def build(output: Path) -> None:
