@@ -1,203 +1,260 @@
-"""Prints a kernel as C++: outer loops for threads, and one inner loop over lanes for the vector unit."""
+"""Prints a kernel as C++: outer loops for threads, and inner loops over lanes for the vector unit."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from dataclasses import replace
 
 import torch
 
-from solder.codegen.emitter import Emitter, Pass, passes
-from solder.ir.dtypes import DTYPES, SHORT_FLOATS
-from solder.ir.effects import ATOMICS, Check, Effect, Scatter, Store
-from solder.ir.index import Var
+from solder.codegen.cpp_lanes import LaneEmitter, Run, stride_along
+from solder.codegen.cpp_values import element_type
+from solder.codegen.emitter import Pass, passes
+from solder.ir.dtypes import DTYPES
+from solder.ir.index import ONE, ZERO, Var, nonnegative, volume
 from solder.ir.mask import ALWAYS
 from solder.ir.memory import Buffer
 from solder.ir.node import Node
 from solder.ir.ops import OPS, spell
+from solder.ir.pieces import Piece, pieces_of
 from solder.ir.program import Kernel
-from solder.ir.values import TRUE, Apply, Cast, Const, IndexValue, Indirect, Load, Reduce, Scan, Value, identity
+from solder.ir.values import Apply, Reduce, Scan, Value, identity
+
+# The elements of a kept value that may lie on a thread's stack. Longer rows compute it again.
+_MOST_KEPT = 1 << 16
 
 
 def print_cpp(kernel: Kernel, name: str) -> str:
-    """The source, which follows `runtime/prelude.h`. The function returns whether a check failed."""
+    """The source, which follows the headers in `runtime/`. The function returns whether a check failed."""
     return _CppEmitter(kernel).source(name)
 
 
-class _CppEmitter(Emitter):
-    DIVIDE = "/"
-
+class _CppEmitter(LaneEmitter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
-        self.lanes = next((axis for axis, block in self.blocks.items() if block > 1), None)
-        self.results_by_lane: dict[Node, str] = {}
-        """When the lanes are a parallel axis, a finished reduction is an array."""
+        self.blocked = [axis for axis in kernel.axes if self.blocks[axis] > 1]
+        self.run: Run | None = None
+        """The lanes, when they lie along a parallel axis."""
+        self.keeping = False
 
     def source(self, name: str) -> str:
-        axes = self.kernel.axes
-        sweeps, final_effects = passes(self.kernel)
-        if self.kernel.checks:
+        kernel = self.kernel
+        if kernel.checks:
             self.line("int failed = 0;")
-        self.emit([*(axis.size for axis in self.blocks), *self.kernel.effects])
-        if axes and self.tiling.threaded:
-            self.line(f"#pragma omp parallel for collapse({len(axes)}) num_threads(threads){self._gathering}")
-        with self._loops(axes):
-            for sweep in sweeps:
-                self._sweep(sweep)
-            if self.lanes in axes and final_effects:
-                with self._lane_loop(final_effects):
-                    self._act(final_effects)
-            else:
-                self._act(final_effects)
-        self.line(f"return {'failed' if self.kernel.checks else 0};")
+        self.emit([*(axis.size for axis in self.blocks), *kernel.effects])
+        if kernel.axes and self.tiling.grain:
+            points = volume(self.blocks)
+            enough = f" if({self.index(points)} >= {self.tiling.grain})" * (points.static is None)
+            self.line(
+                f"#pragma omp parallel for collapse({len(kernel.axes)}) num_threads(threads){enough}{self.gathering}"
+            )
+        with self._loops(kernel.axes):
+            self._block()
+        self.line(f"return {'failed' if kernel.checks else 0};")
         declarations = [self._parameter(item, text) for item, text in self.parameters.items()]
         return "\n".join([f'extern "C" int {name}({", ".join([*declarations, "int threads"])}) {{', *self.lines, "}\n"])
-
-    @property
-    def _gathering(self) -> str:
-        return " reduction(|:failed)" * bool(self.kernel.checks)
 
     def _parameter(self, item: object, name: str) -> str:
         if not isinstance(item, Buffer):
             return f"i64 {name}"
-        # Bytes, because GCC does not vectorise loads of bool.
-        element = "u8" if item.dtype == torch.bool else DTYPES[item.dtype].cpp
-        return f"{'const ' * (item not in self.kernel.writes)}{element}* __restrict {name}"
-
-    # Loops
+        return f"{'const ' * (item not in self.kernel.writes)}{element_type(item.dtype)}* __restrict {name}"
 
     @contextmanager
     def _loops(self, axes: Sequence[Var]) -> Iterator[None]:
         with ExitStack() as nest:
             for axis in axes:
-                counter = f"{axis.name}_start" if axis is self.lanes else axis.name
-                header = (
-                    f"for (i64 {counter} = 0; {counter} < {self.index(axis.size)}; {counter} += {self.blocks[axis]})"
-                )
-                nest.enter_context(self.scope(header + " {", "}"))
-                if axis is not self.lanes:
+                block = self.blocks[axis]
+                counter = f"{axis.name}_start" if block > 1 else axis.name
+                header = f"for (i64 {counter} = 0; {counter} < {self.index(axis.size)}; {counter} += {block}) {{"
+                nest.enter_context(self.scope(header, "}"))
+                if block == 1:
                     self.names[axis] = counter
             yield
 
     @contextmanager
-    def _lane_loop(self, roots: Sequence[Node]) -> Iterator[None]:
-        axis = self.lanes
-        assert axis is not None
-        self.emit(roots)
-        block = self.blocks[axis]
-        count = str(block)
-        if not axis.size.multiple_of(block):
-            count = self.let("n", torch.int64, f"lesser({block}, {self.index(axis.size)} - {axis.name}_start)")
-        if not (axis.inner and (self.carries or self.kernel.may_collide)):
-            self.line(f"#pragma omp simd{self._gathering}")
-        with self.scope(f"for (i64 lane = 0; lane < {count}; lane++) {{", "}"):
-            self.assign(axis.name, torch.int64, f"{axis.name}_start + lane")
-            self.names.update({axis: axis.name, **self.results_by_lane})
-            self.emit(roots)
+    def _within(self, opening: str | None = None) -> Iterator[None]:
+        """A scope for arrays as well as for names."""
+        outside, self.stashed = self.stashed, dict(self.stashed)
+        with self.scope(opening, opening and "}"):
             yield
+        self.stashed = outside
+
+    # Parallel axes
+
+    def _block(self) -> None:
+        """All that one turn of the outer loops does."""
+        if not self.blocked:
+            return self._rows(self.kernel)
+        *crossing, lanes = self.blocked
+        self.hoist(self.kernel.effects)
+        for piece in pieces_of(lanes, self.tiling.cuts):
+            part = replace(self.kernel, effects=piece.restrict(self.kernel.effects))
+            self.run = self._share(piece)
+            with self._within(f"if ({self.run.count} > 0) {{" if self.tiling.cuts else None):
+                if crossing:
+                    self._tile(part, self._share(*pieces_of(crossing[0], ())), self.run)
+                else:
+                    self._rows(part)
+        return None
+
+    def _share(self, piece: Piece) -> Run:
+        """The points of a piece that lie in the current block."""
+        axis, size = piece.axis, piece.local.size
+        block, start = self.blocks[axis], f"{axis.name}_start"
+        most = max(int(min(block, size.bounds[1])), 1)
+        if nonnegative(block - axis.size):
+            return Run(piece.local, "0", self.index(size), most)
+        if piece.local is axis and size.multiple_of(block):
+            return Run(axis, start, str(block), block)
+        if piece.start is not ZERO:
+            start = f"{start} - {self.grouped(piece.start)}"
+        first = start if piece.start is ZERO else self.let("first", torch.int64, f"greater({start}, 0)")
+        count = self.let("n", torch.int64, f"lesser({start} + {block}, {self.index(size)}) - {first}")
+        return Run(piece.local, first, count, most)
+
+    def _tile(self, kernel: Kernel, down: Run, across: Run) -> None:
+        """The loads that are contiguous down the tile are transposed first, so that every lane loop reads rows."""
+        self.hoist(kernel.effects)
+        for load in kernel.loads:
+            stride = stride_along(load.address, across.axis)
+            if load.mask is ALWAYS and stride not in (None, ZERO, ONE) and stride_along(load.address, down.axis) is ONE:
+                assert stride
+                tile = self.array("tile", load.dtype, down.most, across.most)
+                start = self.start(load, down, across)
+                self.line(f"transpose({tile}, {start}, {self.index(stride)}, {down.count}, {across.count});")
+                self.stashed[load] = f"{tile}[row][lane]"
+        with self.scope(f"for (i64 row = 0; row < {down.count}; row++) {{", "}"):
+            self.assign(down.axis.name, torch.int64, f"{down.first} + row")
+            self.names[down.axis] = down.axis.name
+            self._rows(kernel)
+
+    # Reduced axes
+
+    def _rows(self, kernel: Kernel) -> None:
+        """The sweeps and the effects of one row, or of one row to a lane."""
+        room = _MOST_KEPT // (self.run.most if self.run else 1) - volume(kernel.reduced)
+        if not any(map(_is_kept, kernel.nodes)) or nonnegative(room) or nonnegative(-room - 1):
+            return self._sweeps(kernel, keeping=nonnegative(room))
+        for keeping, opening in ((True, f"if ({self.index(room)} >= 0) {{"), (False, "else {")):
+            with self._within(opening):
+                self._sweeps(kernel, keeping)
+        return None
+
+    def _sweeps(self, kernel: Kernel, keeping: bool) -> None:
+        self.keeping = keeping
+        sweeps, final_effects = passes(kernel)
+        for sweep in sweeps:
+            self._sweep(sweep)
+        if self.run and final_effects:
+            with self.lanes(self.run, (), final_effects):
+                pass
+        else:
+            self.act(final_effects)
 
     def _sweep(self, sweep: Pass) -> None:
-        assert self.lanes is not None
-        block, reduced, dot = self.blocks[self.lanes], self.kernel.reduced, self.kernel.dot
-        totals = {node: self.fresh("acc") for node in sweep.contractions}
-        folds = {node: node for node in totals if isinstance(node, Reduce)}
-        loops: list[tuple[Sequence[Var], Mapping[Any, Reduce]]] = [(reduced, folds)]
-        if dot:
-            loops = [([depth], {dot: product}) for depth, product in zip(reduced, dot.as_reductions, strict=True)]
-            folds = dict(loops[0][1])
-        self.emit(sweep.roots)
+        reduced = self.kernel.reduced
+        width = self.run.most if self.run else self.blocks[reduced[-1]]
+        self.hoist(sweep.roots)
+        if self.run:
+            self._stash_results(sweep.roots, self.run)
+        totals: dict[Node, str] = {}
+        folds: dict[Node, Reduce] = {}
+        loops: dict[Sequence[Var], dict[str, Reduce]] = {} if sweep.contractions else {reduced: {}}
+        for node in sweep.contractions:
+            terms = [node] if isinstance(node, Reduce) else node.as_reductions
+            folds[node], totals[node] = terms[0], self.fresh("acc")
+            self._declare(totals[node], terms[0], width)
+            ranges = [reduced] if isinstance(node, Reduce) else [(depth,) for depth in reduced]
+            for axes, term in zip(ranges, terms, strict=True):
+                loops.setdefault(axes, {})[totals[node]] = term
+        for scan, carry in self.start_scans(sweep.roots, self.stashed).items():
+            self._declare(carry, scan, width if self.run else 1)
+        for axes, terms_by_total in loops.items():
+            self._traverse(axes, terms_by_total, sweep)
+        self.carries = {}
         for node, fold in folds.items():
-            self._declare(totals[node], fold, block)
-        for scan, carry in self.start_scans(sweep.roots, self.results_by_lane).items():
-            self._declare(carry, scan, 1 if self.lanes.inner else block)
-        for axes, terms in loops:
-            self.lanes = axes[-1] if self.lanes.inner else self.lanes
-            with self._loops(axes), self._lane_loop([*(fold.body for fold in terms.values()), *sweep.effects]):
-                for node, fold in terms.items():
-                    self._accumulate(fold, f"{totals[node]}[lane]", self.names[fold.body])
-                self._act(sweep.effects)
-        for node, fold in folds.items():
-            total = totals[node]
-            if self.lanes.inner:
-                with self.scope(f"for (int lane = 1; lane < {block}; lane++)"):
-                    self._accumulate(fold, f"{total}[0]", f"{total}[lane]")
-                self.names[node] = self.let("v", node.dtype, f"{total}[0]")
+            if self.run:
+                self.stashed[node] = f"{totals[node]}[lane]"
             else:
-                self.results_by_lane[node] = f"{total}[lane]"
+                self.names[node] = self._fold_lanes(fold, totals[node], width)
+
+    def _stash_results(self, roots: Sequence[Node], run: Run) -> None:
+        """What follows from finished reductions alone is computed once a lane, and not at every step."""
+        steps = [node for node in self.pending(roots) if any(axis.inner for axis in node.free)]
+        used = dict.fromkeys(child for node in steps for child in node.children if isinstance(child, Apply))
+        values = [node for node in used if node not in self.names and node not in self.stashed and node not in steps]
+        arrays = {value: self.array("each", value.dtype, run.most) for value in values}
+        if arrays:
+            with self.lanes(run, values):
+                for value, array in arrays.items():
+                    self.line(f"{array}[lane] = {self.names[value]};")
+        self.stashed |= {value: f"{array}[lane]" for value, array in arrays.items()}
+
+    def _traverse(self, axes: Sequence[Var], terms: Mapping[str, Reduce], sweep: Pass) -> None:
+        """Go once over reduced axes, a piece at a time."""
+        for piece in pieces_of(axes[-1], () if self.run else self.tiling.cuts):
+            bodies, effects = piece.restrict(fold.body for fold in terms.values()), piece.restrict(sweep.effects)
+            roots = [*bodies, *effects]
+            with ExitStack() as nest:
+                kept = self._reserve(roots, [*axes[:-1], piece.local])
+                if self.tiling.cuts and not self.run:
+                    nest.enter_context(self.scope(f"if ({self.index(piece.local.size)} > 0) {{", "}"))
+                self.hoist(roots)
+                nest.enter_context(self._loops(axes if self.run else axes[:-1]))
+                self.hoist(roots)
+                for run in [self.run] if self.run else self._runs(piece.local, self.blocks[axes[-1]]):
+                    with self.lanes(run, [*bodies, *kept], effects):
+                        for (total, fold), body in zip(terms.items(), bodies, strict=True):
+                            self._accumulate(fold, f"{total}[lane]", self.names[body])
+                        for value, element in kept.items():
+                            self.line(f"{element} = {self.names[value]};")
+            self.stashed |= kept
+
+    def _reserve(self, roots: Sequence[Node], axes: Sequence[Var]) -> dict[Node, str]:
+        """Room for the kept values that these roots are the first to compute, and the element for the current point."""
+        slot = "0"
+        for axis in axes:
+            slot = axis.name if slot == "0" else f"({slot})*{self.grouped(axis.size)} + {axis.name}"
+        lanes = self.run.axis if self.run else axes[-1]
+        width = self.run.most if self.run else 1
+        length = max(int(min(volume(axes).bounds[1] * width, _MOST_KEPT)), 1)
+        slot = f"({slot})*{width} + lane" if self.run else slot
+        values = (node for node in self.pending(roots) if self.keeping and isinstance(node, Value) and _is_kept(node))
+        return {value: f"{self.array('kept', value.dtype, length)}[{slot}]" for value in values if lanes in value.free}
+
+    def _runs(self, axis: Var, block: int) -> Iterator[Run]:
+        """Whole blocks, whose accumulators can stay in registers, and then the rest."""
+        start, whole = f"{axis.name}_start", axis.size // block * block
+        if whole is not ZERO:
+            with self.scope(f"for (i64 {start} = 0; {start} < {self.index(whole)}; {start} += {block}) {{", "}"):
+                yield Run(axis, start, str(block), block)
+        if whole is not axis.size:
+            yield Run(axis, self.grouped(whole), self.index(axis.size - whole), block)
 
     def _declare(self, name: str, fold: Reduce | Scan, lanes: int) -> None:
-        self.line(f"{DTYPES[fold.dtype].cpp} {name}[{lanes}];")
-        self.line(
-            f"for (int lane = 0; lane < {lanes}; lane++) {name}[lane] = {self.value(identity(fold.op, fold.dtype))};"
-        )
+        self.line(f"alignas(64) {DTYPES[fold.dtype].cpp} {name}[{lanes}];")
+        start = self.value(identity(fold.op, fold.dtype))
+        self.line(f"for (int lane = 0; lane < {lanes}; lane++) {name}[lane] = {start};")
 
     def _accumulate(self, fold: Reduce | Scan, total: str, term: str) -> None:
         self.line(f"{total} = {spell(OPS[fold.op].cpp, fold.dtype, total, term)};")
 
+    def _fold_lanes(self, fold: Reduce, total: str, width: int) -> str:
+        """One half onto the other, until one lane is left."""
+        while width > 1:
+            half, width = width // 2, width - width // 2
+            self.line("#pragma omp simd")
+            with self.scope(f"for (int lane = 0; lane < {half}; lane++)"):
+                self._accumulate(fold, f"{total}[lane]", f"{total}[lane + {width}]")
+        return self.let("v", fold.dtype, f"{total}[0]")
+
     def scan(self, scan: Scan) -> str:
-        assert self.lanes is not None
-        by_lane = self.lanes in self.names and not self.lanes.inner  # One that all lanes share is outside their loop.
+        by_lane = self.run and self.run.axis in self.names  # One that all lanes share is outside their loop.
         carry = f"{self.carries[scan]}[{'lane' if by_lane else 0}]"
         self._accumulate(scan, carry, self.names[scan.body])
         return self.let("v", scan.dtype, carry)
 
-    # Memory and values
 
-    def _element(self, access: Load | Store) -> str:
-        return f"{self.parameters[access.view.buffer]}[{self.index(access.address)}]"
-
-    def _act(self, effects: list[Effect]) -> None:
-        self.emit(effects)
-        for effect in effects:
-            self.line(
-                f"failed |= !{self.names[effect.condition]};" if isinstance(effect, Check) else self._store(effect)
-            )
-
-    def _store(self, store: Store) -> str:
-        """Tiling has put the points that may collide into one thread, so a scatter needs no atomics."""
-        element, value = self._element(store), self.names[store.value]
-        if not isinstance(store, Scatter):
-            return f"{element} = {value};"
-        if store.op in ATOMICS:
-            value = spell(OPS[store.op].cpp, store.value.dtype, element, value)
-        return f"if ({self.names[store.when]}) " * (store.when is not TRUE) + f"{element} = {value};"
-
-    def assign(self, name: str, dtype: torch.dtype, text: str) -> None:
-        self.line(f"const {DTYPES[dtype].cpp} {name} = {text};")
-
-    def clamp(self, index: Indirect) -> str:
-        return f"clamp_index({self.names[index.value]}, {self.index(index.size)})"
-
-    def value(self, value: Value) -> str:
-        match value:
-            case Const():
-                return _literal(value)
-            case IndexValue():
-                return self.index(value.index)
-            case Load():
-                return (
-                    self._element(value)
-                    if value.mask is ALWAYS
-                    else f"{self.names[value.mask]} ? {self._element(value)} : 0"
-                )
-            case Cast() if value.dtype in SHORT_FLOATS:
-                return f"to_{DTYPES[value.dtype].cpp}({self.names[value.operand]})"
-            case Cast() if value.operand.dtype in SHORT_FLOATS:
-                return f"from_{DTYPES[value.operand.dtype].cpp}({self.names[value.operand]})"
-            case Cast():
-                return f"{DTYPES[value.dtype].cpp}({self.names[value.operand]})"
-        assert isinstance(value, Apply)
-        return spell(OPS[value.op].cpp, value.operands[-1].dtype, *(self.names[item] for item in value.operands))
-
-
-def _literal(constant: Const) -> str:
-    number = constant.number
-    if constant.dtype in SHORT_FLOATS:
-        return "0"
-    if number == -(2**63) and not constant.dtype.is_floating_point:
-        return f"{number + 1} - 1"  # The literal itself would overflow before it is negated.
-    if math.isfinite(number):
-        return constant.literal + "f" * (constant.dtype == torch.float32)
-    return '__builtin_nanf("")' if math.isnan(number) else f"{'-' * (number < 0)}__builtin_inff()"
+def _is_kept(node: Node) -> bool:
+    return isinstance(node, Apply) and node.op == "keep"

@@ -108,6 +108,8 @@ OPS: dict[str, Op] = {
     "lt": _comparison("<", torch.lt),
     "le": _comparison("<=", torch.le),
     "where": Op(3, tuple(DTYPES), torch.where, "tl.where({}, {}, {})", "{} ? {} : {}"),
+    # Marks a value that a later sweep over a row reads back instead of computing it again.
+    "keep": Op(1, tuple(DTYPES), torch.clone, "{}", "{}", 0),
     "abs": _library("fabs", torch.abs, cost=1, triton="tl.abs({})"),
     "floor": _library("floor", torch.floor, cost=1),
     "ceil": _library("ceil", torch.ceil, cost=1),

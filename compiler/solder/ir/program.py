@@ -50,7 +50,10 @@ class Tiling:
     """The last program comes first."""
     early: bool = False
     """The kernel is launched while the one before it still runs, and waits for that one itself."""
-    threaded: bool = False
+    grain: int = 0
+    """A CPU uses threads from this many points on, and never if it is 0."""
+    cuts: tuple[Index, ...] = ()
+    """On a CPU, the rising positions along the axis of the vector loop at which a loop of its own begins."""
 
     def __repr__(self) -> str:
         settings = (

@@ -21,10 +21,10 @@ def join(kernel: Kernel, parallel: Groups, reduced: Groups) -> Kernel:
     """Make each group of axes one axis. Where a group is contiguous in memory, its divisions cancel."""
     mapping: dict[Var, Index] = {}
     joined: list[tuple[Var, ...]] = []
-    for groups, names, inner in ((parallel, "yx", False), (reduced, "qr", True)):
+    for groups, names, inner in ((parallel, "zyx", False), (reduced, "pqr", True)):
         groups = [group for group in groups if group]
         joined.append(
-            tuple(Var(volume(group), name, inner) for group, name in zip(groups, names[2 - len(groups) :], strict=True))
+            tuple(Var(volume(group), name, inner) for group, name in zip(groups, names[3 - len(groups) :], strict=True))
         )
         for group, axis in zip(groups, joined[-1], strict=True):
             mapping |= spread(axis.index, group)

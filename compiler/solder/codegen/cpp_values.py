@@ -1,0 +1,97 @@
+"""Spells values, loads and stores in C++, for one point of a kernel."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from solder.codegen.emitter import Emitter
+from solder.ir.dtypes import DTYPES, HALVES, SHORT_FLOATS
+from solder.ir.effects import ATOMICS, Scatter, Store
+from solder.ir.index import Index, within
+from solder.ir.mask import ALWAYS
+from solder.ir.ops import OPS, spell
+from solder.ir.values import TRUE, Apply, Cast, Const, IndexValue, Indirect, Load, Value
+
+
+def element_type(dtype: torch.dtype) -> str:
+    """The type in memory. Bytes for bool, because GCC does not vectorise loads of that."""
+    return "u8" if dtype == torch.bool else DTYPES[dtype].cpp
+
+
+class ValueEmitter(Emitter):
+    DIVIDE = "/"
+
+    def assign(self, name: str, dtype: torch.dtype, text: str) -> None:
+        self.line(f"const {DTYPES[dtype].cpp} {name} = {text};")
+
+    def clamp(self, index: Indirect) -> str:
+        return f"clamp_index({self.names[index.value]}, {self.index(index.size)})"
+
+    def element(self, access: Load | Store, address: Index | None = None) -> str:
+        return f"{self.parameters[access.view.buffer]}[{self.index(address or access.address)}]"
+
+    def store(self, store: Store) -> str:
+        """Tiling has put the points that may collide into one thread, so a scatter needs no atomics."""
+        element, value = self.element(store), self.names[store.value]
+        if not isinstance(store, Scatter):
+            return f"{element} = {value};"
+        if store.op in ATOMICS:
+            value = spell(OPS[store.op].cpp, store.value.dtype, element, value)
+        return f"if ({self.names[store.when]}) " * (store.when is not TRUE) + f"{element} = {value};"
+
+    def value(self, value: Value) -> str:
+        match value:
+            case Const():
+                return _literal(value)
+            case IndexValue():
+                return self.index(value.index)
+            case Load():
+                return self._load(value)
+            case Cast():
+                return self._cast(value)
+        assert isinstance(value, Apply)
+        return spell(OPS[value.op].cpp, value.operands[-1].dtype, *(self.names[item] for item in value.operands))
+
+    def _load(self, load: Load) -> str:
+        element = self.element(load)
+        if load.mask is ALWAYS:
+            return element
+        buffer = load.view.buffer
+        # A load that need not wait for its mask vectorises on any processor, and at any width.
+        if load.mask.free >= load.address.free and within(load.address, buffer.size):
+            element = self.let("v", load.dtype, element)
+        return f"{self.names[load.mask]} ? {element} : 0"
+
+    def _cast(self, cast: Cast) -> str:
+        source = cast.operand
+        if cast.dtype in SHORT_FLOATS:
+            return f"to_{_rounding(cast)}({self.names[source]})"
+        if isinstance(source, Cast) and source.dtype in HALVES and source.operand in self.names:
+            return f"round_{_rounding(source)}({self.names[source.operand]})"
+        if source.dtype in SHORT_FLOATS:
+            return f"from_{DTYPES[source.dtype].cpp}({self.names[source]})"
+        return f"{DTYPES[cast.dtype].cpp}({self.names[source]})"
+
+
+def _rounding(cast: Cast) -> str:
+    return "tame_" * (cast.dtype == torch.bfloat16 and _is_tame(cast.operand)) + DTYPES[cast.dtype].cpp
+
+
+def _is_tame(value: Value, depth: int = 4) -> bool:
+    """Whether any NaN here is a bf16's or the processor's own, and so has no bits in its low half."""
+    if isinstance(value, Apply) and value.op in ("add", "sub", "mul", "div", "fast_div", "maximum", "minimum"):
+        return depth > 0 and all(_is_tame(operand, depth - 1) for operand in value.operands)
+    return isinstance(value, Const) or (isinstance(value, Cast) and value.operand.dtype == torch.bfloat16)
+
+
+def _literal(constant: Const) -> str:
+    number = constant.number
+    if constant.dtype in SHORT_FLOATS:
+        return "0"
+    if number == -(2**63) and not constant.dtype.is_floating_point:
+        return f"{number + 1} - 1"  # The literal itself would overflow before it is negated.
+    if math.isfinite(number):
+        return constant.literal + "f" * (constant.dtype == torch.float32)
+    return '__builtin_nanf("")' if math.isnan(number) else f"{'-' * (number < 0)}__builtin_inff()"

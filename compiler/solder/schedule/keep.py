@@ -1,0 +1,46 @@
+"""Marks the costly values of a row that one sweep computes and a later one needs, such as a softmax's exponentials."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from solder.ir.node import Lookup, Node, rewrite, walk
+from solder.ir.ops import OPS
+from solder.ir.program import Kernel
+from solder.ir.values import Apply, Cast, Load, Value, apply
+
+_LEAST_COST = 6
+_MOST_KEPT = 4
+
+
+def keep_costly_values(kernel: Kernel) -> Kernel:
+    kept: list[Node] = []
+    computed: set[Node] = set()
+    settled = {node for node in kernel.nodes if not any(axis.inner for axis in node.free)}
+    for roots in _sweeps(kernel):
+        fresh = list(walk(roots, skip=settled | computed))
+        for node in dict.fromkeys([*roots, *(child for user in fresh for child in user.children)]):
+            if node in computed and isinstance(node, Value) and _cost(node, settled) >= _LEAST_COST:
+                kept.append(node)
+                settled.add(node)
+        computed.update(fresh)
+    chosen = set(kept[:_MOST_KEPT])
+
+    def mark(node: Node, new: Lookup) -> Node | None:
+        value = node.rebuild(new) if node in chosen else None
+        return apply("keep", value) if isinstance(value, Value) else None
+
+    return replace(kernel, effects=rewrite(kernel.effects, mark)) if chosen else kernel
+
+
+def _sweeps(kernel: Kernel) -> list[list[Node]]:
+    """What is computed at each element, by the number of reductions that it waits for."""
+    sweeps: dict[int, list[Node]] = {}
+    for root in (*(child for node in kernel.contractions for child in node.children), *kernel.effects):
+        sweeps.setdefault(kernel.depths[root], []).append(root)
+    return [sweeps[depth] for depth in sorted(sweeps)]
+
+
+def _cost(value: Value, settled: set[Node]) -> int:
+    nodes = walk([value], skip=settled)
+    return sum(OPS[node.op].cost if isinstance(node, Apply) else isinstance(node, Load | Cast) for node in nodes)
