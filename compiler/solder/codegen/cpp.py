@@ -124,6 +124,7 @@ class _CppEmitter(LaneEmitter):
                 start = self.start(load, down, across)
                 self.line(f"transpose({tile}, {start}, {self.index(stride)}, {down.count}, {across.count});")
                 self.stashed[load] = f"{tile}[row][lane]"
+        self.stash_steady(kernel.effects, across, [down.axis])
         with self.scope(f"for (i64 row = 0; row < {down.count}; row++) {{", "}"):
             self.assign(down.axis.name, torch.int64, f"{down.first} + row")
             self.names[down.axis] = down.axis.name
@@ -157,7 +158,7 @@ class _CppEmitter(LaneEmitter):
         width = self.run.most if self.run else self.blocks[reduced[-1]]
         self.hoist(sweep.roots)
         if self.run:
-            self._stash_results(sweep.roots, self.run)
+            self.stash_steady(sweep.roots, self.run, reduced)
         totals: dict[Node, str] = {}
         folds: dict[Node, Reduce] = {}
         loops: dict[Sequence[Var], dict[str, Reduce]] = {} if sweep.contractions else {reduced: {}}
@@ -178,18 +179,6 @@ class _CppEmitter(LaneEmitter):
                 self.stashed[node] = f"{totals[node]}[lane]"
             else:
                 self.names[node] = self._fold_lanes(fold, totals[node], width)
-
-    def _stash_results(self, roots: Sequence[Node], run: Run) -> None:
-        """What follows from finished reductions alone is computed once a lane, and not at every step."""
-        steps = [node for node in self.pending(roots) if any(axis.inner for axis in node.free)]
-        used = dict.fromkeys(child for node in steps for child in node.children if isinstance(child, Apply))
-        values = [node for node in used if node not in self.names and node not in self.stashed and node not in steps]
-        arrays = {value: self.array("each", value.dtype, run.most) for value in values}
-        if arrays:
-            with self.lanes(run, values):
-                for value, array in arrays.items():
-                    self.line(f"{array}[lane] = {self.names[value]};")
-        self.stashed |= {value: f"{array}[lane]" for value, array in arrays.items()}
 
     def _traverse(self, axes: Sequence[Var], terms: Mapping[str, Reduce], sweep: Pass) -> None:
         """Go once over reduced axes, a piece at a time."""

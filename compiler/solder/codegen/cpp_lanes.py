@@ -13,8 +13,9 @@ from solder.ir.effects import Check, Effect, Scatter, Store
 from solder.ir.index import ONE, ZERO, Index, Var
 from solder.ir.mask import ALWAYS
 from solder.ir.node import Node, walk
+from solder.ir.pieces import steady_values
 from solder.ir.program import Kernel
-from solder.ir.values import Cast, Load, Value
+from solder.ir.values import Apply, Cast, Load, Value
 
 # Loads that are at most this far apart share a pointer, and only then are their strides worth vectorising.
 _NEAR = 8
@@ -41,6 +42,7 @@ class LaneEmitter(ValueEmitter):
         super().__init__(kernel)
         self.stashed: dict[Node, str] = {}
         """The values that wait in an array, and the element that holds a lane's."""
+        self._along: Var | None = None
 
     @property
     def gathering(self) -> str:
@@ -73,7 +75,7 @@ class LaneEmitter(ValueEmitter):
             self.line(f"#pragma omp simd{self.gathering}")
         with self.scope(f"for (i64 lane = 0; lane < {run.count}; lane++) {{", "}"):
             self.assign(run.axis.name, torch.int64, "lane" if run.first == "0" else f"{run.first} + lane")
-            self.names[run.axis] = run.axis.name
+            self.names[run.axis], self._along = run.axis.name, run.axis
             users = walk(needed, skip={*self.names, *sources})
             for node in dict.fromkeys([*needed, *(child for user in users for child in user.children)]):
                 if node in sources and isinstance(node, Value):
@@ -86,6 +88,23 @@ class LaneEmitter(ValueEmitter):
         for store, wide in narrowed.items():
             assert isinstance(store, Store)
             self.line(f"narrow_fp16({self.start(store, run)}, {wide}, {run.count});")
+
+    def stash_steady(self, roots: Sequence[Node], run: Run, steps: Sequence[Var]) -> None:
+        """What stays the same down the steps is computed once a lane, ahead of them."""
+        values = steady_values(self.pending(roots), steps)
+        arrays = {value: self.array("steady", value.dtype, run.most) for value in values}
+        if arrays:
+            with self.lanes(run, values):
+                for value, array in arrays.items():
+                    self.line(f"{array}[lane] = {self.names[value]};")
+        self.stashed |= {value: f"{array}[lane]" for value, array in arrays.items()}
+
+    def value(self, value: Value) -> str:
+        if isinstance(value, Apply) and value.op == "where" and value.dtype != torch.bool:
+            condition = value.operands[0]
+            if self._along in value.free - condition.free:
+                return f"blend<i{8 * value.dtype.itemsize}>({', '.join(self.names[item] for item in value.operands)})"
+        return super().value(value)
 
     def act(self, effects: Sequence[Effect]) -> None:
         self.emit(effects)

@@ -19,7 +19,9 @@ from solder.runtime import cache
 # No contraction into fused multiply-adds: `x * s - max(x * s)` must be exactly 0 at the maximum.
 _ARITHMETIC = "-ffp-contract=off -fwrapv -fno-math-errno -fno-trapping-math"
 _PROCESSOR = "-march=native" + " -mprefer-vector-width=512" * (platform.machine() == "x86_64")
-_FLAGS = f"-O3 {_PROCESSOR} -std=c++17 -shared -fPIC -fopenmp {_ARITHMETIC}".split()
+# These would turn selections into branches that no longer vectorise, and short vector loops into string instructions.
+_STRAIGHT_LOOPS = "-fno-thread-jumps -fno-tree-pre -fno-tree-loop-distribute-patterns"
+_FLAGS = f"-O3 {_PROCESSOR} {_STRAIGHT_LOOPS} -std=c++17 -shared -fPIC -fopenmp {_ARITHMETIC}".split()
 _HEADERS = ("prelude.h", "functions.h")
 
 

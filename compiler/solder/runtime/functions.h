@@ -30,11 +30,9 @@ template <class T, class... Rest> INLINE T horner(T x, T first, Rest... rest) {
   else return mul_add(x, horner(x, rest...), first);
 }
 
-// A choice by bits. The compiler would turn `?:` into two copies of what follows, and a vector loop would run both.
-INLINE float pick(bool first, float a, float b) { return float_of(bits_of(b) ^ ((bits_of(a) ^ bits_of(b)) & -u32(first))); }
-INLINE double pick(bool first, double a, double b) {
-  return double_of(bits_of(b) ^ ((bits_of(a) ^ bits_of(b)) & -u64(first)));
-}
+// Unlike `?:`, this has both values computed first, and so leaves no branch.
+INLINE float pick(bool first, float a, float b) { return first ? a : b; }
+INLINE double pick(bool first, double a, double b) { return first ? a : b; }
 
 constexpr float INFINITE = __builtin_inff(), NOT_A_NUMBER = __builtin_nanf("");
 constexpr double LN2 = 0.6931471805599453, LOG2_E = 1.4426950408889634;
@@ -100,15 +98,14 @@ INLINE float vector_tanh(float x) {
 }
 
 INLINE float vector_erf(float x) {
+  // erf(x) = 1 - 2^(x slope), by fits of log2(erfc(x)) / x on [0, 4] and of (2^r - 1) / r on [-1/2, 1/2].
   const float size = pick(fabsf(x) > 4, 4, fabsf(x));
-  // Least-squares fits of erf(x) / x - 1 on [0, 1], and of log(erfc(x)) on [1, 4].
-  const float near = horner(size * size, 0.128379166f, -0.376126269f, 0.112835975f, -0.0268543303f, 0.00518931367f,
-                            -0.000801886298f, 7.88250364e-05f);
-  const float far = horner(size - 1, -1.84960552f, -2.63896621f, -0.843126747f, -0.0414619635f, 0.00981661504f,
-                           -0.00176506039f, 0.000167899361f);
-  const auto [q, low, high] = split_exp(far);
-  const float power = low * high;
-  return __builtin_copysignf(pick(size < 1, mul_add(size, near, size), 1 - mul_add(q, power, power)), x);
+  const float slope = horner(size, -1.62790704f, -0.918447622f, -0.14827711f, 0.0276322431f, 0.000230914786f,
+                             -0.00240442709f, 0.000912614786f, -0.000169598717f, 1.33384068e-05f);
+  const float rounded = mul_add(size, slope, ROUNDER - 127), r = mul_add(size, slope, ROUNDER - 127 - rounded);
+  const float rise = horner(r, 0.693147188f, 0.240226498f, 0.0555035743f, 0.0096182375f, 0.00133907355f, 0.000154035123f);
+  const float power = float_of(bits_of(rounded) << 23);
+  return __builtin_copysignf(mul_add(r * power, rise, power - 1), x);
 }
 
 // x = 2^n (1 + f), with 1 + f between the square roots of 1/2 and 2.

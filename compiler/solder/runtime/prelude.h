@@ -23,6 +23,12 @@ INLINE float float_of(u32 x) { return __builtin_bit_cast(float, x); }
 INLINE u64 bits_of(double x) { return __builtin_bit_cast(u64, x); }
 INLINE double double_of(u64 x) { return __builtin_bit_cast(double, x); }
 
+// `first ? a : b`, which GCC does not vectorise if the condition is the same in all lanes.
+template <class Bits, class T> INLINE T blend(bool first, T a, T b) {
+  const Bits ones = -Bits(first);
+  return __builtin_bit_cast(T, Bits((__builtin_bit_cast(Bits, a) & ones) | (__builtin_bit_cast(Bits, b) & ~ones)));
+}
+
 // What a row of loads reads in place of memory when its mask is off.
 template <class T, int N> static T zeros[N];
 
@@ -103,32 +109,35 @@ INLINE void narrow_fp16(fp16* to, const float* from, i64 count) {
 #endif
 }
 
-template <int FIRST, class V, int... I> INLINE V interleave(V a, V b) {
-  constexpr int N = sizeof(V) / sizeof(a[0]);
-  if constexpr (sizeof...(I) == N) return __builtin_shufflevector(a, b, I...);
-  else return interleave<FIRST + 1, V, I..., FIRST, FIRST + N>(a, b);
+template <int FIRST, int N, class V, int... I> INLINE V interleave(V a, V b) {
+  if constexpr (sizeof...(I) >= N) return __builtin_shuffle(a, b, decltype(a == b){I...});
+  else return interleave<FIRST + 1, N, V, I..., FIRST, FIRST + N>(a, b);
 }
 
-// to[row][column] = from[row + column * stride]. Interleaving N vectors of N elements log N times transposes them.
+// Interleaving N vectors of N elements log N times transposes them.
+template <int N, class T> INLINE void transpose_square(T* to, i64 to_stride, const T* from, i64 from_stride) {
+  typedef T Line __attribute__((vector_size(N * sizeof(T))));
+  Line lines[N], mixed[N];
+  for (int i = 0; i < N; i++) lines[i] = *(vector<T, N>*)(from + i * from_stride);
+#pragma GCC unroll 4
+  for (int round = 1; round < N; round *= 2) {
+    for (int i = 0; i < N / 2; i++) {
+      mixed[2 * i] = interleave<0, N>(lines[i], lines[i + N / 2]);
+      mixed[2 * i + 1] = interleave<N / 2, N>(lines[i], lines[i + N / 2]);
+    }
+    for (int i = 0; i < N; i++) lines[i] = mixed[i];
+  }
+  for (int i = 0; i < N; i++) *(vector<T, N>*)(to + i * to_stride) = lines[i];
+}
+
+// to[row][column] = from[row + column * stride]. The last squares overlap their neighbours.
 template <class T, int WIDTH> static void transpose(T (*to)[WIDTH], const T* from, i64 stride, i64 rows, i64 columns) {
   constexpr int N = 16 / sizeof(T);
-  typedef T Line __attribute__((vector_size(16)));
-  const i64 whole_rows = rows & -N, whole_columns = columns & -N;
-  for (i64 column = 0; column < whole_columns; column += N)
-    for (i64 row = 0; row < whole_rows; row += N) {
-      Line lines[N], mixed[N];
-      for (int i = 0; i < N; i++) lines[i] = *(vector<T, N>*)(from + row + (column + i) * stride);
-      for (int round = 1; round < N; round *= 2) {
-        for (int i = 0; i < N / 2; i++) {
-          mixed[2 * i] = interleave<0>(lines[i], lines[i + N / 2]);
-          mixed[2 * i + 1] = interleave<N / 2>(lines[i], lines[i + N / 2]);
-        }
-        for (int i = 0; i < N; i++) lines[i] = mixed[i];
-      }
-      for (int i = 0; i < N; i++) *(vector<T, N>*)(to[row + i] + column) = lines[i];
+  const int step = rows < N || columns < N ? 1 : N;
+  for (i64 j = 0; j < columns; j += step)
+    for (i64 i = 0; i < rows; i += step) {
+      const i64 row = lesser(i, rows - step), column = lesser(j, columns - step);
+      if (step == 1) to[row][column] = from[row + column * stride];
+      else transpose_square<N>(to[row] + column, WIDTH, from + row + column * stride, stride);
     }
-  for (i64 row = 0; row < rows; row++)
-#pragma omp simd safelen(1)
-    for (i64 column = row < whole_rows ? whole_columns : 0; column < columns; column++)
-      to[row][column] = from[row + column * stride];
 }

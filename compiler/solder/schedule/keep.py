@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from solder.ir.node import Lookup, Node, rewrite, walk
 from solder.ir.ops import OPS
+from solder.ir.pieces import steady_values
 from solder.ir.program import Kernel
 from solder.ir.values import Apply, Cast, Load, Value, apply
 
@@ -31,6 +32,13 @@ def keep_costly_values(kernel: Kernel) -> Kernel:
         return apply("keep", value) if isinstance(value, Value) else None
 
     return replace(kernel, effects=rewrite(kernel.effects, mark)) if chosen else kernel
+
+
+def has_costly_columns(kernel: Kernel) -> bool:
+    """Whether rows would gain from sharing what depends on the column alone, such as a channel's scale."""
+    rows, columns = kernel.axes
+    shared = {node for node in kernel.nodes if columns not in node.free}
+    return any(_cost(value, shared) >= _LEAST_COST for value in steady_values(kernel.nodes, [rows]))
 
 
 def _sweeps(kernel: Kernel) -> list[list[Node]]:

@@ -12,7 +12,7 @@ from solder.ir.node import find
 from solder.ir.pieces import conditions_of, turn_of
 from solder.ir.program import Kernel, Tiling
 from solder.ir.values import substitute
-from solder.schedule.keep import keep_costly_values
+from solder.schedule.keep import has_costly_columns, keep_costly_values
 from solder.schedule.loops import Groups, join, power_of_two_above
 from solder.schedule.traffic import footprint, operations, pace, reduces_across_rows
 
@@ -20,8 +20,9 @@ Axes = Sequence[Var]
 
 _ACCUMULATORS = 64
 _COLUMNS = 256
+_ROWS = 64
 _CHUNK = 1024
-_TILE = 32, 128
+_TILE = 64, 16
 _PERIODS = (2, 3, 4, 8)
 """The interleavings that the C++ compiler turns into shuffles."""
 _LEAST_BLOCKS = 8
@@ -57,7 +58,11 @@ def tile_for_cpp(kernel: Kernel) -> Kernel:
         kernel = join(kernel, [[axis for axis in outer if axis not in crossing], crossing, inner], [])
         return _with_blocks(kernel, dict(zip(kernel.axes[-2:], _TILE, strict=True)))
     kernel = _unroll_period(join(kernel, [outer, inner], []))
-    return _with_blocks(kernel, {kernel.axes[-1]: _CHUNK})
+    *rows, lanes = kernel.axes
+    if rows and has_costly_columns(kernel):
+        share = power_of_two_above(rows[0].size.hint // _LEAST_BLOCKS)
+        return _with_blocks(kernel, {rows[0]: min(share, _ROWS), lanes: _COLUMNS})
+    return _with_blocks(kernel, {lanes: _CHUNK})
 
 
 def _with_blocks(kernel: Kernel, wanted: dict[Var, int]) -> Kernel:
