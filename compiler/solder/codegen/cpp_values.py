@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import struct
 
 import torch
 
 from solder.codegen.emitter import Emitter
 from solder.ir.dtypes import DTYPES, HALVES, SHORT_FLOATS
 from solder.ir.effects import ATOMICS, Scatter, Store
-from solder.ir.index import Index, within
+from solder.ir.index import within
 from solder.ir.mask import ALWAYS
 from solder.ir.ops import OPS, spell
 from solder.ir.values import TRUE, Apply, Cast, Const, IndexValue, Indirect, Load, Value
@@ -29,8 +30,8 @@ class ValueEmitter(Emitter):
     def clamp(self, index: Indirect) -> str:
         return f"clamp_index({self.names[index.value]}, {self.index(index.size)})"
 
-    def element(self, access: Load | Store, address: Index | None = None) -> str:
-        return f"{self.parameters[access.view.buffer]}[{self.index(address or access.address)}]"
+    def element(self, access: Load | Store) -> str:
+        return f"{self.parameters[access.view.buffer]}[{self.index(access.address)}]"
 
     def store(self, store: Store) -> str:
         """Tiling has put the points that may collide into one thread, so a scatter needs no atomics."""
@@ -76,7 +77,10 @@ class ValueEmitter(Emitter):
 
 
 def _rounding(cast: Cast) -> str:
-    return "tame_" * (cast.dtype == torch.bfloat16 and _is_tame(cast.operand)) + DTYPES[cast.dtype].cpp
+    """The cheapest of the prelude's roundings that is right for the operand."""
+    if cast.dtype == torch.bfloat16 and _is_tame(cast.operand):
+        return "exact_bf16" if _fits_bf16(cast.operand) else "tame_bf16"
+    return DTYPES[cast.dtype].cpp
 
 
 def _is_tame(value: Value, depth: int = 4) -> bool:
@@ -84,6 +88,18 @@ def _is_tame(value: Value, depth: int = 4) -> bool:
     if isinstance(value, Apply) and value.op in ("add", "sub", "mul", "div", "fast_div", "maximum", "minimum"):
         return depth > 0 and all(_is_tame(operand, depth - 1) for operand in value.operands)
     return isinstance(value, Const) or (isinstance(value, Cast) and value.operand.dtype == torch.bfloat16)
+
+
+def _fits_bf16(value: Value) -> bool:
+    """Whether a tame value needs no rounding."""
+    if isinstance(value, Const):
+        return struct.pack("<f", value.number)[:2] == bytes(2)
+    if not isinstance(value, Apply):
+        return True
+    first, second = value.operands
+    fraction, exponent = math.frexp(second.number) if isinstance(second, Const) else (0, 0)
+    doubles = value.op == "mul" and abs(fraction) == 0.5 and exponent > 0
+    return (doubles or value.op in ("maximum", "minimum")) and _fits_bf16(first) and _fits_bf16(second)
 
 
 def _literal(constant: Const) -> str:

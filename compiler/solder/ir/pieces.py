@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from solder.ir.index import ZERO, FloorDiv, Index, Mod, Var, as_index, nonnegative, within
 from solder.ir.mask import NEVER, Mask, holds
 from solder.ir.node import Lookup, N, Node, rewrite
-from solder.ir.values import Apply, Cast, Const, IndexValue, Indirect, Load, Value
+from solder.ir.values import Apply, Const, IndexValue, Indirect, Value
 
 _EXTREMA = ("maximum", "minimum")
 
@@ -82,14 +82,6 @@ def pieces_of(axis: Var, cuts: Iterable[Index]) -> list[Piece]:
         return [Piece(axis, ZERO, axis)]
     spans = zip([ZERO, *ends], ends, strict=False)
     return [Piece(axis, start, Var(end - start, axis.name, axis.inner)) for start, end in spans]
-
-
-def steady_values(nodes: Sequence[Node], steps: Sequence[Var]) -> list[Value]:
-    """Those of the nodes that are computed, stay the same along `steps`, and are used by one that does not."""
-    users = (node for node in nodes if not (isinstance(node, Value) and node.free.isdisjoint(steps)))
-    used = {child for node in users for child in node.children}
-    steady = (node for node in nodes if isinstance(node, Apply | Cast) and node.free.isdisjoint(steps))
-    return [node for node in steady if node in used and not (isinstance(node, Cast) and isinstance(node.operand, Load))]
 
 
 def _first_index(value: Value) -> Index | None:

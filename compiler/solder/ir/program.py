@@ -52,6 +52,8 @@ class Tiling:
     """The kernel is launched while the one before it still runs, and waits for that one itself."""
     grain: int = 0
     """A CPU uses threads from this many points on, and never if it is 0."""
+    room: int = 0
+    """On a CPU, the elements that are set aside for each value that is kept between sweeps."""
     cuts: tuple[Index, ...] = ()
     """On a CPU, the rising positions along the axis of the vector loop at which a loop of its own begins."""
 

@@ -23,9 +23,14 @@ INLINE float float_of(u32 x) { return __builtin_bit_cast(float, x); }
 INLINE u64 bits_of(double x) { return __builtin_bit_cast(u64, x); }
 INLINE double double_of(u64 x) { return __builtin_bit_cast(double, x); }
 
-// `first ? a : b`, which GCC does not vectorise if the condition is the same in all lanes.
-template <class Bits, class T> INLINE T blend(bool first, T a, T b) {
-  const Bits ones = -Bits(first);
+// A selection by bits. The empty statement hides where they come from, or the compiler would select by that again.
+INLINE i64 all_ones(bool condition) {
+  i64 ones = -i64(condition);
+  asm("" : "+r"(ones));
+  return ones;
+}
+
+template <class Bits, class T> INLINE T blend(Bits ones, T a, T b) {
   return __builtin_bit_cast(T, Bits((__builtin_bit_cast(Bits, a) & ones) | (__builtin_bit_cast(Bits, b) & ~ones)));
 }
 
@@ -39,6 +44,8 @@ INLINE float from_bf16(bf16 x) { return float_of(u32(x) << 16); }
 // For the result of arithmetic on bf16 values. If that is a NaN its low half is 0, so no carry can spoil it.
 INLINE float round_tame_bf16(float x) { return float_of((bits_of(x) + 0x7fff + (bits_of(x) >> 16 & 1)) & 0xffff0000); }
 INLINE float round_bf16(float x) { return x != x ? __builtin_nanf("") : round_tame_bf16(x); }
+INLINE float round_exact_bf16(float x) { return x; }
+INLINE bf16 to_exact_bf16(float x) { return bits_of(x) >> 16; }
 INLINE bf16 to_tame_bf16(float x) { return bits_of(round_tame_bf16(x)) >> 16; }
 INLINE bf16 to_bf16(float x) { return bits_of(round_bf16(x)) >> 16; }
 

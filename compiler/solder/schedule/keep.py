@@ -1,21 +1,42 @@
-"""Marks the costly values of a row that one sweep computes and a later one needs, such as a softmax's exponentials."""
+"""Finds the values that a CPU had better read back than compute again, such as a softmax's exponentials."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
+from solder.ir.index import volume
+from solder.ir.mask import ALWAYS, Mask, holds
 from solder.ir.node import Lookup, Node, rewrite, walk
 from solder.ir.ops import OPS
-from solder.ir.pieces import steady_values
 from solder.ir.program import Kernel
+from solder.ir.steady import steady_values
 from solder.ir.values import Apply, Cast, Load, Value, apply
 
 _LEAST_COST = 6
 _MOST_KEPT = 4
+_STACK_BYTES = 1 << 19
 
 
-def keep_costly_values(kernel: Kernel) -> Kernel:
-    kept: list[Node] = []
+def keep_costly_values(kernel: Kernel) -> tuple[Kernel, Mask]:
+    """The marked kernel, and the sizes at which its rows fit on a thread's stack."""
+    assert kernel.tiling
+    chosen = set(() if kernel.scans or kernel.dot or kernel.may_collide else _needed_again(kernel)[:_MOST_KEPT])
+    if not chosen:
+        return kernel, ALWAYS
+
+    def mark(node: Node, new: Lookup) -> Node | None:
+        value = node.rebuild(new) if node in chosen else None
+        return apply("keep", value) if isinstance(value, Value) else None
+
+    elements = volume(kernel.reduced) * math.prod(kernel.blocks[axis] for axis in kernel.axes)
+    most = _STACK_BYTES // (sum(value.dtype.itemsize for value in chosen) * (len(kernel.tiling.cuts) + 1))
+    tiling = replace(kernel.tiling, room=int(min(max(elements.bounds[1], 1), most)))
+    return replace(kernel, effects=rewrite(kernel.effects, mark), tiling=tiling), holds(most - elements)
+
+
+def _needed_again(kernel: Kernel) -> list[Value]:
+    kept: list[Value] = []
     computed: set[Node] = set()
     settled = {node for node in kernel.nodes if not any(axis.inner for axis in node.free)}
     for roots in _sweeps(kernel):
@@ -25,13 +46,7 @@ def keep_costly_values(kernel: Kernel) -> Kernel:
                 kept.append(node)
                 settled.add(node)
         computed.update(fresh)
-    chosen = set(kept[:_MOST_KEPT])
-
-    def mark(node: Node, new: Lookup) -> Node | None:
-        value = node.rebuild(new) if node in chosen else None
-        return apply("keep", value) if isinstance(value, Value) else None
-
-    return replace(kernel, effects=rewrite(kernel.effects, mark)) if chosen else kernel
+    return kept
 
 
 def has_costly_columns(kernel: Kernel) -> bool:

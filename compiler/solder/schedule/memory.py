@@ -80,4 +80,4 @@ def _assign_homes(program: Program, lives: dict[Buffer | Handle, _Life]) -> dict
 def _may_overwrite(step: Step, old: Buffer, new: Buffer) -> bool:
     if not isinstance(step, Kernel) or old in step.writes:
         return False
-    return step.reads_only_where_it_writes(old, next(store for store in step.stores if store.view.buffer is new))
+    return all(step.reads_only_where_it_writes(old, store) for store in step.stores if store.view.buffer is new)

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from solder.ir.effects import Scatter
 from solder.ir.index import ZERO, FloorDiv, Index, Mod, Var, as_index, nonnegative, spread, volume
-from solder.ir.node import find
-from solder.ir.pieces import conditions_of, turn_of
+from solder.ir.node import Node, walk
+from solder.ir.pieces import conditions_of, pieces_of, turn_of
 from solder.ir.program import Kernel, Tiling
 from solder.ir.values import substitute
-from solder.schedule.keep import has_costly_columns, keep_costly_values
+from solder.schedule.keep import has_costly_columns
 from solder.schedule.loops import Groups, join, power_of_two_above
 from solder.schedule.traffic import footprint, operations, pace, reduces_across_rows
 
 Axes = Sequence[Var]
 
+_VECTOR = 16
 _ACCUMULATORS = 64
 _COLUMNS = 256
 _ROWS = 64
@@ -26,7 +27,7 @@ _TILE = 64, 16
 _PERIODS = (2, 3, 4, 8)
 """The interleavings that the C++ compiler turns into shuffles."""
 _LEAST_BLOCKS = 8
-_LEAST_WORK_TO_THREAD = 1 << 17
+_LEAST_WORK_TO_THREAD = 1 << 18
 # These bound the copies of a kernel's body, and with them its build time.
 _MOST_CUTS = 8
 _MOST_COPIED_NODES = 4000
@@ -35,15 +36,19 @@ _MOST_COPIED_NODES = 4000
 def with_threads(kernel: Kernel) -> Kernel:
     assert kernel.tiling
     grain = max(_LEAST_WORK_TO_THREAD // (operations(kernel) + 1), 1)
-    never = volume(kernel.axes + kernel.reduced).static is not None and kernel.points < grain
-    return replace(kernel, tiling=replace(kernel.tiling, grain=0 if never else grain))
+    small = volume(kernel.axes + kernel.reduced).static is not None and kernel.points < grain
+    single = all(nonnegative(kernel.blocks[axis] - axis.size) for axis in kernel.axes)
+    return replace(kernel, tiling=replace(kernel.tiling, grain=0 if small or single else grain))
 
 
 def tile_for_cpp(kernel: Kernel) -> Kernel:
     """The last axis with a block is the vector loop. In a reduction each of its lanes has its own accumulator."""
-    if kernel.reduced and not reduces_across_rows(kernel):
+    along_rows = bool(kernel.reduced) and not reduces_across_rows(kernel)
+    if factored := _factor(kernel, kernel.reduced if along_rows else kernel.axes):
+        return tile_for_cpp(factored)
+    if along_rows:
         kernel = join(kernel, [kernel.axes], _contiguous_tail(kernel, kernel.reduced))
-        length = kernel.reduced[-1].size.static or _ACCUMULATORS
+        length = kernel.reduced[-1].size.static or max(kernel.reduced[-1].size.hint, _VECTOR)
         return _with_blocks(kernel, {kernel.reduced[-1]: min(_ACCUMULATORS, power_of_two_above(length + 1) // 2)})
     if not kernel.axes:
         return replace(kernel, tiling=Tiling(()))
@@ -67,10 +72,7 @@ def tile_for_cpp(kernel: Kernel) -> Kernel:
 
 def _with_blocks(kernel: Kernel, wanted: dict[Var, int]) -> Kernel:
     blocks = {axis: max(min(block, axis.size.static or block), 2) for axis, block in wanted.items()}
-    cuts: tuple[Index, ...] = ()
-    if not (kernel.scans or kernel.may_collide):
-        kernel = keep_costly_values(kernel) if kernel.reduced else kernel
-        cuts = _cuts(kernel, list(blocks)[-1])
+    cuts = _cuts(kernel, list(blocks)[-1])
     sizes = tuple(blocks.get(axis, 1) for axis in kernel.axes + kernel.reduced)
     return replace(kernel, tiling=Tiling(sizes, cuts=cuts))
 
@@ -79,14 +81,46 @@ def _contiguous_tail(kernel: Kernel, axes: tuple[Var, ...]) -> Groups:
     """Outer axes and inner axes. The inner ones are as many as can be one loop with no division in it."""
 
     def divisions(tail: tuple[Var, ...]) -> int:
-        loop = Var(volume(tail), "loop", False)
-        nodes = substitute(kernel.effects, spread(loop.index, tail))
-        return sum(loop in node.free for kind in (FloorDiv, Mod) for node in find(kind, nodes))
+        loop = Var(volume(tail), "loop", any(axis.inner for axis in tail))
+        joined = replace(kernel, effects=substitute(kernel.effects, spread(loop.index, tail)))
+        roots = [*joined.effects, *(child for node in joined.contractions for child in node.children)]
+        return max(
+            len(_divisions(walk(piece.restrict(roots)), piece.local)) for piece in pieces_of(loop, _cuts(joined, loop))
+        )
 
     cut = max(len(axes) - 1, 0)
     while cut and divisions(axes[cut - 1 :]) <= divisions(axes[cut:]):
         cut -= 1
     return axes[:cut], axes[cut:]
+
+
+def _divisions(nodes: Iterable[Node], axis: Var) -> list[FloorDiv | Mod]:
+    return [node for node in nodes if isinstance(node, FloorDiv | Mod) and axis in node.free]
+
+
+def _divisors(kernel: Kernel, axis: Var) -> list[Index]:
+    """What the axis itself is divided by."""
+    direct = (atom for atom in _divisions(kernel.nodes, axis) if axis in atom.dividend.children)
+    return [atom.size if isinstance(atom, Mod) else atom.divisor for atom in direct]
+
+
+def _factor(kernel: Kernel, axes: Axes) -> Kernel | None:
+    """The innermost of the axes as two, if it runs through whole rows of something that it has to divide to find."""
+    for length in _divisors(kernel, axes[-1]) if axes and not kernel.scans else ():
+        axis = axes[-1]
+        if max(_PERIODS) < length.hint <= axis.size.hint // 2 and axis.size.multiple_of(length):
+            rows, columns = (
+                Var(axis.size // length, f"{axis.name}_rows", axis.inner),
+                Var(length, f"{axis.name}_in_row", axis.inner),
+            )
+            effects = substitute(kernel.effects, {axis: rows.index * length + columns.index})
+            split = (*axes[:-1], rows, columns)
+            return (
+                replace(kernel, effects=effects, reduced=split)
+                if axis.inner
+                else replace(kernel, effects=effects, axes=split)
+            )
+    return None
 
 
 def _crossing_axes(kernel: Kernel, outer: Axes, inner: Axes) -> Axes:
@@ -105,13 +139,14 @@ def _crossing_axes(kernel: Kernel, outer: Axes, inner: Axes) -> Axes:
 
 def _cuts(kernel: Kernel, lanes: Var) -> tuple[Index, ...]:
     """Where the masks change along the lanes. A position is left out if its place among the others is not certain."""
+    if kernel.scans or kernel.may_collide:
+        return ()
     conditions = (condition for node in kernel.nodes if lanes in node.free for condition in conditions_of(node))
     bounds = [ZERO, lanes.size]
     for position in dict.fromkeys(turn.position for condition in conditions if (turn := turn_of(condition, lanes))):
         for place in range(1, len(bounds)):
-            if position not in bounds and all(
-                map(nonnegative, (position - bounds[place - 1], bounds[place] - position))
-            ):
+            between = nonnegative(position - bounds[place - 1]) and nonnegative(bounds[place] - position)
+            if between and position not in bounds:
                 bounds.insert(place, position)
     cuts = tuple(bounds[1:-1])
     return cuts if len(cuts) <= _MOST_CUTS and len(cuts) * len(kernel.nodes) <= _MOST_COPIED_NODES else ()
@@ -135,8 +170,7 @@ def _unroll_short_rows(kernel: Kernel, outer: Axes, inner: Axes) -> Kernel | Non
 def _unroll_period(kernel: Kernel) -> Kernel:
     """Each point does as many neighbours as make `x // 2`, `x % 2` and their like disappear."""
     *outer, lanes = kernel.axes
-    atoms = (node for node in kernel.nodes if isinstance(node, FloorDiv | Mod) and lanes in node.dividend.children)
-    period = math.lcm(*((atom.size if isinstance(atom, Mod) else atom.divisor).static or 0 for atom in atoms))
+    period = math.lcm(*(divisor.static or 0 for divisor in _divisors(kernel, lanes)))
     if not (_may_unroll(kernel, period) and lanes.size.multiple_of(period) and lanes.size.hint > period):
         return kernel
     group = Var(lanes.size // period, lanes.name, False)

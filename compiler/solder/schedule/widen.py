@@ -1,6 +1,6 @@
 """Gives a kernel 64-bit indices and sums where its sizes need them.
 
-On a GPU both are slow, so if that depends on sizes known only at run time, each launch picks among variants.
+Both are slow, so if that depends on sizes known only at run time, each launch picks among variants.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from solder.ir.mask import ALWAYS, NEVER, Mask, holds
 from solder.ir.node import Lookup, Node, find, rewrite
 from solder.ir.program import Kernel, Program
 from solder.ir.values import Reduce
+from solder.schedule.keep import keep_costly_values
 from solder.target import Target
 
 # Leaves room for the lanes past the end of the last block.
@@ -33,8 +34,9 @@ def _widen(kernel: Kernel, target: Target) -> Kernel:
     precise = replace(kernel, effects=rewrite(kernel.effects, _sum_in_fp64))
     lanes = math.prod(kernel.blocks[axis] for axis in kernel.reduced)
     short = ALWAYS if precise.effects == kernel.effects else holds(_MOST_TERMS_IN_FP32 * lanes - volume(kernel.reduced))
-    if target.language == "cpp":  # Its indices are always wide, and a variant would be built even if it never ran.
-        return kernel if short is ALWAYS else precise
+    if target.language == "cpp":  # Its indices are always wide.
+        keeping, fits = keep_costly_values(kernel)
+        return _either(short & fits, keeping, kernel if short is ALWAYS else precise)
     narrow = _fits_32_bits(kernel)
     wide = replace(kernel if short is ALWAYS else precise, tiling=replace(kernel.tiling, wide=True))
     general = _either(narrow, precise, wide)

@@ -1,0 +1,141 @@
+"""The shapes that loops take on a CPU. Each program has several results, so that one build serves them all."""
+
+import itertools
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import solder
+from solder.ir.evaluate import Machine
+from solder.ir.index import Var, as_index
+from solder.ir.pieces import turn_of
+from tests.solder.ladder import check, scheduled
+
+
+def whole(*shape, dtype=torch.float32):
+    return torch.randint(-4, 5, shape).to(dtype)
+
+
+def source(fn, *args):
+    return "".join(kernel.source for kernel in solder.explain(fn, *args, arch="cpu").kernels)
+
+
+def test_a_condition_changes_at_its_turn():
+    draw, axis, turns = random.Random(0), Var(as_index(40), "x", False), 0
+    for _ in range(300):
+        inner = (axis.index * draw.choice([1, -1, 2, -3]) + draw.randint(-9, 9)) // draw.choice([1, 1, 2, 5])
+        condition = inner * draw.choice([1, -1, 2, -3]) + draw.randint(-30, 30)
+        if turn := turn_of(condition, axis):
+            holds = Machine({}).compute([condition], [axis])[condition] >= 0
+            assert torch.equal(holds, (torch.arange(40) >= turn.position.static) == turn.rising)
+            turns += 1
+    assert turns > 200
+
+
+def movements(a, b):
+    joined = torch.cat([a.relu(), b * 2], 1)
+    return joined, joined.sum(1), F.pad(a, (2, 1, 1, 0), value=3) + 1, b.roll(5, 1), torch.cat([b, -b]) + 1
+
+
+def test_the_pieces_of_a_row_need_no_masks():
+    assert "bool" not in source(lambda a, b: torch.cat([a, F.pad(b, (1, 2))], 1) * 2, whole(3, 70), whole(3, 40))
+    assert "%" not in source(lambda x: x.roll(3, 1), whole(3, 70))
+    assert "clamp" not in source(lambda x: F.pad(x, (2, 3), mode="reflect"), whole(3, 70))
+
+
+@pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float16, False), (torch.bfloat16, True)])
+def test_cut_loops(dtype, dynamic):
+    sizes = [(3, 1030, 37), (2, 9, 1100)][: 1 + dynamic]
+    first, *others = [(whole(rows, left, dtype=dtype), whole(rows, right, dtype=dtype)) for rows, left, right in sizes]
+    check(movements, *first, rung="cpp", tolerance=0, dynamic=dynamic, then=others)
+
+
+def test_a_softmax_takes_each_exponential_once():
+    assert source(lambda x: x.softmax(1), whole(40, 128)).count("vector_exp") == 1
+
+
+def test_rows_that_outgrow_their_room_or_their_accumulators():
+    def program(x):
+        return x.softmax(1) * x.shape[1]
+
+    check(program, torch.randn(40, 50), rung="cpp", dynamic=True, then=[(torch.randn(2, 300_000),)])
+
+
+def test_the_end_of_a_row_counts_once():
+    def program(x, y):
+        return x.sum(1), x.amin(1), x - x.amax(1, keepdim=True), y.sub_(y.sum(1, keepdim=True))
+
+    check(program, whole(5, 49), whole(5, 83), rung="cpp", tolerance=0)
+
+
+def test_tiles_with_ragged_edges():
+    dtypes = [torch.int8, torch.bfloat16, torch.float32, torch.int64]
+    inputs = [whole(2, 35, 67 + dtype.itemsize, dtype=dtype) for dtype in dtypes]
+
+    def program(*tensors):
+        return [x.transpose(1, 2).contiguous() for x in tensors]
+
+    assert source(program, *inputs).count("transpose(") == len(dtypes)
+    check(program, *inputs, rung="cpp", tolerance=0)
+
+
+def test_columns_share_their_costly_values():
+    def program(x, scale):
+        return x * (scale * scale).sqrt()
+
+    inputs = whole(35, 270), whole(270)
+    assert "steady" in source(program, *inputs)
+    check(program, *inputs, rung="cpp", tolerance=0)
+
+
+def test_unrolled_points_do_not_overwrite_what_they_read():
+    def program(x, index):
+        y = x.scatter_add(2, index, x)
+        y[:, 1:] = 3
+        return y
+
+    check(program, whole(2, 2, 1), torch.zeros(2, 2, 1, dtype=torch.int64), rung="cpp", tolerance=0)
+
+
+def test_short_rows_and_interleavings():
+    def program(x, bias, image):
+        return x + bias, F.interpolate(image, scale_factor=2.0), F.max_pool2d(image, 2).sum((1, 2, 3))
+
+    inputs = whole(50, 3), whole(3), whole(2, 2, 6, 40)
+    assert max(len(kernel.stores) for kernel in scheduled(program, *inputs, arch="cpu").kernels) >= 3
+    check(program, *inputs, rung="cpp", tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_every_short_float_rounds_as_in_eager(dtype):
+    x = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)
+    wide = torch.randint(-(2**31), 2**31, x.shape, dtype=torch.int32).view(torch.float32)
+
+    def program(x, y, wide):
+        return x * y + x, x * 0.5 - y, (x * -4).relu(), wide.to(dtype) + x, wide.to(dtype)
+
+    check(program, x, x[torch.randperm(len(x))], wide, rung="cpp", tolerance=0)
+
+
+def test_functions_are_within_three_units_in_the_last_place():
+    names = ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tanh", "erf"]
+    special = [0.0, -0.0, 1, -1, 2, -3, 0.5, 1000, 1e-45, torch.inf, -torch.inf, torch.nan]
+    bases, powers = torch.tensor(list(itertools.product(special, special))).T
+    any_bits = torch.randint(-(2**31), 2**31, (20_000,), dtype=torch.int32).view(torch.float32)
+    x = torch.cat([bases, any_bits, torch.randn(20_000), torch.randn(20_000) * 40])
+    y = torch.cat([powers, torch.randn(30_000) * 3, (torch.randn(30_000) * 9).round()])
+
+    def program(x, y):
+        return [*(getattr(torch, name)(x) for name in names), x**y, (x.double() * 8).exp()]
+
+    *singles, double = torch.compile(program, backend="solder")(x, y)
+    *exact, exact_double = program(x.double(), y.double())
+    torch.testing.assert_close(double, exact_double, rtol=3 * 2.0**-52, atol=2e-323, equal_nan=True)
+    for name, got, want in zip([*names, "pow"], singles, exact, strict=True):
+        finite, size = want.float().isfinite(), want.float().abs()
+        unit = size.nextafter(torch.tensor(torch.inf)) - size
+        assert ((got - want).abs() <= 3 * unit)[finite].all(), name
+        assert torch.equal(got.signbit()[finite], want.signbit()[finite]), name
+        torch.testing.assert_close(got[~finite], want.float()[~finite], equal_nan=True, msg=name)
