@@ -116,7 +116,7 @@ def test_each_branch_of_a_cat_loads_under_its_own_mask():
     triton = solder.explain(resize_chunks, images()).kernels[0].source
     assert len(set(re.findall(r"tl\.load\(.*\b(m\d+), other", triton))) == 2
     cpp = solder.explain(resize_chunks, images(), arch="cpu").kernels[0].source
-    assert len(set(re.findall(r"(m\d+) \? in0\[", cpp))) == 2
+    assert len(set(re.findall(r"(m\d+) \? in0\b", cpp))) == 2
 
 
 @pytest.mark.parametrize("rung", RUNGS)
