@@ -76,7 +76,8 @@ INLINE double vector_exp(double x) {
   const double rest = horner(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880,
                              1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
   const u64 low = bits_of(rounded) << 51 & 0x7ff0000000000000;
-  return join_exp<double>({mul_add(r * r, rest, r), double_of(low), double_of((bits_of(rounded) << 52) - low)}, vanishes);
+  const u64 high = (bits_of(rounded) << 52) - low;
+  return join_exp<double>({mul_add(r * r, rest, r), double_of(low), double_of(high)}, vanishes);
 }
 
 INLINE float vector_exp2(float x) {
@@ -103,7 +104,8 @@ INLINE float vector_erf(float x) {
   const float slope = horner(size, -1.62790704f, -0.918447622f, -0.14827711f, 0.0276322431f, 0.000230914786f,
                              -0.00240442709f, 0.000912614786f, -0.000169598717f, 1.33384068e-05f);
   const float rounded = mul_add(size, slope, ROUNDER - 127), r = mul_add(size, slope, ROUNDER - 127 - rounded);
-  const float rise = horner(r, 0.693147188f, 0.240226498f, 0.0555035743f, 0.0096182375f, 0.00133907355f, 0.000154035123f);
+  const float rise =
+      horner(r, 0.693147188f, 0.240226498f, 0.0555035743f, 0.0096182375f, 0.00133907355f, 0.000154035123f);
   const float power = float_of(bits_of(rounded) << 23);
   return __builtin_copysignf(mul_add(r * power, rise, power - 1), x);
 }
@@ -157,9 +159,11 @@ INLINE float vector_pow(float x, float y) {
   const double t = pick(power < -160, -160, pick(power > 160, 160, power)), rounded = t + (0x1.8p52 + 1023);
   const double rest = horner((t - (rounded - (0x1.8p52 + 1023))) * LN2, 1., 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120,
                              1. / 720, 1. / 5040, 1. / 40320);
-  const float magnitude = pick((size == 1 & y == y) | (x == 1) | (y == 0), 1, float(rest * double_of(bits_of(rounded) << 52)));
+  const float magnitude =
+      pick(((size == 1) & (y == y)) | (x == 1) | (y == 0), 1, float(rest * double_of(bits_of(rounded) << 52)));
   const bool whole = truncf(y) == y, odd = whole & (truncf(y / 2) * 2 != y);
-  return pick((x < 0) & (size < INFINITE) & !whole, NOT_A_NUMBER, pick(odd, __builtin_copysignf(magnitude, x), magnitude));
+  const float result = pick(odd, __builtin_copysignf(magnitude, x), magnitude);
+  return pick((x < 0) & (size < INFINITE) & !whole, NOT_A_NUMBER, result);
 }
 
 // sin(x + 2 pi phase) for any x that is not negative. 1 / 2 pi is cut into pieces of 29 bits, whose products with x are
@@ -171,10 +175,12 @@ INLINE float sine(float x, double phase) {
   };
   const double first = wide * by_size(0x1.45f306cp-3, 0x1.c9c882ap-31, 0x1.4fe13a8p-61, 0x1.f47d4d3p-88);
   const double second = wide * by_size(0x1.c9c882ap-31, 0x1.4fe13a8p-61, 0x1.f47d4d3p-88, 0x1.dc0db62p-118);
-  const double rest = by_size(0x1.4fe13abe8fa9ap-61, 0x1.f47d4d377036ep-88, 0x1.dc0db6295993cp-118, 0x1.2b3278872084p-147);
+  const double rest =
+      by_size(0x1.4fe13abe8fa9ap-61, 0x1.f47d4d377036ep-88, 0x1.dc0db6295993cp-118, 0x1.2b3278872084p-147);
   const double high = first - rint(first) + phase, halves = mul_add(high + second, 2., 0x1.8p52);
   const double turn = mul_add(wide, rest, mul_add(halves - 0x1.8p52, -0.5, high) + second);
-  const double result = turn * horner(turn * turn, 6.28318527379, -41.3416774784, 81.6022312425, -76.5749921761, 39.7109180973);
+  const double result =
+      turn * horner(turn * turn, 6.28318527379, -41.3416774784, 81.6022312425, -76.5749921761, 39.7109180973);
   return double_of(bits_of(result) ^ bits_of(halves) << 63);
 }
 

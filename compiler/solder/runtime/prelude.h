@@ -94,7 +94,8 @@ INLINE void widen_fp16(float* to, const fp16* from, i64 count) {
         __builtin_ia32_vcvtph2ps512_mask(*(vector<i16, 16>*)(from + i), vector<float, 16>{}, -1, 4);
 #endif
 #ifdef __F16C__
-  for (; i < (count & -8); i += 8) *(vector<float, 8>*)(to + i) = __builtin_ia32_vcvtph2ps256(*(vector<i16, 8>*)(from + i));
+  for (; i < (count & -8); i += 8)
+    *(vector<float, 8>*)(to + i) = __builtin_ia32_vcvtph2ps256(*(vector<i16, 8>*)(from + i));
   for (; i < count; i++) to[i] = __builtin_ia32_vcvtph2ps(vector<i16, 8>{i16(from[i])})[0];
 #else
   for (; i < count; i++) to[i] = from_fp16(from[i]);
@@ -109,7 +110,8 @@ INLINE void narrow_fp16(fp16* to, const float* from, i64 count) {
         __builtin_ia32_vcvtps2ph512_mask(*(vector<float, 16>*)(from + i), 0, vector<i16, 16>{}, -1);
 #endif
 #ifdef __F16C__
-  for (; i < (count & -8); i += 8) *(vector<i16, 8>*)(to + i) = __builtin_ia32_vcvtps2ph256(*(vector<float, 8>*)(from + i), 0);
+  for (; i < (count & -8); i += 8)
+    *(vector<i16, 8>*)(to + i) = __builtin_ia32_vcvtps2ph256(*(vector<float, 8>*)(from + i), 0);
   for (; i < count; i++) to[i] = __builtin_ia32_vcvtps2ph(vector<float, 4>{from[i]}, 0)[0];
 #else
   for (; i < count; i++) to[i] = to_fp16(from[i]);

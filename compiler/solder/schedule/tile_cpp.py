@@ -18,7 +18,7 @@ from solder.schedule.traffic import footprint, operations, pace, reduces_across_
 
 Axes = Sequence[Var]
 
-_VECTOR = 16
+_LEAST_ACCUMULATORS = 8
 _ACCUMULATORS = 64
 _COLUMNS = 256
 _ROWS = 64
@@ -48,7 +48,7 @@ def tile_for_cpp(kernel: Kernel) -> Kernel:
         return tile_for_cpp(factored)
     if along_rows:
         kernel = join(kernel, [kernel.axes], _contiguous_tail(kernel, kernel.reduced))
-        length = kernel.reduced[-1].size.static or max(kernel.reduced[-1].size.hint, _VECTOR)
+        length = kernel.reduced[-1].size.static or max(kernel.reduced[-1].size.hint, _LEAST_ACCUMULATORS)
         return _with_blocks(kernel, {kernel.reduced[-1]: min(_ACCUMULATORS, power_of_two_above(length + 1) // 2)})
     if not kernel.axes:
         return replace(kernel, tiling=Tiling(()))
