@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from solder.ir.index import FloorDiv, Index, Mod, Var, spread, volume
-from solder.ir.node import find
+from solder.ir.node import Node
 from solder.ir.program import Kernel
 from solder.ir.values import substitute
 
@@ -31,15 +31,18 @@ def join(kernel: Kernel, parallel: Groups, reduced: Groups) -> Kernel:
     return replace(kernel, axes=joined[0], reduced=joined[1], effects=substitute(kernel.effects, mapping))
 
 
-def contiguous_tail(kernel: Kernel, axes: tuple[Var, ...]) -> Groups:
-    """Outer axes and inner axes. The inner ones are as many as can be one loop with no division in it."""
+def divisions(nodes: Iterable[Node], axis: Var) -> list[FloorDiv | Mod]:
+    return [node for node in nodes if isinstance(node, FloorDiv | Mod) and axis in node.free]
 
-    def divisions(tail: tuple[Var, ...]) -> int:
-        loop = Var(volume(tail), "loop", False)
-        nodes = substitute(kernel.effects, spread(loop.index, tail))
-        return sum(loop in node.free for kind in (FloorDiv, Mod) for node in find(kind, nodes))
+
+def contiguous_tail(kernel: Kernel, axes: tuple[Var, ...], cost: Callable[[Kernel, Var], int]) -> Groups:
+    """Outer axes and inner axes. The inner ones are as many as can be one loop at no more `cost`, in divisions."""
+
+    def as_one_loop(tail: tuple[Var, ...]) -> int:
+        loop = Var(volume(tail), "loop", any(axis.inner for axis in tail))
+        return cost(replace(kernel, effects=substitute(kernel.effects, spread(loop.index, tail))), loop)
 
     cut = max(len(axes) - 1, 0)
-    while cut and divisions(axes[cut - 1 :]) <= divisions(axes[cut:]):
+    while cut and as_one_loop(axes[cut - 1 :]) <= as_one_loop(axes[cut:]):
         cut -= 1
     return axes[:cut], axes[cut:]

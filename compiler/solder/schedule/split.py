@@ -56,8 +56,10 @@ def _parts(kernel: Kernel, followed: bool, target: Target) -> int:
     if followed and target.language == "triton" and width == 1 and (wanted > 1 or _too_long_to_reread(kernel)):
         wanted = -(-length // _PART_IN_REGISTERS)
         return next((n for n in range(wanted, 2 * wanted) if length % (n * 16) == 0), wanted)
-    # Equal parts need no mask, and those of a multiple of 16 elements keep their alignment.
-    even = (n for unit in (16, 1) for n in range(wanted, wanted // 2, -1) if length % (n * unit) == 0)
+    # Equal parts need no mask. Those of a multiple of 16 elements keep their alignment, and a CPU wants whole rows.
+    row = in_memory_order(kernel.reduced, largest_reduced_load(kernel))[-1].size.hint
+    units = (row, 16, 1) if target.language == "cpp" else (16, 1)
+    even = (n for unit in units for n in range(wanted, wanted // 2, -1) if length % max(n * unit, 1) == 0)
     return next(even, wanted)
 
 

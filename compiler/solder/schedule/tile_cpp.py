@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from solder.ir.effects import Scatter
-from solder.ir.index import ZERO, FloorDiv, Index, Mod, Var, as_index, nonnegative, spread, volume
-from solder.ir.node import Node, walk
+from solder.ir.index import ZERO, Index, Mod, Var, as_index, nonnegative, spread, volume
+from solder.ir.node import walk
 from solder.ir.pieces import conditions_of, pieces_of, turn_of
 from solder.ir.program import Kernel, Tiling
 from solder.ir.values import substitute
 from solder.schedule.keep import has_costly_columns
-from solder.schedule.loops import Groups, join, power_of_two_above
+from solder.schedule.loops import contiguous_tail, divisions, join, power_of_two_above
 from solder.schedule.traffic import footprint, operations, pace, reduces_across_rows
 
 Axes = Sequence[Var]
@@ -47,12 +47,12 @@ def tile_for_cpp(kernel: Kernel) -> Kernel:
     if factored := _factor(kernel, kernel.reduced if along_rows else kernel.axes):
         return tile_for_cpp(factored)
     if along_rows:
-        kernel = join(kernel, [kernel.axes], _contiguous_tail(kernel, kernel.reduced))
+        kernel = join(kernel, [kernel.axes], contiguous_tail(kernel, kernel.reduced, _divisions_left))
         length = kernel.reduced[-1].size.static or max(kernel.reduced[-1].size.hint, _LEAST_ACCUMULATORS)
         return _with_blocks(kernel, {kernel.reduced[-1]: min(_ACCUMULATORS, power_of_two_above(length + 1) // 2)})
     if not kernel.axes:
         return replace(kernel, tiling=Tiling(()))
-    outer, inner = _contiguous_tail(kernel, kernel.axes)
+    outer, inner = contiguous_tail(kernel, kernel.axes, _divisions_left)
     if kernel.reduced:
         kernel = join(kernel, [outer, inner], [kernel.reduced])
         share = power_of_two_above(volume(kernel.axes).hint // _LEAST_BLOCKS)
@@ -77,30 +77,15 @@ def _with_blocks(kernel: Kernel, wanted: dict[Var, int]) -> Kernel:
     return replace(kernel, tiling=Tiling(sizes, cuts=cuts))
 
 
-def _contiguous_tail(kernel: Kernel, axes: tuple[Var, ...]) -> Groups:
-    """Outer axes and inner axes. The inner ones are as many as can be one loop with no division in it."""
-
-    def divisions(tail: tuple[Var, ...]) -> int:
-        loop = Var(volume(tail), "loop", any(axis.inner for axis in tail))
-        joined = replace(kernel, effects=substitute(kernel.effects, spread(loop.index, tail)))
-        roots = [*joined.effects, *(child for node in joined.contractions for child in node.children)]
-        return max(
-            len(_divisions(walk(piece.restrict(roots)), piece.local)) for piece in pieces_of(loop, _cuts(joined, loop))
-        )
-
-    cut = max(len(axes) - 1, 0)
-    while cut and divisions(axes[cut - 1 :]) <= divisions(axes[cut:]):
-        cut -= 1
-    return axes[:cut], axes[cut:]
-
-
-def _divisions(nodes: Iterable[Node], axis: Var) -> list[FloorDiv | Mod]:
-    return [node for node in nodes if isinstance(node, FloorDiv | Mod) and axis in node.free]
+def _divisions_left(kernel: Kernel, loop: Var) -> int:
+    """In the worst of the pieces that the loop would be cut into."""
+    roots = [*kernel.effects, *(child for node in kernel.contractions for child in node.children)]
+    return max(len(divisions(walk(one.restrict(roots)), one.local)) for one in pieces_of(loop, _cuts(kernel, loop)))
 
 
 def _divisors(kernel: Kernel, axis: Var) -> list[Index]:
     """What the axis itself is divided by."""
-    direct = (atom for atom in _divisions(kernel.nodes, axis) if axis in atom.dividend.children)
+    direct = (atom for atom in divisions(kernel.nodes, axis) if axis in atom.dividend.children)
     return [atom.size if isinstance(atom, Mod) else atom.divisor for atom in direct]
 
 

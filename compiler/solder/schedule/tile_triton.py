@@ -8,7 +8,7 @@ from dataclasses import replace
 from solder.ir.index import Var, volume
 from solder.ir.program import Kernel, Tiling
 from solder.ir.values import Load
-from solder.schedule.loops import contiguous_tail, join, power_of_two_above
+from solder.schedule.loops import contiguous_tail, divisions, join, power_of_two_above
 from solder.schedule.split import COLUMNS_PER_PROGRAM
 from solder.schedule.traffic import footprint, in_memory_order, largest_first, pace, reduces_across_rows
 from solder.target import HOPPER, Target
@@ -104,7 +104,7 @@ def _within_rows(kernel: Kernel) -> Iterator[Kernel]:
     """A block that stays within one long row needs no division, and works out what the row shares only once."""
     if kernel.axes[-1].size.hint < _LONG_ROW or len(kernel.axes) == 1 or not kernel.stores:
         return
-    outer, inner = contiguous_tail(kernel, kernel.axes)
+    outer, inner = contiguous_tail(kernel, kernel.axes, lambda joined, loop: len(divisions(joined.nodes, loop)))
     length = volume(inner).hint
     for block in (2048, 1024) if largest_first(kernel)[0].view.dtype.itemsize < 4 else (1024,):
         if outer and -length % block <= _MOST_OVERHANG * length:
