@@ -80,7 +80,7 @@ def test_the_option_overrides_the_choice():
 def test_fp32_uses_tf32_only_when_torch_allows_it():
     def source():
         x = torch.randn(64, 64)
-        return solder.explain(torch.mm, x, x, options={"matmul": "template"}).kernels[0].source
+        return solder.explain(torch.mm, x, x, options={"matmul": "template"}).kernels[-1].source
 
     assert '"ieee"' in source()
     torch.set_float32_matmul_precision("high")
