@@ -139,3 +139,10 @@ def test_functions_are_within_three_units_in_the_last_place():
         assert ((got - want).abs() <= 3 * unit)[finite].all(), name
         assert torch.equal(got.signbit()[finite], want.signbit()[finite]), name
         torch.testing.assert_close(got[~finite], want.float()[~finite], equal_nan=True, msg=name)
+
+
+def test_neighbouring_strided_loads_under_one_mask():
+    def program(x):
+        return [F.unfold(x, 2, 2, (1, 2), (1, 2)), F.unfold(x, 3, 1, 2, (2, 1)), F.pad(x, (1, 2, 2, 1)).flip(2).mT + 1]
+
+    check(program, torch.randn(2, 3, 5, 5), rung="cpp", tolerance=0)

@@ -46,6 +46,7 @@ class LaneEmitter(ValueEmitter):
         self.stashed: dict[Node, str] = {}
         """The values that wait in an array, and the element that holds a lane's."""
         self._selectors: dict[Node, str] = {}
+        self._lane_axis: Var | None = None
 
     @property
     def gathering(self) -> str:
@@ -81,7 +82,7 @@ class LaneEmitter(ValueEmitter):
         sources = self.stashed | self._widen(needed, run, pointers)
         for load, pointer in pointers.items():
             sources[load] = f"({pointer})[{self.grouped(load.address.coefficient(run.axis))}*lane]"
-        self._selectors = self._spread_conditions(needed)
+        self._selectors, self._lane_axis = self._spread_conditions(needed), run.axis
         if not (run.axis.inner and (self.carries or self.kernel.may_collide)):
             self.line(f"#pragma omp simd{self.gathering}")
         with self.scope(f"for (i64 lane = 0; lane < {run.length}; lane++) {{", "}"):
@@ -96,7 +97,7 @@ class LaneEmitter(ValueEmitter):
             for value, wide in narrowed.values():
                 self.line(f"{wide}[lane] = {self.names[value]};")
             self.act(others)
-        self._selectors = {}
+        self._selectors, self._lane_axis = {}, None
         for store, (_, wide) in narrowed.items():
             self.line(f"narrow_fp16({self.start(store, run)}, {wide}, {run.length});")
 
@@ -114,6 +115,9 @@ class LaneEmitter(ValueEmitter):
         if value in self._selectors:
             return f"blend({self._selectors[value]}, {', '.join(self.names[item] for item in value.children[1:])})"
         return super().value(value)
+
+    def is_strided(self, load: Load) -> bool:
+        return self._lane_axis is not None and stride_along(load.address, self._lane_axis) not in (None, ZERO, ONE)
 
     def _spread_conditions(self, roots: Sequence[Node]) -> dict[Node, str]:
         """GCC does not vectorise a selection by a condition that all lanes share, so that becomes a mask of bits."""
