@@ -82,7 +82,7 @@ class _Worker:
             first_call,
             prepared.details.bytes,
             prepared.details.flops,
-            "bfloat16" if name in gpt2.NAMES else prepared.details.dtype,
+            "bfloat16" if name in gpt2.NAMES else prepared.details.dtype,  # Its argument is tokens.
         )
 
     def prepare_host(self, name: str) -> None:

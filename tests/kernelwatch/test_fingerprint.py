@@ -148,6 +148,15 @@ def test_roles_are_alike_wherever_memory_lies_and_unknown_for_memory_that_is_not
     assert roles(1 << 40, 16, 8192) is None
 
 
+def test_an_address_inside_a_structure_has_its_role_too():
+    def roles(start, offset):
+        spans = ([range(start + place * 4096, start + (place + 1) * 4096)] for place in range(3))
+        return Roles(*spans).of([(start + offset).to_bytes(8, "little") + b"\7" * 120])
+
+    assert roles(1 << 40, 16) == roles(1 << 41, 16) != roles(1 << 40, 32)
+    assert roles(1 << 40, 8192) is None
+
+
 def test_a_trace_picks_the_variant_that_ran():
     variants = [Loaded(place, "scale", 18 + place, 128, lambda p=place: replace(TRITON, code=p)) for place in range(3)]
     facts = {"registers per thread": 19, "block": [128, 1, 1], "grid": [4, 1, 1], "shared memory": 0}

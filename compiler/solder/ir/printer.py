@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
+from dataclasses import fields
 from typing import Any
 
 from solder.ir.dtypes import DTYPES
@@ -12,7 +13,7 @@ from solder.ir.index import ZERO, Atom, FloorDiv, Index, Mod, Symbol, Var
 from solder.ir.mask import ALWAYS, Mask
 from solder.ir.memory import Buffer, View
 from solder.ir.node import Node
-from solder.ir.program import Allocate, Call, Handle, Kernel, Matmul, Program, Release, Step, Variable
+from solder.ir.program import Allocate, Call, Handle, Kernel, Matmul, Program, Release, Step, Tiling, Variable
 from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Indirect, Load, MaskValue, Reduce, Scan, Value
 
 
@@ -119,12 +120,17 @@ def _value(value: Value, names: dict[Node, str]) -> str:
     return f"{value.op if isinstance(value, Apply) else 'dot'} {', '.join(names[child] for child in value.children)}"
 
 
+def _tiling(tiling: Tiling) -> str:
+    chosen = {one.name: getattr(tiling, one.name) for one in fields(tiling) if getattr(tiling, one.name) != one.default}
+    return f"Tiling({', '.join(f'{name}={_argument(setting)}' for name, setting in chosen.items())})"
+
+
 def _kernel(kernel: Kernel) -> list[str]:
     def ranges(axes: tuple[Var, ...]) -> str:
         return ", ".join(f"{axis.name} < {format_index(axis.size)}" for axis in axes)
 
     head = f"kernel({ranges(kernel.axes)})" + (f" reduce({ranges(kernel.reduced)})" if kernel.reduced else "")
-    lines = [f"{head}{f' {kernel.tiling}' if kernel.tiling else ''}:  # {', '.join(kernel.origins)}"]
+    lines = [f"{head}{f' {_tiling(kernel.tiling)}' if kernel.tiling else ''}:  # {', '.join(kernel.origins)}"]
     names: dict[Node, str] = {}
     for node in kernel.nodes:
         if isinstance(node, Value):

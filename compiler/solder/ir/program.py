@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -56,12 +56,6 @@ class Tiling:
     """On a CPU, the elements that are set aside for each value that is kept between sweeps."""
     cuts: tuple[Index, ...] = ()
     """On a CPU, the rising positions along the axis of the vector loop at which a loop of its own begins."""
-
-    def __repr__(self) -> str:
-        settings = (
-            f"{one.name}={getattr(self, one.name)}" for one in fields(self) if getattr(self, one.name) != one.default
-        )
-        return f"Tiling({', '.join(settings)})"
 
 
 @dataclass(frozen=True, eq=False)
