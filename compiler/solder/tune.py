@@ -16,6 +16,7 @@ import torch
 
 from solder.codegen.launch import print_triton
 from solder.codegen.module import print_module
+from solder.errors import KernelError
 from solder.frontend.torch_private import unset_fake_temporarily
 from solder.ir.index import Symbol
 from solder.ir.memory import Buffer
@@ -100,8 +101,18 @@ def _race(field: Sequence[Program], target: Target) -> str:
         count = min(2 * l2_bytes // max(input_bytes, 1) + 1, _MOST_INPUT_SETS)
         inputs = [[_example(item, generator) for item in field[0].inputs] for _ in range(count)]
         calls = [modules.execute(_saved(program, target))["call"] for program in field]
-        seconds = race([[partial(_run, call, args) for args in inputs] for call in calls])
-    return str(next(place for place, time in enumerate(seconds) if time <= min(seconds) * _MARGIN))
+        # If none can be built, the first is taken, and its launch says why.
+        places = [place for place, call in enumerate(calls) if _can_be_built(call, inputs[0])]
+        seconds = race([[partial(_run, calls[place], args) for args in inputs] for place in places])
+    return str(next((place for place, time in zip(places, seconds, strict=True) if time <= min(seconds) * _MARGIN), 0))
+
+
+def _can_be_built(call: Callable[[list[Any]], object], args: list[Any]) -> bool:
+    try:
+        _run(call, args)
+    except KernelError:
+        return False
+    return True
 
 
 def _run(call: Callable[[list[Any]], object], args: list[Any]) -> None:

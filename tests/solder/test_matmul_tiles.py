@@ -33,6 +33,7 @@ def layouts(a, b, bias, batch, total):
         (batch @ b[:24]) > 0,
         torch.bmm(batch, b[:24].expand(2, -1, -1)) * 2,
         a[:1] @ b,
+        bias[0].expand(40, 328) @ b,
         total.add_(a[:70] @ b[:, :40]),
     )
 
@@ -81,3 +82,18 @@ def test_a_computed_operand_is_written_with_aligned_rows_once_for_both_its_produ
 
     kernels = scheduled(program, whole(40, 73), whole(73, 32), whole(40, 32), matmul="template").kernels
     assert [bool(kernel.dot) for kernel in kernels] == [False, True, True] and len(kernels[0].stores) == 1
+
+
+def test_only_whole_rows_and_only_so_many_types_are_stored_through_the_copy_engine():
+    def mixed(a, b):
+        y = a @ b.t()
+        return y.float(), y.double(), y.long(), y * 2
+
+    def pieces(a, b):
+        return torch.cat([(a @ b[:4092].t()).relu(), *(a[:, n : n + 1] for n in range(12))], 1)
+
+    inputs, settings = (meta(4096, 8192), meta(4096, 8192)), {"options": {"matmul": "template"}}
+    (kernel,) = solder.explain(mixed, *inputs, **settings).kernels
+    assert "flatten" in kernel.source and kernel.compiled.metadata.shared <= 232_448
+    (kernel,) = (one for one in solder.explain(pieces, *inputs, **settings).kernels if "tl.dot" in one.source)
+    assert "flatten" in kernel.source and "tl.store" in kernel.source

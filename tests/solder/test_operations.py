@@ -312,7 +312,15 @@ def test_rows_whose_parts_use_their_own_maximum_or_mean(length, rung):
     distant = torch.randn(2, length) + torch.linspace(1000, 1002, length)
 
     def program(x, distant):
-        return x.softmax(1) * 1000, x.logsumexp(1), x.var(1), *torch.var_mean(distant, 1), distant.std()
+        off_centre = x - x.mean(1, keepdim=True).nan_to_num(0, 0, 0)
+        return (
+            off_centre.square().mean(1),
+            x.softmax(1) * 1000,
+            x.logsumexp(1),
+            x.var(1),
+            *torch.var_mean(distant, 1),
+            distant.std(),
+        )
 
     check_own(program, x, distant, rung=rung)
 

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from solder.frontend.capture import trace
+from solder.ir.program import Call, Program
 from solder.options import Options
 from solder.pipeline import lower_graph
 from solder.runtime.recordable import can_be_recorded, updated_inputs
@@ -42,6 +43,9 @@ def test_only_calls_that_are_known_not_to_wait_or_act_on_the_host_are_recorded()
     x = torch.randn(4, 4)
     assert can_be_recorded(lowered(layers, x, x.t()))
     assert not can_be_recorded(lowered(torch.linalg.inv, x))
+    attention = torch.ops.aten._scaled_dot_product_efficient_attention.default
+    for rate in (0.0, 0.1):
+        assert can_be_recorded(Program((), (Call(attention, (None, None, None, None, True, rate)),), ())) == (not rate)
     assert updated_inputs(lowered(lambda a, b: (a + 1, b[0].add_(1)), x, x.clone())) == {1}
 
 

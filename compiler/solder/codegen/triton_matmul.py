@@ -77,8 +77,7 @@ class MatmulEmitter(TritonEmitter):
 
     def _operand(self, operand: Value, depth: Var, tile: list[Var]) -> str:
         """One tile of an operand, with zeros past the end of the sum."""
-        assert isinstance(operand, Load)
-        if operand in self.boxes:
+        if isinstance(operand, Load) and operand in self.boxes:
             text = f"{self.boxes[operand]}.load({self._corner(operand)})"
             stored = tile if tile[1] in operand.index[-1].free else tile[::-1]
             text = f"tl.reshape({text}, {self.shape(stored)})" if operand.view.rank > 2 else text
@@ -88,7 +87,8 @@ class MatmulEmitter(TritonEmitter):
             for axis in tile:
                 self.bind(axis, self.starts[axis])
             self.emit(operand.children)
-            if operand.free:  # Even a single row is loaded as a whole tile, as only those are prefetched.
+            # Even a single row is loaded as a whole tile, as only those are prefetched.
+            if isinstance(operand, Load) and operand.free:
                 text = self.load(operand, operand.free | set(tile))
             else:
                 text = f"tl.broadcast_to({self.value(operand)}, {self.shape(tile)})"

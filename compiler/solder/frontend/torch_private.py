@@ -32,6 +32,7 @@ __all__ = [
     "PythonMod",
     "aliased_arguments",
     "aot_autograd",
+    "argument_names",
     "copy_each",
     "disable_proxy_modes_tracing",
     "dynamo_config",
@@ -65,6 +66,10 @@ def mutated_inputs(count: int) -> list[int]:
     changes = [info.mutates_data for info in context.fw_metadata.input_info]
     # Inputs that overlap, and tensor subclasses, have been regrouped by then.
     return [place for place in range(count) if (changes[place] if len(changes) == count else any(changes))]
+
+
+def argument_names(op: OpOverload) -> list[str]:
+    return [argument.name for argument in op._schema.arguments]
 
 
 def aliased_arguments(op: OpOverload) -> list[tuple[int, str, bool]]:

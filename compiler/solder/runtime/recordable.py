@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from solder.frontend.torch_private import OpOverload, argument_names
 from solder.ir.memory import Buffer
 from solder.ir.program import Call, Program
 from solder.runtime import tensors
@@ -16,10 +17,16 @@ _BOOKKEEPING = "empty view item size stride seeds conform restore"
 
 
 def can_be_recorded(program: Program) -> bool:
-    own = [getattr(tensors, name) for name in _BOOKKEEPING.split()]
-    calls = [step for step in program.steps if isinstance(step, Call)]
     devices = {item.device for item in program.borrowed if isinstance(item, Buffer)}
-    return len(devices) < 2 and all(call.function in own or str(call.function).startswith(_PREFIXES) for call in calls)
+    return len(devices) < 2 and all(_can_record(step) for step in program.steps if isinstance(step, Call))
+
+
+def _can_record(call: Call) -> bool:
+    if not isinstance(call.function, OpOverload):
+        return call.function in [getattr(tensors, name) for name in _BOOKKEEPING.split()]
+    # Attention's dropout keeps its seed on the device while it is recorded, where a plain backward pass would crash.
+    arguments = dict(zip(argument_names(call.function), call.args, strict=False)) | dict(call.kwargs)
+    return str(call.function).startswith(_PREFIXES) and not arguments.get("dropout_p")
 
 
 def updated_inputs(program: Program) -> set[int]:

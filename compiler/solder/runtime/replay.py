@@ -134,7 +134,8 @@ class Replayer:
         if self.recordings < _MOST_RECORDINGS and self.updated.isdisjoint(moved) and self._pays(staged):
             self.recordings += 1
             recording = _Recording(self.module, args, situation.moving)
-            if self._pays([*staged, *recording.results]):
+            on_device = all(result.device == self.device for result in recording.results)
+            if on_device and self._pays([*staged, *recording.results]):
                 situation.recording, situation.hopeless = recording, False
 
     def _pays(self, copied: Sequence[Tensor]) -> bool:

@@ -6,8 +6,10 @@ its last two follows one axis of the tile, and the engine itself keeps within th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container
 from dataclasses import replace
+from itertools import accumulate
 
 import torch
 
@@ -20,13 +22,14 @@ from solder.ir.program import Kernel
 from solder.ir.values import Dot, Load, Value
 
 _ALIGNMENT = 16
+_MOST_STAGED_BYTES = 64 << 10
 
 
 def with_boxes(kernel: Kernel, borrowed: Container[object]) -> Kernel:
     """The kernel with its accesses flat, but for the boxes. What is `borrowed` may lie at any address."""
     assert kernel.tiling and kernel.dot
     # The loop over tiles goes on while the engine stores the last one. A lone tile gains nothing from that.
-    stores_too = bool(kernel.tiling.resident)
+    staged = _staged_types(kernel) if kernel.tiling.resident else []
     products = tuple(
         (_operand(left, kernel, (kernel.axes[-2], depth)), _operand(right, kernel, (depth, kernel.axes[-1])))
         for (left, right), depth in zip(kernel.dot.products, kernel.reduced, strict=True)
@@ -36,11 +39,20 @@ def with_boxes(kernel: Kernel, borrowed: Container[object]) -> Kernel:
         if isinstance(node, Dot):
             return Dot(node.dtype, products)
         plain = isinstance(node, Store) and not isinstance(node, Scatter) and node.view.buffer not in borrowed
-        if isinstance(node, Store) and plain and stores_too and (view := _tile_view(node, kernel.axes)):
+        if isinstance(node, Store) and plain and node.view.dtype in staged and (view := _tile_view(node, kernel.axes)):
             return node.moved(view, tuple(axis.index for axis in kernel.axes), new)
         return None
 
     return replace(kernel, effects=rewrite(flatten(kernel.effects), rule))
+
+
+def _staged_types(kernel: Kernel) -> list[torch.dtype]:
+    """The stores of each type wait in a tile of shared memory of their own, and there is room for only a few."""
+    assert kernel.tiling
+    elements = math.prod(kernel.blocks[axis] for axis in kernel.axes) // (1 + kernel.tiling.halved)
+    types = list(dict.fromkeys(store.view.dtype for store in kernel.stores if store.view.dtype != torch.bool))
+    totals = accumulate(elements * dtype.itemsize for dtype in types)
+    return [dtype for dtype, total in zip(types, totals, strict=True) if total <= _MOST_STAGED_BYTES]
 
 
 def _operand(load: Value, kernel: Kernel, tile: tuple[Var, Var]) -> Value:
@@ -75,7 +87,8 @@ def _tile_view(store: Store, axes: tuple[Var, ...]) -> View | None:
     strides = tuple(address.coefficient(axis) for axis in axes)
     view = View(store.view.buffer, tuple(axis.size for axis in axes), strides, address.uniform_part)
     linear = not any(stride.free for stride in strides) and view.address([axis.index for axis in axes]) is address
-    return view if linear and view.dtype != torch.bool and _can_be_moved(view) else None
+    whole_rows = (view.shape[-1] * view.dtype.itemsize).multiple_of(_ALIGNMENT)  # The engine writes no less at a time.
+    return view if linear and whole_rows and _can_be_moved(view) else None
 
 
 def _can_be_moved(view: View) -> bool:

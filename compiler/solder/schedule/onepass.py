@@ -69,9 +69,21 @@ def centred_sums(program: Program) -> dict[Kernel, Centred]:
                 match operands[0]:
                     case Apply(op="sub", operands=(x, centre)) if len(set(operands)) == 1:
                         wanted = Reduce(x.dtype, "add" if op == "mul" else "maximum", x)
-                        if (first := _source(centre, wanted, step, folds)) and first not in stale:
+                        if (
+                            (first := _source(centre, wanted, step, folds))
+                            and first not in stale
+                            and _suits(op, centre, first)
+                        ):
                             found.setdefault(first, Centred(step, fold, op, centre))
     return found
+
+
+def _suits(op: str, centre: Value, first: Kernel) -> bool:
+    """A part that holds an infinity gives NaN for its squares, which is right only around the mean itself."""
+    match centre:
+        case Apply(op="div", operands=(Load(view=view), _)) if view.buffer in first.writes:
+            return True
+    return op != "mul"
 
 
 def _source(centre: Value, wanted: Reduce, kernel: Kernel, folds: dict[Buffer, Kernel]) -> Kernel | None:
