@@ -42,6 +42,11 @@ class Table:
     first_calls: dict[str, float] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
 
+    @property
+    def has_own_faults(self) -> bool:
+        ours = {label for label in self.labels if label.startswith("solder")}
+        return any(ours - set(seconds) for seconds in self.rows.values())
+
     def speedups(self, row: str) -> list[float | None]:
         """Each of solder's modes against the best of Inductor's default and the same mode."""
         seconds = self.rows[row]
@@ -125,7 +130,9 @@ def render(part: str, table: Table) -> str:
         share = f"{table.floors[name] / best:.0%}" if best and name in table.floors else ""
         lines.append(line([name, *times, *map(ratio, table.speedups(name)), share]))
     columns = zip(*map(table.speedups, table.rows), strict=True)
-    means = [statistics.geometric_mean(column) if all(column) else None for column in columns]
+    # A case that only a peer gets wrong is left out.
+    known = ([] if table.has_own_faults else [value for value in column if value] for column in columns)
+    means = [statistics.geometric_mean(values) if values else None for values in known]
     lines.append(line(["Geometric mean", *[""] * len(titles), *map(ratio, means), ""]))
     if first := table.first_calls:
         totals = ["" if label == "eager" else f"{first.get(label, 0):.1f}" for label in table.labels]
@@ -159,7 +166,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if names:
             table = measure(part, names, device)
             print(render(part, table), flush=True)
-            failed |= bool(table.faults)
+            failed |= table.has_own_faults
     return int(failed)
 
 

@@ -27,11 +27,13 @@ def test_a_mode_is_measured_against_the_better_of_inductors_two():
     assert shown["Cold compile of all, seconds"][5:7] == ["3.00", "25.00"]
 
 
-def test_a_wrong_result_leaves_no_ratio_and_no_mean():
+def test_a_wrong_result_of_solders_leaves_no_mean_and_a_peers_is_left_out():
     rows = {"a": {"eager": 1, "inductor": 1}, "b": {"solder": 1, "eager": 1, "inductor": 2}}
     table = Table(LABELS[:3], rows, faults=["a, solder: WrongResult"])
     assert cells(table)["a"][0] == "failed" and cells(table)["Geometric mean"][3] == ""
     assert "Failed: a, solder: WrongResult" in render("part", table)
+    rows["a"] = {"solder": 1, "eager": 1}
+    assert cells(table)["Geometric mean"][3] == "2.00" and not table.has_own_faults
 
 
 @pytest.mark.parametrize(("arguments", "cause"), [(["kernels"], "no part 'kernels'"), (["--only", "zz"], "no case")])
