@@ -25,13 +25,6 @@ _MOST_RECORDINGS = 8
 _LAUNCH, _REPLAY, _COPY, _COPY_RATE = 6e-6, 20e-6, 2e-6, 1.2e12
 
 
-def _memory(tensor: Tensor) -> Tensor:
-    """From its first element to its last."""
-    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    flat: Tensor = reinterpret(tensor, (span if tensor.numel() else 0,), (1,), 0)
-    return flat
-
-
 def _copy(destinations: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     """In one launch for each dtype."""
     groups: dict[torch.dtype, tuple[list[Tensor], list[Tensor]]] = defaultdict(lambda: ([], []))
@@ -45,7 +38,7 @@ def _copy(destinations: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
 class _Recording:
     def __init__(self, module: Module, args: Sequence[Any], moving: Collection[int]) -> None:
         with torch.inference_mode(False):
-            self.stages = {place: _memory(args[place]).clone() for place in moving}
+            self.stages = {at: tensors.span(args[at], 0, args[at].shape, args[at].stride()).clone() for at in moving}
         inputs = list(args)
         for place, stage in self.stages.items():
             inputs[place] = reinterpret(stage, tuple(args[place].shape), args[place].stride(), 0)

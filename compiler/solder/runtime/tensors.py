@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from solder.frontend.torch_private import reinterpret
+
 
 def empty(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.empty_strided(shape, strides, dtype=dtype, device=device)
@@ -16,6 +18,13 @@ def empty(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, devi
 def view(tensor: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Tensor:
     # Detached, because autograd forbids in-place updates of a view that a compiled graph returned.
     return tensor.as_strided(shape, strides, tensor.storage_offset() + offset).detach()
+
+
+def span(tensor: Tensor, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
+    """The memory of a view, from its first element to its last."""
+    length = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    flat: Tensor = reinterpret(tensor, (0 if 0 in shape else length,), (1,), offset)
+    return flat
 
 
 def item(results: Sequence[Any], position: int) -> Any:

@@ -21,8 +21,8 @@ from triton.language.extra import libdevice
 from triton.runtime.cache import get_cache_manager
 
 from solder.errors import KernelError, summary
-from solder.frontend.torch_private import current_device, current_stream, reinterpret
-from solder.runtime import cache, cuda, modules
+from solder.frontend.torch_private import current_device, current_stream
+from solder.runtime import cache, cuda, modules, tensors
 
 ALIGNMENT = 16
 _DIGESTS = "machine-code"
@@ -160,8 +160,7 @@ def aligned_box(tensor: Tensor, offset: int, shape: tuple[int, ...], strides: tu
     """The copy engine cannot start at an odd address, so an input that has one is read from a copy."""
     if not _data_ptr(tensor) % ALIGNMENT:
         return tensor, offset, shape, strides
-    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    return reinterpret(tensor, (span,), (1,), offset).clone(), 0, shape, strides
+    return tensors.span(tensor, offset, shape, strides).clone(), 0, shape, strides
 
 
 def compile_ahead(kernels: Iterable[TritonKernel]) -> None:
