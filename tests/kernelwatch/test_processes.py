@@ -51,6 +51,15 @@ def test_each_replicate_has_processes_of_its_own_and_none_outlives_the_run(gate,
     assert {state(pid) for pid in processes()} <= {"", "Z"}
 
 
+@pytest.fixture
+def interruptible():
+    """A shell's background job ignores SIGINT, and so would the gate that it starts."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_ended_gate_leaves_no_process_and_no_file(toy, processes, ending, tmp_path):
     toy.define("""
