@@ -32,7 +32,7 @@ from solder.schedule.split import split_reductions
 from solder.schedule.tile import tile
 from solder.schedule.widen import widen
 from solder.target import Target, device_target
-from solder.tune import tune_tiles
+from solder.tune import holds_races, tune_tiles
 
 
 def stages(program: Program, target: Target, options: Options) -> Iterator[tuple[str, Program]]:
@@ -44,7 +44,7 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "matmul": partial(choose_matmuls, target=target, options=options),
         "share": share,
         "fuse": partial(fuse, target=target),
-        "tile": partial(tune_tiles if options.tune and target.device.type == "cuda" else tile, target=target),
+        "tile": partial(tune_tiles if holds_races(options, target) else tile, target=target),
         "direction": alternate if target.language == "triton" else lambda tiled: tiled,
         "widen": partial(widen, target=target),
         "memory": plan_memory,

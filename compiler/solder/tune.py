@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ import torch
 from solder.codegen.launch import print_triton
 from solder.codegen.module import print_module
 from solder.errors import KernelError
+from solder.frontend.capture import Runner
 from solder.frontend.torch_private import unset_fake_temporarily
 from solder.ir.index import Symbol
 from solder.ir.memory import Buffer
@@ -24,6 +24,7 @@ from solder.ir.node import find
 from solder.ir.printer import format_program
 from solder.ir.program import Kernel, Program, Step
 from solder.ir.values import Indirect
+from solder.options import Options
 from solder.runtime import cache, modules
 from solder.runtime.timing import race
 from solder.schedule.memory import plan_memory
@@ -39,6 +40,10 @@ Contest = Sequence[Sequence[Step]]
 _MARGIN = 1.015
 _MOST_INPUT_SETS = 4
 _NAME = re.compile(r"\b(arg|const|t)\d+")
+
+
+def holds_races(options: Options, target: Target) -> bool:
+    return options.tune and target.device.type == "cuda"
 
 
 def tune_tiles(program: Program, target: Target) -> Program:
@@ -62,10 +67,14 @@ def fastest(contests: Sequence[Contest], whole: Program, target: Target) -> list
     fields = [_field(plans, whole, target) if len(plans) > 1 else [] for plans in contests]
     keys = [cache.key([*map(device_work, field)], machine) if field else None for field in fields]
     unknown = {key: field for key, field in zip(keys, fields, strict=True) if key and not cache.holds("tuning", key)}
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        list(pool.map(modules.execute, [_saved(program, target) for field in unknown.values() for program in field]))
+    loaded = dict(zip(unknown, _load(unknown.values(), target), strict=True))
+
+    def measure(key: str, field: Sequence[Program]) -> str:
+        calls = loaded.get(key) or _load([field], target)[0]  # The entry that was there may be damaged.
+        return str(_race(calls, field[0], target))
+
     return [
-        int(cache.read_text(cache.text_entry("tuning", key, partial(_race, field, target)))) if key else 0
+        int(cache.read_text(cache.text_entry("tuning", key, partial(measure, key, field)))) if key else 0
         for key, field in zip(keys, fields, strict=True)
     ]
 
@@ -89,25 +98,27 @@ def device_work(program: Program) -> list[Any]:
     return [text, hints, *(ast.unparse(ast.parse(print_triton(kernel))) for kernel in program.kernels)]
 
 
-def _saved(program: Program, target: Target) -> Path:
-    return modules.save(print_module(program, target))
+def _load(fields: Iterable[Sequence[Program]], target: Target) -> list[list[Runner]]:
+    paths = [[modules.save(print_module(program, target)) for program in field] for field in fields]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        loading = [pool.map(modules.execute, field) for field in paths]
+    return [[module["call"] for module in field] for field in loading]
 
 
-def _race(field: Sequence[Program], target: Target) -> str:
+def _race(calls: Sequence[Runner], first: Program, target: Target) -> int:
     with unset_fake_temporarily(), torch.no_grad(), torch.cuda.device(target.device):
         l2_bytes = torch.cuda.get_device_properties(target.device).L2_cache_size
-        input_bytes = sum(item.bytes for item in field[0].inputs if isinstance(item, Buffer))
+        input_bytes = sum(item.bytes for item in first.inputs if isinstance(item, Buffer))
         generator = torch.Generator(target.device)  # The user's random stream stays as it was.
         count = min(2 * l2_bytes // max(input_bytes, 1) + 1, _MOST_INPUT_SETS)
-        inputs = [[_example(item, generator) for item in field[0].inputs] for _ in range(count)]
-        calls = [modules.execute(_saved(program, target))["call"] for program in field]
+        inputs = [[_example(item, generator) for item in first.inputs] for _ in range(count)]
         # If none can be built, the first is taken, and its launch says why.
         places = [place for place, call in enumerate(calls) if _can_be_built(call, inputs[0])]
         seconds = race([[partial(_run, calls[place], args) for args in inputs] for place in places])
-    return str(next((place for place, time in zip(places, seconds, strict=True) if time <= min(seconds) * _MARGIN), 0))
+    return next((place for place, time in zip(places, seconds, strict=True) if time <= min(seconds) * _MARGIN), 0)
 
 
-def _can_be_built(call: Callable[[list[Any]], object], args: list[Any]) -> bool:
+def _can_be_built(call: Runner, args: list[Any]) -> bool:
     try:
         _run(call, args)
     except KernelError:
@@ -115,7 +126,7 @@ def _can_be_built(call: Callable[[list[Any]], object], args: list[Any]) -> bool:
     return True
 
 
-def _run(call: Callable[[list[Any]], object], args: list[Any]) -> None:
+def _run(call: Runner, args: list[Any]) -> None:
     call(list(args))
 
 

@@ -87,9 +87,8 @@ class _ModulePrinter:
         inputs = set(program.inputs)
 
         def output(item: Any) -> str:
-            text = self._argument(item)
             shares = isinstance(item, View) and item.buffer.root in inputs
-            return text.replace("reinterpret", "tensors.view", 1) if shares else text
+            return self._view(item, "tensors.view") if shares else self._argument(item)
 
         return f"({''.join(f'{output(item)}, ' for item in program.outputs).rstrip()})"
 
@@ -144,13 +143,16 @@ class _ModulePrinter:
             return f"if {launch}: raise {check.error.__name__}({check.message!r})"
         return launch
 
+    def _view(self, view: View, function: str) -> str:
+        if view is view.buffer.whole:
+            return view.buffer.name
+        layout = ", ".join(map(self._argument, (view.shape, view.strides, view.offset)))
+        return f"{function}({view.buffer.name}, {layout})"
+
     def _argument(self, argument: Any) -> str:
         match argument:
-            case View() if argument is argument.buffer.whole:
-                return argument.buffer.name
             case View():
-                layout = ", ".join(map(self._argument, (argument.shape, argument.strides, argument.offset)))
-                return f"reinterpret({argument.buffer.name}, {layout})"
+                return self._view(argument, "reinterpret")
             case Index():
                 return format_index(argument)
             case Handle():

@@ -21,7 +21,7 @@ from solder.schedule.fuse import group
 from solder.schedule.tile import tilings
 from solder.schedule.traffic import bytes_touched, footprint, operations
 from solder.target import Target
-from solder.tune import fastest
+from solder.tune import fastest, holds_races
 
 _MOST_TIMED = 8
 
@@ -36,7 +36,7 @@ class _Entrant(NamedTuple):
 def choose_matmuls(program: Program, target: Target, options: Options) -> Program:
     contests = dict(_contests(program, target, options))
     winners = [0] * len(contests)
-    if options.tune and target.device.type == "cuda":
+    if holds_races(options, target):
         winners = fastest([[one.plan for one in entrants] for entrants in contests.values()], program, target)
     chosen = {place: contests[place][winner].steps for place, winner in zip(contests, winners, strict=True)}
     steps = (one for place, step in enumerate(program.steps) for one in chosen.get(place, [step]))

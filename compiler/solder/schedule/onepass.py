@@ -64,18 +64,24 @@ def centred_sums(program: Program) -> dict[Kernel, Centred]:
             folds[step.writes[0]] = step
             for item in step.reads:
                 readers[item.root].append(step)
-        match step.contractions[0]:
-            case Reduce(op="add", body=Apply(op="exp" | "fast_exp" | "mul" as op, operands=operands)) as fold:
-                match operands[0]:
-                    case Apply(op="sub", operands=(x, centre)) if len(set(operands)) == 1:
-                        wanted = Reduce(x.dtype, "add" if op == "mul" else "maximum", x)
-                        if (
-                            (first := _source(centre, wanted, step, folds))
-                            and first not in stale
-                            and _suits(op, centre, first)
-                        ):
-                            found.setdefault(first, Centred(step, fold, op, centre))
+        if (pair := _with_first_fold(step, folds)) and pair[0] not in stale:
+            found.setdefault(*pair)
     return found
+
+
+def _with_first_fold(kernel: Kernel, folds: dict[Buffer, Kernel]) -> tuple[Kernel, Centred] | None:
+    match kernel.contractions[0]:
+        case (
+            Reduce(
+                op="add",
+                body=Apply(op="exp" | "fast_exp" | "mul" as op, operands=(Apply(op="sub") as distance, *others)),
+            ) as fold
+        ) if all(other is distance for other in others):
+            x, centre = distance.operands
+            first = _source(centre, Reduce(x.dtype, "add" if op == "mul" else "maximum", x), kernel, folds)
+            if first and _suits(op, centre, first):
+                return first, Centred(kernel, fold, op, centre)
+    return None
 
 
 def _suits(op: str, centre: Value, first: Kernel) -> bool:
