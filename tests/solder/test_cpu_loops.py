@@ -146,3 +146,12 @@ def test_neighbouring_strided_loads_under_one_mask():
         return [F.unfold(x, 2, 2, (1, 2), (1, 2)), F.unfold(x, 3, 1, 2, (2, 1)), F.pad(x, (1, 2, 2, 1)).flip(2).mT + 1]
 
     check(program, torch.randn(2, 3, 5, 5), rung="cpp", tolerance=0)
+
+
+def test_a_size_reaches_a_kernel_whole_and_with_its_sign():
+    def program(x, n):
+        return x + n, (x * n).flip(0)
+
+    compiled, x = torch.compile(program, backend="solder", dynamic=True), torch.arange(5)
+    for n in (3, -7, 2**40 + 1, -(2**50)):
+        torch.testing.assert_close(compiled(x, n), program(x, n), rtol=0, atol=0)

@@ -32,6 +32,12 @@ def print_cpp(kernel: Kernel, name: str) -> str:
     return _CppEmitter(kernel).source(name)
 
 
+def print_entry(name: str, arguments: int) -> str:
+    """What Python calls, with the kernel's arguments packed."""
+    words = ", ".join(f"words[{place}]" for place in range(arguments))
+    return f'extern "C" int {name}_packed(const Word* words) {{ return {name}({words}); }}\n'
+
+
 class _CppEmitter(LaneEmitter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)

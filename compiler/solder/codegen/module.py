@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from solder.codegen.cpp import print_cpp
+from solder.codegen.cpp import print_cpp, print_entry
 from solder.codegen.emitter import boxes, kernel_name, parameters
 from solder.codegen.launch import programs, triton_arguments
 from solder.errors import blame
@@ -45,6 +45,8 @@ class _ModulePrinter:
         self.likely: dict[str, None] = {}
         """The Triton kernels that the traced sizes launch."""
         self.cpp: list[str] = []
+        self.addressed: set[Buffer] = set()
+        """The buffers whose addresses have a name."""
         self.devices: dict[torch.device, str] = {}
 
     def source(self, program: Program) -> str:
@@ -104,6 +106,7 @@ class _ModulePrinter:
             case Release():
                 return f"del {', '.join(variable.name for variable in step.reads)}"
         assert isinstance(step, Call)
+        self.addressed.clear()  # A call may move a tensor's memory.
         arguments = [
             *map(self._argument, step.args),
             *(f"{key}={self._argument(item)}" for key, item in step.kwargs.items()),
@@ -130,18 +133,21 @@ class _ModulePrinter:
         return launch
 
     def _launch_cpp(self, kernel: Kernel) -> str:
-        pointers = [f"{item.name}.data_ptr()" for item in parameters(kernel) if isinstance(item, Buffer)]
+        buffers = [item for item in parameters(kernel) if isinstance(item, Buffer)]
         sizes = [item.name for item in parameters(kernel) if not isinstance(item, Buffer)]
+        arguments = [*(f"{buffer.name}_at" for buffer in buffers), *sizes, "threads"]
         symbol = cpp_symbol(kernel)
-        definition = f"library.kernel({symbol!r}, {len(pointers)}, {len(sizes)})"
+        definition = f"library.kernel({symbol!r}, {len(buffers)}, {len(sizes)})"
         if definition not in self.kernels:
             self.kernels[definition] = f"kernel{len(self.kernels)}"
-            self.cpp.append(print_cpp(kernel, symbol))
-        launch = f"{self.kernels[definition]}({', '.join([*pointers, *sizes, 'threads'])})"
+            self.cpp.append(print_cpp(kernel, symbol) + print_entry(symbol, len(arguments)))
+        launch = f"{self.kernels[definition]}({', '.join(arguments)})"
         if kernel.checks:
             (check,) = kernel.checks
-            return f"if {launch}: raise {check.error.__name__}({check.message!r})"
-        return launch
+            launch = f"if {launch}: raise {check.error.__name__}({check.message!r})"
+        lookups = [f"{buffer.name}_at = {buffer.name}.data_ptr()" for buffer in buffers if buffer not in self.addressed]
+        self.addressed.update(buffers)
+        return "\n    ".join([*lookups, launch])
 
     def _view(self, view: View, function: str) -> str:
         if view is view.buffer.whole:

@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import shutil
+import struct
 import subprocess
 from collections.abc import Callable
 from functools import cache as memoize
@@ -65,7 +66,6 @@ class Library:
 
     def kernel(self, name: str, pointers: int, sizes: int) -> Callable[..., Any]:
         """Takes addresses, then sizes, then the number of threads. Returns whether a check failed."""
-        function = self._library[name]
-        function.argtypes = [ctypes.c_void_p] * pointers + [ctypes.c_int64] * sizes + [ctypes.c_int]
-        function.restype = ctypes.c_int
-        return function
+        # ctypes takes several times as long to convert an argument as `struct` does to pack it.
+        entry, pack = self._library[f"{name}_packed"], struct.Struct(f"{pointers}Q{sizes + 1}q").pack
+        return lambda *arguments: entry(pack(*arguments))

@@ -13,6 +13,12 @@ using bf16 = __UINT16_TYPE__;
 using fp8e4nv = u8;
 using fp8e5 = u8;
 
+// One of a kernel's packed arguments: an address, a size or the number of threads.
+struct Word {
+  i64 bits;
+  template <class T> operator T() const { return (T)bits; }
+};
+
 #define INLINE static inline __attribute__((always_inline))
 
 INLINE i64 lesser(i64 a, i64 b) { return a < b ? a : b; }
