@@ -155,3 +155,10 @@ def test_a_size_reaches_a_kernel_whole_and_with_its_sign():
     compiled, x = torch.compile(program, backend="solder", dynamic=True), torch.arange(5)
     for n in (3, -7, 2**40 + 1, -(2**50)):
         torch.testing.assert_close(compiled(x, n), program(x, n), rtol=0, atol=0)
+
+
+def test_masked_gathers_whose_stride_only_the_cpp_compiler_sees():
+    def program(a, b):
+        return torch.cat([a, b]).index_select(0, torch.arange(9) % 9)
+
+    check(program, whole(6, 2, dtype=torch.int8), whole(3, 2) + 5, rung="cpp", tolerance=0)

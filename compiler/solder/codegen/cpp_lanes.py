@@ -116,8 +116,8 @@ class LaneEmitter(ValueEmitter):
             return f"blend({self._selectors[value]}, {', '.join(self.names[item] for item in value.children[1:])})"
         return super().value(value)
 
-    def is_strided(self, load: Load) -> bool:
-        return self._lane_axis is not None and stride_along(load.address, self._lane_axis) not in (None, ZERO, ONE)
+    def is_contiguous(self, load: Load) -> bool:
+        return self._lane_axis is not None and stride_along(load.address, self._lane_axis) is ONE
 
     def _spread_conditions(self, roots: Sequence[Node]) -> dict[Node, str]:
         """GCC does not vectorise a selection by a condition that all lanes share, so that becomes a mask of bits."""

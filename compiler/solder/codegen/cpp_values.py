@@ -63,11 +63,12 @@ class ValueEmitter(Emitter):
         # A load that need not wait for its mask vectorises on any processor, and at any width.
         if load.mask.free >= load.address.free and within(load.address, buffer.size):
             element = self.let("v", load.dtype, element)
-        elif self.is_strided(load):  # GCC 12 vectorises such loads under a mask, and gets them wrong.
+        elif not self.is_contiguous(load):
+            # GCC 12 gets masked loads wrong if it vectorises them as a group, and it finds strides that we do not.
             element = f"*(const volatile {element_type(load.dtype)}*)&{element}"
         return f"{self.names[load.mask]} ? {element} : 0"
 
-    def is_strided(self, load: Load) -> bool:
+    def is_contiguous(self, load: Load) -> bool:
         raise NotImplementedError
 
     def _cast(self, cast: Cast) -> str:
