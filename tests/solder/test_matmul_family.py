@@ -28,6 +28,11 @@ FAMILY = {
         lambda: (whole(2, 40, 24), whole(2, 24, 56), whole(56)),
         ["aten.baddbmm.default", "aten.addmm.default"],
     ),
+    "ignored bias": (
+        lambda a, b, c: torch.addmm(torch.baddbmm(c / 0, a, b, beta=0, alpha=2)[1] + a[1] @ b[0], a[0], b[0], beta=0),
+        lambda: (whole(2, 40, 24), whole(2, 24, 56), whole(56)),
+        ["aten.addmm.default"],
+    ),
     "sum of two": (
         lambda a, b, c, d: (a @ b + c @ d.t()).relu(),
         lambda: (whole(3, 30, 24), whole(24, 50), whole(3, 30, 70), whole(50, 70)),
@@ -178,3 +183,12 @@ def test_a_bad_heuristic_is_named_with_the_line_of_the_product(heuristic, messag
 def test_a_misspelt_key_is_refused():
     with pytest.raises(ValueError, match="unknown op 'matmul'; choose from mm, addmm"):
         solder.matmul_heuristic("tiled", op="matmul")
+
+
+@pytest.mark.parametrize(("bias", "beta"), [(torch.ones(5), 0), (torch.ones(2).double(), 0), (torch.ones(2).half(), 1)])
+def test_a_template_takes_no_bias_that_eager_refuses(bias, beta):
+    def program(a, bias):
+        return torch.addmm(bias, a, a.t(), beta=beta)
+
+    with pytest.raises(RuntimeError, match=r"expanded size|same dtype"):
+        torch.compile(program, backend="solder", options={"matmul": "template"})(torch.ones(2, 3), bias)

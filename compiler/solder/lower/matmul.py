@@ -65,14 +65,25 @@ def _matmul(site: Site, left: View, right: View, *out_dtype: torch.dtype) -> Non
 
 @lowers(aten.addmm.default, aten.baddbmm.default, aten.addmm.dtype, aten.baddbmm.dtype)
 def _matmul_with_bias(site: Site, bias: View, left: View, right: View, *out_dtype: torch.dtype, **scales: Any) -> None:
+    ignored = scales.get("beta") == 0  # Then even a NaN in the bias does not count.
+    if bias.dtype not in (left.dtype, *out_dtype) or (ignored and not _broadcasts(bias, site.out)):
+        raise Unsupported  # Tracing lets these pass, and ATen has the messages for them.
+
     def finish(total: Value) -> Value:
         total *= element(scales.get("alpha", 1), (), total.dtype)
-        if scales.get("beta") == 0:  # Then even a NaN in the bias is ignored.
+        if ignored:
             return total
         return total + element(bias, site.index, total.dtype) * element(scales.get("beta", 1), (), total.dtype)
 
-    call = _call(site, site.name, bias, left, right, *out_dtype, overload=_overload(site, out_dtype), **scales)
-    _product(site, [(left, right)], [call], finish, bias)
+    # The call must read no more than the kernel does, so the output stands in for an ignored bias.
+    addend = site.out if ignored else bias
+    call = _call(site, site.name, addend, left, right, *out_dtype, overload=_overload(site, out_dtype), **scales)
+    _product(site, [(left, right)], [call], finish, None if ignored else bias)
+
+
+def _broadcasts(bias: View, out: View) -> bool:
+    sizes = zip(reversed(bias.shape), reversed(out.shape), strict=False)
+    return bias.rank <= out.rank and all(own is ONE or own is wanted for own, wanted in sizes)
 
 
 @lowers(mm_plus_mm)
