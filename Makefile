@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 CONDA_TOOL = $(shell command -v micromamba || command -v conda || true)
+EXAMPLE := $(BIN)/kernelwatch dashboard examples/h100-history --out .kernelwatch/example
 
-.PHONY: install tools bench peers drills trust scale adoption conformance fuzz test lint cxx
+.PHONY: install tools bench example peers drills trust scale adoption conformance fuzz test lint cxx
 
 install: $(INSTALLED)
 
@@ -26,7 +27,11 @@ cxx:
 # asv's status 2 means that some benchmark failed; the others' results are still worth showing.
 bench: cxx $(INSTALLED)
 	@$(BIN)/asv run --show-stderr; status=$$?; \
-	[ $$status = 1 ] || { $(BIN)/kernelwatch show && $(BIN)/kernelwatch dashboard; } || status=$$?; exit $$status
+	[ $$status = 1 ] || { $(BIN)/kernelwatch show && $(BIN)/kernelwatch dashboard; } || status=$$?; \
+	printf '\nAn example, 12 commits of solder on an H100:\n'; $(EXAMPLE) || status=$$?; exit $$status
+
+example: $(INSTALLED)
+	@$(EXAMPLE)
 
 peers: cxx $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[conformance]'

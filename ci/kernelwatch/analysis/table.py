@@ -38,4 +38,4 @@ def read_series_table(path: Path) -> History:
     runs = pd.DataFrame({"place": commits.index, "path": None, "toolchain": [{}] * len(commits), **nowhere})
     series = pd.DataFrame({"name": names, "benchmark": names, "param_values": [()] * len(names), **nowhere})
     series = series.assign(unit=table.groupby("series")["unit"].max(), current=True)
-    return History(path, commits, runs, series, merged.assign(run=places.ngroup(), version=""), {}, [])
+    return History(path, commits, runs, series, merged.assign(run=places.ngroup(), status="ok", version=""), {}, [])

@@ -54,9 +54,8 @@ def print_changes(
         console.print()
     counts = Counter(events["state"])
     found = ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state] or state == "open")
-    extent = (
-        f"{len(history.series)} series over {len(history.commits)} {'positions' if _is_table(history) else 'commits'}"
-    )
+    measured = history.points["series"][history.points["status"] != "skipped"].nunique()
+    extent = f"{measured} series over {len(history.commits)} {'positions' if _is_table(history) else 'commits'}"
     console.print(Text(f"{found} in {extent}" if len(events) else f"no changes in {extent}", "bold"), soft_wrap=True)
 
 
