@@ -336,6 +336,13 @@ def test_full_blocks_of_an_odd_size_keep_their_wide_accesses(rung, monkeypatch):
         assert "ld.global.v4" in kernel.ptx and "st.global.v4" in kernel.ptx
 
 
+@pytest.mark.parametrize("length", [3001, 4001, 8001])
+def test_a_row_of_an_odd_size_needs_only_one_full_block_for_wide_loads(length):
+    rows = torch.empty(4096, 8192, dtype=torch.bfloat16, device="meta")
+    (kernel,) = solder.explain(lambda x: x[:, :length] * 2, rows).kernels
+    assert "ld.global.v4" in kernel.ptx
+
+
 @every_rung
 def test_a_sum_over_one_chosen_position_which_may_lie_outside_the_row(rung):
     def program(chosen, value, weights):

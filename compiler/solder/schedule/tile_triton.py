@@ -18,7 +18,7 @@ _LONGEST_ROW_IN_REGISTERS = 16384
 _MOST_NARROW_LOADS = 4
 _LONG_ROW = 2048
 _MOST_OVERHANG = 0.04
-_LEAST_BLOCKS_TO_PEEL, _LEAST_POINTS_TO_PEEL = 2, 1 << 18
+_LEAST_POINTS_TO_PEEL = 1 << 18
 
 
 def triton_tilings(kernel: Kernel, target: Target) -> Iterator[Kernel]:
@@ -47,7 +47,7 @@ def _peeled_if_odd(kernel: Kernel) -> Kernel:
     if not kernel.axes or not kernel.tiling:
         return kernel
     size, block = kernel.axes[-1].size, kernel.blocks[kernel.axes[-1]]
-    odd = size.hint % (8 if size.static else 16) and size.hint >= _LEAST_BLOCKS_TO_PEEL * block
+    odd = size.hint % (8 if size.static else 16) and size.hint > block
     return replace(kernel, tiling=replace(kernel.tiling, peeled=bool(odd and kernel.points >= _LEAST_POINTS_TO_PEEL)))
 
 
