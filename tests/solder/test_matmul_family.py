@@ -185,10 +185,36 @@ def test_a_misspelt_key_is_refused():
         solder.matmul_heuristic("tiled", op="matmul")
 
 
-@pytest.mark.parametrize(("bias", "beta"), [(torch.ones(5), 0), (torch.ones(2).double(), 0), (torch.ones(2).half(), 1)])
-def test_a_template_takes_no_bias_that_eager_refuses(bias, beta):
+@pytest.mark.parametrize(
+    ("bias", "beta", "message"),
+    [
+        (torch.ones(5), 0, "expanded size"),
+        (torch.ones(1, 2, 2), 1, "number of dimensions"),
+        (torch.ones(2).double(), 0, "same dtype"),
+        (torch.ones(2).half(), 1, "same dtype"),
+    ],
+)
+def test_a_template_takes_no_bias_that_eager_refuses(bias, beta, message):
     def program(a, bias):
         return torch.addmm(bias, a, a.t(), beta=beta)
 
-    with pytest.raises(RuntimeError, match=r"expanded size|same dtype"):
+    with pytest.raises(RuntimeError, match=message):
         torch.compile(program, backend="solder", options={"matmul": "template"})(torch.ones(2, 3), bias)
+
+
+def test_a_bias_does_not_widen_the_product():
+    compiled = torch.compile(lambda *x: torch.addmm(*x), backend="solder", options={"matmul": "template"})
+    with pytest.raises(RuntimeError, match="expanded size"):
+        compiled(torch.ones(4, 6), torch.ones(1, 5), torch.ones(5, 6))
+
+
+@pytest.mark.parametrize("scale", ["alpha", "beta"])
+@pytest.mark.parametrize(("op", "values"), [("baddbmm", (2, 3, 0)), ("addmm", (0,)), ("addmm", (1e-60,))])
+def test_a_term_that_is_scaled_by_zero_is_left_out_as_in_eager(scale, op, values):
+    def program(c, a, b, n):
+        c, a = (c / 0, a) if scale == "beta" else (c, a / 0)
+        a, b = (a[0], b[0]) if op == "addmm" else (a, b)
+        return getattr(torch, op)(c, a, b, **{scale: n})
+
+    first, *later = [(torch.ones(40, 60), torch.ones(2, 40, 50), torch.ones(2, 50, 60), n) for n in values]
+    check(program, *first, rung="cpp", dynamic=None, then=later, matmul="template")

@@ -10,7 +10,7 @@ import torch
 
 from solder.frontend.patterns import mm_plus_mm
 from solder.ir.dtypes import FP8, HALVES, arithmetic_type
-from solder.ir.index import ONE, ZERO, Var
+from solder.ir.index import ONE, ZERO, Index, Shape, Var, nonnegative
 from solder.ir.memory import View
 from solder.ir.program import Call, Matmul, define
 from solder.ir.values import Dot, Value, load
@@ -66,8 +66,10 @@ def _matmul(site: Site, left: View, right: View, *out_dtype: torch.dtype) -> Non
 @lowers(aten.addmm.default, aten.baddbmm.default, aten.addmm.dtype, aten.baddbmm.dtype)
 def _matmul_with_bias(site: Site, bias: View, left: View, right: View, *out_dtype: torch.dtype, **scales: Any) -> None:
     ignored = scales.get("beta") == 0  # Then even a NaN in the bias does not count.
-    if bias.dtype not in (left.dtype, *out_dtype) or (ignored and not _broadcasts(bias, site.out)):
+    if bias.dtype not in (left.dtype, *out_dtype) or not _broadcasts(bias, (*left.shape[:-1], right.shape[-1])):
         raise Unsupported  # Tracing lets these pass, and ATen has the messages for them.
+    if _may_be_zero(scales.get("alpha", 1)) or (_may_be_zero(scales.get("beta", 1)) and not ignored):
+        raise Unsupported  # ATen then skips the term, where multiplying would keep its NaNs.
 
     def finish(total: Value) -> Value:
         total *= element(scales.get("alpha", 1), (), total.dtype)
@@ -81,9 +83,13 @@ def _matmul_with_bias(site: Site, bias: View, left: View, right: View, *out_dtyp
     _product(site, [(left, right)], [call], finish, None if ignored else bias)
 
 
-def _broadcasts(bias: View, out: View) -> bool:
-    sizes = zip(reversed(bias.shape), reversed(out.shape), strict=False)
-    return bias.rank <= out.rank and all(own is ONE or own is wanted for own, wanted in sizes)
+def _broadcasts(bias: View, shape: Shape) -> bool:
+    sizes = zip(reversed(bias.shape), reversed(shape), strict=False)
+    return bias.rank <= len(shape) and all(own is ONE or own is wanted for own, wanted in sizes)
+
+
+def _may_be_zero(scale: Index | float) -> bool:
+    return not nonnegative(scale - 1) if isinstance(scale, Index) else abs(scale) < torch.finfo(torch.float32).tiny
 
 
 @lowers(mm_plus_mm)
