@@ -143,6 +143,21 @@ def test_one_compilation_serves_many_sizes():
     assert len(backend.programs) == 1 and not backend.fallbacks
 
 
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+def test_integers_beyond_int64(dtype):
+    x = torch.arange(3).to(dtype)
+    check(lambda x, n: x * n, x, 5, rung="cpp", dynamic=True, then=[(x, 0x9E3779B97F4A7C15), (x, -7)])
+    check(lambda x, n: x + n * n % 1000, x, 5, rung="cpp", dynamic=True, then=[(x, 2**40 + 3), (x, 9)])
+
+
+def test_one_compilation_serves_every_integer_that_fits():
+    backend = Evaluator()
+    compiled = torch.compile(lambda x, n: x * n, backend=backend, dynamic=True)
+    for n in (5, -(2**63), 2**63 - 1):
+        assert compiled(torch.ones(2, dtype=torch.int64), n).tolist() == [n, n]
+    assert len(backend.programs) == 1
+
+
 def test_a_slice_whose_symbolic_start_may_be_zero_or_negative():
     def program(x):
         y = x.clone()

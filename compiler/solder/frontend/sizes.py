@@ -6,6 +6,7 @@ import math
 from typing import Any, TypeGuard
 
 import torch
+from torch import fx
 
 from solder.frontend import torch_private as private
 from solder.ir.index import Index, Symbol, as_index, nonnegative, product, total
@@ -21,6 +22,19 @@ def is_size(value: object) -> TypeGuard[torch.SymInt]:
 def settle_if_trivial(size: int | torch.SymInt) -> int | torch.SymInt:
     """Guard on a size that happens to be 0 or 1. torch does so for inputs, but `n // 2` can broadcast as well."""
     return int(size) if isinstance(size, torch.SymInt) and size.node.hint in (0, 1) else size
+
+
+def settle_huge_integers(graph: fx.Graph) -> None:
+    """Guard that the user's integers, and what Python computes from them, fit an index. Else they become constants."""
+    examples = {node: node.meta.get("example_value") for node in graph.nodes}
+    inputs = [examples[node] for node in graph.find_nodes(op="placeholder")]
+    layouts = private.free_symbols([one for one in inputs if isinstance(one, torch.Tensor)])
+    integers = {one.node.expr: one for one in filter(is_size, inputs) if one.node.expr not in layouts}
+    for number in filter(is_size, examples.values()):
+        sources = [one for symbol, one in integers.items() if symbol in number.node.expr.free_symbols]
+        if sources and number.node.hint is not None and not -(2**63) <= number <= 2**63 - 1:
+            for source in sources:
+                int(source)
 
 
 class Sizes:

@@ -17,7 +17,7 @@ from torch._guards import TracingContext
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_symbols
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
 
@@ -38,6 +38,7 @@ __all__ = [
     "dynamo_config",
     "empty_on_cpu",
     "empty_on_gpu",
+    "free_symbols",
     "get_decompositions",
     "is_zero_without_memory",
     "min_cut_rematerialization_partition",
