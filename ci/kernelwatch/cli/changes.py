@@ -44,7 +44,7 @@ def changes(
     if out is not None:
         export_table(changes_table(found.changes, found.history), out)
         say(f"wrote {len(found.changes)} changes to {out}")
-    print_changes(found.events, found.changes, found.history, everything, output())
+    print_changes(found.events, found.changes, found.history, found.measured, everything, output())
     if confirm:
         _confirm(found, catch, seconds, replicates)
 

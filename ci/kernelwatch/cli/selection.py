@@ -27,6 +27,8 @@ class Selection:
     settings: Settings
     events: pd.DataFrame
     changes: pd.DataFrame
+    measured: int
+    """How many of the selected series have a result."""
 
 
 def select_changes(
@@ -49,7 +51,8 @@ def select_changes(
             near |= set(events.index[(events["earliest"] <= at) & (events["latest"] >= at) | (events["place"] == at)])
         keep &= found["event"].isin(near).to_numpy()
     found = found[keep]
-    return Selection(history, project, settings, findings.events_of(found), found)
+    measured = wanted[history.points["series"][history.points["status"] != "skipped"].unique()].sum()
+    return Selection(history, project, settings, findings.events_of(found), found, int(measured))
 
 
 def matches(name: str, patterns: Sequence[re.Pattern[str]]) -> bool:

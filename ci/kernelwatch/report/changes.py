@@ -38,7 +38,7 @@ def changes_table(changes: pd.DataFrame, history: History) -> pd.DataFrame:
 
 
 def print_changes(
-    events: pd.DataFrame, changes: pd.DataFrame, history: History, everything: bool, console: Console
+    events: pd.DataFrame, changes: pd.DataFrame, history: History, measured: int, everything: bool, console: Console
 ) -> None:
     members = changes.groupby("event").indices
     for state in STATES:
@@ -54,7 +54,6 @@ def print_changes(
         console.print()
     counts = Counter(events["state"])
     found = ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state] or state == "open")
-    measured = history.points["series"][history.points["status"] != "skipped"].nunique()
     extent = f"{measured} series over {len(history.commits)} {'positions' if _is_table(history) else 'commits'}"
     console.print(Text(f"{found} in {extent}" if len(events) else f"no changes in {extent}", "bold"), soft_wrap=True)
 

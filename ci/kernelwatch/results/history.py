@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from kernelwatch.results.series import gather
 __all__ = ["COLUMNS", "Benchmark", "History", "Problem", "load", "read_history", "read_latest"]
 
 COLUMNS = ["machine", "env", "benchmark", "params", "version", "commit", "date", "value", "unit", "status"]
+_SECONDS_OF_ONE_COPY = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,11 +103,18 @@ def read_history(folder: Path, warn: Warn, repo: Path | Sequence[Path] | None = 
 
 
 def read_latest(folder: Path, warn: Warn) -> History:
-    """Only the file that was written last, of those that hold a readable result."""
+    """Only the file that was written last, of those that hold a readable result.
+
+    A checkout or a copy writes many at once and in any order. Of those, it is the one that was measured last.
+    """
     source, catalog = Folder(folder, warn), Catalog()
-    paths = sorted(source.result_paths(), key=lambda path: path.lstat().st_mtime_ns, reverse=True)
+    written = {path: path.lstat().st_mtime for path in source.result_paths()}
+    paths = sorted(written, key=written.__getitem__, reverse=True)
     files = source.results(paths, lambda path: parse_result(read_bytes(path), catalog))
-    return _link(source, next({path: file} for path, file in files if len(file.value)), catalog, [])
+    newest = next(found for found in files if len(found[1].value))
+    beside = takewhile(lambda found: written[newest[0]] - written[found[0]] < _SECONDS_OF_ONE_COPY, files)
+    rivals = [newest, *(found for found in beside if len(found[1].value))]
+    return _link(source, dict([max(rivals, key=lambda found: found[1].header.measured or 0)]), catalog, [])
 
 
 def _link(source: Folder, files: Mapping[Path, ResultFile], catalog: Catalog, repos: Sequence[Path]) -> History:
