@@ -9,9 +9,9 @@ from torch import Tensor
 
 from kernelwatch.measure import Case
 
+from .. import models
 from ..contenders import Contenders, Function
 from ..inputs import on_cpu
-from ..models import track_transformer_inference
 
 NAMES = ("gpt2_inference", "gpt2_training")
 # Roundings add up over twelve layers, and again on the way back.
@@ -45,7 +45,7 @@ def gpt2_case(name: str, device: str, contenders: Contenders) -> Case:
         return int((6 if training else 2) * tokens.numel() * (sum(weight.numel() for weight in weights) + attention))
 
     return replace(
-        track_transformer_inference.case,
+        models.track_transformer_inference.case,
         name=name,
         function=forward,
         reference=step(lambda function: function, forward),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from asv_runner.discovery import disc_benchmarks
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_map
 from torch.utils.flop_counter import FlopCounterMode
@@ -19,6 +20,7 @@ from benchmarks.contenders import Trainer
 from kernelwatch.measure import WrongResult
 from kernelwatch.measure.prepare import prepare
 
+ROOT = Path(__file__).parents[2]
 LIBRARY_MATMULS = {f"aten.{name}.default" for name in ("mm", "addmm", "bmm", "baddbmm", "_int_mm", "_scaled_mm")}
 MATMULS = [case for case in PROGRAMS if case.name.startswith("matmul_templates.")]
 MODELS = [case for case in PROGRAMS if case.name.startswith("models.")]
@@ -29,8 +31,14 @@ def each(cases):
 
 
 def python(code, **env):
-    root = Path(__file__).parents[2]
-    return subprocess.run([sys.executable, "-c", code], cwd=root, env=os.environ | env, capture_output=True, text=True)
+    return subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=os.environ | env, capture_output=True, text=True)
+
+
+def test_asv_finds_each_benchmark_once():
+    """It takes any benchmark that a module imports by name for one more of that module's own."""
+    found = [benchmark.name for benchmark in disc_benchmarks(str(ROOT / "benchmarks"))]
+    cases = [name for name in found if not name.startswith(("compile_time.", "host_time."))]
+    assert sorted(cases) == sorted(case.name for case in CASES)
 
 
 @each([case for case in PROGRAMS if case not in MODELS])
