@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -132,7 +133,11 @@ def _repairs() -> Iterator[None]:
             tensor, "__index__", lambda self: int(self.handle.data.item())
         )  # For loops with run-time bounds.
 
+    # It would compute each integer operation a second time, for an assertion that it then skips.
+    options = replace(interpreter.interpreter_builder.options, sanitize_overflow=False)
+
     with ExitStack() as stack:
+        stack.enter_context(patch.object(interpreter.interpreter_builder, "options", options))
         stack.enter_context(patch.object(builder, "cast_impl", cast))
         stack.enter_context(patch.object(builder, "create_dot", dot))
         stack.enter_context(patch.object(builder, "binary_op", binary))
