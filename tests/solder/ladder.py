@@ -2,9 +2,11 @@
 
 import copy
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import pytest
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from solder.codegen.launch import triton_arguments
 from solder.frontend.capture import capture
@@ -40,13 +42,20 @@ class Evaluator:
         after = dict(stages(lowered, target, options))
         self.programs.append(after["memory"])
 
+        # A pass that changed nothing needs no evaluation of its own.
+        contents = {name: (program.inputs, program.steps, program.outputs) for name, program in after.items()}
+        distinct = [next(same) for _, same in groupby(contents, contents.get)]
+        *earlier, last = distinct if self.every_pass else ["memory"]
+
+        # torch watches a first call's every operation for aliasing, which slows the evaluator.
+        @_disable_current_modes()
         def run(args):
             args = [*args, *constants]
-            earlier = {name: evaluate(program, duplicate(args)) for name, program in after.items() if self.every_pass}
-            results = evaluate(after["memory"], args)
-            for name, got in earlier.items():
-                assert_same(got, earlier["lower"], f"after the pass {name}")
-            return results
+            results = {name: evaluate(after[name], duplicate(args)) for name in earlier}
+            results[last] = evaluate(after[last], args)
+            for name in list(results)[1:]:
+                assert_same(results[name], results["lower"], f"after the pass {name}")
+            return results[last]
 
         return run
 
