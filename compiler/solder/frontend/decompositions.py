@@ -26,7 +26,7 @@ from solder.frontend.torch_private import (
 aten = torch.ops.aten
 
 _ELEMENTWISE = """
-    addcdiv addcmul deg2rad isneginf isposinf lerp logaddexp2 logit logit_backward mvlgamma
+    addcdiv addcmul deg2rad isneginf isposinf lerp logaddexp2 logit mvlgamma
     nan_to_num rad2deg sinc special_entr special_xlog1py xlogy
 """
 _ACTIVATIONS = """
@@ -48,7 +48,7 @@ _NORMS = """
 """
 _LOSSES = """
     binary_cross_entropy_backward binary_cross_entropy_with_logits huber_loss huber_loss_backward mse_loss
-    mse_loss_backward multi_margin_loss nll_loss_forward nll_loss2d_forward smooth_l1_loss smooth_l1_loss_backward
+    mse_loss_backward multi_margin_loss nll_loss_forward nll_loss2d_forward smooth_l1_loss
     soft_margin_loss soft_margin_loss_backward
 """
 _MOVEMENT = """
@@ -60,7 +60,7 @@ _MOVEMENT = """
     reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward
 """
 _RESIZING = """
-    affine_grid_generator grid_sampler_2d upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_trilinear3d
+    affine_grid_generator upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_trilinear3d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
 """

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from solder.frontend.sampling import grid_sample
+
 aten = torch.ops.aten
 _MEAN = 1
 
@@ -36,6 +38,21 @@ def _binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None = Non
     loss = (y - 1) * torch.log1p(-p).clamp(min=-100) - y * p.log().clamp(min=-100)
     loss = loss if weight is None else loss * weight
     return (loss.mean() if reduction == _MEAN else loss.sum() if reduction else loss).to(x.dtype)
+
+
+def _smooth_l1_backward(gradient: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
+    """torch's rule gives 0 for NaN, which would hide a diverged run."""
+    error = _widened(x) - _widened(target)
+    slope = torch.where(error <= -beta, -1, torch.where(error >= beta, 1, error / beta))
+    gradient = _widened(gradient) / x.numel() if reduction == _MEAN else _widened(gradient)
+    return (gradient * slope).to(x.dtype)
+
+
+def _logit_backward(gradient: Tensor, x: Tensor, eps: float | None = None) -> Tensor:
+    """With `eps`, torch's rule gives 0 for NaN."""
+    p = _widened(x)
+    margin, beyond = (0, torch.nan) if eps is None or eps < 0 else (eps, 0)
+    return torch.where((p < margin) | (p > 1 - margin), beyond, gradient / (p * (1 - p))).to(x.dtype)
 
 
 def _shrink_backward(gradient: Tensor, x: Tensor, limit: float) -> Tensor:
@@ -71,8 +88,11 @@ OWN_REWRITES: dict[Any, Callable[..., Any]] = {
     aten.nll_loss_backward.default: _nll_loss_backward,
     aten.nll_loss2d_backward.default: _nll_loss_backward,
     aten.binary_cross_entropy.default: _binary_cross_entropy,
+    aten.smooth_l1_loss_backward.default: _smooth_l1_backward,
+    aten.logit_backward.default: _logit_backward,
     aten.hardshrink_backward.default: _shrink_backward,
     aten.softshrink_backward.default: _shrink_backward,
     aten.mish_backward.default: _mish_backward,
     aten.masked_scatter.default: _masked_scatter,
+    aten.grid_sampler_2d.default: grid_sample,
 }

@@ -1,0 +1,79 @@
+"""`grid_sample` as gathers. torch's rule pads with zero times the first pixel, which may be NaN."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+_BILINEAR, _NEAREST, _BICUBIC = range(3)
+_ZEROS, _BORDER, _REFLECTION = range(3)
+_SHARPNESS = -0.75
+
+
+class _Tap(NamedTuple):
+    """One of the pixels along an axis that each result draws on."""
+
+    place: Tensor
+    inside: Tensor
+    weight: Tensor | int
+
+
+def grid_sample(image: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Any:
+    batch, channels, height, width = image.shape
+    if grid.dtype != image.dtype or height == 0 or width == 0:
+        return NotImplemented  # ATen's error names the cause.
+    wide = torch.promote_types(image.dtype, torch.float32)
+    columns = _taps(grid[:, None, :, :, 0].to(wide), width, mode, padding, align_corners)
+    rows = _taps(grid[:, None, :, :, 1].to(wide), height, mode, padding, align_corners)
+    plane = [torch.arange(batch, device=image.device).view(batch, 1, 1, 1)]
+    plane.append(torch.arange(channels, device=image.device).view(channels, 1, 1))
+
+    def pixel(row: _Tap, column: _Tap) -> Tensor:
+        found = torch.ops.aten._unsafe_index(image, [*plane, row.place, column.place]).to(wide)
+        return torch.where(row.inside & column.inside, found, 0)
+
+    total: Any = sum(sum(pixel(row, column) * column.weight for column in columns) * row.weight for row in rows)
+    return total.to(image.dtype)
+
+
+def _taps(coordinate: Tensor, size: int, mode: int, padding: int, align_corners: bool) -> list[_Tap]:
+    start, span = (0, size - 1) if align_corners else (-0.5, size)
+
+    def padded(position: Tensor) -> Tensor:
+        if padding == _ZEROS:
+            return position
+        if padding == _REFLECTION:
+            within_period = (position - start).abs().fmod(2 * span)
+            position = torch.minimum(within_period, 2 * span - within_period) + start
+        return torch.where(position > 0, position, 0).clamp(max=size - 1)  # NaN goes to the first pixel.
+
+    def tap(position: Tensor, weight: Tensor | int) -> _Tap:
+        inside = (position >= 0) & (position < size)
+        return _Tap(torch.where(inside, position, 0).long(), inside, weight)
+
+    position = (coordinate + 1) * span * 0.5 + start
+    if mode == _BICUBIC:
+        below = position.floor()
+        return [tap(padded(below + step), weight) for step, weight in enumerate(_cubic_weights(position - below), -1)]
+    position = padded(position)
+    if mode == _NEAREST:
+        return [tap(position.round(), 1)]
+    below = position.floor()
+    past = position - below
+    if coordinate.is_cuda:  # Eager gives zero there for a position that is not finite, and NaN on a CPU.
+        past = torch.where(past.isnan(), 0, past)
+    return [tap(below, 1 - past), tap(below + 1, past)]
+
+
+def _cubic_weights(past: Tensor) -> list[Tensor]:
+    """Keys' kernel at the four nearest pixels, for a position that is `past` the second."""
+
+    def near(distance: Tensor) -> Tensor:
+        return ((_SHARPNESS + 2) * distance - (_SHARPNESS + 3)) * distance * distance + 1
+
+    def far(distance: Tensor) -> Tensor:
+        return _SHARPNESS * (distance - 1) * (distance - 2) * (distance - 2)
+
+    return [far(1 + past), near(past), near(1 - past), far(2 - past)]

@@ -1,0 +1,43 @@
+"""NaN and infinity reach the results that they reach in eager, and no others."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.solder.ladder import check_gradients, check_own, every_rung
+
+NONFINITE = [math.nan, math.inf, -math.inf]
+
+
+@every_rung
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_grid_sample_pads_with_zeros_whatever_the_image_and_the_grid_hold(mode, rung):
+    def program(image, grid):
+        settings = [("zeros", False), ("border", True), ("reflection", False), ("reflection", True)]
+        return [F.grid_sample(image, grid, mode, *setting) for setting in settings]
+
+    image, grid = torch.randn(3, 1, 5, 6), torch.randn(3, 4, 7, 2) * 1.5
+    image[:, 0, 0, 0] = grid[0, 0, :3, 0] = grid[1, 1, :3, 1] = torch.tensor(NONFINITE)
+    check_own(program, image, grid, rung=rung)
+
+
+def test_grid_sample_reflects_at_any_size_and_distance():
+    def program(image, grid):
+        return [F.grid_sample(image, grid, mode, "reflection", mode == "bilinear") for mode in ("bilinear", "bicubic")]
+
+    def inputs(height, width, reach):
+        return torch.randn(2, 3, height, width).double(), torch.randn(2, 4, 6, 2).double() * reach
+
+    check_own(program, *inputs(5, 7, 1), rung="cpp", dynamic=True, then=[inputs(9, 8, 500)])
+
+
+@every_rung
+def test_a_gradient_does_not_hide_nan(rung):
+    def program(x, target, p):
+        return F.smooth_l1_loss(x, target, beta=0.5), F.smooth_l1_loss(x, target, reduction="none"), p.logit(0.1)
+
+    # Short, as eager's vector formula for logit disagrees with its scalar and CUDA ones.
+    x = torch.tensor([*NONFINITE, 0.05, 0.3, 0.95, -2])
+    check_gradients(program, x, torch.zeros(7), x.clone(), rung=rung)
