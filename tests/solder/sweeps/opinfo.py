@@ -4,6 +4,7 @@ An entry's samples are compiled as one graph. `aot_eager` goes first: what it ge
 """
 
 import argparse
+import contextlib
 import gc
 import os
 import random
@@ -66,7 +67,19 @@ def draw_samples(op, args):
     drawn = random.Random(args.seed).sample(samples, min(args.samples, len(samples)))
     # torch leaves open which of two equal elements `topk` names, and 16 bits make ties common.
     untied = ranks if op.name == "topk" else lambda first: first
-    return [((untied(sample.input), *sample.args), sample.kwargs) for sample in drawn]
+    calls = [((untied(sample.input), *sample.args), sample.kwargs) for sample in drawn]
+    return tree_map_only(torch.Tensor, with_nonfinite, calls) if args.nonfinite else calls
+
+
+def with_nonfinite(x):
+    """A copy in which about three elements are NaN or infinite. With more, every reduction would be NaN."""
+    if not x.is_floating_point() or x.layout != torch.strided:
+        return x
+    planted = torch.tensor([torch.nan, torch.inf, -torch.inf]).to(x)[torch.randint(3, x.shape)]
+    chosen = torch.rand(x.shape) < 3 / (x.numel() + 6)
+    # With gaps, eager skips its vector formulas, some of which disagree about NaN with its scalar and CUDA ones.
+    spread = x.new_zeros(*x.shape, 2)[..., 0]
+    return spread.copy_(torch.where(chosen.to(x.device), planted, x.detach())).requires_grad_(x.requires_grad)
 
 
 def ranks(x):
@@ -109,7 +122,7 @@ def observe(op, samples, args, backend=None, widen=False):
     return results, inputs, torch.autograd.grad(outputs, leaves, upstream, materialize_grads=True)
 
 
-def difference(got, want, exact, with_values):
+def difference(got, want, exact, with_values, nan_for_infinity):
     """How two results differ, or None. `exact` gives the float64 result, if there is one."""
     if not isinstance(want, torch.Tensor):
         return None if got == want or (got != got and want != want) else f"{got!r} is not {want!r}"
@@ -117,6 +130,8 @@ def difference(got, want, exact, with_values):
         return f"the type or shape is not {want.dtype}{list(want.shape)}"
     got, want = (one.detach().to_dense() for one in (got, want))
     relative, absolute = TOLERANCES.get(want.dtype, (0, 0))
+    if nan_for_infinity and want.is_floating_point():  # The order of a sum decides between them.
+        got = torch.where(got.isnan() & want.isinf() | got.isinf() & want.isnan(), want, got)
     if not with_values or (close := got.isclose(want, relative, absolute, equal_nan=True)).all():
         return None
     if relative and (reference := exact()) is not None and reference.shape == want.shape:
@@ -133,12 +148,13 @@ def significant_strides(value):
     return None
 
 
-def fault(name, got, want, exact):
+def fault(name, got, want, exact, args):
+    with_values = not UNSPECIFIED_VALUES.fullmatch(name)
     for group, title in enumerate(["result", "input", "gradient"]):
         if len(got[group]) != len(want[group]):
             return f"there are {len(got[group])} {title}s, not {len(want[group])}"
         for place, pair in enumerate(zip(got[group], want[group], strict=True)):
-            found = difference(*pair, lambda g=group, p=place: exact(g, p), not UNSPECIFIED_VALUES.fullmatch(name))
+            found = difference(*pair, lambda g=group, p=place: exact(g, p), with_values, args.nonfinite)
             if found:
                 return f"{title} {place}: {found}"
     for place, strides in enumerate(zip(*(map(significant_strides, one[0]) for one in (got, want)), strict=True)):
@@ -160,7 +176,7 @@ def run_entry(name, args):
     try:
         samples = draw_samples(op, args)
         want = observe(op, samples, args)
-        if found := fault(name, observe(op, samples, args, "aot_eager"), want, exact):
+        if found := fault(name, observe(op, samples, args, "aot_eager"), want, exact, args):
             return Result("torch", found)
     except Exception as error:
         return Result("torch", summary(error))
@@ -173,7 +189,7 @@ def run_entry(name, args):
     with tempfile.TemporaryDirectory() as cache, patch.object(pipeline, "schedule", counting):
         os.environ["SOLDER_CACHE_DIR"] = cache  # Empty, as a cached graph is never scheduled.
         try:
-            found = fault(name, observe(op, samples, args, "solder"), want, exact)
+            found = fault(name, observe(op, samples, args, "solder"), want, exact, args)
         except Exception as error:
             return Result("error", summary(getattr(error, "inner_exception", error)))
     return Result("wrong" if found else "pass", found or "", tuple(dict.fromkeys(fallbacks)))
@@ -198,15 +214,26 @@ def run_refusals(name, args):
     return Result("pass")
 
 
+def run_eagerly(name, args):
+    op = database()[name]
+    with contextlib.suppress(Exception):
+        observe(op, draw_samples(op, args), args)
+
+
+def blame(name, lost, args):
+    """A crash is torch's own if eager alone has it too."""
+    with Workers(patience=300, on_gpu=args.device == "cuda") as alone:
+        eager = alone.call(run_eagerly, name, args)
+    return Result("torch" if isinstance(eager, Lost) else "error", f"{lost.kind}: {lost.detail}")
+
+
 def sweep(workers, args):
     pending, results = workers.call(names, args)[:: args.every][::-1], {}
     while pending or workers.busy:
         while pending and len(workers.busy) < args.jobs:
             workers.submit(pending[-1], run_refusals if args.errors else run_entry, pending.pop(), args)
         name, result = workers.collect()
-        result = results[name] = (
-            Result("error", f"{result.kind}: {result.detail}") if isinstance(result, Lost) else result
-        )
+        result = results[name] = blame(name, result, args) if isinstance(result, Lost) else result
         if args.verbose or result.verdict in ("wrong", "error"):
             print(f"{result.verdict:5} {name}: {result.detail[:200]}{' '.join(result.fallbacks)}", flush=True)
     return results
@@ -223,6 +250,7 @@ def parse_arguments():
     parser.add_argument("--gradients", action="store_true")
     parser.add_argument("--errors", action="store_true", help="the inputs that eager refuses")
     parser.add_argument("--channels-last", action="store_true", help="and matrices transposed")
+    parser.add_argument("--nonfinite", action="store_true", help="plant NaN and infinities in the inputs")
     parser.add_argument("--dynamic", action="store_true")
     parser.add_argument("--interpreter", dest="options", action="store_const", const={"target": "triton"}, default={})
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
@@ -240,7 +268,8 @@ def main():
     print(f"{len(results)} entries in {time.monotonic() - started:.0f} s, of which aot_eager passes {able}.")
     print(f"Of those, solder passes {counts['pass']}, {own} with no fallback.")
     print(f"{counts['wrong']} are wrong, and {counts['error']} raise an error.")
-    is_whole = (args.only, args.every, args.dtype, args.gradients or args.errors) == (".*", 1, torch.float32, False)
+    is_variant = args.gradients or args.errors or args.nonfinite
+    is_whole = (args.only, args.every, args.dtype, is_variant) == (".*", 1, torch.float32, False)
     enough = able and counts["pass"] >= LEAST_SHARE_PASSED * able and (own >= LEAST_WITHOUT_FALLBACK or not is_whole)
     return int(counts["wrong"] > 0 or not enough)
 
