@@ -55,6 +55,8 @@ conformance: cxx $(INSTALLED)
 	$(BIN)/python -m tests.solder.sweeps.opinfo
 	$(BIN)/python -m tests.solder.sweeps.opinfo --gradients
 	$(BIN)/python -m tests.solder.sweeps.opinfo --errors
+	$(BIN)/python -m tests.solder.sweeps.opinfo --nonfinite
+	$(BIN)/python -m tests.solder.sweeps.opinfo --nonfinite --gradients
 	$(BIN)/python -m tests.solder.sweeps.models
 	$(BIN)/python -m benchmarks.growth
 
