@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+aten = torch.ops.aten
 _BILINEAR, _NEAREST, _BICUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
 _SHARPNESS = -0.75
@@ -31,7 +32,7 @@ def grid_sample(image: Tensor, grid: Tensor, mode: int, padding: int, align_corn
     plane.append(torch.arange(channels, device=image.device).view(channels, 1, 1))
 
     def pixel(row: _Tap, column: _Tap) -> Tensor:
-        found = torch.ops.aten._unsafe_index(image, [*plane, row.place, column.place]).to(wide)
+        found = aten._unsafe_index(image, [*plane, row.place, column.place]).to(wide)
         return torch.where(row.inside & column.inside, found, 0)
 
     total: Any = sum(sum(pixel(row, column) * column.weight for column in columns) * row.weight for row in rows)
