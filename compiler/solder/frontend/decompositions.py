@@ -15,6 +15,7 @@ from torch import Tensor
 
 from solder.frontend.foreach import foreach_decompositions
 from solder.frontend.rewrites import OWN_REWRITES
+from solder.frontend.sampling import grid_sample
 from solder.frontend.sizes import Sizes
 from solder.frontend.torch_private import (
     GuardOnDataDependentSymNode,
@@ -77,6 +78,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         **get_decompositions([aten.linspace.default, aten.logspace.default]),
         **foreach_decompositions(),
         **OWN_REWRITES,
+        aten.grid_sampler_2d.default: grid_sample,
     }
     return {op: partial(_faithfully, op, rewrite) for op, rewrite in table.items()} | {
         **{op: partial(_update_of_expanded, op) for op in updates},

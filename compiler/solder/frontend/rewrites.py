@@ -8,13 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from solder.frontend.sampling import grid_sample
-
 aten = torch.ops.aten
 _MEAN = 1
 
 
-def _widened(x: Tensor) -> Tensor:
+def widened(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
@@ -24,7 +22,7 @@ def _nll_loss_backward(
     """A comparison in place of torch's scatter, so that it fuses into the backward pass of the softmax."""
     dim = min(x.dim() - 1, 1)
     along = [-1] + [1] * (x.dim() - 1 - dim)
-    gradient, target = _widened(gradient), target.unsqueeze(dim) if dim else target
+    gradient, target = widened(gradient), target.unsqueeze(dim) if dim else target
     gradient = gradient / total if reduction == _MEAN else gradient.unsqueeze(dim) if gradient.dim() else gradient
     hit = (torch.arange(x.shape[dim], device=x.device).view(along) == target) & (target != ignored)
     return torch.where(hit, -gradient if weight is None else -gradient * weight.view(along), 0).to(x.dtype)
@@ -32,7 +30,7 @@ def _nll_loss_backward(
 
 def _binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN) -> Tensor:
     """torch's rule leaves out the test of the range."""
-    p, y = _widened(x), _widened(target)
+    p, y = widened(x), widened(target)
     in_range = (p >= 0) & (p <= 1) & (y >= 0) & (y <= 1)
     aten._assert_async.msg(in_range.all(), "all elements of input and target should be between 0 and 1")
     loss = (y - 1) * torch.log1p(-p).clamp(min=-100) - y * p.log().clamp(min=-100)
@@ -42,15 +40,15 @@ def _binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None = Non
 
 def _smooth_l1_backward(gradient: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
     """torch's rule gives 0 for NaN, which would hide a diverged run."""
-    error = _widened(x) - _widened(target)
+    error = widened(x) - widened(target)
     slope = torch.where(error <= -beta, -1, torch.where(error >= beta, 1, error / beta))
-    gradient = _widened(gradient) / x.numel() if reduction == _MEAN else _widened(gradient)
+    gradient = widened(gradient) / x.numel() if reduction == _MEAN else widened(gradient)
     return (gradient * slope).to(x.dtype)
 
 
 def _logit_backward(gradient: Tensor, x: Tensor, eps: float | None = None) -> Tensor:
     """With `eps`, torch's rule gives 0 for NaN."""
-    p = _widened(x)
+    p = widened(x)
     margin, beyond = (0, torch.nan) if eps is None or eps < 0 else (eps, 0)
     return torch.where((p < margin) | (p > 1 - margin), beyond, gradient / (p * (1 - p))).to(x.dtype)
 
@@ -60,7 +58,7 @@ def _shrink_backward(gradient: Tensor, x: Tensor, limit: float) -> Tensor:
 
 
 def _mish_backward(gradient: Tensor, x: Tensor) -> Tensor:
-    wide = _widened(x)
+    wide = widened(x)
     gate = wide.exp().log1p().tanh()
     return (gradient * (gate + wide * wide.sigmoid() * (1 - gate * gate))).to(x.dtype)
 
@@ -94,5 +92,4 @@ OWN_REWRITES: dict[Any, Callable[..., Any]] = {
     aten.softshrink_backward.default: _shrink_backward,
     aten.mish_backward.default: _mish_backward,
     aten.masked_scatter.default: _masked_scatter,
-    aten.grid_sampler_2d.default: grid_sample,
 }

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from solder.frontend.rewrites import widened
+
 aten = torch.ops.aten
 _BILINEAR, _NEAREST, _BICUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
@@ -25,14 +27,13 @@ def grid_sample(image: Tensor, grid: Tensor, mode: int, padding: int, align_corn
     batch, channels, height, width = image.shape
     if grid.dtype != image.dtype or height == 0 or width == 0:
         return NotImplemented  # ATen's error names the cause.
-    wide = torch.promote_types(image.dtype, torch.float32)
-    columns = _taps(grid[:, None, :, :, 0].to(wide), width, mode, padding, align_corners)
-    rows = _taps(grid[:, None, :, :, 1].to(wide), height, mode, padding, align_corners)
+    columns = _taps(widened(grid[:, None, :, :, 0]), width, mode, padding, align_corners)
+    rows = _taps(widened(grid[:, None, :, :, 1]), height, mode, padding, align_corners)
     plane = [torch.arange(batch, device=image.device).view(batch, 1, 1, 1)]
     plane.append(torch.arange(channels, device=image.device).view(channels, 1, 1))
 
     def pixel(row: _Tap, column: _Tap) -> Tensor:
-        found = aten._unsafe_index(image, [*plane, row.place, column.place]).to(wide)
+        found = widened(aten._unsafe_index(image, [*plane, row.place, column.place]))
         return torch.where(row.inside & column.inside, found, 0)
 
     total: Any = sum(sum(pixel(row, column) * column.weight for column in columns) * row.weight for row in rows)
