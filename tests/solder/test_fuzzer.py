@@ -13,6 +13,7 @@ from tests.solder.fuzz.exactness import is_exact
 from tests.solder.fuzz.program import Input, Layout, Line, Program
 from tests.solder.fuzz.reproduction import reproduction
 from tests.solder.fuzz.workers import Workers
+from tests.solder.ladder import needs_gpu
 
 MATRIX = Input("x0", (4, 6), torch.float32, seed=0)
 
@@ -107,3 +108,16 @@ def test_a_crash_or_a_hang_costs_one_program_and_only_compared_programs_count():
         tally = campaign.run(workers, "cpp", first=0, count=5, jobs=2, seconds=600, task=troubled)
     assert {seed: outcome.kind for seed, outcome in tally.mismatches.items()} == {1: "crash", 2: "hang"}
     assert tally.compared == 5 and sorted(tally.fallbacks) == ["op0", "op3", "op4", "op5", "op6"]
+
+
+def one_of_two_on_gpu(index):
+    try:
+        return torch.ones(2, device="cuda")[torch.tensor([index], device="cuda")].item()
+    except RuntimeError:
+        return "refused"
+
+
+@needs_gpu
+def test_a_device_assertion_costs_one_gpu_task():
+    with Workers(patience=120, on_gpu=True) as workers:
+        assert [workers.call(one_of_two_on_gpu, index) for index in (0, 2, 1)] == [1, "refused", 1]

@@ -1,4 +1,4 @@
-"""Processes that run one task at a time, so that a crash or a hang costs only that task."""
+"""Processes that run one task at a time, so that a crash, a hang or a device assertion costs only that task."""
 
 import contextlib
 import logging
@@ -48,11 +48,14 @@ class Workers:
             self.end(pipe)
             return key, Lost("hang", f"no answer within {self.patience:g} s")
         try:
-            return key, pipe.recv()
+            result, is_spoiled = pipe.recv()
         except (EOFError, ConnectionError):
             self.processes[pipe].join(5)
             status = self.end(pipe)
             return key, Lost("crash", signal.strsignal(-status) if status < 0 else f"exit status {status}")
+        if is_spoiled:
+            self.end(pipe)
+        return key, result
 
     def call(self, function, *args):
         self.submit(None, function, *args)
@@ -83,6 +86,16 @@ def quieten():
     logging.disable(logging.CRITICAL)  # torch logs a traceback for errors that it also raises.
 
 
+def has_lost_its_gpu():
+    """After a device assertion every CUDA call fails, so each later task would seem to fail in eager too."""
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
+
+
 def serve(pipe, inherited):
     quieten()
     os.setsid()  # A group of its own, so that ending it also ends a compiler that it started.
@@ -93,4 +106,4 @@ def serve(pipe, inherited):
             function, args = pipe.recv()
         except EOFError:
             return
-        pipe.send(function(*args))
+        pipe.send((function(*args), has_lost_its_gpu()))
