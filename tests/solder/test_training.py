@@ -23,6 +23,15 @@ def test_gradients_of_pooling_and_resizing(rung):
     check_gradients(program, torch.randn(1, 1, 6, 7), rung=rung)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_gradient_of_a_fill_value_counts_each_row_once(device):
+    compiled = torch.compile(lambda x, rows, value: x.index_fill(0, rows, value), backend="solder", fullgraph=True)
+    x, value = torch.randn(5, 4, device=device), torch.ones((), device=device, requires_grad=True)
+    for rows in ([0, 1, 3], [2, 2, 2], [4, 1, 4]):
+        filled = compiled(x, torch.tensor(rows, device=device), value)
+        assert torch.autograd.grad(filled.sum(), value)[0] == 4 * len(set(rows))
+
+
 @every_rung
 def test_gradients_of_norms_embeddings_and_losses(rung):
     def program(table, weight, ids):

@@ -83,6 +83,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     return {op: partial(_faithfully, op, rewrite) for op, rewrite in table.items()} | {
         **{op: partial(_update_of_expanded, op) for op in updates},
         **{op: partial(_fill_in_order, op) for op in (aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)},
+        aten._unique.default: _unique_of_unknown_length,
         # Autograd detaches what it saves, and the partitioner does not recompute across that.
         aten.detach.default: aten.alias.default,
     }
@@ -133,3 +134,8 @@ def _update_of_expanded(op: Callable[..., Any], base: Tensor, *args: Any, **kwar
     if any(isinstance(stride, int) and stride == 0 for stride in base.stride()) and not base.is_contiguous():
         return op(base.contiguous(), *args, **kwargs)
     return NotImplemented
+
+
+def _unique_of_unknown_length(*args: Any, **kwargs: Any) -> Any:
+    """torch 2.11 traces `_unique`, which is in the gradient of `index_fill`, as if it always found one value."""
+    return aten._unique2.default(*args, **kwargs)[:2]
