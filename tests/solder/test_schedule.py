@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import solder
 from solder.ir.program import Allocate
 from solder.ir.values import Indirect
-from tests.solder.ladder import check, scheduled
+from tests.solder.ladder import check, every_rung, scheduled
 
 
 def meta(*shape, dtype=torch.bfloat16):
@@ -99,6 +99,14 @@ def test_disagreeing_layouts_are_tiled_in_two_dimensions():
     assert len(kernel.axes) == 2 and min(kernel.tiling.blocks) >= 32
 
 
+def test_a_thread_takes_fewer_neighbours_in_pooling_than_in_resizing():
+    def block(program):
+        (kernel,) = scheduled(program, torch.randn(4, 16, 160, 160)).kernels
+        return kernel.tiling.blocks[-1]
+
+    assert block(lambda x: F.avg_pool2d(x, 2)) < block(lambda x: F.interpolate(x, (80, 80), mode="bilinear"))
+
+
 def test_resizing_is_integer_arithmetic_only_where_that_is_exact():
     def computed_indices(width):
         (kernel,) = scheduled(lambda x: F.interpolate(x, size=width), torch.randn(2, 3, 50)).kernels
@@ -106,6 +114,23 @@ def test_resizing_is_integer_arithmetic_only_where_that_is_exact():
 
     assert not computed_indices(100) and not computed_indices(40)
     assert computed_indices(70)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_resizing_finds_its_pixels_in_32_bits(mode):
+    kernels = solder.explain(lambda x: F.interpolate(x, (70, 33), mode=mode), meta(2, 3, 50, 50)).kernels
+    assert kernels and not any("int64" in kernel.source for kernel in kernels)
+
+
+@every_rung
+def test_integers_that_come_from_floats_keep_64_bits_where_they_need_them(rung):
+    def program(x):
+        steps = torch.arange(-4, 4, device=x.device) * 1.5
+        small, large = (steps * 2**20).long(), (steps * 2**30).long()
+        beyond = large, small * 2**12, small + 2**40, small < 2**32, small + x, (steps + x).long(), small << 20
+        return *beyond, small.clamp(min=5) - 7, torch.where(small < 0, small, -small).double(), small.to(torch.int8)
+
+    check(program, torch.full((8,), 2**35), rung=rung, tolerance=0)
 
 
 def test_indices_widen_only_for_large_tensors():

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from solder.ir.index import Var, volume
+from solder.ir.node import find
 from solder.ir.program import Kernel, Tiling
-from solder.ir.values import Load
+from solder.ir.values import Indirect, Load
 from solder.schedule.loops import contiguous_tail, divisions, join, power_of_two_above
 from solder.schedule.split import COLUMNS_PER_PROGRAM
 from solder.schedule.traffic import footprint, in_memory_order, largest_first, pace, reduces_across_rows
@@ -15,7 +16,8 @@ from solder.target import HOPPER, Target
 
 _SECTOR_BYTES = 32
 _LONGEST_ROW_IN_REGISTERS = 16384
-_MOST_NARROW_LOADS = 4
+_MOST_NARROW_LOADS = 3
+_MOST_GATHERS = 4
 _LONG_ROW = 2048
 _MOST_OVERHANG = 0.04
 _LEAST_POINTS_TO_PEEL = 1 << 18
@@ -78,6 +80,15 @@ def _can_be_wide(load: Load, innermost: Var) -> bool:
     return innermost not in load.address.free or (load.address - innermost.index).multiple_of(4)
 
 
+def _has_scattered_loads(kernel: Kernel) -> bool:
+    """A thread takes neighbouring elements, for the sake of wide stores. That scatters the loads which cannot be wide.
+
+    Gathers can bear more of it, since the neighbours share the work of finding a row.
+    """
+    addresses = [load.address for load in kernel.loads if not _can_be_wide(load, kernel.axes[-1])]
+    return len(addresses) > (_MOST_GATHERS if find(Indirect, addresses) else _MOST_NARROW_LOADS)
+
+
 def _pointwise(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     if not kernel.axes:
         yield _tiled(kernel, (), 1)
@@ -90,9 +101,7 @@ def _pointwise(kernel: Kernel, target: Target) -> Iterator[Kernel]:
             rows = min(power_of_two_above(kernel.axes[0].size.hint), 4096 // columns)
             yield _tiled(kernel, (rows, columns), _warps(rows * columns, 32, 4))
         return
-    # A thread takes neighbouring elements, for the sake of wide stores. That scatters the loads which cannot be wide.
-    scattered = sum(not _can_be_wide(load, kernel.axes[-1]) for load in kernel.loads) > _MOST_NARROW_LOADS
-    block = _shrink_to_fill(256 if scattered else 1024, 256, kernel.points, target)
+    block = _shrink_to_fill(256 if _has_scattered_loads(kernel) else 1024, 256, kernel.points, target)
     if block == 1024:
         yield from _within_rows(kernel)
     flat = join(kernel, [kernel.axes], [])

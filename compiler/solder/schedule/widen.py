@@ -16,6 +16,7 @@ from solder.ir.node import Lookup, Node, find, rewrite
 from solder.ir.program import Kernel, Program
 from solder.ir.values import Reduce
 from solder.schedule.keep import keep_costly_values
+from solder.schedule.narrow import narrow_integers
 from solder.target import Target
 
 # Leaves room for the lanes past the end of the last block.
@@ -30,6 +31,7 @@ def widen(program: Program, target: Target) -> Program:
 
 
 def _widen(kernel: Kernel, target: Target) -> Kernel:
+    kernel = replace(kernel, effects=narrow_integers(kernel.effects))
     assert kernel.tiling
     precise = replace(kernel, effects=rewrite(kernel.effects, _sum_in_fp64))
     lanes = math.prod(kernel.blocks[axis] for axis in kernel.reduced)
