@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import solder
 from solder.ir.program import Allocate
 from solder.ir.values import Indirect
-from tests.solder.ladder import check, every_rung, scheduled
+from tests.solder.ladder import check, check_own, every_rung, scheduled
 
 
 def meta(*shape, dtype=torch.bfloat16):
@@ -131,6 +131,33 @@ def test_integers_that_come_from_floats_keep_64_bits_where_they_need_them(rung):
         return *beyond, small.clamp(min=5) - 7, torch.where(small < 0, small, -small).double(), small.to(torch.int8)
 
     check(program, torch.full((8,), 2**35), rung=rung, tolerance=0)
+
+
+def test_no_way_of_growing_past_32_bits_goes_unseen():
+    def program(x):
+        steps, falling = torch.arange(8), torch.arange(0, -8, -1)
+        near, tiny = (steps * 2.0**27).long(), steps * 1.4e-45
+        for factor in [0.6] * 8 + [2.0**30] * 6:  # A subnormal does not shrink as it should.
+            tiny = tiny * factor
+        sums = 1 + near + near + near, -near - near - near
+        picks = near.clamp(min=1) * 8, torch.where(x > 0, near, 1) * 8, (steps * 0.01).ceil().long() * 2**20 * 2**12
+        return *sums, *picks, (falling * 2.0**30).long(), (steps * -(2.0**30)).long(), (tiny * 2).long()
+
+    check(program, torch.ones(8), rung="evaluator", tolerance=0)
+
+
+def test_grid_sample_stores_short_places_and_bounds_no_size():
+    def program(image, grid):
+        return F.grid_sample(image, grid, align_corners=False)
+
+    places, _ = scheduled(program, torch.randn(8, 32, 64, 64), torch.randn(8, 64, 64, 2)).kernels
+    assert {store.view.dtype for store in places.stores} - {torch.float32} == {torch.int32}
+
+    def of_any_height(row, grid, height):
+        torch._check((rows := height.item()) >= 2)
+        return program(row.new_ones(1, 2, rows, 5) * row, grid)
+
+    check_own(of_any_height, torch.randn(5), torch.randn(1, 3, 3, 2), torch.tensor(4), rung="evaluator")
 
 
 def test_indices_widen_only_for_large_tensors():

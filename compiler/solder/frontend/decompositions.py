@@ -138,4 +138,5 @@ def _update_of_expanded(op: Callable[..., Any], base: Tensor, *args: Any, **kwar
 
 def _unique_of_unknown_length(*args: Any, **kwargs: Any) -> Any:
     """torch 2.11 traces `_unique`, which is in the gradient of `index_fill`, as if it always found one value."""
-    return aten._unique2.default(*args, **kwargs)[:2]
+    values, inverse, _counts = aten._unique2.default(*args, **kwargs)
+    return values, inverse

@@ -13,14 +13,13 @@ aten = torch.ops.aten
 _BILINEAR, _NEAREST, _BICUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
 _SHARPNESS = -0.75
-_LONGEST_SIDE = 2**31
 
 
 class _Tap(NamedTuple):
     """One of the pixels along an axis that each result draws on."""
 
     place: Tensor
-    """-1 outside the image. Every channel reads it again, so it is kept to 32 bits and has no flag beside it."""
+    """-1 outside the image. Every channel reads it again, so it is as short as can be and has no flag beside it."""
     weight: Tensor | int
 
 
@@ -28,14 +27,13 @@ def grid_sample(image: Tensor, grid: Tensor, mode: int, padding: int, align_corn
     batch, channels, height, width = image.shape
     if grid.dtype != image.dtype or height == 0 or width == 0:
         return NotImplemented  # ATen's error names the cause.
-    if height > _LONGEST_SIDE or width > _LONGEST_SIDE:
-        return NotImplemented
     columns = _taps(widened(grid[:, None, :, :, 0]), width, mode, padding, align_corners)
     rows = _taps(widened(grid[:, None, :, :, 1]), height, mode, padding, align_corners)
     plane = [torch.arange(batch, device=image.device).view(batch, 1, 1, 1)]
     plane.append(torch.arange(channels, device=image.device).view(channels, 1, 1))
 
     def pixel(row: _Tap, column: _Tap) -> Tensor:
+        # Expanded, or the comparisons would be stored as flags after all.
         y, x = (tap.place.expand(-1, channels, -1, -1) for tap in (row, column))
         return torch.where((y >= 0) & (x >= 0), widened(aten._unsafe_index(image, [*plane, y, x])), 0)
 
@@ -45,6 +43,8 @@ def grid_sample(image: Tensor, grid: Tensor, mode: int, padding: int, align_corn
 
 def _taps(coordinate: Tensor, size: int, mode: int, padding: int, align_corners: bool) -> list[_Tap]:
     start, span = (0, size - 1) if align_corners else (-0.5, size)
+    # Comparing a symbolic size would guard on it.
+    place_type = torch.int32 if isinstance(size, int) and size <= 2**31 else torch.int64
 
     def padded(position: Tensor) -> Tensor:
         if padding == _ZEROS:
@@ -55,7 +55,7 @@ def _taps(coordinate: Tensor, size: int, mode: int, padding: int, align_corners:
         return torch.where(position > 0, position, 0).clamp(max=size - 1)  # NaN goes to the first pixel.
 
     def tap(position: Tensor, weight: Tensor | int) -> _Tap:
-        return _Tap(torch.where((position >= 0) & (position < size), position, -1).int(), weight)
+        return _Tap(torch.where((position >= 0) & (position < size), position, -1).to(place_type), weight)
 
     position = (coordinate + 1) * span * 0.5 + start
     if mode == _BICUBIC:

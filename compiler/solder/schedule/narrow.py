@@ -10,47 +10,47 @@ from collections.abc import Iterable
 import torch
 
 from solder.ir.node import Lookup, N, Node, rewrite
-from solder.ir.values import Apply, Cast, Const, IndexValue, Indirect, Value, apply
+from solder.ir.values import Apply, Cast, Const, IndexValue, Indirect, Value, apply, cast
 
-_LARGEST = 2**30  # Half of what fits, which leaves room for the rounding of floats.
-_FOLLOWED = (torch.float32, torch.float64, torch.int32, torch.int64)
+# Half of what fits. That leaves room for the rounding of fp32 and fp64, but not of subnormals or of 16-bit floats.
+_LARGEST = 2**30
+_SMALLEST = torch.finfo(torch.float32).smallest_normal
+_BOUNDED_TYPES = (torch.float32, torch.float64, torch.int32, torch.int64)
 
 
 def narrow_integers(roots: Iterable[N]) -> tuple[N, ...]:
     limits: dict[Node, float] = {}
-    narrowed: dict[Node, Value] = {}
+    twins: dict[Node, Value] = {}  # The int32 that equals an int64.
+
+    def in_32_bits(node: Node, new: Lookup) -> Value | None:
+        """An integer or a comparison, if it can be had from small floats and twins."""
+        if isinstance(node, Cast) and node.dtype == torch.int64 and node.operand.dtype.is_floating_point:
+            return cast(new(node.operand), torch.int32) if node in limits else None
+        if not isinstance(node, Apply) or not any(operand in twins for operand in node.operands):
+            return None
+        if not all(part in limits or part.dtype == torch.bool for part in (node, *node.operands)):
+            return None
+        operands = (twins[operand] if operand in twins else new(operand) for operand in node.operands)
+        return apply(node.op, *(one.to(torch.int32) if one.dtype == torch.int64 else one for one in operands))
 
     def rule(node: Node, new: Lookup) -> Node | None:
         if isinstance(node, Value) and (limit := _limit(node, limits)) is not None and limit <= _LARGEST:
-            limits[node] = limit
-        match node:
-            case Indirect() if node.value in narrowed:
-                return Indirect(new(node.size), narrowed[node.value]).index
-            case Cast() if node.operand in narrowed:
-                return narrowed[node.operand].to(node.dtype)
-            case Cast(dtype=torch.int64) if node in limits and node.operand.dtype.is_floating_point:
-                narrowed[node] = new(node.operand).to(torch.int32)
-            case Apply() if any(operand in narrowed for operand in node.operands):
-                if not all(part in limits for part in (node, *node.operands) if part.dtype != torch.bool):
-                    return None
-                result = apply(node.op, *(narrow(operand, new) for operand in node.operands))
-                if node.dtype == torch.bool:
-                    return result
-                narrowed[node] = result
-            case _:
-                return None
-        return narrowed[node].to(torch.int64)
-
-    def narrow(operand: Value, new: Lookup) -> Value:
-        wide: Value = new(operand)
-        return wide if operand.dtype == torch.bool else narrowed.get(operand, wide.to(torch.int32))
+            limits[node] = max(limit, _SMALLEST)
+        if isinstance(node, Indirect) and node.value in twins:
+            return Indirect(new(node.size), twins[node.value]).index
+        if isinstance(node, Cast) and node.operand in twins:
+            return twins[node.operand].to(node.dtype)
+        if (result := in_32_bits(node, new)) is None or result.dtype == torch.bool:
+            return result
+        twins[node] = result
+        return result.to(torch.int64)
 
     return rewrite(roots, rule)
 
 
 def _limit(value: Value, known: dict[Node, float]) -> float | None:
     """A bound on the magnitude, where no data decide it."""
-    if value.dtype not in _FOLLOWED:
+    if value.dtype not in _BOUNDED_TYPES:
         return None
     match value:
         case Const():

@@ -17,7 +17,7 @@ from solder.target import HOPPER, Target
 _SECTOR_BYTES = 32
 _LONGEST_ROW_IN_REGISTERS = 16384
 _MOST_NARROW_LOADS = 3
-_MOST_GATHERS = 4
+_MOST_NARROW_LOADS_WITH_A_GATHER = 4
 _LONG_ROW = 2048
 _MOST_OVERHANG = 0.04
 _LEAST_POINTS_TO_PEEL = 1 << 18
@@ -83,10 +83,10 @@ def _can_be_wide(load: Load, innermost: Var) -> bool:
 def _has_scattered_loads(kernel: Kernel) -> bool:
     """A thread takes neighbouring elements, for the sake of wide stores. That scatters the loads which cannot be wide.
 
-    Gathers can bear more of it, since the neighbours share the work of finding a row.
+    A kernel that gathers can bear more of it, since the neighbours share the work of finding a row.
     """
     addresses = [load.address for load in kernel.loads if not _can_be_wide(load, kernel.axes[-1])]
-    return len(addresses) > (_MOST_GATHERS if find(Indirect, addresses) else _MOST_NARROW_LOADS)
+    return len(addresses) > (_MOST_NARROW_LOADS_WITH_A_GATHER if find(Indirect, addresses) else _MOST_NARROW_LOADS)
 
 
 def _pointwise(kernel: Kernel, target: Target) -> Iterator[Kernel]:
