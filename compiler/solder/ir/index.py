@@ -176,6 +176,10 @@ class Index(Node):
         return low, high
 
     @property
+    def largest_magnitude(self) -> float:
+        return max(map(abs, self.bounds))
+
+    @property
     def uniform_part(self) -> Index:
         """The terms that no loop variable enters."""
         return _normal(term for term in self.terms if not any(atom.free for atom in term[0]))

@@ -94,7 +94,7 @@ def _plain_index(value: Value, depth: int = 4) -> Index | None:
     """An integer value as an index, if it is one but for negations, and extrema that bounds decide."""
     if isinstance(value, IndexValue | Const):
         index = value.index if isinstance(value, IndexValue) else as_index(int(value.number))
-        return index if value.dtype.itemsize == 8 or max(map(abs, index.bounds)) < 2**31 - 1 else None
+        return index if value.dtype.itemsize == 8 or index.largest_magnitude < 2**31 - 1 else None
     if not (depth and isinstance(value, Apply) and value.op in (*_EXTREMA, "mul")):
         return None
     first, second = (_plain_index(operand, depth - 1) for operand in value.operands)

@@ -55,7 +55,7 @@ def _constant_pad(site: Site, x: View, padding: list[Index | int], value: Argume
 
 
 def _integer(index: Index) -> Value:
-    return index_value(index, torch.int32 if max(map(abs, index.bounds)) < 2**30 else torch.int64)
+    return index_value(index, torch.int32 if index.largest_magnitude < 2**30 else torch.int64)
 
 
 @lowers(aten.replication_pad1d, aten.replication_pad2d, aten.replication_pad3d)

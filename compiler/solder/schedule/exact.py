@@ -45,7 +45,7 @@ def _ratios(value: Value) -> dict[Node, Ratio]:
         if not isinstance(part, Value) or part.dtype not in _EXACT_UP_TO:
             continue
         ratio = _ratio(part, known)
-        if ratio and max(map(abs, ratio.numerator.bounds)) <= _EXACT_UP_TO[part.dtype]:
+        if ratio and ratio.numerator.largest_magnitude <= _EXACT_UP_TO[part.dtype]:
             known[part] = ratio
     return known
 

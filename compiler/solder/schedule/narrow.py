@@ -56,7 +56,7 @@ def _limit(value: Value, known: dict[Node, float]) -> float | None:
         case Const():
             return abs(value.number)
         case IndexValue():
-            return max(map(abs, value.index.bounds))
+            return value.index.largest_magnitude
         case Cast():
             return known.get(value.operand)
         case Apply(op="floor" | "ceil" | "round" | "trunc", operands=(a,)) if a in known:

@@ -57,7 +57,7 @@ def _sum_in_fp64(node: Node, new: Lookup) -> Node | None:
 
 def _fits_32_bits(kernel: Kernel) -> Mask:
     indices = find(Index, [*kernel.effects, *(axis.size for axis in kernel.axes + kernel.reduced)])
-    doubtful = [index for index in indices if max(map(abs, index.bounds)) > _LARGEST_NARROW_INDEX]
+    doubtful = [index for index in indices if index.largest_magnitude > _LARGEST_NARROW_INDEX]
     signs = (symbol.index for symbol in find(Symbol, doubtful))
     return holds(*signs, *(_LARGEST_NARROW_INDEX - _magnitude(index) for index in doubtful))
 
