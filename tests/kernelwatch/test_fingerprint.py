@@ -1,5 +1,7 @@
 """What a call launches. Without a GPU: real machine code compiled for sm_90, and a stand-in for the driver."""
 
+import ctypes
+import json
 import os
 import subprocess
 from dataclasses import replace
@@ -11,14 +13,16 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
-from kernelwatch.analysis.cause import describe_change, proves_identical, source_diff
+from kernelwatch.analysis.cause import describe_change, proves_identical, same_launches, source_diff
 from kernelwatch.measure import benchmark
-from kernelwatch.measure.fingerprint.captured import checksum, graph_launches, repeats
-from kernelwatch.measure.fingerprint.driver import Driver, Node
+from kernelwatch.measure.fingerprint.captured import checksum, graph_launches, layout, repeats, sample_digest
+from kernelwatch.measure.fingerprint.driver import Driver, DriverError, Node
 from kernelwatch.measure.fingerprint.loaded import Loaded, describe_compiled
 from kernelwatch.measure.fingerprint.profiled import traced_launches
 from kernelwatch.measure.fingerprint.roles import Roles
+from kernelwatch.measure.fingerprint.survey import Survey, shortest_period, work_of
 from kernelwatch.measure.prepare import prepare
+from kernelwatch.results.details import read_details
 from kernelwatch.results.fingerprint import Fingerprint, Kernel, Launch
 
 
@@ -61,17 +65,86 @@ def test_loads_are_counted_with_their_width():
     assert (wide.loads, wide.stores, wide.spilled) == ((128, 128), (128, 128), 0)
     assert narrow.loads == (32,) * 8
     assert 8 < wide.registers < 64
-    assert describe_change(launching(wide), launching(narrow)).startswith("global loads 2 → 8, 128-bit loads 2 → 0")
+    assert describe_change(launching(wide), launching(narrow)).startswith("128-bit loads 2 → 0, global loads 2 → 8 (+")
+
+
+@triton.jit
+def counting(x, out, FACTOR: tl.constexpr, BLOCK: tl.constexpr):
+    count: tl.constexpr = "{ .global .f32 seen; atom.global.add.f32 $0, [seen], $1; }"
+    tl.store(out, tl.inline_asm_elementwise(count, "=f,f", [tl.load(x)], tl.float32, False, 1))
+
+
+@triton.jit
+def with_a_table(x, out, FACTOR: tl.constexpr, BLOCK: tl.constexpr):
+    tl.store(out, tl.sin(tl.load(x)))
+
+
+@pytest.mark.parametrize(("function", "known"), [(scale, True), (with_a_table, True), (counting, False)])
+def test_a_kernel_with_variables_of_its_own_has_more_inputs_than_its_arguments(function, known):
+    loaded = [Loaded(1, "it", 18, 128, lambda: compiled(function))]
+    (launch,) = graph_launches([Node("it", (), 1, arguments=(b"1234",))], loaded, roles_in(0))
+    assert (launch.arguments is not None) == known
 
 
 # Compiled against NVIDIA's own header, which is what checks the names, the types and the layout that ctypes is given.
 DRIVER = """
 #include <cuda.h>
 #include <cstdint>
+#include <cstring>
 static uint64_t pointer = 0x7000;
 static int32_t count = 5;
 static void *arguments[] = {&pointer, &count};
 static intptr_t number(const void *handle) { return (intptr_t)handle; }
+extern "C" { int version = 13000, changed = 0, refused = 0; }
+
+CUresult cuDriverGetVersion(int *found) { return *found = version, CUDA_SUCCESS; }
+CUresult cuGraphKernelNodeGetAttribute(CUgraphNode, CUkernelNodeAttrID id, CUkernelNodeAttrValue *value) {
+    if (id == refused) return CUDA_ERROR_INVALID_VALUE;
+    switch (id) {
+    case CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW:
+        if (changed)
+            value->accessPolicyWindow = {
+                (void *)0x6010, 4096, 0.5, CU_ACCESS_PROPERTY_PERSISTING, CU_ACCESS_PROPERTY_STREAMING};
+        break;
+    case CU_LAUNCH_ATTRIBUTE_COOPERATIVE: value->cooperative = changed; break;
+    case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION: if (changed) value->clusterDim = {2, 1, 1}; break;
+    case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+        if (changed) value->clusterSchedulingPolicyPreference = CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING;
+        break;
+    case CU_LAUNCH_ATTRIBUTE_PRIORITY: value->priority = -3 * changed; break;
+    case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP: value->memSyncDomainMap = {(unsigned char)(2 * changed), 1}; break;
+    case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN: value->memSyncDomain = (CUlaunchMemSyncDomain)changed; break;
+    case CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE:
+        value->deviceUpdatableKernelNode = {changed, (CUgraphDeviceNode)value};
+        break;
+    case CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT: value->sharedMemCarveout = changed ? 25 : -1; break;
+    default: break;
+    }
+    return CUDA_SUCCESS;
+}
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute id, CUfunction) {
+    if (id == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) *value = changed ? 75 : -1;
+    if (id == CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT) *value = 4 * changed;
+    return CUDA_SUCCESS;
+}
+CUresult cuCtxGetLimit(size_t *value, CUlimit limit) {
+    *value = limit == CU_LIMIT_MAX_L2_FETCH_GRANULARITY ? 64 : limit == CU_LIMIT_PERSISTING_L2_CACHE_SIZE ? 1l << 33 : 0;
+    return limit == refused ? CUDA_ERROR_UNSUPPORTED_LIMIT : CUDA_SUCCESS;
+}
+CUresult cuCtxGetCurrent(CUcontext *context) { return *context = (CUcontext)1, CUDA_SUCCESS; }
+CUresult cuCtxGetCacheConfig(CUfunc_cache *config) { return *config = CU_FUNC_CACHE_PREFER_L1, CUDA_SUCCESS; }
+CUresult cuPointerGetAttribute(void *, CUpointer_attribute id, CUdeviceptr address) {
+    return id == CU_POINTER_ATTRIBUTE_MEMORY_TYPE && address >> 40 == 7 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuGraphMemsetNodeGetParams(CUgraphNode, CUDA_MEMSET_NODE_PARAMS *found) {
+    *found = {0x9000, 0, 0, 1, 640, 1};
+    return CUDA_SUCCESS;
+}
+CUresult cuGraphMemcpyNodeGetParams(CUgraphNode, CUDA_MEMCPY3D *found) {
+    memset(found, 0xFF, sizeof *found);
+    found->WidthInBytes = 320, found->Height = 2, found->Depth = 1;
+    return CUDA_SUCCESS;
+}
 
 CUresult cuGraphGetNodes(CUgraph, CUgraphNode *nodes, size_t *size) {
     for (intptr_t i = 0; nodes && i < 3; i++) nodes[i] = (CUgraphNode)((i + 1) << 40);
@@ -79,13 +152,15 @@ CUresult cuGraphGetNodes(CUgraph, CUgraphNode *nodes, size_t *size) {
     return CUDA_SUCCESS;
 }
 CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
-    *type = number(node) >> 40 == 1 ? CU_GRAPH_NODE_TYPE_MEMSET : CU_GRAPH_NODE_TYPE_KERNEL;
+    auto transfer = changed ? CU_GRAPH_NODE_TYPE_MEMCPY : CU_GRAPH_NODE_TYPE_MEMSET;
+    *type = number(node) >> 40 == 1 ? transfer : CU_GRAPH_NODE_TYPE_KERNEL;
     return CUDA_SUCCESS;
 }
 CUresult cuGraphNodeGetDependencies_v2(CUgraphNode node, CUgraphNode *earlier, CUgraphEdgeData *edges, size_t *size) {
     static_assert(sizeof(CUgraphEdgeData) == 8);
     *size = number(node) >> 40 > 1;
     if (earlier) *earlier = (CUgraphNode)(number(node) - (1l << 40)), *edges = {};
+    if (earlier && changed) *edges = {CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 0, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
     return CUDA_SUCCESS;
 }
 CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS *found) {
@@ -112,23 +187,123 @@ CUresult cuFuncGetParamInfo(CUfunction, size_t index, size_t *offset, size_t *si
 TRITON = Kernel("scale", "triton", "c0de", "a\nb", registers=18, loads=(128,))
 
 
-def test_a_graph_is_read_through_the_drivers_interface(tmp_path):
-    headers = Path(triton.__file__).parent / "backends/nvidia/include"
-    build = [os.environ.get("CXX", "g++"), "-shared", "-fPIC", f"-I{headers}", "-xc++", "-", "-o", tmp_path / "cuda.so"]
-    subprocess.run(build, input=DRIVER, text=True, check=True)
-    nodes = Driver(str(tmp_path / "cuda.so")).nodes(1 << 42)
-    loaded = [Loaded(1 << 41, "scale", 18, 128, lambda: TRITON)]
-    assert graph_launches(nodes, loaded, Roles([range(0x6000, 0x8000)], [], [])) == (
-        Launch(Kernel("memset", "library")),
-        Launch(TRITON, (7, 2, 1), (128, 1, 1), 512, ("input0+4096", "05000000"), after=(0,)),
-        Launch(Kernel("gemm<float>(float*)", "library"), (7, 2, 1), (128, 1, 1), 512, None, after=(1,)),
+def roles_in(start, **options):
+    """An input, a segment of scratch memory and other memory, of 4096 bytes each."""
+    inputs, scratch, other = (range(start + place * 4096, start + (place + 1) * 4096) for place in range(3))
+    return Roles([inputs], [scratch], other.__contains__, **options)
+
+
+def pointers(start, *offsets):
+    return [(start + offset).to_bytes(8, "little") for offset in offsets]
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    path, headers = (
+        tmp_path_factory.mktemp("cuda") / "cuda.so",
+        Path(triton.__file__).parent / "backends/nvidia/include",
     )
+    build = [os.environ.get("CXX", "g++"), "-shared", "-fPIC", f"-I{headers}", "-xc++", "-", "-o", path]
+    subprocess.run(build, input=DRIVER, text=True, check=True)
+    return str(path)
+
+
+def driver(library, version=13000, changed=0, refused=0):
+    for name, value in {"version": version, "changed": changed, "refused": refused}.items():
+        ctypes.c_int.in_dll(ctypes.CDLL(library), name).value = value
+    return Driver(library)
+
+
+def read(library, inputs=range(0x6000, 0x8000), **state):
+    reader, loaded = driver(library, **state), [Loaded(1 << 41, "scale", 18, 128, lambda: TRITON)]
+    return graph_launches(reader.nodes(1 << 42), loaded, Roles([inputs], [], range(0x6000, 0x8000).__contains__))
+
+
+def test_a_graph_is_read_through_the_drivers_interface(library):
+    assert read(library) == (
+        Launch(Kernel("memset", "library"), attributes=()),
+        Launch(TRITON, (7, 2, 1), (128, 1, 1), 512, ("input0+4096", "05000000"), (0,), ()),
+        Launch(Kernel("gemm<float>(float*)", "library"), (7, 2, 1), (128, 1, 1), 512, None, (1,), ()),
+    )
+    assert (driver(library).is_memory(7 << 40), driver(library).is_memory(7)) == (True, False)
+
+
+@pytest.mark.parametrize(("changed", "extent"), [(0, [1, 640, 0, 1, 0]), (1, [320, 0, 2, 0, 1, 0])])
+def test_a_transfer_has_its_extent(library, changed, extent):
+    transfer = driver(library, changed=changed).nodes(1 << 42)[0]
+    assert [int.from_bytes(word, "little") for word in transfer.arguments] == extent
+
+
+def test_attributes_are_read_from_the_node_its_function_its_edges_and_the_context(library):
+    assert dict(read(library, changed=1)[1].attributes) == {
+        "access policy window": "4096/0.5/2/1",
+        "access policy window's start": "input0+16",
+        "cooperative launch": "1",
+        "cluster dimensions": "2/1/1",
+        "cluster scheduling policy": "2",
+        "priority": "-3",
+        "memory sync domain map": "2/1",
+        "memory sync domain": "1",
+        "device-updatable node": "1",
+        "shared memory carve-out": "25",
+        "function's shared memory carve-out": "75",
+        "function's cluster height": "4",
+        "programmatic dependency": "0x10001",
+    }
+    assert dict(driver(library).context()) == {
+        "L2 fetch granularity": "64",
+        "persisting L2 bytes": str(1 << 33),
+        "context's cache config": "2",
+    }
+
+
+def test_what_cannot_be_read_withholds_the_proof_unless_the_driver_predates_it(library):
+    assert read(library, refused=14)[1].arguments is None
+    assert read(library, refused=14, version=12040)[1].arguments is not None
+    assert driver(library, refused=6).context() is None
+    with pytest.raises(DriverError, match="has no cuDriverGetVersion"):
+        Driver("libc.so.6")
+
+
+def test_a_window_on_memory_that_is_not_the_calls_withholds_the_proof(library):
+    assert read(library, range(0x7000, 0x8000))[1].arguments is not None
+    assert read(library, range(0x7000, 0x8000), changed=1)[1].arguments is None
 
 
 def test_a_kernel_is_known_by_its_handle_not_by_its_name():
     loaded = [Loaded(1, "scale", 18, 128, lambda: TRITON)]
-    (launch,) = graph_launches([Node("scale", (), function=2)], loaded, Roles([], [], []))
+    (launch,) = graph_launches([Node("scale", (), function=2)], loaded, roles_in(0))
     assert launch.kernel.kind == "library"
+
+
+@pytest.mark.parametrize("period", [1, 2, 5, 16, 32, 63, 64])
+def test_the_timed_graphs_hold_whole_periods(period):
+    for phase in range(period):
+        assert shortest_period([call % period == phase for call in range(128)]) == period
+    for calls in (2, 3, 32, 200):
+        graphs = Survey(period=period).graphs_to_time(calls)
+        assert [count for count in range(1, graphs + 1) if count * calls % period == 0] == [graphs]
+
+
+def test_calls_with_no_period_are_timed_at_length():
+    assert shortest_period([call == 70 for call in range(128)]) == 0
+    assert Survey(period=0).graphs_to_time(2) == 64
+
+
+def test_calls_differ_in_their_work_but_not_by_where_their_buffers_lie():
+    node = Node("work", (), 1, (8,), arguments=(*pointers(1 << 40, 0), b"size", b"a structure's padding"))
+    moved = replace(node, arguments=(*pointers(1 << 40, 1024), b"size", b"a structure's garbage"))
+    others = [
+        [node, node],
+        [replace(node, grid=(9,))],
+        [replace(node, attributes=(("priority", "-1"),))],
+        [replace(node, arguments=(*pointers(1 << 40, 0), b"more"))],
+        [replace(node, arguments=(*pointers(1 << 40, 4), b"size"))],
+        [replace(node, arguments=(*pointers(1 << 41, 0), b"size"))],
+    ]
+    first, second, *rest = work_of([[node], [moved], *others], [range(1 << 40, (1 << 40) + 4096)])
+    assert first == second
+    assert first not in rest
 
 
 def test_one_call_stands_for_a_sample_only_if_every_call_is_like_it():
@@ -140,18 +315,27 @@ def test_one_call_stands_for_a_sample_only_if_every_call_is_like_it():
 
 def test_roles_are_alike_wherever_memory_lies_and_unknown_for_memory_that_is_not_the_calls():
     def roles(start, *offsets):
-        spans = ([range(start + place * 4096, start + (place + 1) * 4096)] for place in range(3))
-        return Roles(*spans).of([(start + offset).to_bytes(8, "little") for offset in offsets])
+        return roles_in(start).of(pointers(start, *offsets))
 
-    assert roles(1 << 40, 16, 4096, 5120) == roles(1 << 41, 16, 6144, 4096) == ("input0+16", "buffer0+0", "buffer1+0")
+    assert roles(1 << 40, 16, 4096, 5120) == roles(1 << 41, 16, 4096, 5120) == ("input0+16", "buffer0+0", "buffer1+0")
     assert roles(1 << 40, 16, 4096, 4096) == ("input0+16", "buffer0+0", "buffer0+0")
     assert roles(1 << 40, 16, 8192) is None
 
 
+def test_buffers_keep_their_places_in_scratch_memory():
+    def buffers(start, *offsets):
+        roles = roles_in(start)
+        roles.of(pointers(start, *offsets))
+        return roles.buffers
+
+    assert buffers(1 << 40, 4096, 5120) == buffers(1 << 41, 4096, 5120) == ("segment0+0", "segment0+1024")
+    assert buffers(1 << 40, 4096, 6144) == ("segment0+0", "segment0+2048")
+    assert roles_in(0, numbered=False).of(pointers(0, 4096, 5124)) == ("buffer+0", "buffer+4")
+
+
 def test_an_address_inside_a_structure_has_its_role_too():
     def roles(start, offset):
-        spans = ([range(start + place * 4096, start + (place + 1) * 4096)] for place in range(3))
-        return Roles(*spans).of([(start + offset).to_bytes(8, "little") + b"\7" * 120])
+        return roles_in(start).of([pointers(start, offset)[0] + b"\7" * 120])
 
     assert roles(1 << 40, 16) == roles(1 << 41, 16) != roles(1 << 40, 32)
     assert roles(1 << 40, 8192) is None
@@ -174,30 +358,116 @@ def test_the_checksum_follows_the_data():
     assert checksum((x, 1)) == checksum((x.clone(), 1)) != checksum((x.flip(0), 1))
 
 
+def test_the_layout_tells_apart_inputs_with_the_same_bytes():
+    def arguments():
+        x = torch.zeros(4, 4)
+        return [(x, x), (x, x.clone()), (x, x.t()), (x, x[1:]), (x, x[:3]), (x, x.view(torch.int32))]
+
+    assert len(set(map(checksum, arguments()))) == 1
+    assert len(set(map(layout, arguments()))) == len(arguments())
+    assert list(map(layout, arguments())) == list(map(layout, arguments()))
+
+
 def launching(*kernels, inputs="1234", **fields):
-    shape = {"grid": (8,), "block": (128,), "arguments": ("input0+0",)} | fields
-    return Fingerprint(tuple(Launch(kernel, **shape) for kernel in kernels), inputs)
+    shape = {"grid": (8,), "block": (128,), "arguments": ("input0+0",), "attributes": ()} | fields
+    launches = tuple(Launch(kernel, **shape) for kernel in kernels)
+    return Fingerprint(launches, inputs, "1a", ("segment0+0",), (("persisting L2 bytes", "0"),), 1, "5a")
+
+
+def recompiled(**figures):
+    return replace(TRITON, code="d1ff", **figures)
+
+
+BASE = launching(TRITON)
+SAME = "the same machine code"
 
 
 @pytest.mark.parametrize(
     ("head", "cause"),
     [
-        (launching(replace(TRITON, code="d1ff")), "the code differs"),
-        (
-            launching(replace(TRITON, code="d1ff", loads=(128,) * 8, registers=32)),
-            "global loads 1 → 8, 128-bit loads 1 → 8, registers 18 → 32",
-        ),
+        (launching(recompiled()), "the code differs"),
+        (launching(recompiled(loads=(128,) * 8, registers=32)), "global loads 1 → 8 (+2 lesser)"),
+        (launching(recompiled(registers=19, instructions=1)), "instructions 0 → 1, registers 18 → 19"),
         (launching(TRITON, grid=(9,)), "programs 8 → 9"),
         (launching(TRITON, shared=64), "shared bytes 0 → 64"),
         (launching(TRITON, Kernel("gemm", "library")), "1 kernel → 2, library kernels none → gemm"),
-        (launching(TRITON, arguments=("input0+4",)), "the same machine code, with other arguments, buffers or streams"),
-        (launching(TRITON, after=(0,)), "the same machine code, with other arguments, buffers or streams"),
-        (launching(TRITON, inputs="4321"), "the same machine code, on other inputs"),
+        (launching(TRITON, arguments=("input0+4",)), f"{SAME}, with other arguments, buffers or streams"),
+        (launching(TRITON, after=(0,)), f"{SAME}, with other arguments, buffers or streams"),
+        (launching(TRITON, arguments=None), f"{SAME}, with arguments that are known on one side only"),
+        (launching(TRITON, inputs="4321"), f"{SAME}, on other inputs"),
+        (launching(TRITON, attributes=(("priority", "-1"),)), "priority default → -1"),
+        (replace(BASE, context=(("persisting L2 bytes", "64"),)), "persisting L2 bytes 0 → 64"),
+        (replace(BASE, period=5), "calls all alike → a cycle of 5"),
+        (replace(BASE, layout="2b"), f"{SAME}, on inputs with another layout"),
+        (replace(BASE, buffers=("segment0+512",)), f"{SAME}, with its buffers at other offsets in scratch memory"),
+        (replace(BASE, sample="6b"), f"{SAME}, with other arguments or dependencies from one call to the next"),
     ],
 )
 def test_any_difference_spoils_the_proof_and_is_named(head, cause):
-    assert not proves_identical(launching(TRITON), head)
-    assert describe_change(launching(TRITON), head) == cause
+    assert not proves_identical(BASE, head)
+    assert not proves_identical(head, BASE)
+    assert describe_change(BASE, head) == cause
+    assert Fingerprint.from_json(json.loads(json.dumps(head.to_json()))) == head
+
+
+def test_an_attribute_that_moves_to_another_launch_spoils_the_proof():
+    urgent, plain = launching(TRITON, attributes=(("priority", "-1"),)).launches + BASE.launches
+    base, head = replace(BASE, launches=(urgent, plain)), replace(BASE, launches=(plain, urgent))
+    assert not proves_identical(base, head)
+    assert describe_change(base, head) == "priority -1 → default, priority default → -1"
+
+
+def test_the_sample_is_hashed_with_all_but_the_names_and_source_of_its_kernels():
+    changes = [{"grid": (9,)}, {"arguments": ("input1+0",)}, {"after": (0,)}, {"attributes": (("priority", "-1"),)}]
+    samples = [BASE, launching(recompiled()), *(launching(TRITON, **change) for change in changes)]
+    assert len({sample_digest(one.launches) for one in samples}) == len(samples)
+    assert sample_digest(launching(replace(TRITON, name="b", source="")).launches) == sample_digest(BASE.launches)
+
+
+def test_what_an_earlier_release_did_not_record_is_no_change():
+    files = sorted(Path(__file__).parents[2].glob("examples/h100-history/*/*.details"))
+    stored = [details.fingerprint for details in read_details(files[0]).values() if details.fingerprint]
+    assert any(proves_identical(old, old) for old in stored)
+    for old in stored:
+        launches = tuple(replace(one, attributes=(("programmatic dependency", "0x10001"),)) for one in old.launches)
+        new = replace(BASE, launches=launches, inputs=old.inputs)
+        assert same_launches(old, new)
+        assert (describe_change(old, new), source_diff(old, new)) == (describe_change(old, old), "")
+        assert proves_identical(old, new) == proves_identical(old, old)
+
+
+BUSY = Kernel("busy", "triton", "c0de", registers=64, instructions=400, loads=(128,) * 8, stores=(128,) * 2)
+
+
+@pytest.mark.parametrize(
+    ("figures", "shape", "lead"),
+    [
+        ({"spilled": 16, "loads": (128,) * 16}, {}, "spilled bytes 0 → 16, global loads 8 → 16 (+3 lesser)"),
+        ({"loads": (32,) * 32}, {}, "128-bit loads 8 → 0, global loads 8 → 32 (+2 lesser)"),
+        ({"loads": (0,) * 8}, {}, "bulk copies 0 → 8 (+3 lesser)"),
+        ({}, {"grid": (1030,)}, "programs 1000 → 1030 (+2 lesser)"),
+        ({"registers": 168}, {}, "registers 64 → 168, instructions 400 → 404"),
+        ({}, {"shared": 100_000}, "shared bytes 0 → 100000 (+2 lesser)"),
+        ({"instructions": 600}, {"shared": 64}, "instructions 400 → 600"),
+        ({}, {"attributes": (("cluster dimensions", "2/1/1"),)}, "cluster dimensions default → 2/1/1 (+2 lesser)"),
+    ],
+)
+def test_a_cause_leads_with_what_most_likely_matters_and_the_diff_has_the_rest(figures, shape, lead):
+    base = launching(BUSY, grid=(1000,))
+    kernel = replace(BUSY, **{"code": "d1ff", "registers": 62, "instructions": 404} | figures)
+    head = launching(kernel, **{"grid": (1000,)} | shape)
+    assert describe_change(base, head).startswith(lead)
+    assert f"# instructions 400 → {kernel.instructions}" in source_diff(base, head).splitlines()
+
+
+def test_the_totals_of_a_kernel_that_was_split_follow_from_that():
+    product = launching(replace(BUSY, code="d1ff", registers=62), grid=(132,))
+    split = replace(product, launches=product.launches + launching(TRITON, grid=(8192,)).launches)
+    assert describe_change(launching(BUSY, grid=(132,)), split) == "1 kernel → 2 (+4 lesser)"
+
+
+def test_a_context_with_other_settings_is_no_change_of_code():
+    assert same_launches(BASE, replace(BASE, context=(("persisting L2 bytes", "64"),)))
 
 
 def test_only_what_is_wholly_known_can_be_proved_identical():

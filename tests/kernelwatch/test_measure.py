@@ -1,17 +1,22 @@
 import math
 import os
+import random
+import statistics
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from kernelwatch.measure import WrongResult, benchmark
+from kernelwatch.measure import WrongResult, benchmark, declare, timers
 from kernelwatch.measure.prepare import prepare
 from kernelwatch.measure.roofline import large_matmul, matmul_dtype
 from kernelwatch.measure.rotation import Plan, Rotation, plan_rotation
 from kernelwatch.measure.tensors import Scatter, copy_arguments
+from kernelwatch.worker import kernel
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU"))]
 needs_gpu = DEVICES[1].marks[0]
@@ -183,6 +188,77 @@ def test_every_call_sees_the_same_seeded_input_and_restoring_is_not_timed(monkey
     for _ in range(2):
         assert prepared(increment, increment, shape=(8,)).timer.sample() == pytest.approx(1e-3)
     assert len(seen) == 1
+
+
+class Stalling:
+    """A callable on a clock of its own, which stalls in every `period`-th call."""
+
+    def __init__(self, seconds, period, phase):
+        self.seconds, self.period, self.calls, self.now = seconds, period, phase, 0.0
+
+    def __call__(self, *_):
+        self.calls += 1
+        # On average the stalls double a call's time.
+        self.now += self.seconds * (1 + self.period if self.calls % self.period == 0 else 1)
+
+
+def unrotated(calls=1):
+    return Rotation((), [], Plan(sets=1, calls=calls, cached=True), "cpu")
+
+
+@pytest.mark.parametrize("seconds", [5e-5, 9e-4, 1e-2])
+@pytest.mark.parametrize("period", [2, 4, 5, 16, 100])
+def test_the_mean_of_wall_samples_counts_a_periodic_stall_in_any_phase(monkeypatch, seconds, period):
+    monkeypatch.setattr(timers, "_random", random.Random(0))
+    monkeypatch.setattr(timers, "herded_threads", nullcontext)
+    for phase in (0, 1):
+        function = Stalling(seconds, period, phase)
+        monkeypatch.setattr(time, "perf_counter", lambda function=function: function.now)
+        timer = timers.WallTimer(function, unrotated(), statistics.fmean)
+        samples = 300 if period < 100 or seconds < 1e-4 else 2000
+        assert statistics.fmean(timer.sample() for _ in range(samples)) == pytest.approx(2 * seconds, rel=0.3)
+
+
+def test_asv_stores_the_usual_call_and_the_gate_gets_the_mean(monkeypatch):
+    stalling = Stalling(5e-5, 5, 0)
+    monkeypatch.setattr(time, "perf_counter", lambda: stalling.now)
+    monkeypatch.setattr(declare, "active_device", lambda: "cpu")
+    monkeypatch.setattr(kernel, "share_tuning", lambda: None)
+    monkeypatch.setattr(kernel, "set_up", lambda _: None)
+    monkeypatch.setattr(kernel, "arguments", lambda _: ())
+
+    @benchmark(inputs=lambda device: (torch.ones(8),), flops=torch.numel, reference=lambda x: x.add_(1))
+    def track_it(x):
+        assert x[0] == 1
+        stalling()
+        return x.add_(1)
+
+    assert track_it()["samples"] == pytest.approx([5e-5] * 20)
+    job = kernel.KernelJob(SimpleNamespace(case=track_it.case, benchmark=None))
+    assert [job.sample(1) for _ in range(20)] == pytest.approx([1e-4] * 20, rel=0.1)
+    before = stalling.calls
+    assert any("track_it" in label for label in job.profile(3))
+    assert stalling.calls == before + 3
+
+
+@pytest.mark.parametrize("period", [2, 4, 5, 16])
+def test_event_samples_count_a_periodic_stall_in_any_phase(monkeypatch, period):
+    class Event:
+        def __init__(self, enable_timing):
+            self.synchronize = lambda: None
+
+        def record(self):
+            self.at = function.now
+
+        def elapsed_time(self, end):
+            return 1e3 * (end.at - self.at)
+
+    monkeypatch.setattr(timers, "_random", random.Random(0))
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    for phase in range(period):
+        function = Stalling(1e-3, period, phase)
+        timer = timers.EventTimer(function, unrotated(calls=2))
+        assert statistics.fmean(timer.sample() for _ in range(500)) == pytest.approx(2e-3, rel=0.2)
 
 
 def test_copies_keep_layout_and_aliasing():

@@ -1,57 +1,62 @@
 """What two fingerprints say about a change."""
 
 import difflib
-import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
+from kernelwatch.analysis.effects import (
+    Difference,
+    attribute_differences,
+    context_differences,
+    launch_differences,
+    period_differences,
+)
 from kernelwatch.results.fingerprint import Fingerprint, Launch
 
 _MOST_DIFF_LINES = 400
-_MOST_NAMES = 3
-_LONGEST_NAME = 80
-
-# Title: how several launches add up, and one launch's figure.
-_FIGURES: dict[str, tuple[Callable[[list[int]], int], Callable[[Launch], int]]] = {
-    "global loads": (sum, lambda launch: len(launch.kernel.loads)),
-    "128-bit loads": (sum, lambda launch: launch.kernel.loads.count(128)),
-    "global stores": (sum, lambda launch: len(launch.kernel.stores)),
-    "128-bit stores": (sum, lambda launch: launch.kernel.stores.count(128)),
-    "registers": (max, lambda launch: launch.kernel.registers),
-    "spilled bytes": (max, lambda launch: launch.kernel.spilled),
-    "shared bytes": (max, lambda launch: launch.shared),
-    "instructions": (sum, lambda launch: launch.kernel.instructions),
-    "programs": (sum, lambda launch: math.prod(launch.grid or [0])),
-    "threads a program": (max, lambda launch: math.prod(launch.block or [0])),
-}
+_RUNNER_UP = 0.25
+"""Of many differences, the second is named if it weighs this share of the first."""
 
 
 def proves_identical(base: Fingerprint | None, head: Fingerprint | None) -> bool:
     """Whether the GPU gets the same machine code, in the same launches, with the same arguments and the same data."""
-    if base is None or head is None or not base.launches or base.inputs != head.inputs:
+    if base is None or head is None or not base.launches:
         return False
-    known = all(one.kernel.kind == "triton" and one.kernel.code and one.arguments is not None for one in base.launches)
-    return known and same_launches(base, head) and _calls(base) == _calls(head)
+    launches = (*base.launches, *head.launches)
+    known = all(one.kernel.kind == "triton" and one.kernel.code and one.arguments is not None for one in launches)
+    return known and same_launches(base, head) and not any(_circumstances(base, head))
 
 
 def same_launches(base: Fingerprint, head: Fingerprint) -> bool:
-    return list(map(_shape, base.launches)) == list(map(_shape, head.launches))
+    """Whether the code asks for the same. The context's settings do not count, as a driver or a GPU can move them."""
+    if list(map(_shape, base.launches)) != list(map(_shape, head.launches)):
+        return False
+    return not any(period_differences(base.period, head.period)) and not any(attribute_differences(base, head))
 
 
 def describe_change(base: Fingerprint, head: Fingerprint) -> str:
-    """Such as `1 kernel → 2, global loads 1 → 8, registers 18 → 32`."""
+    """The one or two differences that most likely matter, such as `1 kernel → 2, global loads 1 → 8 (+3 lesser)`."""
+    differences = _differences(base, head)
+    if differences:
+        leading = _leading(differences)
+        rest = len(differences) - len(leading)
+        named = ", ".join(one.text for one in leading)
+        return f"{named} (+{rest} lesser)" if rest else named
     if same_launches(base, head):
         return _describe_sameness(base, head)
-    gone, new = _without(base.launches, head.launches), _without(head.launches, base.launches)
-    if not gone and not new:
+    if Counter(map(_shape, base.launches)) == Counter(map(_shape, head.launches)):
         return "the same kernels in another order"
-    return ", ".join(_differences(len(base.launches), len(head.launches), gone, new)) or "the code differs"
+    return "the code differs"
 
 
 def source_diff(base: Fingerprint, head: Fingerprint) -> str:
+    """It starts with all the differences, if `describe_change` leaves some out or the source shows none."""
     lines = list(difflib.unified_diff(_listing(base), _listing(head), "base", "head", lineterm=""))
     if len(lines) > _MOST_DIFF_LINES:
         lines[_MOST_DIFF_LINES:] = [f"... and {len(lines) - _MOST_DIFF_LINES} more lines"]
+    differences = _differences(base, head)
+    if not lines or len(_leading(differences)) < len(differences):
+        lines[:0] = [f"# {one.text}" for one in differences]
     return "\n".join(lines)
 
 
@@ -60,8 +65,23 @@ def _shape(launch: Launch) -> Hashable:
     return launch.kernel.kind, launch.kernel.code or launch.kernel.name, launch.grid, launch.block, launch.shared
 
 
-def _calls(fingerprint: Fingerprint) -> list[Hashable]:
-    return [(launch.arguments, launch.after) for launch in fingerprint.launches]
+def _differences(base: Fingerprint, head: Fingerprint) -> list[Difference]:
+    """The weightiest first."""
+    # Launches that both sides have are left out, so that they do not drown the figures of those that changed.
+    gone, new = _without(base.launches, head.launches), _without(head.launches, base.launches)
+    found = [
+        *period_differences(base.period, head.period),
+        *launch_differences(len(base.launches), len(head.launches), gone, new),
+        *attribute_differences(base, head),
+        *context_differences(base, head),
+    ]
+    return sorted(found, key=lambda one: -one.weight)
+
+
+def _leading(differences: Sequence[Difference]) -> list[Difference]:
+    if len(differences) <= 2:
+        return list(differences)
+    return [one for one in differences[:2] if one.weight >= _RUNNER_UP * differences[0].weight]
 
 
 def _without(launches: Sequence[Launch], others: Sequence[Launch]) -> list[Launch]:
@@ -79,31 +99,31 @@ def _describe_sameness(base: Fingerprint, head: Fingerprint) -> str:
     if not kinds:
         return "neither side launches a kernel"
     same = "the same " + " and ".join(thing for kind, thing in things.items() if kind in kinds)
+    circumstance = next(_circumstances(base, head), None)
+    return f"{same}, {circumstance}" if circumstance else same
+
+
+def _circumstances(base: Fingerprint, head: Fingerprint) -> Iterator[str]:
+    """What else differs where the launches are the same."""
+    pairs = list(zip(base.launches, head.launches, strict=True))
     if base.inputs != head.inputs:
-        return f"{same}, on other inputs"
-    if _calls(base) != _calls(head):
-        return f"{same}, with other arguments, buffers or streams"
-    return same
+        yield "on other inputs"
+    if _differ(base.context, head.context):
+        yield "in a context with other settings"
+    if _differ(base.layout, head.layout):
+        yield "on inputs with another layout"
+    if any(_differ(old.arguments, new.arguments) or old.after != new.after for old, new in pairs):
+        yield "with other arguments, buffers or streams"
+    if _differ(base.buffers, head.buffers):
+        yield "with its buffers at other offsets in scratch memory"
+    if _differ(base.sample, head.sample):
+        yield "with other arguments or dependencies from one call to the next"
+    if any((old.arguments is None) != (new.arguments is None) for old, new in pairs):
+        yield "with arguments that are known on one side only"
 
 
-def _differences(before: int, after: int, gone: Sequence[Launch], new: Sequence[Launch]) -> Iterator[str]:
-    """Launches that both sides have are left out, so that they do not drown the figures of those that changed."""
-    if before != after:
-        yield f"{before} kernel{'s' * (before != 1)} → {after}"
-    was, now = ({one.kernel.name: None for one in side if one.kernel.kind == "library"} for side in (gone, new))
-    if was.keys() != now.keys():
-        yield f"library kernels {_some(list(was))} → {_some(list(now))}"
-        # A library's loads and instructions are unknown, so totals that leave them out would mislead.
-        return
-    for title, (total, figure) in _FIGURES.items():
-        old, young = (total([0, *map(figure, side)]) for side in (gone, new))
-        if old != young:
-            yield f"{title} {old} → {young}"
-
-
-def _some(names: Sequence[str]) -> str:
-    shown = [name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME] + "…" for name in names[:_MOST_NAMES]]
-    return " + ".join(shown + [f"{len(names) - _MOST_NAMES} more"] * (len(names) > _MOST_NAMES)) or "none"
+def _differ(old: object, new: object) -> bool:
+    return old is not None and new is not None and old != new
 
 
 def _listing(fingerprint: Fingerprint) -> list[str]:

@@ -1,6 +1,7 @@
 """The decorator that makes an ordinary asv benchmark of a function."""
 
 import os
+import statistics
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from kernelwatch.results.details import Details, read_details, record_details
 
 if TYPE_CHECKING:
     from kernelwatch.measure.prepare import Prepared
+    from kernelwatch.measure.timers import Average
 
 DETAILS_VARIABLE = "KERNELWATCH_DETAILS_FILE"
 _WARM_UP_SAMPLES = 5
@@ -41,12 +43,12 @@ class Series:
         """The name that asv's `--bench` matches."""
         return self.case.name if self.contender is None else f"{self.case.name}({self.contender!r})"
 
-    def prepare(self) -> "Prepared | None":
+    def prepare(self, average: "Average") -> "Prepared | None":
         """Compile, check and make ready to time; None if the case is not for this machine's device."""
         from kernelwatch.measure.prepare import prepare
 
         device = active_device()
-        return prepare(self.case, self.contender, device) if device in self.case.devices else None
+        return prepare(self.case, self.contender, device, average) if device in self.case.devices else None
 
 
 def benchmark(
@@ -109,7 +111,8 @@ def benchmark(
 
 def _track(series: Series) -> dict[str, Any] | float:
     """Samples in the form from which asv draws statistics, or its NaN for a skip."""
-    prepared = series.prepare()
+    # A history has no other side to cancel an interrupt, so one must spoil only its own call.
+    prepared = series.prepare(statistics.median)
     if prepared is None:
         return float("nan")
     samples = [prepared.timer.sample() for _ in range(_WARM_UP_SAMPLES + _SAMPLES)][_WARM_UP_SAMPLES:]

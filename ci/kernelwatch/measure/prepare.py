@@ -1,6 +1,7 @@
 """From a case to a timer, by way of the check."""
 
 import gc
+import statistics
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,9 +14,10 @@ from kernelwatch.measure.check import Expectation
 from kernelwatch.measure.fingerprint.captured import captured_fingerprint
 from kernelwatch.measure.fingerprint.previewed import previewed_fingerprint
 from kernelwatch.measure.fingerprint.profiled import profiled_fingerprint
+from kernelwatch.measure.fingerprint.survey import survey_calls
 from kernelwatch.measure.rotation import Plan, Rotation, plan_rotation
 from kernelwatch.measure.tensors import Arguments, copy_arguments, tensors_in, whole_storage
-from kernelwatch.measure.timers import EventTimer, GraphTimer, Timer, WallTimer
+from kernelwatch.measure.timers import Average, EventTimer, GraphTimer, Timer, WallTimer
 from kernelwatch.portable.origin import prove_origin
 from kernelwatch.results.details import Details
 from kernelwatch.results.fingerprint import Fingerprint
@@ -29,10 +31,15 @@ class Prepared:
     details: Details
     fingerprint: Callable[[], Fingerprint | None]
     """With the `events` timer this attaches a profiler, after which the process is unfit for timing."""
+    call: Callable[[], object]
+    """Makes one call, with its inputs restored."""
 
 
-def prepare(case: Case, contender: str | None, device: str) -> Prepared:
-    """Build the callable and check it; raises WrongResult rather than time a wrong one."""
+def prepare(case: Case, contender: str | None, device: str, average: Average = statistics.median) -> Prepared:
+    """Build the callable and check it; raises WrongResult rather than time a wrong one.
+
+    `average` makes a sample of calls that are timed one by one, as on a CPU.
+    """
     torch.manual_seed(_SEED)
     arguments = case.inputs(device)
     if not isinstance(arguments, tuple):
@@ -49,23 +56,26 @@ def prepare(case: Case, contender: str | None, device: str) -> Prepared:
     fingerprint: Callable[[], Fingerprint | None]
     if device == "cpu":
         plan = Plan(sets=1, calls=1, cached=True)
-        timer = WallTimer(function, Rotation(arguments, expected.mutated, plan, device))
+        rotation = Rotation(arguments, expected.mutated, plan, device)
+        timer = WallTimer(function, rotation, average)
         fingerprint = partial(previewed_fingerprint, case, contender, "cpu")
     else:
         cache = torch.cuda.get_device_properties().L2_cache_size
         plan = plan_rotation(moved, flops, cache, mutates=bool(expected.mutated))
         rotation = Rotation(arguments, expected.mutated, plan, device)
         if case.capture and not _waits_for_device(function, rotation.sets[0]):
-            timer = GraphTimer(function, rotation)
+            survey = survey_calls(function, rotation)
+            timer = GraphTimer(function, rotation, survey.graphs_to_time(plan.calls))
             # What is timed is the graph, and work that escaped its capture would look fast.
             timer.sample()
             expected.check(timer.results[-1], rotation.sets[-1])
-            fingerprint = partial(captured_fingerprint, function, rotation, arguments)
+            fingerprint = partial(captured_fingerprint, survey, timer.graphs[0], rotation, arguments)
         else:
             timer = EventTimer(function, rotation)
             fingerprint = partial(profiled_fingerprint, partial(function, *arguments))
     dtype = str(touched[0].dtype if touched else torch.float32).removeprefix("torch.")
-    return Prepared(timer, Details(timer.kind, plan.cached, moved, flops, dtype), fingerprint)
+    details = Details(timer.kind, plan.cached, moved, flops, dtype)
+    return Prepared(timer, details, fingerprint, partial(rotation.call, function))
 
 
 def _check(function: Function, arguments: Arguments, expected: Expectation) -> None:

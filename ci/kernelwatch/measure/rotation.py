@@ -55,6 +55,10 @@ class Rotation:
         for copy, original in self._restores:
             copy.copy_(original)
 
+    def call(self, function: Function) -> Any:
+        self.restore()
+        return function(*self.sets[0])
+
     def run(self, function: Function, scatter: bool = False) -> list[Any]:
         """Make one sample's calls, and return each set's last result."""
         results: list[Any] = [None] * len(self.sets)

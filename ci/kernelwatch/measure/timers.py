@@ -1,20 +1,31 @@
-"""Three ways to take a sample, in seconds per call. docs/benchmarks.md says when each is used."""
+"""Three ways to take a sample, in seconds per call. docs/benchmarks.md says when each is used.
 
-import functools
+Where calls are made from Python, the number of untimed ones is random. Were it fixed, a cost that comes in every n-th
+call could fall on an untimed call each time.
+"""
+
+import math
+import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar, Protocol
 
 import torch
 
 from kernelwatch.measure.case import Function
+from kernelwatch.measure.graphs import capture, capture_stream
 from kernelwatch.measure.rotation import Rotation
 from kernelwatch.portable.cores import herded_threads
 from kernelwatch.results.details import TimerKind
 
+Average = Callable[[Sequence[float]], float]
+
 _WALL_WARM_UP_SECONDS = 0.001
 _WALL_SAMPLE_SECONDS = 0.004
+# Neither a seed in the suite nor a fork may make two processes draw alike.
+_random: random.Random = random.SystemRandom()
 
 
 class Timer(Protocol):
@@ -26,31 +37,43 @@ class Timer(Protocol):
 
 
 class WallTimer:
-    """The median of a few milliseconds of calls, each timed alone, so that an interrupt spoils only one."""
+    """An average of a few milliseconds of calls, each timed alone."""
 
     kind: ClassVar[TimerKind] = "wall"
 
-    def __init__(self, function: Function, rotation: Rotation) -> None:
-        self._function, self._rotation = function, rotation
+    def __init__(self, function: Function, rotation: Rotation, average: Average) -> None:
+        self._function, self._rotation, self._average = function, rotation, average
+        self._paces: list[float] = []
         self.calls = 0
 
     def sample(self) -> float:
+        # Calls are counted out beforehand. A deadline would end each run of them at a stall, and so keep step with it.
+        pace = statistics.median_low(self._paces) if self._paces else self._first_pace()
+        warm_up, self.calls = (math.ceil(seconds / pace) for seconds in (_WALL_WARM_UP_SECONDS, _WALL_SAMPLE_SECONDS))
         # Another process may have had the cores and their caches since the last sample.
         with herded_threads():
-            self._time_calls(_WALL_WARM_UP_SECONDS)
-        times = self._time_calls(_WALL_SAMPLE_SECONDS)
-        self.calls = len(times)
-        return statistics.median(times)
+            for _ in range(_random.randint(warm_up, 2 * warm_up)):
+                self._time_call()
+        start = time.perf_counter()
+        times = [self._time_call() for _ in range(self.calls)]
+        self._paces.append((time.perf_counter() - start) / self.calls)
+        return self._average(times)
 
-    def _time_calls(self, seconds: float) -> list[float]:
-        times: list[float] = []
-        deadline, arguments = time.perf_counter() + seconds, self._rotation.sets[0]
-        while not times or time.perf_counter() < deadline:
-            self._rotation.restore()
-            start = time.perf_counter()
-            self._function(*arguments)
-            times.append(time.perf_counter() - start)
-        return times
+    def _first_pace(self) -> float:
+        """Seconds from one call to the next, with the restoring of inputs."""
+        calls, start = 0, time.perf_counter()
+        with herded_threads():
+            while not calls or time.perf_counter() < start + _WALL_WARM_UP_SECONDS:
+                self._time_call()
+                calls += 1
+            return (time.perf_counter() - start) / calls
+
+    def _time_call(self) -> float:
+        arguments = self._rotation.sets[0]
+        self._rotation.restore()
+        start = time.perf_counter()
+        self._function(*arguments)
+        return time.perf_counter() - start
 
 
 class EventTimer:
@@ -63,53 +86,45 @@ class EventTimer:
         self.calls = rotation.calls
 
     def sample(self) -> float:
-        return device_seconds(lambda: self._rotation.run(self._function), self._rotation.restore) / self.calls
+        run = partial(self._rotation.run, self._function)
+        return device_seconds(run, self._rotation.restore, untimed=_random.randint(1, 2)) / self.calls
 
 
 class GraphTimer:
-    """CUDA events around one replay of a graph of many calls: the device's time, with no Python in it."""
+    """CUDA events around one replay of a graph of many calls: the device's time, with no Python in it.
+
+    Where calls differ, further graphs hold the calls that follow. Each is as long as the first and is timed like it,
+    so that the cost of a replay has the same share as where they do not.
+    """
 
     kind: ClassVar[TimerKind] = "graph"
 
-    def __init__(self, function: Function, rotation: Rotation) -> None:
-        self._rotation = rotation
-        self.calls = rotation.calls
+    def __init__(self, function: Function, rotation: Rotation, graphs: int) -> None:
+        """The function has been called on the capture stream before."""
+        self.calls = graphs * rotation.calls
+        self.graphs: list[torch.cuda.CUDAGraph] = []
+        self.results: list[Any] = []
+        """Those of the last graph."""
+        pool = torch.cuda.graph_pool_handle()
         torch.cuda.synchronize()
         with torch.cuda.stream(capture_stream()):
-            # Libraries set up a workspace on their first call in a stream, which cannot be captured.
-            function(*rotation.sets[0])
-            self._graph, self.results = capture(lambda: rotation.run(function, scatter=True))
+            for _ in range(graphs):
+                self.results = []  # The next graph takes their memory.
+                graph, self.results = capture(lambda: rotation.run(function, scatter=not self.graphs), pool)
+                self.graphs.append(graph)
             self._restore = capture(rotation.restore)[0].replay if rotation.mutates else rotation.restore
         torch.cuda.synchronize()
 
     def sample(self) -> float:
-        return device_seconds(self._graph.replay, self._restore) / self.calls
+        return sum(device_seconds(graph.replay, self._restore) for graph in self.graphs) / self.calls
 
 
-@functools.cache
-def capture_stream() -> torch.cuda.Stream:
-    """The default stream cannot be captured, and cuBLAS keeps a workspace for every other that it has seen."""
-    return torch.cuda.Stream()
-
-
-def capture(work: Callable[[], Any], keep_graph: bool = False) -> tuple[torch.cuda.CUDAGraph, Any]:
-    graph = torch.cuda.CUDAGraph(keep_graph)
-    try:
-        graph.capture_begin()
-        try:
-            result = work()
-        finally:
-            graph.capture_end()
-    except RuntimeError as error:
-        raise RuntimeError("a CUDA graph cannot capture this callable; declare it with capture=False") from error
-    return graph, result
-
-
-def device_seconds(run: Callable[[], object], restore: Callable[[], object]) -> float:
+def device_seconds(run: Callable[[], object], restore: Callable[[], object], untimed: int = 1) -> float:
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    # The untimed run takes the device back from any other process, and keeps it busy while the host queues the rest.
-    restore()
-    run()
+    # An untimed run takes the device back from any other process, and keeps it busy while the host queues the rest.
+    for _ in range(untimed):
+        restore()
+        run()
     restore()
     start.record()
     run()

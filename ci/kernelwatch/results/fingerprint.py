@@ -7,6 +7,8 @@ from typing import Any, Literal
 from kernelwatch.results.fields import from_fields
 
 Kind = Literal["triton", "cpp", "library"]
+Attributes = tuple[tuple[str, str], ...]
+"""Settings of CUDA's, each a title and a value."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Kernel:
     loads: tuple[int, ...] = ()
     """The width in bits of each instruction that loads from global memory; 0 for a bulk copy."""
     stores: tuple[int, ...] = ()
+    variables: bool = False
+    """Whether it has variables of its own in global memory, whose values no argument shows."""
 
 
 @dataclass(frozen=True)
@@ -35,18 +39,31 @@ class Launch:
     """Each scalar's bytes and each pointer's role. None unless they are all known."""
     after: tuple[int, ...] = ()
     """The places of the launches that this one waits for."""
+    attributes: Attributes | None = None
+    """Those of the launch, its function and its edges that are not at their default. None if they are not known."""
 
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """A field that is None was not recorded, and so is no evidence of a change."""
+
     launches: tuple[Launch, ...]
     inputs: str = ""
     """A checksum of the call's input tensors."""
+    layout: str | None = None
+    """A hash of their dtypes, shapes, strides, alignment and aliasing."""
+    buffers: tuple[str, ...] | None = None
+    """Where in the call's scratch memory each buffer that its arguments name lies."""
+    context: Attributes | None = None
+    """The settings that hold for every launch."""
+    period: int | None = None
+    """After how many calls their work repeats: 1 if all do the same, 0 if it was not seen to repeat."""
+    sample: str | None = None
+    """A hash of all the launches of the timed graph."""
 
     def to_json(self) -> dict[str, Any]:
         places = {kernel: place for place, kernel in enumerate(dict.fromkeys(one.kernel for one in self.launches))}
-        return {
-            "inputs": self.inputs,
+        return vars(self) | {
             "kernels": [asdict(kernel) for kernel in places],
             "launches": [vars(launch) | {"kernel": places[launch.kernel]} for launch in self.launches],
         }
@@ -55,8 +72,12 @@ class Fingerprint:
     def from_json(cls, document: Mapping[str, Any]) -> "Fingerprint":
         kernels = [from_fields(Kernel, _frozen(entry)) for entry in document["kernels"]]
         launches = (_frozen(entry) | {"kernel": kernels[entry["kernel"]]} for entry in document["launches"])
-        return cls(tuple(from_fields(Launch, entry) for entry in launches), document["inputs"])
+        return from_fields(cls, _frozen(document) | {"launches": tuple(from_fields(Launch, one) for one in launches)})
 
 
 def _frozen(entry: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
+    return {key: _tuples(value) for key, value in entry.items()}
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from typing import Any
 
 from kernelwatch.measure.declare import Series
@@ -11,7 +12,8 @@ from kernelwatch.measure.prepare import release_memory
 from kernelwatch.measure.roofline import measure_ceilings
 from kernelwatch.portable.origin import prove_origin
 from kernelwatch.worker.job import Skipped
-from kernelwatch.worker.runner_internals import arguments
+from kernelwatch.worker.profile import profile_calls
+from kernelwatch.worker.runner_internals import arguments, set_up
 from kernelwatch.worker.suite import Found
 from kernelwatch.worker.tuning import share_tuning
 
@@ -22,9 +24,10 @@ class KernelJob:
     def __init__(self, found: Found) -> None:
         release_memory()
         share_tuning()
-        if found.benchmark.do_setup():
-            raise Skipped("its setup or its skip_params say so")
-        prepared = _series(found).prepare()
+        if (reason := set_up(found.benchmark)) is not None:
+            raise Skipped(reason)
+        # A median would drop a cost that comes only in some calls.
+        prepared = _series(found).prepare(statistics.fmean)
         if prepared is None:
             raise Skipped("not for this device")
         self._prepared = prepared
@@ -35,6 +38,9 @@ class KernelJob:
 
     def fingerprint(self) -> Any:
         return self._prepared.fingerprint()
+
+    def profile(self, calls: int) -> Any:
+        return profile_calls(self._prepared.call, calls)
 
 
 def preview(found: Found, arch: str | None) -> Any:

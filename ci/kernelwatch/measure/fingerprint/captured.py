@@ -1,6 +1,7 @@
 """The fingerprint of a call from its CUDA graph: all that a replay does, so equal ones prove equal work."""
 
 import ctypes
+import hashlib
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,36 +10,42 @@ from functools import cache
 
 import torch
 
-from kernelwatch.measure.case import Function
-from kernelwatch.measure.fingerprint.driver import Driver, Node
+from kernelwatch.measure.fingerprint.attributes import WINDOW
+from kernelwatch.measure.fingerprint.driver import Driver, DriverError, Node
 from kernelwatch.measure.fingerprint.loaded import Loaded, loaded_kernels
 from kernelwatch.measure.fingerprint.names import library_kernel
-from kernelwatch.measure.fingerprint.roles import Roles
+from kernelwatch.measure.fingerprint.roles import ALLOCATOR_ALIGNMENT, Roles
+from kernelwatch.measure.fingerprint.survey import Survey
+from kernelwatch.measure.graphs import pool_segments
 from kernelwatch.measure.rotation import Rotation
 from kernelwatch.measure.tensors import Arguments, tensors_in, whole_storage
-from kernelwatch.measure.timers import capture, capture_stream
 from kernelwatch.results.fingerprint import Fingerprint, Launch
 
 
-def captured_fingerprint(function: Function, rotation: Rotation, pristine: Arguments) -> Fingerprint:
-    """The rotation has been through a capture before. `pristine` are its originals, which no call has changed."""
-    arguments, driver = rotation.sets[0], Driver()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(capture_stream()):
-        graph, _result = capture(lambda: function(*arguments), keep_graph=True)
-        sample, _results = capture(lambda: rotation.run(function), keep_graph=True)
-    scratch: list[range] = []
-    other: list[range] = []
-    for segment in torch.cuda.memory_snapshot():
-        owner = scratch if tuple(segment["segment_pool_id"]) == tuple(graph.pool()) else other
-        owner.append(range(segment["address"], segment["address"] + segment["total_size"]))
-    storages = [tensor.untyped_storage() for tensor in tensors_in(arguments)]
-    inputs = [range(storage.data_ptr(), storage.data_ptr() + storage.nbytes()) for storage in storages]
-    nodes = driver.nodes(graph.raw_cuda_graph())
-    launches = graph_launches(nodes, loaded_kernels(), Roles(inputs, scratch, other))
-    if not repeats(nodes, driver.nodes(sample.raw_cuda_graph()), rotation.calls):
-        launches = tuple(replace(launch, arguments=None) for launch in launches)
-    return Fingerprint(launches, checksum(pristine))
+def captured_fingerprint(
+    survey: Survey, timed: torch.cuda.CUDAGraph, rotation: Rotation, pristine: Arguments
+) -> Fingerprint:
+    """`timed` holds a run of the rotation. `pristine` are the rotation's originals, which no call has changed."""
+    if survey.error:
+        raise DriverError(survey.error)
+    driver = Driver()
+    nodes = driver.nodes(timed.raw_cuda_graph())
+    loaded = [replace(one, describe=cache(one.describe)) for one in loaded_kernels()]
+    roles = Roles(_storages(rotation.sets[0]), survey.scratch, driver.is_memory)
+    launches, context = graph_launches(survey.first, loaded, roles), driver.context()
+    timed_roles = Roles(_storages(rotation.sets), pool_segments(timed.pool()), driver.is_memory, numbered=False)
+    sample = graph_launches(nodes, loaded, timed_roles)
+    known = context is not None and all(launch.arguments is not None for launch in sample)
+    provable = known and survey.alike and repeats(survey.first, nodes, rotation.calls)
+    return Fingerprint(
+        launches if provable else tuple(replace(launch, arguments=None) for launch in launches),
+        checksum(pristine),
+        layout=layout(rotation.sets[0]),
+        buffers=roles.buffers,
+        context=context,
+        period=survey.period,
+        sample=sample_digest(sample) if provable else None,
+    )
 
 
 def repeats(call: Sequence[Node], sample: Sequence[Node], calls: int) -> bool:
@@ -48,13 +55,25 @@ def repeats(call: Sequence[Node], sample: Sequence[Node], calls: int) -> bool:
 
 
 def graph_launches(nodes: Iterable[Node], loaded: Sequence[Loaded], roles: Roles) -> tuple[Launch, ...]:
-    describers = {(one.function, one.name): cache(one.describe) for one in loaded}
+    describers = {(one.function, one.name): one.describe for one in loaded}
     launches = []
     for node in nodes:
         describe = describers.get((node.function, node.name))
         kernel, arguments = (describe(), roles.of(node.arguments)) if describe else (library_kernel(node.name), None)
-        launches.append(Launch(kernel, node.grid, node.block, node.shared, arguments, node.after))
+        attributes = node.attributes
+        if attributes is None or kernel.variables:
+            arguments = None
+        if attributes and node.window:
+            start = roles.of([node.window])
+            arguments = arguments if start else None
+            attributes = (*attributes, (f"{WINDOW.title}'s start", start[0] if start else "other memory"))
+        launches.append(Launch(kernel, node.grid, node.block, node.shared, arguments, node.after, attributes))
     return tuple(launches)
+
+
+def sample_digest(launches: Iterable[Launch]) -> str:
+    """One call shows neither what later ones pass, nor how each waits for the one before."""
+    return _digest([vars(launch) | {"kernel": launch.kernel.code} for launch in launches])
 
 
 def checksum(arguments: Arguments) -> str:
@@ -64,3 +83,22 @@ def checksum(arguments: Arguments) -> str:
         data = whole_storage(tensor).cpu()
         total = zlib.crc32((ctypes.c_char * len(data)).from_address(data.data_ptr()), total)
     return f"{total:08x}"
+
+
+def layout(arguments: Arguments) -> str:
+    """A hash of how the tensors lie in memory, and of which share it."""
+    storages, facts = _storages(arguments), []
+    for tensor, storage in zip(tensors_in(arguments), storages, strict=True):
+        view = tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+        alignment = storage.start % ALLOCATOR_ALIGNMENT if tensor.is_cuda else None
+        facts.append((view, len(storage), storages.index(storage), alignment))
+    return _digest(facts)
+
+
+def _storages(value: object) -> list[range]:
+    storages = [tensor.untyped_storage() for tensor in tensors_in(value)]
+    return [range(storage.data_ptr(), storage.data_ptr() + storage.nbytes()) for storage in storages]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:32]

@@ -16,6 +16,7 @@ from kernelwatch.results.fingerprint import Kernel
 
 _LOADED_ONTO_THE_DEVICE = 0x2  # SHF_ALLOC
 _WITHOUT_CONTENT = 8  # SHT_NOBITS
+_VARIABLES = b"\0.nv.global\0"  # In the table of sections' names. Strings and tables go to `.nv.global.init`.
 _INSTRUCTION = re.compile(r"^\s*/\*[0-9a-f]+\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)", re.MULTILINE)
 _WIDTHS = {"U8": 8, "S8": 8, "U16": 16, "S16": 16, "64": 64, "128": 128, "256": 256}
 _LOADS, _STORES = ("LDG", "LDGSTS", "UTMALDG"), ("STG", "UTMASTG")
@@ -32,7 +33,7 @@ def describe_cubin(name: str, source: str, cubin: bytes) -> Kernel:
         with suppress(OSError):
             write_json(cached, counts)
     accesses = {kind: tuple(counts[kind]) for kind in ("loads", "stores")}
-    return Kernel(name, "triton", code, source, **counts | accesses)
+    return Kernel(name, "triton", code, source, **counts | accesses, variables=_VARIABLES in cubin)
 
 
 def _device_sections(elf: bytes) -> Iterator[bytes | int]:

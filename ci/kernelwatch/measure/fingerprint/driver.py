@@ -1,13 +1,29 @@
 """The nodes of a CUDA graph, read through the driver's C interface. Needs a driver for CUDA 12.4 or later."""
 
 import ctypes
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+import struct
+from collections.abc import Iterator
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
+from kernelwatch.measure.fingerprint.attributes import OF_A_CONTEXT, OF_A_FUNCTION, OF_A_NODE, WINDOW, Setting
+from kernelwatch.results.fingerprint import Attributes
+
 _KERNEL_NODE = 0
-_OTHER_NODES = {1: "memcpy", 2: "memset"}
+# By a node's type: its name, the call that gives its parameters, and where in them its extent lies.
+_TRANSFERS = {
+    1: ("memcpy", "cuGraphMemcpyNodeGetParams", slice(176, 200)),
+    2: ("memset", "cuGraphMemsetNodeGetParams", slice(20, 40)),
+}
 _INVALID_VALUE = 1
+_MEMORY_TYPE = 2  # CUpointer_attribute
+_Value = c_uint64 * 32
+"""Room for any attribute, or for the parameters of a transfer."""
+
+
+class DriverError(RuntimeError):
+    """The driver refused a call, or is too old to have it."""
 
 
 class _KernelNode(ctypes.Structure):
@@ -34,53 +50,97 @@ class Node:
     block: tuple[int, ...] = ()
     shared: int = 0
     arguments: tuple[bytes, ...] = ()
-    """Empty if the driver does not tell them."""
+    """Empty if the driver does not tell them. A transfer has the words of its extent."""
+    attributes: Attributes | None = ()
+    """Those that are not at their default. None if any cannot be read, or the launch is in another context."""
+    window: bytes = b""
+    """The address at which its access policy window starts, if it has one."""
 
 
 class Driver:
     def __init__(self, library: str = "libcuda.so.1") -> None:
         self._library = ctypes.CDLL(library)
+        self._version = self._read(c_int, "cuDriverGetVersion")
+        self._context = self._read(c_void_p, "cuCtxGetCurrent")
 
     def nodes(self, graph: int) -> list[Node]:
         """In the order of capture."""
         handles = self._handles(graph)
         places = {handle: place for place, handle in enumerate(handles)}
         return [
-            self._node(handle, tuple(sorted(places[one] for one in self._dependencies(handle)))) for handle in handles
+            self._node(c_void_p(handle), sorted((places[one], data) for one, data in self._dependencies(handle)))
+            for handle in handles
         ]
 
-    def _node(self, handle: int, after: tuple[int, ...]) -> Node:
-        kind, node, name = c_int(), _KernelNode(), c_char_p()
-        self._call("cuGraphNodeGetType", c_void_p(handle), byref(kind))
+    def context(self) -> Attributes | None:
+        """The settings that hold for every launch. None if any cannot be read."""
+        try:
+            limits = [(one.title, self._read(c_size_t, "cuCtxGetLimit", one.number)) for one in OF_A_CONTEXT]
+            cache = self._read(c_int, "cuCtxGetCacheConfig")
+        except DriverError:
+            return None
+        return tuple((title, str(value)) for title, value in [*limits, ("context's cache config", cache)])
+
+    def is_memory(self, address: int) -> bool:
+        """Whether a kernel can reach this address, whoever allocated it, on the device or on the host."""
+        return not self._status("cuPointerGetAttribute", byref(c_uint()), _MEMORY_TYPE, c_uint64(address))
+
+    def _node(self, handle: c_void_p, edges: list[tuple[int, int]]) -> Node:
+        kind, node, after = c_int(), _KernelNode(), tuple(place for place, _ in edges)
+        self._call("cuGraphNodeGetType", handle, byref(kind))
+        if kind.value in _TRANSFERS:
+            name, getter, extent = _TRANSFERS[kind.value]
+            self._call(getter, handle, parameters := _Value())
+            words = struct.iter_unpack("4s", bytes(parameters)[extent])
+            return Node(name, after, arguments=tuple(word for (word,) in words))
         if kind.value != _KERNEL_NODE:
-            return Node(_OTHER_NODES.get(kind.value, f"graph node of type {kind.value}"), after)
-        self._call("cuGraphKernelNodeGetParams_v2", c_void_p(handle), byref(node))
-        function = c_void_p(node.function)
-        if not function:
-            self._call("cuKernelGetFunction", byref(function), c_void_p(node.kernel))
-        self._call("cuFuncGetName", byref(name), function)
+            return Node(f"graph node of type {kind.value}", after)
+        self._call("cuGraphKernelNodeGetParams_v2", handle, byref(node))
+        function = c_void_p(node.function or self._read(c_void_p, "cuKernelGetFunction", c_void_p(node.kernel)))
+        name = (self._read(c_char_p, "cuFuncGetName", function) or b"").decode()
         arguments = self._arguments(function, node.arguments) if node.arguments else ()
         shape = tuple(node.grid), tuple(node.block), node.shared
-        return Node((name.value or b"").decode(), after, function.value or 0, *shape, arguments)
+        attributes: Attributes | None
+        try:
+            attributes = (*self._attributes(handle, function), *_edge_attributes(edges))
+            window = self._node_attribute(handle, WINDOW)[:8] if WINDOW.title in dict(attributes) else b""
+        except DriverError:
+            attributes, window = None, b""
+        if node.context and node.context != self._context:
+            # Such as a green context, which has only some of the multiprocessors.
+            attributes = None
+        return Node(name, after, function.value or 0, *shape, arguments, attributes, window)
+
+    def _attributes(self, node: c_void_p, function: c_void_p) -> Iterator[tuple[str, str]]:
+        for setting in OF_A_NODE:
+            if setting.since <= self._version:
+                yield from _unless_default(setting, self._node_attribute(node, setting))
+        for setting in OF_A_FUNCTION:
+            self._call("cuFuncGetAttribute", value := _Value(), setting.number, function)
+            yield from _unless_default(setting, bytes(value))
+
+    def _node_attribute(self, node: c_void_p, setting: Setting) -> bytes:
+        self._call("cuGraphKernelNodeGetAttribute", node, setting.number, value := _Value())
+        return bytes(value)
 
     def _arguments(self, function: c_void_p, pointers: Any) -> tuple[bytes, ...]:
         found: list[bytes] = []
         offset, size = c_size_t(), c_size_t()
         while not (
-            status := self._library.cuFuncGetParamInfo(function, c_size_t(len(found)), byref(offset), byref(size))
+            status := self._status("cuFuncGetParamInfo", function, c_size_t(len(found)), byref(offset), byref(size))
         ):
             found.append(ctypes.string_at(pointers[len(found)], size.value))
         # The driver has no count of parameters: it refuses the index after the last.
         return tuple(found) if status == _INVALID_VALUE else ()
 
-    def _dependencies(self, node: int) -> list[int]:
+    def _dependencies(self, node: int) -> list[tuple[int, int]]:
+        """Each node that this one waits for, and the edge's eight bytes of data."""
         count = c_size_t()
         self._call("cuGraphNodeGetDependencies_v2", c_void_p(node), None, None, byref(count))
-        # Without room for each edge's eight bytes of data, the driver refuses any edge that is not an ordinary one.
-        handles, edges = (c_void_p * count.value)(), (ctypes.c_uint64 * count.value)()
+        handles, edges = (c_void_p * count.value)(), (c_uint64 * count.value)()
         if count.value:
             self._call("cuGraphNodeGetDependencies_v2", c_void_p(node), handles, edges, byref(count))
-        return list(handles)
+        return list(zip(handles, edges, strict=True))
 
     def _handles(self, graph: int) -> list[int]:
         count = c_size_t()
@@ -90,6 +150,28 @@ class Driver:
             self._call("cuGraphGetNodes", c_void_p(graph), handles, byref(count))
         return list(handles)
 
+    def _read(self, kind: Any, function: str, *arguments: Any) -> Any:
+        """What a call writes through its first argument."""
+        self._call(function, byref(value := kind()), *arguments)
+        return value.value
+
     def _call(self, function: str, *arguments: Any) -> None:
-        if status := getattr(self._library, function)(*arguments):
-            raise RuntimeError(f"{function} failed with CUDA error {status}")
+        if status := self._status(function, *arguments):
+            raise DriverError(f"{function} failed with CUDA error {status}")
+
+    def _status(self, function: str, *arguments: Any) -> int:
+        if not hasattr(self._library, function):
+            raise DriverError(f"the driver has no {function}; reading a CUDA graph needs one for CUDA 12.4")
+        return int(getattr(self._library, function)(*arguments))
+
+
+def _unless_default(setting: Setting, raw: bytes) -> Iterator[tuple[str, str]]:
+    values = struct.unpack_from(f"<{setting.layout}", raw)
+    if values != setting.default:
+        yield setting.title, "/".join(f"{value:.9g}" if isinstance(value, float) else str(value) for value in values)
+
+
+def _edge_attributes(edges: list[tuple[int, int]]) -> Iterator[tuple[str, str]]:
+    """An ordinary edge has no data."""
+    if any(data for _, data in edges):
+        yield "programmatic dependency", "/".join(f"{data:#x}" for _, data in edges)

@@ -1,15 +1,30 @@
 """A kernel's arguments in terms that are the same in every process: roles in place of addresses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-_ALLOCATOR_ALIGNMENT = 512
+ALLOCATOR_ALIGNMENT = 512
 
 
 class Roles:
-    def __init__(self, inputs: Sequence[range], scratch: Sequence[range], other: Sequence[range]) -> None:
-        """The addresses of the call's inputs, of what it allocates, and of all other memory of the device."""
-        self._inputs, self._scratch, self._other = inputs, scratch, other
-        self._buffers: dict[int, int] = {}
+    def __init__(
+        self,
+        inputs: Sequence[range],
+        scratch: Sequence[range],
+        is_memory: Callable[[int], bool],
+        numbered: bool = True,
+    ) -> None:
+        """The addresses of the inputs, and of the segments that the calls allocate from.
+
+        Buffers cannot be `numbered` in a timed graph, where ballast of random sizes decides which one is reused.
+        """
+        self._inputs, self._scratch, self._is_memory, self._numbered = inputs, scratch, is_memory, numbered
+        self._buffers: dict[tuple[int, int], int] = {}
+        self._segments: dict[range, int] = {}
+
+    @property
+    def buffers(self) -> tuple[str, ...]:
+        """Where each buffer met so far lies, which shows how far apart two are and whether they overlap."""
+        return tuple(f"segment{segment}+{offset}" for segment, offset in self._buffers)
 
     def of(self, arguments: Sequence[bytes]) -> tuple[str, ...] | None:
         """None if any is unknown, or points to memory whose content the two sides may not share."""
@@ -26,8 +41,15 @@ class Roles:
         for place, span in enumerate(self._inputs):
             if address in span:
                 return f"input{place}+{address - span.start}"
-        if any(address in span for span in self._scratch):
-            # Numbered as they appear, so that reusing a buffer differs from taking a new one.
-            start, offset = divmod(address, _ALLOCATOR_ALIGNMENT)
-            return f"buffer{self._buffers.setdefault(start, len(self._buffers))}+{offset}"
-        return "" if any(address in span for span in self._other) else argument.hex()
+        for span in self._scratch:
+            if address in span:
+                return self._buffer(span, address)
+        return "" if self._is_memory(address) else argument.hex()
+
+    def _buffer(self, span: range, address: int) -> str:
+        offset = address % ALLOCATOR_ALIGNMENT
+        if not self._numbered:
+            return f"buffer+{offset}"
+        # Numbered as they appear, so that reusing a buffer differs from taking a new one.
+        place = self._segments.setdefault(span, len(self._segments)), address - offset - span.start
+        return f"buffer{self._buffers.setdefault(place, len(self._buffers))}+{offset}"

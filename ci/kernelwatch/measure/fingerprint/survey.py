@@ -1,0 +1,100 @@
+"""Whether all calls give the device the same work. A timed graph may hold too few of them to tell."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import torch
+
+from kernelwatch.measure.case import Function
+from kernelwatch.measure.fingerprint.driver import Driver, DriverError, Node
+from kernelwatch.measure.fingerprint.roles import ALLOCATOR_ALIGNMENT
+from kernelwatch.measure.graphs import capture, capture_stream, pool_segments
+from kernelwatch.measure.rotation import Rotation
+
+LONGEST_PERIOD = 64
+# The first calls grow the pool. After them each call finds the allocator as the one before did.
+_SETTLING_CALLS = 8
+
+
+@dataclass(frozen=True)
+class Survey:
+    first: Sequence[Node] = ()
+    """The first call, which allocated from an empty pool."""
+    scratch: Sequence[range] = ()
+    period: int = 0
+    """After how many calls their work repeats; 0 if it was not seen to."""
+    alike: bool = False
+    """Whether the calls are equal to the byte, with every address."""
+    error: str = ""
+    """Why the calls could not be read."""
+
+    def graphs_to_time(self, calls: int) -> int:
+        """How many graphs of so many calls hold each kind of call in its true share."""
+        if self.period:
+            return math.lcm(self.period, calls) // calls
+        return math.ceil(2 * LONGEST_PERIOD / calls)
+
+
+def survey_calls(function: Function, rotation: Rotation) -> Survey:
+    torch.cuda.synchronize()
+    with torch.cuda.stream(capture_stream()):
+        # Libraries set up a workspace on their first call in a stream, which cannot be captured.
+        function(*rotation.sets[0])
+        survey = _survey(function, rotation)
+    torch.cuda.synchronize()
+    # Or the survey's pool would stay reserved beside the timer's.
+    torch.cuda.empty_cache()
+    return survey
+
+
+def _survey(function: Function, rotation: Rotation) -> Survey:
+    pool = torch.cuda.graph_pool_handle()
+    graphs: list[torch.cuda.CUDAGraph] = []
+
+    def capture_calls(count: int) -> list[list[Node]]:
+        # Each result is dropped at once, so all the graphs together need the memory of one call.
+        graphs.extend(capture(lambda: function(*rotation.sets[0]), pool)[0] for _ in range(count))
+        return [driver.nodes(graph.raw_cuda_graph()) for graph in graphs[-count:]]
+
+    try:
+        driver = Driver()
+        calls = capture_calls(LONGEST_PERIOD)
+        scratch = pool_segments(pool)
+        work = work_of(calls, scratch)
+        if len(set(work)) == 1:
+            settled = calls[_SETTLING_CALLS:]
+            survey = Survey(calls[0], scratch, 1, all(call == settled[0] for call in settled))
+        else:
+            later = capture_calls(2 * LONGEST_PERIOD)
+            survey = Survey(calls[0], scratch, shortest_period(work_of(later, pool_segments(pool))))
+    except DriverError as error:
+        survey = Survey(error=str(error))
+    if not survey.alike:
+        # Such a call may keep a tensor for later ones, and nothing has computed it yet.
+        for graph in graphs:
+            rotation.restore()
+            graph.replay()
+        torch.cuda.synchronize()
+    return survey
+
+
+def work_of(calls: Sequence[Sequence[Node]], scratch: Sequence[range]) -> list[Hashable]:
+    """Each call without what can differ by chance: where its buffers lie, and the padding of a library's structures."""
+
+    @cache
+    def blurred(argument: bytes) -> Hashable:
+        value = int.from_bytes(argument, "little")
+        return value % ALLOCATOR_ALIGNMENT if any(value in span for span in scratch) else argument
+
+    def work(node: Node) -> Hashable:
+        words = tuple(blurred(argument) for argument in node.arguments if len(argument) in (4, 8))
+        return replace(node, arguments=(), window=b""), words
+
+    return [tuple(map(work, call)) for call in calls]
+
+
+def shortest_period(calls: Sequence[Hashable]) -> int:
+    """0 unless the calls go through it at least twice."""
+    return next((period for period in range(1, len(calls) // 2 + 1) if calls[period:] == calls[:-period]), 0)
