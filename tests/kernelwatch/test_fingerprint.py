@@ -95,7 +95,7 @@ static uint64_t pointer = 0x7000;
 static int32_t count = 5;
 static void *arguments[] = {&pointer, &count};
 static intptr_t number(const void *handle) { return (intptr_t)handle; }
-extern "C" { int version = 13000, changed = 0, refused = 0; }
+extern "C" { int version = 13000, changed = 0, refused = 0, context = 1; }
 
 CUresult cuDriverGetVersion(int *found) { return *found = version, CUDA_SUCCESS; }
 CUresult cuGraphKernelNodeGetAttribute(CUgraphNode, CUkernelNodeAttrID id, CUkernelNodeAttrValue *value) {
@@ -128,10 +128,11 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute id, CUfunction) {
     return CUDA_SUCCESS;
 }
 CUresult cuCtxGetLimit(size_t *value, CUlimit limit) {
-    *value = limit == CU_LIMIT_MAX_L2_FETCH_GRANULARITY ? 64 : limit == CU_LIMIT_PERSISTING_L2_CACHE_SIZE ? 1l << 33 : 0;
+    if (limit == CU_LIMIT_MAX_L2_FETCH_GRANULARITY) *value = 64;
+    if (limit == CU_LIMIT_PERSISTING_L2_CACHE_SIZE) *value = 1l << 33;
     return limit == refused ? CUDA_ERROR_UNSUPPORTED_LIMIT : CUDA_SUCCESS;
 }
-CUresult cuCtxGetCurrent(CUcontext *context) { return *context = (CUcontext)1, CUDA_SUCCESS; }
+CUresult cuCtxGetCurrent(CUcontext *found) { return *found = (CUcontext)1, CUDA_SUCCESS; }
 CUresult cuCtxGetCacheConfig(CUfunc_cache *config) { return *config = CU_FUNC_CACHE_PREFER_L1, CUDA_SUCCESS; }
 CUresult cuPointerGetAttribute(void *, CUpointer_attribute id, CUdeviceptr address) {
     return id == CU_POINTER_ATTRIBUTE_MEMORY_TYPE && address >> 40 == 7 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
@@ -165,6 +166,7 @@ CUresult cuGraphNodeGetDependencies_v2(CUgraphNode node, CUgraphNode *earlier, C
 }
 CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS *found) {
     *found = {};
+    found->ctx = (CUcontext)(intptr_t)context;
     found->gridDimX = 7, found->gridDimY = 2, found->gridDimZ = 1, found->sharedMemBytes = 512;
     found->blockDimX = 128, found->blockDimY = found->blockDimZ = 1;
     if (number(node) >> 40 == 2) found->func = (CUfunction)(1l << 41), found->kernelParams = arguments;
@@ -208,8 +210,8 @@ def library(tmp_path_factory):
     return str(path)
 
 
-def driver(library, version=13000, changed=0, refused=0):
-    for name, value in {"version": version, "changed": changed, "refused": refused}.items():
+def driver(library, version=13000, changed=0, refused=0, context=1):
+    for name, value in {"version": version, "changed": changed, "refused": refused, "context": context}.items():
         ctypes.c_int.in_dll(ctypes.CDLL(library), name).value = value
     return Driver(library)
 
@@ -263,6 +265,10 @@ def test_what_cannot_be_read_withholds_the_proof_unless_the_driver_predates_it(l
     assert driver(library, refused=6).context() is None
     with pytest.raises(DriverError, match="has no cuDriverGetVersion"):
         Driver("libc.so.6")
+
+
+def test_a_launch_in_another_context_withholds_the_proof(library):
+    assert read(library, context=2)[1].arguments is None
 
 
 def test_a_window_on_memory_that_is_not_the_calls_withholds_the_proof(library):

@@ -129,19 +129,31 @@ def test_a_programmatic_dependency_within_a_call():
     assert_told_apart(base, head, "programmatic dependency default → ")
 
 
+def on(stream):
+    def call(x):
+        out, current = torch.empty_like(x), torch.cuda.current_stream()
+        stream.wait_stream(current)
+        with torch.cuda.stream(stream):
+            scaled(x, out=out)
+        current.wait_stream(stream)
+        return out
+
+    return fingerprint(call)
+
+
 def test_the_priority_of_a_stream():
-    def on(stream):
-        def call(x):
-            out, current = torch.empty_like(x), torch.cuda.current_stream()
-            stream.wait_stream(current)
-            with torch.cuda.stream(stream):
-                scaled(x, out=out)
-            current.wait_stream(stream)
-            return out
-
-        return fingerprint(call)
-
     assert_told_apart(on(torch.cuda.Stream()), on(torch.cuda.Stream(priority=-1)), "priority default → -1")
+
+
+def test_a_launch_on_some_of_the_multiprocessors():
+    driver = pytest.importorskip("cuda.bindings.driver")
+    base = fingerprint(scaled)
+    _, whole = driver.cuDeviceGetDevResource(0, driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+    _, parts, *_ = driver.cuDevSmResourceSplitByCount(1, whole, 0, 16)
+    _, description = driver.cuDevResourceGenerateDesc(parts[:1], 1)
+    _, green = driver.cuGreenCtxCreate(description, 0, driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM)
+    _, stream = driver.cuGreenCtxStreamCreate(green, driver.CUstream_flags.CU_STREAM_NON_BLOCKING, 0)
+    assert_told_apart(base, on(torch.cuda.ExternalStream(int(stream))), "known on one side only")
 
 
 @contextmanager
@@ -229,7 +241,7 @@ def now_and_then(period, extra, usual=scaled):
     return call
 
 
-@pytest.mark.parametrize("period", [5, 16, 32])
+@pytest.mark.parametrize("period", [5, 32, 100])
 def test_extra_work_in_some_calls_of_a_large_kernel_is_timed_in_its_share(period):
     base, head = prepared(scaled, moved=LARGE), prepared(now_and_then(period, scaled), moved=LARGE)
     assert_told_apart(base.fingerprint(), head.fingerprint(), f"calls all alike → a cycle of {period}")
@@ -273,14 +285,20 @@ def unchanged_fingerprints():
 
     compiled = {name: torch.compile(program, backend=name, dynamic=False) for name in ("solder", "inductor")}
     found = {name: fingerprint(function, size=1 << 22, reference=program) for name, function in compiled.items()}
-    return found | {"by hand": fingerprint(lambda x: scaled(scaled(x, 1.0)))}
+    found["by hand"] = fingerprint(lambda x: scaled(scaled(x, 1.0)))
+    for name, function in {"eager": program, "cuBLAS": lambda x: x.view(256, 256) @ x.view(256, 256)}.items():
+        found[name] = fingerprint(function, reference=function)
+    return found
 
 
 def test_unchanged_code_is_proved_identical_from_one_process_to_the_next():
     here = unchanged_fingerprints()
     there = json.loads(subprocess.run([sys.executable, __file__], stdout=subprocess.PIPE, check=True).stdout)
-    proved = {name: proves_identical(here[name], Fingerprint.from_json(there[name])) for name in here}
-    assert proved == dict.fromkeys(["solder", "inductor", "by hand"], True)
+    there = {name: Fingerprint.from_json(document) for name, document in there.items()}
+    assert [name for name in here if proves_identical(here[name], there[name])] == ["solder", "inductor", "by hand"]
+    # A library's kernels are always timed, and must not be given a cause.
+    for name in ("eager", "cuBLAS"):
+        assert (describe_change(here[name], there[name]), here[name].period) == ("the same library calls", 1)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,9 @@ from kernelwatch.measure.fingerprint.roles import ALLOCATOR_ALIGNMENT
 from kernelwatch.measure.graphs import capture, capture_stream, pool_segments
 from kernelwatch.measure.rotation import Rotation
 
-LONGEST_PERIOD = 64
+_MOST_CALLS, _FEWEST_CALLS = 128, 16
+_MOST_NODES = 4096
+"""Reading a node takes time in every process, so fewer calls of a large program are surveyed."""
 # The first calls grow the pool. After them each call finds the allocator as the one before did.
 _SETTLING_CALLS = 8
 
@@ -34,7 +36,7 @@ class Survey:
         """How many graphs of so many calls hold each kind of call in its true share."""
         if self.period:
             return math.lcm(self.period, calls) // calls
-        return math.ceil(2 * LONGEST_PERIOD / calls)
+        return math.ceil(_MOST_CALLS / calls)
 
 
 def survey_calls(function: Function, rotation: Rotation) -> Survey:
@@ -55,19 +57,22 @@ def _survey(function: Function, rotation: Rotation) -> Survey:
 
     def capture_calls(count: int) -> list[list[Node]]:
         # Each result is dropped at once, so all the graphs together need the memory of one call.
-        graphs.extend(capture(lambda: function(*rotation.sets[0]), pool)[0] for _ in range(count))
-        return [driver.nodes(graph.raw_cuda_graph()) for graph in graphs[-count:]]
+        new = [capture(lambda: function(*rotation.sets[0]), pool)[0] for _ in range(count)]
+        graphs.extend(new)
+        return [driver.nodes(graph.raw_cuda_graph()) for graph in new]
 
     try:
         driver = Driver()
-        calls = capture_calls(LONGEST_PERIOD)
+        calls = capture_calls(_FEWEST_CALLS)
+        affordable = _MOST_NODES // max(1, min(map(len, calls)))
+        calls += capture_calls(min(_MOST_CALLS, affordable) - len(calls))
         scratch = pool_segments(pool)
         work = work_of(calls, scratch)
         if len(set(work)) == 1:
             settled = calls[_SETTLING_CALLS:]
             survey = Survey(calls[0], scratch, 1, all(call == settled[0] for call in settled))
         else:
-            later = capture_calls(2 * LONGEST_PERIOD)
+            later = capture_calls(2 * len(calls))
             survey = Survey(calls[0], scratch, shortest_period(work_of(later, pool_segments(pool))))
     except DriverError as error:
         survey = Survey(error=str(error))
