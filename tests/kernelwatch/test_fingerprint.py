@@ -1,11 +1,14 @@
 """What a call launches. Without a GPU: real machine code compiled for sm_90, and a stand-in for the driver."""
 
 import ctypes
+import itertools
 import json
 import os
 import subprocess
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,7 +17,8 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 from kernelwatch.analysis.cause import describe_change, proves_identical, same_launches, source_diff
-from kernelwatch.measure import benchmark
+from kernelwatch.measure import benchmark, timers
+from kernelwatch.measure.fingerprint import survey
 from kernelwatch.measure.fingerprint.captured import checksum, graph_launches, layout, repeats, sample_digest
 from kernelwatch.measure.fingerprint.driver import Driver, DriverError, Node
 from kernelwatch.measure.fingerprint.loaded import Loaded, describe_compiled
@@ -22,6 +26,7 @@ from kernelwatch.measure.fingerprint.profiled import traced_launches
 from kernelwatch.measure.fingerprint.roles import Roles
 from kernelwatch.measure.fingerprint.survey import Survey, shortest_period, work_of
 from kernelwatch.measure.prepare import prepare
+from kernelwatch.measure.rotation import Plan, Rotation
 from kernelwatch.results.details import read_details
 from kernelwatch.results.fingerprint import Fingerprint, Kernel, Launch
 
@@ -265,6 +270,8 @@ def test_what_cannot_be_read_withholds_the_proof_unless_the_driver_predates_it(l
     assert driver(library, refused=6).context() is None
     with pytest.raises(DriverError, match="has no cuDriverGetVersion"):
         Driver("libc.so.6")
+    with pytest.raises(DriverError, match="needs NVIDIA's driver"):
+        Driver(library + ".missing")
 
 
 def test_a_launch_in_another_context_withholds_the_proof(library):
@@ -289,6 +296,54 @@ def test_the_timed_graphs_hold_whole_periods(period):
     for calls in (2, 3, 32, 200):
         graphs = Survey(period=period).graphs_to_time(calls)
         assert [count for count in range(1, graphs + 1) if count * calls % period == 0] == [graphs]
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """A stand-in for CUDA's graphs: each holds the nodes that were appended to this list during its capture."""
+    nodes = []
+
+    def capture(work, pool=None):
+        nodes.clear()
+        result, held = work(), list(nodes)
+        return SimpleNamespace(raw_cuda_graph=lambda: held, replay=lambda: None), result
+
+    for module in (survey, timers):
+        monkeypatch.setattr(module, "capture", capture)
+        monkeypatch.setattr(module, "capture_stream", lambda: None)
+    monkeypatch.setattr(survey, "Driver", lambda: SimpleNamespace(nodes=list))
+    monkeypatch.setattr(survey, "pool_segments", lambda pool: [])
+    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: "native")
+    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+    for name in ("synchronize", "empty_cache", "graph_pool_handle"):
+        monkeypatch.setattr(torch.cuda, name, lambda: None)
+    return nodes
+
+
+@pytest.mark.parametrize("calls", [2, 32, 200])
+@pytest.mark.parametrize("period", [1, 2, 5, 32, 100, 128])
+def test_extra_launches_in_some_calls_are_timed_in_their_share(launched, period, calls):
+    count, rotation = itertools.count(), Rotation((), [], Plan(2, calls, cached=False), "cpu")
+
+    def function():
+        launched.extend([Node("work", ())] * (2 if next(count) % period == 0 else 1))
+
+    found = survey.survey_calls(function, rotation)
+    timer = timers.GraphTimer(function, rotation, found.graphs_to_time(calls))
+    assert (found.period, found.alike) == (period, period == 1)
+    assert sum(len(graph.raw_cuda_graph()) for graph in timer.graphs) * period == timer.calls * (period + 1)
+
+
+@pytest.mark.parametrize(("launches", "surveyed"), [(0, 128), (32, 128), (100, 40), (1000, 16)])
+def test_fewer_calls_of_a_large_program_are_surveyed(launched, launches, surveyed):
+    count = itertools.count()
+
+    def function():
+        next(count)
+        launched.extend([Node("work", ())] * launches)
+
+    survey.survey_calls(function, Rotation((), [], Plan(2, 2, cached=False), "cpu"))
+    assert next(count) == 1 + surveyed
 
 
 def test_calls_with_no_period_are_timed_at_length():

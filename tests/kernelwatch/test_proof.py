@@ -16,7 +16,7 @@ import triton.language as tl
 
 from kernelwatch.analysis.cause import describe_change, proves_identical
 from kernelwatch.measure import benchmark
-from kernelwatch.measure.fingerprint.driver import Driver
+from kernelwatch.measure.fingerprint.driver import Driver, DriverError
 from kernelwatch.measure.prepare import prepare
 from kernelwatch.results.fingerprint import Fingerprint
 
@@ -277,6 +277,14 @@ def test_buffers_that_move_in_some_calls():
 
     both = fingerprint(call)
     assert not proves_identical(both, both)
+
+
+def test_calls_that_cannot_be_read_are_timed_at_length(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: "cudaMallocAsync")
+    ready = prepared(scaled, moved=LARGE)
+    assert ready.timer.calls == 128
+    with pytest.raises(DriverError, match="cudaMallocAsync allocator"):
+        ready.fingerprint()
 
 
 def unchanged_fingerprints():

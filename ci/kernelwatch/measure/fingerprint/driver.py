@@ -23,7 +23,7 @@ _Value = c_uint64 * 32
 
 
 class DriverError(RuntimeError):
-    """The driver refused a call, or is too old to have it."""
+    """The driver is missing, refused a call, or is too old to have it."""
 
 
 class _KernelNode(ctypes.Structure):
@@ -59,7 +59,10 @@ class Node:
 
 class Driver:
     def __init__(self, library: str = "libcuda.so.1") -> None:
-        self._library = ctypes.CDLL(library)
+        try:
+            self._library = ctypes.CDLL(library)
+        except OSError as error:
+            raise DriverError(f"reading a CUDA graph needs NVIDIA's driver: {error}") from error
         self._version = self._read(c_int, "cuDriverGetVersion")
         self._context = self._read(c_void_p, "cuCtxGetCurrent")
 

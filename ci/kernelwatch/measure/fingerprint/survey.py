@@ -52,6 +52,8 @@ def survey_calls(function: Function, rotation: Rotation) -> Survey:
 
 
 def _survey(function: Function, rotation: Rotation) -> Survey:
+    if (backend := torch.cuda.get_allocator_backend()) != "native":
+        return Survey(error=f"torch's {backend} allocator does not tell where a call's buffers lie")
     pool = torch.cuda.graph_pool_handle()
     graphs: list[torch.cuda.CUDAGraph] = []
 
