@@ -4,7 +4,7 @@ from asv import util
 from asv.commands.run import Run
 from asv.config import Config
 from asv.console import log
-from asv.environment import Environment, EnvironmentUnavailable, get_environments
+from asv.environment import Environment, EnvironmentUnavailable, get_env_name, get_environments, iter_matrix
 from asv.machine import Machine
 from asv.plugin_manager import plugin_manager
 from asv.results import get_filename
@@ -15,8 +15,10 @@ __all__ = [
     "EnvironmentUnavailable",
     "Machine",
     "Run",
+    "get_env_name",
     "get_environments",
     "get_filename",
+    "iter_matrix",
     "log",
     "plugin_manager",
     "util",

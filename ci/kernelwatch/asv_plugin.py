@@ -56,6 +56,9 @@ class Host(Environment):  # type: ignore[misc]
 
     def run(self, args: list[str], **kwargs: Any) -> Any:
         checkout = Path(self._build_root, self._repo_subdir)
+        # asv leaves these unset where an earlier entry of the matrix has checked the commit out.
+        self._set_commit_hash(self.installed_commit_hash)
+        self._set_build_dirs(str(checkout), self._global_env_vars.get("ASV_BUILD_CACHE_DIR"))
         env = dict(kwargs.pop("env", os.environ)) | self._global_env_vars | FORK_SAFE_ENVIRONMENT
         project = self._settings
         env |= source_variables(checkout, project.root, project.source_dirs, project.benchmark_dir)
@@ -64,6 +67,8 @@ class Host(Environment):  # type: ignore[misc]
         if self._details_machine:
             results = project.results_dir / get_filename(self._details_machine, env["ASV_COMMIT"], self.name)
             env[DETAILS_VARIABLE] = str(results.with_suffix(details.SUFFIX))
+        if args[1:2] == ["discover"]:
+            args = ["-m", "kernelwatch.worker.discover", *args[2:]]
         if kwargs.get("timeout") is None:
             kwargs["timeout"] = self._install_timeout
         return util.check_output([sys.executable, *args], env=env, **kwargs)

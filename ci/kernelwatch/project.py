@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,8 @@ class Project:
     name: str = ""
     commit_url: str = ""
     """asv's `show_commit_url`, to which a commit's hash is appended. Empty unless it is a web address."""
+    matrix: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """The settings from which asv makes its list of environments."""
 
     @property
     def root(self) -> Path:
@@ -76,6 +78,7 @@ class Project:
             install_timeout=float(settings.get("install_timeout", 600)),
             name=str(settings.get("project") or folder.name),
             commit_url=commit_url if _WEB_ADDRESS.match(commit_url) else "",
+            matrix={key: settings[key] for key in ("pythons", "matrix", "include", "exclude") if key in settings},
         )
 
 

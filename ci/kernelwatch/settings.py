@@ -6,14 +6,15 @@ import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import KernelwatchError
 
 SLOWDOWN = 0.03
-RATE = re.compile(r"(?i:(/ ?|per )(s|secs?|second|ms|us|min|minute)|hz|\b[fqr]ps|bps|[kmgtp]flops)$|(FL)?OPS$")
-"""The units in which higher is better, unless a setting says otherwise."""
+_NEARLY = 0.9
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,21 @@ def read_settings(root: Path) -> Settings:
     return parse_settings(path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else "", str(path))
 
 
-def parse_settings(text: str, where: str) -> Settings:
+def nearest_settings(start: Path) -> Settings:
+    """Those of the nearest `pyproject.toml` at or above a folder."""
+    root = next((folder for folder in (start, *start.parents) if (folder / "pyproject.toml").is_file()), start)
+    return read_settings(root)
+
+
+def parse_settings(text: str, where: str, is_past: bool = False) -> Settings:
+    """In a commit that `is_past`, which nobody can mend, an unknown key is passed over and the others still hold."""
     try:
-        table = tomllib.loads(text).get("tool", {}).get("kernelwatch", {})
-        checks = {"slowdown": parse_slowdown, "budget": _seconds, "private_caches": _names, "benchmarks": _overrides}
-        return Settings(**_checked(table, checks | {"controls": _controls}))
+        document = tomllib.loads(text.removeprefix("\ufeff"))
+        if not is_past:
+            _check_table_name(document)
+        table = document.get("tool", {}).get("kernelwatch", {})
+        checks = {"slowdown": parse_slowdown, "budget": _seconds, "private_caches": _names, "controls": _controls}
+        return Settings(**_checked(table, checks | {"benchmarks": partial(_overrides, is_past=is_past)}, is_past))
     except (ValueError, AttributeError, KernelwatchError) as error:
         raise KernelwatchError(f"cannot use [tool.kernelwatch] in {where}: {error}") from error
 
@@ -70,15 +81,24 @@ def parse_slowdown(value: object) -> float:
     raise KernelwatchError(f'a slowdown is written as "3%" or as 0.03, not as {value!r}')
 
 
-def _checked(table: object, checks: Mapping[str, Callable[[Any], Any]]) -> dict[str, Any]:
+def _check_table_name(document: Mapping[str, Any]) -> None:
+    """A table under a wrong name would be somebody else's, and its settings lost in silence."""
+    inner = [f"{key}.{name}" for key, table in document.items() if isinstance(table, dict) for name in table]
+    for name in [*document, *inner]:
+        is_near = get_close_matches(name.lower(), ["tool.kernelwatch"], cutoff=_NEARLY) or name == "kernelwatch"
+        if is_near and name != "tool.kernelwatch":
+            raise ValueError(f"[{name}] looks like a misspelling of it")
+
+
+def _checked(table: object, checks: Mapping[str, Callable[[Any], Any]], is_past: bool) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise ValueError(f"expected a table with {', '.join(checks)}, not {table!r}")
-    if unknown := [key for key in table if key not in checks]:
+    if (unknown := [key for key in table if key not in checks]) and not is_past:
         raise ValueError(f"unknown key {unknown[0]!r}; the keys are {', '.join(checks)}")
-    return {key: checks[key](value) for key, value in table.items()}
+    return {key: checks[key](value) for key, value in table.items() if key in checks}
 
 
-def _overrides(table: object) -> dict[str, dict[str, Any]]:
+def _overrides(table: object, is_past: bool) -> dict[str, dict[str, Any]]:
     if not isinstance(table, dict):
         raise ValueError(f"benchmarks must be a table whose keys are regular expressions, not {table!r}")
     for pattern in table:
@@ -87,7 +107,7 @@ def _overrides(table: object) -> dict[str, dict[str, Any]]:
         except re.error as error:
             raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
     checks = {"slowdown": parse_slowdown, "higher_is_better": _flag}
-    return {pattern: _checked(override, checks) for pattern, override in table.items()}
+    return {pattern: _checked(override, checks, is_past) for pattern, override in table.items()}
 
 
 def _seconds(value: object) -> float:

@@ -2,14 +2,13 @@
 
 import json
 import shlex
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 from kernelwatch import KernelwatchError
-from kernelwatch.analysis.excuse import allowances, excuse
+from kernelwatch.analysis.excuse import Excuses
 from kernelwatch.gate.accepted import accepted_in_force
 from kernelwatch.gate.git import resolve
 from kernelwatch.project import find_project
@@ -29,8 +28,10 @@ ENTRY = 'version = 1\n[[accepted]]\nreason = "r"\nafter = "abcdef0"\nup_to.a = "
 
 def in_force(toy, base, head=None):
     project = find_project(toy.root)
-    accepted, notes = accepted_in_force(project, {"base": resolve(project, base), "head": resolve(project, head)}, True)
-    return {name: round(one["up_to"], 4) for name, one in allowances(accepted).items()}, " ".join(notes)
+    accepted, _, notes = accepted_in_force(
+        project, {"base": resolve(project, base), "head": resolve(project, head)}, True
+    )
+    return {name: round(one["up_to"], 4) for name, one in accepted.items()}, " ".join(notes)
 
 
 def accept(toy, after, up_to=0.1, commit="", reason="safer"):
@@ -78,13 +79,65 @@ def test_a_slowdown_is_accepted_once(toy, gate, cli):
         (Row("a", "slower", ratio=0.5, higher_is_better=True), True),
         (Row("a", "slower", ratio=None), True),
         (Row("ab", "slower", ratio=1.05), True),
-        (Row("a", "wrong", ratio=1.05), True),
-        (Row("a", "failed"), True),
+        (Row("a [one]", "slower", ratio=1.05, environment="one"), False),
     ],
 )
 def test_only_a_slowdown_within_the_limit_is_excused(row, blocks):
-    excused = excuse(replace(row, blocks=True), {"a": {"up_to": 0.1, "reason": "safer"}})
-    assert (excused.blocks, excused.accepted, excused.verdict) == (blocks, "" if blocks else "safer", row.verdict)
+    assert Excuses.of({"accepted": {"a": {"up_to": 0.1, "reason": "safer"}}}).covers(row) != blocks
+
+
+def test_a_broken_main_blocks_everyone_until_it_is_known(toy, gate, cli):
+    toy.declare_plain("def track_fine(): return 1\ndef track_cost(): return toy.COST")
+    toy.define("")
+    toy.commit()
+    done = gate()
+    assert (done.returncode, done.rows["track_cost"]["broken_on_base"]) == (1, True)
+    assert (
+        "kernelwatch accept --broken --name suite.track_cost" in (toy.root / ".kernelwatch/gate/report.md").read_text()
+    )
+
+    assert cli("accept", "--reason", "it needs a new driver").returncode == 0
+    assert cli("judge", ".kernelwatch/gate").returncode == 0
+    toy.commit()
+    done = gate()
+    assert done.stdout.endswith("PASS: 1 failed (1 known broken), 1 unchanged\n")
+    assert "known to be broken: it needs a new driver" in cli("comment", ".kernelwatch/gate", "--dry-run").stdout
+    assert gate("--bench", "fine").notes == []
+
+    toy.define("COST = 1")
+    assert f"suite.track_cost in {NAME} is no longer needed" in gate().notes[0]
+    toy.commit()
+    toy.define("")
+    assert gate().returncode == 1, "an entry that outlived its fault does not excuse the next"
+
+
+def test_a_change_may_break_a_benchmark_only_if_it_says_so(toy, gate, cli):
+    toy.declare_plain("def track_fine(): return 1\ndef track_cost(): return toy.COST")
+    toy.define("COST = 1")
+    toy.commit()
+    toy.define("")
+    assert gate().returncode == 1
+    assert "which only --broken accepts" in cli("accept", "--reason", "for now").stderr
+    assert cli("accept", "--broken", "--reason", "for now").returncode == 0
+    assert cli("judge", ".kernelwatch/gate").returncode == 0
+    done = gate()
+    assert (done.returncode, done.notes) == (0, [f"The change edits {NAME}: lists suite.track_cost as broken."])
+
+    toy.define("COST = 1")
+    toy.commit()
+    toy.define("")
+    assert gate().returncode == 1
+
+
+def test_accepts_at_the_same_time_all_land(toy):
+    toy.commit()
+    entry = '[[accepted]]\nreason = "r"\nafter = "2222222"\ncommit = "3333333"\nup_to.x{} = "5%"\n'
+    toy.write(NAME, "version = 1\n" + "".join(map(entry.format, range(2000))))
+    options = "--base", "HEAD", "--up-to", "10%", "--reason", "r"
+    for process in [toy.start("kernelwatch", "accept", "--name", f"new{number}", *options) for number in range(3)]:
+        process.communicate()
+        assert process.returncode == 0
+    assert (toy.root / NAME).read_text().count('up_to."new') == 3
 
 
 def test_editing_an_old_entry_shows_and_does_not_renew_it(toy):
@@ -189,6 +242,9 @@ def test_any_text_survives_and_comments_stay(tmp_path):
         ("up_to.a", "up_to.a.b", "needs a line for each benchmark"),
         ('"5%"', "5", "not as 5"),
         ('"5%"', '"inf%"', "not as 'inf%'"),
+        ("[[accepted]]", "[[acepted]]", "unknown key 'acepted'"),
+        ("up_to.a", 'comit = "abcdef1"\nup_to.a', "entry 1 has the unknown key 'comit'"),
+        ('"5%"', '"5%"\n[[broken]]\nreason = "r"\nbenchmark = "a"', "unknown key 'benchmark'"),
         ("[[accepted]]", "[accepted]", "each entry must begin"),
     ],
 )
@@ -202,7 +258,9 @@ def test_a_bad_file_is_named_and_left_as_it_is(tmp_path, old, new, cause):
 @pytest.mark.parametrize(
     ("edit", "arguments", "cause"),
     [
-        ({"verdict": "wrong"}, [], "is wrong, and only a slowdown can be accepted"),
+        ({"verdict": "wrong"}, [], "is wrong through this change, which only --broken accepts"),
+        ({"verdict": "failed", "benchmark": "(build)"}, ["--broken"], "leaves nothing to measure"),
+        ({}, ["--broken"], "no broken benchmark fails"),
         ({"ratio": None}, [], "no limit can bound"),
         ({"ratio": "1.1"}, [], "is not a verdict: TypeError: ratio cannot be '1.1'"),
         ({}, ["--bench", "nothing"], "no matching slowdown"),

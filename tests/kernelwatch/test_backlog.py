@@ -91,7 +91,7 @@ def test_a_step_is_gated_until_it_is_settled_or_old(toy, measured, monkeypatch):
     def pending():
         return list(suspicions(find_project(toy.root), lambda message: None))
 
-    step = [Suspicion(measured[3], measured[6], [NAME])]
+    step = [Suspicion(measured[3], measured[6], [NAME], "py")]
     store_verdict(toy, "elsewhere", unchanged(NAME), measured[0], measured[1])
     for attempt in range(3):
         assert pending() == step

@@ -11,8 +11,7 @@ from kernelwatch.results.accepted import Acceptance
 from kernelwatch.results.details import Details, record_details
 from kernelwatch.results.fingerprint import Fingerprint, Kernel, Launch
 from kernelwatch.results.history import read_history
-from kernelwatch.settings import RATE, Settings, parse_settings
-from kernelwatch.worker import suite
+from kernelwatch.settings import Settings, parse_settings
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 COUNT = 36
@@ -251,7 +250,6 @@ def test_higher_may_be_better_by_unit_or_by_setting(find):
     changes = find({"s.a": level((20, 0.8)), "s.b": level((20, 0.8))}, settings, unit="GB/s").changes
     assert changes["direction"].tolist() == ["slower", "faster"]
     assert changes[["ratio", "cost"]].to_numpy().ravel() == pytest.approx([0.8, 1.25, 0.8, 0.8], abs=0.005)
-    assert RATE.pattern == suite._RATE.pattern, "the gate and the history must agree on what a rate is"
 
 
 def test_the_slowdown_to_catch_sets_the_least_change(find):

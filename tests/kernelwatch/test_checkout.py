@@ -22,6 +22,7 @@ def test_a_commit_and_the_working_tree_each_give_their_own_files(toy, tmp_path):
     toy.write(".gitignore", "ignored.txt")
     toy.write(".gitattributes", "*.txt export-ignore")
     toy.commit()
+    toy.write("stray.txt", "")
     for name in ("edited", "untracked", "ignored"):
         toy.write(f"src/{name}.txt", "new")
     (toy.root / "src/deleted.txt").unlink()
@@ -30,7 +31,7 @@ def test_a_commit_and_the_working_tree_each_give_their_own_files(toy, tmp_path):
         "HEAD": {"edited": "old", "deleted": "old", "odd näme": "old"},
         None: {"edited": "new", "untracked": "new", "odd näme": "old"},
     }.items():
-        expected = {f"src/{name}.txt": text for name, text in files.items()}
+        expected = {f"src/{name}.txt": text for name, text in files.items()} | {"outside.txt": ""}
         assert copied(toy.root, commit, tmp_path / str(commit), ["src"]) == expected
 
 

@@ -12,7 +12,7 @@ from kernelwatch.errors import one_line
         (["gate", "HEAD", "--bench", "("], "'(' is not a regular expression"),
         (["gate", "HEAD", "--fast"], "--fast"),
         (["gate", "HEAD", "--replicates", "1"], "--replicates"),
-        (["gate", "HEAD", "--out", "asv.conf.json"], "asv.conf.json: File exists"),
+        (["gate", "HEAD", "--out", "asv.conf.json"], "asv.conf.json is a file"),
         (["gate", "HEAD", "--slowdown", "3"], 'written as "3%" or as 0.03'),
         (["gate", "HEAD", "--budget", "nan"], "--budget"),
         (["gate", "HEAD", "--shard", "0/2"], "with I from 1 to N"),

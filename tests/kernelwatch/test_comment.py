@@ -38,7 +38,7 @@ def assert_inert(body):
 
 
 def test_nothing_changed_is_one_line(render):
-    assert render(unchanged(), notes=["2 benchmarks are skipped on both sides."]).splitlines() == [
+    assert render(unchanged()).splitlines() == [
         f"<!-- kernelwatch gate {HEAD} -->",
         "**kernelwatch: PASS** · 1 unchanged · `bbbbbbbb` against `aaaaaaaa`",
     ]

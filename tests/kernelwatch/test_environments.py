@@ -60,9 +60,9 @@ def test_asv_builds_each_side_in_the_projects_own_kind_of_environment(toy, compi
     build = "python -m pip wheel --no-deps --no-build-isolation -w {build_cache_dir} {build_dir}"
     compiled(environment_type="virtualenv", build_command=[build], matrix={"env_nobuild": {"TIMES": ["2", "3"]}})
     done = gate()
-    assert [done.rows["track_cost"][side] for side in ("base", "head")] == [200, 220]
+    values = {row["environment"].rpartition("-")[2]: (row["base"], row["head"]) for row in done.rows.values()}
+    assert values == {"TIMES2": (200, 220), "TIMES3": (300, 330)}
     assert done.context["head"]["environment"].startswith("virtualenv-py")
-    assert "The matrix has 2 environments" in done.stdout
     assert toy.git("status", "--short") == "M native.c"
 
     # The environments are kept, but not the last working tree's build.
@@ -109,10 +109,25 @@ def test_an_environment_that_cannot_be_had_is_named(toy, cli, spec, cause):
     toy.commit()
     done = cli("gate", "HEAD", "--env", spec)
     assert done.returncode == 2
-    assert cause in done.stderr + (toy.root / ".kernelwatch/gate/base.log").read_text()
+    assert cause in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "remedy"),
+    [("conda", "conda is not installed"), ("mamba", "--env rattler"), ("rattler", "pip install py-rattler")],
+)
+def test_a_missing_maker_of_environments_comes_with_the_remedy(toy, cli, monkeypatch, tmp_path, kind, remedy):
+    (tmp_path / "git").symlink_to(shutil.which("git"))
+    toy.configure(environment_type=kind)
+    toy.commit()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CONDA_EXE", raising=False)
+    done = cli("gate", "HEAD")
+    assert done.returncode == 2
+    assert remedy in done.stderr and "--env virtualenv" in done.stderr
 
 
 def test_what_runs_in_a_projects_environment_is_written_for_python_3_8():
     package = Path(kernelwatch.__file__).parent
-    files = [*package.glob("portable/*.py"), *package.glob("worker/*.py"), package / "errors.py"]
+    files = [*package.glob("portable/**/*.py"), *package.glob("worker/*.py"), package / "errors.py"]
     assert all(ast.parse(file.read_text(), feature_version=(3, 8)) for file in files)

@@ -10,16 +10,18 @@ import pytest
 from kernelwatch.results.recording import read_recording, write_recording
 
 
-def test_version_1_samples_give_the_version_1_verdict(cli, formats, tmp_path):
-    assert cli("judge", formats / "v1/samples.parquet", "--out", tmp_path).returncode == 1
-    old, new = (json.loads((folder / "verdict.json").read_text()) for folder in (formats / "v1", tmp_path))
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_stored_samples_give_the_verdict_that_was_stored_with_them(cli, formats, tmp_path, version):
+    assert cli("judge", formats / version / "samples.parquet", "--out", tmp_path).returncode == 1
+    old, new = (json.loads((folder / "verdict.json").read_text()) for folder in (formats / version, tmp_path))
     for was, now in zip(old.pop("benchmarks"), new["benchmarks"], strict=True):
         assert {key: now[key] for key in was} == pytest.approx(was)
     assert {key: new[key] for key in old} == old
 
 
-def test_samples_survive_being_written_again(formats, tmp_path):
-    old = read_recording(formats / "v1/samples.parquet")
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_samples_survive_being_written_again(formats, tmp_path, version):
+    old = read_recording(formats / version / "samples.parquet")
     write_recording(old, tmp_path / "samples.parquet")
     new = read_recording(tmp_path / "samples.parquet")
     pd.testing.assert_frame_equal(new.samples, old.samples)
@@ -42,9 +44,9 @@ def test_an_export_keeps_its_version_1_columns(cli, formats, tmp_path, name, rea
 
 def test_a_newer_version_is_refused_not_misread(cli, formats, tmp_path):
     table = pq.read_table(formats / "v1/samples.parquet")
-    pq.write_table(table.replace_schema_metadata({"kernelwatch": '{"version": 2}'}), tmp_path / "samples.parquet")
+    pq.write_table(table.replace_schema_metadata({"kernelwatch": '{"version": 9}'}), tmp_path / "samples.parquet")
     shutil.copytree(formats / "v1/results", tmp_path / "results")
-    next(tmp_path.glob("results/*/*.details")).write_text('{"version": 2}')
+    next(tmp_path.glob("results/*/*.details")).write_text('{"version": 9}')
     for done in (cli("judge", tmp_path / "samples.parquet"), cli("show", tmp_path / "results")):
         assert done.returncode == 2
-        assert "format version 2; upgrade kernelwatch" in done.stderr
+        assert "format version 9; upgrade kernelwatch" in done.stderr

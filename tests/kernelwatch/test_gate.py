@@ -31,14 +31,14 @@ CHANGES = {
     "slowed": (MS, "spend(1.03e-3)", "slower", True, ""),
     "hastened": (MS, "spend(0.9e-3)", "faster", False, ""),
     "fast_but_wrong": (MS, "spend(1e-4); x = x + 1", "wrong", True, "relative error"),
-    "always_wrong": ("x = -x", "x = -x", "wrong", False, "on base too"),
+    "always_wrong": ("x = -x", "x = -x", "wrong", True, "on base too"),
     "raises": (MS, "raise ValueError('[bold]no luck')", "failed", True, "ValueError: [bold]no luck"),
     "dies": (MS, "os.abort()", "failed", True, "signal 6"),
     "dies_while_timed": (MS, MS + "; toy.clock.now > 0.02 and os._exit(7)", "failed", True, "exit status 7"),
     "hangs": (MS, "time.sleep(600)", "failed", True, "timed out after 3 s"),
-    "always_broken": ("1 / 0", "1 / 0", "failed", False, "on base too"),
+    "always_broken": ("1 / 0", "1 / 0", "failed", True, "on base too"),
     "needs_room": (f"{MS}; {ROOM}(2)", f"{MS}; {ROOM}(2)", "unchanged", False, ""),
-    "one_at_a_time": (f"{MS}; {ROOM}(1)", f"{MS}; {ROOM}(1)", "failed", False, "MemoryError"),
+    "one_at_a_time": (f"{MS}; {ROOM}(1)", f"{MS}; {ROOM}(1)", "failed", True, "MemoryError"),
     "greedy": (MS, "raise MemoryError", "failed", True, "MemoryError"),
     "repaired": ("1 / 0", MS, "added", False, "ZeroDivisionError"),
 }
@@ -86,14 +86,14 @@ def test_each_kind_of_change_gets_its_verdict(gated):
     assert (gated.done.returncode, gated.verdict["outcome"]) == (1, "fail")
 
     assert gated.verdict["context"]["base"]["commit"] == gated.commit
-    assert "1 benchmark is skipped on both sides." in gated.verdict["notes"]
+    assert gated.verdict["skipped"] == {"suite.track_gpu_only": "not for this device"}
     assert snapshot(gated.toy.root) == gated.before
 
 
 def test_a_fault_comes_with_the_place_where_it_happened(gated):
     for name in ("raises", "dies", "hangs"):
         assert f"in {name}" in gated.rows[name]["trace"]
-        assert 'File "head/source/src/toy/__init__.py"' in gated.rows[name]["trace"]
+        assert 'File "head/project/src/toy/__init__.py"' in gated.rows[name]["trace"]
     assert "kernelwatch/" not in gated.rows["raises"]["trace"]
 
 

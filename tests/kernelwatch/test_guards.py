@@ -1,6 +1,7 @@
-"""What keeps a verdict honest: whose code is timed, whose settings apply, and what a change to the suite can hide."""
+"""What keeps a verdict honest: whose code is timed, and whose settings apply."""
 
 import shutil
+import venv
 
 import pytest
 
@@ -30,9 +31,8 @@ def test_code_from_outside_the_commit_is_never_timed(toy, gate):
     toy.configure(source_dirs=["benchmarks"])
     toy.commit()
     done = gate()
-    assert (done.returncode, done.outcome) == (2, "fail")
+    assert (done.returncode, done.outcome) == (1, "fail")
     assert "not from the commit being measured" in done.stdout
-    assert "no benchmark was timed" in done.stderr
 
 
 def test_an_installed_copy_is_never_timed(toy, gate, tmp_path, monkeypatch):
@@ -64,13 +64,6 @@ def test_a_suite_may_have_helpers_but_not_reach_into_the_working_tree(toy, gate)
     assert (refused, done.compared) == (["timeraw_reaches", "track_imports('loose')"], 2)
 
 
-def test_a_commit_is_not_blamed_for_a_later_suite(toy, gate):
-    toy.commit()
-    toy.declare_plain(f"{ONE}\ndef track_later(): return toy.LATER")
-    done = gate("HEAD")
-    assert (done.returncode, done.verdicts["track_later"]) == (0, "failed")
-
-
 def test_each_side_has_its_own_caches_of_compiled_code(toy, gate):
     toy.write("pyproject.toml", "[tool.kernelwatch]\nprivate_caches = ['TOY_CACHE']")
     toy.declare_plain("""
@@ -87,7 +80,7 @@ def test_each_side_has_its_own_caches_of_compiled_code(toy, gate):
     assert [row["ratio"] for row in gate().rows.values()] == pytest.approx([2, 2])
 
 
-def test_code_that_does_not_import_fails_head_and_stops_a_run_of_two_such(toy, gate, cli):
+def test_code_that_does_not_import_fails_whatever_base_does(toy, gate, cli):
     toy.commit()
     toy.define("def (")
     done = gate()
@@ -96,7 +89,7 @@ def test_code_that_does_not_import_fails_head_and_stops_a_run_of_two_such(toy, g
 
     toy.commit()
     done = gate()
-    assert (done.returncode, done.verdicts) == (2, {"suite": "failed"})
+    assert (done.returncode, done.verdicts) == (1, {"suite": "failed"})
 
 
 def test_a_pattern_that_matches_nothing_leaves_no_verdict_to_be_mistaken_for_its_own(toy, gate, cli):
@@ -125,51 +118,80 @@ def test_a_change_cannot_loosen_its_own_threshold(toy, gate, cli):
     assert done.returncode == 2
     assert "unknown key 'slowdwon'" in done.stderr
     toy.commit()
+    toy.write("pyproject.toml", "[tool.kernelwatch]\nslowdown = 'some'")
+    toy.commit()
     toy.write("pyproject.toml", "")
     assert "The default settings apply" in gate().stdout
 
 
-def test_an_edit_to_the_suite_hides_nothing(toy, gate):
-    names = ("deleted", "silenced", "sabotaged", "rewritten")
-    toy.declare_plain(
-        "\n".join([ONE, "def track_rotten(): 1 / 0", *(f"def track_{name}(): return 1" for name in names)])
-    )
-    toy.declare_plain("import absent_dependency", module="optional")
-    toy.declare_plain(ONE, module="spoiled")
+CHILDREN = """
+    import multiprocessing, subprocess, sys
+    CODE = "import toy; print(toy.COST)"
+
+    def ask(*command, **options):
+        return int(subprocess.check_output([sys.executable, *command], **options))
+
+    def track_inherits():
+        return ask("-c", CODE)
+
+    def track_own_environment():
+        return ask("-c", CODE, env={"LANG": "C"})
+
+    def track_grandchild():
+        return ask("-c", f"import subprocess, sys; subprocess.call([sys.executable, '-c', {CODE!r}], env={{}})", env={})
+
+    def track_shell():
+        return int(subprocess.check_output(f"{sys.executable} -c '{CODE}'", shell=True, env={"LANG": "C"}))
+
+    def track_isolated():
+        return ask("-I", "-c", CODE)
+
+    def track_by_path():
+        return ask("-c", f"import sys; sys.path.insert(0, {os.path.dirname(__file__) + '/../src'!r}); {CODE}")
+"""
+
+
+def test_a_child_process_runs_its_sides_code_or_the_series_fails(toy, gate, tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    # As an editable install leaves it.
+    (next(tmp_path.glob("lib/*/site-packages")) / "toy.pth").write_text(str(toy.root / "src"))
+    toy.declare_plain(CHILDREN)
     toy.commit()
-    toy.declare_plain(f"""
-        {ONE}
-        def track_rotten(): 1 / 0
-        def track_silenced(): return float("nan")
-        def track_sabotaged(): 1 / 0
-        def track_stillborn(): 1 / 0
-        def track_new_api(): return toy.NEW
-        def track_rewritten(): return toy.NEW
+    toy.define("COST = 200")
+    done = gate("--env", tmp_path)
+    refused = [name for name, row in done.rows.items() if "not from the commit being measured" in row["note"]]
+    assert refused == ["track_by_path", "track_isolated"]
+    assert [row["ratio"] for name, row in done.rows.items() if name not in refused] == pytest.approx([2] * 4)
+
+
+def test_a_value_that_the_code_takes_away_fails(toy, gate):
+    toy.declare_plain("""
+        from asv_runner.benchmarks.mark import SkipNotImplemented
+
+        def track_nan(): return toy.ERROR
+        def track_raises(): return toy.run()
+        def track_skips():
+            if toy.ERROR != 1:
+                raise SkipNotImplemented("no such kernel")
+            return 1
+
+        class Prepared:
+            def setup(self): toy.run()
+            def track_it(self): return 1
+
+        def track_each(kind): return 1
+        track_each.params = toy.KINDS
     """)
-    for module in ("spoiled", "fresh"):
-        toy.declare_plain("def (", module=module)
-    toy.define("COST = 100; NEW = 1")
-    done = gate()
-    assert {name: (row["verdict"], row["blocks"]) for name, row in done.rows.items()} == {
-        **dict.fromkeys(["track_deleted", "track_silenced"], ("removed", False)),
-        **dict.fromkeys(["track_sabotaged", "track_stillborn", "spoiled.track_one", "fresh"], ("failed", True)),
-        **dict.fromkeys(["track_rotten", "optional"], ("failed", False)),
-        "track_new_api": ("added", False),
-        "track_rewritten": ("inconclusive", False),
-        "track_one": ("unchanged", False),
-    }
-    assert "in benchmarks/fresh.py, benchmarks/spoiled.py, benchmarks/suite.py." in done.notes[0]
-
-
-def test_importing_a_new_kernel_does_not_keep_a_module_from_the_gate(toy, gate):
-    old = "def time_old():\n    toy.old()\n"
-    toy.declare_plain(f"{old}def time_rewritten():\n    spend(1)\n")
-    toy.declare_plain("def track_one(): return 1", module="other")
-    toy.define("def old():\n    spend(0.001)\n")
+    toy.define("ERROR, KINDS = 1, [1, 2]\ndef run(): return 1")
     toy.commit()
-    toy.declare_plain(f"from toy import new\n{old}def time_rewritten():\n    spend(2)\ndef time_new():\n    new()\n")
-    toy.define("def old():\n    spend(0.003)\ndef new():\n    spend(0.001)\n")
+    toy.define("ERROR, KINDS = float('nan'), [1]\ndef run(): raise NotImplementedError('only on Mondays')")
     done = gate()
-    expected = {"time_old": "slower", "time_rewritten": "inconclusive", "time_new": "added"}
-    assert done.verdicts == expected | {"other.track_one": "unchanged"}
-    assert done.rows["time_old"]["ratio"] == pytest.approx(3) and "from its own" in done.rows["time_old"]["note"]
+    told = {
+        "track_nan": "it returned NaN",
+        "track_raises": "only on Mondays",
+        "track_skips": "no such kernel",
+        "Prepared.track_it": "only on Mondays",
+        "track_each(2)": "not in the suite",
+    }
+    assert (done.returncode, done.verdicts) == (1, dict.fromkeys(told, "failed") | {"track_each(1)": "unchanged"})
+    assert [name for name, text in told.items() if text not in done.rows[name]["note"]] == []

@@ -119,7 +119,7 @@ def test_every_kind_of_asv_benchmark_is_gated(toy, gate, monkeypatch, tmp_path, 
         **dict.fromkeys(["Sorting.time_sort(1, 'a')", "track_some(1)", "other.track_a-b"], "unchanged"),
         "track_accuracy": "faster",
         "track_text": "failed",
-        "time_gives_up": "removed",
+        "time_gives_up": "failed",
     }
     assert [done.rows[name]["ratio"] for name in slower] == pytest.approx([1.1] * len(slower))
     bases = {name: done.rows[name]["base"] for name in ("time_calibrated", "Sorting.time_sort(10, 'a')", "time_cold")}
@@ -127,7 +127,8 @@ def test_every_kind_of_asv_benchmark_is_gated(toy, gate, monkeypatch, tmp_path, 
     assert done.rows["track_throughput"]["ratio"] == pytest.approx(1 / 1.1)
     assert done.rows["track_spills"]["ratio"] is None
     assert "returned 'fast', not a finite number" in done.rows["track_text"]["note"]
-    assert "4 benchmarks are skipped on both sides." in done.notes
+    assert done.rows["time_gives_up"]["note"] == "no value on head, though base has one: no more"
+    assert (len(done.skipped), done.skipped["suite.track_nan"]) == (4, "it returned NaN")
     assert (tmp_path / "CALLS").read_text().split() == ["1.0", "1.1"]
 
     samples = pd.read_parquet(toy.root / ".kernelwatch/gate/samples.parquet")

@@ -6,19 +6,31 @@ import pandas as pd
 import pytest
 
 from kernelwatch.analysis.decide import decide
-from kernelwatch.gate.listing import Entry
+from kernelwatch.gate.listing import Entry, Listing
 from kernelwatch.gate.side import Fault
 from kernelwatch.gate.trial import Trial
 from kernelwatch.results.fingerprint import Fingerprint, Kernel, Launch
 from kernelwatch.results.recording import COLUMNS, SIDES, Observation, Record, Recording
 
+NAME = "suite.track_k"
 SOUND = {"timer": "graph", "code": "c0de", "registers": 18, "seconds": 1e-5, "kind": "triton", "fault": None}
+
+
+def side_named(name):
+    return SimpleNamespace(name=name, listing=Listing({NAME: Entry(kernel=True)}), timeout_of=lambda name: 1)
+
+
+def new_trial(may_skip):
+    return Trial(NAME, NAME, {side: side_named(side) for side in SIDES}, Record(), may_skip)
 
 
 class StandIn:
     def __init__(self, side, log, **facts):
-        self.side, self.log, self.facts = SimpleNamespace(name=side), log, SimpleNamespace(**SOUND | facts)
+        self.side, self.log, self.facts = side_named(side), log, SimpleNamespace(**SOUND | facts)
         self.state = "closed"
+
+    def prepare(self, name):
+        self.send("prepare")
 
     def send(self, verb, *arguments):
         self.verb = verb
@@ -51,7 +63,7 @@ class StandIn:
 
 
 def run(both={}, may_skip=True, **head):  # noqa: B006
-    trial, log = Trial("suite.track_k", Entry(kernel=True), 1, Record(), may_skip), []
+    trial, log = new_trial(may_skip), []
     facts = {"base": both, "head": both | head}
     pairs = {number: {side: StandIn(side, log, **facts[side]) for side in SIDES} for number in range(4)}
     trial.measure(pairs, observe=lambda: ["the GPU was warm"])
@@ -98,10 +110,12 @@ def test_a_wrong_result_is_explained_by_the_previews():
     [
         ([3], [], "slower", True, 6, "base failed once, and was tried again: bad luck"),
         ([], [1], "slower", True, 6, "head failed once, and was tried again: bad luck"),
-        ([5, 6], [], "slower", True, 4, "base stopped working after 4 replicates: bad luck"),
-        ([1, 2], [], "added", False, 0, "failed on base: bad luck"),
+        ([1, 2, 3], [], "slower", True, 6, "base failed once, and was tried again: bad luck"),
+        ([5, 6, 7, 8], [], "slower", True, 4, "base stopped working after 4 replicates: bad luck"),
+        ([1, 2, 3, 4], [], "added", False, 0, "failed on base: bad luck"),
         ([], [2, 5], "failed", True, 0, "bad luck"),
-        ([1], [3, 5], "failed", False, 0, "bad luck (broken on base too)"),
+        ([1], [3, 5], "failed", True, 0, "bad luck; base failed once, and was tried again: bad luck"),
+        ([1, 2], [1, 2], "failed", True, 0, "bad luck (broken on base too)"),
     ],
 )
 def test_a_fault_that_comes_and_goes_neither_raises_an_alarm_nor_erases_one(
@@ -115,7 +129,7 @@ def test_a_fault_that_comes_and_goes_neither_raises_an_alarm_nor_erases_one(
             self.facts.fault = ("sample", "failed", "bad luck") if unlucky else None
             return super().receive(timeout)
 
-    trial, log = Trial("suite.track_k", Entry(kernel=True), 1, Record(), may_skip=False), []
+    trial, log = new_trial(may_skip=False), []
     for number in range(6):
         if trial.is_open:
             pair = Unlucky("base", log, unlucky=base), Unlucky("head", log, unlucky=head, seconds=2e-5)
@@ -124,7 +138,7 @@ def test_a_fault_that_comes_and_goes_neither_raises_an_alarm_nor_erases_one(
     assert (row.verdict, row.blocks, row.replicates, row.note) == (verdict, blocks, replicates, note)
 
 
-def test_an_illegal_address_while_timed_blames_only_a_side_that_has_it_alone():
+def test_an_illegal_address_while_timed_fails_whether_or_not_base_has_it():
     fault = "sample", "failed", "an illegal memory access"
-    assert run(code="d1ff", fault=fault)[0].blocks
-    assert not run({"fault": fault}, code="d1ff")[0].blocks
+    rows = run(code="d1ff", fault=fault)[0], run({"fault": fault}, code="d1ff")[0]
+    assert [(row.blocks, row.broken_on_base) for row in rows] == [(True, False), (True, True)]

@@ -1,25 +1,46 @@
-"""From a recording to the verdict: the statistics, the causes, and what became of benchmarks that were not timed."""
+"""From a recording to the verdict: the facts of each series for `rules`, and a row that tells what it decided."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from kernelwatch.analysis.cause import describe_change, source_diff
 from kernelwatch.analysis.estimate import mean_cost
-from kernelwatch.analysis.excuse import excuse
+from kernelwatch.analysis.excuse import Excuses, percent
+from kernelwatch.analysis.hotspots import describe_extra_time
 from kernelwatch.analysis.judge import Judgement, weigh
-from kernelwatch.results.recording import SIDES, Observation, Record, Recording
-from kernelwatch.results.verdict import SKIPPED_NOTE, Row, Suite, Verdict, worst_first
+from kernelwatch.analysis.rules import Comparison, Decision, Facts, Fate, decide_series
+from kernelwatch.results.recording import SIDES, Observation, Record, Recording, former_key
+from kernelwatch.results.verdict import Row, Suite, Verdict, worst_first
 
 _LEAST_SHIFT = 0.005
 _ALL = "all"
+_FIGURES = ("ratio", "low", "high", "base", "head", "replicates", "detectable")
+# A bare table tells of its sides only through their values.
+_TABLE_FATES: dict[str, tuple[Fate, Fate]] = {
+    "added": ("absent", "measured"),
+    "removed": ("absent", "absent"),
+    "failed": ("measured", "nan"),
+}
+
+
+class _Evidence(NamedTuple):
+    """One comparison of a series."""
+
+    key: str
+    """Its name among the samples."""
+    record: Record
+    row: Row
+    """With its figures, and nothing decided."""
+    comparison: Comparison
+    stalls: bool
 
 
 def weigh_recording(recording: Recording) -> Judgement:
-    records = recording.records
+    records = recording.comparisons()
     slowdowns = {name: record.slowdown for name, record in records.items()}
     rising = [name for name, record in records.items() if record.higher_is_better]
     # The gate's own values may be counts, and so zero or less. In a bare table that is more likely a mistake.
@@ -28,91 +49,164 @@ def weigh_recording(recording: Recording) -> Judgement:
 
 
 def decide(recording: Recording) -> Verdict:
-    judgement, records = weigh_recording(recording), recording.records
-    strict = recording.context.get("strict", False)
-    rows = {judged["benchmark"]: _timed_row(judged, strict) for judged in judgement.table.to_dict("records")}
+    judgement, context = weigh_recording(recording), recording.context
+    excuses, strict = Excuses.of(context), context.get("strict", False)
+    judged = judgement.table.set_index("benchmark").join(judgement.assessed[["suspect", "stalls"]]).to_dict("index")
+    comparisons = recording.comparisons()
+    records = recording.records | {str(name): Record() for name in judged if name not in comparisons}
+
+    rows, skipped, keys = [], dict(context.get("skipped", {})), {}
     for name, record in records.items():
-        if row := rows.get(name) or _untimed_row(name, record, strict):
-            rows[name] = _with_evidence(row, record)
-    rows = {name: excuse(row, recording.context.get("accepted") or {}) for name, row in rows.items()}
-    notes = list(recording.context.get("notes", []))
-    if skipped := len(records.keys() - rows.keys()):
-        notes.append(f"{skipped} benchmark{' is' if skipped == 1 else 's are'} {SKIPPED_NOTE}")
-    ordered = sorted(rows.values(), key=worst_first)
-    compared = sum(row.identical or row.detectable is not None for row in ordered)
-    context = {key: value for key, value in recording.context.items() if key not in ("notes", "accepted")}
-    return Verdict(ordered, compared, list(_suites(ordered, judgement.costs)), notes, context)
+        current = _evidence(name, name, record, judged.get(name), excuses)
+        key = former_key(name)
+        former = _evidence(name, key, record.former, judged.get(key), excuses) if record.former else None
+        facts = Facts(
+            current.comparison, former.comparison if former else None, excuses.known_broken(current.row), strict
+        )
+        if not record.sides and judged[name]["verdict"] == "removed":
+            facts = replace(facts, former=Comparison("measured", "absent"))
+        decision = decide_series(facts)
+        if decision.verdict == "skipped":
+            skipped[name] = record.sides["head"].message
+            continue
+        shown = former if former and (decision.by_former or decision.verdict == "removed") else current
+        rows.append(_row(decision, shown, current, excuses))
+        keys[name] = shown.key
+
+    rows.sort(key=worst_first)
+    notes = list(context.get("notes", []))
+    if "shard" not in context:
+        notes += excuses.needless(rows, skipped)
+    compared = sum(row.identical or row.detectable is not None for row in rows)
+    suites = list(_suites(rows, judgement.costs, keys))
+    kept = {key: value for key, value in context.items() if key not in ("notes", "accepted", "broken", "skipped")}
+    return Verdict(rows, compared, suites, notes, kept, skipped)
 
 
-def _timed_row(judged: Mapping[Any, Any], strict: bool) -> Row:
-    fields: dict[str, Any] = {key: None if pd.isna(value) else value for key, value in judged.items()}
-    verdict = fields["verdict"]
-    blocks = verdict in ("slower", "failed") or (strict and verdict == "inconclusive")
-    return Row(**fields, blocks=blocks, note="no round has a value on both sides" if verdict == "failed" else "")
+def _evidence(name: str, key: str, record: Record, judged: Mapping[Any, Any] | None, excuses: Excuses) -> _Evidence:
+    figures: dict[str, Any] = {field: judged[field] for field in _FIGURES if judged and pd.notna(judged[field])}
+    terms: dict[str, Any] = {field: getattr(record, field) for field in ("unit", "higher_is_better", "slowdown")}
+    row = Row(name, "", **figures, **terms, identical=record.identical, environment=record.environment)
+    timing: Any = "unchanged" if record.identical else None
+    if judged and row.replicates:
+        timing = "suspect" if judged["suspect"] else judged["verdict"]
+    if record.sides:
+        base, head = (_fate(record.sides[side]) for side in SIDES)
+    else:
+        base, head = _TABLE_FATES.get(judged["verdict"] if judged else "", ("measured", "measured"))
+    stalls = bool(judged and row.replicates and judged["stalls"])
+    return _Evidence(key, record, row, Comparison(base, head, timing, excuses.covers(row)), stalls)
 
 
-def _untimed_row(name: str, record: Record, strict: bool) -> Row | None:
-    """None for a benchmark that never ran, before the change or after it."""
-    base, head = (record.sides[side] for side in SIDES)
-    # The change may be to the suite, which both sides share. Base's own suite tells how things stood before it.
-    before = record.sides.get("unedited", base)
-    if head.broken:
-        inherited = all(_shares_fault(seen, head) for seen in (base, before))
-        note = head.message + (f" ({'wrong' if head.status == 'wrong' else 'broken'} on base too)" if inherited else "")
-        return Row(name, head.status, blocks=not inherited, note=note, trace=head.trace)
-    if head.status != "ok":
-        if head.status == base.status == "skipped" and before.status in ("skipped", "absent"):
-            return None
-        return Row(name, "removed", note=f"{head.status} on head: {head.message}")
-    if base.status != "ok" and before.status == "ok":
-        note = f"it ran before its edit, but base cannot run it now, so it was not compared: {base.message}"
-        return Row(name, "inconclusive", blocks=strict, note=note)
-    if base.status != "ok":
-        return Row(name, "added", note=f"{base.status} on base: {base.message}", trace=base.trace)
-    if record.identical:
-        return Row(name, "unchanged", identical=True)
-    return Row(name, "failed", blocks=True, note="it was set up but never timed")
+def _fate(seen: Observation) -> Fate:
+    match seen.status:
+        case "ok":
+            return "measured"
+        case "skipped":
+            return "nan" if seen.symptom == "nan" else "skipped"
+        case "failed":
+            return "raised" if seen.symptom in ("", "origin") else "crashed"
+        case status:
+            return status
 
 
-def _shares_fault(earlier: Observation, head: Observation) -> bool:
-    """A crash on base is no excuse for a wrong answer on head."""
-    return earlier.status == "wrong" if head.status == "wrong" else earlier.broken
-
-
-def _with_evidence(row: Row, record: Record) -> Row:
-    notes = [row.note, *record.notes]
+def _row(decision: Decision, shown: _Evidence, current: _Evidence, excuses: Excuses) -> Row:
+    record, row = shown.record, shown.row
+    notes = [*_explanation(decision, shown, current), *record.notes]
     if row.replicates and (events := [side for side in SIDES if _timer(record, side) == "events"]):
         notes.append(f"timed with events on {' and '.join(events)}, so host time counts")
+    if shown.stalls:
+        notes.append("the change is in calls that come now and then, so whole runs of calls were compared")
+
+    is_broken = decision.verdict in ("wrong", "failed")
+    if is_broken and (reason := excuses.reason_if_broken(row)):
+        said = (
+            "known to be broken" if decision.is_excused else "base is not broken this way, so this entry does not apply"
+        )
+        notes.append(f"{said}: {reason}")
+        row = replace(row, known_broken=reason if decision.is_excused else "")
+    elif (allowance := excuses.allowance(row)) and (decision.is_excused or decision.verdict == "slower"):
+        said = "accepted up to" if decision.is_excused else "more than the accepted"
+        notes.insert(0, f"{said} {percent(allowance.up_to)}: {allowance.reason}")
+        row = replace(row, accepted=allowance.reason if decision.is_excused and decision.verdict == "slower" else "")
+
     row = replace(
         row,
-        note="; ".join(filter(None, notes)),
-        unit=record.unit,
-        higher_is_better=record.higher_is_better,
-        slowdown=record.slowdown,
+        verdict=decision.verdict,
+        blocks=decision.outcome != "pass",
+        undecided=decision.outcome == "undecided",
+        broken_on_base=decision.is_broken_on_base,
+        note="; ".join(notes),
         roofline=record.floor / row.head if record.floor and row.head else None,
     )
-    base, head = (record.sides[side].fingerprint if side in record.sides else None for side in SIDES)
-    if base is None or head is None:
-        return row
-    return replace(row, cause=describe_change(base, head), diff=source_diff(base, head) * (row.verdict != "unchanged"))
+    if record.sides and not row.replicates:
+        row = replace(row, trace=record.sides["base" if decision.verdict == "added" else "head"].trace)
+    return _with_cause(row, record)
+
+
+def _explanation(decision: Decision, shown: _Evidence, current: _Evidence) -> Iterator[str]:
+    """What became of a series that was not simply timed."""
+    if not shown.record.sides:
+        if decision.verdict == "failed":
+            yield "no round has a value on both sides"
+        return
+    base, head = (shown.record.sides[side] for side in SIDES)
+    if shown is not current:
+        now = current.record.sides["head"]
+        if head.status == "absent":
+            yield f"{now.status} on head: {now.message}"
+            return
+        edit = {"absent": "deletes", "skipped": "skips"}.get(now.status, "edits")
+        yield f"the change {edit} this benchmark, so it was run from base's suite"
+    if decision.verdict == "removed":
+        if not base.broken and head.status == "ok":
+            yield "it is no worse on head"
+        else:
+            yield f"it cannot run on {'base' if base.broken else 'head'}: {(base if base.broken else head).message}"
+    elif decision.verdict == "added":
+        yield f"{base.status} on base: {base.message}"
+    elif head.broken:
+        inherited = f" ({'wrong' if head.status == 'wrong' else 'broken'} on base too)"
+        yield head.message + (inherited if decision.is_broken_on_base else "")
+    elif head.status != "ok":
+        yield f"no value on head, though base {'fails' if base.broken else 'has one'}: {head.message}"
+    elif shown.comparison.timing is None and base.status == "ok":
+        yield "it was set up but never timed"
+    elif shown.comparison.timing is None:
+        yield f"the two suites measure it in different ways, and neither runs on both sides: {base.message}"
+
+
+def _with_cause(row: Row, record: Record) -> Row:
+    seen = [record.sides.get(side, Observation("absent")) for side in SIDES]
+    (base, head), causes = seen, []
+    looks_slower = row.verdict == "slower" or (row.undecided and row.replicates > 0)
+    if base.fingerprint and head.fingerprint:
+        causes.append(describe_change(base.fingerprint, head.fingerprint))
+        if row.verdict != "unchanged":
+            row = replace(row, diff=source_diff(base.fingerprint, head.fingerprint))
+    if looks_slower and (base.profile or head.profile or not causes):
+        causes.append(
+            describe_extra_time(row, base.profile, head.profile) if record.sides else "unknown from samples alone"
+        )
+    return replace(row, cause="; ".join(causes))
 
 
 def _timer(record: Record, side: str) -> str | None:
     return record.sides[side].details.get("timer") if side in record.sides else None
 
 
-def _suites(rows: Sequence[Row], costs: pd.DataFrame) -> Iterator[Suite]:
+def _suites(rows: Sequence[Row], costs: pd.DataFrame, keys: Mapping[str, str]) -> Iterator[Suite]:
     """A suite is a module or package at the top of the benchmark folder."""
     counted = [row for row in rows if row.identical or row.high is not None]
     suites: dict[str, list[Row]] = {}
     for row in sorted(counted, key=lambda row: row.benchmark):
-        module, dot, _ = row.benchmark.partition("(")[0].partition(".")
+        module, dot, _ = row.series.partition("(")[0].partition(".")
         if dot:
             suites.setdefault(module, []).append(row)
     whole = [] if any(len(members) == len(counted) for members in suites.values()) else [(_ALL, counted)]
     for name, members in [*whole, *suites.items()]:
         if len(members) > 1:
-            timed = [row.benchmark for row in members if not row.identical]
+            timed = [keys[row.benchmark] for row in members if not row.identical]
             mean, margin = mean_cost(costs.loc[timed], identical=len(members) - len(timed))
             ratio, low, high = (math.exp(mean + sign * margin) for sign in (0, -1, 1))
             yield Suite(name, len(members), ratio, low, high, shifted=abs(mean) > max(margin, _LEAST_SHIFT))

@@ -17,9 +17,17 @@ POWER = 0.95
 """The chance with which a slowdown that is called detectable would have been caught."""
 TRIM = 0.2
 """The share of replicates set aside at each end."""
+SUSPECT = 3
+"""An inconclusive estimate of this many times the slowdown to catch does not pass, if it is also likely a loss."""
+LIKELY = 0.95
+"""The one-sided confidence, with no share-out over benchmarks, at which a loss is likely."""
+GLARING = 10
+"""An estimate of this many times the slowdown to catch does not pass, however noisy it is."""
 FEWEST_REPLICATES = 3
 FIRST_LOOK = 8
 LAST_LOOK = 128
+_TOTALS_SHARE = 1 / 32
+"""The five looks leave this much of the risk unspent, and the verdicts on totals get it."""
 
 Floats = NDArray[np.float64]
 
@@ -31,17 +39,39 @@ class _Trimmed(NamedTuple):
     freedom: Floats
 
 
-def assess(costs: pd.DataFrame, slowdowns: "pd.Series[float]", elsewhere: int = 0) -> pd.DataFrame:
-    """Each benchmark's `verdict`, `cost`, the `margin` of its interval, the `detectable` cost and its `replicates`.
+def assess_with_stalls(
+    typical: pd.DataFrame, totals: pd.DataFrame, slowdowns: "pd.Series[float]", elsewhere: int = 0
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """As `assess`, with whether each benchmark `stalls`; and the costs by which each was judged.
 
-    `elsewhere` counts the benchmarks of the same run that other shards hold.
+    A replicate's `typical` cost, that of its median round, is deaf to a neighbour, and also to a cost that comes now
+    and then. That of its `totals` has both. A neighbour hits either side by chance, and a stall the same side always.
+    """
+    assessed = assess(typical, slowdowns, elsewhere)
+    excess = assess(totals - typical, slowdowns, elsewhere, _TOTALS_SHARE)
+    by_totals = assess(totals, slowdowns, elsewhere, _TOTALS_SHARE)
+    cutoff = np.log1p(slowdowns.loc[typical.index]) / 2
+    on_head = (excess["cost"] >= cutoff) & (excess["likely"] | excess["suspect"])
+    # Doubtful stalls must not undo an alarm: base's have to be shown, and head's to raise it too.
+    on_head &= (assessed["verdict"] != "slower") | (by_totals["verdict"] == "slower")
+    on_head &= ~assessed["suspect"] | by_totals["suspect"] | (by_totals["verdict"] == "slower")
+    stalls = on_head | (excess["verdict"] == "faster")
+    chosen = pd.concat([assessed[~stalls], by_totals[stalls]]).loc[typical.index]
+    return chosen.assign(stalls=stalls), typical.mask(stalls, totals, axis=0)
+
+
+def assess(costs: pd.DataFrame, slowdowns: "pd.Series[float]", elsewhere: int = 0, share: float = 1) -> pd.DataFrame:
+    """Each benchmark's `verdict`, `cost`, the `margin` of its interval, the `detectable` cost and its `replicates`;
+    whether a loss is `likely`, and whether it is inconclusive but `suspect`.
+
+    `elsewhere` counts the benchmarks of the same run that other shards hold, and `share` is that of the risk.
     """
     values, catch = costs.to_numpy(dtype=float), np.log1p(slowdowns.loc[costs.index].to_numpy(dtype=float))
     count, cutoff = np.isfinite(values).sum(axis=1), catch / 2
     mean, deviations, freedom = _trim(values)
     # One whose replicates never stray as far as its cut-off cannot raise an alarm, so it needs no share of the risk.
     at_risk = int((np.nansum(values**2, axis=1) >= count * cutoff**2).sum()) + elsewhere
-    risk = FALSE_ALARMS / 2.0 ** (_look(count) + 1) / max(at_risk, 1)
+    risk = share * FALSE_ALARMS / 2.0 ** (_look(count) + 1) / max(at_risk, 1)
     error = np.where(count >= FEWEST_REPLICATES, np.sqrt((deviations**2).sum(axis=1)), np.nan)
     critical = -stdtrit(freedom, risk)
     margin = error * critical
@@ -53,8 +83,14 @@ def assess(costs: pd.DataFrame, slowdowns: "pd.Series[float]", elsewhere: int = 
         "faster": (mean + margin < 0) & (mean <= -cutoff),
         "unchanged": mean + margin < catch,
     }
+    verdict = np.select(list(verdicts.values()), list(verdicts), "inconclusive")
+    # Too few replicates for an interval leave only the estimate to go by.
+    likely = np.where(np.isnan(error), mean > 0, mean > error * stdtrit(freedom, LIKELY))
+    suspect = (likely & (mean >= SUSPECT * catch)) | (mean >= GLARING * catch)
     columns = {
-        "verdict": np.select(list(verdicts.values()), list(verdicts), "inconclusive"),
+        "verdict": verdict,
+        "likely": likely,
+        "suspect": suspect & (verdict == "inconclusive"),
         "cost": mean,
         "margin": margin,
         "detectable": detectable,
@@ -73,6 +109,14 @@ def next_looks(assessed: pd.DataFrame) -> dict[str, int]:
     wanted = FIRST_LOOK * 2 ** (look + 1)
     is_open = (unconfirmed | (assessed["verdict"] == "inconclusive").to_numpy()) & (wanted <= LAST_LOOK)
     return dict(zip(assessed.index[is_open], wanted[is_open].tolist(), strict=True))
+
+
+def most_suspect(assessed: pd.DataFrame, slowdowns: "pd.Series[float]") -> list[str]:
+    """Of open benchmarks, those on which to spend the budget next, worst first."""
+    size = assessed["cost"] / np.log1p(slowdowns.loc[assessed.index])
+    tiers = (assessed["verdict"] == "slower") | assessed["suspect"], size >= 1, size.notna()
+    first = next((tier for tier in tiers if tier.any()), tiers[-1])
+    return list(size[first].sort_values(ascending=False, kind="stable").index)
 
 
 def mean_cost(costs: pd.DataFrame, identical: int) -> tuple[float, float]:

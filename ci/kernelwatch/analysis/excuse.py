@@ -1,16 +1,74 @@
-"""Accepted slowdowns in a verdict, and the limit that a new acceptance gets."""
+"""What the accepted changes excuse in a verdict, and the limit that a new acceptance gets."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.results.accepted import Acceptance
-from kernelwatch.results.verdict import Row
+from kernelwatch.results.accepted import NAME, Acceptance, KnownBroken
+from kernelwatch.results.verdict import Row, in_environment
 
 Allowances = dict[str, dict[str, Any]]
 """By benchmark, its `up_to` and `reason`, as a recording's context holds them."""
+Breakages = dict[str, dict[str, Any]]
+"""By benchmark, its `reason` and whether it is broken `by_this_change`."""
+
+
+class Allowance(NamedTuple):
+    up_to: float
+    reason: str
+
+
+class Breakage(NamedTuple):
+    reason: str
+    by_this_change: bool
+
+
+@dataclass(frozen=True)
+class Excuses:
+    slower: Mapping[str, Allowance]
+    broken: Mapping[str, Breakage]
+
+    @classmethod
+    def of(cls, context: Mapping[str, Any]) -> "Excuses":
+        try:
+            slower, broken = (dict(context.get(key) or {}).items() for key in ("accepted", "broken"))
+            return cls(
+                {name: Allowance(float(one["up_to"]), str(one["reason"])) for name, one in slower},
+                {name: Breakage(str(one["reason"]), bool(one["by_this_change"])) for name, one in broken},
+            )
+        except (TypeError, ValueError, LookupError) as error:
+            raise KernelwatchError("the samples hold a broken acceptance") from error
+
+    def allowance(self, row: Row) -> Allowance | None:
+        return next(filter(None, map(self.slower.get, _names(row))), None)
+
+    def covers(self, row: Row) -> bool:
+        """Only a slowdown of a known size can be excused, so never a change from zero."""
+        allowance = self.allowance(row)
+        return allowance is not None and row.ratio is not None and row.cost <= 1 + allowance.up_to
+
+    def known_broken(self, row: Row) -> Literal["no", "on base", "by this change"]:
+        if (entry := self._breakage(row)) is None:
+            return "no"
+        return "by this change" if entry.by_this_change else "on base"
+
+    def reason_if_broken(self, row: Row) -> str:
+        entry = self._breakage(row)
+        return entry.reason if entry else ""
+
+    def needless(self, rows: Sequence[Row], skipped: Collection[str]) -> list[str]:
+        """A note for each entry whose series works, or is gone. One that is skipped may be broken elsewhere."""
+        needed = {name for row in rows if row.is_broken for name in _names(row)}
+        return [
+            f"The entry for {name} in {NAME} is no longer needed, as it is not broken any more."
+            for name in self.broken
+            if name not in needed and not any(one == name or one.startswith(f"{name} [") for one in skipped)
+        ]
+
+    def _breakage(self, row: Row) -> Breakage | None:
+        return next(filter(None, map(self.broken.get, _names(row))), None)
 
 
 def allowances(accepted: Iterable[Acceptance]) -> Allowances:
@@ -24,17 +82,9 @@ def allowances(accepted: Iterable[Acceptance]) -> Allowances:
     return found
 
 
-def excuse(row: Row, allowed: Mapping[str, Any]) -> Row:
-    """Only a slowdown of a known size can be excused: never a wrong result, a failure or a change from zero."""
-    if row.verdict != "slower" or row.benchmark not in allowed:
-        return row
-    try:
-        up_to, reason = float(allowed[row.benchmark]["up_to"]), str(allowed[row.benchmark]["reason"])
-    except (TypeError, ValueError, LookupError) as error:
-        raise KernelwatchError(f"the samples hold a broken acceptance for {row.benchmark}") from error
-    within = row.ratio is not None and row.cost <= 1 + up_to
-    said = f"{'accepted up to' if within else 'more than the accepted'} {percent(up_to)}: {reason}"
-    return replace(row, blocks=not within, accepted=reason * within, note="; ".join(filter(None, [said, row.note])))
+def breakages(entries: Iterable[KnownBroken], of_this_change: Iterable[KnownBroken]) -> Breakages:
+    found = {one.benchmark: {"reason": one.reason, "by_this_change": False} for one in entries}
+    return found | {one.benchmark: {"reason": one.reason, "by_this_change": True} for one in of_this_change}
 
 
 def limit_for(cost: float, margin: float, slowdown: float) -> float:
@@ -45,10 +95,15 @@ def limit_for(cost: float, margin: float, slowdown: float) -> float:
 
 def limit_of(row: Row) -> float | None:
     """None if the row cannot be accepted."""
-    if row.verdict != "slower" or not row.ratio or not row.high:
+    if not (row.verdict == "slower" or row.undecided) or not row.ratio or not row.high:
         return None
     return limit_for(row.cost, row.high / row.ratio - 1, row.slowdown)
 
 
 def percent(share: float) -> str:
     return f"{100 * share:.1f}".removesuffix(".0") + "%"
+
+
+def _names(row: Row) -> tuple[str, str]:
+    """An entry names a series in one environment, or in all."""
+    return in_environment(row.series, row.environment), row.series

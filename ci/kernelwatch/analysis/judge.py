@@ -1,5 +1,6 @@
 """From a table of paired samples to a row for each benchmark."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernelwatch.analysis.estimate import assess
+from kernelwatch.analysis.estimate import assess_with_stalls
+from kernelwatch.direction import higher_is_better as rises
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.recording import COLUMNS, SIDES
 from kernelwatch.settings import SLOWDOWN
@@ -37,8 +39,21 @@ def judge(
     Args:
         slowdown: the slowdown to catch, for all benchmarks or by name; 0.03 for any that is not named.
         higher_is_better: the names of benchmarks, such as throughputs, that are `slower` when their value falls.
+            So is any whose unit is a rate, if the table has a column `unit`.
     """
-    return weigh(samples, slowdown, higher_is_better).table
+    rates = [name for name, unit in units_of(samples).items() if rises(None, None, unit)]
+    return weigh(samples, slowdown, [*_names(higher_is_better), *rates]).table
+
+
+def units_of(samples: pd.DataFrame) -> dict[str, str]:
+    """By benchmark, where a table has them."""
+    if not {"benchmark", "unit"} <= set(samples):
+        return {}
+    given = samples[["benchmark", "unit"]].dropna().astype(str).query("unit != ''").drop_duplicates()
+    if len(mixed := given[given.duplicated("benchmark", keep=False)].sort_values("benchmark", kind="stable")):
+        (name, one), (_, other) = mixed.to_numpy()[:2]
+        raise KernelwatchError(f"the samples of {name!r} are in both {one!r} and {other!r}; use one unit")
+    return dict(given.to_numpy().tolist())
 
 
 def weigh(
@@ -56,9 +71,13 @@ def weigh(
     sign = pd.Series(np.where(names.isin(_names(higher_is_better)), -1, 1), index=names.index)
     # Within a round both sides saw the same machine, so the ratio is taken first.
     replicates = _log_ratios(values.dropna()).groupby(["benchmark", "replicate"]).median().unstack("replicate")
-    costs = replicates.mul(sign.loc[replicates.index], axis=0)
-    assessed = assess(costs, _slowdowns(slowdown, names), elsewhere)
+    typical = replicates.mul(sign.loc[replicates.index], axis=0)
+    totals = _total_costs(values.dropna(), sign).reindex_like(typical).fillna(typical)
+    assessed, costs = assess_with_stalls(typical, totals, _slowdowns(slowdown, names), elsewhere)
 
+    # Where the cost comes now and then, the two medians would look alike.
+    stalling = assessed.index[assessed["stalls"]]
+    medians.loc[stalling] = values.groupby("benchmark").mean().loc[stalling]
     table = assessed.reindex(names.index).join(medians)
     table["replicates"] = table["replicates"].fillna(0).astype(int)
     ran = {side: names.isin(samples.loc[samples["side"] == side, "benchmark"]) for side in SIDES}
@@ -77,6 +96,16 @@ def _log_ratios(values: pd.DataFrame) -> "pd.Series[float]":
     with np.errstate(divide="ignore", invalid="ignore"):
         size = np.where(np.sign(base) == np.sign(head), np.abs(np.log(head / base)), _BOUNDLESS)
     return pd.Series(np.where(base == head, 0.0, np.sign(head - base) * size), index=values.index)
+
+
+def _total_costs(values: pd.DataFrame, sign: "pd.Series[float]") -> pd.DataFrame:
+    """Each replicate's cost by the sums of its rounds; NaN unless all its values are positive."""
+    turned = sign.loc[values.index.get_level_values("benchmark")].to_numpy()
+    # Rates do not add up, but the times behind them do.
+    times = values.where(values > 0).pow(turned, axis=0)
+    groups = ["benchmark", "replicate"]
+    sums = times.groupby(groups).sum().where(times.notna().groupby(groups).all())
+    return (sums["head"] / sums["base"]).map(math.log).unstack("replicate")
 
 
 def _names(names: Collection[str]) -> list[str]:

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from kernelwatch.analysis.ragged import Floats, Ints, Rows
+from kernelwatch.direction import higher_is_better
 from kernelwatch.results.history import History
-from kernelwatch.settings import RATE, Settings
+from kernelwatch.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,9 @@ def gather_tracks(history: History, settings: Settings) -> Tracks:
         history.series[column].to_numpy()[ids].tolist() for column in ("name", "benchmark", "unit")
     )
     terms = {name: settings.of(name) for name in set(names)}
-    rates = {unit: bool(RATE.search(unit)) for unit in set(units)}
-    declared = {
-        name: one.higher_is_better for name, one in history.benchmarks.items() if one.higher_is_better is not None
-    }
+    declared = {name: one.higher_is_better for name, one in history.benchmarks.items()}
     rises = [
-        terms[name].get("higher_is_better", declared.get(benchmark, rates[unit]))
+        higher_is_better(terms[name].get("higher_is_better"), declared.get(benchmark), unit)
         for name, benchmark, unit in zip(names, benchmarks, units, strict=True)
     ]
     return Tracks(

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from time import monotonic
 
 import numpy as np
@@ -19,6 +18,7 @@ from kernelwatch.gate.git import require_history, resolve, top_of
 from kernelwatch.git_command import git
 from kernelwatch.project import Project, read_config
 from kernelwatch.results.asv_file import Catalog, Unreadable, parse_result, read_bytes
+from kernelwatch.results.atomic import draft_in
 from kernelwatch.results.folder import LISTING
 
 WORKFLOW = ".github/workflows/kernelwatch-history.yml"
@@ -77,9 +77,9 @@ def _run_asv(project: Project, commit: str, options: list[str]) -> None:
         settings, listing = read_config(project.config) | {"benchmark_dir": str(suite)}, project.results_dir / LISTING
         current = listing.read_bytes() if listing.exists() else None
         # Beside the real one, as its paths are relative.
-        with NamedTemporaryFile("w", dir=project.config.parent, prefix=".kernelwatch-", suffix=".json") as config:
-            print(json.dumps(settings), file=config, flush=True)
-            run(config.name)
+        with draft_in(project.config.parent) as config:
+            config.write_text(json.dumps(settings))
+            run(config)
         if current:
             listing.write_bytes(current)
 

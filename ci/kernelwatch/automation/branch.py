@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 from kernelwatch.automation.parcel import parcel_files
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.git_command import git
+from kernelwatch.results.atomic import draft_in
 from kernelwatch.results.details import SUFFIX
 from kernelwatch.results.folder import LISTING, MACHINE
 
@@ -53,12 +54,12 @@ class ResultsBranch:
         if tip:
             self._suite_time(tip)
             folder.mkdir(parents=True, exist_ok=True)
-            with self._index(tip) as index, TemporaryDirectory(dir=folder, prefix=".") as draft:
-                copy = "checkout-index", f"--prefix={Path(draft).absolute()}/", "-z", "--stdin"
+            with self._index(tip) as index, draft_in(folder) as draft:
+                copy = "checkout-index", f"--prefix={draft.absolute()}/", "-z", "--stdin"
                 git(self._repo, *copy, index=index, stdin=os.fsencode("".join(f"{name}\0" for name in names)))
                 for name in names:
                     (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    Path(draft, name).replace(folder / name)
+                    (draft / name).replace(folder / name)
         return len(names)
 
     def publish(self, folder: Path, warn: Callable[[str], None]) -> int:

@@ -36,6 +36,7 @@ class Suspicion:
     head: str
     """With `base`, it takes in every commit that may be to blame."""
     names: list[str]
+    environment: str
 
 
 def recent_commits(project: Project) -> list[str]:
@@ -67,10 +68,12 @@ def suspicions(project: Project, warn: Callable[[str], None]) -> Iterator[Suspic
         base, head = (hashes[place] for place in suspect_span(event))
         if base not in order or head not in order:
             continue
-        tries = _tries(verdicts, order, base, hashes[event["place"]], head)
-        members = set(history.series["name"].to_numpy()[changes.loc[changes["event"] == number, "series"]])
-        if names := sorted(name for name in members if tries[name] < _MOST_TRIES):
-            yield Suspicion(base, head, names)
+        members = history.series.iloc[changes.loc[changes["event"] == number, "series"]]
+        for environment, own in members.groupby("env"):
+            there = [one for one in verdicts if one.context.get("measured_in", environment) == environment]
+            tries = _tries(there, order, base, hashes[event["place"]], head)
+            if names := sorted(name for name in set(own["name"]) if tries[name] < _MOST_TRIES):
+                yield Suspicion(base, head, names, str(environment))
 
 
 def _tries(verdicts: list[Verdict], order: dict[str, int], base: str, step: str, head: str) -> Counter[str]:
@@ -88,10 +91,11 @@ def _tries(verdicts: list[Verdict], order: dict[str, int], base: str, step: str,
 
 def confirm(suspicion: Suspicion, request: Request, parcel: Path, progress: Progress) -> Verdict:
     """Returns the verdict on the narrowest range that is slower; `request` gives the project and the effort."""
-    request = request.narrowed(suspicion.base, suspicion.head, suspicion.names)
+    request = request.narrowed(suspicion.base, suspicion.head, suspicion.names, suspicion.environment)
     with suite_at(request.project, suspicion.base) as suite:
         request = replace(request, project=replace(request.project, benchmark_dir=suite))
         verdicts = list(_gate_and_narrow(suspicion, request, progress))
+    verdicts = [replace(one, context=one.context | {"measured_in": suspicion.environment}) for one in verdicts]
     for verdict in verdicts:
         name = "-".join([*(str(verdict.commit_of(side))[:8] for side in SIDES), secrets.token_hex(4)])
         for folder in (parcel, request.project.results_dir):

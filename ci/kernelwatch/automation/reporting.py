@@ -38,7 +38,7 @@ def read_report(path: Path, head: str | None, run_url: str) -> Report:
         return Report(Post("diff", head, text), "pending", "Not timed yet: a maintainer must approve the run")
     stored = read_verdict(path)
     verdict = vetted(stored)
-    state: State = "success" if verdict.passed else "failure" if verdict.blocked else "error"
+    state: State = "success" if verdict.passed else "failure" if verdict.failed else "error"
     post = Post("gate", head or judged_commit(stored), verdict_comment(verdict, run_url))
     return Report(post, state, wording.tally(verdict))
 

@@ -1,4 +1,4 @@
-"""The command that records a known slowdown."""
+"""The command that records a known slowdown, or a benchmark that is known to be broken."""
 
 import re
 from collections.abc import Sequence
@@ -19,12 +19,20 @@ from kernelwatch.gate.git import resolve, with_repository
 from kernelwatch.project import Project
 from kernelwatch.report.files import VERDICT
 from kernelwatch.report.text import literal
-from kernelwatch.results.accepted import Acceptance, accepted_path, read_accepted, record_accepted
-from kernelwatch.results.verdict import read_verdict
+from kernelwatch.results.accepted import (
+    Acceptance,
+    KnownBroken,
+    accepted_path,
+    editing,
+    read_accepted,
+    read_broken,
+    record_accepted,
+)
+from kernelwatch.results.verdict import BUILD, read_verdict
 
 
 def accept(
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why the slowdown is worth it.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why the slowdown is worth it, or what is broken.")],
     commit: Annotated[
         str | None, typer.Argument(help="A commit at which the history shows it. Default: the last gate's change.")
     ] = None,
@@ -32,6 +40,9 @@ def accept(
     up_to: Annotated[
         str | None, typer.Option(metavar="10%", help="The limit. Default: what was measured, with room for noise.")
     ] = None,
+    broken: Annotated[
+        bool, typer.Option("--broken", help="Record only what is wrong or broken, even if the change broke it.")
+    ] = False,
     source: Annotated[
         Path | None,
         typer.Option("--from", metavar="PATH", help="A gate's verdict or folder; with COMMIT, asv results."),
@@ -42,28 +53,42 @@ def accept(
     base: Annotated[str | None, typer.Option(metavar="REV", help="With --name: the last commit without it.")] = None,
     config: options.Config = None,
 ) -> None:
-    """Record a known slowdown with its reason, so that it raises no more alarms."""
+    """Record a known slowdown or a known broken benchmark with its reason, so that it raises no more alarms."""
     reason, limit = reason.strip(), options.read_slowdown(up_to)
     if not reason:
-        raise KernelwatchError("--reason must say why the slowdown is accepted")
-    if bool(name) != bool(base) or (name and (limit is None or bench or source)):
-        raise KernelwatchError("--name goes with --base and --up-to, and without --bench and --from")
-    project = options.open_project(config)
+        raise KernelwatchError("--reason must say why this is accepted")
+    if broken and (limit or commit):
+        raise KernelwatchError("--broken goes without --up-to and without a commit")
+    if (base and not name) or (name and (bench or source or not (broken or (base and limit)))):
+        raise KernelwatchError("--name goes with --base and --up-to, or with --broken; and without --bench and --from")
+    project, slower, faulty = options.open_project(config), [], []
     if name and limit:
-        entries = _named(with_repository(project), name, limit, reason, str(base), commit)
+        slower = _named(with_repository(project), name, limit, reason, str(base), commit)
+    elif name:
+        after = str(resolve(with_repository(project), base).commit) if base else ""
+        faulty = [KnownBroken(one, reason, after) for one in name]
     elif commit:
-        entries = _of_history(select_changes(source or project.results_dir, bench, commit, None), commit, reason)
+        slower = _of_history(select_changes(source or project.results_dir, bench, commit, None), commit, reason)
     else:
-        entries = _of_verdict(with_repository(project), source or GATE_FOLDER, options.read_patterns(bench), reason)
-    for one in entries:
+        patterns = options.read_patterns(bench)
+        slower, faulty = _of_verdict(with_repository(project), source or GATE_FOLDER, patterns, reason, broken)
+    for one in slower:
         if limit and limit < one.up_to:
             say(f"{one.benchmark} may still fail: what was measured, with room for noise, is {percent(one.up_to)}")
-    entries = [replace(one, up_to=limit or one.up_to) for one in entries]
-    known = {replace(one, landed="") for one in read_accepted(project)}
-    record_accepted(accepted_path(project), [one for one in entries if one not in known])
-    for one in entries:
-        output().print(literal(f"accepted {one.benchmark} up to {percent(one.up_to)}"), soft_wrap=True)
-    say(f"wrote {accepted_path(project)}; commit it{'' if entries[0].commit else ' with the change'}")
+    _record(project, [replace(one, up_to=limit or one.up_to) for one in slower], faulty)
+
+
+def _record(project: Project, slower: Sequence[Acceptance], broken: Sequence[KnownBroken]) -> None:
+    if any(one.benchmark == BUILD for one in broken):
+        raise KernelwatchError("a build that fails leaves nothing to measure, so it cannot be accepted")
+    with editing(project):
+        known = {*(replace(one, landed="") for one in read_accepted(project)), *read_broken(project)}
+        new = [one for one in slower if one not in known], [one for one in broken if one not in known]
+        record_accepted(accepted_path(project), *new)
+    lines = [f"accepted {one.benchmark} up to {percent(one.up_to)}" for one in slower]
+    for line in lines + [f"accepted {one.benchmark} as known to be broken" for one in broken]:
+        output().print(literal(line), soft_wrap=True)
+    say(f"wrote {accepted_path(project)}; commit it{'' if slower and slower[0].commit else ' with the change'}")
 
 
 def _of_history(found: Selection, commit: str, reason: str) -> list[Acceptance]:
@@ -88,7 +113,9 @@ def _of_history(found: Selection, commit: str, reason: str) -> list[Acceptance]:
     return entries
 
 
-def _of_verdict(project: Project, source: Path, patterns: Sequence[re.Pattern[str]], reason: str) -> list[Acceptance]:
+def _of_verdict(
+    project: Project, source: Path, patterns: Sequence[re.Pattern[str]], reason: str, only_broken: bool
+) -> tuple[list[Acceptance], list[KnownBroken]]:
     path = source / VERDICT if source.is_dir() else source
     if not path.exists():
         raise KernelwatchError(f"there is no verdict at {path}: run `kernelwatch gate` first, or name a commit")
@@ -96,20 +123,30 @@ def _of_verdict(project: Project, source: Path, patterns: Sequence[re.Pattern[st
     base, head = map(verdict.commit_of, ("base", "head"))
     if base is None:
         raise KernelwatchError(f"{path} does not say which commits it compared; use --name, --base and --up-to")
-    commit = _commit_to_name(project, head, is_in_the_past(project, head))
-    entries, faults = [], []
-    for row in (row for row in verdict.rows if row.blocks and matches(row.benchmark, patterns)):
-        if limit := limit_of(row):
-            entries.append(Acceptance(row.benchmark, limit, reason, base, commit))
+    limits: dict[str, float] = {}
+    broken, faults = [], []
+    for row in verdict.rows:
+        if not row.blocks or not (matches(row.benchmark, patterns) or matches(row.series, patterns)):
+            continue
+        if row.is_broken and (row.broken_on_base or only_broken):
+            broken.append(KnownBroken(row.benchmark, reason, "" if row.broken_on_base else base))
+        elif row.is_broken:
+            faults.append(f"{row.benchmark} is {row.verdict} through this change, which only --broken accepts")
+        elif only_broken:
+            continue
+        elif limit := limit_of(row):
+            limits[row.series] = max(limit, limits.get(row.series, 0))
         elif row.verdict == "slower":
             faults.append(_unbounded(row.benchmark))
         else:
-            faults.append(f"{row.benchmark} is {row.verdict}, and only a slowdown can be accepted")
-    if not entries:
-        raise KernelwatchError(faults[0] if faults else f"no {'matching ' * bool(patterns)}slowdown fails {path}")
+            faults.append(f"{row.benchmark} is {row.verdict}, with no slowdown to accept")
+    if not limits and not broken:
+        wanted = f"{'matching ' if patterns else ''}{'broken benchmark' if only_broken else 'slowdown'}"
+        raise KernelwatchError(faults[0] if faults else f"no {wanted} fails {path}")
     for fault in faults:
         say(fault)
-    return entries
+    commit = _commit_to_name(project, head, is_in_the_past(project, head)) if limits else ""
+    return [Acceptance(name, limit, reason, base, commit) for name, limit in limits.items()], broken
 
 
 def _named(

@@ -14,8 +14,11 @@ from kernelwatch.cli.selection import Selection, select_changes
 from kernelwatch.cli.terminal import output, say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.report.changes import changes_table, print_changes
+from kernelwatch.report.files import GATE_FILES, clear_folder
 from kernelwatch.report.text import counted, literal
 from kernelwatch.results.export import export_table
+from kernelwatch.results.recording import SIDES
+from kernelwatch.results.verdict import Row
 
 _CONFIRM_FOLDER = Path(".kernelwatch/confirm")
 
@@ -58,14 +61,21 @@ def _confirm(found: Selection, slowdown: float | None, budget: float | None, rep
         raise KernelwatchError("--confirm needs the project: run it where asv.conf.json and the commits are at hand")
     event = events.iloc[0]
     members = found.changes[(found.changes["event"] == events.index[0]) & (found.changes["state"] == "open")]
-    names = set(found.history.series["name"].to_numpy()[members["series"]])
+    series = found.history.series.iloc[members["series"]]
     base, head = found.history.commits["commit"].iloc[list(suspect_span(event))]
-    say(f"confirming {counted(len(names), 'benchmark')} from {base[:8]} to {head[:8]}")
-    request = options.new_request(base, head, None, found.project.config, None, _CONFIRM_FOLDER / head[:8])
-    # A result may name its commit by a short hash.
-    request = request.narrowed(str(request.revisions["base"].commit), str(request.revisions["head"].commit), names)
+    out = _CONFIRM_FOLDER / head[:8]
+    clear_folder(out, GATE_FILES)
+    request = options.new_request(base, head, None, found.project.config, None, out)
     request = replace(request, slowdown=slowdown, budget=budget, replicates=replicates)
-    rows = run_and_present(request).rows
+    rows: list[Row] = []
+    for environment, own in series.groupby("env", sort=False):
+        names = set(own["name"])
+        say(f"confirming {counted(len(names), 'benchmark')} from {base[:8]} to {head[:8]} in {environment}")
+        # A result may name its commit by a short hash.
+        whole = [str(request.revisions[side].commit) for side in SIDES]
+        rows += run_and_present(request.narrowed(whole[0], whole[1], names, str(environment))).rows
+        if any(row.verdict == "slower" for row in rows):
+            break  # Its report is the one to keep.
     if slower := sum(row.verdict == "slower" for row in rows):
         output().print(literal(f"Confirmed: {slower} of {len(names)} slower in a paired run.", "bold red"))
         raise typer.Exit(1)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +11,7 @@ import pandas as pd
 from kernelwatch.analysis.findings import find_changes
 from kernelwatch.analysis.table import read_series_table
 from kernelwatch.cli import options
+from kernelwatch.cli.tables import terms_at_hand
 from kernelwatch.cli.terminal import say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.git import resolve
@@ -36,8 +37,12 @@ def select_changes(
 ) -> Selection:
     patterns = options.read_patterns(bench)
     is_table = source is not None and source.is_file()
-    history, project = (read_series_table(source), None) if source and is_table else options.open_history(source)
-    settings = (read_settings(project.root) if project else Settings()).catching(slowdown)
+    if source and is_table:
+        project, (history, settings) = None, _open_table(source)
+    else:
+        history, project = options.open_history(source)
+        settings = read_settings(project.root) if project else Settings()
+    settings = settings.catching(slowdown)
     wanted = history.series["name"].map(lambda name: matches(name, patterns)).to_numpy(bool)
     if not wanted.any():
         raise KernelwatchError(f"no series in {history.folder} matches {' or '.join(map(repr, bench or ()))}")
@@ -57,6 +62,16 @@ def select_changes(
 
 def matches(name: str, patterns: Sequence[re.Pattern[str]]) -> bool:
     return not patterns or any(pattern.search(name) for pattern in patterns)
+
+
+def _open_table(path: Path) -> tuple[History, Settings]:
+    history = read_series_table(path)
+    series = history.series
+    settings, listed = terms_at_hand(series["name"])
+    units = [
+        unit or (listed[name].unit if name in listed else "") for name, unit in series[["name", "unit"]].to_numpy()
+    ]
+    return replace(history, series=series.assign(unit=units), benchmarks=listed), settings
 
 
 def _places_of(commit: str, history: History, project: Project | None) -> list[int]:

@@ -1,8 +1,11 @@
 """Results go to standard output; progress and errors go to standard error."""
 
+import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -13,6 +16,22 @@ from kernelwatch.report.text import literal, printable
 
 _LOG_WIDTH = 200
 _SECONDS_BETWEEN_LINES = 15
+
+
+def steady_streams() -> None:
+    """Neither a reader that has gone, nor an arrow in a terminal that lacks it, may change the exit status."""
+    for name in ("stdout", "stderr"):
+        if stream := getattr(sys, name):
+            buffer = io.BufferedWriter(_Stream(stream.fileno(), "w", closefd=False))
+            setattr(sys, name, io.TextIOWrapper(buffer, stream.encoding, "backslashreplace", line_buffering=True))
+
+
+class _Stream(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
 
 
 def output() -> Console:

@@ -1,31 +1,64 @@
-"""Which accepted changes lie between base and head. One that base already has excuses nothing more."""
+"""Which entries of the accepted changes apply to a run. A slowdown that base already has excuses nothing more."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from typing import NamedTuple
 
-from kernelwatch.analysis.excuse import percent
+from kernelwatch.analysis.excuse import Allowances, Breakages, allowances, breakages, percent
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.git import Revision, read_file, top_of
 from kernelwatch.git_command import git
 from kernelwatch.project import Project
-from kernelwatch.results.accepted import NAME, Acceptance, accepted_path, parse_accepted
+from kernelwatch.results.accepted import NAME, Acceptance, KnownBroken, accepted_path, parse_accepted, parse_broken
 
 _MOST_EDITS = 10
 _WORKING_TREE = Revision("working tree", None)
 
 
-def accepted_in_force(
+class InForce(NamedTuple):
+    slower: Allowances
+    broken: Breakages
+    notes: list[str]
+    """On what the change does to the file."""
+
+
+def accepted_in_force(project: Project, revisions: Mapping[str, Revision], check: bool) -> InForce:
+    """With `check`, head's mistakes are errors."""
+    slower, notes = _slowdowns_in_force(project, revisions, check)
+    broken, edits = _broken_in_force(project, revisions)
+    return InForce(allowances(slower), broken, notes + edits)
+
+
+def _broken_in_force(project: Project, revisions: Mapping[str, Revision]) -> tuple[Breakages, list[str]]:
+    path, top, base = accepted_path(project), top_of(project.repo), revisions["base"]
+
+    def read(revision: Revision) -> list[KnownBroken]:
+        with suppress(KernelwatchError):
+            return parse_broken(read_file(path, revision, top), NAME, is_past=True)
+        return []
+
+    here = read(_WORKING_TREE)
+    if not is_versioned(project):
+        return breakages(here, [one for one in here if one.after and str(base.commit).startswith(one.after)]), []
+    old, new = read(base), here if is_checked_out(project, revisions["head"].commit) else read(revisions["head"])
+    known = {(one.benchmark, one.after) for one in old}
+    brought = [one for one in new if (one.benchmark, one.after) not in known]
+    # Another change's entry, in the working tree, says only that the series is known to be broken.
+    in_force = breakages([*here, *new], [one for one in brought if one.after])
+    return in_force, _edit_notes([f"lists {one.benchmark} as broken" for one in brought])
+
+
+def _slowdowns_in_force(
     project: Project, revisions: Mapping[str, Revision], check: bool
 ) -> tuple[list[Acceptance], list[str]]:
-    """Those that apply, and notes on what the change does to the file. With `check`, head's mistakes are errors."""
     path, top = accepted_path(project), top_of(project.repo)
     base, head = revisions["base"], revisions["head"]
     tip = head.commit or "HEAD"
 
     def read(revision: Revision, must_parse: bool) -> list[Acceptance] | None:
         try:
-            return parse_accepted(read_file(path, revision, top), f"the {NAME} of {revision.name}")
+            return parse_accepted(read_file(path, revision, top), f"the {NAME} of {revision.name}", not must_parse)
         except KernelwatchError:
             if must_parse:
                 raise
@@ -94,5 +127,9 @@ def _describe_edits(old: Sequence[Acceptance], new: Sequence[Acceptance]) -> lis
             )
         elif one.reason != was[identity].reason:
             edits.append(f"rewords the reason for {one.benchmark}")
+    return _edit_notes(edits)
+
+
+def _edit_notes(edits: list[str]) -> list[str]:
     shown = edits[:_MOST_EDITS] + [f"{len(edits) - _MOST_EDITS} more"] * (len(edits) > _MOST_EDITS)
     return [f"The change edits {NAME}: {'; '.join(shown)}."] if edits else []

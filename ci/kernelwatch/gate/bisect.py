@@ -37,11 +37,13 @@ def find_first_slow(request: Request, progress: Progress) -> Finding:
     progress.announce(f"following {worst.benchmark} through {len(between)} commits")
 
     def compare(base: int, head: int, names: Iterable[str], slowdown: float | None) -> Recording:
-        return run_gate(replace(request.narrowed(commits[base], commits[head], names), slowdown=slowdown), progress)
+        narrowed = request.narrowed(commits[base], commits[head], names, worst.environment)
+        return run_gate(replace(narrowed, slowdown=slowdown), progress)
 
     def is_slow(place: int) -> bool | None:
         # With the whole loss as the slowdown to catch, the cut-off lies at half of it.
-        row = decide(compare(0, place, [worst.benchmark], worst.cost - 1 or None)).rows[0]
+        rows = decide(compare(0, place, [worst.series], worst.cost - 1 or None)).rows
+        row = next(iter(rows), Row(worst.series, "skipped"))
         answer = {"slower": True, "unchanged": False, "faster": False}.get(row.verdict)
         outcome = {True: "slow", False: "good", None: f"stepped over: {row.note or row.verdict}"}[answer]
         progress.announce(f"{commits[place][:8]} is {outcome}")
@@ -50,8 +52,8 @@ def find_first_slow(request: Request, progress: Progress) -> Finding:
     last_good, first_slow = narrow(len(commits), is_slow)
     suspects = [git(repo, "log", "-1", "--format=%H %s", one) for one in commits[last_good + 1 : first_slow + 1]]
     if (last_good, first_slow) != (0, len(between)):
-        whole = compare(last_good, first_slow, [row.benchmark for row in slower], request.slowdown)
-    return Finding(worst.benchmark, suspects, whole)
+        whole = compare(last_good, first_slow, [row.series for row in slower], request.slowdown)
+    return Finding(worst.series, suspects, whole)
 
 
 def narrow(count: int, is_slow: Callable[[int], bool | None]) -> tuple[int, int]:

@@ -15,21 +15,21 @@ from kernelwatch.project import Project
 _SUBMODULE = "160000"
 
 
-def copy_tree(top: Path, commit: str | None, destination: Path, folders: Sequence[str] = (".",)) -> None:
-    """Copy these folders of a commit, with their submodules. Without a commit, those of the working tree.
+def copy_tree(top: Path, commit: str | None, destination: Path, untracked_in: Sequence[str] = (".",)) -> None:
+    """Copy a commit, with its submodules. Without a commit, the working tree.
 
     The working tree is copied too, so that an edit during the run changes nothing.
     """
     destination.mkdir(parents=True, exist_ok=True)
     if commit is None:
-        for name in working_files(top, folders):
+        for name in {*working_files(top, ["."], untracked=False), *working_files(top, untracked_in)}:
             (destination / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(top / name, destination / name, follow_symlinks=False)
         return
     with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
         index = Path(scratch, "index")
         git(top, "read-tree", "--no-sparse-checkout", commit, index=index)
-        listing = git(top, "ls-files", "-z", "--stage", "--", *folders, index=index)
+        listing = git(top, "ls-files", "-z", "--stage", index=index)
         entries = [entry.split("\t", 1) for entry in listing.split("\0") if entry]
         names = os.fsencode("".join(f"{name}\0" for _, name in entries))
         git(top, "checkout-index", f"--prefix={destination}/", "-z", "--stdin", index=index, stdin=names)
@@ -43,15 +43,16 @@ def copy_tree(top: Path, commit: str | None, destination: Path, folders: Sequenc
                 raise KernelwatchError(f"the submodule {name} lacks commit {pinned[:8]}; fetch it there") from error
 
 
-def working_files(top: Path, folders: Sequence[str]) -> list[str]:
+def working_files(top: Path, folders: Sequence[str], untracked: bool = True) -> list[str]:
     """Those that git tracks or does not ignore, in submodules too."""
-    names = set(git(top, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *folders).split("\0"))
+    others = ["--others", "--exclude-standard"] if untracked else []
+    names = set(git(top, "ls-files", "-z", "--cached", *others, "--", *folders).split("\0"))
     found = []
     for name in sorted(names - {""}):
         if (top / name).is_file() or (top / name).is_symlink():
             found.append(name)
         elif (top / name / ".git").exists():
-            found += [str(Path(name, inner)) for inner in working_files(top / name, ["."])]
+            found += [str(Path(name, inner)) for inner in working_files(top / name, ["."], untracked)]
     return found
 
 
@@ -69,19 +70,20 @@ def add_history(top: Path, commit: str | None, copy: Path) -> None:
     git(copy, "read-tree", "HEAD")
 
 
-def digest(folder: Path, pattern: str = "*") -> str:
+def digest(*folders: Path, pattern: str = "*") -> str:
     """Stands for a commit's hash where there is only a copy of the working tree."""
     total = hashlib.sha256()
-    for path in sorted(folder.rglob(pattern)):
-        if path.is_symlink() or path.is_file():
-            content = os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes()
-            total.update(repr((str(path.relative_to(folder)), len(content))).encode() + content)
+    for folder in folders:
+        for path in sorted(folder.rglob(pattern)):
+            if path.is_symlink() or path.is_file():
+                content = os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes()
+                total.update(repr((str(path.relative_to(folder)), len(content))).encode() + content)
     return total.hexdigest()[:40]
 
 
 def copy_suite(project: Project, commit: str, destination: Path) -> Path | None:
-    """The suite as it was at a commit; None if it had none."""
+    """The suite as it was at a commit, amid the files that it may read; None if it had none."""
     top = top_of(project.repo)
     folder = os.path.relpath(project.benchmark_dir, top)
-    copy_tree(top, commit, destination, [folder])
+    copy_tree(top, commit, destination)
     return destination / folder if (destination / folder / "__init__.py").is_file() else None

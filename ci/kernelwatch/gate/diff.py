@@ -1,30 +1,30 @@
 """What a change does to the generated code, from the benchmarks' previews: no GPU, and no timing."""
 
-from collections.abc import Mapping
-
 from kernelwatch.analysis.cause import describe_change, same_launches, source_diff
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.plan import select_entries
+from kernelwatch.gate.plan import select_series
 from kernelwatch.gate.request import Progress, Request
 from kernelwatch.gate.side import Fault, Worker
-from kernelwatch.gate.stage import Stage, open_stage
+from kernelwatch.gate.stage import open_stage
 from kernelwatch.results.code_changes import WORST_FIRST, CodeChange, CodeChanges
 from kernelwatch.results.fingerprint import Fingerprint
-from kernelwatch.results.recording import SIDES, Observation
+from kernelwatch.results.recording import Observation
 
 
 def diff_code(request: Request, arch: str, progress: Progress) -> CodeChanges:
     with open_stage(request, progress, {"CUDA_VISIBLE_DEVICES": ""}) as stage:
-        entries, workers = select_entries(stage), {side: Worker(stage.sides[side]) for side in SIDES}
-        changes, unseen = [], 0
-        for done, (name, entry) in enumerate(entries.items()):
-            progress.step(name, done, len(entries))
-            listed = any(name in listing.entries for listing in stage.listings.values())
-            seen = _preview(stage, workers, name, arch) if entry.kernel or not listed else {}
-            if change := seen and _change(name, seen["base"], seen["head"]):
-                changes.append(change)
-            else:
-                unseen += 1
+        series, unseen = select_series(stage), 0
+        changes: list[CodeChange] = []
+        for sides in stage.matrix:
+            stage.make_room(sides)
+            workers = {name: Worker(side) for name, side in sides.current.items()}
+            for one in (one for one in series if one.sides is sides):
+                progress.step(one.row, len(changes) + unseen, len(series))
+                seen = _preview(workers, one.name, arch)
+                if change := seen and _change(one.row, seen["base"], seen["head"]):
+                    changes.append(change)
+                else:
+                    unseen += 1
     if not changes:
         raise KernelwatchError(f"none of the {unseen} benchmarks has a preview for {arch}")
     notes = stage.notes + [f"No preview for {unseen} more."] * bool(unseen)
@@ -32,15 +32,18 @@ def diff_code(request: Request, arch: str, progress: Progress) -> CodeChanges:
     return CodeChanges(arch, changes, notes)
 
 
-def _preview(stage: Stage, workers: Mapping[str, Worker], name: str, arch: str) -> dict[str, Observation]:
-    seen = {side: absence for side in SIDES if (absence := stage.listings[side].absence(name))}
-    asked = [side for side in SIDES if side not in seen]
-    for side in asked:
-        workers[side].send("preview", name, arch)
-    for side in asked:
+def _preview(workers: dict[str, Worker], name: str, arch: str) -> dict[str, Observation]:
+    """Empty for a plain benchmark."""
+    listings = {side: worker.side.listing for side, worker in workers.items()}
+    entries = {side: listing.entries[name] for side, listing in listings.items() if name in listing.entries}
+    if not all(entry.kernel for entry in entries.values()):
+        return {}
+    seen = {side: absence for side, listing in listings.items() if (absence := listing.absence(name))}
+    for side, entry in entries.items():
+        workers[side].send("preview", name, entry.module, arch)
+    for side in entries:
         try:
-            timeout = stage.listings[side].entries[name].timeout or stage.request.project.timeout
-            document = workers[side].receive(timeout)
+            document = workers[side].receive(workers[side].side.timeout_of(name))
             seen[side] = Observation("ok", fingerprint=document and Fingerprint.from_json(document))
         except Fault as fault:
             seen[side] = fault.seen

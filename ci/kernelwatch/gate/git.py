@@ -1,17 +1,19 @@
 """Questions for git. None of them changes the user's repository."""
 
 import hashlib
-import os
 import re
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.git_command import git
+from kernelwatch.git_command import ask_git, git
 from kernelwatch.portable.cache import cache_folder
 from kernelwatch.project import Project
+from kernelwatch.results.atomic import draft_in
+
+_MOST_CHANGES = 20
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,18 @@ def read_file(path: Path, revision: Revision, top: Path) -> str:
     return git(top, "cat-file", "blob", f"{revision.commit}:{name}") if exists else ""
 
 
+def changes_between(project: Project, base: Revision, head: Revision) -> dict[str, Any]:
+    """The newest `commits` and the first `files` of a change, with the count of each."""
+    top, tip = top_of(project.repo), head.commit or "HEAD"
+    commits = ask_git(top, "log", "--format=%h %s", "--no-show-signature", f"{base.commit}..{tip}", "--").splitlines()
+    files = set(ask_git(top, "diff-tree", "-r", "-z", "--name-only", str(base.commit), tip, "--").split("\0"))
+    if head.commit is None:
+        files |= {line[3:] for line in ask_git(top, "status", "--porcelain", "-z", "--no-renames").split("\0")}
+    names = sorted(files - {""})
+    counts = {"commit_count": len(commits), "file_count": len(names)}
+    return {"commits": commits[:_MOST_CHANGES], "files": names[:_MOST_CHANGES], **counts}
+
+
 def with_repository(project: Project) -> Project:
     """For a `repo` that is a URL: the clone of it that holds the configuration, or else one in the cache."""
     if project.url is None:
@@ -75,13 +89,10 @@ def with_repository(project: Project) -> Project:
     if clone.exists():
         git(clone, "fetch", "--quiet", "--tags", "--force", "--update-head-ok", "origin", "refs/heads/*:refs/heads/*")
         return replace(project, repo=clone)
-    draft = clone.with_suffix(f".{os.getpid()}")
-    draft.mkdir(parents=True)
-    try:
+    with draft_in(clone.parent) as draft:
+        draft.mkdir()
         git(draft, "clone", "--quiet", "--no-checkout", "--", project.url, ".")
         draft.rename(clone)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
     return with_repository(project)
 
 

@@ -4,23 +4,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from kernelwatch.gate.source import lies_in
 from kernelwatch.results.recording import Observation
 
 
 @dataclass(frozen=True)
 class Entry:
+    module: str = ""
     kernel: bool = False
     """Whether it is declared with `kernelwatch.measure.benchmark`."""
     choice: int = 0
     """The place of its parameters among the benchmark's combinations."""
     unit: str = "seconds"
-    higher_is_better: bool = False
+    higher_is_better: bool | None = None
+    """Its attribute, if it has one."""
     timeout: float | None = None
     cache: str | None = None
     """Equal for the benchmarks that share a `setup_cache`."""
     cache_timeout: float | None = None
-    version: str = ""
-    """asv's, a hash of what it does."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,3 @@ class Listing:
             return None
         errors = (seen for module, seen in self.import_errors.items() if not module or lies_in(name, module))
         return next(errors, Observation("absent", "not in the suite"))
-
-
-def lies_in(name: str, module: str) -> bool:
-    return name == module or name.startswith(f"{module}.")

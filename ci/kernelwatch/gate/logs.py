@@ -2,8 +2,16 @@
 
 from pathlib import Path
 
+LOGS = ("base.log", "head.log")
+HEADING = "# kernelwatch: what the builds and benchmarks printed\n"
 _MOST_BYTES = 1 << 16
 _MOST_LINES = 60
+
+
+def new_log(folder: Path, side: str) -> Path:
+    log = folder / f"{side}.log"
+    log.write_text(HEADING)
+    return log
 
 
 def read_from(log: Path, start: int) -> str:

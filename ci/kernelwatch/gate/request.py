@@ -30,15 +30,17 @@ class Request:
     shard: tuple[int, int] = (1, 1)
     checks_settings: bool = True
     """Whether a mistake in head's settings stops the run."""
+    measured_in: str | None = None
+    """The one environment to run in, by the name that it has in the history."""
 
     def selects(self, name: str) -> bool:
         return not self.patterns or any(pattern.search(name) for pattern in self.patterns)
 
-    def narrowed(self, base: str, head: str, names: Iterable[str]) -> "Request":
+    def narrowed(self, base: str, head: str, names: Iterable[str], environment: str | None) -> "Request":
         """For these benchmarks between two commits of the past, whose settings nobody can mend any more."""
         revisions = {"base": Revision(base[:8], base), "head": Revision(head[:8], head)}
         patterns = [re.compile(f"^{re.escape(name)}$") for name in names]
-        return replace(self, revisions=revisions, patterns=patterns, checks_settings=False)
+        return replace(self, revisions=revisions, patterns=patterns, checks_settings=False, measured_in=environment)
 
     @property
     def compares_environments(self) -> bool:

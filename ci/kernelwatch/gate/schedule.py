@@ -5,20 +5,30 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
+from typing import NamedTuple
 
 import pandas as pd
 
 from kernelwatch.analysis.decide import weigh_recording
-from kernelwatch.analysis.estimate import next_looks
+from kernelwatch.analysis.estimate import most_suspect, next_looks
 from kernelwatch.gate.plan import Plan
 from kernelwatch.gate.request import Progress
-from kernelwatch.gate.side import Worker
+from kernelwatch.gate.side import Side, Worker
 from kernelwatch.gate.stage import Stage
 from kernelwatch.gate.trial import Pair, Trial, close_pairs
 from kernelwatch.results.recording import COLUMNS, Recording
 
 _GPU_BYTES_PER_PAIR = 8 << 30
 _HOST_BYTES_PER_PAIR = 4 << 30
+
+
+class _Group(NamedTuple):
+    """What trials must have in common to share a wave of pairs."""
+
+    base: Side
+    head: Side
+    at_once: int
+    on_host: bool
 
 
 @dataclass
@@ -29,65 +39,65 @@ class Schedule:
     observe: Callable[[], Sequence[str]]
     progress: Progress
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
-    _parents_used: bool = False
+    _generations: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def run(self, budget: float) -> None:
-        self._reach({trial.name: self.stage.request.replicates for trial in self.plan.trials}, math.inf)
+        self._reach({trial: self.stage.request.replicates for trial in self.plan.trials if trial.is_listed}, math.inf)
         deadline = monotonic() + budget
-        while wanted := self._still_open():
+        while True:
+            wanted, still_open = self._next_looks()
+            if not wanted:
+                return
             if monotonic() >= deadline:
-                count = f"{len(wanted)} verdict{' was' if len(wanted) == 1 else 's were'}"
+                count = f"{still_open} verdict{' was' if still_open == 1 else 's were'}"
                 self.stage.notes.append(f"{count} open to more replicates when the budget of {budget:g} s ran out.")
                 return
             self.progress.announce(f"adding replicates to {len(wanted)} of {len(self.plan.trials)} benchmarks")
             self._reach(wanted, deadline)
 
     def recording(self) -> Recording:
-        trials = self.plan.trials
-        samples = pd.DataFrame([sample for trial in trials for sample in trial.samples], columns=COLUMNS)
-        return Recording(samples, {trial.name: trial.record for trial in trials}, {"elsewhere": self.plan.elsewhere})
+        samples = pd.DataFrame([sample for trial in self.plan.trials for sample in trial.samples], columns=COLUMNS)
+        return Recording(samples, self.plan.records, {"elsewhere": self.plan.elsewhere})
 
-    def _still_open(self) -> dict[str, int]:
-        """Alarms are confirmed before the budget goes to anything else."""
+    def _next_looks(self) -> tuple[dict[Trial, int], int]:
+        """The replicates that the most suspect trials should have next, and how many are open in all."""
         assessed = weigh_recording(self.recording()).assessed
-        able = {trial.name for trial in self.plan.trials if trial.is_open}
-        wanted = {name: count for name, count in next_looks(assessed).items() if name in able}
-        return {name: count for name, count in wanted.items() if assessed.at[name, "verdict"] == "slower"} or wanted
+        able = {trial.key: trial for trial in self.plan.trials if trial.is_open}
+        wanted = {key: count for key, count in next_looks(assessed).items() if key in able}
+        slowdowns = pd.Series({key: able[key].record.slowdown for key in wanted}, dtype=float)
+        return {able[key]: wanted[key] for key in most_suspect(assessed.loc[list(wanted)], slowdowns)}, len(wanted)
 
-    def _reach(self, wanted: Mapping[str, int], deadline: float) -> None:
-        trials = [trial for trial in self.plan.trials if trial.name in wanted]
-        short = {trial.name: wanted[trial.name] - trial.replicates for trial in trials}
-        total, jobs, on_gpu = sum(short.values()), self.stage.request.jobs, self.machine["gpu"] != "none"
-        kernels, plain = ([trial for trial in trials if trial.entry.kernel is kind] for kind in (True, False))
-        groups = [(kernels, jobs or room_for_pairs(self.machine), not on_gpu), (plain, 1, True)]
-        if not on_gpu and not jobs:
-            groups = [(kernels + plain, 1, True)]
-        for (group, at_once, on_host), base in itertools.product(groups, ("base", "unedited")):
-            while monotonic() < deadline and (due := [one for one in group if short[one.name] and one.base == base]):
-                pairs = self._new_pairs(wave_size(max(short[trial.name] for trial in due), at_once), on_host, base)
-                for trial in due:
-                    if monotonic() < deadline:
-                        self.progress.step(trial.name, total - sum(short.values()), total)
-                        share = dict(itertools.islice(pairs.items(), short[trial.name]))
-                        self._measure(trial, share)
-                        short[trial.name] = short[trial.name] - len(share) if trial.is_open else 0
-                close_pairs(pairs.values())
+    def _reach(self, wanted: Mapping[Trial, int], deadline: float) -> None:
+        short = {trial: count - trial.replicates for trial, count in wanted.items()}
+        total = sum(short.values())
+        while monotonic() < deadline and (waiting := [trial for trial, count in short.items() if count]):
+            group = self._group(waiting[0])
+            due = [trial for trial in waiting if self._group(trial) == group]
+            pairs = self._new_pairs(wave_size(max(short[trial] for trial in due), group.at_once), group)
+            # A plain benchmark leaves its process unfit for another, while kernels share theirs.
+            for trial in sorted(due, key=lambda trial: not trial.is_kernel):
+                if monotonic() < deadline:
+                    self.progress.step(trial.key, total - sum(short.values()), total)
+                    share = dict(itertools.islice(pairs.items(), short[trial]))
+                    trial.measure(share, self.observe)
+                    if not trial.fall_back():
+                        short[trial] = short[trial] - len(share) if trial.is_open else 0
+            close_pairs(pairs.values())
 
-    def _new_pairs(self, count: int, on_host: bool, base: str) -> dict[int, Pair]:
-        if on_host and self._parents_used:
-            self.stage.renew_parents(base)
-        self._parents_used = True
-        sides = self.stage.sides[base], self.stage.sides["head"]
+    def _group(self, trial: Trial) -> _Group:
+        on_gpu = self.machine["gpu"] != "none"
+        at_once = (self.stage.request.jobs or room_for_pairs(self.machine)) if trial.is_kernel else 1
+        return _Group(trial.sides["base"], trial.sides["head"], at_once, on_host=not (on_gpu and trial.is_kernel))
+
+    def _new_pairs(self, count: int, group: _Group) -> dict[int, Pair]:
+        sides = group.base, group.head
+        self.stage.make_room(next(one for one in self.stage.matrix if group.head in one.all))
+        generation = next(self._generations)
+        # Forks share their parent's memory layout, which sways host time alike in all of them.
+        if (group.on_host and generation) or not all(side.is_running for side in sides):
+            for side in sides:
+                side.start(generation)
         return {next(self._numbers): {side.name: Worker(side) for side in sides} for _ in range(count)}
-
-    def _measure(self, trial: Trial, pairs: Mapping[int, Pair]) -> None:
-        trial.measure(pairs, self.observe)
-        unedited = self.stage.sides.get("unedited")
-        if unedited and trial.record.sides["base"].status != "ok" and not trial.replicates:
-            # The edit to the suite may be why.
-            listing = self.stage.listings["unedited"]
-            seen = listing.absence(trial.name) or trial.try_alone(unedited, listing.entries[trial.name])
-            trial.record.sides["unedited"] = seen
 
 
 def room_for_pairs(machine: Mapping[str, str]) -> int:

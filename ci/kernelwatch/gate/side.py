@@ -1,24 +1,31 @@
 """The gate's handles on one side's processes. `worker/server.py` is the other end."""
 
 import os
+import shutil
 import signal
 import subprocess
+import tempfile
 import time
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from multiprocessing import Pipe
 from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.listing import Entry, Listing
+from kernelwatch.gate.listing import Listing
 from kernelwatch.gate.logs import read_from
+from kernelwatch.gate.setup_cache import SetupCache
 from kernelwatch.portable.channel import STACK_SIGNAL, receive, send
-from kernelwatch.results.recording import Observation
+from kernelwatch.results.recording import Observation, Symptom
 
 _IMPORT_SECONDS = 600
 _STACK_SECONDS = 0.2
+_CACHE_TRIES = 4
 
 
 class Fault(Exception):
@@ -29,32 +36,53 @@ class Fault(Exception):
         self.seen = seen
 
 
-@dataclass
+@dataclass(eq=False)
 class Side:
-    """One revision in one environment: a parent process, from which workers are forked."""
+    """One revision in one environment under one suite: a parent process, from which workers are forked."""
 
     name: str
     python: str
     variables: dict[str, str]
     suite: Path
+    left_out: Sequence[str]
+    """The modules of the suite that are not to be imported."""
     folder: Path
     log: Path
     launch_method: str
+    default_timeout: float
+    unbuilt: Observation | None = None
+    """Why there is no code to run, if there is none."""
     workers: set[int] = field(default_factory=set)
-    _caches: dict[str, Path | Fault] = field(default_factory=dict)
+    _caches: dict[str, SetupCache | Fault] = field(default_factory=dict)
+    _cache_faults: Counter[str] = field(default_factory=Counter)
     _process: subprocess.Popen[bytes] | None = None
+    _generation: int = 0
     _ready: bool = False
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
 
     def start(self, generation: int) -> None:
         """Start a new parent, and do not wait for it. Parents of one generation hash strings alike."""
         self.close()
-        self._generation, self._log_start = generation, self.log.stat().st_size
+        if self.unbuilt:
+            return
+        self._generation, self._log_start, self._home = generation, self.log.stat().st_size, self.new_folder()
         self._control, theirs = Pipe()
         mode = "bare" if self.launch_method == "spawn" else "preload"
         with theirs, self.log.open("ab") as output:
             self._process = subprocess.Popen(
-                [self.python, "-m", "kernelwatch.worker.server", str(theirs.fileno()), self.suite, mode],
-                cwd=self.folder,
+                [
+                    self.python,
+                    "-m",
+                    "kernelwatch.worker.server",
+                    str(theirs.fileno()),
+                    self.suite,
+                    mode,
+                    *self.left_out,
+                ],
+                cwd=self._home,
                 env={"PYTHONHASHSEED": str(generation)} | self.variables,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -65,50 +93,65 @@ class Side:
 
     def wait(self) -> None:
         """Until the parent has imported the suite."""
+        if self.unbuilt:
+            raise Fault(self.unbuilt)
         if self._ready:
             return
+        if not self.is_running:
+            self.start(self._generation)
         try:
             if not self._control.poll(_IMPORT_SECONDS):
-                raise Fault(self.failure(f"importing the suite took over {_IMPORT_SECONDS} s", self._log_start))
-            (threads,) = receive(self._control)
+                message = f"importing the suite took over {_IMPORT_SECONDS} s"
+                raise Fault(self.failure(message, self._log_start, "timeout"))
+            (is_fit_to_fork,) = receive(self._control)
         except (EOFError, ConnectionError):
-            raise Fault(self.failure("the process died as it imported the suite", self._log_start)) from None
+            raise Fault(self.failure("the process died as it imported the suite", self._log_start, "crash")) from None
         self._ready = True
-        if threads > 1 and self.launch_method == "auto":
-            # Threads do not survive a fork, and this suite has not said that it can do without them.
+        if not is_fit_to_fork and self.launch_method == "auto":
             self.launch_method = "spawn"
             self.start(self._generation)
             self.wait()
 
-    def request_once(self, timeout: float, verb: str, *arguments: Any, folder: Path | None = None) -> Any:
+    def request_once(self, timeout: float, verb: str, *arguments: Any) -> Any:
         """Of a worker that does nothing else."""
-        with closing(Worker(self, folder)) as worker:
+        with closing(Worker(self)) as worker:
             return worker.request(timeout, verb, *arguments)
 
+    @cached_property
     def listing(self) -> Listing:
         try:
             return Listing.from_json(self.request_once(_IMPORT_SECONDS, "listing"))
         except Fault as fault:
             return Listing(import_errors={"": fault.seen})
 
-    def folder_for(self, name: str, entry: Entry, timeout: float) -> Path:
-        """Where a benchmark runs: with what its `setup_cache` left, which runs once for all that share it."""
-        if entry.cache is None:
-            return self.folder
-        if entry.cache not in self._caches:
-            self._caches[entry.cache] = folder = self.folder.with_name(f"cache{len(self._caches)}")
-            folder.mkdir()
-            try:
-                self.request_once(entry.cache_timeout or timeout, "cache", name, entry.choice, folder=folder)
-            except Fault as fault:
-                self._caches[entry.cache] = fault
-        found = self._caches[entry.cache]
-        if isinstance(found, Fault):
-            raise found
-        return found
+    def timeout_of(self, name: str) -> float:
+        return self.listing.entries[name].timeout or self.default_timeout
 
-    def failure(self, message: str, log_start: int) -> Observation:
-        return Observation("failed", message, read_from(self.log, log_start))
+    def new_folder(self, inside: Path | None = None) -> Path:
+        return Path(tempfile.mkdtemp(dir=inside or self.folder))
+
+    def cache_folder(self, name: str) -> Path:
+        """As a benchmark's `setup_cache` left it, which runs once for all that share it."""
+        entries = self.listing.entries
+        entry, key = entries[name], str(entries[name].cache)
+        if key not in self._caches:
+            users = (one.cache_timeout or self.timeout_of(user) for user, one in entries.items() if one.cache == key)
+            folder = self.new_folder()
+            try:
+                self.request_once(max(users), "cache", name, entry.module, entry.choice, str(folder))
+                self._caches[key] = SetupCache(folder)
+            except Fault as fault:
+                self._caches[key] = fault
+        found = self._caches[key]
+        if isinstance(found, Fault):
+            self._cache_faults[key] += 1
+            if found.seen.symptom != "timeout" and self._cache_faults[key] < _CACHE_TRIES:
+                del self._caches[key]  # A benchmark that is tried again gets another try of this too.
+            raise found
+        return found.restored()
+
+    def failure(self, message: str, log_start: int, symptom: Symptom) -> Observation:
+        return Observation("failed", message, read_from(self.log, log_start), symptom=symptom)
 
     def ask(self, verb: str, argument: Any, descriptor: int | None = None) -> int:
         assert self._process is not None
@@ -129,23 +172,28 @@ class Side:
         self._process.wait()
         self._control.close()
         self.workers.clear()
+        shutil.rmtree(self._home, ignore_errors=True)
         self._process, self._ready = None, False
 
 
 class Worker:
     """One side of one replicate. Its process is forked on first use, and again after any fault."""
 
-    def __init__(self, side: Side, folder: Path | None = None) -> None:
-        self.side, self.folder = side, folder or side.folder
+    def __init__(self, side: Side) -> None:
+        self.side = side
         self._pid: int | None = None
 
+    def prepare(self, name: str) -> None:
+        """Ask it to set a benchmark up, in a new working folder as under asv."""
+        entry = self.side.listing.entries[name]
+        if not entry.kernel:
+            self.close()
+        cache = self.side.cache_folder(name) if entry.cache else None
+        self._start()
+        self.send("prepare", name, entry.module, entry.choice, str(cache or self.side.new_folder(self._scratch)))
+
     def send(self, verb: str, *arguments: Any) -> None:
-        if self._pid is None:
-            self.side.wait()
-            self._connection, theirs = Pipe()
-            with theirs:
-                self._pid = self.side.ask("fork", str(self.folder), descriptor=theirs.fileno())
-            self.side.workers.add(self._pid)
+        self._start()
         self._log_start = self.side.log.stat().st_size
         self._signal(signal.SIGCONT)
         with suppress(ConnectionError):  # `receive` says how it died.
@@ -157,17 +205,19 @@ class Worker:
                 self._signal(STACK_SIGNAL)
                 time.sleep(_STACK_SECONDS)
                 self.close()
-                raise Fault(self.side.failure(f"timed out after {timeout:g} s", self._log_start))
-            status, value, trace = receive(self._connection)
+                raise Fault(self.side.failure(f"timed out after {timeout:g} s", self._log_start, "timeout"))
+            status, value, trace, symptom = receive(self._connection)
         except (EOFError, ConnectionError):
             code = self.close()
             cause = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
-            raise Fault(self.side.failure(f"the process died ({cause})", self._log_start)) from None
+            # The kernel's answer to a lack of memory is SIGKILL.
+            kind: Symptom = "memory" if code == -signal.SIGKILL else "crash"
+            raise Fault(self.side.failure(f"the process died ({cause})", self._log_start, kind)) from None
         if status in ("wrong", "failed"):
             # Its memory or its CUDA context may be damaged.
             self.close()
         if status != "ok":
-            raise Fault(Observation(status, value, trace))
+            raise Fault(Observation(status, value, trace, symptom=symptom))
         return value
 
     def request(self, timeout: float, verb: str, *arguments: Any) -> Any:
@@ -186,7 +236,18 @@ class Worker:
         code = self.side.ask("end", pid)
         self.side.workers.discard(pid)
         self._connection.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
         return code
+
+    def _start(self) -> None:
+        if self._pid is None:
+            self.side.wait()
+            self._scratch = self.side.new_folder()
+            self._connection, theirs = Pipe()
+            with theirs:
+                reports = self.side.new_folder(self._scratch)
+                self._pid = self.side.ask("fork", str(reports), descriptor=theirs.fileno())
+            self.side.workers.add(self._pid)
 
     def _signal(self, number: int) -> None:
         if self._pid is not None:

@@ -1,22 +1,46 @@
-"""Sets up the sides of a comparison: each revision installed in its environment, with the suite imported over it."""
+"""Sets up the sides of a comparison: each revision installed in each environment, with the suite imported over it."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
-from kernelwatch.analysis.excuse import Allowances, allowances
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.accepted import accepted_in_force
-from kernelwatch.gate.checkout import copy_suite
-from kernelwatch.gate.edits import describe_edits, edited_files, settings_in_force
-from kernelwatch.gate.environment import Installation, Installer
-from kernelwatch.gate.listing import Listing
+from kernelwatch.gate.accepted import InForce, accepted_in_force
+from kernelwatch.gate.edits import SuiteEdit, describe_edits, edited_files, project_on, settings_in_force, suite_edit
+from kernelwatch.gate.install import BuildError, Installation, Installer
+from kernelwatch.gate.logs import new_log
+from kernelwatch.gate.matrix import Environment, read_matrix
 from kernelwatch.gate.request import Progress, Request
 from kernelwatch.gate.side import Side
+from kernelwatch.gate.source import SuiteSource
 from kernelwatch.gate.workspace import Workspace, open_workspace
-from kernelwatch.results.recording import SIDES
+from kernelwatch.portable.origin import with_suite
+from kernelwatch.project import Project
+from kernelwatch.results.recording import SIDES, Observation
 from kernelwatch.settings import Settings
+
+
+@dataclass
+class Sides:
+    """Those of one entry of the matrix. Each mapping has `base` and `head`, or is empty."""
+
+    environments: dict[str, Environment]
+    installations: dict[str, Installation]
+    current: dict[str, Side] = field(default_factory=dict)
+    """Under the working tree's suite. Empty if the change drops the entry."""
+    former: dict[str, Side] = field(default_factory=dict)
+    """Under base's suite. Empty unless the change edits the suite or drops the entry."""
+
+    @property
+    def name(self) -> str:
+        return self.environments["head"].name
+
+    @property
+    def all(self) -> list[Side]:
+        return [*self.current.values(), *self.former.values()]
 
 
 @dataclass
@@ -25,64 +49,142 @@ class Stage:
     settings: Settings
     workspace: Workspace
     notes: list[str]
-    accepted: Allowances
-    installations: dict[str, Installation] = field(default_factory=dict)
-    sides: dict[str, Side] = field(default_factory=dict)
-    """`base` and `head`; and `unedited`, which is base under its own suite, if the change edits the suite."""
-    listings: dict[str, Listing] = field(default_factory=dict)
-    _generation: int = 0
+    accepted: InForce
+    edit: SuiteEdit | None
+    matrix: list[Sides] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """The environments that could not be made here, with the reason."""
 
-    def renew_parents(self, base: str) -> None:
-        """Forks share their parent's memory layout, which sways host time alike in all of them."""
-        self._generation += 1
-        for name in (base, "head"):
-            self.sides[name].start(self._generation)
+    @cached_property
+    def source(self) -> SuiteSource:
+        return SuiteSource(self.request.project.benchmark_dir)
+
+    def make_room(self, sides: Sides) -> None:
+        """End the other environments' parents, each of which may hold all of torch. They start again when asked."""
+        for side in (side for others in self.matrix if others is not sides for side in others.all):
+            side.close()
 
 
 @contextmanager
 def open_stage(request: Request, progress: Progress, variables: Mapping[str, str] = {}) -> Iterator[Stage]:
-    project, base, head = request.project, request.revisions["base"], request.revisions["head"]
+    project, base = request.project, request.revisions["base"]
     if not (project.benchmark_dir / "__init__.py").is_file():
         raise KernelwatchError(f"{project.benchmark_dir} is not a benchmark suite: it has no __init__.py")
     settings, notes = settings_in_force(project, request.revisions, request.checks_settings)
-    accepted, edits = accepted_in_force(project, request.revisions, request.checks_settings)
-    notes += edits
-    edited = edited_files(project, base, project.benchmark_dir)
-    notes += describe_edits("suite", edited)
-    notes += describe_edits("configuration", edited_files(project, base, project.config.resolve()))
-    if head.commit and edited_files(project, head, project.benchmark_dir):
-        notes.append("The suite is not head's own, so head is not blamed for what runs on neither side.")
-        edited = []
+    accepted = accepted_in_force(project, request.revisions, request.checks_settings)
+    edited_config = edited_files(project, base, project.config.resolve())
+    on_base = project_on(project, base) if edited_config else None
 
     # The workspace closes first, so that nothing still runs in an environment when it is given up.
-    with ExitStack() as environments, open_workspace() as workspace, ExitStack() as running:
-        stage = Stage(request, settings, workspace, notes, allowances(accepted))
-
-        def add_side(name: str, installation: Installation, suite: Path) -> None:
-            environment = workspace.measuring_variables(name, installation.variables, settings.private_caches)
-            place = suite, workspace.subfolder(name, "run"), request.logs / f"{name}.log"
-            role = "head" if name == "head" else "base"
-            side = Side(role, installation.python, {**environment, **variables}, *place, project.launch_method)
-            stage.sides[name] = running.enter_context(closing(side))
-
-        for name in SIDES:
-            progress.step(f"installing {request.revisions[name].name}", 0, 1)
-            installer = Installer(project, request.revisions[name], name, workspace, _new_log(request, name))
-            stage.installations[name] = installer.install(request.environments.get(name), environments)
-            add_side(name, stage.installations[name], project.benchmark_dir)
-        notes += dict.fromkeys(note for one in stage.installations.values() for note in one.notes)
-        if edited and (suite := copy_suite(project, str(base.commit), workspace.subfolder("unedited", "source"))):
-            _new_log(request, "unedited")
-            add_side("unedited", stage.installations["base"], suite)
+    with ExitStack() as held, open_workspace() as workspace, ExitStack() as running:
+        edit = suite_edit(project, on_base, base, workspace.folder / "former")
+        notes += [*accepted.notes, *describe_edits(edit.files if edit else [], edited_config)]
+        stage = Stage(request, settings, workspace, notes, accepted, edit)
+        builder = _Builder(stage, progress, variables, held, running)
+        for environments in builder.pair_environments(on_base):
+            builder.add(environments)
+        if not stage.matrix:
+            raise KernelwatchError(f"no environment could be made: {next(iter(stage.skipped.values()))}")
 
         progress.step("importing the suite", 0, 1)
-        for side in stage.sides.values():
-            side.start(generation=0)
-        stage.listings = {name: side.listing() for name, side in stage.sides.items()}
+        for sides in stage.matrix:
+            stage.make_room(sides)
+            # Head runs base's suite only where the plan asks for that.
+            needed = [*sides.current.values(), *itertools.islice(sides.former.values(), 1)]
+            for side in needed:
+                side.start(generation=0)
+            for side in needed:
+                _ = side.listing
         yield stage
 
 
-def _new_log(request: Request, side: str) -> Path:
-    log = request.logs / f"{side}.log"
-    log.write_bytes(b"")
-    return log
+class _Builder:
+    def __init__(
+        self, stage: Stage, progress: Progress, variables: Mapping[str, str], held: ExitStack, running: ExitStack
+    ) -> None:
+        self._stage, self._progress, self._variables = stage, progress, variables
+        self._held, self._running = held, running
+        self._logs = {side: new_log(stage.request.logs, side) for side in SIDES}
+        self._installers: dict[tuple[str, str], Installer] = {}
+        self._numbers = itertools.count()
+
+    def pair_environments(self, on_base: Project | None) -> list[dict[str, Environment]]:
+        request, workspace = self._stage.request, self._stage.workspace
+        specs = {side: request.environments.get(side) for side in SIDES}
+        on_base = None if request.compares_environments else on_base
+        found = {
+            spec: read_matrix(request.project, on_base, spec, workspace, self._logs["head"])
+            for spec in dict.fromkeys(specs.values())
+        }
+        base, head = (found[specs[side]].environments for side in SIDES)
+        if len(base) != len(head):
+            counts = f"base has {len(base)} environments and head {len(head)}"
+            raise KernelwatchError(f"{counts}; name one for each, with --base-env and --head-env")
+        pairs = [dict(zip(SIDES, pair, strict=True)) for pair in zip(base, head, strict=True)]
+        if request.measured_in is not None:
+            return [self._as_measured(pairs, request.measured_in)]
+        reasons = dict.fromkeys(reason for matrix in found.values() for reason in matrix.unavailable)
+        self._stage.skipped |= {f"(environment {number})": reason for number, reason in enumerate(reasons, 1)}
+        return pairs
+
+    def add(self, environments: dict[str, Environment]) -> None:
+        stage, environment = self._stage, environments["head"]
+        installations, unbuilt = {}, {}
+        for side in SIDES:
+            try:
+                installations[side] = self._install(side, environments[side])
+            except KernelwatchError as error:
+                if environment.is_dropped:
+                    stage.skipped[f"({environment.name})"] = f"the change drops it from the matrix, and {error}"
+                    return
+                if not (side == "base" and environment.is_new and isinstance(error, BuildError)):
+                    raise
+                installations[side] = Installation("", {}, "")
+                unbuilt[side] = Observation("failed", str(error), error.trace)
+
+        sides, suite = Sides(environments, installations), stage.request.project.benchmark_dir
+        if not environment.is_dropped:
+            sides.current = {side: self._side(side, installations[side], suite, unbuilt.get(side)) for side in SIDES}
+        if (former := stage.edit.suite if stage.edit else suite if environment.is_dropped else None) and not unbuilt:
+            sides.former = {side: self._side(side, installations[side], former, None) for side in SIDES}
+        stage.matrix.append(sides)
+
+    def _as_measured(self, pairs: list[dict[str, Environment]], name: str) -> dict[str, Environment]:
+        named = [pair for pair in pairs if pair["head"].name == name]
+        current = [pair for pair in pairs if not pair["head"].is_dropped]
+        if not named and len(current) != 1:
+            names = ", ".join(pair["head"].name for pair in pairs)
+            raise KernelwatchError(f"the step was measured in {name}, and the matrix here has only {names}")
+        if not named:
+            self._stage.notes.append(f"The step was measured in {name}. Here there is only {current[0]['head'].name}.")
+        return {side: replace(one, is_dropped=False) for side, one in (named or current)[0].items()}
+
+    def _install(self, side: str, environment: Environment) -> Installation:
+        request, workspace = self._stage.request, self._stage.workspace
+        revision, key = request.revisions[side], (side, repr(sorted(environment.build_variables.items())))
+        if key not in self._installers:
+            folder = workspace.subfolder(f"{side}{sum(other == side for other, _ in self._installers) or ''}")
+            place = folder, workspace, self._logs[side], self._held
+            self._installers[key] = Installer(request.project, revision, side, *place)
+        self._progress.step(f"installing {revision.name} in {environment.name}", 0, 1)
+        return self._installers[key].install(environment)
+
+    def _side(self, name: str, installation: Installation, suite: Path, unbuilt: Observation | None) -> Side:
+        stage, project, patterns = self._stage, self._stage.request.project, self._stage.request.patterns
+        # Paths of equal length on both sides, as they lie in the environment and so sway the layout of memory.
+        folder = stage.workspace.subfolder("sides", f"{next(self._numbers):03}")
+        variables = stage.workspace.measuring_variables(folder, installation.variables, stage.settings.private_caches)
+        is_former = stage.edit is not None and suite == stage.edit.suite
+        side = Side(
+            name,
+            installation.python,
+            {**with_suite(variables, suite), **self._variables},
+            suite,
+            (stage.edit.source if stage.edit and is_former else stage.source).needless(patterns) if patterns else [],
+            folder,
+            self._logs[name],
+            project.launch_method,
+            project.timeout,
+            unbuilt,
+        )
+        return self._running.enter_context(closing(side))

@@ -1,13 +1,14 @@
 """One benchmark's course through a run: live pairs of processes that hold it, and take turns to be timed."""
 
 import random
+import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from kernelwatch.analysis.cause import proves_identical
-from kernelwatch.gate.faults import Faults, lacked_memory
+from kernelwatch.gate.faults import Faults
 from kernelwatch.gate.listing import Entry
 from kernelwatch.gate.side import Fault, Side, Worker
 from kernelwatch.results.fingerprint import Fingerprint
@@ -17,6 +18,9 @@ from kernelwatch.results.recording import SIDES, Observation, Record
 _ROUNDS = {"graph": 10, "events": 10, "wall": 20, "once": 1}
 _PLAIN_SECONDS = 0.25
 """About what one side of one replicate of a plain benchmark may take."""
+FEWEST_FOR_STALLS = 6
+"""The calls that a slow benchmark gets until a replicate has shown that head's take about the same time."""
+_UNEVEN = 1.15
 
 Pair = Mapping[str, Worker]
 """One replicate's workers, by side."""
@@ -30,59 +34,99 @@ class Sample(NamedTuple):
     value: float
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     name: str
-    entry: Entry
-    timeout: float
+    key: str
+    """Its name among the samples."""
+    sides: dict[str, Side]
     record: Record
     may_skip: bool
     """Whether a proof that both sides do the same is enough."""
-    base: str = "base"
-    """Which of the stage's sides stands for base."""
+    faults: Faults = field(default_factory=Faults)
+    fallback: Side | None = None
+    """Base under its own suite."""
     samples: list[Sample] = field(default_factory=list)
     replicates: int = 0
-    _faults: Faults = field(default_factory=Faults)
+    _may_stall: bool = True
+    _why_own_suite: str = ""
+
+    def __post_init__(self) -> None:
+        self._note_absences()
+        self.fall_back()
+
+    @property
+    def is_listed(self) -> bool:
+        return bool(self._entries)
+
+    @property
+    def is_kernel(self) -> bool:
+        return all(entry.kernel for entry in self._entries)
+
+    @property
+    def timeout(self) -> float:
+        return max(side.timeout_of(self.name) for side in self.sides.values() if self.name in side.listing.entries)
 
     @property
     def is_open(self) -> bool:
         """Whether there is any use in more replicates."""
         return self._healthy and not self.record.identical
 
+    def details(self, key: str) -> list[Any]:
+        return [seen.details[key] for seen in self.record.sides.values() if key in seen.details]
+
+    def fall_back(self) -> bool:
+        """Start again with base under its own suite, if head's does not run there and the two measure alike."""
+        if self.fallback is None or self.replicates or self._is_sound("base"):
+            return False
+        own, now = self.fallback.listing.entries[self.name], self.sides["head"].listing.entries.get(self.name)
+        # With head at fault too there is nothing to time, and base's own fate is on the former record.
+        if (
+            not now
+            or (own.kernel, own.unit) != (now.kernel, now.unit)
+            or (self.record.former and not self._is_sound("head"))
+        ):
+            return False
+        self._why_own_suite = self.record.sides["base"].message
+        self.sides["base"], self.fallback, self.faults = self.fallback, None, Faults()
+        self.record.sides.clear()
+        return True
+
     def measure(self, pairs: Mapping[int, Pair], observe: Callable[[], Sequence[str]]) -> None:
         """Time these replicates. `observe` has notes on the machine's state."""
         target = self.replicates + len(pairs)
         while left := list(pairs.items())[len(pairs) - (target - self.replicates) :]:
-            if self._faults.need_room:
+            if self.faults.need_room:
                 close_pairs(pairs.values())
-            self._measure_together(dict(left[:1] if self._faults.need_room else left), observe)
-            if not self.is_open and not self._faults.forgive(self.record, has_run=self.replicates > 0):
+            self._measure_together(dict(left[:1] if self.faults.need_room else left), observe)
+            if not self.is_open and not self.faults.forgive(self.record, has_run=self.replicates > 0):
                 break
-        self._faults.settle(self.record, self.replicates)
+        self.faults.settle(self.record, self.replicates)
+        if self._why_own_suite and self._healthy:
+            self.record.note(f"each side ran its own suite, as head's does not run on base ({self._why_own_suite})")
         if not self._is_sound("head"):
             self.samples.clear()
             self._explain_fault(pairs)
 
-    def try_alone(self, side: Side, entry: Entry) -> Observation:
-        """Whether the benchmark runs at all on a side."""
-        try:
-            with closing(Worker(side, side.folder_for(self.name, entry, self.timeout))) as worker:
-                details = worker.request(self.timeout, "prepare", self.name, entry.choice)
-                worker.request(self.timeout, "sample", details.get("number", 1))
-                return Observation("ok", details=details)
-        except Fault as fault:
-            return fault.seen
+    @property
+    def _entries(self) -> list[Entry]:
+        return [side.listing.entries[self.name] for side in self.sides.values() if self.name in side.listing.entries]
 
     @property
     def _healthy(self) -> bool:
-        return all(seen.status == "ok" for side, seen in self.record.sides.items() if side in SIDES)
+        return all(map(self._is_sound, SIDES))
+
+    def _note_absences(self) -> None:
+        for name, side in self.sides.items():
+            if absence := side.listing.absence(self.name):
+                self.record.sides[name] = absence
 
     def _measure_together(self, pairs: Mapping[int, Pair], observe: Callable[[], Sequence[str]]) -> None:
         first, *others = pairs.values()
         is_new = self.replicates == 0
         # A first set-up may tune by timing, so it has the machine to itself, and head finds base's choices.
         # A plain benchmark's may take a port or a file.
-        if is_new or not self.entry.kernel:
+        if is_new or not self.is_kernel:
             for side in SIDES:
                 self._prepare([first[side]])
         else:
@@ -107,10 +151,7 @@ class Trial:
         for worker in workers:
             if self._is_sound(worker.side.name):
                 with self._recording_faults(worker):
-                    if not self.entry.kernel:
-                        worker.close()
-                        worker.folder = worker.side.folder_for(self.name, self.entry, self.timeout)
-                    worker.send("prepare", self.name, self.entry.choice)
+                    worker.prepare(self.name)
                     asked.append(worker)
         for worker in asked:
             with self._recording_faults(worker):
@@ -120,7 +161,7 @@ class Trial:
 
     @property
     def _inspects_first(self) -> bool:
-        return self.entry.kernel and "events" not in self._details("timer")
+        return self.is_kernel and "events" not in self.details("timer")
 
     def _inspect(self, pair: Pair) -> None:
         for worker in pair.values():
@@ -142,21 +183,24 @@ class Trial:
         return alike and proves_identical(base.fingerprint, head.fingerprint)
 
     def _time(self, replicate: int, pair: Pair) -> None:
-        rounds = min(_ROUNDS[timer] for timer in self._details("timer"))
-        if self.entry.kernel:
+        rounds = min(_ROUNDS[timer] for timer in self.details("timer"))
+        if self.is_kernel:
             self._take_turns(pair, [random.sample(SIDES, 2)])  # Warms up, and is not kept.
-        elif turns := self._details("turn"):
-            rounds = min(rounds, max(1, 2 * round(_PLAIN_SECONDS / max(*turns, 1e-9) / 2)))
+        elif turns := self.details("turn"):
+            fewest = FEWEST_FOR_STALLS if self._may_stall else 1
+            rounds = min(rounds, max(fewest, 2 * round(_PLAIN_SECONDS / max(*turns, 1e-9) / 2)))
         # Each side goes first in half of the rounds, or with a single round in half of the replicates.
         orders = [(SIDES, SIDES[::-1])[(self.replicates + index) % 2] for index in range(rounds)]
         values = self._take_turns(pair, random.sample(orders, rounds))
         if self._healthy:
-            self.samples += [Sample(self.name, replicate, *value) for value in values]
+            self.samples += [Sample(self.key, replicate, *value) for value in values]
             self.replicates += 1
+            on_head = [value for side, _, value in values if side == "head"]
+            self._may_stall &= max(on_head) > _UNEVEN * statistics.median(on_head)
 
     def _take_turns(self, pair: Pair, orders: Sequence[Sequence[str]]) -> list[tuple[str, int, float]]:
         """After a fault the other side still takes its turns, in case it has the same one."""
-        number, values = min(self._details("number"), default=1), []
+        number, values = min(self.details("number"), default=1), []
         for index, side in ((index, side) for index, order in enumerate(orders) for side in order):
             if self._is_sound(side):
                 with self._recording_faults(pair[side]):
@@ -166,16 +210,20 @@ class Trial:
 
     def _explain_fault(self, pairs: Mapping[int, Pair]) -> None:
         pair, head = next(iter(pairs.values())), self.record.sides["head"]
-        if lacked_memory(head) and self._is_sound("base"):
+        if head.symptom == "memory" and self._is_sound("base"):
             close_pairs(pairs.values())
-            if self.try_alone(pair["head"].side, self.entry).status == "ok":
+            with suppress(Fault), closing(pair["head"]) as alone:
+                alone.prepare(self.name)
+                alone.request(self.timeout, "sample", alone.receive(self.timeout).get("number", 1))
                 crowded = replace(head, message=f"base and head each fit in memory, but not together: {head.message}")
                 self.record.sides |= dict.fromkeys(SIDES, crowded)
-        elif head.status == "wrong" and self.entry.kernel:
+        elif head.status == "wrong" and self.is_kernel:
             for side, worker in pair.items():
-                with suppress(Fault):
-                    self._keep_fingerprint(side, worker.request(self.timeout, "preview", self.name, None))
-                    worker.pause()
+                if entry := worker.side.listing.entries.get(self.name):
+                    with suppress(Fault):
+                        preview = worker.request(self.timeout, "preview", self.name, entry.module, None)
+                        self._keep_fingerprint(side, preview)
+                        worker.pause()
 
     def _keep_fingerprint(self, side: str, document: Mapping[str, object] | None) -> None:
         fingerprint = Fingerprint.from_json(document) if document else None
@@ -185,9 +233,6 @@ class Trial:
         if self.record.sides[worker.side.name].details.get("timer") not in ("graph", "events"):
             worker.pause()
 
-    def _details(self, key: str) -> list[Any]:
-        return [seen.details[key] for seen in self.record.sides.values() if key in seen.details]
-
     def _is_sound(self, side: str) -> bool:
         return side not in self.record.sides or self.record.sides[side].status == "ok"
 
@@ -196,7 +241,7 @@ class Trial:
         try:
             yield
         except Fault as fault:
-            self._faults.add(self.record, worker.side.name, fault.seen)
+            self.faults.add(self.record, worker.side.name, fault.seen)
 
 
 def close_pairs(pairs: Iterable[Pair]) -> None:

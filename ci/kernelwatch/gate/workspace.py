@@ -16,6 +16,7 @@ from kernelwatch.gate import keeper
 from kernelwatch.git_command import HOOK_VARIABLES
 from kernelwatch.measure.machine import FORK_SAFE_ENVIRONMENT
 from kernelwatch.portable.cache import TUNING_VARIABLE
+from kernelwatch.portable.children import PATH_VARIABLE
 
 _HARNESS = ("kernelwatch", "asv_runner", "pympler")
 # These find an entry by a name or by a caller's file, whatever code went into it.
@@ -35,12 +36,17 @@ class Workspace:
     variables: Mapping[str, str]
     """The user's environment, with the mark by which the keeper knows this run's processes."""
 
-    def measuring_variables(self, side: str, installed: Mapping[str, str], private: Sequence[str]) -> dict[str, str]:
-        """`installed` is the environment in which a side's code is found."""
-        caches = {name: str(self.subfolder(side, "caches", name)) for name in (*_PRIVATE_CACHES, *private)}
-        path = os.pathsep.join(filter(None, [str(self.folder / "harness"), installed.get("PYTHONPATH")]))
+    def measuring_variables(self, side: Path, installed: Mapping[str, str], private: Sequence[str]) -> dict[str, str]:
+        """`side` is a folder for its caches, and `installed` the environment in which its code is found."""
+        caches = {name: str(self.subfolder(str(side), "caches", name)) for name in (*_PRIVATE_CACHES, *private)}
+        harness = [str(self.folder / "harness/kernelwatch/portable/startup"), str(self.folder / "harness")]
+        paths = {
+            "PYTHONPATH": [*harness, installed.get("PYTHONPATH"), installed.get("ASV_PYTHONPATH")],
+            PATH_VARIABLE: [*harness, installed.get(PATH_VARIABLE)],
+        }
+        python = {name: os.pathsep.join(filter(None, folders)) for name, folders in paths.items()}
         # Bytecode would be written into the user's checkout.
-        python = {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
+        python |= {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
         tuning = {TUNING_VARIABLE: str(self.subfolder("tuning"))}
         return {**_DEFAULTS, **installed, **FORK_SAFE_ENVIRONMENT, **caches, **python, **tuning}
 
@@ -57,7 +63,7 @@ def open_workspace() -> Iterator[Workspace]:
     command = [sys.executable, "-I", "-S", str(keeper.__file__), f"{mark}=1", str(folder)]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True):
-        variables = {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES}
+        variables = {name: value for name, value in os.environ.items() if name not in (*HOOK_VARIABLES, PATH_VARIABLE)}
         workspace = Workspace(folder, variables | {mark: "1"})
         # Links, so that any Python finds the harness and nothing else that is installed beside it.
         for package in _HARNESS:

@@ -5,21 +5,37 @@ An installed copy of the project, or the working tree itself, would otherwise be
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import pkgutil
+import re
+import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.portable.children import PATH_VARIABLE, REPORTS_VARIABLE
 
 _VARIABLE = "KERNELWATCH_ORIGIN"
-_HARNESS = ("kernelwatch", "asv_runner", "pympler", "__main__", "__mp_main__")
+_HARNESS = ("kernelwatch", "asv_runner", "pympler", "sitecustomize")
 # What lies in these serves the suite, or is somebody else's. It is not the code under test.
 _AUXILIARY = ("asv_bench", "bench", "benchmarks", "test", "tests", "examples", "docs", "third_party", "vendor")
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 _DEEPEST_PACKAGE = 3
+# The ways in which a command line keeps PYTHONPATH from a Python.
+_EVASION = re.compile(
+    r"\b(python|pypy)[\d.]*['\"]?( -[XW] \S+| -[a-bd-ln-zA-Z]+)* -[a-bd-ln-zA-V]*[IE]"
+    r"|\benv (-i|-|--ignore-environment) |(-u ?|--unset[= ]|\bunset )PYTHONPATH|\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)"
+)
+_FIND = """
+import importlib.util, sys
+for name in filter(str.isidentifier, sys.argv[1:]):
+    spec = name != "__main__" and importlib.util.find_spec(name)
+    if spec and spec.has_location:
+        print(spec.origin)
+"""
 
 
 def source_variables(checkout: Path, working_tree: Path, folders: Sequence[str], suite: Path) -> dict[str, str]:
@@ -29,12 +45,22 @@ def source_variables(checkout: Path, working_tree: Path, folders: Sequence[str],
     packages = [*(module.name for module in offered), *project_packages(working_tree, suite)]
     advice = "source_dirs in asv.conf.json must name the folder that holds it, and the suite must leave sys.path alone"
     path = os.pathsep.join(filter(None, [*map(str, roots), os.environ.get("PYTHONPATH")]))
-    return {"PYTHONPATH": path, **_variables(roots, packages, working_tree, suite, advice)}
+    own = os.pathsep.join(map(str, roots))
+    return {"PYTHONPATH": path, PATH_VARIABLE: own, **_variables(roots, packages, working_tree, suite, advice)}
 
 
 def installed_variables(root: Path, packages: Iterable[str], working_tree: Path, suite: Path) -> dict[str, str]:
     """The variables for a process that must find these packages where they were installed, under `root`."""
     return _variables([root], packages, working_tree, suite, "the suite must leave it to the environment to find it")
+
+
+def with_suite(variables: Mapping[str, str], suite: Path) -> dict[str, str]:
+    """The same variables, for a process that runs this copy of the suite."""
+    if _VARIABLE not in variables:
+        return dict(variables)
+    origin = json.loads(variables[_VARIABLE])
+    origin.update(suite=suite.name, allowed=[*origin["allowed"][:-1], str(suite)])
+    return {**variables, _VARIABLE: json.dumps(origin)}
 
 
 def project_packages(folder: Path, suite: Path, depth: int = _DEEPEST_PACKAGE) -> Iterator[str]:
@@ -43,32 +69,99 @@ def project_packages(folder: Path, suite: Path, depth: int = _DEEPEST_PACKAGE) -
         if (module.ispkg or folder.name == "src") and module.name not in _AUXILIARY and folder / module.name != suite:
             yield module.name
     for inner in folder.glob("[!.]*/") if depth > 1 else ():
-        is_environment = (inner / "pyvenv.cfg").exists() or (inner / "conda-meta").exists()
-        if inner.is_dir() and not (inner.name in _AUXILIARY or is_environment or (inner / "__init__.py").exists()):
+        is_package = (inner / "__init__.py").exists()
+        if inner.is_dir() and not (inner.name in _AUXILIARY or _is_environment(inner) or is_package):
             yield from project_packages(inner, suite, depth - 1)
 
 
 def prove_origin() -> None:
-    """Raise if any of the project's code in this process is not the measured commit's."""
-    if _VARIABLE not in os.environ:
+    """Raise if any of the project's code, here or in a child process that has ended, is not the measured commit's."""
+    if _VARIABLE in os.environ:
+        files = ((name, getattr(module, "__dict__", {}).get("__file__")) for name, module in list(sys.modules.items()))
+        _Origin().check_modules((name, file) for name, file in files if name not in ("__main__", "__mp_main__"))
+        prove_children()
+
+
+def prove_children() -> None:
+    """The same, for only the children since the last time. That costs nothing if there were none."""
+    folder = os.environ.get(REPORTS_VARIABLE)
+    if not folder or _VARIABLE not in os.environ:
         return
-    origin = json.loads(os.environ[_VARIABLE])
-    allowed, tree = _prefixes(origin["allowed"]), _prefixes([origin["tree"]])
-    standard = _prefixes([os.path.dirname(os.__file__)])
-    # A hidden folder in the working tree is most often a cache of generated modules.
-    aside = tuple(prefix + start for prefix in tree for start in (".", *(f"{name}/" for name in _AUXILIARY)))
-    for name, module in list(sys.modules.items()):
-        package, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str) or not os.path.isabs(file) or package in (*_HARNESS, origin["suite"]):
-            continue
-        file = os.path.normpath(file)
-        installed = any(part in file for part in _INSTALLED)
-        if file.startswith(allowed) or (file.startswith(standard) and not installed):
-            continue
-        if package in origin["packages"] or (file.startswith(tree) and not installed and not file.startswith(aside)):
+    for report in sorted(Path(folder).iterdir()):
+        content = report.read_bytes()
+        report.unlink()
+        if report.suffix == ".modules":
+            words = os.fsdecode(content).split("\0")
+            _Origin().check_modules(zip(words[::2], words[1::2]), " in a child process")
+        else:
+            for line in content.split():
+                cwd, *command = os.fsdecode(bytes.fromhex(line.decode())).split("\0")
+                _Origin().check_command(command, cwd)
+
+
+class _Origin:
+    def __init__(self) -> None:
+        self._terms = json.loads(os.environ[_VARIABLE])
+        self._allowed, self._tree = _prefixes(self._terms["allowed"]), _prefixes([self._terms["tree"]])
+        # A hidden folder in the working tree is most often a cache of generated modules.
+        starts = (".", *(f"{name}/" for name in _AUXILIARY))
+        self._aside = tuple(prefix + start for prefix in self._tree for start in starts)
+
+    def check_modules(self, files: Iterable[tuple[str, object]], where: str = "") -> None:
+        standard = _prefixes([os.path.dirname(os.__file__)])
+        for name, file in files:
+            package = name.partition(".")[0]
+            if not isinstance(file, str) or not os.path.isabs(file) or package in (*_HARNESS, self._terms["suite"]):
+                continue
+            file = os.path.normpath(file)
+            if file.startswith(self._allowed) or (file.startswith(standard) and not _is_installed(file)):
+                continue
+            is_projects = package in self._terms["packages"] and package != "__main__"
+            if is_projects or self._lies_in_working_tree(file):
+                raise KernelwatchError(
+                    f"{name} was imported{where} from {file}, not from the commit being measured; "
+                    f"{self._terms['advice']}"
+                )
+
+    def check_command(self, command: Sequence[str], cwd: str) -> None:
+        line = " ".join(command)
+        program = command[0] if len(command) > 1 else line.partition(" ")[0]
+        if "/" in program and self._lies_in_working_tree(file := os.path.normpath(os.path.join(cwd, program))):
             raise KernelwatchError(
-                f"{name} was imported from {file}, not from the commit being measured; {origin['advice']}"
+                f"a child process ran {file}, which is not from the commit being measured; "
+                "that commit's files are in the folder that ASV_BUILD_DIR names"
             )
+        if (evasion := _EVASION.search(line)) and (copy := _other_copy()):
+            raise KernelwatchError(
+                f"a child process was started with {evasion[0].strip()!r}, so it would import {copy}, "
+                "which is not from the commit being measured; it must keep its PYTHONPATH"
+            )
+
+    def other_copy(self) -> str:
+        """Where a Python that is deaf to PYTHONPATH finds the project, unless that is this side's own installation."""
+        found = subprocess.check_output([sys.executable, "-I", "-c", _FIND, *self._terms["packages"]], text=True)
+        standard = _prefixes([os.path.dirname(os.__file__)])
+        others = (file for file in found.splitlines() if _is_installed(file) or not file.startswith(standard))
+        return next((file for file in others if not file.startswith(self._allowed)), "")
+
+    def _lies_in_working_tree(self, file: str) -> bool:
+        is_aside = file.startswith(self._aside + self._allowed)
+        return file.startswith(self._tree) and not is_aside and not _is_installed(file)
+
+
+@functools.lru_cache(maxsize=None)
+def _other_copy() -> str:
+    return _Origin().other_copy()
+
+
+def _is_installed(file: str) -> bool:
+    """As a package, or as a program of an environment."""
+    folder = Path(file).parent
+    return any(part in file for part in _INSTALLED) or (folder.name == "bin" and _is_environment(folder.parent))
+
+
+def _is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
 
 
 def _variables(roots: list[Path], packages: Iterable[str], tree: Path, suite: Path, advice: str) -> dict[str, str]:

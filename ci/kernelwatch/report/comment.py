@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from kernelwatch.report import wording
-from kernelwatch.report.markdown import change_blocks, row_blocks, row_table
+from kernelwatch.report.markdown import change_blocks, list_block, row_blocks, row_table
 from kernelwatch.report.markup import code, prose
 from kernelwatch.report.text import counted, printable
 from kernelwatch.results.code_changes import CodeChanges
-from kernelwatch.results.verdict import SKIPPED_NOTE, Row, Verdict
+from kernelwatch.results.verdict import Row, Verdict
 
 MOST_BYTES = 60_000
 """GitHub allows 65,536 characters."""
@@ -19,11 +19,10 @@ _NAME, _SENTENCE, _LISTING = 300, 700, 4000
 
 def verdict_comment(verdict: Verdict, run_url: str = "") -> str:
     """`verdict` has been through `vetted`."""
-    notes = [note for note in verdict.notes if not note.endswith(SKIPPED_NOTE)]
     title = f"**kernelwatch: {wording.outcome(verdict)}** · {wording.tally(verdict)}"
-    if verdict.passed and not (notes or wording.shifts(verdict) or wording.by_attention(verdict)[0]):
+    if verdict.passed and not (verdict.notes or wording.shifts(verdict) or wording.by_attention(verdict)[0]):
         return f"{title} · {_compared(verdict, run_url)}".removesuffix(" · ")
-    return _fitted(lambda most: _findings(f"### {title}", verdict, notes, run_url, most))
+    return _fitted(lambda most: _findings(f"### {title}", verdict, verdict.notes, run_url, most))
 
 
 def regression_comment(verdict: Verdict, run_url: str = "") -> str:
@@ -74,20 +73,27 @@ def _findings(title: str, verdict: Verdict, notes: Sequence[str], run_url: str, 
     yield from _notes(notes, most)
     flagged = wording.by_attention(verdict)[0]
     # However many fail, a reviewer must see that something is excused.
-    excused = [row for row in flagged[most:] if row.accepted][: most // 4]
+    excused = [row for row in flagged[most:] if row.accepted or row.known_broken][: most // 4]
     shown = [*flagged[:most], *excused]
     if shown:
         yield row_table(list(map(_clipped_row, shown)))
     hidden = Counter(map(wording.label, flagged)) - Counter(map(wording.label, shown))
     yield _left_out(list(hidden.elements()), "report.html")
     notable = [row for row in shown if row.blocks or row.cause or row.note]
-    told = [row for at, row in enumerate(notable) if 2 * at < most or row.accepted]
+    told = [row for at, row in enumerate(notable) if 2 * at < most or row.accepted or row.known_broken]
     for row in told:
         clipped = _clipped_row(row)
         # A command with half a name would do something else.
         yield from row_blocks(verdict if clipped.benchmark == row.benchmark else replace(verdict, context={}), clipped)
     if len(told) < len(notable):
         yield f"The details of the table's other {counted(len(notable) - len(told), 'row')} are in `report.html`."
+    for heading, lines in wording.suspects(verdict, most).items():
+        yield list_block(heading, [_clipped(line, _NAME) for line in lines])
+    if skips := wording.skips(verdict):
+        more_skips = [f"and {len(skips) - most} more"] if len(skips) > most else []
+        yield list_block(
+            f"{len(verdict.skipped)} skipped", [*(_clipped(one, _NAME) for one in skips[:most]), *more_skips]
+        )
 
 
 def _notes(notes: Sequence[str], most: int) -> Iterator[str]:
@@ -115,6 +121,7 @@ def _clipped_row(row: Row) -> Row:
     return replace(
         row,
         benchmark=_clipped(row.benchmark, _NAME),
+        environment=_clipped(row.environment, _NAME),
         unit=_clipped(row.unit, 30),
         note=_clipped(row.note, _SENTENCE),
         cause=_clipped(row.cause, _SENTENCE),

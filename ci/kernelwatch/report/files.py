@@ -1,14 +1,36 @@
-"""The files that hold a verdict."""
+"""The files in a run's folder. One that kernelwatch did not write is never replaced or removed."""
 
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
+from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.logs import HEADING, LOGS
 from kernelwatch.report.html import verdict_html
 from kernelwatch.report.markdown import verdict_markdown
-from kernelwatch.results.atomic import write_text
+from kernelwatch.results.atomic import remove_drafts, write_text
+from kernelwatch.results.recording import recording_version
 from kernelwatch.results.verdict import Verdict, write_verdict
 
 VERDICT, _MARKDOWN, _HTML, _PLOT = "verdict.json", "report.md", "report.html", "intervals.svg"
-CODE_CHANGES = "diff.json"
+SAMPLES, CODE_CHANGES, DIFF = "samples.parquet", "diff.json", "diff.md"
+REPORTS = (VERDICT, _MARKDOWN, _HTML, _PLOT)
+GATE_FILES = (*LOGS, *REPORTS, SAMPLES)
+DIFF_FILES = (*LOGS, CODE_CHANGES, DIFF)
+
+_HEADLINE = (
+    r"(PASS|FAIL|UNDECIDED): (\d+ (wrong|failed|slower|inconclusive|removed|added|faster|unchanged|skipped)|no bench)"
+)
+_BEGINNINGS = {
+    VERDICT: r'\{\n  "version": \d+,\n  "outcome": "(pass|fail)",\n  "compared": ',
+    _MARKDOWN: f"## {_HEADLINE}",
+    _HTML: f"<!doctype html>.*?\"default-src 'none'.*?<title>{_HEADLINE}",
+    _PLOT: r"<svg .*?fill: var\(--paper, #fffffe\)",
+    CODE_CHANGES: r'\{\n  "version": \d+,\n  "arch": ',
+    DIFF: r"## Generated code for `\w+`: \d+ of \d+ differ",
+    **dict.fromkeys(LOGS, re.escape(HEADING)),
+}
+_BEGINNING_BYTES = 4096
 
 
 def write_reports(verdict: Verdict, folder: Path) -> Path:
@@ -16,7 +38,7 @@ def write_reports(verdict: Verdict, folder: Path) -> Path:
     # matplotlib takes longer to import than most commands take to run.
     from kernelwatch.report.plot import interval_plot
 
-    remove_reports(folder)
+    clear_folder(folder, REPORTS)
     write_verdict(verdict, folder / VERDICT)
     if plot := interval_plot(verdict.rows):
         write_text(folder / _PLOT, plot)
@@ -25,7 +47,33 @@ def write_reports(verdict: Verdict, folder: Path) -> Path:
     return folder / _HTML
 
 
-def remove_reports(folder: Path) -> None:
-    """Lest a run that ends early leave the last run's verdict to be taken for its own."""
-    for name in (VERDICT, _MARKDOWN, _HTML, _PLOT):
-        (folder / name).unlink(missing_ok=True)
+def clear_folder(folder: Path, names: Iterable[str]) -> None:
+    """Remove an earlier run's files, lest they be taken for this run's. Raises if somebody else's has such a name."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise KernelwatchError(f"{folder} is a file; --out needs a folder")
+    remove_drafts(folder)
+    present = [folder / name for name in names if (folder / name).exists() or (folder / name).is_symlink()]
+    foreign = [path for path in present if not _is_ours(path)]
+    for path in present:
+        if path not in foreign:
+            path.unlink()
+    if foreign:
+        raise KernelwatchError(
+            f"kernelwatch did not write {', '.join(map(str, foreign))}, and will not replace it; "
+            "move it away, or name another folder with --out"
+        )
+
+
+def _is_ours(path: Path) -> bool:
+    """By its content, which stays true when a folder is copied, or passed on as a CI artifact."""
+    if path.is_symlink() or not path.is_file():
+        return False
+    if path.name == SAMPLES:
+        return recording_version(path) is not None
+    with path.open(encoding="utf-8", errors="replace") as file:
+        if re.match(_BEGINNINGS[path.name], file.read(_BEGINNING_BYTES), re.DOTALL):
+            return True
+    # The logs beside samples of version 1 have no heading.
+    return path.name in LOGS and (".kernelwatch" in path.parts or recording_version(path.with_name(SAMPLES)) == 1)

@@ -38,6 +38,10 @@ def _verdict_blocks(verdict: Verdict, plot: str | None) -> Iterator[str]:
         yield f"![Each benchmark's change, with its interval]({plot})"
     for row in flagged:
         yield from row_blocks(verdict, row)
+    for title, lines in wording.suspects(verdict).items():
+        yield list_block(title, lines)
+    if verdict.skipped:
+        yield list_block(f"{len(verdict.skipped)} skipped", wording.skips(verdict))
     if verdict.suites:
         yield "### Suites"
         titles = ["suite", *wording.suite_cells(verdict.suites[0])]
@@ -64,12 +68,16 @@ def row_blocks(verdict: Verdict, row: Row) -> Iterator[str]:
         yield folded("If it is intended, give the reason and commit the file", fenced(command, "sh"))
 
 
+def list_block(title: str, lines: Sequence[str]) -> str:
+    return folded(title, "\n".join(f"- {code(line)}" for line in lines))
+
+
 def row_table(rows: Sequence[Row]) -> str:
     titles = wording.columns(rows)
 
     def line(row: Row) -> list[str]:
         cells = wording.cells(row)
-        label = f"**{row.verdict}**" if row.blocks else wording.label(row)
+        label = f"**{wording.label(row)}**" if row.blocks else wording.label(row)
         # A unit is the suite's own text.
         figures = (prose(cells[title]) if title in ("base", "head") else cells[title] for title in titles)
         return [label, code(row.benchmark), *figures]

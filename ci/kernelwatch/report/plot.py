@@ -64,7 +64,7 @@ def _costs(row: Row) -> list[float]:
 
 def _draw_rows(axes: Axes, rows: Sequence[Row]) -> None:
     for place, row in enumerate(rows):
-        name, marker = _MARKS[row.verdict]
+        name, marker = _MARKS.get(row.verdict, _MARKS["unchanged"])
         low, cost, high = _costs(row)
         axes.plot([math.log1p(row.slowdown)] * 2, [place - 0.5, place + 0.5], color=_COLOURS["bad"], lw=0.8, ls=":")
         axes.plot([low, high], [place, place], color=_COLOURS[name], lw=2, solid_capstyle="butt")

@@ -13,12 +13,16 @@ from kernelwatch.results.verdict import Verdict
 
 _STYLES = {
     "accepted": "yellow",
+    "known broken": "yellow",
+    "undecided": "bold yellow",
     "wrong": "bold red",
     "failed": "red",
     "slower": "bold red",
     "inconclusive": "yellow",
     "faster": "green",
 }
+_OUTCOME_STYLES = {"PASS": "bold green", "UNDECIDED": "bold yellow", "FAIL": "bold red"}
+_MOST_LISTED = 5
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _FIGURES = ("base", "head", "change", "interval")
 
@@ -43,9 +47,16 @@ def print_verdict(verdict: Verdict, console: Console) -> None:
     for row in verdict.rows:
         if said := list(filter(None, [row.note, *wording.remarks(row), row.cause * wording.needs_attention(row)])):
             console.print(literal(f"{row.benchmark}: {'; '.join(said)}"), soft_wrap=True)
+    for title, lines in wording.suspects(verdict, _MOST_LISTED).items():
+        console.print(literal(f"{title}: {'; '.join(lines)}"), soft_wrap=True)
+    skips = wording.skips(verdict)
+    for line in skips[:_MOST_LISTED]:
+        console.print(literal(f"Skipped {line}"), soft_wrap=True)
+    if len(skips) > _MOST_LISTED:
+        console.print(f"Skipped {len(skips) - _MOST_LISTED} more benchmarks, which the report lists.")
     for note in verdict.notes:
         console.print(literal(note), soft_wrap=True)
-    outcome = Text(wording.outcome(verdict), "bold green" if verdict.passed else "bold red")
+    outcome = Text(wording.outcome(verdict), _OUTCOME_STYLES[wording.outcome(verdict)])
     console.print(outcome + Text(f": {wording.tally(verdict)}"), soft_wrap=True)
 
 

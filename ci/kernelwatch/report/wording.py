@@ -7,31 +7,32 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernelwatch.analysis.excuse import limit_of, percent
-from kernelwatch.report.text import change, interval, quantity
+from kernelwatch.report.text import change, interval, printable, quantity
 from kernelwatch.results.recording import SIDES
-from kernelwatch.results.verdict import Row, Suite, Verdict
+from kernelwatch.results.verdict import BUILD, Row, Suite, Verdict
 
 
 def outcome(verdict: Verdict) -> str:
-    return "PASS" if verdict.passed else "FAIL"
+    return "PASS" if verdict.passed else "UNDECIDED" if verdict.undecided else "FAIL"
 
 
 def tally(verdict: Verdict) -> str:
     """Such as `2 slower, 40 unchanged (31 proved identical)`."""
-    counts, identical = Counter(row.verdict for row in verdict.rows), sum(row.identical for row in verdict.rows)
-    accepted = sum(bool(row.accepted) for row in verdict.rows)
-    asides = {
-        "unchanged": f" ({identical} proved identical)" if identical else "",
-        "slower": f" ({accepted} accepted)" if accepted else "",
-    }
-    parts = ", ".join(f"{count} {name}{asides.get(name, '')}" for name, count in counts.items()) or "no benchmarks"
+    parts = []
+    for name, count in Counter(row.verdict for row in verdict.rows).items():
+        asides = Counter(filter(None, (_aside(row) for row in verdict.rows if row.verdict == name)))
+        told = ", ".join(f"{number} {aside}" for aside, number in asides.items())
+        parts.append(f"{count} {name} ({told})" if told else f"{count} {name}")
+    if verdict.skipped:
+        parts.append(f"{len(verdict.skipped)} skipped")
+    text = ", ".join(parts) or "no benchmarks"
     if shard := verdict.context.get("shard"):
-        parts += f", in shard {shard['index']}/{shard['count']}"
-    return parts if verdict.compared or verdict.blocked else f"{parts}; nothing was compared"
+        text += f", in shard {shard['index']}/{shard['count']}"
+    return text if verdict.compared or verdict.failed else f"{text}; nothing was compared"
 
 
 def label(row: Row) -> str:
-    return "accepted" if row.accepted else row.verdict
+    return row.verdict if row.identical else _aside(row) or row.verdict
 
 
 def cells(row: Row) -> dict[str, str]:
@@ -65,6 +66,8 @@ def remarks(row: Row) -> list[str]:
     said = []
     if row.verdict == "inconclusive" and row.replicates:
         seen = "there are too few replicates" if row.detectable is None else _detectable(row.detectable)
+        if row.undecided:
+            said.append("it looks several times worse than the slowdown to catch, so it does not pass")
         said.append(f"a slowdown of {percent(row.slowdown)} is neither shown nor ruled out; {seen}")
     return said + ["higher is better"] * (row.higher_is_better and needs_attention(row))
 
@@ -89,23 +92,50 @@ def command(verdict: Verdict, row: Row) -> str:
     """What runs this one comparison again; empty if the samples did not come from the gate."""
     if not (words := verdict.context.get("command")):
         return ""
-    if row.benchmark.startswith("("):  # No benchmark, but the build.
+    if row.benchmark == BUILD:
         return shlex.join(words)
     # A dot for a quote or a control code keeps the pattern legible in a shell's own quotes.
-    escaped = re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", row.benchmark)
+    escaped = re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", row.series)
     pattern = "".join(char if char.isprintable() and char != "'" else "." for char in escaped)
+    if row.series != row.benchmark and not any(word.endswith("-env") for word in words):
+        words = [*words, f"--env={printable(row.environment)}"]
     return shlex.join([*words, "--bench", f"^{pattern}$"])
 
 
 def accept_command(verdict: Verdict, row: Row) -> str:
-    """What accepts this slowdown, also where the verdict is not at hand; empty if it cannot be accepted."""
+    """What accepts this row, also where the verdict is not at hand; empty if it cannot be accepted."""
     limit, base = limit_of(row), verdict.commit_of("base")
+    if row.blocks and row.is_broken and base and row.benchmark != BUILD:
+        since = [] if row.broken_on_base else ["--base", base[:12]]
+        return f"kernelwatch accept {shlex.join(['--broken', *since, '--name', row.benchmark, '--reason'])} ''"
     if not (row.blocks and limit and base):
         return ""
-    words = ["--base", base[:12], "--name", row.benchmark, "--up-to", percent(limit), "--reason"]
+    words = ["--base", base[:12], "--name", row.series, "--up-to", percent(limit), "--reason"]
     # Without its commit, an entry for a merged change would also excuse the change that brings it.
     words = [str(verdict.commit_of("head"))[:12], *words] if verdict.context.get("merged") else words
     return f"kernelwatch accept {shlex.join(words)} ''"
+
+
+def suspects(verdict: Verdict, most: int | None = None) -> dict[str, list[str]]:
+    """The change's commits and files, if something is slower."""
+    changes, lists = verdict.context.get("changes"), {}
+    if changes and any(row.verdict == "slower" or row.undecided for row in verdict.rows):
+        for title, key in (("Commits", "commit"), ("Changed files", "file")):
+            shown = changes[f"{key}s"][:most]
+            more = changes[f"{key}_count"] - len(shown)
+            lists[title] = [*shown, f"and {more} more"] if more > 0 else shown
+    return {title: lines for title, lines in lists.items() if lines}
+
+
+def skips(verdict: Verdict) -> list[str]:
+    """A line for each benchmark and reason, however many choices of parameters it has."""
+    names: dict[tuple[str, str], list[str]] = {}
+    for name, reason in verdict.skipped.items():
+        names.setdefault((name.partition("(")[0] or name, reason), []).append(name)
+    return [
+        f"{members[0] if len(members) == 1 else f'{stem}, {len(members)} series'}: {reason}"
+        for (stem, reason), members in names.items()
+    ]
 
 
 def setting(verdict: Verdict) -> dict[str, str]:
@@ -119,6 +149,16 @@ def setting(verdict: Verdict) -> dict[str, str]:
     if "seconds" in context:
         facts["took"] = f"{context['seconds']:.0f} s"
     return facts
+
+
+def _aside(row: Row) -> str:
+    asides = {
+        "proved identical": row.identical,
+        "accepted": row.accepted,
+        "known broken": row.known_broken,
+        "undecided": row.undecided,
+    }
+    return next((aside for aside, holds in asides.items() if holds), "")
 
 
 def _side(side: Mapping[str, Any]) -> str:

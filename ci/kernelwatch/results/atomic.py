@@ -1,23 +1,51 @@
 """Writes that a reader sees whole or not at all."""
 
+import fcntl
 import json
+import os
+import re
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+_DRAFT = re.compile(r"\.[0-9a-f]{16}\.draft")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which replaces `path` if the block ends without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{secrets.token_hex(8)}.draft")
-    try:
+    with draft_in(path.parent) as draft:
         yield draft
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def draft_in(folder: Path) -> Iterator[Path]:
+    """A free path for a file or a folder. It is removed after the block, or after a kill by the next process."""
+    folder.mkdir(parents=True, exist_ok=True)
+    _remove_drafts_once(folder.absolute())
+    draft = folder / f".{secrets.token_hex(8)}.draft"
+    with _locked(folder, fcntl.LOCK_SH):
+        try:
+            yield draft
+        finally:
+            _remove(draft)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Those that killed processes left. While another process has a draft here, they wait for the next time."""
+    with _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB) as is_alone, suppress(OSError):
+        if is_alone:
+            for name in filter(_DRAFT.fullmatch, os.listdir(folder)):
+                _remove(folder / name)
+
+
+# A site has thousands of files in one folder, which must not be listed for each.
+_remove_drafts_once = cache(remove_drafts)
 
 
 def write_json(path: Path, document: Any) -> None:
@@ -28,3 +56,24 @@ def write_json(path: Path, document: Any) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def _locked(folder: Path, kind: int) -> Iterator[bool]:
+    """Yields whether the lock is held. Some network file systems cannot lock a folder."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        is_held = False
+        with suppress(OSError):
+            fcntl.flock(descriptor, kind)
+            is_held = True
+        yield is_held
+    finally:
+        os.close(descriptor)
+
+
+def _remove(draft: Path) -> None:
+    if draft.is_dir():
+        shutil.rmtree(draft, ignore_errors=True)
+    else:
+        draft.unlink(missing_ok=True)

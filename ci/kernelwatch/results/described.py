@@ -26,7 +26,7 @@ class Benchmark:
     pretty_name: str = ""
     code: str = ""
     higher_is_better: bool | None = None
-    """asv records the attribute of a function, but not that of its class."""
+    """Stock asv records the attribute of a function. The plugin adds that of a class or a module."""
 
     def has(self, param_values: tuple[str, ...]) -> bool:
         return len(param_values) == len(self.params) and all(map(tuple.__contains__, self.params, param_values))

@@ -1,9 +1,9 @@
 """`samples.parquet`: everything that a gate run observed, from which its verdict can be drawn again."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,12 +18,15 @@ from kernelwatch.results.fingerprint import Fingerprint
 from kernelwatch.results.tables import TableFile
 from kernelwatch.settings import SLOWDOWN
 
-VERSION = 1
+VERSION = 2
 SIDES = ("base", "head")
 COLUMNS = ["benchmark", "replicate", "side", "round", "value"]
 _KEY = b"kernelwatch"
 
 Status = Literal["ok", "skipped", "absent", "wrong", "failed"]
+Symptom = Literal["", "nan", "value", "timeout", "crash", "memory", "origin"]
+Profile = Mapping[str, Sequence[float]]
+"""By function, its calls and its own seconds in one call of the benchmark."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,9 @@ class Observation:
     """What the process printed as it failed."""
     details: dict[str, Any] = field(default_factory=dict)
     fingerprint: Fingerprint | None = None
+    symptom: Symptom = ""
+    """What kind of skip or failure it was, if not an ordinary one or an exception."""
+    profile: Profile | None = None
 
     @property
     def broken(self) -> bool:
@@ -47,7 +53,7 @@ class Record:
     """All that is known of one benchmark besides its samples."""
 
     sides: dict[str, Observation] = field(default_factory=dict)
-    """`base` and `head`; and `unedited`, which is base under its own suite, if that was tried."""
+    """`base` and `head`. Empty for a bare table of samples."""
     unit: str = "seconds"
     slowdown: float = SLOWDOWN
     higher_is_better: bool = False
@@ -56,6 +62,9 @@ class Record:
     floor: float | None = None
     """The seconds that the roofline allows."""
     notes: list[str] = field(default_factory=list)
+    environment: str = ""
+    former: "Record | None" = None
+    """The same from base's suite on both sides, if the change edits or deletes the benchmark."""
 
     def note(self, *notes: str) -> None:
         self.notes = list(dict.fromkeys([*self.notes, *notes]))
@@ -67,6 +76,22 @@ class Recording:
     records: dict[str, Record] = field(default_factory=dict)
     context: dict[str, Any] = field(default_factory=dict)
     """What was compared, where and how; docs/formats.md lists the keys."""
+
+    def comparisons(self) -> dict[str, Record]:
+        """The records, by the name that their samples have."""
+        return self.records | {former_key(name): one.former for name, one in self.records.items() if one.former}
+
+
+def former_key(name: str) -> str:
+    return f"{name} (base's suite)"
+
+
+def recording_version(path: Path) -> int | None:
+    """None unless the gate wrote the file."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        header = json.loads(pq.read_schema(path).metadata[_KEY])
+        return int(header["version"]) if "benchmarks" in header else None
+    return None
 
 
 def write_recording(recording: Recording, path: Path) -> None:
@@ -88,7 +113,7 @@ def read_recording(path: Path) -> Recording:
         context = dict(header.get("context", {}))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise KernelwatchError(f"cannot read {path}: {one_line(error)}") from error
-    samples = file.read(COLUMNS, numbers=["value"])
+    samples = file.read(COLUMNS, numbers=["value"], optional=["unit"])
     samples["side"] = samples["side"].str.lower()
     for counter in ("replicate", "round"):
         # As numbers, 1 and 1.0 are the same. But any label will do.
@@ -102,13 +127,22 @@ def _record_to_json(record: Record) -> dict[str, Any]:
         side: vars(seen) | {"fingerprint": seen.fingerprint and seen.fingerprint.to_json()}
         for side, seen in record.sides.items()
     }
-    return vars(record) | {"sides": sides}
+    return vars(record) | {"sides": sides, "former": record.former and _record_to_json(record.former)}
 
 
 def _record_from_json(entry: Mapping[str, Any]) -> Record:
-    sides = {}
-    for side in dict.fromkeys([*SIDES, *entry["sides"]]):
-        seen = entry["sides"][side]
-        stored = seen.get("fingerprint")
-        sides[side] = from_fields(Observation, seen | {"fingerprint": stored and Fingerprint.from_json(stored)})
-    return from_fields(Record, {**entry, "sides": sides})
+    stored = entry["sides"]
+    sides = {side: _observation_from_json(stored[side]) for side in SIDES}
+    record = from_fields(Record, {**entry, "sides": sides, "former": None})
+    if entry.get("former"):
+        record.former = _record_from_json(entry["former"])
+    elif "unedited" in stored:
+        # Version 1 ran base's suite on base alone.
+        untried = Observation("absent", "it was not tried there")
+        record.former = replace(record, sides={"base": _observation_from_json(stored["unedited"]), "head": untried})
+    return record
+
+
+def _observation_from_json(seen: Mapping[str, Any]) -> Observation:
+    stored = seen.get("fingerprint")
+    return from_fields(Observation, {**seen, "fingerprint": stored and Fingerprint.from_json(stored)})

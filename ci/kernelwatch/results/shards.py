@@ -35,6 +35,7 @@ def merge_shards(parts: Mapping[Path, Recording]) -> Recording:
     notes += [f"The shards ran on different hardware: {', '.join(machines)}."] * (len(machines) > 1)
     context |= {
         "notes": list(dict.fromkeys(notes)),
+        "skipped": {name: why for part in ordered for name, why in part.context.get("skipped", {}).items()},
         "strict": any(part.context.get("strict") for part in ordered),
         "seconds": max(part.context.get("seconds", 0) for part in ordered),
     }

@@ -11,7 +11,8 @@ from kernelwatch.settings import SLOWDOWN
 
 VERSION = 1
 WORST_FIRST = ("wrong", "failed", "slower", "inconclusive", "removed", "added", "faster", "unchanged")
-SKIPPED_NOTE = "skipped on both sides."
+BUILD = "(build)"
+"""The name of the only row when head does not build."""
 _FAILING = ("wrong", "failed", "slower")
 _ABSURD = 1e300
 
@@ -40,6 +41,19 @@ class Row:
     diff: str = ""
     trace: str = ""
     accepted: str = ""
+    undecided: bool = False
+    known_broken: str = ""
+    broken_on_base: bool = False
+    environment: str = ""
+
+    @property
+    def series(self) -> str:
+        """The name that settings, `--bench` and the history know it by."""
+        return self.benchmark.removesuffix(in_environment("", self.environment))
+
+    @property
+    def is_broken(self) -> bool:
+        return self.verdict in ("wrong", "failed")
 
     @property
     def cost(self) -> float:
@@ -68,18 +82,30 @@ class Verdict:
     suites: list[Suite] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     context: dict[str, Any] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """What neither side measured, with the reason."""
 
     @property
-    def blocked(self) -> bool:
-        return any(row.blocks for row in self.rows)
+    def failed(self) -> bool:
+        """Whether head was shown to be slower, wrong or broken."""
+        return any(row.blocks and not row.undecided for row in self.rows)
+
+    @property
+    def undecided(self) -> bool:
+        return not self.failed and any(row.undecided for row in self.rows)
 
     @property
     def passed(self) -> bool:
         """A run that compared nothing has shown nothing, so it does not pass."""
-        return not self.blocked and self.compared > 0
+        return not any(row.blocks for row in self.rows) and self.compared > 0
 
     def commit_of(self, side: str) -> str | None:
         return compared_commit(self.context, side)
+
+
+def in_environment(name: str, environment: str) -> str:
+    """A row's name in a run of several environments."""
+    return f"{name} [{environment}]"
 
 
 def worst_first(row: Row) -> tuple[bool, int, bool, float, str]:
@@ -101,6 +127,7 @@ def write_verdict(verdict: Verdict, path: Path) -> None:
         "compared": verdict.compared,
         "context": verdict.context,
         "notes": verdict.notes,
+        "skipped": verdict.skipped,
         "suites": [asdict(suite) for suite in verdict.suites],
         "benchmarks": [asdict(row) for row in verdict.rows],
     }
@@ -116,7 +143,8 @@ def read_verdict(path: Path) -> Verdict:
             _check(row)
         compared = int(document.get("compared", sum(row.verdict not in ("added", "removed") for row in rows)))
         suites, notes = typed(Suite, document.get("suites", [])), list(map(str, listed(document.get("notes", []))))
-        verdict = Verdict(rows, compared, suites, notes, dict(document.get("context", {})))
+        skipped = {str(name): str(reason) for name, reason in document.get("skipped", {}).items()}
+        verdict = Verdict(rows, compared, suites, notes, dict(document.get("context", {})), skipped)
         if claimed != ("pass" if verdict.passed else "fail"):
             raise ValueError(f"its outcome {claimed!r:.40} does not follow from its rows")
         return verdict
@@ -127,5 +155,7 @@ def _check(row: Row) -> None:
         raise ValueError(f"verdict cannot be {row.verdict!r:.40}")
     if (row.verdict == "slower" and not row.blocks) != bool(row.accepted):
         raise ValueError(f"{row.benchmark!r:.80} must be accepted if, and only if, it is slower and passes")
+    if row.undecided and not (row.blocks and row.verdict == "inconclusive"):
+        raise ValueError(f"{row.benchmark!r:.80} can be undecided only if it is inconclusive and does not pass")
     if not (0 < row.slowdown < _ABSURD and (not row.ratio or 1 / _ABSURD < abs(row.ratio) < _ABSURD)):
         raise ValueError(f"the ratio or the slowdown of {row.benchmark!r:.80} is out of range")

@@ -9,6 +9,7 @@ from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.verdict import Verdict, compared_commit, worst_first
 
 COMMIT = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
+_MOST_COUNTED = 10**9
 # People paste this into a shell, so it may be nothing but the gate.
 _COMMAND = re.compile(
     r"kernelwatch gate( [0-9a-f]{12}){1,2}"
@@ -29,7 +30,19 @@ def vetted(verdict: Verdict) -> Verdict:
         context["command"] = line.split()
     if isinstance(machine, Mapping) and {"cpu", "num_cpu", "gpu"} <= machine.keys():
         context["machine"] = {name: str(machine[name]) for name in ("cpu", "num_cpu", "gpu")}
+    if isinstance(environment := verdict.context.get("measured_in"), str):
+        context["measured_in"] = environment
+    if changes := _changes(verdict.context.get("changes")):
+        context["changes"] = changes
     return replace(verdict, rows=sorted(verdict.rows, key=worst_first), context=context)
+
+
+def _changes(stored: object) -> dict[str, Any] | None:
+    match stored:
+        case {"commits": list(commits), "files": list(files), "commit_count": int(), "file_count": int()}:
+            counts = {key: min(stored[key], _MOST_COUNTED) for key in ("commit_count", "file_count")}  # type: ignore[index]
+            return {"commits": list(map(str, commits)), "files": list(map(str, files)), **counts}
+    return None
 
 
 def judged_commit(verdict: Verdict) -> str | None:

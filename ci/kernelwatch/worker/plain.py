@@ -11,28 +11,20 @@ import statistics
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 from kernelwatch.portable.cores import herded_threads
-from kernelwatch.portable.origin import prove_origin
+from kernelwatch.portable.origin import prove_children, prove_origin
 from kernelwatch.worker import runner_internals as asv
-from kernelwatch.worker.job import Skipped
+from kernelwatch.worker.job import BadValue, NoValue, Skipped
+from kernelwatch.worker.profile import profile_calls, profile_timeraw
 from kernelwatch.worker.tuning import share_tuning
 
 # Suites rely on asv's name for it.
 _CACHE = Path("cache.pickle")
-# A benchmark's own `env` may have taken the harness off the path.
-_PROOF = """
-import importlib.util
-if importlib.util.find_spec("kernelwatch"):
-    from kernelwatch.portable.origin import KernelwatchError, prove_origin
-    try:
-        prove_origin()
-    except KernelwatchError as error:
-        raise SystemExit(error)
-"""
 _WARM_UP_SECONDS = 0.1
 _MOST_CALLS = 10**7
 
@@ -49,7 +41,6 @@ def fill_cache(benchmark: Any) -> None:
 class PlainJob:
     def __init__(self, benchmark: Any) -> None:
         self._benchmark = benchmark
-        asv.after_timeraw(_PROOF)
         benchmark.set_cache(pickle.loads(_CACHE.read_bytes()) if benchmark.setup_cache_key else None)
         is_timed = isinstance(benchmark, asv.TimeBenchmark)
         is_cold = is_timed and _wants_first_call(benchmark)
@@ -65,7 +56,9 @@ class PlainJob:
         with herded_threads():
             pass
         if self._repeatable:
-            return self._time(number)
+            seconds = self._time(number)
+            prove_children()
+            return seconds
         with self._set_up():
             value = _number(self._benchmark.do_run())
         prove_origin()
@@ -79,6 +72,19 @@ class PlainJob:
 
         with self._set_up():
             return profiled_fingerprint(lambda: self._benchmark.func(*asv.arguments(self._benchmark)))
+
+    def profile(self, calls: int) -> Any:
+        benchmark = self._benchmark
+        if isinstance(benchmark, asv.TimerawBenchmark):
+            with self._set_up():
+                return profile_timeraw(benchmark)
+        timer = getattr(benchmark, "timer", asv.wall_timer)
+        clock = None if timer is asv.wall_timer else timer
+        call = partial(benchmark.func, *asv.arguments(benchmark))
+        if asv.sets_up_each_call(benchmark) or not self._repeatable:
+            return profile_calls(call, calls, clock, around=self._set_up)
+        with self._set_up():
+            return profile_calls(call, calls, clock)
 
     def _warm_up(self) -> dict[str, float]:
         """Find the `number` of calls that fill a sample, and the seconds that such a `turn` takes."""
@@ -99,9 +105,7 @@ class PlainJob:
 
     def _time(self, number: int) -> float:
         if asv.sets_up_each_call(self._benchmark):
-            # A `number` of the suite's own asks for a mean. Otherwise asv would take each call for a sample.
-            average = statistics.fmean if self._benchmark.number else statistics.median
-            return average([self._time_together(1) for _ in range(number)])
+            return statistics.fmean([self._time_together(1) for _ in range(number)])
         return self._time_together(number)
 
     def _time_together(self, number: int) -> float:
@@ -110,10 +114,10 @@ class PlainJob:
 
     @contextmanager
     def _set_up(self) -> Iterator[None]:
-        skip = self._benchmark.do_setup()
+        reason = asv.set_up(self._benchmark)
         try:
-            if skip:
-                raise Skipped("its setup or its skip_params say so")
+            if reason:
+                raise Skipped(reason)
             yield
         except asv.SkipNotImplemented as error:
             raise Skipped(str(error) or "it raised SkipNotImplemented") from error
@@ -131,7 +135,7 @@ def _number(result: Any) -> float:
     if isinstance(result, dict) and result.get("samples"):
         result = statistics.median(result["samples"])
     if not hasattr(result, "__float__") or math.isinf(result):
-        raise TypeError(f"the benchmark returned {result!r:.60}, not a finite number")
+        raise BadValue(f"the benchmark returned {result!r:.60}, not a finite number")
     if math.isnan(result):
-        raise Skipped("it returned NaN")
+        raise NoValue("it returned NaN")
     return float(result)

@@ -1,6 +1,7 @@
 """The far end of a side: a parent that forks a worker on request, having imported the suite once for all of them.
 
-Run as `python -m kernelwatch.worker.server FD SUITE preload|bare`. Requests are `(verb, *arguments)`.
+Run as `python -m kernelwatch.worker.server FD SUITE preload|bare [MODULE...]`, where the modules are those of the
+suite to leave out. Requests are `(verb, *arguments)`.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 import faulthandler
 import gc
 import os
+import re
 import signal
 import sys
 import traceback
@@ -16,27 +18,34 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
 
-from kernelwatch.errors import one_line
+from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.portable.channel import STACK_SIGNAL, receive, send
-from kernelwatch.worker.job import Skipped
+from kernelwatch.portable.children import REPORTS_VARIABLE
+from kernelwatch.worker.job import BadValue, NoValue, Skipped
 from kernelwatch.worker.suite import Suite
 from kernelwatch.worker.traces import user_trace
 from kernelwatch.worker.verbs import Verbs
 
+_OUT_OF_MEMORY = re.compile(r"out ?of ?memory|MemoryError|ALLOC_FAILED|allocate memory", re.IGNORECASE)
+_DEVICE_FAULT = re.compile(r"illegal (memory access|instruction|address)|misaligned address|device-side assert")
+
 
 def serve(control: Connection, suite: Suite, preload: bool) -> None:
-    """The first message is the count of threads, which tells whether the suite left this process fit to fork."""
+    """The first message tells whether the suite's import left this process fit to fork."""
+    home = os.getcwd()
     if preload:
         _ = suite.listing
     # Collections in the workers then skip the million objects of torch, and leave their pages shared.
     gc.freeze()
-    send(control, len(os.listdir("/proc/self/task")))
+    # Threads do not survive a fork, and what was done to this folder would be lost in a benchmark's own.
+    send(control, len(os.listdir("/proc/self/task")) == 1 and os.getcwd() == home and not os.listdir(home))
     while True:
         verb, argument = receive(control)
         send(control, _fork(control, suite, folder=argument) if verb == "fork" else _end(pid=argument))
 
 
 def _fork(control: Connection, suite: Suite, folder: str) -> int:
+    """The worker's own children will report in `folder`."""
     with Connection(recv_handle(control)) as connection:
         os.set_inheritable(connection.fileno(), False)
         if pid := os.fork():
@@ -47,7 +56,7 @@ def _fork(control: Connection, suite: Suite, folder: str) -> int:
             control.close()
             # Or a benchmark's own forks would keep it open, and hide this process's death.
             os.register_at_fork(after_in_child=connection.close)
-            os.chdir(folder)
+            os.environ[REPORTS_VARIABLE] = folder
             _work(connection, Verbs(suite))
         finally:
             os._exit(1)
@@ -62,28 +71,40 @@ def _end(pid: int) -> int:
 
 
 def _work(connection: Connection, verbs: Verbs) -> None:
-    """Answer each request with `(status, value or message, traceback)`."""
+    """Answer each request with `(status, value or message, traceback, symptom)`, as an `Observation` has them."""
     while True:
         verb, *arguments = receive(connection)
         try:
-            send(connection, "ok", getattr(verbs, verb)(*arguments), "")
+            send(connection, "ok", getattr(verbs, verb)(*arguments), "", "")
         except Skipped as reason:
-            send(connection, "skipped", str(reason), "")
+            send(connection, "skipped", str(reason), "", "")
+        except NoValue as reason:
+            send(connection, "skipped", str(reason), "", "nan")
+        except BadValue as error:
+            send(connection, "failed", str(error), "", "value")
         except BaseException as error:
             # By name, because its module needs a newer Python than a plain suite does.
             if any(kind.__name__ == "WrongResult" for kind in type(error).__mro__):
-                send(connection, "wrong", str(error), "")
+                send(connection, "wrong", str(error), "", "")
             else:
                 print(f"While asked to {verb} {arguments}:\n{traceback.format_exc()}", file=sys.stderr)
-                send(connection, "failed", one_line(error), user_trace(error))
+                send(connection, "failed", one_line(error), user_trace(error), _symptom(error))
+
+
+def _symptom(error: BaseException) -> str:
+    if isinstance(error, KernelwatchError):
+        return "origin"
+    if _OUT_OF_MEMORY.search(one_line(error)):
+        return "memory"
+    return "crash" if _DEVICE_FAULT.search(one_line(error)) else ""
 
 
 if __name__ == "__main__":
     faulthandler.enable()
     faulthandler.register(STACK_SIGNAL)
-    descriptor, folder, mode = sys.argv[1:]
+    descriptor, folder, mode, *left_out = sys.argv[1:]
     # A suite that parses arguments must not see these, nor its subprocesses keep the gate's socket open.
     del sys.argv[1:]
     os.set_inheritable(int(descriptor), False)
     with suppress(EOFError, ConnectionError):
-        serve(Connection(int(descriptor)), Suite(Path(folder)), preload=mode == "preload")
+        serve(Connection(int(descriptor)), Suite(Path(folder), left_out), preload=mode == "preload")

@@ -7,19 +7,18 @@ import itertools
 import pkgutil
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from kernelwatch.errors import one_line
-from kernelwatch.worker.runner_internals import attribute, disc_benchmarks, get_benchmark_from_name, update_sys_path
+from kernelwatch.worker.runner_internals import benchmarks_in, declared_direction, update_sys_path
 from kernelwatch.worker.traces import user_trace
 
 _PACKAGES = ("torch", "triton", "numpy")
 _PLACE = re.compile(r" at 0x[0-9a-f]+| from '[^']*'(?=>)")
-_RATE = re.compile(r"(?i:(/ ?|per )(s|secs?|second|ms|us|min|minute)|hz|\b[fqr]ps|bps|[kmgtp]flops)$|(FL)?OPS$")
 
 
 class Found(NamedTuple):
@@ -36,38 +35,42 @@ class Found(NamedTuple):
 
 
 class Suite:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._found: dict[str, Found] = {}
+    def __init__(self, folder: Path, left_out: Collection[str] = ()) -> None:
+        self._package, self._left_out = folder.name, left_out
+        self._found: dict[str, dict[str, Found]] = {}
         update_sys_path(str(folder))
 
     @cached_property
     def listing(self) -> dict[str, Any]:
-        """Import everything. `gate.side.Listing` describes the answer."""
-        errors = dict(_import_all(self._folder.name))
-        try:
-            for benchmark in disc_benchmarks(str(self._folder), ignore_import_errors=True):
-                self._found.update(_choices(benchmark))
-        except Exception as error:
-            errors[""] = _failure(error)
-        entries = {name: _entry(found) for name, found in self._found.items()}
+        """Import every module that is not left out. `gate.listing.Listing` describes the answer."""
+        entries, errors, waiting = {}, {}, [""]
+        while waiting:
+            module = waiting.pop(0)
+            try:
+                entries.update({name: _entry(found, module) for name, found in self._benchmarks(module).items()})
+                inner = pkgutil.iter_modules(getattr(self._import(module), "__path__", []), module and f"{module}.")
+                waiting += [child.name for child in inner if child.name not in self._left_out]
+            except BaseException as error:
+                errors[module] = one_line(error), user_trace(error)
         return {"entries": entries, "import_errors": errors, "versions": _versions()}
 
-    def find(self, name: str, choice: int | None = None) -> Found:
+    def find(self, name: str, module: str, choice: int | None = None) -> Found:
         """Import no more than it takes. `choice` serves if a parameter, such as a set, reads differently here."""
-        stem = name.partition("(")[0]
-        if name not in self._found:
-            # asv's short cut does not know every way to name a benchmark.
-            with suppress(Exception):
-                self._found.update(_choices(get_benchmark_from_name(str(self._folder), stem)))
-        if name not in self._found:
-            _ = self.listing
-        in_place = (one for key, one in self._found.items() if key.startswith(f"{stem}(") and one.choice == choice)
-        found = self._found.get(name) or next(in_place, None)
+        stem, known = name.partition("(")[0], self._benchmarks(module)
+        in_place = (one for key, one in known.items() if key.startswith(f"{stem}(") and one.choice == choice)
+        found = known.get(name) or next(in_place, None)
         if found is None:
             raise LookupError(f"{name} was listed, but another process does not find it")
         found.benchmark.set_param_idx(found.choice)
         return found
+
+    def _benchmarks(self, module: str) -> dict[str, Found]:
+        if module not in self._found:
+            self._found[module] = dict(pair for one in benchmarks_in(self._import(module)) for pair in _choices(one))
+        return self._found[module]
+
+    def _import(self, module: str) -> ModuleType:
+        return importlib.import_module(f"{self._package}.{module}" if module else self._package)
 
 
 def _choices(benchmark: Any) -> Iterator[tuple[str, Found]]:
@@ -86,34 +89,18 @@ def _labels(reprs: list[str]) -> list[str]:
     ]
 
 
-def _entry(found: Found) -> dict[str, Any]:
+def _entry(found: Found, module: str) -> dict[str, Any]:
     benchmark = found.benchmark
-    rises = attribute(benchmark, "higher_is_better")
     return {
+        "module": module,
         "kernel": found.case is not None,
         "choice": found.choice,
-        "version": str(benchmark.version),
         "unit": str(benchmark.unit),
-        "higher_is_better": bool(_RATE.search(str(benchmark.unit))) if rises is None else bool(rises),
+        "higher_is_better": declared_direction(benchmark),
         "timeout": benchmark.timeout and float(benchmark.timeout),
         "cache": benchmark.setup_cache_key,
         "cache_timeout": benchmark.setup_cache_timeout and float(benchmark.setup_cache_timeout),
     }
-
-
-def _import_all(name: str) -> Iterator[tuple[str, tuple[str, str]]]:
-    """Import a package and all under it, yielding the errors, of which asv's discovery keeps no record."""
-    try:
-        module = importlib.import_module(name)
-    except BaseException as error:
-        yield name.partition(".")[2], _failure(error)
-    else:
-        for child in pkgutil.iter_modules(getattr(module, "__path__", []), f"{name}."):
-            yield from _import_all(child.name)
-
-
-def _failure(error: BaseException) -> tuple[str, str]:
-    return one_line(error), user_trace(error)
 
 
 def _versions() -> dict[str, str]:

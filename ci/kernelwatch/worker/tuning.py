@@ -7,46 +7,23 @@ from __future__ import annotations
 
 import ast
 import hashlib
-import importlib.util
+import importlib
 import json
 import os
-import sys
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from kernelwatch.portable.cache import TUNING_VARIABLE
+from kernelwatch.portable.hooks import when_imported
 from kernelwatch.portable.jit import jit_source
-
-_MODULE = "triton.runtime.autotuner"
 
 
 @lru_cache(maxsize=None)
 def share_tuning() -> None:
-    if _MODULE in sys.modules:
-        _patch(sys.modules[_MODULE])
-    else:
-        sys.meta_path.insert(0, _PatchOnImport())
-
-
-class _PatchOnImport:
-    """A suite may import Triton as late as in the benchmark itself."""
-
-    def find_spec(self, name: str, *_: Any) -> Any:
-        if name != _MODULE:
-            return None
-        sys.meta_path.remove(self)
-        spec: Any = importlib.util.find_spec(name)
-        if spec is not None:
-            execute = spec.loader.exec_module
-
-            def execute_and_patch(module: Any) -> None:
-                execute(module)
-                _patch(module)
-
-            spec.loader.exec_module = execute_and_patch
-        return spec
+    # A suite may import Triton as late as in the benchmark itself.
+    when_imported("triton.runtime.autotuner", _patch)
 
 
 def _patch(module: Any) -> None:

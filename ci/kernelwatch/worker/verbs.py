@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from kernelwatch.worker.job import Job
@@ -17,12 +18,14 @@ class Verbs:
     def listing(self) -> dict[str, Any]:
         return self._suite.listing
 
-    def cache(self, name: str, choice: int) -> None:
-        fill_cache(self._suite.find(name, choice).benchmark)
+    def cache(self, name: str, module: str, choice: int, folder: str) -> None:
+        os.chdir(folder)
+        fill_cache(self._suite.find(name, module, choice).benchmark)
 
-    def prepare(self, name: str, choice: int) -> dict[str, Any]:
+    def prepare(self, name: str, module: str, choice: int, folder: str) -> dict[str, Any]:
         self._job = None
-        found = self._suite.find(name, choice)
+        os.chdir(folder)
+        found = self._suite.find(name, module, choice)
         self._job = job = _kernels().KernelJob(found) if found.case else PlainJob(found.benchmark)
         return dict(job.details)
 
@@ -35,8 +38,12 @@ class Verbs:
         fingerprint = self._job.fingerprint()
         return fingerprint and fingerprint.to_json()
 
-    def preview(self, name: str, arch: str | None) -> Any:
-        fingerprint = _kernels().preview(self._suite.find(name), arch)
+    def profile(self, calls: int) -> Any:
+        assert self._job is not None
+        return self._job.profile(calls)
+
+    def preview(self, name: str, module: str, arch: str | None) -> Any:
+        fingerprint = _kernels().preview(self._suite.find(name, module), arch)
         return fingerprint and fingerprint.to_json()
 
     def describe(self) -> Any:

@@ -1,0 +1,89 @@
+"""The command that draws a verdict from stored samples."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelwatch.analysis.excuse import allowances, breakages
+from kernelwatch.analysis.judge import units_of
+from kernelwatch.cli import options
+from kernelwatch.cli.compare import exit_as, present
+from kernelwatch.cli.tables import terms_at_hand
+from kernelwatch.direction import higher_is_better
+from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.accepted import reaches
+from kernelwatch.project import find_project
+from kernelwatch.report.files import REPORTS, SAMPLES, clear_folder
+from kernelwatch.results.accepted import read_accepted, read_broken
+from kernelwatch.results.described import Benchmark
+from kernelwatch.results.recording import SIDES, Record, Recording, read_recording, write_recording
+from kernelwatch.results.shards import merge_shards
+from kernelwatch.results.verdict import compared_commit, in_environment
+
+
+def judge(
+    samples: Annotated[
+        list[Path], typer.Argument(help="A gate's samples.parquet or its folder, one for each shard; or a CSV file.")
+    ],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write the verdict and reports there.")] = None,
+    slowdown: options.Slowdown = None,
+    strict: options.Strict = False,
+) -> None:
+    """Draw the verdict again from stored samples, or from all the shards of a run."""
+    if out is not None:
+        clear_folder(out, REPORTS)
+    catch, paths = options.read_slowdown(slowdown), [path / SAMPLES if path.is_dir() else path for path in samples]
+    recording = merge_shards({path: read_recording(path) for path in paths})
+    recording = _with_later_acceptances(_with_bare_series(recording))
+    if catch:
+        for record in recording.comparisons().values():
+            record.slowdown = catch
+    if strict:
+        recording = replace(recording, context=recording.context | {"strict": True})
+    if out is not None and len(paths) > 1 and not any(path.resolve() == (out / SAMPLES).resolve() for path in paths):
+        clear_folder(out, [SAMPLES])
+        write_recording(recording, out / SAMPLES)
+    exit_as(present(recording, out))
+
+
+def _with_bare_series(recording: Recording) -> Recording:
+    """A record for each series that has only samples, on the terms that the gate would give it."""
+    known = recording.comparisons()
+    names = [name for name in map(str, recording.samples["benchmark"].dropna().unique()) if name not in known]
+    if not names:
+        return recording
+    (settings, listed), units, records = terms_at_hand(names), units_of(recording.samples), {}
+    for name in names:
+        terms, benchmark = settings.of(name), listed.get(name, Benchmark(name, "time", "seconds"))
+        unit = units.get(name, benchmark.unit)
+        rises = higher_is_better(terms.get("higher_is_better"), benchmark.higher_is_better, unit)
+        records[name] = Record(unit=unit, slowdown=terms["slowdown"], higher_is_better=rises)
+    return replace(recording, records=recording.records | records)
+
+
+def _with_later_acceptances(recording: Recording) -> Recording:
+    """What was accepted for this very comparison after it was timed."""
+    base, head = (compared_commit(recording.context, side) for side in SIDES)
+    if base is None:
+        return recording
+    try:
+        project = find_project(Path.cwd())
+    except KernelwatchError:
+        return recording
+    # An entry that names no commit belongs to the change in this checkout, not to another from the same base.
+    is_this_change = reaches(project, "HEAD", head or base)
+    own = [one for one in read_accepted(project) if base.startswith(one.after) and (head or "").startswith(one.commit)]
+    slower = allowances(one for one in own if one.commit or is_this_change)
+
+    series = {row.removesuffix(in_environment("", one.environment)): one for row, one in recording.records.items()}
+    names = {*recording.records, *series, *(in_environment(name, one.environment) for name, one in series.items())}
+    listed = [one for one in read_broken(project) if one.benchmark in names]
+    broken = breakages(listed, [one for one in listed if one.after and base.startswith(one.after) and is_this_change])
+    stored = recording.context.get("broken") or {}
+    later = {
+        "accepted": (recording.context.get("accepted") or {}) | slower,
+        "broken": broken | stored | {name: one for name, one in broken.items() if one["by_this_change"]},
+    }
+    return replace(recording, context=recording.context | {key: value for key, value in later.items() if value})

@@ -1,0 +1,24 @@
+"""What the project at hand says of the series in a bare table, which holds little but their names and values."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from kernelwatch.project import NoProject, find_project
+from kernelwatch.results.asv_file import Unreadable
+from kernelwatch.results.described import Benchmark, read_benchmarks
+from kernelwatch.results.folder import LISTING
+from kernelwatch.settings import Settings, nearest_settings, read_settings
+
+
+def terms_at_hand(names: Iterable[str]) -> tuple[Settings, dict[str, Benchmark]]:
+    """The settings of the current folder's project, and by series the benchmark that asv last listed for it."""
+    try:
+        project = find_project(Path.cwd())
+    except NoProject:
+        return nearest_settings(Path.cwd()), {}
+    listed: dict[str, Benchmark] = {}
+    with suppress(Unreadable):
+        listed = read_benchmarks(project.results_dir / LISTING)
+    stems = {name: name.partition("(")[0] for name in names}
+    return read_settings(project.root), {name: listed[stem] for name, stem in stems.items() if stem in listed}

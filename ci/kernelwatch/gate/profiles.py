@@ -1,0 +1,50 @@
+"""Profiles both sides of what looks slower, once all timing is over."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from kernelwatch.analysis.decide import weigh_recording
+from kernelwatch.analysis.hotspots import can_be_profiled
+from kernelwatch.gate.plan import Plan
+from kernelwatch.gate.request import Progress
+from kernelwatch.gate.side import Fault, Worker
+from kernelwatch.gate.trial import FEWEST_FOR_STALLS, Trial
+from kernelwatch.results.recording import Recording
+
+_MOST_SERIES = 20
+_SECONDS = 0.2
+"""About what one side's profiled calls would take without the profiler."""
+
+
+def add_profiles(plan: Plan, recording: Recording, progress: Progress) -> None:
+    assessed = weigh_recording(recording).assessed
+    worse = assessed[(assessed["verdict"] == "slower") | assessed["suspect"]].sort_values("cost", ascending=False)
+    trials = {trial.key: trial for trial in plan.trials if trial.is_open and _is_timed_on_host(trial)}
+    chosen = [trials[key] for key in worse.index if key in trials][:_MOST_SERIES]
+    for done, trial in enumerate(chosen):
+        progress.step(f"profiling {trial.key}", done, len(chosen) + 1)
+        calls = _calls(trial, stalls=bool(worse.at[trial.key, "stalls"]))
+        for name, side in trial.sides.items():
+            try:
+                with closing(Worker(side)) as worker:
+                    worker.prepare(trial.name)
+                    worker.receive(trial.timeout)
+                    profile = worker.request(trial.timeout, "profile", calls)
+                trial.record.sides[name] = replace(trial.record.sides[name], profile=profile)
+            except Fault as fault:
+                trial.record.note(f"no profile on {name}: {fault}")
+                break
+
+
+def _is_timed_on_host(trial: Trial) -> bool:
+    return trial.details("timer") != ["graph"] * 2 and can_be_profiled(trial.record.unit, trial.record.higher_is_better)
+
+
+def _calls(trial: Trial, stalls: bool) -> int:
+    if "once" in trial.details("timer"):
+        return 1
+    if trial.is_kernel:
+        seconds = max(sample.value for sample in trial.samples)
+    else:
+        seconds = max(turn / number for turn, number in zip(*map(trial.details, ("turn", "number")), strict=True))
+    return max(FEWEST_FOR_STALLS if stalls else 1, min(int(_SECONDS / max(seconds, 1e-6)), 1000))

@@ -1,0 +1,31 @@
+"""The folder in which a `setup_cache` ran, and in which its benchmarks run."""
+
+import os
+import shutil
+from pathlib import Path
+
+
+class SetupCache:
+    """Each process finds it as `setup_cache` left it, or a file that one wrote could spare the next its work."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._original = folder, folder.with_suffix(".original")
+        shutil.copytree(folder, self._original, symlinks=True, copy_function=_copy)
+        self._state = self._look()
+
+    def restored(self) -> Path:
+        # In the same place, as the cache may hold the paths of its files.
+        if self._look() != self._state:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            shutil.copytree(self._original, self._folder, symlinks=True, copy_function=_copy, dirs_exist_ok=True)
+            self._state = self._look()
+        return self._folder
+
+    def _look(self) -> dict[Path, tuple[int, int]]:
+        states = {path: path.lstat() for path in self._folder.rglob("*")}
+        return {path: (state.st_size, state.st_mtime_ns) for path, state in states.items()}
+
+
+def _copy(source: str, destination: str) -> None:
+    if os.path.isfile(source):  # A socket or a pipe cannot be copied.
+        shutil.copy2(source, destination)

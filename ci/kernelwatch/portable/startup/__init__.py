@@ -1,0 +1,1 @@
+"""Goes first on the import path of every process that a gate measures."""

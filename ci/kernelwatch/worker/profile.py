@@ -1,0 +1,70 @@
+"""Where time goes, by cProfile: for each function, its calls and own seconds in one call of the benchmark."""
+
+from __future__ import annotations
+
+import cProfile
+import gc
+import os
+import pstats
+import sys
+import tempfile
+from contextlib import nullcontext
+from typing import Any, Callable, ContextManager
+
+from kernelwatch.worker import runner_internals as asv
+
+_MOST_FUNCTIONS = 300
+_BUILT_IN = "~"
+_TIMERAW = '''
+import cProfile
+exec("""{setup}""")
+cProfile.run("""{stmt}""", %r)
+print(0)
+'''
+
+
+def profile_calls(
+    function: Callable[[], object],
+    calls: int,
+    clock: Callable[[], float] | None = None,
+    around: Callable[[], ContextManager[object]] = nullcontext,
+) -> dict[str, list[float]]:
+    """What `around` does before and after each call is left out."""
+    profiler = cProfile.Profile(clock) if clock else cProfile.Profile()
+    for _ in range(calls):
+        with around():
+            gc.disable()  # As timeit does.
+            try:
+                profiler.runcall(function)
+            finally:
+                gc.enable()
+    return _own_times(pstats.Stats(profiler), calls)
+
+
+def profile_timeraw(benchmark: Any) -> dict[str, list[float]]:
+    with tempfile.NamedTemporaryFile() as file:
+        asv.run_timeraw(benchmark, _TIMERAW % file.name)
+        return _own_times(pstats.Stats(file.name), 1)
+
+
+def _own_times(stats: Any, calls: int) -> dict[str, list[float]]:
+    """A built-in is listed once for each caller, as `sorted` alone would say nothing of where to look."""
+    found: dict[str, list[float]] = {}
+    for function, (_, count, seconds, _, callers) in stats.stats.items():
+        parts = [(_label(function), count, seconds)]
+        if function[0] == _BUILT_IN:
+            parts = [(f"{_label(function)} in {_label(caller)}", its[0], its[2]) for caller, its in callers.items()]
+        for label, part_count, part_seconds in parts:
+            total = found.setdefault(label, [0.0, 0.0])
+            total[0] += part_count / calls
+            total[1] += part_seconds / calls
+    return dict(sorted(found.items(), key=lambda item: -item[1][1])[:_MOST_FUNCTIONS])
+
+
+def _label(function: tuple[str, int, str]) -> str:
+    """The same on both sides, so with no line, and with the file as it lies under the import path."""
+    file, _, name = function
+    if file == _BUILT_IN:
+        return name.strip("<>").replace("built-in method ", "").replace("builtins.", "")
+    root = max((root for root in sys.path if root and file.startswith(root + os.sep)), key=len, default="")
+    return f"{name} ({os.path.relpath(file, root) if root else os.path.basename(file)})"

@@ -1,0 +1,195 @@
+"""An edit to the suite or to the matrix cannot hide a loss."""
+
+import re
+import shlex
+from textwrap import dedent
+
+import pytest
+
+from kernelwatch.gate.source import SuiteSource
+from kernelwatch.report import wording
+from kernelwatch.results.verdict import read_verdict
+
+BEFORE = """
+    def track_steady(): return toy.STEADY
+    def track_deleted(): return toy.STEADY
+    def track_deleted_loss(): return toy.COST
+    def track_deleted_with_its_code(): return toy.old()
+    def track_silenced_loss(): return toy.COST
+    def track_skipped(): return toy.STEADY
+    def track_watered_down(): return toy.COST
+    def track_flipped(): return toy.COST
+    def track_made_a_rate(): return toy.COST
+    def track_renamed_code(): return toy.old()
+    def track_sabotaged(): return 1
+    def track_rotten(): 1 / 0
+"""
+AFTER = """
+    from asv_runner.benchmarks.mark import SkipNotImplemented
+
+    def track_steady(): return toy.STEADY
+    def track_silenced_loss(): return float("nan")
+    def track_skipped(): raise SkipNotImplemented
+    def track_watered_down(): return min(toy.COST, 100)
+    def track_flipped(): return toy.COST
+    track_flipped.higher_is_better = True
+    def track_made_a_rate(): return toy.COST
+    track_made_a_rate.unit = "GB/s"
+    def track_renamed_code(): return toy.new()
+    def track_sabotaged(): 1 / 0
+    def track_stillborn(): 1 / 0
+    def track_new_api(): return toy.new()
+"""
+
+
+def test_an_edit_to_the_suite_hides_nothing(toy, gate):
+    toy.declare_plain(BEFORE)
+    toy.declare_plain("def track_one(): return 1", module="spoiled")
+    toy.define("STEADY, COST = 1, 100\ndef old(): return 100")
+    toy.commit()
+    toy.declare_plain(AFTER)
+    for module in ("spoiled", "fresh"):
+        toy.declare_plain("def (", module=module)
+    toy.define("STEADY, COST = 1, 1000\ndef new(): return 1000")
+    done = gate()
+    losses = ["deleted_loss", "silenced_loss", "watered_down", "flipped", "made_a_rate", "renamed_code"]
+    assert {name.removeprefix("track_"): (row["verdict"], row["blocks"]) for name, row in done.rows.items()} == {
+        **dict.fromkeys(losses, ("slower", True)),
+        **dict.fromkeys(["deleted", "deleted_with_its_code", "skipped", "rotten"], ("removed", False)),
+        **dict.fromkeys(["sabotaged", "stillborn", "spoiled.track_one", "fresh"], ("failed", True)),
+        "new_api": ("added", False),
+        "steady": ("unchanged", False),
+    }
+    assert [done.rows[f"track_{name}"]["ratio"] for name in losses] == pytest.approx([10] * len(losses))
+    assert "each side ran its own suite" in done.rows["track_renamed_code"]["note"]
+    assert "run from base's suite" in done.rows["track_deleted_loss"]["note"]
+    assert "in benchmarks/fresh.py, benchmarks/spoiled.py, benchmarks/suite.py." in done.notes[0]
+
+
+def test_importing_a_new_kernel_does_not_keep_a_module_from_the_gate(toy, gate):
+    old = "def time_old():\n    toy.old()\n"
+    toy.declare_plain(old)
+    toy.define("def old():\n    spend(0.001)\n")
+    toy.commit()
+    toy.declare_plain(f"from toy import new\n{old}def time_new():\n    new()\n")
+    toy.define("def old():\n    spend(0.003)\ndef new():\n    spend(0.001)\n")
+    done = gate()
+    assert done.verdicts == {"time_old": "slower", "time_new": "added"}
+    assert done.rows["time_old"]["ratio"] == pytest.approx(3)
+
+
+def test_moving_the_suite_hides_nothing(toy, gate):
+    toy.declare_plain("def track_cost(): return toy.COST")
+    toy.define("COST = 1")
+    toy.commit()
+    toy.write("other/__init__.py", "def track_nothing(): return 1")
+    toy.configure(source_dirs=["src"], benchmark_dir="other")
+    toy.define("COST = 2")
+    assert gate().verdicts == {"track_cost": "slower", "track_nothing": "unchanged"}
+
+
+def test_every_entry_of_the_matrix_is_gated_even_one_that_the_change_drops(toy, gate, cli):
+    toy.declare_plain("def track_cost(): return toy.COSTS.get(os.environ['MODE'], 1)")
+    toy.define("COSTS = {}")
+    toy.configure(source_dirs=["src"], matrix={"env_nobuild": {"MODE": ["a", "b", "c", "d"]}})
+    toy.commit()
+    toy.configure(source_dirs=["src"], matrix={"env_nobuild": {"MODE": ["a", "b"]}})
+    toy.define("COSTS = {'b': 2, 'c': 3}")
+    done = gate()
+    found = {row["environment"][-1]: (row["verdict"], round(row["ratio"])) for row in done.rows.values()}
+    assert found == {"a": ("unchanged", 1), "b": ("slower", 2), "c": ("slower", 3), "d": ("removed", 1)}
+
+    verdict = read_verdict(toy.root / ".kernelwatch/gate/verdict.json")
+    again = cli(*shlex.split(wording.command(verdict, verdict.rows[1]))[1:], "--replicates", 3, "--budget", 0)
+    assert (again.returncode, [round(row["ratio"]) for row in toy.verdict().rows.values()]) == (1, [2])
+
+
+MODULE = """
+    import lib
+    from .common import size
+
+    LIMIT = 3
+
+    def helper(): return lib.f(LIMIT)
+    def track_other(): return 2
+    track_other.unit = "bytes"
+
+    class Base:
+        def setup(self): self.n = size()
+
+    class Suite(Base):
+        def time_it(self): helper()
+        def time_else(self): pass
+"""
+
+
+def source(folder, **modules):
+    folder.mkdir()
+    for name, text in {"__init__": "", **modules}.items():
+        (folder / f"{name}.py").write_text(dedent(text))
+    return SuiteSource(folder)
+
+
+@pytest.mark.parametrize(
+    ("module", "old", "new", "reaches"),
+    [
+        ("a", "helper()\n", "helper(); helper()\n", True),
+        ("a", "LIMIT = 3", "LIMIT = 4", True),
+        ("a", "self.n = size()", "self.n = 0", True),
+        ("a", "import lib", "import other as lib", True),
+        ("a", "LIMIT = 3", "LIMIT = 3; number = 1", True),
+        ("a", "LIMIT = 3", "LIMIT = 3\n    def setup(): lib.f = id", True),
+        ("a", "LIMIT = 3", "LIMIT = 3; lib.f = id", True),
+        ("a", "LIMIT = 3", "LIMIT = 3; from lib import clock as timer", True),
+        ("a", "def time_else", "params = [1]\n        def time_else", True),
+        ("common", "10", "1", True),
+        ("far", "pass", "pass\nimport lib; lib.go_fast()", True),
+        ("a", "LIMIT = 3", "LIMIT = 3  # a comment", False),
+        ("a", "return 2", "return 3", False),
+        ("a", '"bytes"', '"kB"', False),
+        ("a", "def time_else(self): pass", "def time_new(self): lib.g()", False),
+        ("a", "import lib", "import lib, new\n    def time_new(): new.g()", False),
+        ("far", "pass", "return 1", False),
+    ],
+)
+def test_only_a_benchmark_that_an_edit_may_reach_runs_twice(tmp_path, module, old, new, reaches):
+    before = {"a": MODULE, "common": "def size(): return 10", "far": "def setup(): pass"}
+    assert before[module].count(old) == 1
+    after = before | {module: before[module].replace(old, new)}
+    was, now = (
+        source(tmp_path / name, **one).behind("a.Suite.time_it", "a") for name, one in {"x": before, "y": after}.items()
+    )
+    assert (was != now) == reaches
+
+
+@pytest.mark.parametrize(
+    ("pattern", "needed"),
+    [
+        ("time_sort", "sorting heirs"),
+        (r"^sorting\.Sort\.time_sort\(.big.\)$", "sorting"),
+        ("Heir.time_sort", "heirs"),
+        ("time_walk.*3", "graphs"),
+        ("big", "graphs heirs sorting"),
+        ("graphs|Heir", "graphs heirs"),
+        ("1024", "graphs heirs sorting"),
+    ],
+)
+def test_a_pattern_needs_only_the_modules_that_may_hold_a_match(tmp_path, pattern, needed):
+    modules = {
+        "sorting": "class Sort:\n  params = ['big']\n  def time_sort(self, n): pass",
+        "heirs": "from .sorting import Sort as _Sort\nclass Heir(_Sort): pass",
+        "graphs": "def time_walk(n): pass\ntime_walk.params = [2**10, 3]",
+        "made": "for n in 'ab': globals()['time_' + n] = print",
+    }
+    needless = source(tmp_path / "suite", **modules).needless([re.compile(pattern)])
+    assert set(modules) - set(needless) == {*needed.split(), "made"}
+
+
+def test_bench_does_not_import_an_unrelated_module(toy, gate):
+    toy.define("")
+    toy.declare_plain("def track_one(): return 1")
+    toy.declare_plain(f"open({str(toy.root / 'imported')!r}, 'w')\ndef track_two(): return 1", module="slow")
+    toy.declare_plain("import absent_dependency\ndef track_one_more(): return 1", module="optional")
+    toy.commit()
+    assert gate("--bench", "track_one").verdicts == {"track_one": "unchanged", "optional": "failed"}
+    assert not (toy.root / "imported").exists()
