@@ -115,7 +115,7 @@ def _row(decision: Decision, shown: _Evidence, current: _Evidence, excuses: Excu
     notes = [*_explanation(decision, shown, current), *record.notes]
     if row.replicates and (events := [side for side in SIDES if _timer(record, side) == "events"]):
         notes.append(f"timed with events on {' and '.join(events)}, so host time counts")
-    if shown.stalls:
+    if shown.stalls and shown.comparison.timing in ("slower", "suspect", "faster"):
         notes.append("the change is in calls that come now and then, so whole runs of calls were compared")
 
     is_broken = decision.verdict in ("wrong", "failed")

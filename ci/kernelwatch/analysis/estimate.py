@@ -18,11 +18,13 @@ POWER = 0.95
 TRIM = 0.2
 """The share of replicates set aside at each end."""
 SUSPECT = 3
-"""An inconclusive estimate of this many times the slowdown to catch does not pass, if it is also likely a loss."""
-LIKELY = 0.95
-"""The one-sided confidence, with no share-out over benchmarks, at which a loss is likely."""
-GLARING = 10
-"""An estimate of this many times the slowdown to catch does not pass, however noisy it is."""
+"""An inconclusive estimate of this many times the slowdown to catch does not pass, unless chance can explain it."""
+GLARING = 7
+"""One of this many times does not pass, however noisy it is."""
+_SUSPECT_RISK = 0.02
+"""What counts as chance there, shared out over a run's benchmarks."""
+_LIKELY = 0.95
+"""The one-sided confidence, in one benchmark alone, at which a loss is likely."""
 FEWEST_REPLICATES = 3
 FIRST_LOOK = 8
 LAST_LOOK = 128
@@ -85,8 +87,10 @@ def assess(costs: pd.DataFrame, slowdowns: "pd.Series[float]", elsewhere: int = 
     }
     verdict = np.select(list(verdicts.values()), list(verdicts), "inconclusive")
     # Too few replicates for an interval leave only the estimate to go by.
-    likely = np.where(np.isnan(error), mean > 0, mean > error * stdtrit(freedom, LIKELY))
-    suspect = (likely & (mean >= SUSPECT * catch)) | (mean >= GLARING * catch)
+    spread = np.nan_to_num(error)
+    likely = mean > spread * stdtrit(np.maximum(freedom, 1), _LIKELY)
+    is_no_accident = mean > spread * -stdtrit(np.maximum(freedom, 1), _SUSPECT_RISK / max(at_risk, 1))
+    suspect = (is_no_accident & (mean >= SUSPECT * catch)) | (mean >= GLARING * catch)
     columns = {
         "verdict": verdict,
         "likely": likely,
