@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import torch
 
 from kernelwatch.measure import Case
+from kernelwatch.measure.graphs import capture_stream
 from kernelwatch.measure.machine import active_device
 from kernelwatch.measure.prepare import prepare, release_memory
 from kernelwatch.measure.roofline import measure_ceilings
-from kernelwatch.measure.timers import capture_stream
 
 from .. import host_time
 from ..catalog import PROGRAMS
