@@ -11,6 +11,8 @@ import json5
 
 from kernelwatch.errors import KernelwatchError, one_line
 
+MATRIX_KEYS = ("pythons", "matrix", "include", "exclude")
+BUILD_KEYS = ("build_command", "install_command", "uninstall_command")
 _NAMES = ("asv.conf.json", "asv.conf.jsonc")
 _URL = re.compile(r"\w[\w+.-]*://|[^/]+@[^/]+:")
 _WEB_ADDRESS = re.compile(r"https?://", re.IGNORECASE)
@@ -42,6 +44,8 @@ class Project:
     """asv's `show_commit_url`, to which a commit's hash is appended. Empty unless it is a web address."""
     matrix: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """The settings from which asv makes its list of environments."""
+    build: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """Its commands."""
 
     @property
     def root(self) -> Path:
@@ -78,7 +82,8 @@ class Project:
             install_timeout=float(settings.get("install_timeout", 600)),
             name=str(settings.get("project") or folder.name),
             commit_url=commit_url if _WEB_ADDRESS.match(commit_url) else "",
-            matrix={key: settings[key] for key in ("pythons", "matrix", "include", "exclude") if key in settings},
+            build={key: settings[key] for key in BUILD_KEYS if key in settings},
+            matrix={key: settings[key] for key in MATRIX_KEYS if key in settings},
         )
 
 

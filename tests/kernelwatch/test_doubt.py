@@ -36,6 +36,16 @@ def test_a_large_loss_never_passes_as_inconclusive(cli, tmp_path, ratios, status
     assert headline.partition(": ")[2] in cli("comment", tmp_path / "out", "--dry-run").stdout
 
 
+@pytest.mark.parametrize(
+    ("base", "head", "headline"),
+    [(0, 1, "PASS: 1 unchanged"), (0, 7, "FAIL: 1 failed"), (8, 0, "FAIL: 1 added"), (8, 8, "FAIL: 1 skipped")],
+)
+def test_a_table_in_which_head_loses_its_values_fails(cli, tmp_path, base, head, headline):
+    sides = (np.where(np.arange(8)[:, None] < empty, np.nan, 1) for empty in (base, head))
+    table(*sides).to_csv(tmp_path / "pairs.csv", index=False)
+    assert cli("judge", tmp_path / "pairs.csv").stdout.splitlines()[-1].startswith(headline)
+
+
 def test_the_budget_goes_to_the_most_suspect_first():
     noise = np.tile([-0.3, 0.3, -0.1, 0.1], 2)
     costs = pd.DataFrame({"even": noise, "hint": noise + 0.05, "bad": noise + 0.35, "worse": noise + 0.5}).T

@@ -78,6 +78,67 @@ def test_importing_a_new_kernel_does_not_keep_a_module_from_the_gate(toy, gate):
     assert done.rows["time_old"]["ratio"] == pytest.approx(3)
 
 
+def test_a_rename_does_not_hide_a_value_that_the_code_takes_away(toy, gate):
+    suite = "from toy import {0}\ndef track_it(kind): return {0}(kind)\ntrack_it.params = ['kept', 'lost']"
+    toy.declare_plain(suite.format("old"))
+    toy.define("def old(kind): return 1")
+    toy.commit()
+    toy.declare_plain(suite.format("new") + "\ndef track_new(): return float('nan')")
+    toy.define("def new(kind): return 1 if kind == 'kept' else float('nan')")
+    done = gate()
+    assert done.verdicts == {"track_it('lost')": "failed", "track_it('kept')": "unchanged"}
+    assert list(done.skipped) == ["suite.track_new"]
+
+
+def test_bases_suite_has_the_ignored_data_and_its_own_inputs(toy, gate):
+    toy.write(".gitignore", "downloads/")
+    toy.write("benchmarks/downloads/factor", "3")
+    toy.write("tests/sizes.json", "[1, 2]")
+    toy.declare_plain("""
+        import json, pathlib
+        HERE = pathlib.Path(__file__).parent
+
+        def track_it(size): return int((HERE / "downloads/factor").read_text()) * toy.COSTS.get(size, 1)
+        track_it.params = json.loads((HERE.parent / "tests/sizes.json").read_text())
+    """)
+    toy.define("COSTS = {}")
+    toy.commit()
+    toy.write("tests/sizes.json", "[1]")
+    toy.define("COSTS = {2: 10}")
+    assert gate().verdicts == {"track_it(2)": "slower", "track_it(1)": "unchanged"}
+
+
+def test_code_that_moves_is_found_on_each_side(toy, gate):
+    toy.declare_plain("def track_cost(): return toy.COST")
+    toy.define("COST = 1")
+    toy.commit()
+    toy.define("COST = 2")
+    (toy.root / "src").rename(toy.root / "python")
+    toy.configure(source_dirs=["python"])
+    assert gate().verdicts == {"track_cost": "slower"}
+
+
+def test_a_new_benchmark_may_bring_its_direction(toy, gate):
+    toy.define("SCORE = 1")
+    toy.commit()
+    toy.declare_plain("def track_score(): return toy.SCORE")
+    toy.write("pyproject.toml", "[tool.kernelwatch.benchmarks]\nscore = { higher_is_better = true }")
+    toy.define("SCORE = 2")
+    assert gate().verdicts == {"track_score": "faster"}
+
+
+def test_a_parameter_is_paired_though_its_repr_differs_between_the_sides(toy, gate):
+    toy.declare_plain("""
+        def track_it(value): return toy.COST
+        track_it.params = [toy.Config(), os.path.dirname(toy.__file__)]
+    """)
+    config = "import dataclasses\n@dataclasses.dataclass\nclass Config:\n    size: int = 1\n"
+    toy.define(f"{config}COST = 1")
+    toy.commit()
+    toy.define(f"{config}    fast: bool = False\nCOST = 2")
+    assert list(gate().verdicts.values()) == ["slower", "slower"]
+
+
 def test_moving_the_suite_hides_nothing(toy, gate):
     toy.declare_plain("def track_cost(): return toy.COST")
     toy.define("COST = 1")
@@ -110,9 +171,9 @@ MODULE = """
 
     LIMIT = 3
 
-    def helper(): return lib.f(LIMIT)
+    def helper(): return lib.f(LIMIT, track_used())
+    def track_used(): return 1
     def track_other(): return 2
-    track_other.unit = "bytes"
 
     class Base:
         def setup(self): self.n = size()
@@ -144,11 +205,14 @@ def source(folder, **modules):
         ("a", "def time_else", "params = [1]\n        def time_else", True),
         ("common", "10", "1", True),
         ("far", "pass", "pass\nimport lib; lib.go_fast()", True),
+        ("far", "pass", "pass\nimport lib; was = lib.go_fast()", True),
+        ("a", "LIMIT = 3", "LIMIT = 3; was = lib.go_fast()", True),
+        ("a", "def helper", "@lib.register\n    def unused(): pass\n    def helper", True),
+        ("a", "def track_used(): return 1", "def track_used(): return 0", True),
         ("a", "LIMIT = 3", "LIMIT = 3  # a comment", False),
         ("a", "return 2", "return 3", False),
-        ("a", '"bytes"', '"kB"', False),
         ("a", "def time_else(self): pass", "def time_new(self): lib.g()", False),
-        ("a", "import lib", "import lib, new\n    def time_new(): new.g()", False),
+        ("a", "import lib", "import lib\n    def time_new(): lib.g()", False),
         ("far", "pass", "return 1", False),
     ],
 )
@@ -157,7 +221,8 @@ def test_only_a_benchmark_that_an_edit_may_reach_runs_twice(tmp_path, module, ol
     assert before[module].count(old) == 1
     after = before | {module: before[module].replace(old, new)}
     was, now = (
-        source(tmp_path / name, **one).behind("a.Suite.time_it", "a") for name, one in {"x": before, "y": after}.items()
+        source(tmp_path / name, **one).behind("a.Suite.time_it", "a", True)
+        for name, one in {"x": before, "y": after}.items()
     )
     assert (was != now) == reaches
 
@@ -165,13 +230,15 @@ def test_only_a_benchmark_that_an_edit_may_reach_runs_twice(tmp_path, module, ol
 @pytest.mark.parametrize(
     ("pattern", "needed"),
     [
-        ("time_sort", "sorting heirs"),
+        ("time_sort", "sorting heirs star"),
         (r"^sorting\.Sort\.time_sort\(.big.\)$", "sorting"),
         ("Heir.time_sort", "heirs"),
         ("time_walk.*3", "graphs"),
-        ("big", "graphs heirs sorting"),
+        ("big", "graphs heirs sorting star"),
         ("graphs|Heir", "graphs heirs"),
-        ("1024", "graphs heirs sorting"),
+        ("heirs", "graphs heirs"),
+        ("^heirs", "heirs"),
+        ("1024", "graphs heirs sorting star"),
     ],
 )
 def test_a_pattern_needs_only_the_modules_that_may_hold_a_match(tmp_path, pattern, needed):
@@ -179,6 +246,7 @@ def test_a_pattern_needs_only_the_modules_that_may_hold_a_match(tmp_path, patter
         "sorting": "class Sort:\n  params = ['big']\n  def time_sort(self, n): pass",
         "heirs": "from .sorting import Sort as _Sort\nclass Heir(_Sort): pass",
         "graphs": "def time_walk(n): pass\ntime_walk.params = [2**10, 3]",
+        "star": "from .sorting import *",
         "made": "for n in 'ab': globals()['time_' + n] = print",
     }
     needless = source(tmp_path / "suite", **modules).needless([re.compile(pattern)])

@@ -72,6 +72,18 @@ def test_asv_builds_each_side_in_the_projects_own_kind_of_environment(toy, compi
     assert "native.c" in done.rows["(build)"]["trace"]
 
 
+def test_each_side_is_built_by_its_own_commands(toy, compiled, gate):
+    def installing(cost):
+        script = f"import site; print('COST = {cost}', file=open(site.getsitepackages()[0] + '/built.py', 'w'))"
+        return {"build_command": [], "uninstall_command": [], "install_command": [f'python -c "{script}"']}
+
+    toy.write("bench/benchmarks/suite.py", "import built\ndef track_cost(): return built.COST")
+    compiled(environment_type="virtualenv", **installing(1))
+    settings = json.loads((toy.root / "bench/asv.conf.json").read_text())
+    toy.write("bench/asv.conf.json", json.dumps(settings | installing(2)))
+    assert gate().rows["track_cost"]["ratio"] == pytest.approx(2)
+
+
 def test_in_an_existing_environment_each_side_is_built_beside_it(toy, compiled, gate):
     compiled(environment_type="existing")
     done = gate()
@@ -85,8 +97,8 @@ def test_in_an_existing_environment_each_side_is_built_beside_it(toy, compiled, 
 
 def test_a_base_that_does_not_build_is_no_verdict(toy, cli):
     toy.declare_plain("def track_cost(): return 1")
-    toy.commit()
     toy.configure(source_dirs=["elsewhere"])
+    toy.commit()
     done = cli("gate", "HEAD")
     assert done.returncode == 2
     assert "HEAD has no files in source_dirs (elsewhere)" in done.stderr

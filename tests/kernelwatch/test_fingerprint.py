@@ -100,9 +100,9 @@ static uint64_t pointer = 0x7000;
 static int32_t count = 5;
 static void *arguments[] = {&pointer, &count};
 static intptr_t number(const void *handle) { return (intptr_t)handle; }
-extern "C" { int version = 13000, changed = 0, refused = 0, context = 1; }
+extern "C" { int changed = 0, refused = 0, context = 1; }
 
-CUresult cuDriverGetVersion(int *found) { return *found = version, CUDA_SUCCESS; }
+static CUfunc_cache cache = CU_FUNC_CACHE_PREFER_L1;
 CUresult cuGraphKernelNodeGetAttribute(CUgraphNode, CUkernelNodeAttrID id, CUkernelNodeAttrValue *value) {
     if (id == refused) return CUDA_ERROR_INVALID_VALUE;
     switch (id) {
@@ -114,7 +114,7 @@ CUresult cuGraphKernelNodeGetAttribute(CUgraphNode, CUkernelNodeAttrID id, CUker
     case CU_LAUNCH_ATTRIBUTE_COOPERATIVE: value->cooperative = changed; break;
     case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION: if (changed) value->clusterDim = {2, 1, 1}; break;
     case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
-        if (changed) value->clusterSchedulingPolicyPreference = CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING;
+        value->clusterSchedulingPolicyPreference = (CUclusterSchedulingPolicy)(1 + changed);
         break;
     case CU_LAUNCH_ATTRIBUTE_PRIORITY: value->priority = -3 * changed; break;
     case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP: value->memSyncDomainMap = {(unsigned char)(2 * changed), 1}; break;
@@ -122,7 +122,7 @@ CUresult cuGraphKernelNodeGetAttribute(CUgraphNode, CUkernelNodeAttrID id, CUker
     case CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE:
         value->deviceUpdatableKernelNode = {changed, (CUgraphDeviceNode)value};
         break;
-    case CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT: value->sharedMemCarveout = changed ? 25 : -1; break;
+    case CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT: value->sharedMemCarveout = 25 * changed; break;
     default: break;
     }
     return CUDA_SUCCESS;
@@ -138,7 +138,11 @@ CUresult cuCtxGetLimit(size_t *value, CUlimit limit) {
     return limit == refused ? CUDA_ERROR_UNSUPPORTED_LIMIT : CUDA_SUCCESS;
 }
 CUresult cuCtxGetCurrent(CUcontext *found) { return *found = (CUcontext)1, CUDA_SUCCESS; }
-CUresult cuCtxGetCacheConfig(CUfunc_cache *config) { return *config = CU_FUNC_CACHE_PREFER_L1, CUDA_SUCCESS; }
+CUresult cuCtxGetCacheConfig(CUfunc_cache *config) { return *config = cache, CUDA_SUCCESS; }
+CUresult cuCtxSetCacheConfig(CUfunc_cache config) { return cache = config, CUDA_SUCCESS; }
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction, int, size_t) {
+    return *blocks = changed ? 3 : cache == CU_FUNC_CACHE_PREFER_L1 ? 1 : 5, CUDA_SUCCESS;
+}
 CUresult cuPointerGetAttribute(void *, CUpointer_attribute id, CUdeviceptr address) {
     return id == CU_POINTER_ATTRIBUTE_MEMORY_TYPE && address >> 40 == 7 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
@@ -215,8 +219,8 @@ def library(tmp_path_factory):
     return str(path)
 
 
-def driver(library, version=13000, changed=0, refused=0, context=1):
-    for name, value in {"version": version, "changed": changed, "refused": refused, "context": context}.items():
+def driver(library, changed=0, refused=0, context=1):
+    for name, value in {"changed": changed, "refused": refused, "context": context}.items():
         ctypes.c_int.in_dll(ctypes.CDLL(library), name).value = value
     return Driver(library)
 
@@ -255,6 +259,7 @@ def test_attributes_are_read_from_the_node_its_function_its_edges_and_the_contex
         "shared memory carve-out": "25",
         "function's shared memory carve-out": "75",
         "function's cluster height": "4",
+        "function's cache config": "room for 3 × 40 kB",
         "programmatic dependency": "0x10001",
     }
     assert dict(driver(library).context()) == {
@@ -264,11 +269,11 @@ def test_attributes_are_read_from_the_node_its_function_its_edges_and_the_contex
     }
 
 
-def test_what_cannot_be_read_withholds_the_proof_unless_the_driver_predates_it(library):
-    assert read(library, refused=14)[1].arguments is None
-    assert read(library, refused=14, version=12040)[1].arguments is not None
+def test_what_cannot_be_read_withholds_the_proof_unless_it_is_optional(library):
+    assert read(library, refused=8)[1].arguments is None
+    assert read(library, refused=14)[1].arguments is not None
     assert driver(library, refused=6).context() is None
-    with pytest.raises(DriverError, match="has no cuDriverGetVersion"):
+    with pytest.raises(DriverError, match="has no cuCtxGetCurrent"):
         Driver("libc.so.6")
     with pytest.raises(DriverError, match="needs NVIDIA's driver"):
         Driver(library + ".missing")

@@ -125,7 +125,8 @@ def test_a_change_cannot_loosen_its_own_threshold(toy, gate, cli):
 
 
 CHILDREN = """
-    import multiprocessing, subprocess, sys
+    import runpy, subprocess, sys
+    SOURCE = os.path.dirname(__file__) + "/../src"
     CODE = "import toy; print(toy.COST)"
 
     def ask(*command, **options):
@@ -147,7 +148,20 @@ CHILDREN = """
         return ask("-I", "-c", CODE)
 
     def track_by_path():
-        return ask("-c", f"import sys; sys.path.insert(0, {os.path.dirname(__file__) + '/../src'!r}); {CODE}")
+        return ask("-c", f"import sys; sys.path.insert(0, {SOURCE!r}); {CODE}")
+
+    def track_killed():
+        command = [sys.executable, "-c", f"{CODE}; input()"]
+        with subprocess.Popen(command, cwd=SOURCE, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+            cost = int(server.stdout.readline())
+            server.kill()
+        return cost
+
+    def track_script():
+        return ask("-S", f"{SOURCE}/tool.py")
+
+    def track_in_process():
+        return runpy.run_path(f"{SOURCE}/toy/__init__.py")["COST"]
 """
 
 
@@ -156,12 +170,28 @@ def test_a_child_process_runs_its_sides_code_or_the_series_fails(toy, gate, tmp_
     # As an editable install leaves it.
     (next(tmp_path.glob("lib/*/site-packages")) / "toy.pth").write_text(str(toy.root / "src"))
     toy.declare_plain(CHILDREN)
+    toy.write("src/tool.py", "print(1)")
     toy.commit()
     toy.define("COST = 200")
     done = gate("--env", tmp_path)
     refused = [name for name, row in done.rows.items() if "not from the commit being measured" in row["note"]]
-    assert refused == ["track_by_path", "track_isolated"]
+    assert refused == ["track_by_path", "track_in_process", "track_isolated", "track_killed", "track_script"]
     assert [row["ratio"] for name, row in done.rows.items() if name not in refused] == pytest.approx([2] * 4)
+
+
+def test_a_flake_neither_excuses_head_nor_passes_if_it_comes_again(toy, gate, tmp_path):
+    count = f"""
+        def count(name):
+            with open(os.path.join({str(tmp_path)!r}, name), "a") as file:
+                file.write(".")
+                return file.tell()
+    """
+    toy.configure(source_dirs=["src"], launch_method="spawn")
+    toy.declare_plain(f"{ONE}\ndef track_work(): return toy.work()")
+    toy.define(f"{count}\n        COST, work = 1, lambda: 1\n        assert count('imports') > 1")
+    toy.commit()
+    toy.define(f"{count}\n        COST, work = 2, lambda: 1 / bool(count('calls') % 5 - 2)")
+    assert gate().verdicts == {"track_work": "failed", "track_one": "slower"}
 
 
 def test_a_value_that_the_code_takes_away_fails(toy, gate):

@@ -108,6 +108,7 @@ def integers(*values):
         (9, integers(0x0102), "memory sync domain map default → 2/1"),
         (10, integers(1), "memory sync domain default → 1"),
         (14, integers(50), "shared memory carve-out default → 50"),
+        (14, integers(0), "shared memory carve-out"),
     ],
 )
 def test_a_launch_attribute(number, value, cause):
@@ -175,7 +176,7 @@ def test_an_attribute_of_the_function():
 def test_the_cache_config_of_the_function(config):
     base = fingerprint(scaled)
     with setting("cuFuncSetCacheConfig", c_void_p(loaded_scale().function), to=config, back=0):
-        assert not proves_identical(base, fingerprint(scaled))
+        assert_told_apart(base, fingerprint(scaled), "function's cache config default → ")
 
 
 @pytest.mark.parametrize(("limit", "cause"), [(5, "L2 fetch granularity"), (6, "persisting L2 bytes")])

@@ -21,7 +21,7 @@ COMPARISONS = UNTIMED + TIMED
 
 @pytest.fixture(scope="module")
 def decided():
-    terms = COMPARISONS, [None, *COMPARISONS], ("no", "on base", "by this change"), (False, True)
+    terms = COMPARISONS, [None, *COMPARISONS], ("no", "on base", "by this change"), (False, True), (False, True)
     return {facts: decide_series(facts) for facts in itertools.starmap(Facts, itertools.product(*terms))}
 
 
@@ -30,7 +30,7 @@ def rank(decision):
 
 
 def test_every_combination_has_a_decision_that_a_verdict_can_hold(decided):
-    assert len(decided) == 69 * 70 * 6
+    assert len(decided) == 69 * 70 * 12
     for facts, decision in decided.items():
         assert decision.verdict in (*WORST_FIRST, "skipped"), facts
         assert decision.outcome != "undecided" or decision.verdict == "inconclusive", facts
@@ -54,8 +54,7 @@ def test_a_slower_timing_never_gives_a_better_outcome(decided):
     for facts, decision in decided.items():
         for field in ("current", "former"):
             comparison = getattr(facts, field)
-            # Under --strict an accepted limit covers what is shown, not what is in doubt.
-            if comparison and comparison.timing and not (facts.strict and comparison.within_limit):
+            if comparison and comparison.timing:
                 for timing in TIMINGS[TIMINGS.index(comparison.timing) :]:
                     worse = replace(facts, **{field: replace(comparison, timing=timing)})
                     assert rank(decided[worse]) >= rank(decision), worse
@@ -124,9 +123,17 @@ GONE = Comparison("absent", "absent")
         (GONE, Comparison("measured", "measured", "unchanged"), "removed", "pass"),
         (GONE, Comparison("measured", "raised"), "removed", "pass"),
         (GONE, Comparison("measured", "measured", "slower"), "slower", "fail"),
+        (Comparison("raised", "skipped"), Comparison("measured", "raised"), "failed", "fail"),
+        (Comparison("raised", "absent"), Comparison("measured", "raised"), "removed", "pass"),
+        (Comparison("raised", "absent"), Comparison("measured", "absent"), "failed", "fail"),
         (Comparison("raised", "measured"), Comparison("measured", "raised"), "inconclusive", "undecided"),
     ],
 )
 def test_the_ordinary_cases(current, former, verdict, outcome):
     decision = decide_series(Facts(current, former))
     assert (decision.verdict, decision.outcome) == (verdict, outcome)
+
+
+def test_a_new_benchmark_may_skip_though_base_cannot_run_it():
+    skips = Comparison("raised", "skipped")
+    assert [decide_series(Facts(skips, is_new=is_new)).verdict for is_new in (True, False)] == ["skipped", "failed"]

@@ -11,7 +11,7 @@ from kernelwatch.analysis.cause import describe_change, source_diff
 from kernelwatch.analysis.estimate import mean_cost
 from kernelwatch.analysis.excuse import Excuses, percent
 from kernelwatch.analysis.hotspots import describe_extra_time
-from kernelwatch.analysis.judge import Judgement, weigh
+from kernelwatch.analysis.judge import Judgement, table_fates, weigh
 from kernelwatch.analysis.rules import Comparison, Decision, Facts, Fate, decide_series
 from kernelwatch.results.recording import SIDES, Observation, Record, Recording, former_key
 from kernelwatch.results.verdict import Row, Suite, Verdict, worst_first
@@ -19,12 +19,6 @@ from kernelwatch.results.verdict import Row, Suite, Verdict, worst_first
 _LEAST_SHIFT = 0.005
 _ALL = "all"
 _FIGURES = ("ratio", "low", "high", "base", "head", "replicates", "detectable")
-# A bare table tells of its sides only through their values.
-_TABLE_FATES: dict[str, tuple[Fate, Fate]] = {
-    "added": ("absent", "measured"),
-    "removed": ("absent", "absent"),
-    "failed": ("measured", "nan"),
-}
 
 
 class _Evidence(NamedTuple):
@@ -44,8 +38,7 @@ def weigh_recording(recording: Recording) -> Judgement:
     slowdowns = {name: record.slowdown for name, record in records.items()}
     rising = [name for name, record in records.items() if record.higher_is_better]
     # The gate's own values may be counts, and so zero or less. In a bare table that is more likely a mistake.
-    signed = [name for name, record in records.items() if record.sides]
-    return weigh(recording.samples, slowdowns, rising, signed, recording.context.get("elsewhere", 0))
+    return weigh(recording.samples, slowdowns, rising, _observed(records), recording.context.get("elsewhere", 0))
 
 
 def decide(recording: Recording) -> Verdict:
@@ -55,19 +48,19 @@ def decide(recording: Recording) -> Verdict:
     comparisons = recording.comparisons()
     records = recording.records | {str(name): Record() for name in judged if name not in comparisons}
 
+    bare = table_fates(recording.samples[~recording.samples["benchmark"].isin(_observed(comparisons))])
+
     rows, skipped, keys = [], dict(context.get("skipped", {})), {}
     for name, record in records.items():
-        current = _evidence(name, name, record, judged.get(name), excuses)
+        current = _evidence(name, name, record, judged.get(name), excuses, bare.get(name))
         key = former_key(name)
-        former = _evidence(name, key, record.former, judged.get(key), excuses) if record.former else None
-        facts = Facts(
-            current.comparison, former.comparison if former else None, excuses.known_broken(current.row), strict
-        )
-        if not record.sides and judged[name]["verdict"] == "removed":
-            facts = replace(facts, former=Comparison("measured", "absent"))
-        decision = decide_series(facts)
+        former = _evidence(name, key, record.former, judged.get(key), excuses, None) if record.former else None
+        terms = excuses.known_broken(current.row), strict, record.is_new
+        decision = decide_series(Facts(current.comparison, former.comparison if former else None, *terms))
+        if bare.get(name) == ("measured", "absent"):
+            decision = Decision("removed")  # A table does not tell why.
         if decision.verdict == "skipped":
-            skipped[name] = record.sides["head"].message
+            skipped[name] = record.sides["head"].message if record.sides else "it has no value"
             continue
         shown = former if former and (decision.by_former or decision.verdict == "removed") else current
         rows.append(_row(decision, shown, current, excuses))
@@ -83,17 +76,26 @@ def decide(recording: Recording) -> Verdict:
     return Verdict(rows, compared, suites, notes, kept, skipped)
 
 
-def _evidence(name: str, key: str, record: Record, judged: Mapping[Any, Any] | None, excuses: Excuses) -> _Evidence:
+def _observed(records: Mapping[str, Record]) -> list[str]:
+    """Those that come from the gate, as against a bare table."""
+    return [name for name, record in records.items() if record.sides]
+
+
+def _evidence(
+    name: str,
+    key: str,
+    record: Record,
+    judged: Mapping[Any, Any] | None,
+    excuses: Excuses,
+    fates: tuple[Fate, Fate] | None,
+) -> _Evidence:
     figures: dict[str, Any] = {field: judged[field] for field in _FIGURES if judged and pd.notna(judged[field])}
     terms: dict[str, Any] = {field: getattr(record, field) for field in ("unit", "higher_is_better", "slowdown")}
     row = Row(name, "", **figures, **terms, identical=record.identical, environment=record.environment)
     timing: Any = "unchanged" if record.identical else None
     if judged and row.replicates:
         timing = "suspect" if judged["suspect"] else judged["verdict"]
-    if record.sides:
-        base, head = (_fate(record.sides[side]) for side in SIDES)
-    else:
-        base, head = _TABLE_FATES.get(judged["verdict"] if judged else "", ("measured", "measured"))
+    base, head = fates or (_fate(record.sides[side]) for side in SIDES)
     stalls = bool(judged and row.replicates and judged["stalls"])
     return _Evidence(key, record, row, Comparison(base, head, timing, excuses.covers(row)), stalls)
 
@@ -115,6 +117,8 @@ def _row(decision: Decision, shown: _Evidence, current: _Evidence, excuses: Excu
     notes = [*_explanation(decision, shown, current), *record.notes]
     if row.replicates and (events := [side for side in SIDES if _timer(record, side) == "events"]):
         notes.append(f"timed with events on {' and '.join(events)}, so host time counts")
+    if shown is current and record.former:
+        notes += _former_faults(record.former)
     if shown.stalls and shown.comparison.timing in ("slower", "suspect", "faster"):
         notes.append("the change is in calls that come now and then, so whole runs of calls were compared")
 
@@ -148,12 +152,13 @@ def _explanation(decision: Decision, shown: _Evidence, current: _Evidence) -> It
     """What became of a series that was not simply timed."""
     if not shown.record.sides:
         if decision.verdict == "failed":
-            yield "no round has a value on both sides"
+            is_nan = shown.comparison.head == "nan"
+            yield "head lacks values that base has" if is_nan else "no round has a value on both sides"
         return
     base, head = (shown.record.sides[side] for side in SIDES)
     if shown is not current:
         now = current.record.sides["head"]
-        if head.status == "absent":
+        if head.status == "skipped" and not head.message:  # Version 1 did not try it there.
             yield f"{now.status} on head: {now.message}"
             return
         edit = {"absent": "deletes", "skipped": "skips"}.get(now.status, "edits")
@@ -174,6 +179,14 @@ def _explanation(decision: Decision, shown: _Evidence, current: _Evidence) -> It
         yield "it was set up but never timed"
     elif shown.comparison.timing is None:
         yield f"the two suites measure it in different ways, and neither runs on both sides: {base.message}"
+
+
+def _former_faults(former: Record) -> Iterator[str]:
+    """Where base's version gave nothing to compare, a reader must not take it to have agreed."""
+    for side, seen in former.sides.items():
+        if seen.broken:
+            yield f"base's version of it does not run on {side}: {seen.message}"
+            return
 
 
 def _with_cause(row: Row, record: Record) -> Row:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kernelwatch.analysis.estimate import assess_with_stalls
+from kernelwatch.analysis.rules import Fate
 from kernelwatch.direction import higher_is_better as rises
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.recording import COLUMNS, SIDES
@@ -56,6 +57,18 @@ def units_of(samples: pd.DataFrame) -> dict[str, str]:
     return dict(given.to_numpy().tolist())
 
 
+def table_fates(samples: pd.DataFrame) -> dict[str, tuple[Fate, Fate]]:
+    """What a bare table tells of each benchmark on base and on head."""
+    fates = {}
+    for name, own in samples.groupby(samples["benchmark"].astype(str)):
+        counts = own.groupby(["replicate", "side"])["value"].count().unstack("side").reindex(columns=list(SIDES))
+        base, head = map(_fate, (counts["base"], counts["head"]))
+        # As in the gate, head may lose one replicate.
+        lost = ((counts["base"] > 0) & (counts["head"] == 0)).sum()
+        fates[str(name)] = base, "nan" if lost > 1 else head
+    return fates
+
+
 def weigh(
     samples: pd.DataFrame,
     slowdown: float | Mapping[str, float],
@@ -88,6 +101,10 @@ def weigh(
     table = table.assign(ratio=np.exp(change), low=np.exp(change - margin), high=np.exp(change + margin))
     table["detectable"] = np.expm1(detectable)
     return Judgement(table.reset_index()[_COLUMNS], costs, assessed)
+
+
+def _fate(counts: "pd.Series[float]") -> Fate:
+    return "measured" if counts.sum() else "nan" if counts.notna().any() else "absent"
 
 
 def _log_ratios(values: pd.DataFrame) -> "pd.Series[float]":

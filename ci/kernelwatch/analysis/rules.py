@@ -37,6 +37,8 @@ class Facts:
     """Base's suite on both sides, if the change edits or deletes the benchmark."""
     known_broken: Literal["no", "on base", "by this change"] = "no"
     strict: bool = False
+    is_new: bool = False
+    """Whether base's suite lacks it."""
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,9 @@ def _by_current(facts: Facts) -> Decision:
     if current.head in BROKEN:
         return _broken(facts, before, current.head)
     if current.head in UNMEASURED:
-        if former is None:
-            is_the_codes_doing = current.base not in UNMEASURED
-        else:
-            is_new_nan = current.head == "nan" and current.base != "nan" and before == "measured"
-            is_the_codes_doing = current.base == "measured" or is_new_nan
-        if is_the_codes_doing:
+        if _code_took_the_value(facts):
             return _broken(facts, before, current.head)
-        return Decision("skipped" if before in UNMEASURED else "removed")
+        return Decision("removed" if former and former.base not in UNMEASURED else "skipped")
     if current.timing:
         return _timed(facts, current)
     if current.base == "measured":
@@ -84,6 +81,21 @@ def _by_current(facts: Facts) -> Decision:
         return _timed(facts, former, by_former=True)
     # Both sides have it, and no way was found to compare them.
     return Decision("inconclusive", "fail" if facts.strict else "undecided")
+
+
+def _code_took_the_value(facts: Facts) -> bool:
+    """Head has no value. Unless the suite is shown to be why, the code is."""
+    current, former = facts.current, facts.former
+    if current.base == "measured":
+        return True
+    if current.base == current.head:
+        return False
+    if former is None:
+        return current.base in BROKEN and not facts.is_new
+    if former.base != "measured" or former.head == "measured":
+        return False
+    # Head's suite does not run on base, so it may lack a series that it does not list. Base's suite tells.
+    return current.head != "absent" or former.head == "absent"
 
 
 def _by_former(facts: Facts) -> Decision | None:
@@ -110,8 +122,7 @@ def _timed(facts: Facts, comparison: Comparison, by_former: bool = False) -> Dec
         outcome = "fail"
     elif comparison.timing == "suspect":
         outcome = "undecided"
-    is_excusable = comparison.timing == "slower" or outcome == "undecided"
-    if is_excusable and comparison.within_limit:
+    if outcome != "pass" and comparison.within_limit:
         return Decision(verdict, "pass", by_former, is_excused=True)
     return Decision(verdict, outcome, by_former)
 

@@ -20,6 +20,7 @@ from typing import Any
 from kernelwatch.asv_internals import Config, EnvironmentUnavailable, get_environments, log, plugin_manager, util
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.gate.workspace import Workspace
+from kernelwatch.project import BUILD_KEYS, MATRIX_KEYS
 
 _PROBE = """
 import json, os, pkgutil, site, sys
@@ -65,11 +66,12 @@ def _answer(
     name: str = "",
     source: str = "",
     commit: str = "",
+    build: Mapping[str, Any] = {},
 ) -> dict[str, Any]:
     """Without a `name`, all `names`. An `error` comes with whether it was the `project` that caused it."""
     project, kind = False, ""
     try:
-        conf = _configure(config, matrix, slot)
+        conf = _configure(config, {**matrix, **build}, slot)
         kind = (spec or conf.environment_type).partition(":")[0].partition("-")[0]
         environments, unavailable = _environments(conf, spec)
         if not name and not environments and (remedy := _remedy(kind)):
@@ -87,10 +89,10 @@ def _answer(
     return {"error": reason if project else _remedy(kind) or reason, "project": project}
 
 
-def _configure(config: str, matrix: Mapping[str, Any], slot: str) -> Any:
+def _configure(config: str, settings: Mapping[str, Any], slot: str) -> Any:
     conf, defaults = Config.load(config), Config()
-    for key in ("pythons", "matrix", "include", "exclude"):
-        setattr(conf, key, matrix.get(key, getattr(defaults, key)))
+    for key in (*MATRIX_KEYS, *BUILD_KEYS):
+        setattr(conf, key, settings.get(key, getattr(defaults, key)))
     conf.env_dir, conf.environment_type = slot, conf.environment_type or "virtualenv"
     for plugin in conf.plugins:
         plugin_manager.import_plugin(plugin)

@@ -56,6 +56,15 @@ def working_files(top: Path, folders: Sequence[str], untracked: bool = True) -> 
     return found
 
 
+def link_untracked(top: Path, copy: Path, suite: Path) -> None:
+    """Give a commit's copy the data that lies beside the code in the working tree, such as downloads."""
+    for name in filter(None, git(top, "ls-files", "-z", "--others", "--directory").split("\0")):
+        path, link = top / name, copy / name
+        is_module = path.suffix in (".py", ".pyc") or path.name == "__pycache__" or (path / "__init__.py").exists()
+        if link.parent.is_dir() and not os.path.lexists(link) and not (is_module and path.is_relative_to(suite)):
+            link.symlink_to(path)
+
+
 def add_history(top: Path, commit: str | None, copy: Path) -> None:
     """Make a repository of a copy, on the original's objects, for a build that asks git for its version."""
     git(copy, "init", "--quiet", "--template=", f"--object-format={git(top, 'rev-parse', '--show-object-format')}")

@@ -3,17 +3,18 @@
 import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import json5
 
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.checkout import copy_suite, working_files
-from kernelwatch.gate.git import Revision, read_file, top_of
+from kernelwatch.gate.checkout import copy_suite, link_untracked, working_files
+from kernelwatch.gate.git import Revision, changed_files, read_file, top_of
 from kernelwatch.gate.source import SuiteSource
 from kernelwatch.git_command import git
+from kernelwatch.portable.origin import AUXILIARY
 from kernelwatch.project import Project
 from kernelwatch.settings import Settings, parse_settings
 
@@ -25,6 +26,8 @@ class SuiteEdit:
     files: list[str]
     suite: Path | None
     """A copy of base's; None if it had none."""
+    reaches_all: bool
+    """Whether it is in more than the suite's own Python files."""
 
     @cached_property
     def source(self) -> SuiteSource:
@@ -32,21 +35,24 @@ class SuiteEdit:
         return SuiteSource(self.suite)
 
 
-def settings_in_force(project: Project, revisions: Mapping[str, Revision], check: bool) -> tuple[Settings, list[str]]:
-    """Base's settings, and notes on them."""
+def settings_in_force(
+    project: Project, revisions: Mapping[str, Revision], check: bool
+) -> tuple[Settings, Settings, list[str]]:
+    """Base's settings, head's, and notes on them."""
     path, top = project.root / "pyproject.toml", top_of(project.repo)
     base, head = (read_file(path, revisions[side], top) for side in ("base", "head"))
     # Head's are checked now, as they will be the next run's base.
     if check and ("kernelwatch" in head or _is_toml(head)):
         parse_settings(head, f"the pyproject.toml of {revisions['head'].name}")
+    on_head = Settings()
+    with suppress(KernelwatchError):
+        on_head = parse_settings(head, str(path), is_past=True)
     try:
         settings = parse_settings(base, "base's pyproject.toml", is_past=True)
     except KernelwatchError as error:
-        return Settings(), [f"The default settings apply: {error}."]
-    with suppress(KernelwatchError):
-        if parse_settings(head, str(path)) != settings:
-            return settings, ["The change edits [tool.kernelwatch]. Base's settings were used."]
-    return settings, []
+        return Settings(), on_head, [f"The default settings apply: {error}."]
+    notes = [] if on_head == settings else ["The change edits [tool.kernelwatch]. Base's settings were used."]
+    return settings, on_head, notes
 
 
 def project_on(project: Project, revision: Revision) -> Project | None:
@@ -55,6 +61,20 @@ def project_on(project: Project, revision: Revision) -> Project | None:
     with suppress(KernelwatchError, ValueError, TypeError, AttributeError):
         return Project.from_settings(json5.loads(text.removeprefix("\ufeff")), project.config)
     return None
+
+
+def projects_by_side(project: Project, revisions: Mapping[str, Revision]) -> dict[str, Project]:
+    """The working tree's configuration, with each side's own folders and commands where the change edits those."""
+    own = {}
+    for side, revision in revisions.items():
+        is_edited = revision.commit and edited_files(project, revision, project.config.resolve())
+        own[side] = (project_on(project, revision) if is_edited else None) or project
+    found = dict.fromkeys(own, project)
+    if own["base"].build != own["head"].build:
+        found = {side: replace(project, build=own[side].build) for side in own}
+    # The working tree's come first, as they may be what tells where an old commit's code lies.
+    folders = {side: tuple(dict.fromkeys([*project.source_dirs, *own[side].source_dirs])) for side in own}
+    return {side: replace(found[side], source_dirs=folders[side]) for side in own}
 
 
 def suite_edit(project: Project, on_base: Project | None, base: Revision, scratch: Path) -> SuiteEdit | None:
@@ -66,7 +86,29 @@ def suite_edit(project: Project, on_base: Project | None, base: Revision, scratc
     files = edited_files(project, base, project.benchmark_dir)
     if before.benchmark_dir != project.benchmark_dir:
         files.append(before.benchmark_dir.relative_to(top).as_posix())
-    return SuiteEdit(files, copy_suite(before, str(base.commit), scratch)) if files else None
+    inputs = _edited_inputs(project, base)
+    if not files and not inputs:
+        return None
+    suite = copy_suite(before, str(base.commit), scratch)
+    if suite:
+        link_untracked(top, scratch, project.benchmark_dir)
+    return SuiteEdit(files + inputs, suite, reaches_all=bool(inputs) or not all(one.endswith(".py") for one in files))
+
+
+def _edited_inputs(project: Project, base: Revision) -> list[str]:
+    """Edited files outside the suite's folder that the suite may read, other than the code under test."""
+    top, suite = top_of(project.repo), project.benchmark_dir
+    if project.url or not (changed := changed_files(top, str(base.commit), None)):
+        return []
+    source, linked = SuiteSource(suite), {path.resolve() for path in suite.rglob("*") if path.is_symlink()}
+
+    def is_input(name: str) -> bool:
+        if any((top / name).is_relative_to(target) for target in linked):
+            return True
+        is_code = name.endswith(".py") and not set(Path(name).parts) & set(AUXILIARY)
+        return not is_code and not (top / name).is_relative_to(suite) and source.may_read(name)
+
+    return list(filter(is_input, changed))
 
 
 def edited_files(project: Project, revision: Revision, path: Path) -> list[str]:
@@ -93,7 +135,9 @@ def describe_edits(suite: list[str], config: list[str]) -> list[str]:
         where = ", ".join(suite[:_MOST_NAMES]) + more
         notes.append(f"The suite differs from base's, in {where}. What the edit reaches ran from base's suite too.")
     if config:
-        notes.append(f"The change edits {config[0]}. Both sides were built and run as the working tree's says.")
+        notes.append(
+            f"The change edits {config[0]}. Each side was built as its own says, and run as the working tree's."
+        )
     return notes
 
 

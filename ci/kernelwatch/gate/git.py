@@ -68,12 +68,17 @@ def changes_between(project: Project, base: Revision, head: Revision) -> dict[st
     """The newest `commits` and the first `files` of a change, with the count of each."""
     top, tip = top_of(project.repo), head.commit or "HEAD"
     commits = ask_git(top, "log", "--format=%h %s", "--no-show-signature", f"{base.commit}..{tip}", "--").splitlines()
-    files = set(ask_git(top, "diff-tree", "-r", "-z", "--name-only", str(base.commit), tip, "--").split("\0"))
-    if head.commit is None:
-        files |= {line[3:] for line in ask_git(top, "status", "--porcelain", "-z", "--no-renames").split("\0")}
-    names = sorted(files - {""})
+    names = changed_files(top, str(base.commit), head.commit)
     counts = {"commit_count": len(commits), "file_count": len(names)}
     return {"commits": commits[:_MOST_CHANGES], "files": names[:_MOST_CHANGES], **counts}
+
+
+def changed_files(top: Path, base: str, head: str | None) -> list[str]:
+    """Without `head`, up to the working tree."""
+    files = set(ask_git(top, "diff-tree", "-r", "-z", "--name-only", base, head or "HEAD", "--").split("\0"))
+    if head is None:
+        files |= {line[3:] for line in ask_git(top, "status", "--porcelain", "-z", "--no-renames").split("\0")}
+    return sorted(files - {""})
 
 
 def with_repository(project: Project) -> Project:

@@ -123,7 +123,7 @@ class Installer:
     def _through_asv(self, environment: Environment) -> Installation:
         content, start = self._content, self.log.stat().st_size
         order = {"name": environment.name, "slot": str(self._slot), "source": str(self._checkout), "commit": content}
-        built = ask_asv({**environment.order, **order}, self.workspace, self.log)
+        built = ask_asv({**environment.order, **order, "build": self.project.build}, self.workspace, self.log)
         if "error" in built and built["project"]:
             message = f"{self.revision.name} does not build in {environment.name} ({built['error']}); see {self.log}"
             raise BuildError(self.side, message, read_from(self.log, start))
@@ -137,7 +137,9 @@ class Installer:
     @cached_property
     def _slot(self) -> Path:
         """A folder of environments that lasts from run to run, and that no other side or gate is using."""
-        project = cache_folder("environments", hashlib.sha256(os.fsencode(self.project.config)).hexdigest()[:12])
+        # asv keeps its wheels by commit, whatever commands built them.
+        key = os.fsencode(f"{self.project.config}{self.project.build or ''}")
+        project = cache_folder("environments", hashlib.sha256(key).hexdigest()[:12])
         project.mkdir(parents=True, exist_ok=True)
         for number in itertools.count():
             lock = self.held.enter_context((project / f"{self.side}{number}.lock").open("w"))

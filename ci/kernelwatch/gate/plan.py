@@ -92,15 +92,24 @@ def _listed(sides: Sides) -> list[Side]:
     return [side for side in (sides.former.get("base"), *sides.current.values()) if side]
 
 
+def _may_hold(side: Side, name: str) -> bool:
+    absence = side.listing.absence(name)
+    return absence is None or absence.broken
+
+
 def _record(stage: Stage, series: Series) -> Record:
     name, sides, terms = series.name, series.sides, stage.settings.of(series.name)
     entries = [side.listing.entries[name] for side in _listed(sides) if name in side.listing.entries] or [Entry()]
+    is_new = stage.edit is not None and not (sides.former and _may_hold(sides.former["base"], name))
+    if is_new:
+        terms = stage.head_settings.of(name) | terms
     on_base, on_head = (
         higher_is_better(terms.get("higher_is_better"), entry.higher_is_better, entry.unit)
         for entry in (entries[0], entries[-1])
     )
     slowdown = stage.request.slowdown or terms["slowdown"]
     record = Record(unit=entries[-1].unit, slowdown=slowdown, higher_is_better=on_base, environment=sides.name)
+    record.is_new = is_new
     if on_base != on_head:
         record.note("the change turns its direction round, and base's was used")
     if not sides.current:
@@ -117,7 +126,7 @@ def _trials(stage: Stage, series: Series, record: Record) -> Iterator[Trial]:
         record.former = replace(record, sides={}, unit=own.unit, notes=list(record.notes))
     if sides.current:
         # A new benchmark often needs what base lacks, and is not worth many tries there.
-        faults = Faults(base_retries=1) if stage.edit and not own else Faults()
+        faults = Faults(base_retries=1) if record.is_new else Faults()
         fallback = sides.former["base"] if own else None
         yield Trial(name, row, dict(sides.current), record, may_skip, faults, fallback)
     if record.former:
@@ -126,7 +135,8 @@ def _trials(stage: Stage, series: Series, record: Record) -> Iterator[Trial]:
 
 def _is_edited(stage: Stage, series: Series, own: Entry) -> bool:
     now = series.sides.current["head"].listing.entries.get(series.name)
-    if stage.edit is None or now is None or not all(file.endswith(".py") for file in stage.edit.files):
+    if stage.edit is None or now is None or stage.edit.reaches_all:
         return True
-    before = stage.edit.source.behind(series.name, own.module)
-    return before is None or before != stage.source.behind(series.name, now.module)
+    is_forked = any(side.launch_method != "spawn" for side in series.sides.current.values())
+    before = stage.edit.source.behind(series.name, own.module, is_forked)
+    return before is None or before != stage.source.behind(series.name, now.module, is_forked)

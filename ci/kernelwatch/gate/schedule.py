@@ -18,6 +18,7 @@ from kernelwatch.gate.stage import Stage
 from kernelwatch.gate.trial import Pair, Trial, close_pairs
 from kernelwatch.results.recording import COLUMNS, Recording
 
+_AFTER_A_FLAKE = 16
 _GPU_BYTES_PER_PAIR = 8 << 30
 _HOST_BYTES_PER_PAIR = 4 << 30
 
@@ -43,6 +44,9 @@ class Schedule:
 
     def run(self, budget: float) -> None:
         self._reach({trial: self.stage.request.replicates for trial in self.plan.trials if trial.is_listed}, math.inf)
+        # A fault that comes in every fifth process would otherwise pass for a single flake.
+        flaky = [trial for trial in self.plan.trials if trial.is_open and trial.faults.forgiven["head"]]
+        self._reach({trial: trial.replicates + _AFTER_A_FLAKE for trial in flaky}, math.inf)
         deadline = monotonic() + budget
         while True:
             wanted, still_open = self._next_looks()

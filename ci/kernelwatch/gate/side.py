@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from multiprocessing import Pipe
 from multiprocessing.reduction import send_handle
 from pathlib import Path
@@ -56,6 +55,8 @@ class Side:
     _caches: dict[str, SetupCache | Fault] = field(default_factory=dict)
     _cache_faults: Counter[str] = field(default_factory=Counter)
     _process: subprocess.Popen[bytes] | None = None
+    _listing: Listing | None = None
+    _names_like: Listing | None = None
     _generation: int = 0
     _ready: bool = False
 
@@ -117,8 +118,24 @@ class Side:
         with closing(Worker(self)) as worker:
             return worker.request(timeout, verb, *arguments)
 
-    @cached_property
+    @property
     def listing(self) -> Listing:
+        return self._listing or self.list_suite()
+
+    def list_suite(self) -> Listing:
+        """An import that fails is tried once more, as a flake would leave its benchmarks unseen."""
+        listing = self._list_once()
+        if any(seen.symptom != "timeout" for seen in listing.import_errors.values()) and not self.unbuilt:
+            self.close()
+            listing = max(listing, self._list_once(), key=lambda one: len(one.entries))
+        self._listing = listing.named_like(self._names_like) if self._names_like else listing
+        return self._listing
+
+    def name_like(self, other: Listing) -> None:
+        self._names_like = other
+        self._listing = self._listing and self._listing.named_like(other)
+
+    def _list_once(self) -> Listing:
         try:
             return Listing.from_json(self.request_once(_IMPORT_SECONDS, "listing"))
         except Fault as fault:

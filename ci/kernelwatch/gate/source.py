@@ -7,26 +7,16 @@ import ast
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 _BENCHMARK = re.compile(r"(time|timeraw|mem|peakmem|track)_|(Time|Timeraw|Mem|PeakMem|Track)[A-Z_]")
-# What asv, or the gate, looks up in a benchmark's module.
-_ATTRIBUTE = re.compile(
-    r"(?i:set_?up|tear_?down).*|params|param_names|timeout|unit|timer|number|repeat|rounds|sample_time|warmup_time"
-    r"|min_run_count|env|skip_.*|higher_is_better|__getattr__"
-)
 # With these a module can make benchmarks whose names are not in its source.
 _DYNAMIC = frozenset(("setattr", "globals", "locals", "vars", "exec", "eval", "benchmark_name", "__name__=", "type()"))
+_NAME_LIKE = re.compile(r"^\^|\w\\?\.[A-Za-z_]|(time|timeraw|mem|peakmem|track)_")
+"""A pattern that cannot be meant for a parameter's value."""
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-
-
-class _Statement(NamedTuple):
-    binds: frozenset[str]
-    """Empty for one that is run for its effect."""
-    uses: frozenset[str]
-    text: str
 
 
 class _Module:
@@ -42,9 +32,29 @@ class _Module:
         return _words(self.tree)
 
     @cached_property
-    def statements(self) -> list[_Statement]:
-        defined = {node.name for node in self.tree.body if isinstance(node, _DEFINITIONS)}
-        return [statement for node in self.tree.body for statement in _statements(node, defined)]
+    def uses(self) -> set[str]:
+        """The names that it mentions, other than to define them."""
+        nodes = (node for node in ast.walk(self.tree) if isinstance(node, ast.Name | ast.Attribute | ast.Constant))
+        return {word for node in nodes for word in _own_words(node)}
+
+    @cached_property
+    def effects(self) -> list[str]:
+        """The statements that may change something outside it as it is imported."""
+        statements = (node for node in self.tree.body if not isinstance(node, _DEFINITIONS))
+        return [ast.dump(node) for node in statements if any(map(_has_effect, ast.walk(node)))]
+
+    @cached_property
+    def parameters(self) -> list[ast.AST]:
+        """The expressions that give its benchmarks' parameters."""
+        found: list[ast.AST] = []
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                found += [node.value] if "params" in _words(*targets) else []
+            elif isinstance(node, ast.Call):
+                found += node.args if any(word.startswith("parameterize") for word in _words(node.func)) else []
+                found += [keyword.value for keyword in node.keywords if keyword.arg == "contenders"]
+        return found
 
     @cached_property
     def imported(self) -> set[str]:
@@ -66,27 +76,34 @@ class SuiteSource:
 
     def needless(self, patterns: Sequence[re.Pattern[str]]) -> list[str]:
         """The modules that hold nothing for these patterns."""
-        names = [name for module in self._modules for name in self._names(module)]
-        # A pattern that matches no name is about parameters, which any module may compute.
-        if not patterns or not all(_finds(_starts(pattern), names) for pattern in patterns):
-            return []
         needed = {module for pattern in patterns for module in self.matching(pattern)}
+        if not needed:
+            return []
         needed |= {module for module in self._modules if self._is_dynamic(module)}
+        if not all(_NAME_LIKE.search(part) for pattern in patterns for part in pattern.pattern.split("|")):
+            needed |= set(filter(self._computes_values, self._modules))
         return [module for module in self._modules if module and not any(lies_in(one, module) for one in needed)]
 
-    def behind(self, name: str, module: str) -> list[str] | None:
-        """The statements on which a benchmark may depend. None if there is no telling."""
+    def behind(self, name: str, module: str, is_forked: bool) -> list[str] | None:
+        """All that it can see but the other benchmarks. None if there is no telling."""
         visible = self._visible(module)
         if module not in visible or not all(one.is_readable for one in visible.values()):
             return None
-        candidates = [statement for one in visible.values() for statement in one.statements]
-        # Any module that is imported may have an effect on all the others.
-        effects = [line for key, one in self._modules.items() if key not in visible for line in one.statements]
-        wanted = set(name.partition("(")[0].split(".")[-2:])
-        if name.partition("(")[0] in self._names(module) and not self._is_dynamic(module):
-            wanted |= {word for statement in candidates for word in statement.binds if _ATTRIBUTE.fullmatch(word)}
-            candidates = _closure(candidates, wanted)
-        return [statement.text for statement in (*candidates, *(line for line in effects if not line.binds))]
+        if name.partition("(")[0] not in self._names(module) or self._is_dynamic(module):
+            return [ast.dump(one.tree) for one in visible.values()]
+        kept = {name.partition("(")[0].rpartition(".")[2]}.union(*(one.uses for one in visible.values()))
+        # In a parent that imports them all, any module may have an effect on the others.
+        others = [one for key, one in self._modules.items() if is_forked and key not in visible]
+        lines = (line for one in visible.values() for line in _without_benchmarks(one.tree.body, kept))
+        return [*lines, *(effect for one in others for effect in one.effects)]
+
+    def may_read(self, file: str) -> bool:
+        """Whether the suite finds its way to other files, and names this one or its folder."""
+        words = {part for one in self._modules.values() for word in one.words for part in word.split("/")}
+        path = Path(file)
+        return bool(
+            words & {"__file__", "ASV_CONF_DIR"} and words & {path.name.partition(".")[0], path.parent.name} - {""}
+        )
 
     def _visible(self, module: str) -> dict[str, _Module]:
         """It, its packages, and whatever those may import from the suite."""
@@ -108,17 +125,19 @@ class SuiteSource:
             if isinstance(node, ast.ClassDef):
                 own = {word for word in _words(node) if _BENCHMARK.match(word)}
                 yield from (f"{prefix}{node.name}.{method}" for method in (own | methods if node.bases else own))
-        yield from (prefix + word for word in self._modules[module].words if _BENCHMARK.match(word))
+        words = self._modules[module].words
+        if "*" in words:
+            yield from (prefix + name for name in methods)
+            classes = (node.name for node in visible if isinstance(node, ast.ClassDef))
+            yield from (f"{prefix}{owner}.{method}" for owner in classes for method in methods)
+        yield from (prefix + word for word in words if _BENCHMARK.match(word))
 
     def _values(self, module: str) -> Iterator[str]:
         for one in self._visible(module).values():
-            nodes = list(ast.walk(one.tree))
-            remarks = {node.value for node in nodes if isinstance(node, ast.Expr)}
-            for node in nodes:
-                if isinstance(node, ast.Constant) and node not in remarks:
-                    yield repr(node.value)
-                elif isinstance(node, ast.Assign) and "params" in _words(node.targets[0]):
-                    yield ast.unparse(node.value)
+            yield from map(ast.unparse, one.parameters)
+
+    def _computes_values(self, module: str) -> bool:
+        return not all(_is_literal(node) for one in self._visible(module).values() for node in one.parameters)
 
     def _is_dynamic(self, module: str) -> bool:
         return not self._modules[module].is_readable or bool(self._modules[module].words & _DYNAMIC)
@@ -148,53 +167,37 @@ def _finds(patterns: Sequence[re.Pattern[str]], texts: Iterable[str]) -> bool:
     return any(pattern.search(text) for text in texts for pattern in patterns)
 
 
-def _closure(statements: Sequence[_Statement], wanted: set[str]) -> list[_Statement]:
-    while True:
-        kept = [one for one in statements if not one.binds or one.binds & wanted]
-        used = {word for one in kept for word in one.uses}
-        if used <= wanted:
-            return kept
-        wanted = wanted | used
+def _without_benchmarks(statements: Sequence[ast.stmt], kept: set[str]) -> Iterator[str]:
+    for node in statements:
+        if isinstance(node, ast.ClassDef):
+            yield repr([node.name, *map(ast.dump, [*node.decorator_list, *node.bases, *node.keywords])])
+            yield from (f"{node.name}: {line}" for line in _without_benchmarks(node.body, kept))
+        elif not (isinstance(node, ast.FunctionDef) and _BENCHMARK.match(node.name) and node.name not in kept):
+            yield ast.dump(node)
 
 
-def _statements(node: ast.stmt, defined: set[str]) -> Iterator[_Statement]:
-    """A class's benchmarks, and the names of an import, are statements of their own."""
-    if isinstance(node, ast.ClassDef):
-        methods = [one for one in node.body if isinstance(one, _DEFINITIONS) and _BENCHMARK.match(one.name)]
-        yield from (_Statement(frozenset([one.name]), _words(one), node.name + ast.dump(one)) for one in methods)
-        rest = [*node.decorator_list, *node.bases, *node.keywords, *(one for one in node.body if one not in methods)]
-        yield _Statement(frozenset([node.name]), _words(*rest), repr([node.name, *map(ast.dump, rest)]))
-    elif isinstance(node, ast.Import | ast.ImportFrom):
-        for alias in node.names:
-            names = [] if alias.name == "*" else [alias.asname or alias.name.partition(".")[0]]
-            source = getattr(node, "level", 0), getattr(node, "module", "")
-            yield _Statement(frozenset(names), _words(alias), repr((source, ast.dump(alias))))
-    elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
-        yield _Statement(_bound(node, defined), _words(node), ast.dump(node))
+def _has_effect(node: ast.AST) -> bool:
+    is_store = isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load)
+    return is_store or isinstance(node, ast.Call)
 
 
-def _bound(node: ast.stmt, defined: set[str]) -> frozenset[str]:
-    if isinstance(node, _DEFINITIONS):
-        return frozenset([node.name])
-    names = set()
-    for target in node.targets if isinstance(node, ast.Assign) else ():
-        # As in `track_size.unit = "bytes"`.
-        owner = target.value if isinstance(target, ast.Attribute) else target
-        if not isinstance(owner, ast.Name) or (owner is not target and owner.id not in defined):
-            return frozenset()
-        names.add(owner.id)
-    return frozenset(names)
+def _is_literal(node: ast.AST) -> bool:
+    with suppress(ValueError, TypeError):
+        ast.literal_eval(ast.unparse(node))
+        return True
+    return False
 
 
 def _words(*trees: ast.AST) -> frozenset[str]:
     """Every name that is in them, also as a string."""
-    found: set[str] = set()
-    for node in (node for tree in trees for node in ast.walk(tree)):
-        for field in ("id", "attr", "name", "asname", "module", "value"):
-            if isinstance(text := getattr(node, field, None), str):
-                found.update(text.split("."))
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            found.add(f"{node.attr}=")
-        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "type" and len(node.args) > 1:
-            found.add("type()")
-    return frozenset(found)
+    return frozenset(word for tree in trees for node in ast.walk(tree) for word in _own_words(node))
+
+
+def _own_words(node: ast.AST) -> Iterator[str]:
+    for field in ("id", "attr", "name", "asname", "module", "value"):
+        if isinstance(text := getattr(node, field, None), str):
+            yield from text.split(".")
+    if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+        yield f"{node.attr}="
+    elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "type" and node.args[1:]:
+        yield "type()"

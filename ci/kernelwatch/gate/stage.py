@@ -2,14 +2,22 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.accepted import InForce, accepted_in_force
-from kernelwatch.gate.edits import SuiteEdit, describe_edits, edited_files, project_on, settings_in_force, suite_edit
+from kernelwatch.gate.edits import (
+    SuiteEdit,
+    describe_edits,
+    edited_files,
+    project_on,
+    projects_by_side,
+    settings_in_force,
+    suite_edit,
+)
 from kernelwatch.gate.install import BuildError, Installation, Installer
 from kernelwatch.gate.logs import new_log
 from kernelwatch.gate.matrix import Environment, read_matrix
@@ -47,6 +55,8 @@ class Sides:
 class Stage:
     request: Request
     settings: Settings
+    head_settings: Settings
+    """Only for the direction of a benchmark that base lacks."""
     workspace: Workspace
     notes: list[str]
     accepted: InForce
@@ -70,7 +80,7 @@ def open_stage(request: Request, progress: Progress, variables: Mapping[str, str
     project, base = request.project, request.revisions["base"]
     if not (project.benchmark_dir / "__init__.py").is_file():
         raise KernelwatchError(f"{project.benchmark_dir} is not a benchmark suite: it has no __init__.py")
-    settings, notes = settings_in_force(project, request.revisions, request.checks_settings)
+    settings, head_settings, notes = settings_in_force(project, request.revisions, request.checks_settings)
     accepted = accepted_in_force(project, request.revisions, request.checks_settings)
     edited_config = edited_files(project, base, project.config.resolve())
     on_base = project_on(project, base) if edited_config else None
@@ -79,7 +89,7 @@ def open_stage(request: Request, progress: Progress, variables: Mapping[str, str
     with ExitStack() as held, open_workspace() as workspace, ExitStack() as running:
         edit = suite_edit(project, on_base, base, workspace.folder / "former")
         notes += [*accepted.notes, *describe_edits(edit.files if edit else [], edited_config)]
-        stage = Stage(request, settings, workspace, notes, accepted, edit)
+        stage = Stage(request, settings, head_settings, workspace, notes, accepted, edit)
         builder = _Builder(stage, progress, variables, held, running)
         for environments in builder.pair_environments(on_base):
             builder.add(environments)
@@ -94,7 +104,10 @@ def open_stage(request: Request, progress: Progress, variables: Mapping[str, str
             for side in needed:
                 side.start(generation=0)
             for side in needed:
-                _ = side.listing
+                side.list_suite()
+            if sides.current:
+                for side in sides.all:
+                    side.name_like(sides.current["head"].listing)
         yield stage
 
 
@@ -107,6 +120,7 @@ class _Builder:
         self._logs = {side: new_log(stage.request.logs, side) for side in SIDES}
         self._installers: dict[tuple[str, str], Installer] = {}
         self._numbers = itertools.count()
+        self._projects = projects_by_side(stage.request.project, stage.request.revisions)
 
     def pair_environments(self, on_base: Project | None) -> list[dict[str, Environment]]:
         request, workspace = self._stage.request, self._stage.workspace
@@ -160,12 +174,18 @@ class _Builder:
         return {side: replace(one, is_dropped=False) for side, one in (named or current)[0].items()}
 
     def _install(self, side: str, environment: Environment) -> Installation:
-        request, workspace = self._stage.request, self._stage.workspace
-        revision, key = request.revisions[side], (side, repr(sorted(environment.build_variables.items())))
+        """Each side is built as its own configuration says. Base's may be what the change mends."""
+        if side == "base" and self._projects["base"].build != self._projects["head"].build:
+            with suppress(BuildError):
+                return self._install_as(self._projects["base"], side, environment)
+        return self._install_as(replace(self._projects[side], build=self._projects["head"].build), side, environment)
+
+    def _install_as(self, project: Project, side: str, environment: Environment) -> Installation:
+        workspace, revision = self._stage.workspace, self._stage.request.revisions[side]
+        key = side, repr((sorted(environment.build_variables.items()), project.build))
         if key not in self._installers:
             folder = workspace.subfolder(f"{side}{sum(other == side for other, _ in self._installers) or ''}")
-            place = folder, workspace, self._logs[side], self._held
-            self._installers[key] = Installer(request.project, revision, side, *place)
+            self._installers[key] = Installer(project, revision, side, folder, workspace, self._logs[side], self._held)
         self._progress.step(f"installing {revision.name} in {environment.name}", 0, 1)
         return self._installers[key].install(environment)
 

@@ -10,6 +10,8 @@ REPORTS_VARIABLE = "KERNELWATCH_CHILDREN"
 """Names the folder in which a worker's children say what they ran and imported."""
 PATH_VARIABLE = "KERNELWATCH_PATH"
 """Holds the folders that must lead PYTHONPATH."""
+PACKAGES_VARIABLE = "KERNELWATCH_PACKAGES"
+"""Holds the names under which the project's code is imported."""
 # A benchmark may clear or edit its own environment.
 _AT_START = dict(os.environ)
 
@@ -34,6 +36,25 @@ def patch_subprocess(subprocess: Any) -> None:
         return system(command)
 
     os.system = system_on_this_side
+
+
+def report_scripts() -> None:
+    """A file that is run by its path leaves no module behind to be checked."""
+    import importlib.util
+    import runpy
+
+    run_path, find_spec = runpy.run_path, importlib.util.spec_from_file_location
+
+    def run_reported(path_name: Any, *others: Any, **options: Any) -> Any:
+        _report([os.path.abspath(path_name)], None)
+        return run_path(path_name, *others, **options)
+
+    def find_reported(name: str, location: Any = None, **options: Any) -> Any:
+        if location is not None:
+            _report([os.path.abspath(location)], None)
+        return find_spec(name, location, **options)
+
+    runpy.run_path, importlib.util.spec_from_file_location = run_reported, find_reported
 
 
 def _patched_exec(execute: Any) -> Any:

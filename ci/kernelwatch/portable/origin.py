@@ -10,18 +10,20 @@ import json
 import os
 import pkgutil
 import re
+import shlex
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.portable.children import PATH_VARIABLE, REPORTS_VARIABLE
+from kernelwatch.portable.children import PACKAGES_VARIABLE, PATH_VARIABLE, REPORTS_VARIABLE
 
 _VARIABLE = "KERNELWATCH_ORIGIN"
 _HARNESS = ("kernelwatch", "asv_runner", "pympler", "sitecustomize")
 # What lies in these serves the suite, or is somebody else's. It is not the code under test.
-_AUXILIARY = ("asv_bench", "bench", "benchmarks", "test", "tests", "examples", "docs", "third_party", "vendor")
+AUXILIARY = ("asv_bench", "bench", "benchmarks", "test", "tests", "examples", "docs", "third_party", "vendor")
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 _DEEPEST_PACKAGE = 3
 # The ways in which a command line keeps PYTHONPATH from a Python.
@@ -29,6 +31,7 @@ _EVASION = re.compile(
     r"\b(python|pypy)[\d.]*['\"]?( -[XW] \S+| -[a-bd-ln-zA-Z]+)* -[a-bd-ln-zA-V]*[IE]"
     r"|\benv (-i|-|--ignore-environment) |(-u ?|--unset[= ]|\bunset )PYTHONPATH|\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)"
 )
+_RUNNER = re.compile(r"(python|pypy)[\d.]*|(ba|da|z)?sh|env|exec|source|torchrun")
 _FIND = """
 import importlib.util, sys
 for name in filter(str.isidentifier, sys.argv[1:]):
@@ -66,11 +69,11 @@ def with_suite(variables: Mapping[str, str], suite: Path) -> dict[str, str]:
 def project_packages(folder: Path, suite: Path, depth: int = _DEEPEST_PACKAGE) -> Iterator[str]:
     """The names under which a tree's code would be imported once it is installed."""
     for module in pkgutil.iter_modules([str(folder)]):
-        if (module.ispkg or folder.name == "src") and module.name not in _AUXILIARY and folder / module.name != suite:
+        if (module.ispkg or folder.name == "src") and module.name not in AUXILIARY and folder / module.name != suite:
             yield module.name
     for inner in folder.glob("[!.]*/") if depth > 1 else ():
         is_package = (inner / "__init__.py").exists()
-        if inner.is_dir() and not (inner.name in _AUXILIARY or _is_environment(inner) or is_package):
+        if inner.is_dir() and not (inner.name in AUXILIARY or _is_environment(inner) or is_package):
             yield from project_packages(inner, suite, depth - 1)
 
 
@@ -104,7 +107,7 @@ class _Origin:
         self._terms = json.loads(os.environ[_VARIABLE])
         self._allowed, self._tree = _prefixes(self._terms["allowed"]), _prefixes([self._terms["tree"]])
         # A hidden folder in the working tree is most often a cache of generated modules.
-        starts = (".", *(f"{name}/" for name in _AUXILIARY))
+        starts = (".", *(f"{name}/" for name in AUXILIARY))
         self._aside = tuple(prefix + start for prefix in self._tree for start in starts)
 
     def check_modules(self, files: Iterable[tuple[str, object]], where: str = "") -> None:
@@ -125,12 +128,12 @@ class _Origin:
 
     def check_command(self, command: Sequence[str], cwd: str) -> None:
         line = " ".join(command)
-        program = command[0] if len(command) > 1 else line.partition(" ")[0]
-        if "/" in program and self._lies_in_working_tree(file := os.path.normpath(os.path.join(cwd, program))):
-            raise KernelwatchError(
-                f"a child process ran {file}, which is not from the commit being measured; "
-                "that commit's files are in the folder that ASV_BUILD_DIR names"
-            )
+        for file in (os.path.normpath(os.path.join(cwd, program)) for program in _programs(command)):
+            if self._lies_in_working_tree(file) and os.path.isfile(file):
+                raise KernelwatchError(
+                    f"the benchmark ran {file}, which is not from the commit being measured; "
+                    "that commit's files are in the folder that ASV_BUILD_DIR names"
+                )
         if (evasion := _EVASION.search(line)) and (copy := _other_copy()):
             raise KernelwatchError(
                 f"a child process was started with {evasion[0].strip()!r}, so it would import {copy}, "
@@ -147,6 +150,22 @@ class _Origin:
     def _lies_in_working_tree(self, file: str) -> bool:
         is_aside = file.startswith(self._aside + self._allowed)
         return file.startswith(self._tree) and not is_aside and not _is_installed(file)
+
+
+def _programs(command: Sequence[str]) -> Iterator[str]:
+    """The files that a command runs, as against those that it is given as data."""
+    words = list(command)
+    if len(words) == 1 and not os.path.exists(words[0]):
+        with suppress(ValueError):
+            words = shlex.split(words[0])
+    runner = ""
+    for before, word in zip(["&&", *words], words):
+        if before == "-c" and runner.endswith("sh"):
+            yield from _programs([word])
+        elif (before in ("&&", "||", ";", "|") and "/" in word) or (runner and not word.startswith("-")):
+            yield word
+        if not word.startswith("-"):
+            runner = word if _RUNNER.fullmatch(os.path.basename(word)) else ""
 
 
 @functools.lru_cache(maxsize=None)
@@ -166,7 +185,8 @@ def _is_environment(folder: Path) -> bool:
 
 def _variables(roots: list[Path], packages: Iterable[str], tree: Path, suite: Path, advice: str) -> dict[str, str]:
     origin = {"allowed": list(map(str, [*roots, suite])), "packages": sorted(set(packages)), "tree": str(tree)}
-    return {_VARIABLE: json.dumps({**origin, "suite": suite.name, "advice": advice})}
+    terms = json.dumps({**origin, "suite": suite.name, "advice": advice})
+    return {_VARIABLE: terms, PACKAGES_VARIABLE: " ".join(origin["packages"])}
 
 
 def _prefixes(folders: list[str]) -> tuple[str, ...]:

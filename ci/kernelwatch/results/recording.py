@@ -63,6 +63,8 @@ class Record:
     """The seconds that the roofline allows."""
     notes: list[str] = field(default_factory=list)
     environment: str = ""
+    is_new: bool = False
+    """Whether base's suite lacks it."""
     former: "Record | None" = None
     """The same from base's suite on both sides, if the change edits or deletes the benchmark."""
 
@@ -138,7 +140,7 @@ def _record_from_json(entry: Mapping[str, Any]) -> Record:
         record.former = _record_from_json(entry["former"])
     elif "unedited" in stored:
         # Version 1 ran base's suite on base alone.
-        untried = Observation("absent", "it was not tried there")
+        untried = Observation("skipped")
         record.former = replace(record, sides={"base": _observation_from_json(stored["unedited"]), "head": untried})
     return record
 

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.portable.channel import STACK_SIGNAL, receive, send
-from kernelwatch.portable.children import REPORTS_VARIABLE
+from kernelwatch.portable.children import REPORTS_VARIABLE, report_scripts
 from kernelwatch.worker.job import BadValue, NoValue, Skipped
 from kernelwatch.worker.suite import Suite
 from kernelwatch.worker.traces import user_trace
@@ -57,6 +57,7 @@ def _fork(control: Connection, suite: Suite, folder: str) -> int:
             # Or a benchmark's own forks would keep it open, and hide this process's death.
             os.register_at_fork(after_in_child=connection.close)
             os.environ[REPORTS_VARIABLE] = folder
+            report_scripts()
             _work(connection, Verbs(suite))
         finally:
             os._exit(1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import itertools
+import os
 import pkgutil
 import re
 import sys
@@ -83,7 +84,7 @@ def _choices(benchmark: Any) -> Iterator[tuple[str, Found]]:
 
 def _labels(reprs: list[str]) -> list[str]:
     """asv's, less what differs from side to side."""
-    labels = [_PLACE.sub("", text) for text in reprs]
+    labels = [_PLACE.sub("", text.replace(os.environ["ASV_ENV_DIR"] + os.sep, "")) for text in reprs]
     return [
         f"{label} ({labels[:at].count(label)})" if labels.count(label) > 1 else label for at, label in enumerate(labels)
     ]

@@ -9,8 +9,8 @@ class Setting(NamedTuple):
     layout: str = "i"
     """Of its value, as `struct` spells it."""
     default: tuple[float, ...] = (0,)
-    since: int = 0
-    """The first version of the driver that has it. Under an older one it cannot have been set."""
+    is_optional: bool = False
+    """Whether some drivers or devices lack it. Where it cannot be read, it cannot have been set."""
 
 
 # CUlaunchAttributeID. Programmatic launches become the data of a graph's edges.
@@ -20,14 +20,14 @@ OF_A_NODE = (
     WINDOW,
     Setting("cooperative launch", 2),
     Setting("cluster dimensions", 4, "3I", (0, 0, 0)),
-    Setting("cluster scheduling policy", 5),
+    Setting("cluster scheduling policy", 5, default=(1,)),
     Setting("priority", 8),
     Setting("memory sync domain map", 9, "2B", (0, 1)),
     Setting("memory sync domain", 10),
-    Setting("preferred cluster dimensions", 11, "3I", (0, 0, 0), since=12080),
+    Setting("preferred cluster dimensions", 11, "3I", (0, 0, 0), is_optional=True),
     Setting("device-updatable node", 13),
-    Setting("shared memory carve-out", 14, default=(-1,), since=12050),
-    Setting("NVLink-centric scheduling", 16, since=13000),
+    Setting("shared memory carve-out", 14, is_optional=True),
+    Setting("NVLink-centric scheduling", 16, is_optional=True),
 )
 
 # CUfunction_attribute. The others are fixed by the machine code, or only decide whether a launch is allowed.

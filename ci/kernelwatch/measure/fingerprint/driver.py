@@ -18,6 +18,8 @@ _TRANSFERS = {
 }
 _INVALID_VALUE = 1
 _MEMORY_TYPE = 2  # CUpointer_attribute
+_PREFER_SHARED, _PREFER_L1 = 1, 2  # CUfunc_cache
+_WARP, _PROBE_BYTES = 32, 40_000
 _Value = c_uint64 * 32
 """Room for any attribute, or for the parameters of a transfer."""
 
@@ -63,7 +65,7 @@ class Driver:
             self._library = ctypes.CDLL(library)
         except OSError as error:
             raise DriverError(f"reading a CUDA graph needs NVIDIA's driver: {error}") from error
-        self._version = self._read(c_int, "cuDriverGetVersion")
+        self._cache_configs: dict[int | None, Attributes] = {}
         self._context = self._read(c_void_p, "cuCtxGetCurrent")
 
     def nodes(self, graph: int) -> list[Node]:
@@ -116,11 +118,29 @@ class Driver:
 
     def _attributes(self, node: c_void_p, function: c_void_p) -> Iterator[tuple[str, str]]:
         for setting in OF_A_NODE:
-            if setting.since <= self._version:
-                yield from _unless_default(setting, self._node_attribute(node, setting))
+            status = self._status("cuGraphKernelNodeGetAttribute", node, setting.number, value := _Value())
+            if not status:
+                yield from _unless_default(setting, bytes(value))
+            elif not (setting.is_optional and status == _INVALID_VALUE):
+                raise DriverError(f"reading the {setting.title} failed with CUDA error {status}")
         for setting in OF_A_FUNCTION:
             self._call("cuFuncGetAttribute", value := _Value(), setting.number, function)
             yield from _unless_default(setting, bytes(value))
+        if function.value not in self._cache_configs:
+            self._cache_configs[function.value] = self._cache_config(function)
+        yield from self._cache_configs[function.value]
+
+    def _cache_config(self, function: c_void_p) -> Attributes:
+        """CUDA has no call to read it. But only a function without one has an occupancy that follows the context's."""
+        original, blocks = self._read(c_int, "cuCtxGetCacheConfig"), set()
+        try:
+            for config in (_PREFER_SHARED, _PREFER_L1):
+                self._call("cuCtxSetCacheConfig", config)
+                occupancy = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
+                blocks.add(self._read(c_int, occupancy, function, _WARP, c_size_t(_PROBE_BYTES)))
+        finally:
+            self._call("cuCtxSetCacheConfig", original)
+        return () if len(blocks) > 1 else (("function's cache config", f"room for {blocks.pop()} × 40 kB"),)
 
     def _node_attribute(self, node: c_void_p, setting: Setting) -> bytes:
         self._call("cuGraphKernelNodeGetAttribute", node, setting.number, value := _Value())

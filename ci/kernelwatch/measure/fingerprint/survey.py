@@ -96,7 +96,9 @@ def work_of(calls: Sequence[Sequence[Node]], scratch: Sequence[range]) -> list[H
         return value % ALLOCATOR_ALIGNMENT if any(value in span for span in scratch) else argument
 
     def work(node: Node) -> Hashable:
-        words = tuple(blurred(argument) for argument in node.arguments if len(argument) in (4, 8))
+        # A C++ kernel's structures may be as small as a word.
+        arguments = () if node.name.startswith("_Z") else node.arguments
+        words = tuple(blurred(argument) for argument in arguments if len(argument) in (4, 8))
         return replace(node, arguments=(), window=b""), words
 
     return [tuple(map(work, call)) for call in calls]

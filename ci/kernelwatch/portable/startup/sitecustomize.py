@@ -8,6 +8,7 @@ import os
 import sys
 
 _REPORTS = "KERNELWATCH_CHILDREN"
+_PACKAGES = os.environ.get("KERNELWATCH_PACKAGES", "").split()
 
 
 class _PatchSubprocess:
@@ -23,10 +24,22 @@ class _PatchSubprocess:
         return spec_with_hook(name, patch_subprocess)
 
 
+class _ReportPackages:
+    """Tells at once where the project's code is found, as a child that is killed says nothing at its end."""
+
+    def find_spec(self, name: str, path: object, *_: object) -> None:
+        if path is None and name in _PACKAGES:
+            spec = sys.modules["_frozen_importlib_external"].PathFinder.find_spec(name)
+            _write({name: spec and spec.has_location and spec.origin})
+
+
 def _report() -> None:
-    """Leave the files of this process's modules for the worker, which checks them once the timing is over."""
-    files = ((name, getattr(module, "__dict__", {}).get("__file__")) for name, module in list(sys.modules.items()))
-    text = "".join(f"{name}\0{os.path.abspath(file)}\0" for name, file in files if isinstance(file, str))
+    _write({name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())})
+
+
+def _write(files: "dict[str, object]") -> None:
+    """For the worker, which checks them once the timing is over."""
+    text = "".join(f"{name}\0{os.path.abspath(file)}\0" for name, file in files.items() if isinstance(file, str))
     if os.path.isdir(folder := os.environ.get(_REPORTS, "")):
         with open(os.path.join(folder, f"{os.getpid()}.modules"), "ab") as report:
             report.write(os.fsencode(text))
@@ -49,6 +62,10 @@ def _run_the_environments_own() -> None:
 if __name__ == "sitecustomize":
     atexit.register(_report)
     _run_the_environments_own()
+    if _REPORTS in os.environ:
+        # Just before the finder of files, so that it is not asked of a built-in module.
+        place = sys.meta_path.index(sys.modules["_frozen_importlib_external"].PathFinder)
+        sys.meta_path.insert(place, _ReportPackages())
     if "subprocess" in sys.modules:
         from kernelwatch.portable.children import patch_subprocess
 
