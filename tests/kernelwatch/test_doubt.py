@@ -8,7 +8,9 @@ import pytest
 
 import kernelwatch
 from kernelwatch.analysis.estimate import assess, most_suspect
+from kernelwatch.analysis.hotspots import describe_extra_time
 from kernelwatch.results.recording import COLUMNS
+from kernelwatch.results.verdict import Row
 
 
 def table(base, head):
@@ -108,6 +110,25 @@ def test_a_slower_row_says_where_the_time_went_or_that_it_cannot(toy, gate, cli)
     assert "Check &lt;b&gt;thrice" in page and "src/toy/__init__.py" in page
     for text in (done.stdout, cli("comment", ".kernelwatch/gate", "--dry-run").stdout):
         assert "Check <b>thrice</b>" in text and "src/toy/__init__.py" in text
+
+
+BASE = {"work": [1, 1, 10], "parse": [1, 9, 9]}
+
+
+@pytest.mark.parametrize(
+    ("head", "cause"),
+    [
+        ({"work": [1, 1, 20], "parse": [1, 19, 19]}, "100% of the extra time is in parse"),
+        (
+            BASE | {"work": [1, 1, 20], "log": [1, 0, 10]} | {f"part{at}": [1, 1, 1] for at in range(10)},
+            "100% of the extra time is in log, which base does not call",
+        ),
+        (BASE, "unknown, as profiles of the two sides do not show the slowdown"),
+        (None, "unknown, as there is no profile of it"),
+    ],
+)
+def test_the_extra_time_is_put_down_to_the_outermost_added_call_or_else_to_where_it_is_spent(head, cause):
+    assert describe_extra_time(Row("a", "slower", ratio=2), BASE, head) == cause
 
 
 def test_the_headline_and_the_comment_count_what_was_skipped(toy, gate, cli):

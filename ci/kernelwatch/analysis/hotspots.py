@@ -1,14 +1,26 @@
 """What two profiles say about a slowdown."""
 
+from typing import NamedTuple
+
 from kernelwatch.results.recording import Profile
 from kernelwatch.results.verdict import Row
 
 _TIMES = ("seconds", "s", "ms", "us", "µs", "ns")
+_NOT_SHOWN = "unknown, as profiles of the two sides do not show the slowdown"
 _MOST_NAMED = 2
+_MORE_CALLS = 1.1
+_ADDED_SHARE = 0.3
+"""The share of the extra time from which added calls are named."""
 _LEAST_SHARE = 0.15
 """A function that holds less of the extra time is not worth naming."""
 _LEAST_SHOWN = 0.25
 """The part of the measured slowdown that the profiles must show too."""
+
+
+class _Function(NamedTuple):
+    calls: float = 0
+    own: float = 0
+    cumulative: float = 0
 
 
 def can_be_profiled(unit: str, higher_is_better: bool) -> bool:
@@ -21,19 +33,43 @@ def describe_extra_time(row: Row, base: Profile | None, head: Profile | None) ->
     if not base or not head:
         is_time = can_be_profiled(row.unit, row.higher_is_better)
         return f"unknown, as {'there is no profile of it' if is_time else 'a profile explains only times'}"
-    before, after = (sum(seconds for _, seconds in side.values()) for side in (base, head))
+    was, now = ({name: _Function(*figures) for name, figures in side.items()} for side in (base, head))
+    before, after = (sum(one.own for one in side.values()) for side in (was, now))
+    if not (before and after and row.cost > 1):
+        return _NOT_SHOWN
     # A profiler's own cost, or a neighbour, slows all of a run. Scaled to the measured ratio, that drops out.
-    scale = before * row.cost / after if after > before * row.cost > before else 1
-    nothing = (0.0, 0.0)
-    extra = {name: seconds * scale - base.get(name, nothing)[1] for name, (_, seconds) in head.items()}
-    total = sum(seconds for seconds in extra.values() if seconds > 0)
-    if not total or after - before < _LEAST_SHOWN * before * min(row.cost - 1, 1):
-        return "unknown, as profiles of the two sides do not show the slowdown"
+    scale = before * row.cost / after
+    changes = {name: (was.get(name, _Function()), one) for name, one in now.items()}
 
-    named: list[str] = []
-    for name in sorted(extra, key=extra.__getitem__, reverse=True)[:_MOST_NAMED]:
-        was, now = base.get(name, nothing)[0], head[name][0]
-        calls = "" if was == now else f", called {was:.3g} → {now:.3g} times" if was else ", which is new"
-        if (share := extra[name] / total) >= _LEAST_SHARE:
-            named.append(f"{share:.0%}{'' if named else ' of the extra time is'} in {name}{calls}")
-    return "; ".join(named) or "unknown, as the extra time is spread over many functions"
+    # Added calls spread their time over all that lies under them, so the outermost of them tells the most.
+    added = {
+        name: new.cumulative * scale - old.cumulative
+        for name, (old, new) in changes.items()
+        if new.calls > _MORE_CALLS * old.calls
+    }
+    shares = {name: min(extra / (after * scale - before), 1) for name, extra in added.items()}
+    named = sorted((name for name in shares if shares[name] >= _ADDED_SHARE), key=lambda name: -now[name].cumulative)[
+        :1
+    ]
+    if not named and after - before <= _LEAST_SHOWN * before * min(row.cost - 1, 1):
+        return _NOT_SHOWN
+    if not named:
+        own = {name: max(new.own * scale - old.own, 0) for name, (old, new) in changes.items()}
+        total = sum(own.values())
+        shares = {name: extra / total for name, extra in own.items() if extra > _LEAST_SHARE * total}
+        named = sorted(shares, key=lambda name: -shares[name])[:_MOST_NAMED]
+    parts = [
+        f"{shares[name]:.0%}{'' if place else ' of the extra time is'} in {name}{_calls(*changes[name])}"
+        for place, name in enumerate(named)
+    ]
+    return "; ".join(parts) or "unknown, as the extra time is spread over many functions"
+
+
+def _calls(old: _Function, new: _Function) -> str:
+    if not old.calls:
+        return ", which base does not call"
+    return (
+        f", called {round(old.calls, 1):g} → {round(new.calls, 1):g} times"
+        if new.calls > _MORE_CALLS * old.calls
+        else ""
+    )

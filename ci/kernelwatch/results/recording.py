@@ -26,7 +26,7 @@ _KEY = b"kernelwatch"
 Status = Literal["ok", "skipped", "absent", "wrong", "failed"]
 Symptom = Literal["", "nan", "value", "timeout", "crash", "memory", "origin"]
 Profile = Mapping[str, Sequence[float]]
-"""By function, its calls and its own seconds in one call of the benchmark."""
+"""By function, its calls, own seconds and cumulative seconds in one call of the benchmark."""
 
 
 @dataclass(frozen=True)

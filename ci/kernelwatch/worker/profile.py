@@ -1,4 +1,4 @@
-"""Where time goes, by cProfile: for each function, its calls and own seconds in one call of the benchmark."""
+"""Where time goes, by cProfile: for each function, its calls, own and cumulative seconds in one benchmark call."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from typing import Any, Callable, ContextManager
 
 from kernelwatch.worker import runner_internals as asv
 
-_MOST_FUNCTIONS = 300
 _BUILT_IN = "~"
 _TIMERAW = '''
 import cProfile
@@ -38,27 +37,25 @@ def profile_calls(
                 profiler.runcall(function)
             finally:
                 gc.enable()
-    return _own_times(pstats.Stats(profiler), calls)
+    return _times(pstats.Stats(profiler), calls)
 
 
 def profile_timeraw(benchmark: Any) -> dict[str, list[float]]:
     with tempfile.NamedTemporaryFile() as file:
         asv.run_timeraw(benchmark, _TIMERAW % file.name)
-        return _own_times(pstats.Stats(file.name), 1)
+        return _times(pstats.Stats(file.name), 1)
 
 
-def _own_times(stats: Any, calls: int) -> dict[str, list[float]]:
+def _times(stats: Any, calls: int) -> dict[str, list[float]]:
     """A built-in is listed once for each caller, as `sorted` alone would say nothing of where to look."""
     found: dict[str, list[float]] = {}
-    for function, (_, count, seconds, _, callers) in stats.stats.items():
-        parts = [(_label(function), count, seconds)]
+    for function, (_, count, own, cumulative, callers) in stats.stats.items():
+        parts = {_label(function): (count, own, cumulative)}
         if function[0] == _BUILT_IN:
-            parts = [(f"{_label(function)} in {_label(caller)}", its[0], its[2]) for caller, its in callers.items()]
-        for label, part_count, part_seconds in parts:
-            total = found.setdefault(label, [0.0, 0.0])
-            total[0] += part_count / calls
-            total[1] += part_seconds / calls
-    return dict(sorted(found.items(), key=lambda item: -item[1][1])[:_MOST_FUNCTIONS])
+            parts = {f"{_label(function)} in {_label(caller)}": (its[0], *its[2:]) for caller, its in callers.items()}
+        for label, figures in parts.items():
+            found[label] = [total + figure / calls for total, figure in zip(found.get(label, [0, 0, 0]), figures)]
+    return found
 
 
 def _label(function: tuple[str, int, str]) -> str:
