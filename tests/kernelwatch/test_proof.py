@@ -108,7 +108,6 @@ def integers(*values):
         (9, integers(0x0102), "memory sync domain map default → 2/1"),
         (10, integers(1), "memory sync domain default → 1"),
         (14, integers(50), "shared memory carve-out default → 50"),
-        (14, integers(0), "shared memory carve-out"),
     ],
 )
 def test_a_launch_attribute(number, value, cause):
@@ -304,10 +303,12 @@ def test_unchanged_code_is_proved_identical_from_one_process_to_the_next():
     here = unchanged_fingerprints()
     there = json.loads(subprocess.run([sys.executable, __file__], stdout=subprocess.PIPE, check=True).stdout)
     there = {name: Fingerprint.from_json(document) for name, document in there.items()}
-    assert [name for name in here if proves_identical(here[name], there[name])] == ["solder", "inductor", "by hand"]
+    causes = {name: describe_change(here[name], there[name]) for name in here}
+    proved = [name for name in here if proves_identical(here[name], there[name])]
+    assert proved == ["solder", "inductor", "by hand"], causes
     # A library's kernels are always timed, and must not be given a cause.
     for name in ("eager", "cuBLAS"):
-        assert (describe_change(here[name], there[name]), here[name].period) == ("the same library calls", 1)
+        assert (causes[name], here[name].period) == ("the same library calls", 1)
 
 
 if __name__ == "__main__":

@@ -71,10 +71,16 @@ def run(both={}, may_skip=True, **head):  # noqa: B006
     return verdict.rows[0], verdict.passed, log
 
 
-def test_identical_code_is_checked_on_both_sides_and_not_timed():
+def test_identical_code_is_checked_on_both_sides_and_timed_in_one_pair_only():
     row, passed, log = run()
     assert (row.verdict, row.identical, row.cause, passed) == ("unchanged", True, "the same machine code", True)
-    assert log == [("base", "prepare"), ("head", "prepare"), ("base", "inspect"), ("head", "inspect")]
+    others = [request for request in log if request[1] != "sample"]
+    assert others == [("base", "prepare"), ("head", "prepare"), ("base", "inspect"), ("head", "inspect")]
+
+
+def test_a_proof_does_not_stand_against_a_timing():
+    row, passed, _ = run(seconds=1.03e-5)
+    assert (row.verdict, row.identical, row.replicates, passed) == ("slower", False, 4, False)
 
 
 @pytest.mark.parametrize(
@@ -89,8 +95,8 @@ def test_identical_code_is_checked_on_both_sides_and_not_timed():
     ],
 )
 def test_anything_short_of_a_proof_is_timed(reason):
-    row, passed, _ = run(seconds=1.1e-5, **reason)
-    assert (row.verdict, row.identical, row.replicates, passed) == ("slower", False, 4, False)
+    row, passed, _ = run(**reason)
+    assert (row.verdict, row.identical, row.replicates, passed) == ("unchanged", False, 4, True)
     assert "the GPU was warm" in row.note
 
 

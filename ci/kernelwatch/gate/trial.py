@@ -133,7 +133,7 @@ class Trial:
             others.insert(0, first)
         if is_new and self._healthy and self._inspects_first:
             self._inspect(first)
-            self.record.identical = self.may_skip and self._proved_identical()
+            self.record.identical = self.may_skip and self._proved_identical() and self._looks_no_slower(first)
         if self.is_open:
             self._prepare([worker for pair in others for worker in pair.values()])
         elif is_new and not self._healthy:
@@ -181,6 +181,14 @@ class Trial:
         base, head = (self.record.sides[side] for side in SIDES)
         alike = base.details == head.details and base.details.get("timer") == "graph"
         return alike and proves_identical(base.fingerprint, head.fingerprint)
+
+    def _looks_no_slower(self, pair: Pair) -> bool:
+        """CUDA lets a launch set a few things that it will not tell, so a proof must also survive one replicate."""
+        values = self._take_turns(pair, [(SIDES, SIDES[::-1])[index % 2] for index in range(_ROUNDS["graph"])])
+        if not self._healthy:
+            return False
+        base, head = (statistics.median(value for name, _, value in values if name == side) for side in SIDES)
+        return head < base * (1 + self.record.slowdown / 2)
 
     def _time(self, replicate: int, pair: Pair) -> None:
         rounds = min(_ROUNDS[timer] for timer in self.details("timer"))

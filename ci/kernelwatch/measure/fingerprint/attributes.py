@@ -10,7 +10,7 @@ class Setting(NamedTuple):
     """Of its value, as `struct` spells it."""
     default: tuple[float, ...] = (0,)
     is_optional: bool = False
-    """Whether some drivers or devices lack it. Where it cannot be read, it cannot have been set."""
+    """Whether some drivers or devices refuse to tell it."""
 
 
 # CUlaunchAttributeID. Programmatic launches become the data of a graph's edges.
@@ -26,6 +26,7 @@ OF_A_NODE = (
     Setting("memory sync domain", 10),
     Setting("preferred cluster dimensions", 11, "3I", (0, 0, 0), is_optional=True),
     Setting("device-updatable node", 13),
+    # The driver gives 0 both for a carve-out of nothing and for none.
     Setting("shared memory carve-out", 14, is_optional=True),
     Setting("NVLink-centric scheduling", 16, is_optional=True),
 )
