@@ -77,8 +77,10 @@ def projects_by_side(project: Project, revisions: Mapping[str, Revision]) -> dic
     return {side: replace(found[side], source_dirs=folders[side]) for side in own}
 
 
-def suite_edit(project: Project, on_base: Project | None, base: Revision, scratch: Path) -> SuiteEdit | None:
-    """None if the working tree has base's suite."""
+def suite_edit(
+    project: Project, source: SuiteSource, on_base: Project | None, base: Revision, scratch: Path
+) -> SuiteEdit | None:
+    """None if the working tree's suite, `source`, is base's."""
     top, before = top_of(project.repo), on_base or project
     if not project.benchmark_dir.is_relative_to(top):
         return None
@@ -86,7 +88,7 @@ def suite_edit(project: Project, on_base: Project | None, base: Revision, scratc
     files = edited_files(project, base, project.benchmark_dir)
     if before.benchmark_dir != project.benchmark_dir:
         files.append(before.benchmark_dir.relative_to(top).as_posix())
-    inputs = _edited_inputs(project, base)
+    inputs = _edited_inputs(project, source, base)
     if not files and not inputs:
         return None
     suite = copy_suite(before, str(base.commit), scratch)
@@ -95,12 +97,12 @@ def suite_edit(project: Project, on_base: Project | None, base: Revision, scratc
     return SuiteEdit(files + inputs, suite, reaches_all=bool(inputs) or not all(one.endswith(".py") for one in files))
 
 
-def _edited_inputs(project: Project, base: Revision) -> list[str]:
+def _edited_inputs(project: Project, source: SuiteSource, base: Revision) -> list[str]:
     """Edited files outside the suite's folder that the suite may read, other than the code under test."""
     top, suite = top_of(project.repo), project.benchmark_dir
     if project.url or not (changed := changed_files(top, str(base.commit), None)):
         return []
-    source, linked = SuiteSource(suite), {path.resolve() for path in suite.rglob("*") if path.is_symlink()}
+    linked = {path.resolve() for path in suite.rglob("*") if path.is_symlink()}
 
     def is_input(name: str) -> bool:
         if any((top / name).is_relative_to(target) for target in linked):

@@ -8,7 +8,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 _BENCHMARK = re.compile(r"(time|timeraw|mem|peakmem|track)_|(Time|Timeraw|Mem|PeakMem|Track)[A-Z_]")
@@ -66,8 +66,17 @@ class _Module:
 
 class SuiteSource:
     def __init__(self, folder: Path) -> None:
-        paths = {_module_name(path.relative_to(folder)): path for path in sorted(folder.rglob("*.py"))}
-        self._modules = {name: _Module(path) for name, path in paths.items()}
+        self._folder = folder
+        self._visible = cache(self._find_visible)
+
+    @cached_property
+    def _modules(self) -> dict[str, _Module]:
+        paths = sorted(self._folder.rglob("*.py"))
+        return {_module_name(path.relative_to(self._folder)): _Module(path) for path in paths}
+
+    @cached_property
+    def _path_parts(self) -> set[str]:
+        return {part for one in self._modules.values() for word in one.words for part in word.split("/")}
 
     def matching(self, pattern: re.Pattern[str]) -> set[str]:
         """The modules in whose source the pattern finds a benchmark's name or a parameter's value."""
@@ -99,13 +108,12 @@ class SuiteSource:
 
     def may_read(self, file: str) -> bool:
         """Whether the suite finds its way to other files, and names this one or its folder."""
-        words = {part for one in self._modules.values() for word in one.words for part in word.split("/")}
-        path = Path(file)
+        words, path = self._path_parts, Path(file)
         return bool(
             words & {"__file__", "ASV_CONF_DIR"} and words & {path.name.partition(".")[0], path.parent.name} - {""}
         )
 
-    def _visible(self, module: str) -> dict[str, _Module]:
+    def _find_visible(self, module: str) -> dict[str, _Module]:
         """It, its packages, and whatever those may import from the suite."""
         found = {name for name in self._modules if not name or lies_in(module, name)}
         while True:

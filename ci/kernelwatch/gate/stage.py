@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
@@ -60,14 +60,11 @@ class Stage:
     workspace: Workspace
     notes: list[str]
     accepted: InForce
+    source: SuiteSource
     edit: SuiteEdit | None
     matrix: list[Sides] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """The environments that could not be made here, with the reason."""
-
-    @cached_property
-    def source(self) -> SuiteSource:
-        return SuiteSource(self.request.project.benchmark_dir)
 
     def make_room(self, sides: Sides) -> None:
         """End the other environments' parents, each of which may hold all of torch. They start again when asked."""
@@ -87,9 +84,10 @@ def open_stage(request: Request, progress: Progress, variables: Mapping[str, str
 
     # The workspace closes first, so that nothing still runs in an environment when it is given up.
     with ExitStack() as held, open_workspace() as workspace, ExitStack() as running:
-        edit = suite_edit(project, on_base, base, workspace.folder / "former")
+        source = SuiteSource(project.benchmark_dir)
+        edit = suite_edit(project, source, on_base, base, workspace.folder / "former")
         notes += [*accepted.notes, *describe_edits(edit.files if edit else [], edited_config)]
-        stage = Stage(request, settings, head_settings, workspace, notes, accepted, edit)
+        stage = Stage(request, settings, head_settings, workspace, notes, accepted, source, edit)
         builder = _Builder(stage, progress, variables, held, running)
         for environments in builder.pair_environments(on_base):
             builder.add(environments)
@@ -119,6 +117,7 @@ class _Builder:
         self._held, self._running = held, running
         self._logs = {side: new_log(stage.request.logs, side) for side in SIDES}
         self._installers: dict[tuple[str, str], Installer] = {}
+        self._left_out = cache(self._needless_modules)
         self._numbers = itertools.count()
         self._projects = projects_by_side(stage.request.project, stage.request.revisions)
 
@@ -189,18 +188,22 @@ class _Builder:
         self._progress.step(f"installing {revision.name} in {environment.name}", 0, 1)
         return self._installers[key].install(environment)
 
+    def _needless_modules(self, suite: Path) -> list[str]:
+        stage = self._stage
+        source = stage.edit.source if stage.edit and suite == stage.edit.suite else stage.source
+        return source.needless(stage.request.patterns)
+
     def _side(self, name: str, installation: Installation, suite: Path, unbuilt: Observation | None) -> Side:
-        stage, project, patterns = self._stage, self._stage.request.project, self._stage.request.patterns
+        stage, project = self._stage, self._stage.request.project
         # Paths of equal length on both sides, as they lie in the environment and so sway the layout of memory.
         folder = stage.workspace.subfolder("sides", f"{next(self._numbers):03}")
         variables = stage.workspace.measuring_variables(folder, installation.variables, stage.settings.private_caches)
-        is_former = stage.edit is not None and suite == stage.edit.suite
         side = Side(
             name,
             installation.python,
             {**with_suite(variables, suite), **self._variables},
             suite,
-            (stage.edit.source if stage.edit and is_former else stage.source).needless(patterns) if patterns else [],
+            self._left_out(suite),
             folder,
             self._logs[name],
             project.launch_method,
