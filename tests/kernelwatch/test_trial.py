@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from kernelwatch.analysis.decide import decide
+from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.listing import Entry, Listing
-from kernelwatch.gate.side import Fault
 from kernelwatch.gate.trial import Trial
 from kernelwatch.results.fingerprint import Fingerprint, Kernel, Launch
 from kernelwatch.results.recording import COLUMNS, SIDES, Observation, Record, Recording

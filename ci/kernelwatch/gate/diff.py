@@ -2,9 +2,10 @@
 
 from kernelwatch.analysis.cause import describe_change, same_launches, source_diff
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.plan import select_series
 from kernelwatch.gate.request import Progress, Request
-from kernelwatch.gate.side import Fault, Worker
+from kernelwatch.gate.side import Worker
 from kernelwatch.gate.stage import open_stage
 from kernelwatch.results.code_changes import WORST_FIRST, CodeChange, CodeChanges
 from kernelwatch.results.fingerprint import Fingerprint

@@ -1,8 +1,16 @@
-"""Which of a benchmark's faults get another try."""
+"""A side's faults, and which of them get another try."""
 
 from dataclasses import dataclass, field, replace
 
 from kernelwatch.results.recording import SIDES, Observation, Record
+
+
+class Fault(Exception):
+    """A side cannot do what it was asked."""
+
+    def __init__(self, seen: Observation) -> None:
+        super().__init__(seen.message)
+        self.seen = seen
 
 
 @dataclass

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from kernelwatch.analysis.decide import weigh_recording
 from kernelwatch.analysis.hotspots import can_be_profiled
+from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.plan import Plan
 from kernelwatch.gate.request import Progress
-from kernelwatch.gate.side import Fault, Worker
+from kernelwatch.gate.side import Worker
 from kernelwatch.gate.trial import FEWEST_FOR_STALLS, Trial
 from kernelwatch.results.recording import Recording
 

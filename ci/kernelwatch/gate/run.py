@@ -11,6 +11,7 @@ import pandas as pd
 
 from kernelwatch.analysis.excuse import Breakages
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.git import changes_between, resolve
 from kernelwatch.gate.gpu import visible_gpu
 from kernelwatch.gate.install import BuildError
@@ -18,7 +19,6 @@ from kernelwatch.gate.plan import Plan, plan_run
 from kernelwatch.gate.profiles import add_profiles
 from kernelwatch.gate.request import Progress, Request
 from kernelwatch.gate.schedule import Schedule
-from kernelwatch.gate.side import Fault
 from kernelwatch.gate.stage import Stage, open_stage
 from kernelwatch.measure.machine import describe_host
 from kernelwatch.results.recording import COLUMNS, SIDES, Observation, Record, Recording

@@ -2,10 +2,39 @@
 
 import os
 import shutil
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
+from kernelwatch.gate.faults import Fault
 
-class SetupCache:
+_TRIES = 4
+
+
+class SetupCaches:
+    """One side's, each under a key that its benchmarks share."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, _Cache | Fault] = {}
+        self._faults: Counter[str] = Counter()
+
+    def folder(self, key: str, fill: Callable[[], Path]) -> Path:
+        """`fill` runs the `setup_cache` in a new folder."""
+        if key not in self._found:
+            try:
+                self._found[key] = _Cache(fill())
+            except Fault as fault:
+                self._found[key] = fault
+        found = self._found[key]
+        if isinstance(found, Fault):
+            self._faults[key] += 1
+            if found.seen.symptom != "timeout" and self._faults[key] < _TRIES:
+                del self._found[key]  # A benchmark that is tried again gets another try of this too.
+            raise found
+        return found.restored()
+
+
+class _Cache:
     """Each process finds it as `setup_cache` left it, or a file that one wrote could spare the next its work."""
 
     def __init__(self, folder: Path) -> None:

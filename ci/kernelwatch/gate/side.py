@@ -6,7 +6,6 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -16,23 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.listing import Listing
 from kernelwatch.gate.logs import read_from
-from kernelwatch.gate.setup_cache import SetupCache
+from kernelwatch.gate.setup_cache import SetupCaches
 from kernelwatch.portable.channel import STACK_SIGNAL, receive, send
 from kernelwatch.results.recording import Observation, Symptom
 
 _IMPORT_SECONDS = 600
 _STACK_SECONDS = 0.2
-_CACHE_TRIES = 4
-
-
-class Fault(Exception):
-    """A side cannot do what it was asked."""
-
-    def __init__(self, seen: Observation) -> None:
-        super().__init__(seen.message)
-        self.seen = seen
 
 
 @dataclass(eq=False)
@@ -52,8 +43,7 @@ class Side:
     unbuilt: Observation | None = None
     """Why there is no code to run, if there is none."""
     workers: set[int] = field(default_factory=set)
-    _caches: dict[str, SetupCache | Fault] = field(default_factory=dict)
-    _cache_faults: Counter[str] = field(default_factory=Counter)
+    _caches: SetupCaches = field(default_factory=SetupCaches)
     _process: subprocess.Popen[bytes] | None = None
     _listing: Listing | None = None
     _names_like: Listing | None = None
@@ -149,23 +139,16 @@ class Side:
 
     def cache_folder(self, name: str) -> Path:
         """As a benchmark's `setup_cache` left it, which runs once for all that share it."""
+        return self._caches.folder(str(self.listing.entries[name].cache), lambda: self._fill_cache(name))
+
+    def _fill_cache(self, name: str) -> Path:
         entries = self.listing.entries
-        entry, key = entries[name], str(entries[name].cache)
-        if key not in self._caches:
-            users = (one.cache_timeout or self.timeout_of(user) for user, one in entries.items() if one.cache == key)
-            folder = self.new_folder()
-            try:
-                self.request_once(max(users), "cache", name, entry.module, entry.choice, str(folder))
-                self._caches[key] = SetupCache(folder)
-            except Fault as fault:
-                self._caches[key] = fault
-        found = self._caches[key]
-        if isinstance(found, Fault):
-            self._cache_faults[key] += 1
-            if found.seen.symptom != "timeout" and self._cache_faults[key] < _CACHE_TRIES:
-                del self._caches[key]  # A benchmark that is tried again gets another try of this too.
-            raise found
-        return found.restored()
+        entry, folder = entries[name], self.new_folder()
+        users = (
+            one.cache_timeout or self.timeout_of(user) for user, one in entries.items() if one.cache == entry.cache
+        )
+        self.request_once(max(users), "cache", name, entry.module, entry.choice, str(folder))
+        return folder
 
     def failure(self, message: str, log_start: int, symptom: Symptom) -> Observation:
         return Observation("failed", message, read_from(self.log, log_start), symptom=symptom)

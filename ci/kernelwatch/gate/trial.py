@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from kernelwatch.analysis.cause import proves_identical
-from kernelwatch.gate.faults import Faults
+from kernelwatch.gate.faults import Fault, Faults
 from kernelwatch.gate.listing import Entry
-from kernelwatch.gate.side import Fault, Side, Worker
+from kernelwatch.gate.side import Side, Worker
 from kernelwatch.results.fingerprint import Fingerprint
 from kernelwatch.results.recording import SIDES, Observation, Record
 
