@@ -65,7 +65,7 @@ def judged(costs: Costs, budget: int) -> pd.DataFrame:
         assessed = estimate.assess_with_stalls(pd.DataFrame(typical), pd.DataFrame(totals), slowdowns)[0]
         wanted = {int(at): count for at, count in estimate.next_looks(assessed).items() if count <= costs.shape[2]}
         if not wanted or budget <= 0:
-            return assessed.assign(stops=assessed["suspect"] | (assessed["verdict"] == "slower"))
+            return assessed.assign(stops=estimate.is_alarming(assessed))
         due = [int(at) for at in estimate.most_suspect(assessed.loc[list(wanted)], slowdowns)]
         while budget > 0 and (due := [at for at in due if counts[at] < wanted[at]]):
             counts[due] += 1

@@ -56,7 +56,7 @@ def assess_with_stalls(
     on_head = (excess["cost"] >= cutoff) & (excess["likely"] | excess["suspect"])
     # Doubtful stalls must not undo an alarm: base's have to be shown, and head's to raise it too.
     on_head &= (assessed["verdict"] != "slower") | (by_totals["verdict"] == "slower")
-    on_head &= ~assessed["suspect"] | by_totals["suspect"] | (by_totals["verdict"] == "slower")
+    on_head &= ~assessed["suspect"] | is_alarming(by_totals)
     stalls = on_head | (excess["verdict"] == "faster")
     chosen = pd.concat([assessed[~stalls], by_totals[stalls]]).loc[typical.index]
     return chosen.assign(stalls=stalls), typical.mask(stalls, totals, axis=0)
@@ -115,10 +115,15 @@ def next_looks(assessed: pd.DataFrame) -> dict[str, int]:
     return dict(zip(assessed.index[is_open], wanted[is_open].tolist(), strict=True))
 
 
+def is_alarming(assessed: pd.DataFrame) -> "pd.Series[bool]":
+    """Whether each benchmark's timing would keep the gate from passing."""
+    return (assessed["verdict"] == "slower") | assessed["suspect"]
+
+
 def most_suspect(assessed: pd.DataFrame, slowdowns: "pd.Series[float]") -> list[str]:
     """Of open benchmarks, those on which to spend the budget next, worst first."""
     size = assessed["cost"] / np.log1p(slowdowns.loc[assessed.index])
-    tiers = (assessed["verdict"] == "slower") | assessed["suspect"], size >= 1, size.notna()
+    tiers = is_alarming(assessed), size >= 1, size.notna()
     first = next((tier for tier in tiers if tier.any()), tiers[-1])
     return list(size[first].sort_values(ascending=False, kind="stable").index)
 

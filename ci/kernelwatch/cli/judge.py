@@ -20,7 +20,7 @@ from kernelwatch.results.accepted import read_accepted, read_broken
 from kernelwatch.results.described import Benchmark
 from kernelwatch.results.recording import SIDES, Record, Recording, read_recording, write_recording
 from kernelwatch.results.shards import merge_shards
-from kernelwatch.results.verdict import compared_commit, in_environment
+from kernelwatch.results.verdict import compared_commit, in_environment, series_name
 
 
 def judge(
@@ -77,7 +77,7 @@ def _with_later_acceptances(recording: Recording) -> Recording:
     own = [one for one in read_accepted(project) if base.startswith(one.after) and (head or "").startswith(one.commit)]
     slower = allowances(one for one in own if one.commit or is_this_change)
 
-    series = {row.removesuffix(in_environment("", one.environment)): one for row, one in recording.records.items()}
+    series = {series_name(row, one.environment): one for row, one in recording.records.items()}
     names = {*recording.records, *series, *(in_environment(name, one.environment) for name, one in series.items())}
     listed = [one for one in read_broken(project) if one.benchmark in names]
     broken = breakages(listed, [one for one in listed if one.after and base.startswith(one.after) and is_this_change])

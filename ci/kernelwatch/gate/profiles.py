@@ -4,6 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from kernelwatch.analysis.decide import weigh_recording
+from kernelwatch.analysis.estimate import is_alarming
 from kernelwatch.analysis.hotspots import can_be_profiled
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.plan import Plan
@@ -19,7 +20,7 @@ _SECONDS = 0.2
 
 def add_profiles(plan: Plan, recording: Recording, progress: Progress) -> None:
     assessed = weigh_recording(recording).assessed
-    worse = assessed[(assessed["verdict"] == "slower") | assessed["suspect"]].sort_values("cost", ascending=False)
+    worse = assessed[is_alarming(assessed)].sort_values("cost", ascending=False)
     trials = {trial.key: trial for trial in plan.trials if trial.is_open and _is_timed_on_host(trial)}
     chosen = [trials[key] for key in worse.index if key in trials][:_MOST_SERIES]
     for done, trial in enumerate(chosen):

@@ -184,7 +184,7 @@ class Trial:
 
     def _looks_no_slower(self, pair: Pair) -> bool:
         """CUDA lets a launch set a few things that it will not tell, so a proof must also survive one replicate."""
-        values = self._take_turns(pair, [(SIDES, SIDES[::-1])[index % 2] for index in range(_ROUNDS["graph"])])
+        values = self._take_turns(pair, _alternating(_ROUNDS["graph"]))
         if not self._healthy:
             return False
         base, head = (statistics.median(value for name, _, value in values if name == side) for side in SIDES)
@@ -198,7 +198,7 @@ class Trial:
             fewest = FEWEST_FOR_STALLS if self._may_stall else 1
             rounds = min(rounds, max(fewest, 2 * round(_PLAIN_SECONDS / max(*turns, 1e-9) / 2)))
         # Each side goes first in half of the rounds, or with a single round in half of the replicates.
-        orders = [(SIDES, SIDES[::-1])[(self.replicates + index) % 2] for index in range(rounds)]
+        orders = _alternating(rounds, start=self.replicates)
         values = self._take_turns(pair, random.sample(orders, rounds))
         if self._healthy:
             self.samples += [Sample(self.key, replicate, *value) for value in values]
@@ -256,3 +256,7 @@ def close_pairs(pairs: Iterable[Pair]) -> None:
     for pair in pairs:
         for worker in pair.values():
             worker.close()
+
+
+def _alternating(rounds: int, start: int = 0) -> list[Sequence[str]]:
+    return [(SIDES, SIDES[::-1])[(start + index) % 2] for index in range(rounds)]

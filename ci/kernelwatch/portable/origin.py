@@ -91,33 +91,33 @@ def prove_children() -> None:
     if not folder or _VARIABLE not in os.environ:
         return
     for report in sorted(Path(folder).iterdir()):
-        content = report.read_bytes()
+        origin, content = _Origin(), report.read_bytes()
         report.unlink()
         if report.suffix == ".modules":
             words = os.fsdecode(content).split("\0")
-            _Origin().check_modules(zip(words[::2], words[1::2]), " in a child process")
+            origin.check_modules(zip(words[::2], words[1::2]), " in a child process")
         else:
             for line in content.split():
                 cwd, *command = os.fsdecode(bytes.fromhex(line.decode())).split("\0")
-                _Origin().check_command(command, cwd)
+                origin.check_command(command, cwd)
 
 
 class _Origin:
     def __init__(self) -> None:
         self._terms = json.loads(os.environ[_VARIABLE])
         self._allowed, self._tree = _prefixes(self._terms["allowed"]), _prefixes([self._terms["tree"]])
+        self._standard = _prefixes([os.path.dirname(os.__file__)])
         # A hidden folder in the working tree is most often a cache of generated modules.
         starts = (".", *(f"{name}/" for name in AUXILIARY))
         self._aside = tuple(prefix + start for prefix in self._tree for start in starts)
 
     def check_modules(self, files: Iterable[tuple[str, object]], where: str = "") -> None:
-        standard = _prefixes([os.path.dirname(os.__file__)])
         for name, file in files:
             package = name.partition(".")[0]
             if not isinstance(file, str) or not os.path.isabs(file) or package in (*_HARNESS, self._terms["suite"]):
                 continue
             file = os.path.normpath(file)
-            if file.startswith(self._allowed) or (file.startswith(standard) and not _is_installed(file)):
+            if file.startswith(self._allowed) or self._is_standard(file):
                 continue
             is_projects = package in self._terms["packages"] and package != "__main__"
             if is_projects or self._lies_in_working_tree(file):
@@ -143,9 +143,11 @@ class _Origin:
     def other_copy(self) -> str:
         """Where a Python that is deaf to PYTHONPATH finds the project, unless that is this side's own installation."""
         found = subprocess.check_output([sys.executable, "-I", "-c", _FIND, *self._terms["packages"]], text=True)
-        standard = _prefixes([os.path.dirname(os.__file__)])
-        others = (file for file in found.splitlines() if _is_installed(file) or not file.startswith(standard))
+        others = (file for file in found.splitlines() if not self._is_standard(file))
         return next((file for file in others if not file.startswith(self._allowed)), "")
+
+    def _is_standard(self, file: str) -> bool:
+        return file.startswith(self._standard) and not _is_installed(file)
 
     def _lies_in_working_tree(self, file: str) -> bool:
         is_aside = file.startswith(self._aside + self._allowed)

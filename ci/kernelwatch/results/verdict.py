@@ -49,7 +49,7 @@ class Row:
     @property
     def series(self) -> str:
         """The name that settings, `--bench` and the history know it by."""
-        return self.benchmark.removesuffix(in_environment("", self.environment))
+        return series_name(self.benchmark, self.environment)
 
     @property
     def is_broken(self) -> bool:
@@ -106,6 +106,10 @@ class Verdict:
 def in_environment(name: str, environment: str) -> str:
     """A row's name in a run of several environments."""
     return f"{name} [{environment}]"
+
+
+def series_name(row: str, environment: str) -> str:
+    return row.removesuffix(in_environment("", environment))
 
 
 def worst_first(row: Row) -> tuple[bool, int, bool, float, str]:
