@@ -65,7 +65,7 @@ class Driver:
             self._library = ctypes.CDLL(library)
         except OSError as error:
             raise DriverError(f"reading a CUDA graph needs NVIDIA's driver: {error}") from error
-        self._cache_configs: dict[int | None, Attributes] = {}
+        self._of_functions: dict[int | None, Attributes] = {}
         self._context = self._read(c_void_p, "cuCtxGetCurrent")
 
     def nodes(self, graph: int) -> list[Node]:
@@ -123,12 +123,15 @@ class Driver:
                 yield from _unless_default(setting, bytes(value))
             elif not (setting.is_optional and status == _INVALID_VALUE):
                 raise DriverError(f"reading the {setting.title} failed with CUDA error {status}")
+        if function.value not in self._of_functions:
+            self._of_functions[function.value] = tuple(self._function_attributes(function))
+        yield from self._of_functions[function.value]
+
+    def _function_attributes(self, function: c_void_p) -> Iterator[tuple[str, str]]:
         for setting in OF_A_FUNCTION:
             self._call("cuFuncGetAttribute", value := _Value(), setting.number, function)
             yield from _unless_default(setting, bytes(value))
-        if function.value not in self._cache_configs:
-            self._cache_configs[function.value] = self._cache_config(function)
-        yield from self._cache_configs[function.value]
+        yield from self._cache_config(function)
 
     def _cache_config(self, function: c_void_p) -> Attributes:
         """CUDA has no call to read it. But only a function without one has an occupancy that follows the context's."""
