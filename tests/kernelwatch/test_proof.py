@@ -299,10 +299,14 @@ def unchanged_fingerprints():
     return found
 
 
+def fingerprints_of_a_new_process():
+    documents = json.loads(subprocess.run([sys.executable, __file__], stdout=subprocess.PIPE, check=True).stdout)
+    return {name: Fingerprint.from_json(document) for name, document in documents.items()}
+
+
 def test_unchanged_code_is_proved_identical_from_one_process_to_the_next():
-    here = unchanged_fingerprints()
-    there = json.loads(subprocess.run([sys.executable, __file__], stdout=subprocess.PIPE, check=True).stdout)
-    there = {name: Fingerprint.from_json(document) for name, document in there.items()}
+    # Both are new: once Inductor has compiled in this one, Triton may use another `ptxas` here and in its children.
+    here, there = fingerprints_of_a_new_process(), fingerprints_of_a_new_process()
     causes = {name: describe_change(here[name], there[name]) for name in here}
     proved = [name for name in here if proves_identical(here[name], there[name])]
     assert proved == ["solder", "inductor", "by hand"], causes

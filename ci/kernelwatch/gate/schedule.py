@@ -78,7 +78,7 @@ class Schedule:
             group = self._group(waiting[0])
             due = [trial for trial in waiting if self._group(trial) == group]
             pairs = self._new_pairs(wave_size(max(short[trial] for trial in due), group.at_once), group)
-            # A plain benchmark leaves its process unfit for another, while kernels share theirs.
+            # A plain benchmark leaves its process unfit for another, while kernels can share theirs.
             for trial in sorted(due, key=lambda trial: not trial.is_kernel):
                 if monotonic() < deadline:
                     self.progress.step(trial.key, total - sum(short.values()), total)

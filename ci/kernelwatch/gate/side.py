@@ -186,7 +186,7 @@ class Worker:
     def prepare(self, name: str) -> None:
         """Ask it to set a benchmark up, in a new working folder as under asv."""
         entry = self.side.listing.entries[name]
-        if not entry.kernel:
+        if not entry.kernel or (self._pid is not None and self.request(self.side.timeout_of(name), "is_spent")):
             self.close()
         cache = self.side.cache_folder(name) if entry.cache else None
         self._start()

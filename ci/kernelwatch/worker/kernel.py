@@ -1,4 +1,4 @@
-"""A benchmark declared with `kernelwatch.measure.benchmark`. This module alone needs Python 3.11 and torch."""
+"""A benchmark declared with `kernelwatch.measure.benchmark`. Only this and `state` need Python 3.11 and torch."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from kernelwatch.portable.origin import prove_origin
 from kernelwatch.worker.job import Skipped
 from kernelwatch.worker.profile import profile_calls
 from kernelwatch.worker.runner_internals import arguments, set_up
+from kernelwatch.worker.state import ProcessState
 from kernelwatch.worker.suite import Found
 from kernelwatch.worker.tuning import share_tuning
 
-__all__ = ["KernelJob", "describe_machine", "measure_ceilings", "preview"]
+__all__ = ["KernelJob", "ProcessState", "describe_machine", "measure_ceilings", "preview"]
 
 
 class KernelJob:

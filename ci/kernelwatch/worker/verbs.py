@@ -14,6 +14,7 @@ class Verbs:
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
         self._job: Job | None = None
+        self._state: Any = None
 
     def listing(self) -> dict[str, Any]:
         return self._suite.listing
@@ -26,8 +27,13 @@ class Verbs:
         self._job = None
         os.chdir(folder)
         found = self._suite.find(name, module, choice)
+        self._state = _kernels().ProcessState() if found.case else None
         self._job = job = _kernels().KernelJob(found) if found.case else PlainJob(found.benchmark)
         return dict(job.details)
+
+    def is_spent(self) -> bool:
+        """Whether the last kernel benchmark changed what the next would run under."""
+        return bool(self._state and self._state.has_changed())
 
     def sample(self, number: int) -> float:
         assert self._job is not None
