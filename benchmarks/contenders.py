@@ -24,7 +24,7 @@ class Compiler:
     options: dict[str, Any] = field(default_factory=dict)
 
     def __call__(self, function: Function) -> Function:
-        # A gate worker builds one case after another, and Dynamo would count them against its limit of recompiles.
+        # A process may build one case after another, and Dynamo would count them against its limit of recompiles.
         torch.compiler.reset()
         options = self.options or None
         return torch.compile(function, backend=self.backend, dynamic=False, fullgraph=True, options=options)

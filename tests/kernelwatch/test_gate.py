@@ -34,7 +34,7 @@ CHANGES = {
     "always_wrong": ("x = -x", "x = -x", "wrong", True, "on base too"),
     "raises": (MS, "raise ValueError('[bold]no luck')", "failed", True, "ValueError: [bold]no luck"),
     "dies": (MS, "os.abort()", "failed", True, "signal 6"),
-    "dies_while_timed": (MS, MS + "; toy.clock.now > 0.02 and os._exit(7)", "failed", True, "exit status 7"),
+    "dies_while_timed": (MS, MS + "; toy.clock.read() > 0.02 and os._exit(7)", "failed", True, "exit status 7"),
     "hangs": (MS, "time.sleep(600)", "failed", True, "timed out after 3 s"),
     "always_broken": ("1 / 0", "1 / 0", "failed", True, "on base too"),
     "needs_room": (f"{MS}; {ROOM}(2)", f"{MS}; {ROOM}(2)", "unchanged", False, ""),

@@ -1,4 +1,6 @@
-"""Kernel benchmarks share a process, but not the settings that one of them changes."""
+"""Kernel benchmarks share a process, but not what one of them leaves in it."""
+
+from tests.kernelwatch.conftest import SUITE_HEADER
 
 # name: what one benchmark does, and how the next would see it
 SETTINGS = {
@@ -6,23 +8,97 @@ SETTINGS = {
     "precision": ("torch.set_float32_matmul_precision('high')", "torch.backends.cuda.matmul.allow_tf32"),
     "gradients": ("torch.set_grad_enabled(False)", "not torch.is_grad_enabled()"),
     "cudnn": ("torch.backends.cudnn.benchmark = True", "torch.backends.cudnn.benchmark"),
+    "attention": ("torch.backends.cuda.enable_flash_sdp(False)", "not torch.backends.cuda.flash_sdp_enabled()"),
+    "inductor": ("torch._inductor.config.max_autotune = True", "torch._inductor.config.max_autotune"),
+    "global": ("toy.clock.FAST = True", "toy.clock.FAST"),
 }
+CASE = "@doubles\ndef track_it(x):\n    return toy.work(x)\n"
 
 
 def test_a_setting_left_by_one_benchmark_hides_no_loss_in_the_next(toy, gate):
     def implement(loss):
         bodies = {}
         for name, (change, is_seen) in SETTINGS.items():
-            bodies[f"{name}_1"] = f"import torch; {change}; spend(1e-3)"
-            bodies[f"{name}_2"] = f"import torch; spend(1e-3 if {is_seen} else {loss}e-3)"
+            bodies[f"{name}_1"] = f"import torch, toy; {change}; spend(1e-3)"
+            bodies[f"{name}_2"] = f"import torch, toy; spend(1e-3 if {is_seen} else {loss}e-3)"
         toy.implement(**bodies)
         return bodies
 
-    toy.declare(*implement(loss=1))
+    toy.declare(*implement(loss=1), extra="import torch._inductor.config\ntoy.clock.FAST = False")
     toy.commit()
     implement(loss=5)
     verdicts = {1: "unchanged", 2: "slower"}
     assert gate().verdicts == {f"track_{name}_{turn}": verdicts[turn] for name in SETTINGS for turn in verdicts}
+
+
+def verdicts_after(toy, gate, first_module):
+    """Of module `a`, which puts the toy in its fast mode, and of `b`, where head is slower."""
+    package = "modes = set()\ndef work(x):\n    spend(1e-3 if modes else {}e-3)\n    return x * 2\n"
+    toy.define(package.format(1))
+    toy.write("benchmarks/a.py", SUITE_HEADER + CASE + first_module)
+    toy.write("benchmarks/b.py", SUITE_HEADER + CASE)
+    toy.commit()
+    toy.define(package.format(5))
+    return gate().verdicts
+
+
+def test_what_a_setup_did_hides_no_loss(toy, gate):
+    verdicts = verdicts_after(toy, gate, "def setup(): toy.modes.add('fast')\ndef teardown(): toy.modes.clear()")
+    assert verdicts == {"a.track_it": "unchanged", "b.track_it": "slower"}
+
+
+def test_what_an_import_did_hides_no_loss_where_asv_would_not_import_it(toy, gate):
+    toy.configure(source_dirs=["src"], launch_method="spawn")
+    assert verdicts_after(toy, gate, "toy.modes.add('fast')") == {"a.track_it": "unchanged", "b.track_it": "slower"}
+
+
+def test_a_compiled_function_is_timed_with_static_shapes_at_its_second_size_too(toy, gate):
+    package = """
+        import torch
+
+        def backend(graph, inputs):
+            is_slow = all(map(torch.is_tensor, inputs)) and inputs[0].numel() > 8
+            return lambda *arguments: (spend({}e-3 if is_slow else 1e-3), graph(*arguments))[1]
+
+        first = torch.compile(lambda x: x * 2, backend=backend)
+    """
+    larger = """
+        @benchmark(inputs=lambda device: (torch.randn(64),), flops=torch.numel, reference=lambda x: x * 2)
+        def track_larger(x):
+            return toy.first(x)
+    """
+    toy.define(package.format(1))
+    toy.declare("first", extra=larger)
+    toy.commit()
+    toy.define(package.format(5))
+    assert gate().verdicts == {"track_first": "unchanged", "track_larger": "slower"}
+
+
+def test_a_setting_left_by_one_preview_hides_no_change_in_the_next(toy, cli):
+    previews = """
+        import os
+        from kernelwatch.measure import Generated
+
+        def preview(case, contender, arch):
+            source = os.environ.get("SOURCE", toy.SOURCE)
+            os.environ["SOURCE"] = "left behind"
+            return [Generated("kernel", source)]
+
+        previewed = benchmark(inputs=lambda device: (), flops=lambda: 0, reference=lambda: 1, preview=preview)
+
+        @previewed
+        def track_first():
+            return 1
+
+        @previewed
+        def track_second():
+            return 1
+    """
+    toy.define("SOURCE = 'one'")
+    toy.declare(extra=previews)
+    toy.commit()
+    toy.define("SOURCE = 'two'")
+    assert "2 changed" in cli("diff", "HEAD", "--arch", "cpu").stdout
 
 
 def test_compiled_benchmarks_that_change_no_setting_share_their_process(toy, gate, tmp_path):

@@ -40,8 +40,8 @@ def _preview(workers: dict[str, Worker], name: str, arch: str) -> dict[str, Obse
     if not all(entry.kernel for entry in entries.values()):
         return {}
     seen = {side: absence for side, listing in listings.items() if (absence := listing.absence(name))}
-    for side, entry in entries.items():
-        workers[side].send("preview", name, entry.module, arch)
+    for side in entries:
+        workers[side].preview(name, arch)
     for side in entries:
         try:
             document = workers[side].receive(workers[side].side.timeout_of(name))

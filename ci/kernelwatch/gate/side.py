@@ -182,15 +182,20 @@ class Worker:
     def __init__(self, side: Side) -> None:
         self.side = side
         self._pid: int | None = None
+        self._module: str | None = None
 
     def prepare(self, name: str) -> None:
         """Ask it to set a benchmark up, in a new working folder as under asv."""
         entry = self.side.listing.entries[name]
-        if not entry.kernel or (self._pid is not None and self.request(self.side.timeout_of(name), "is_spent")):
-            self.close()
+        self._make_fit_for(name)
         cache = self.side.cache_folder(name) if entry.cache else None
         self._start()
         self.send("prepare", name, entry.module, entry.choice, str(cache or self.side.new_folder(self._scratch)))
+
+    def preview(self, name: str, arch: str | None) -> None:
+        """Ask it what a kernel benchmark would launch."""
+        self._make_fit_for(name)
+        self.send("preview", name, self.side.listing.entries[name].module, arch)
 
     def send(self, verb: str, *arguments: Any) -> None:
         self._start()
@@ -238,6 +243,21 @@ class Worker:
         self._connection.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
         return code
+
+    def _make_fit_for(self, name: str) -> None:
+        """Under asv each benchmark has a process of its own. Kernels keep theirs, unless they could tell."""
+        entry = self.side.listing.entries[name]
+        # Unless the whole suite was imported before the fork, asv would import this module alone.
+        has_other_imports = self.side.launch_method == "spawn" and entry.module != self._module
+        self._module = entry.module
+        if not entry.kernel or has_other_imports or self._is_spent(self.side.timeout_of(name)):
+            self.close()
+
+    def _is_spent(self, timeout: float) -> bool:
+        try:
+            return self._pid is not None and self.request(timeout, "is_spent")
+        except Fault:  # That is no fault of the benchmark to come.
+            return True
 
     def _start(self) -> None:
         if self._pid is None:

@@ -227,10 +227,10 @@ class Trial:
                 self.record.sides |= dict.fromkeys(SIDES, crowded)
         elif head.status == "wrong" and self.is_kernel:
             for side, worker in pair.items():
-                if entry := worker.side.listing.entries.get(self.name):
+                if self.name in worker.side.listing.entries:
                     with suppress(Fault):
-                        preview = worker.request(self.timeout, "preview", self.name, entry.module, None)
-                        self._keep_fingerprint(side, preview)
+                        worker.preview(self.name, None)
+                        self._keep_fingerprint(side, worker.receive(self.timeout))
                         worker.pause()
 
     def _keep_fingerprint(self, side: str, document: Mapping[str, object] | None) -> None:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import statistics
+import sys
 from typing import Any
+
+import torch
 
 from kernelwatch.measure.declare import Series
 from kernelwatch.measure.fingerprint.previewed import previewed_fingerprint
@@ -18,7 +21,7 @@ from kernelwatch.worker.state import ProcessState
 from kernelwatch.worker.suite import Found
 from kernelwatch.worker.tuning import share_tuning
 
-__all__ = ["KernelJob", "ProcessState", "describe_machine", "measure_ceilings", "preview"]
+__all__ = ["KernelJob", "ProcessState", "describe_machine", "forget_compiled", "measure_ceilings", "preview"]
 
 
 class KernelJob:
@@ -42,6 +45,12 @@ class KernelJob:
 
     def profile(self, calls: int) -> Any:
         return profile_calls(self._prepared.call, calls)
+
+
+def forget_compiled() -> None:
+    """Dynamo would give dynamic shapes to a function that an earlier benchmark called at another size."""
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
 
 
 def preview(found: Found, arch: str | None) -> Any:

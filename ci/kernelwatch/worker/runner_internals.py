@@ -44,6 +44,10 @@ def declared_direction(benchmark: Any) -> bool | None:
     return None if rises is None else bool(rises)
 
 
+def has_setup(benchmark: Any) -> bool:
+    return bool(benchmark._setups or benchmark._teardowns)
+
+
 def set_up(benchmark: Any) -> str | None:
     """Run its `setup`, and return the reason to skip it, if there is one. asv would only print that."""
     reasons = []

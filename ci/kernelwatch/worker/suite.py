@@ -37,7 +37,7 @@ class Found(NamedTuple):
 
 class Suite:
     def __init__(self, folder: Path, left_out: Collection[str] = ()) -> None:
-        self._package, self._left_out = folder.name, left_out
+        self.package, self._left_out = folder.name, left_out
         self._found: dict[str, dict[str, Found]] = {}
         update_sys_path(str(folder))
 
@@ -71,7 +71,7 @@ class Suite:
         return self._found[module]
 
     def _import(self, module: str) -> ModuleType:
-        return importlib.import_module(f"{self._package}.{module}" if module else self._package)
+        return importlib.import_module(f"{self.package}.{module}" if module else self.package)
 
 
 def _choices(benchmark: Any) -> Iterator[tuple[str, Found]]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from kernelwatch.worker.job import Job
 from kernelwatch.worker.plain import PlainJob, fill_cache
-from kernelwatch.worker.suite import Suite
+from kernelwatch.worker.runner_internals import has_setup
+from kernelwatch.worker.suite import Found, Suite
 
 
 class Verbs:
@@ -15,6 +16,7 @@ class Verbs:
         self._suite = suite
         self._job: Job | None = None
         self._state: Any = None
+        self._has_setup = False
 
     def listing(self) -> dict[str, Any]:
         return self._suite.listing
@@ -26,14 +28,13 @@ class Verbs:
     def prepare(self, name: str, module: str, choice: int, folder: str) -> dict[str, Any]:
         self._job = None
         os.chdir(folder)
-        found = self._suite.find(name, module, choice)
-        self._state = _kernels().ProcessState() if found.case else None
+        found = self._begin(name, module, choice)
         self._job = job = _kernels().KernelJob(found) if found.case else PlainJob(found.benchmark)
         return dict(job.details)
 
     def is_spent(self) -> bool:
-        """Whether the last kernel benchmark changed what the next would run under."""
-        return bool(self._state and self._state.has_changed())
+        """Whether the last kernel benchmark may have changed what the next would run under."""
+        return self._has_setup or bool(self._state and self._state.has_changed())
 
     def sample(self, number: int) -> float:
         assert self._job is not None
@@ -49,7 +50,7 @@ class Verbs:
         return self._job.profile(calls)
 
     def preview(self, name: str, module: str, arch: str | None) -> Any:
-        fingerprint = _kernels().preview(self._suite.find(name, module), arch)
+        fingerprint = _kernels().preview(self._begin(name, module), arch)
         return fingerprint and fingerprint.to_json()
 
     def describe(self) -> Any:
@@ -57,6 +58,14 @@ class Verbs:
 
     def ceilings(self, dtypes: list[str]) -> Any:
         return _kernels().measure_ceilings(dtypes)
+
+    def _begin(self, name: str, module: str, choice: int | None = None) -> Found:
+        found = self._suite.find(name, module, choice)
+        if found.case:
+            _kernels().forget_compiled()
+            self._state = _kernels().ProcessState(self._suite.package)
+            self._has_setup = has_setup(found.benchmark)
+        return found
 
 
 def _kernels() -> Any:
