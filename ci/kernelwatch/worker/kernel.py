@@ -1,23 +1,20 @@
-"""A benchmark declared with `kernelwatch.measure.benchmark`. Only this and `state` need Python 3.11 and torch."""
+"""A benchmark declared with `kernelwatch.measure.benchmark`. This module alone needs Python 3.11 and torch."""
 
 from __future__ import annotations
 
 import statistics
-import sys
 from typing import Any
-
-import torch
 
 from kernelwatch.measure.declare import Series
 from kernelwatch.measure.fingerprint.previewed import previewed_fingerprint
 from kernelwatch.measure.machine import active_arch, describe_machine
 from kernelwatch.measure.prepare import release_memory
 from kernelwatch.measure.roofline import measure_ceilings
+from kernelwatch.measure.state import ProcessState, forget_compiled
 from kernelwatch.portable.origin import prove_origin
 from kernelwatch.worker.job import Skipped
 from kernelwatch.worker.profile import profile_calls
 from kernelwatch.worker.runner_internals import arguments, set_up
-from kernelwatch.worker.state import ProcessState
 from kernelwatch.worker.suite import Found
 from kernelwatch.worker.tuning import share_tuning
 
@@ -45,12 +42,6 @@ class KernelJob:
 
     def profile(self, calls: int) -> Any:
         return profile_calls(self._prepared.call, calls)
-
-
-def forget_compiled() -> None:
-    """Dynamo would give dynamic shapes to a function that an earlier benchmark called at another size."""
-    if "torch._dynamo" in sys.modules:
-        torch.compiler.reset()
 
 
 def preview(found: Found, arch: str | None) -> Any:

@@ -1,7 +1,5 @@
 """The settings of a whole process, which one kernel benchmark would otherwise pass on to the next."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator
@@ -42,6 +40,12 @@ class ProcessState:
                 members = getattr(module, "__dict__", {}).items()
                 settings |= {f"{name}.{key}": repr(value) for key, value in members if type(value) in _SCALARS}
         return settings
+
+
+def forget_compiled() -> None:
+    """Dynamo would give dynamic shapes to a function that an earlier benchmark called at another size."""
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
 
 
 def _variables() -> dict[str, str]:
