@@ -98,7 +98,7 @@ def test_a_stall_in_every_fifth_call_is_caught_however_long_a_call_takes(toy, ga
 
 def test_a_slower_row_says_where_the_time_went_or_that_it_cannot(toy, gate, cli):
     toy.declare_plain("def time_work():\n    toy.work()\ndef track_size(): return toy.SIZE")
-    package = "import toy.clock as clock\ndef parse(): clock.spend(0.01)\ndef check(): clock.spend(0.01)\n"
+    package = "import toy.clock as clock\ndef parse(): clock.now[0] += 0.01\ndef check(): clock.now[0] += 0.01\n"
     toy.define(f"{package}SIZE = 1\ndef work(): parse(); check()")
     toy.commit()
     toy.define(f"{package}SIZE = 2\ndef work(): parse(); check(); check(); check()")

@@ -32,6 +32,9 @@ class StandIn:
     def prepare(self, name):
         self.send("prepare")
 
+    def preview(self, name, arch):
+        self.send("preview")
+
     def send(self, verb, *arguments):
         self.verb = verb
         self.log.append((self.side.name, verb))
