@@ -1,6 +1,7 @@
 """Who runs each case: solder, and the peers that the variable KERNELWATCH_PEERS names."""
 
 import importlib
+import importlib.util
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -89,6 +90,10 @@ def _preload() -> None:
     torch.compiler.reset()
     # Dynamo loads most of Inductor at its first compile, whatever the backend.
     importlib.import_module("torch._inductor.compile_fx")
+    # The gate ends a process in which a benchmark imports more of the project.
+    importlib.import_module("solder.runtime.cpp")
+    if importlib.util.find_spec("triton"):
+        importlib.import_module("solder.runtime.triton")
     if torch.cuda.device_count():
         # Triton hashes its own installation before it looks in its cache.
         importlib.import_module("triton.runtime.cache").triton_key()

@@ -18,10 +18,10 @@ ROOT = Path(__file__).parents[2]
 
 # The toy's work only advances a clock of its own, so every timing in these tests is exact.
 CLOCK = """
-    import time
+    import array, time
 
-    # Not a plain number, which the gate would take for a setting.
-    now = [0.0]
+    # The gate would take a change to a number or a list for a setting.
+    now = array.array("d", [0])
 
     def spend(seconds):
         now[0] += seconds

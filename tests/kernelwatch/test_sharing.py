@@ -11,6 +11,10 @@ SETTINGS = {
     "attention": ("torch.backends.cuda.enable_flash_sdp(False)", "not torch.backends.cuda.flash_sdp_enabled()"),
     "inductor": ("torch._inductor.config.max_autotune = True", "torch._inductor.config.max_autotune"),
     "global": ("toy.clock.FAST = True", "toy.clock.FAST"),
+    "einsum": ("torch.backends.opt_einsum.enabled = None", "torch.backends.opt_einsum.enabled is None"),
+    "denormals": ("torch.set_flush_denormal(True)", "torch.tensor(1e-40) * 2 == 0"),
+    "entry": ("toy.clock.OPTIONS['fast'] = True", "'fast' in toy.clock.OPTIONS"),
+    "import": ("import toy.late; toy.late.FAST = True", "__import__('toy.late').late.FAST"),
 }
 CASE = "@doubles\ndef track_it(x):\n    return toy.work(x)\n"
 
@@ -24,7 +28,9 @@ def test_a_setting_left_by_one_benchmark_hides_no_loss_in_the_next(toy, gate):
         toy.implement(**bodies)
         return bodies
 
-    toy.declare(*implement(loss=1), extra="import torch._inductor.config\ntoy.clock.FAST = False")
+    toy.write("src/toy/late.py", "FAST = False")
+    extra = "import torch._inductor.config\ntoy.clock.FAST = False\ntoy.clock.OPTIONS = {}"
+    toy.declare(*implement(loss=1), extra=extra)
     toy.commit()
     implement(loss=5)
     verdicts = {1: "unchanged", 2: "slower"}

@@ -29,7 +29,7 @@ class StandIn:
         self.side, self.log, self.facts = side_named(side), log, SimpleNamespace(**SOUND | facts)
         self.state = "closed"
 
-    def prepare(self, name):
+    def prepare(self, name, alone):
         self.send("prepare")
 
     def preview(self, name, arch):
@@ -60,6 +60,9 @@ class StandIn:
 
     def close(self):
         self.state = "closed"
+
+    def tear_down(self):
+        pass
 
     def pause(self):
         pass

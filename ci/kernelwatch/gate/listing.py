@@ -16,6 +16,8 @@ class Entry:
     module: str = ""
     kernel: bool = False
     """Whether it is declared with `kernelwatch.measure.benchmark`."""
+    has_setup: bool = False
+    """Or a teardown."""
     choice: int = 0
     """The place of its parameters among the benchmark's combinations."""
     unit: str = "seconds"

@@ -84,7 +84,7 @@ class Schedule:
                     self.progress.step(trial.key, total - sum(short.values()), total)
                     share = dict(itertools.islice(pairs.items(), short[trial]))
                     trial.measure(share, self.observe)
-                    if not trial.fall_back():
+                    if not (trial.go_alone() or trial.fall_back()):
                         short[trial] = short[trial] - len(share) if trial.is_open else 0
             close_pairs(pairs.values())
 

@@ -183,14 +183,28 @@ class Worker:
         self.side = side
         self._pid: int | None = None
         self._module: str | None = None
+        self._set_up_for: str | None = None
+        """A kernel benchmark whose `setup` it holds."""
 
-    def prepare(self, name: str) -> None:
-        """Ask it to set a benchmark up, in a new working folder as under asv."""
+    def prepare(self, name: str, alone: bool = False) -> None:
+        """Ask it to set a benchmark up, in a new working folder as under asv.
+
+        `alone` has a kernel benchmark hold its `setup` only while it answers a request, as a plain one does.
+        """
         entry = self.side.listing.entries[name]
         self._make_fit_for(name)
         cache = self.side.cache_folder(name) if entry.cache else None
         self._start()
-        self.send("prepare", name, entry.module, entry.choice, str(cache or self.side.new_folder(self._scratch)))
+        folder = cache or self.side.new_folder(self._scratch)
+        self.send("prepare", name, entry.module, entry.choice, str(folder), alone)
+        self._set_up_for = name if entry.kernel and entry.has_setup else None
+
+    def tear_down(self) -> None:
+        """Run a kernel benchmark's `teardown`, and end the process, in which its `setup` may have changed anything."""
+        name, self._set_up_for = self._set_up_for, None
+        if name:
+            self.request(self.side.timeout_of(name), "tear_down")
+            self._end()
 
     def preview(self, name: str, arch: str | None) -> None:
         """Ask it what a kernel benchmark would launch."""
@@ -209,11 +223,11 @@ class Worker:
             if not self._connection.poll(timeout):
                 self._signal(STACK_SIGNAL)
                 time.sleep(_STACK_SECONDS)
-                self.close()
+                self._end()
                 raise Fault(self.side.failure(f"timed out after {timeout:g} s", self._log_start, "timeout"))
             status, value, trace, symptom = receive(self._connection)
         except (EOFError, ConnectionError):
-            code = self.close()
+            code = self._end()
             cause = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
             # The kernel's answer to a lack of memory is SIGKILL.
             kind: Symptom = "memory" if code == -signal.SIGKILL else "crash"
@@ -233,8 +247,14 @@ class Worker:
         """Until the next request. Idle OpenMP threads spin, on the very cores where the other side is timed."""
         self._signal(signal.SIGSTOP)
 
-    def close(self) -> int:
+    def close(self) -> None:
+        with suppress(Fault):
+            self.tear_down()
+        self._end()
+
+    def _end(self) -> int:
         """End the process, and return its exit code."""
+        self._set_up_for = None
         if self._pid is None:
             return 0
         pid, self._pid = self._pid, None
@@ -250,7 +270,7 @@ class Worker:
         # Unless the whole suite was imported before the fork, asv would import this module alone.
         has_other_imports = self.side.launch_method == "spawn" and entry.module != self._module
         self._module = entry.module
-        if not entry.kernel or has_other_imports or self._is_spent(self.side.timeout_of(name)):
+        if not entry.kernel or self._set_up_for or has_other_imports or self._is_spent(self.side.timeout_of(name)):
             self.close()
 
     def _is_spent(self, timeout: float) -> bool:

@@ -48,7 +48,11 @@ class Trial:
     """Base under its own suite."""
     samples: list[Sample] = field(default_factory=list)
     replicates: int = 0
+    alone: bool = False
+    """Whether a kernel benchmark is set up in one process at a time, and so is timed as a plain one is."""
+    _base_has_run: bool = False
     _may_stall: bool = True
+    _why_alone: str = ""
     _why_own_suite: str = ""
 
     def __post_init__(self) -> None:
@@ -61,7 +65,7 @@ class Trial:
 
     @property
     def is_kernel(self) -> bool:
-        return all(entry.kernel for entry in self._entries)
+        return not self.alone and all(entry.kernel for entry in self._entries)
 
     @property
     def timeout(self) -> float:
@@ -92,6 +96,18 @@ class Trial:
         self.record.sides.clear()
         return True
 
+    def go_alone(self) -> bool:
+        """Start again with one process at a time, if a `setup` may have failed only because another held it."""
+        failed = [seen for seen in self.record.sides.values() if seen.status == "failed" and seen.symptom != "memory"]
+        on_both = all(self.name in side.listing.entries for side in self.sides.values())
+        if not (failed and on_both and self.is_kernel and self._base_has_run) or self.replicates:
+            return False
+        if not any(entry.has_setup for entry in self._entries):
+            return False
+        self.alone, self._why_alone, self.faults = True, failed[0].message, Faults()
+        self.record.sides.clear()
+        return True
+
     def measure(self, pairs: Mapping[int, Pair], observe: Callable[[], Sequence[str]]) -> None:
         """Time these replicates. `observe` has notes on the machine's state."""
         target = self.replicates + len(pairs)
@@ -104,6 +120,8 @@ class Trial:
         self.faults.settle(self.record, self.replicates)
         if self._why_own_suite and self._healthy:
             self.record.note(f"each side ran its own suite, as head's does not run on base ({self._why_own_suite})")
+        if self.alone and self._healthy:
+            self.record.note(f"timed in one process at a time, as it fails beside another ({self._why_alone})")
         if not self._is_sound("head"):
             self.samples.clear()
             self._explain_fault(pairs)
@@ -129,6 +147,7 @@ class Trial:
         if is_new or not self.is_kernel:
             for side in SIDES:
                 self._prepare([first[side]])
+            self._base_has_run |= self._is_sound("base")
         else:
             others.insert(0, first)
         if is_new and self._healthy and self._inspects_first:
@@ -142,16 +161,30 @@ class Trial:
             if self.is_open:
                 self._time(replicate, pair)
                 self.record.note(*observe())
-        if is_new and self.is_open and not self._inspects_first:
+        inspects_last = is_new and self.is_open and not self._inspects_first
+        if inspects_last:
             self._inspect(first)
+        self._tear_down(pairs)
+        if inspects_last:
             close_pairs([first])  # A profiler leaves a process unfit for timing.
+
+    def _tear_down(self, pairs: Mapping[int, Pair]) -> None:
+        """Only the first `teardown` can be blamed for a fault. The others may find that it has removed their files."""
+        first = next(iter(pairs.values()))["head"]
+        if self._is_sound("head"):
+            with self._recording_faults(first):
+                first.tear_down()
+        for pair in pairs.values():
+            for worker in pair.values():
+                with suppress(Fault):
+                    worker.tear_down()
 
     def _prepare(self, workers: Sequence[Worker]) -> None:
         asked = []
         for worker in workers:
             if self._is_sound(worker.side.name):
                 with self._recording_faults(worker):
-                    worker.prepare(self.name)
+                    worker.prepare(self.name, self.alone)
                     asked.append(worker)
         for worker in asked:
             with self._recording_faults(worker):
@@ -164,11 +197,14 @@ class Trial:
         return self.is_kernel and "events" not in self.details("timer")
 
     def _inspect(self, pair: Pair) -> None:
-        for worker in pair.values():
-            worker.send("inspect")
+        if self.is_kernel:
+            for worker in pair.values():
+                worker.send("inspect")
         lost = []
         for side, worker in pair.items():
             try:
+                if not self.is_kernel:  # Its `setup` runs again, and may take a port or a file.
+                    worker.send("inspect")
                 self._keep_fingerprint(side, worker.receive(self.timeout))
                 self._rest(worker)
             except Fault as fault:
@@ -221,7 +257,7 @@ class Trial:
         if head.symptom == "memory" and self._is_sound("base"):
             close_pairs(pairs.values())
             with suppress(Fault), closing(pair["head"]) as alone:
-                alone.prepare(self.name)
+                alone.prepare(self.name, self.alone)
                 alone.request(self.timeout, "sample", alone.receive(self.timeout).get("number", 1))
                 crowded = replace(head, message=f"base and head each fit in memory, but not together: {head.message}")
                 self.record.sides |= dict.fromkeys(SIDES, crowded)

@@ -8,38 +8,27 @@ import torch
 from torch._C._dynamo.guards import GlobalStateGuard
 from torch.utils._config_module import ConfigModule
 
+from kernelwatch.measure.reachable import Reachable
 from kernelwatch.portable.children import PACKAGES_VARIABLE
 
 # Any use of torch.compile or CUDA may set these, and they change no kernel.
 _HARMLESS = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_MODULE_LOADING")
-# A global of any other type is more often a cache than a setting.
-_SCALARS = (bool, int, float, str, type(None))
 
 
 class ProcessState:
     """Even a compiler can change it: Inductor points Triton at torch's own `ptxas`, for every later kernel."""
 
     def __init__(self, suite: str) -> None:
-        self._packages = {suite, *os.environ.get(PACKAGES_VARIABLE, "").split()}
+        # kernelwatch may be part of the project, and its timers keep state of their own.
+        self._objects = Reachable({suite, *os.environ.get(PACKAGES_VARIABLE, "").split()} - {"kernelwatch"})
         # Grad mode, autocast, the default dtype and the number of threads.
         self._guard = GlobalStateGuard()
-        self._variables, self._settings = _variables(), self._read_settings()
+        self._variables, self._settings = _variables(), _settings()
 
     def has_changed(self) -> bool:
-        """A module that was imported since is no change."""
-        now = self._read_settings()
+        now = _settings()
         is_set = any(now.get(name) != value for name, value in self._settings.items())
-        return is_set or not self._guard.check() or _variables() != self._variables
-
-    def _read_settings(self) -> dict[str, object]:
-        settings = dict(_torch_flags())
-        for name, module in list(sys.modules.items()):
-            if issubclass(type(module), ConfigModule):
-                settings[name] = module.get_config_copy()
-            elif name.partition(".")[0] in self._packages:
-                members = getattr(module, "__dict__", {}).items()
-                settings |= {f"{name}.{key}": repr(value) for key, value in members if type(value) in _SCALARS}
-        return settings
+        return is_set or not self._guard.check() or _variables() != self._variables or self._objects.has_changed()
 
 
 def forget_compiled() -> None:
@@ -52,9 +41,16 @@ def _variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _HARMLESS}
 
 
+def _settings() -> dict[str, object]:
+    configs = {name: module for name, module in list(sys.modules.items()) if issubclass(type(module), ConfigModule)}
+    return dict(_torch_flags()) | {name: module.get_config_copy() for name, module in configs.items()}
+
+
 def _torch_flags() -> Iterator[tuple[str, object]]:
     yield "default device", torch.get_default_device()
     yield "anomaly mode", torch.is_anomaly_enabled()
+    yield "einsum's order", (torch.backends.opt_einsum.enabled, torch.backends.opt_einsum.strategy)
+    yield "denormals are flushed", sys.float_info.min / 2 == 0
     stance = getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None)
     yield "compiler's stance", getattr(stance, "stance", "default")
     # What `torch.backends` sets. Each release adds some, so they are found by their getters and setters.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+from contextlib import ExitStack
 from typing import Any
 
 from kernelwatch.measure.declare import Series
@@ -16,16 +17,21 @@ from kernelwatch.worker.job import Skipped
 from kernelwatch.worker.profile import profile_calls
 from kernelwatch.worker.runner_internals import arguments, set_up
 from kernelwatch.worker.suite import Found
-from kernelwatch.worker.tuning import share_tuning
+from kernelwatch.worker.tuning import forget_tuning, share_tuning
 
-__all__ = ["KernelJob", "ProcessState", "describe_machine", "forget_compiled", "measure_ceilings", "preview"]
+__all__ = ["KernelJob", "LoneJob", "ProcessState", "describe_machine", "forget_compiled", "measure_ceilings", "preview"]
+
+_LONE_SAMPLES = 10
 
 
 class KernelJob:
-    def __init__(self, found: Found) -> None:
+    def __init__(self, found: Found, teardown: ExitStack) -> None:
         release_memory()
         share_tuning()
-        if (reason := set_up(found.benchmark)) is not None:
+        forget_tuning()
+        reason = set_up(found.benchmark)
+        teardown.callback(found.benchmark.do_teardown)
+        if reason is not None:
             raise Skipped(reason)
         # A median would drop a cost that comes only in some calls.
         prepared = _series(found).prepare(statistics.fmean)
@@ -42,6 +48,28 @@ class KernelJob:
 
     def profile(self, calls: int) -> Any:
         return profile_calls(self._prepared.call, calls)
+
+
+class LoneJob:
+    """For a `setup` that two processes cannot hold at once. It is held only for the length of a request."""
+
+    def __init__(self, found: Found) -> None:
+        self._found = found
+        self.details: dict[str, Any] = {"timer": "once"}
+
+    def sample(self, number: int) -> float:
+        with ExitStack() as teardown:
+            job = KernelJob(self._found, teardown)
+            job.sample(number)  # Warms up.
+            return statistics.fmean(job.sample(number) for _ in range(_LONE_SAMPLES))
+
+    def fingerprint(self) -> Any:
+        with ExitStack() as teardown:
+            return KernelJob(self._found, teardown).fingerprint()
+
+    def profile(self, calls: int) -> Any:
+        with ExitStack() as teardown:
+            return KernelJob(self._found, teardown).profile(calls)
 
 
 def preview(found: Found, arch: str | None) -> Any:

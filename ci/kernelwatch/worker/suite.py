@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from kernelwatch.errors import one_line
-from kernelwatch.worker.runner_internals import benchmarks_in, declared_direction, update_sys_path
+from kernelwatch.worker.runner_internals import benchmarks_in, declared_direction, has_setup, update_sys_path
 from kernelwatch.worker.traces import user_trace
 
 _PACKAGES = ("torch", "triton", "numpy")
@@ -95,6 +95,7 @@ def _entry(found: Found, module: str) -> dict[str, Any]:
     return {
         "module": module,
         "kernel": found.case is not None,
+        "has_setup": has_setup(benchmark),
         "choice": found.choice,
         "unit": str(benchmark.unit),
         "higher_is_better": declared_direction(benchmark),

@@ -19,6 +19,14 @@ from kernelwatch.portable.cache import TUNING_VARIABLE
 from kernelwatch.portable.hooks import when_imported
 from kernelwatch.portable.jit import jit_source
 
+_tuners: set[Any] = set()
+
+
+def forget_tuning() -> None:
+    """A tuner's key may leave out a size, and it would give the next benchmark the choice that it made for the last."""
+    while _tuners:
+        _tuners.pop().cache.clear()
+
 
 @lru_cache(maxsize=None)
 def share_tuning() -> None:
@@ -32,6 +40,7 @@ def _patch(module: Any) -> None:
         return
 
     def remembered(tuner: Any, *args: Any, config: Any, **meta: Any) -> Any:
+        _tuners.add(tuner)
         try:
             path = Path(os.environ[TUNING_VARIABLE], _key(tuner, config, args, meta))
         except Exception:  # Another Triton, whose kernels cannot be told apart, tunes as it always does.

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
+from contextlib import ExitStack
 from typing import Any
 
 from kernelwatch.worker.job import Job
 from kernelwatch.worker.plain import PlainJob, fill_cache
-from kernelwatch.worker.runner_internals import has_setup
 from kernelwatch.worker.suite import Found, Suite
 
 
@@ -16,7 +16,7 @@ class Verbs:
         self._suite = suite
         self._job: Job | None = None
         self._state: Any = None
-        self._has_setup = False
+        self._teardown = ExitStack()
 
     def listing(self) -> dict[str, Any]:
         return self._suite.listing
@@ -25,16 +25,26 @@ class Verbs:
         os.chdir(folder)
         fill_cache(self._suite.find(name, module, choice).benchmark)
 
-    def prepare(self, name: str, module: str, choice: int, folder: str) -> dict[str, Any]:
+    def prepare(self, name: str, module: str, choice: int, folder: str, alone: bool) -> dict[str, Any]:
         self._job = None
         os.chdir(folder)
         found = self._begin(name, module, choice)
-        self._job = job = _kernels().KernelJob(found) if found.case else PlainJob(found.benchmark)
+        job: Job
+        if not found.case:
+            job = PlainJob(found.benchmark)
+        elif alone:
+            job = _kernels().LoneJob(found)
+        else:
+            job = _kernels().KernelJob(found, self._teardown)
+        self._job = job
         return dict(job.details)
+
+    def tear_down(self) -> None:
+        self._teardown.close()
 
     def is_spent(self) -> bool:
         """Whether the last kernel benchmark may have changed what the next would run under."""
-        return self._has_setup or bool(self._state and self._state.has_changed())
+        return bool(self._state and self._state.has_changed())
 
     def sample(self, number: int) -> float:
         assert self._job is not None
@@ -64,7 +74,6 @@ class Verbs:
         if found.case:
             _kernels().forget_compiled()
             self._state = _kernels().ProcessState(self._suite.package)
-            self._has_setup = has_setup(found.benchmark)
         return found
 
 
