@@ -11,6 +11,24 @@ TAKE_A_FILE = """
     def teardown():
         os.remove({path!r})
 """
+HOLD_A_LOCK = """
+    import fcntl
+
+    def setup():
+        global lock
+        lock = open({path!r}, "w")
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+"""
+SHARE_A_FOLDER = """
+    import os
+
+    def setup():
+        os.makedirs(f"{path}/{{os.getpid()}}")
+
+    def teardown():
+        os.rmdir(f"{path}/{{os.getpid()}}")
+        os.rmdir({path!r})
+"""
 
 
 @pytest.mark.parametrize(
@@ -45,23 +63,36 @@ def test_a_teardown_that_fails_on_head_fails_the_series(toy, gate):
     assert "still in use" in done.stdout
 
 
-def test_a_file_that_all_set_ups_share_is_missed_by_no_teardown(toy, gate, tmp_path):
+@pytest.mark.parametrize("setup", [TAKE_A_FILE.replace('"x"', '"w"'), SHARE_A_FOLDER], ids=["file", "folder"])
+def test_a_teardown_that_trips_over_another_process_fails_nothing(toy, gate, tmp_path, setup):
     toy.implement(work="spend(1e-3)")
-    toy.declare("work", extra=TAKE_A_FILE.format(path=str(tmp_path / "file")).replace('"x"', '"w"'))
+    toy.declare("work", extra=setup.format(path=str(tmp_path / "shared")))
     toy.commit()
     row = gate("--jobs", 3).rows["track_work"]
     assert row["verdict"] == "unchanged" and not row["note"]
 
 
-@pytest.mark.parametrize("jobs", [1, 3])
-def test_a_setup_that_only_one_process_can_hold_is_timed_in_one_at_a_time(toy, gate, tmp_path, jobs):
-    toy.implement(same="spend(1e-3)", worse="spend(1e-3)")
-    toy.declare("same", "worse", extra=TAKE_A_FILE.format(path=str(tmp_path / "lock")))
+@pytest.mark.parametrize(
+    ("setup", "jobs", "error"),
+    [(TAKE_A_FILE, 1, "FileExistsError"), (HOLD_A_LOCK, 3, "BlockingIOError")],
+    ids=["file", "lock"],
+)
+def test_a_setup_that_only_one_process_can_hold_is_timed_in_one_at_a_time(toy, gate, tmp_path, setup, jobs, error):
+    toy.implement(same="spend(1e-3)", worse="spend(1e-3)", wrong="spend(1e-3)")
+    toy.declare("same", "worse", "wrong", extra=setup.format(path=str(tmp_path / "lock")))
     toy.commit()
-    toy.implement(same="spend(1e-3)", worse="spend(2e-3)")
+    toy.implement(same="spend(1e-3)", worse="spend(2e-3)", wrong="x = -x")
     done = gate("--jobs", jobs)
-    assert done.verdicts == {"track_same": "unchanged", "track_worse": "slower"}
+    assert done.verdicts == {"track_same": "unchanged", "track_worse": "slower", "track_wrong": "wrong"}
     assert done.rows["track_worse"]["ratio"] == pytest.approx(2)
     note = done.rows["track_same"]["note"]
-    assert "one process at a time" in note and "FileExistsError" in note
-    assert not (tmp_path / "lock").exists()
+    assert "one process at a time" in note and error in note
+
+
+def test_a_setup_that_does_not_clash_earns_head_no_third_try(toy, gate, tmp_path):
+    toy.implement(work="spend(1e-3)")
+    toy.declare("work", extra="def setup(): pass")
+    toy.commit()
+    crash = f"open(f'{tmp_path}/{{os.getpid()}}', 'w'); len(os.listdir('{tmp_path}')) > 2 or os.abort()"
+    toy.implement(work=f"{crash}; spend(1e-3)")
+    assert gate().verdicts == {"track_work": "failed"}

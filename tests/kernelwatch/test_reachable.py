@@ -9,7 +9,7 @@ from kernelwatch.measure.reachable import Reachable
 
 PROJECT = """
 import argparse, collections, contextvars, dataclasses, enum, functools, logging, pathlib, threading, weakref
-import torch
+import torch, triton
 
 @dataclasses.dataclass(slots=True)
 class Slotted:
@@ -43,7 +43,12 @@ def remember(x, seen=[]):
 def square(x):
     return x * x
 
+class Tools:
+    switch = staticmethod(torch.no_grad()(make_switch()))
+
 SIZE = 1000
+launch, configs = functools.partial(remember, block=64), [triton.Config({"BLOCK": 64})]
+layer = torch.nn.Conv2d(2, 2, 2)
 config, slotted, unset, switch = Config(), Slotted(), Unset(), make_switch()
 nested = {"tiles": [(Config(), {64})]}
 nested["itself"] = nested
@@ -78,6 +83,16 @@ CHANGES = [
     "mode.set('fast')",
     "weights.zero_()",
     "model[0].eval()",
+    "layer.half()",
+    "layer.to(memory_format=torch.channels_last)",
+    "layer.requires_grad_(False)",
+    "layer.weight.data = layer.weight.data * 0",
+    "weights.is_packed = True",
+    "configs[0].kwargs['BLOCK'] = 128",
+    "configs[0].num_warps = 8",
+    "launch.keywords['block'] = 128",
+    "remember._tuned = True",
+    "Tools.switch()",
 ]
 USES = [
     "SIZE = int('1000')",
@@ -89,6 +104,7 @@ USES = [
     "interned['key'] = config",
     "add.Scalar, model(weights + frozen)",
     "torch.compile(lambda x: x * SIZE, backend='eager')(weights)",
+    "torch.compile(layer, backend='eager')(torch.ones(1, 2, 2, 2))",
 ]
 
 
@@ -105,6 +121,12 @@ def test_a_change_is_told_from_a_use(project, statement):
     reachable = Reachable({project.__name__})
     exec(statement, vars(project))
     assert reachable.has_changed() == (statement in CHANGES)
+
+
+@pytest.mark.parametrize("value", ["torch.eye(2).to_sparse()", "torch.nn.LazyLinear(4)", "[[] for _ in range(200_000)]"])
+def test_what_cannot_be_read_or_is_too_large_counts_as_changed(project, value):
+    exec(f"held = {value}", vars(project))
+    assert Reachable({project.__name__}).has_changed()
 
 
 @pytest.mark.parametrize(("name", "counts"), [("some_project.late", True), ("some_library", False)])

@@ -29,7 +29,7 @@ class StandIn:
         self.side, self.log, self.facts = side_named(side), log, SimpleNamespace(**SOUND | facts)
         self.state = "closed"
 
-    def prepare(self, name, alone):
+    def prepare(self, name):
         self.send("prepare")
 
     def preview(self, name, arch):

@@ -29,7 +29,7 @@ def add_profiles(plan: Plan, recording: Recording, progress: Progress) -> None:
         for name, side in trial.sides.items():
             try:
                 with closing(Worker(side)) as worker:
-                    worker.prepare(trial.name, trial.alone)
+                    worker.prepare(trial.name)
                     worker.receive(trial.timeout)
                     profile = worker.request(trial.timeout, "profile", calls)
                 trial.record.sides[name] = replace(trial.record.sides[name], profile=profile)

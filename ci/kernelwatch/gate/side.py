@@ -186,18 +186,14 @@ class Worker:
         self._set_up_for: str | None = None
         """A kernel benchmark whose `setup` it holds."""
 
-    def prepare(self, name: str, alone: bool = False) -> None:
-        """Ask it to set a benchmark up, in a new working folder as under asv.
+    def prepare(self, name: str) -> None:
+        """Ask it to make a benchmark ready to be timed."""
+        self._open("prepare", name)
 
-        `alone` has a kernel benchmark hold its `setup` only while it answers a request, as a plain one does.
-        """
-        entry = self.side.listing.entries[name]
-        self._make_fit_for(name)
-        cache = self.side.cache_folder(name) if entry.cache else None
-        self._start()
-        folder = cache or self.side.new_folder(self._scratch)
-        self.send("prepare", name, entry.module, entry.choice, str(folder), alone)
-        self._set_up_for = name if entry.kernel and entry.has_setup else None
+    def set_up(self, name: str) -> None:
+        """Run a kernel benchmark's `setup`, and no more."""
+        self._open("set_up", name)
+        self.receive(self.side.timeout_of(name))
 
     def tear_down(self) -> None:
         """Run a kernel benchmark's `teardown`, and end the process, in which its `setup` may have changed anything."""
@@ -263,6 +259,15 @@ class Worker:
         self._connection.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
         return code
+
+    def _open(self, verb: str, name: str) -> None:
+        """In a new working folder, as under asv."""
+        entry = self.side.listing.entries[name]
+        self._make_fit_for(name)
+        cache = self.side.cache_folder(name) if entry.cache else None
+        self._start()
+        self.send(verb, name, entry.module, entry.choice, str(cache or self.side.new_folder(self._scratch)))
+        self._set_up_for = name if entry.kernel and entry.has_setup else None
 
     def _make_fit_for(self, name: str) -> None:
         """Under asv each benchmark has a process of its own. Kernels keep theirs, unless they could tell."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from kernelwatch.analysis.cause import proves_identical
+from kernelwatch.gate.clash import setup_clash
 from kernelwatch.gate.faults import Fault, Faults
 from kernelwatch.gate.listing import Entry
 from kernelwatch.gate.side import Side, Worker
@@ -24,6 +25,8 @@ _UNEVEN = 1.15
 
 Pair = Mapping[str, Worker]
 """One replicate's workers, by side."""
+Turn = tuple[str, int, float]
+"""A side, a round and its value."""
 
 
 class Sample(NamedTuple):
@@ -48,11 +51,8 @@ class Trial:
     """Base under its own suite."""
     samples: list[Sample] = field(default_factory=list)
     replicates: int = 0
-    alone: bool = False
-    """Whether a kernel benchmark is set up in one process at a time, and so is timed as a plain one is."""
-    _base_has_run: bool = False
     _may_stall: bool = True
-    _why_alone: str = ""
+    _why_alone: str | None = None
     _why_own_suite: str = ""
 
     def __post_init__(self) -> None:
@@ -65,7 +65,7 @@ class Trial:
 
     @property
     def is_kernel(self) -> bool:
-        return not self.alone and all(entry.kernel for entry in self._entries)
+        return all(entry.kernel for entry in self._entries)
 
     @property
     def timeout(self) -> float:
@@ -97,16 +97,16 @@ class Trial:
         return True
 
     def go_alone(self) -> bool:
-        """Start again with one process at a time, if a `setup` may have failed only because another held it."""
-        failed = [seen for seen in self.record.sides.values() if seen.status == "failed" and seen.symptom != "memory"]
-        on_both = all(self.name in side.listing.entries for side in self.sides.values())
-        if not (failed and on_both and self.is_kernel and self._base_has_run) or self.replicates:
+        """Start again with one process at a time, if it has failed and two are shown to clash in its `setup`."""
+        has_failed = any(seen.status == "failed" and seen.symptom != "memory" for seen in self.record.sides.values())
+        may_clash = self.is_kernel and len(self._entries) == len(SIDES) and any(one.has_setup for one in self._entries)
+        if not (has_failed and may_clash) or self.replicates or self._why_alone:
             return False
-        if not any(entry.has_setup for entry in self._entries):
-            return False
-        self.alone, self._why_alone, self.faults = True, failed[0].message, Faults()
-        self.record.sides.clear()
-        return True
+        self._why_alone = setup_clash(self.sides["base"], self.name) or setup_clash(self.sides["head"], self.name)
+        if self._why_alone:
+            self.faults, self.record.identical = Faults(), False
+            self.record.sides.clear()
+        return bool(self._why_alone)
 
     def measure(self, pairs: Mapping[int, Pair], observe: Callable[[], Sequence[str]]) -> None:
         """Time these replicates. `observe` has notes on the machine's state."""
@@ -114,14 +114,15 @@ class Trial:
         while left := list(pairs.items())[len(pairs) - (target - self.replicates) :]:
             if self.faults.need_room:
                 close_pairs(pairs.values())
-            self._measure_together(dict(left[:1] if self.faults.need_room else left), observe)
+            take = self._measure_alone if self._why_alone else self._measure_together
+            take(dict(left[:1] if self.faults.need_room else left), observe)
             if not self.is_open and not self.faults.forgive(self.record, has_run=self.replicates > 0):
                 break
         self.faults.settle(self.record, self.replicates)
         if self._why_own_suite and self._healthy:
             self.record.note(f"each side ran its own suite, as head's does not run on base ({self._why_own_suite})")
-        if self.alone and self._healthy:
-            self.record.note(f"timed in one process at a time, as it fails beside another ({self._why_alone})")
+        if self._why_alone and self._healthy:
+            self.record.note(f"timed in one process at a time, as two cannot hold its setup ({self._why_alone})")
         if not self._is_sound("head"):
             self.samples.clear()
             self._explain_fault(pairs)
@@ -147,7 +148,6 @@ class Trial:
         if is_new or not self.is_kernel:
             for side in SIDES:
                 self._prepare([first[side]])
-            self._base_has_run |= self._is_sound("base")
         else:
             others.insert(0, first)
         if is_new and self._healthy and self._inspects_first:
@@ -168,23 +168,46 @@ class Trial:
         if inspects_last:
             close_pairs([first])  # A profiler leaves a process unfit for timing.
 
-    def _tear_down(self, pairs: Mapping[int, Pair]) -> None:
-        """Only the first `teardown` can be blamed for a fault. The others may find that it has removed their files."""
-        first = next(iter(pairs.values()))["head"]
-        if self._is_sound("head"):
-            with self._recording_faults(first):
-                first.tear_down()
-        for pair in pairs.values():
-            for worker in pair.values():
-                with suppress(Fault):
+    def _measure_alone(self, pairs: Mapping[int, Pair], observe: Callable[[], Sequence[str]]) -> None:
+        for replicate, pair in pairs.items():
+            if self.is_open:
+                (order,) = _alternating(1, start=self.replicates)
+                self._keep(replicate, [value for side in order for value in self._run_alone(pair[side])])
+                self.record.note(*observe())
+
+    def _run_alone(self, worker: Worker) -> list[Turn]:
+        """One process's whole course, as under asv."""
+        side = worker.side.name
+        with closing(worker):
+            self._prepare([worker])
+            self._take_turns({side: worker}, [[side]])  # Warms up, and is not kept.
+            rounds = min((_ROUNDS[timer] for timer in self.details("timer")), default=0)
+            values = self._take_turns({side: worker}, [[side]] * rounds)
+            if self._is_sound(side) and self.record.sides[side].fingerprint is None and not self.replicates:
+                self._inspect({side: worker})
+            if self._is_sound(side):
+                with self._recording_faults(worker):
                     worker.tear_down()
+        return values
+
+    def _tear_down(self, pairs: Mapping[int, Pair]) -> None:
+        """One `teardown` may trip over another process's files, so head is blamed only for what it does alone too."""
+        has_tripped = False
+        for pair in pairs.values():
+            for side, worker in pair.items():
+                try:
+                    worker.tear_down()
+                except Fault:
+                    has_tripped |= side == "head"
+        if has_tripped and self._is_sound("head"):
+            self._run_alone(next(iter(pairs.values()))["head"])
 
     def _prepare(self, workers: Sequence[Worker]) -> None:
         asked = []
         for worker in workers:
             if self._is_sound(worker.side.name):
                 with self._recording_faults(worker):
-                    worker.prepare(self.name, self.alone)
+                    worker.prepare(self.name)
                     asked.append(worker)
         for worker in asked:
             with self._recording_faults(worker):
@@ -235,14 +258,16 @@ class Trial:
             rounds = min(rounds, max(fewest, 2 * round(_PLAIN_SECONDS / max(*turns, 1e-9) / 2)))
         # Each side goes first in half of the rounds, or with a single round in half of the replicates.
         orders = _alternating(rounds, start=self.replicates)
-        values = self._take_turns(pair, random.sample(orders, rounds))
+        self._keep(replicate, self._take_turns(pair, random.sample(orders, rounds)))
+
+    def _keep(self, replicate: int, values: Sequence[Turn]) -> None:
         if self._healthy:
             self.samples += [Sample(self.key, replicate, *value) for value in values]
             self.replicates += 1
             on_head = [value for side, _, value in values if side == "head"]
             self._may_stall &= max(on_head) > _UNEVEN * statistics.median(on_head)
 
-    def _take_turns(self, pair: Pair, orders: Sequence[Sequence[str]]) -> list[tuple[str, int, float]]:
+    def _take_turns(self, pair: Pair, orders: Sequence[Sequence[str]]) -> list[Turn]:
         """After a fault the other side still takes its turns, in case it has the same one."""
         number, values = min(self.details("number"), default=1), []
         for index, side in ((index, side) for index, order in enumerate(orders) for side in order):
@@ -257,7 +282,7 @@ class Trial:
         if head.symptom == "memory" and self._is_sound("base"):
             close_pairs(pairs.values())
             with suppress(Fault), closing(pair["head"]) as alone:
-                alone.prepare(self.name, self.alone)
+                alone.prepare(self.name)
                 alone.request(self.timeout, "sample", alone.receive(self.timeout).get("number", 1))
                 crowded = replace(head, message=f"base and head each fit in memory, but not together: {head.message}")
                 self.record.sides |= dict.fromkeys(SIDES, crowded)

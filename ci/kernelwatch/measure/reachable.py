@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -15,7 +15,12 @@ import torch
 
 _SCALARS = (bool, int, float, str, bytes, type(None))
 # Any use changes their objects, which hold caches. torch's settings are read through its own getters.
-_CACHING_LIBRARIES = ("torch", "triton", "logging", "weakref", "_weakrefset")
+_CACHING_LIBRARIES = ("torch", "logging", "weakref", "_weakrefset")
+# The rest of what Triton's kernels and tuners hold is their caches.
+_TRITON_SETTINGS = ("fn", "configs", "kwargs", "num_warps", "num_stages", "num_ctas", "maxnreg", "value")
+_DYNAMO_MARKS = ("__", "_tags", "_dynamo", "_torchdynamo")
+# With more, a new process is quicker than the walk.
+_MOST_OBJECTS = 100_000
 
 
 class Reachable:
@@ -26,7 +31,7 @@ class Reachable:
         self._seen: dict[int, tuple[object, list[Any]]] = {}
         self._modules = self._own_modules()
         waiting: list[Any] = list(self._modules)
-        while waiting:
+        while waiting and len(self._seen) < _MOST_OBJECTS:
             value = waiting.pop()
             if type(value) not in _SCALARS and id(value) not in self._seen:
                 members = self._members(value)
@@ -35,7 +40,7 @@ class Reachable:
 
     def has_changed(self) -> bool:
         """A module imported since then counts, as what was done to it after its import cannot be known."""
-        if not _are_same(self._modules, self._own_modules()):
+        if len(self._seen) >= _MOST_OBJECTS or not _are_same(self._modules, self._own_modules()):
             return True
         return not all(_are_same(members, self._members(value)) for value, members in self._seen.values())
 
@@ -46,6 +51,12 @@ class Reachable:
         return _package(module) in self._packages
 
     def _members(self, value: Any) -> list[Any]:
+        try:
+            return self._read(value)
+        except Exception:  # What cannot be read may have changed, and no two of these are the same.
+            return [object()]
+
+    def _read(self, value: Any) -> list[Any]:
         # Not `isinstance`, which would wake a lazy proxy.
         kind = type(value)
         if kind in (dict, list, tuple, set, frozenset):
@@ -56,7 +67,12 @@ class Reachable:
         if issubclass(kind, type):
             return _named(vars(value), but="__") if self._is_own(value.__module__) else []
         if kind is FunctionType:
-            return _held_by_function(value) if self._is_own(value.__globals__.get("__name__")) else []
+            is_own = self._is_own(value.__globals__.get("__name__"))
+            return _held_by_function(value) if is_own else [vars(value).get("__wrapped__")]
+        if kind in (staticmethod, classmethod):
+            return [value.__func__]
+        if kind is partial:
+            return [value.func, value.args, value.keywords]
         if kind is MethodType:
             return [value.__self__]
         if kind is ContextVar:
@@ -64,9 +80,11 @@ class Reachable:
         if issubclass(kind, threading.local):
             return _named(vars(value), but="__")
         if issubclass(kind, torch.Tensor):
-            return [] if value.is_inference() else [value._version]
+            return [_describe_tensor(value), *_named(_attributes(value), but=_DYNAMO_MARKS)]
         if issubclass(kind, torch.nn.Module) or self._is_own(kind.__module__):
             return [*_items(value), *_named(_attributes(value), but="__")]
+        if _package(kind.__module__) == "triton":
+            return list(map(_attributes(value).get, _TRITON_SETTINGS))
         if _package(kind.__module__) in _CACHING_LIBRARIES:
             return []
         # A library keeps what it works out on first use in private attributes.
@@ -77,7 +95,7 @@ def _package(module: object) -> str:
     return str(module).partition(".")[0]
 
 
-def _named(attributes: Mapping[Any, Any], but: str) -> list[Any]:
+def _named(attributes: Mapping[Any, Any], but: str | tuple[str, ...]) -> list[Any]:
     return [part for pair in list(attributes.items()) if not str(pair[0]).startswith(but) for part in pair]
 
 
@@ -105,9 +123,15 @@ def _items(value: Any) -> Iterable[Any]:
     return ()
 
 
+def _describe_tensor(tensor: torch.Tensor) -> str:
+    """`Module.half` and its like replace a parameter's data, and leave its version as it is."""
+    with torch._C.DisableTorchFunction():
+        version = None if tensor.is_inference() else tensor._version
+        return repr((version, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor.requires_grad))
+
+
 def _held_by_function(function: FunctionType) -> list[Any]:
-    # Dynamo marks the functions that it meets with private attributes.
-    held = [function.__defaults__, function.__kwdefaults__, *_named(vars(function), but="_")]
+    held = [function.__defaults__, function.__kwdefaults__, *_named(vars(function), but=_DYNAMO_MARKS)]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # It has no value yet.
             held.append(cell.cell_contents)

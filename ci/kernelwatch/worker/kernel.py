@@ -19,9 +19,15 @@ from kernelwatch.worker.runner_internals import arguments, set_up
 from kernelwatch.worker.suite import Found
 from kernelwatch.worker.tuning import forget_tuning, share_tuning
 
-__all__ = ["KernelJob", "LoneJob", "ProcessState", "describe_machine", "forget_compiled", "measure_ceilings", "preview"]
-
-_LONE_SAMPLES = 10
+__all__ = [
+    "KernelJob",
+    "ProcessState",
+    "describe_machine",
+    "forget_compiled",
+    "hold_setup",
+    "measure_ceilings",
+    "preview",
+]
 
 
 class KernelJob:
@@ -29,10 +35,7 @@ class KernelJob:
         release_memory()
         share_tuning()
         forget_tuning()
-        reason = set_up(found.benchmark)
-        teardown.callback(found.benchmark.do_teardown)
-        if reason is not None:
-            raise Skipped(reason)
+        hold_setup(found, teardown)
         # A median would drop a cost that comes only in some calls.
         prepared = _series(found).prepare(statistics.fmean)
         if prepared is None:
@@ -50,26 +53,11 @@ class KernelJob:
         return profile_calls(self._prepared.call, calls)
 
 
-class LoneJob:
-    """For a `setup` that two processes cannot hold at once. It is held only for the length of a request."""
-
-    def __init__(self, found: Found) -> None:
-        self._found = found
-        self.details: dict[str, Any] = {"timer": "once"}
-
-    def sample(self, number: int) -> float:
-        with ExitStack() as teardown:
-            job = KernelJob(self._found, teardown)
-            job.sample(number)  # Warms up.
-            return statistics.fmean(job.sample(number) for _ in range(_LONE_SAMPLES))
-
-    def fingerprint(self) -> Any:
-        with ExitStack() as teardown:
-            return KernelJob(self._found, teardown).fingerprint()
-
-    def profile(self, calls: int) -> Any:
-        with ExitStack() as teardown:
-            return KernelJob(self._found, teardown).profile(calls)
+def hold_setup(found: Found, teardown: ExitStack) -> None:
+    reason = set_up(found.benchmark)
+    teardown.callback(found.benchmark.do_teardown)
+    if reason is not None:
+        raise Skipped(reason)
 
 
 def preview(found: Found, arch: str | None) -> Any:

@@ -25,19 +25,16 @@ class Verbs:
         os.chdir(folder)
         fill_cache(self._suite.find(name, module, choice).benchmark)
 
-    def prepare(self, name: str, module: str, choice: int, folder: str, alone: bool) -> dict[str, Any]:
+    def prepare(self, name: str, module: str, choice: int, folder: str) -> dict[str, Any]:
         self._job = None
         os.chdir(folder)
         found = self._begin(name, module, choice)
-        job: Job
-        if not found.case:
-            job = PlainJob(found.benchmark)
-        elif alone:
-            job = _kernels().LoneJob(found)
-        else:
-            job = _kernels().KernelJob(found, self._teardown)
-        self._job = job
+        self._job = job = _kernels().KernelJob(found, self._teardown) if found.case else PlainJob(found.benchmark)
         return dict(job.details)
+
+    def set_up(self, name: str, module: str, choice: int, folder: str) -> None:
+        os.chdir(folder)
+        _kernels().hold_setup(self._suite.find(name, module, choice), self._teardown)
 
     def tear_down(self) -> None:
         self._teardown.close()
