@@ -3,7 +3,8 @@
 from contextlib import closing
 
 from kernelwatch.gate.faults import Fault
-from kernelwatch.gate.side import Side, Worker
+from kernelwatch.gate.side import Side
+from kernelwatch.gate.worker import Worker
 
 
 def setup_clash(side: Side, name: str) -> str | None:

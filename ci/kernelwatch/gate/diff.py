@@ -5,8 +5,8 @@ from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.plan import select_series
 from kernelwatch.gate.request import Progress, Request
-from kernelwatch.gate.side import Worker
 from kernelwatch.gate.stage import open_stage
+from kernelwatch.gate.worker import Worker
 from kernelwatch.results.code_changes import WORST_FIRST, CodeChange, CodeChanges
 from kernelwatch.results.fingerprint import Fingerprint
 from kernelwatch.results.recording import Observation

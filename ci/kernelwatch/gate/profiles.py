@@ -9,8 +9,8 @@ from kernelwatch.analysis.hotspots import can_be_profiled
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.plan import Plan
 from kernelwatch.gate.request import Progress
-from kernelwatch.gate.side import Worker
 from kernelwatch.gate.trial import FEWEST_FOR_STALLS, Trial
+from kernelwatch.gate.worker import Worker
 from kernelwatch.results.recording import Recording
 
 _MOST_SERIES = 20

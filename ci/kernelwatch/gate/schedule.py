@@ -13,9 +13,10 @@ from kernelwatch.analysis.decide import weigh_recording
 from kernelwatch.analysis.estimate import most_suspect, next_looks
 from kernelwatch.gate.plan import Plan
 from kernelwatch.gate.request import Progress
-from kernelwatch.gate.side import Side, Worker
+from kernelwatch.gate.side import Side
 from kernelwatch.gate.stage import Stage
 from kernelwatch.gate.trial import Pair, Trial, close_pairs
+from kernelwatch.gate.worker import Worker
 from kernelwatch.results.recording import COLUMNS, Recording
 
 _AFTER_A_FLAKE = 16

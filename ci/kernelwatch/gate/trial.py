@@ -11,7 +11,8 @@ from kernelwatch.analysis.cause import proves_identical
 from kernelwatch.gate.clash import setup_clash
 from kernelwatch.gate.faults import Fault, Faults
 from kernelwatch.gate.listing import Entry
-from kernelwatch.gate.side import Side, Worker
+from kernelwatch.gate.side import Side
+from kernelwatch.gate.worker import Worker
 from kernelwatch.results.fingerprint import Fingerprint
 from kernelwatch.results.recording import SIDES, Observation, Record
 
