@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -224,7 +224,7 @@ def test_asv_stores_the_usual_call_and_the_gate_gets_the_mean(monkeypatch):
     monkeypatch.setattr(time, "perf_counter", lambda: stalling.now)
     monkeypatch.setattr(declare, "active_device", lambda: "cpu")
     monkeypatch.setattr(kernel, "share_tuning", lambda: None)
-    monkeypatch.setattr(kernel, "set_up", lambda _: None)
+    monkeypatch.setattr(kernel, "hold_setup", lambda *_: None)
     monkeypatch.setattr(kernel, "arguments", lambda _: ())
 
     @benchmark(inputs=lambda device: (torch.ones(8),), flops=torch.numel, reference=lambda x: x.add_(1))
@@ -234,7 +234,7 @@ def test_asv_stores_the_usual_call_and_the_gate_gets_the_mean(monkeypatch):
         return x.add_(1)
 
     assert track_it()["samples"] == pytest.approx([5e-5] * 20)
-    job = kernel.KernelJob(SimpleNamespace(case=track_it.case, benchmark=None))
+    job = kernel.KernelJob(SimpleNamespace(case=track_it.case, benchmark=None), ExitStack())
     assert [job.sample(1) for _ in range(20)] == pytest.approx([1e-4] * 20, rel=0.1)
     before = stalling.calls
     assert any("track_it" in label for label in job.profile(3))

@@ -123,7 +123,9 @@ def test_a_change_is_told_from_a_use(project, statement):
     assert reachable.has_changed() == (statement in CHANGES)
 
 
-@pytest.mark.parametrize("value", ["torch.eye(2).to_sparse()", "torch.nn.LazyLinear(4)", "[[] for _ in range(200_000)]"])
+@pytest.mark.parametrize(
+    "value", ["torch.eye(2).to_sparse()", "torch.nn.LazyLinear(4)", "[[] for _ in range(200_000)]"]
+)
 def test_what_cannot_be_read_or_is_too_large_counts_as_changed(project, value):
     exec(f"held = {value}", vars(project))
     assert Reachable({project.__name__}).has_changed()

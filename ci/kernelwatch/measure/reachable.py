@@ -18,7 +18,8 @@ _SCALARS = (bool, int, float, str, bytes, type(None))
 _CACHING_LIBRARIES = ("torch", "logging", "weakref", "_weakrefset")
 # The rest of what Triton's kernels and tuners hold is their caches.
 _TRITON_SETTINGS = ("fn", "configs", "kwargs", "num_warps", "num_stages", "num_ctas", "maxnreg", "value")
-_DYNAMO_MARKS = ("__", "_tags", "_dynamo", "_torchdynamo")
+# What Python and Dynamo add to the objects that they meet.
+_MARKS = ("__", "_tags", "_is_torch_compile", "_dynamo", "_torchdynamo")
 # With more, a new process is quicker than the walk.
 _MOST_OBJECTS = 100_000
 
@@ -80,9 +81,9 @@ class Reachable:
         if issubclass(kind, threading.local):
             return _named(vars(value), but="__")
         if issubclass(kind, torch.Tensor):
-            return [_describe_tensor(value), *_named(_attributes(value), but=_DYNAMO_MARKS)]
+            return [_describe_tensor(value), *_named(_attributes(value), but=_MARKS)]
         if issubclass(kind, torch.nn.Module) or self._is_own(kind.__module__):
-            return [*_items(value), *_named(_attributes(value), but="__")]
+            return [*_items(value), *_named(_attributes(value), but=_MARKS)]
         if _package(kind.__module__) == "triton":
             return list(map(_attributes(value).get, _TRITON_SETTINGS))
         if _package(kind.__module__) in _CACHING_LIBRARIES:
@@ -131,7 +132,7 @@ def _describe_tensor(tensor: torch.Tensor) -> str:
 
 
 def _held_by_function(function: FunctionType) -> list[Any]:
-    held = [function.__defaults__, function.__kwdefaults__, *_named(vars(function), but=_DYNAMO_MARKS)]
+    held = [function.__defaults__, function.__kwdefaults__, *_named(vars(function), but=_MARKS)]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # It has no value yet.
             held.append(cell.cell_contents)
