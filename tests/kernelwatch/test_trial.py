@@ -62,7 +62,8 @@ class StandIn:
         self.state = "closed"
 
     def tear_down(self):
-        pass
+        if self.state != "closed" and self.facts.fault and self.facts.fault[0] == "tear_down":
+            self.request(1, "tear_down")
 
     def pause(self):
         pass
@@ -82,6 +83,11 @@ def test_identical_code_is_checked_on_both_sides_and_timed_in_one_pair_only():
     assert (row.verdict, row.identical, row.cause, passed) == ("unchanged", True, "the same machine code", True)
     others = [request for request in log if request[1] != "sample"]
     assert others == [("base", "prepare"), ("head", "prepare"), ("base", "inspect"), ("head", "inspect")]
+
+
+def test_a_proof_does_not_excuse_a_teardown_that_fails():
+    row, passed, _ = run(fault=("tear_down", "failed", "still in use"))
+    assert (row.verdict, passed) == ("failed", False)
 
 
 def test_a_proof_does_not_stand_against_a_timing():
