@@ -14,7 +14,7 @@ import pytest
 import kernelwatch
 from drills.synthetic import Size, Synthetic
 from kernelwatch.cli.options import open_history
-from kernelwatch.results import asv_file, folder, parse_cache, series
+from kernelwatch.results import asv_file, folder, gather, parse_cache
 from kernelwatch.results.history import read_history
 
 COLUMNS = ["result", "params", "version", "started_at", "stats_ci_99_a", "stats_ci_99_b"]
@@ -191,7 +191,7 @@ def test_no_change_to_one_field_ends_the_run(results):
     assert (history.table()["status"] == "ok").sum() == np.isfinite(history.points["value"]).sum() > 1
 
 
-@pytest.mark.parametrize(("module", "limit"), [(folder, "MOST_VALUES"), (series, "MOST_SERIES")])
+@pytest.mark.parametrize(("module", "limit"), [(folder, "MOST_VALUES"), (gather, "MOST_SERIES")])
 def test_a_history_past_a_limit_is_refused(results, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 2)
     save(results, "a", {"f": [[1, 2, 3], [list("abc")]]})

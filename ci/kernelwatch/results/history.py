@@ -15,7 +15,7 @@ from kernelwatch.results.commits import order_commits
 from kernelwatch.results.described import Benchmark
 from kernelwatch.results.folder import Folder, Problem, Warn
 from kernelwatch.results.parse_cache import CachedParser
-from kernelwatch.results.series import gather
+from kernelwatch.results.gather import gather
 
 __all__ = ["COLUMNS", "Benchmark", "History", "Problem", "load", "read_history", "read_latest"]
 
