@@ -81,3 +81,20 @@ def _frozen(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def share_kernels(fingerprint: Fingerprint) -> dict[str, Any]:
+    """The stored form. A model launches one kernel many times, so its source is stored once, and launches number it."""
+    kernels = dict.fromkeys(launch.kernel for launch in fingerprint.launches)
+    numbers = {kernel: number for number, kernel in enumerate(kernels)}
+    launches = [vars(launch) | {"kernel": numbers[launch.kernel]} for launch in fingerprint.launches]
+    return vars(fingerprint) | {"kernels": list(kernels), "launches": launches}
+
+
+def inline_kernels(fields: dict[str, Any]) -> dict[str, Any]:
+    """Undo `share_kernels`. Any other JSON object comes back as it is."""
+    match fields:
+        case {"kernels": list(kernels), "launches": list(launches)}:
+            for launch in launches:
+                launch["kernel"] = kernels[launch["kernel"]]
+    return fields

@@ -1,0 +1,78 @@
+"""Reading and writing versioned documents, whose fields a dataclass or a msgspec struct declares."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from kernelwatch.errors import KernelwatchError
+from kernelwatch.results.atomic import write_text
+from kernelwatch.results.fingerprint import Fingerprint, inline_kernels, share_kernels
+
+MOST_BYTES = 256 * 2**20
+
+T = TypeVar("T")
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+@dataclass(frozen=True)
+class Format(Generic[T]):
+    """A kind of document. Its `version` is stored beside the fields of `record`, and unknown fields are ignored."""
+
+    title: str
+    """Completes the error "FILE is not ...", as in "a verdict"."""
+    version: int
+    record: type[T]
+
+    def read(self, path: Path) -> T:
+        if path.stat().st_size > MOST_BYTES or not path.is_file():
+            limit = f"it must be a regular file of at most {MOST_BYTES >> 20} MiB"
+            raise KernelwatchError(f"{path} is not {self.title}: {limit}")
+        return self.loads(path.read_bytes(), path)
+
+    def loads(self, text: str | bytes, source: str | Path) -> T:
+        # msgspec's own parser refuses lone surrogates, which names from a file system may hold.
+        with self._naming(source):
+            document = json.loads(text, parse_constant=_finite, parse_float=_finite, object_hook=inline_kernels)
+        return self.convert(document, source)
+
+    def convert(self, document: object, source: str | Path) -> T:
+        """Check a document that is parsed already, such as one in TOML."""
+        with self._naming(source):
+            version = msgspec.convert(document, _Versioned).version
+            if version > self.version:
+                raise KernelwatchError(f"{source} has format version {version}; upgrade kernelwatch to read it")
+            return msgspec.convert(document, self.record)
+
+    def write(self, path: Path, record: T) -> None:
+        write_text(path, self.dumps(record, indent=2) + "\n")
+
+    def dumps(self, record: T, indent: int | None = None) -> str:
+        return json.dumps({"version": self.version} | _fields(record), default=_fields, indent=indent, allow_nan=False)
+
+    @contextmanager
+    def _naming(self, source: str | Path) -> Iterator[None]:
+        try:
+            yield
+        except (msgspec.ValidationError, ValueError, LookupError, TypeError, RecursionError) as error:
+            raise KernelwatchError(f"{source} is not {self.title}: {error}") from error
+
+
+def _fields(record: object) -> dict[str, Any]:
+    if isinstance(record, Fingerprint):
+        return share_kernels(record)
+    return dict(msgspec.to_builtins(record)) if isinstance(record, msgspec.Struct) else vars(record)
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text:.40} is not a number")
+    return number
