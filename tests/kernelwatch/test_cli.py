@@ -1,6 +1,15 @@
+import tomllib
+
 import pytest
 
 from kernelwatch.errors import one_line
+from tests.kernelwatch.conftest import ROOT
+
+
+def test_version_is_that_of_the_package(cli):
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    done = cli("--version")
+    assert (done.returncode, done.stdout) == (0, f"kernelwatch {declared}\n")
 
 
 @pytest.mark.parametrize(

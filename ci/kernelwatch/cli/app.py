@@ -4,8 +4,9 @@ import signal
 import sys
 import traceback
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -14,16 +15,41 @@ from kernelwatch.cli.terminal import say, steady_streams
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.report.files import CODE_CHANGES, DIFF, REPORTS, clear_folder
 
-_OUTCOMES = {"gate": REPORTS, "judge": REPORTS, "bisect": REPORTS, "diff": (CODE_CHANGES, DIFF)}
+# By command, the files that it writes to its `--out` folder.
+_OUTPUTS = {"gate": REPORTS, "judge": REPORTS, "bisect": REPORTS, "diff": (CODE_CHANGES, DIFF)}
 
-app = typer.Typer(help="Continuous benchmarking for GPU kernels.", add_completion=False, rich_markup_mode=None)
+app = typer.Typer(add_completion=False, rich_markup_mode=None)
 for command in (
-    *(compare.gate, judge.judge, compare.diff, compare.bisect),
-    *(changes.changes, accept.accept, dashboard.dashboard, dashboard.plot),
-    *(results.export, results.show, comment.comment, init.init),
+    compare.gate,
+    judge.judge,
+    compare.diff,
+    compare.bisect,
+    changes.changes,
+    accept.accept,
+    dashboard.dashboard,
+    dashboard.plot,
+    results.export,
+    results.show,
+    comment.comment,
+    init.init,
 ):
     app.command()(command)
 app.add_typer(ci.app, name="ci")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"kernelwatch {metadata.version('kernelwatch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Continuous benchmarking for GPU kernels."""
 
 
 def main() -> None:
@@ -44,20 +70,21 @@ def run(arguments: list[str]) -> int:
         # Which class a usage error has depends on Typer's version.
         if hasattr(error, "format_message"):
             say(error.format_message())
-            _clear_outcome(*arguments)
+            _clear_old_outputs(*arguments)
         else:
             # Python's own status for a crash is 1, which here would mean a regression.
             traceback.print_exc()
     return 2
 
 
-def _clear_outcome(name: str = "", *arguments: str) -> None:
-    """After a mistyped command, the last run's verdict must not be taken for its own."""
-    if name in _OUTCOMES:
-        group: Any = typer.main.get_command(app)
-        lenient = {"resilient_parsing": True, "ignore_unknown_options": True}
-        command = group.commands[name]
-        given = command.make_context(name, list(arguments), **lenient).params.get("out")
-        if out := given or next(option.default for option in command.params if option.name == "out"):
-            with suppress(KernelwatchError, OSError):
-                clear_folder(Path(out), _OUTCOMES[name])
+def _clear_old_outputs(name: str = "", *arguments: str) -> None:
+    """After a usage error, remove the previous run's files, so that nobody takes its verdict for this run's."""
+    if name not in _OUTPUTS:
+        return
+    group: Any = typer.main.get_command(app)
+    command = group.commands[name]
+    parsed = command.make_context(name, list(arguments), resilient_parsing=True, ignore_unknown_options=True)
+    default = next(option.default for option in command.params if option.name == "out")
+    if out := parsed.params.get("out") or default:
+        with suppress(KernelwatchError, OSError):
+            clear_folder(Path(out), _OUTPUTS[name])
