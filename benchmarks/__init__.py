@@ -1,1 +1,1 @@
-"""solder's asv suites. docs/benchmarks.md describes them."""
+"""solder's asv suites. docs/method/solder.md describes them."""

@@ -1,4 +1,4 @@
-"""The drills."""
+"""The drills: edits to solder's source, each with the verdict that the gate must give it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Drill:
 
 
 _TRITON = "codegen/triton.py"
-_PROGRAM = """        self.line(f"program = tl.program_id(0){'.to(tl.int64)' * self.tiling.wide}")\n"""
+_PROGRAM = """        self.line(f"program = tl.program_id(0){self.index_cast}")\n"""
 _SCALE = "index0_loads.track_scale('solder')"
 
 DOZEN = (
@@ -110,10 +110,10 @@ MOVED_ALLOCATIONS = Drill(
     [
         Edit(
             "codegen/module.py",
-            "        head = [\n",
+            "        lines = []\n",
             """\
         steps.insert(0, f"gap = torch.empty(3 << 17, dtype=torch.uint8, device={self._argument(self.target.device)})")
-        head = [
+        lines = []
 """,
         )
     ],

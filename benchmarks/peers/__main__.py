@@ -14,7 +14,7 @@ from pathlib import Path
 from kernelwatch.measure.machine import active_device
 
 from . import gpt2
-from .rival import CASES, Ready, Rival
+from .rival import CASES, ContenderProcess, Ready
 
 WORKLOADS = """
     square bias_gelu decode_silu deep mm_plus_mm odd pad cat3 resize_chunks maxpool rope
@@ -43,74 +43,83 @@ class Table:
     faults: list[str] = field(default_factory=list)
 
     @property
+    def pairs(self) -> dict[str, str]:
+        """From the label of each of solder's modes to that of Inductor in the same mode."""
+        modes = [label.removeprefix("solder") for label in self.labels if label.startswith("solder")]
+        return {f"solder{mode}": f"inductor{mode}" for mode in modes}
+
+    @property
     def has_own_faults(self) -> bool:
-        ours = {label for label in self.labels if label.startswith("solder")}
-        return any(ours - set(seconds) for seconds in self.rows.values())
+        return any(ours not in seconds for seconds in self.rows.values() for ours in self.pairs)
 
     def speedups(self, row: str) -> list[float | None]:
         """Each of solder's modes against the best of Inductor's default and the same mode."""
         seconds = self.rows[row]
         found = []
-        for ours in (label for label in self.labels if label.startswith("solder")):
-            theirs = [seconds[label] for label in ("inductor", ours.replace("solder", "inductor")) if label in seconds]
+        for ours, same_mode in self.pairs.items():
+            theirs = [seconds[label] for label in ("inductor", same_mode) if label in seconds]
             found.append(min(theirs) / seconds[ours] if theirs and ours in seconds else None)
         return found
 
 
 @contextmanager
-def rivals(labels: Sequence[str]) -> Iterator[list[Rival]]:
+def start_processes(labels: Sequence[str]) -> Iterator[list[ContenderProcess]]:
     with ExitStack() as stack:
         caches = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="peers-", ignore_cleanup_errors=True)))
-        started = [stack.enter_context(closing(Rival(label, caches / str(n)))) for n, label in enumerate(labels)]
-        for rival in started:
-            rival.receive()
+        started = [
+            stack.enter_context(closing(ContenderProcess(label, caches / str(n)))) for n, label in enumerate(labels)
+        ]
+        for process in started:
+            process.receive()
         yield started
 
 
-def take_turns(field: Sequence[Rival], kind: str) -> dict[str, float]:
-    samples: dict[str, list[float]] = {rival.label: [] for rival in field}
+def take_turns(processes: Sequence[ContenderProcess], kind: str) -> dict[str, float]:
+    samples: dict[str, list[float]] = {process.label: [] for process in processes}
     for _ in range(_ROUNDS):
-        for rival in random.sample(field, len(field)):
-            if isinstance(sample := rival.ask("sample", kind), Exception):
-                raise SystemExit(f"{rival.label} failed while it was timed: {sample}")
-            samples[rival.label].append(sample)
+        for process in random.sample(processes, len(processes)):
+            if isinstance(sample := process.ask("sample", kind), Exception):
+                raise SystemExit(f"{process.label} failed while it was timed: {sample}")
+            samples[process.label].append(sample)
     return {label: statistics.median(values) for label, values in samples.items()}
 
 
 def measure(part: str, names: Sequence[str], device: str) -> Table:
-    mode = _MODES.get(part) if device == "cuda" else None
-    table = Table([*_DEFAULTS, *(f"{backend}:{mode}" for backend in ("solder", "inductor") if mode)])
-    kinds = {"": "host" if part == "host" else "kernels"}
-    kinds |= {", called from Python": "calls"} if part == "models" and device == "cuda" else {}
+    labels = list(_DEFAULTS)
+    if device == "cuda" and part in _MODES:
+        labels += [f"solder:{_MODES[part]}", f"inductor:{_MODES[part]}"]
+    table = Table(labels)
+    kinds = {"": "host" if part == "host" else "kernels"}  # By the suffix of the row's name.
+    if part == "models" and device == "cuda":
+        kinds[", called from Python"] = "calls"
     work: dict[str, Ready] = {}
-    with rivals(table.labels) as everyone:
+    with start_processes(table.labels) as processes:
         for name in names:
             print(f"{part}: {name}", file=sys.stderr, flush=True)
-            answers = _prepare(everyone, part, name)
+            answers = _prepare(processes, part, name)
             table.faults += [f"{name}, {label}: {one}" for label, one in answers.items() if isinstance(one, Exception)]
-            field = [rival for rival in everyone if not isinstance(answers[rival.label], Exception)]
-            table.rows |= {name + suffix: take_turns(field, kind) for suffix, kind in kinds.items()}
+            working = [process for process in processes if not isinstance(answers[process.label], Exception)]
+            table.rows |= {name + suffix: take_turns(working, kind) for suffix, kind in kinds.items()}
             for label, ready in answers.items():
                 if isinstance(ready, Ready):
                     work[name] = ready
                     if part != "models":
                         table.first_calls[label] = table.first_calls.get(label, 0) + ready.first_call
-        ceilings = everyone[1].ask("ceilings", sorted({ready.dtype for ready in work.values()}))
+        ceilings = processes[1].ask("ceilings", sorted({ready.dtype for ready in work.values()}))
     table.floors = {
         name: max(one.moved / ceilings["bytes"], one.flops / ceilings[one.dtype]) for name, one in work.items()
     }
     return table
 
 
-def _prepare(everyone: Sequence[Rival], part: str, name: str) -> Mapping[str, object]:
+def _prepare(processes: Sequence[ContenderProcess], part: str, name: str) -> Mapping[str, object]:
     """One at a time, so that each compiles with the machine to itself. A model would take too long for that."""
     if part != "models":
-        return {
-            rival.label: rival.ask("prepare_host" if part == "host" else "prepare_case", name) for rival in everyone
-        }
-    for rival in everyone:
-        rival.send("prepare_case", name)
-    return {rival.label: rival.receive() for rival in everyone}
+        request = "prepare_host" if part == "host" else "prepare_case"
+        return {process.label: process.ask(request, name) for process in processes}
+    for process in processes:
+        process.send("prepare_case", name)
+    return {process.label: process.receive() for process in processes}
 
 
 def render(part: str, table: Table) -> str:
@@ -126,7 +135,7 @@ def render(part: str, table: Table) -> str:
     lines = [line(head), "|---|" + "--:|" * (len(head) - 1)]
     for name, seconds in table.rows.items():
         times = [_microseconds(seconds[label]) if label in seconds else "failed" for label in table.labels]
-        best = min((time for label, time in seconds.items() if label.startswith("solder")), default=None)
+        best = min((time for label, time in seconds.items() if label in table.pairs), default=None)
         share = f"{table.floors[name] / best:.0%}" if best and name in table.floors else ""
         lines.append(line([name, *times, *map(ratio, table.speedups(name)), share]))
     columns = zip(*map(table.speedups, table.rows), strict=True)
@@ -136,32 +145,35 @@ def render(part: str, table: Table) -> str:
     lines.append(line(["Geometric mean", *[""] * len(titles), *map(ratio, means), ""]))
     if first := table.first_calls:
         totals = ["" if label == "eager" else f"{first.get(label, 0):.1f}" for label in table.labels]
-        pairs = [(label, label.replace("solder", "inductor")) for label in table.labels if label.startswith("solder")]
-        gains = [first[theirs] / first[own] if not table.faults else None for own, theirs in pairs]
+        gains = [first[theirs] / first[own] if not table.faults else None for own, theirs in table.pairs.items()]
         lines.append(line(["Cold compile of all, seconds", *totals, *map(ratio, gains), ""]))
     return "\n".join([*lines, "", *(f"Failed: {fault}" for fault in table.faults)])
 
 
 def _microseconds(seconds: float) -> str:
-    return f"{seconds * 1e6:,.{0 if seconds >= 1e-4 else 1 if seconds >= 1e-5 else 2}f}"
+    if seconds >= 1e-4:
+        return f"{seconds * 1e6:,.0f}"
+    return f"{seconds * 1e6:.1f}" if seconds >= 1e-5 else f"{seconds * 1e6:.2f}"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default all")
     parser.add_argument("--only", type=re.compile, default="", metavar="REGEX", help="the cases whose name matches")
-    settings, device, failed = parser.parse_args(arguments), active_device(), False
+    settings = parser.parse_args(arguments)
+    device = active_device()
     if unknown := [part for part in settings.parts if part not in PARTS]:
         parser.error(f"there is no part {unknown[0]!r}; the parts are {', '.join(PARTS)}")
     runnable = {
         name for names in PARTS.values() for name in names if name not in CASES or device in CASES[name].devices
     }
     chosen = {
-        part: [*filter(settings.only.search, filter(runnable.__contains__, PARTS[part]))]
+        part: [name for name in PARTS[part] if name in runnable and settings.only.search(name)]
         for part in settings.parts or PARTS
     }
     if not any(chosen.values()):
         parser.error(f"no case matches {settings.only.pattern!r}")
+    failed = False
     for part, names in chosen.items():
         if names:
             table = measure(part, names, device)

@@ -29,8 +29,9 @@ def gpt2_case(name: str, device: str, contenders: Contenders) -> Case:
     torch.manual_seed(0)
     with torch.device(device):
         model: Any = transformers.GPT2LMHeadModel(config)
-    model.to(torch.float32 if on_cpu(device) else torch.bfloat16).train(training := name == "gpt2_training")
-    model.requires_grad_(training).loss_type = "ForCausalLM"
+    training = name == "gpt2_training"
+    model.to(torch.float32 if on_cpu(device) else torch.bfloat16).train(training).requires_grad_(training)
+    model.loss_type = "ForCausalLM"
     weights = list(model.parameters())
 
     def forward(tokens: Tensor) -> Any:

@@ -109,12 +109,13 @@ def _serve(label: str, caches: Path, pipe: Connection) -> None:
                 pipe.send(RuntimeError(f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"))
 
 
-class Rival:
+class ContenderProcess:
     """`label` is `eager`, or a backend and perhaps a mode, as in `inductor:max-autotune`."""
 
     def __init__(self, label: str, caches: Path) -> None:
         context = multiprocessing.get_context("spawn")
-        self.label, (self._pipe, theirs) = label, context.Pipe()
+        self.label = label
+        self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(label, caches, theirs))
         with theirs:
             self._process.start()

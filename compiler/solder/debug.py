@@ -20,6 +20,8 @@ from solder.ir.program import Program
 from solder.target import Target
 
 _MAIN = """
+from pathlib import Path
+
 
 def example(shape, strides, offset, dtype, device):
     \"\"\"Random floats, or zeros, which are in bounds if they are indices.\"\"\"
@@ -34,7 +36,7 @@ if __name__ == "__main__":
     for result in call(inputs):
         print((result.dtype, tuple(result.shape)) if isinstance(result, torch.Tensor) else result)
 """
-_LOAD_CONSTANTS = '\n    inputs += torch.load(__file__.removesuffix("module.py") + "constants.pt", weights_only=False)'
+_LOAD_CONSTANTS = '\n    inputs += torch.load(Path(__file__).with_name("constants.pt"), weights_only=False)'
 
 
 class Dump:
@@ -66,10 +68,12 @@ class Dump:
         self._write("module.py", print_module(program, target) + main)
 
     def _save(self, constants: Sequence[Any]) -> str:
+        """Returns the line of `module.py` that loads them."""
         try:
             torch.save(list(constants), self.folder / "constants.pt")
         except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
-            return f"\n    raise SystemExit({f'the graph has a constant that could not be saved: {error}'!r})"
+            message = f"the graph has a constant that could not be saved: {error}"
+            return f"\n    raise SystemExit({message!r})"
         return _LOAD_CONSTANTS
 
     def _write(self, name: str, text: str) -> None:
@@ -79,9 +83,8 @@ class Dump:
 def _stand_in(example: Any) -> str:
     if isinstance(example, torch.Tensor) and example.layout == torch.strided:
         shape, strides = (list(map(Sizes.hint, sizes)) for sizes in (example.shape, example.stride()))
-        return (
-            f"example({shape}, {strides}, {Sizes.hint(example.storage_offset())}, {example.dtype}, '{example.device}')"
-        )
+        offset = Sizes.hint(example.storage_offset())
+        return f"example({shape}, {strides}, {offset}, {example.dtype}, '{example.device}')"
     if isinstance(example, torch.SymInt | int):
         return str(Sizes.hint(example))
     return repr(example.node.hint) if isinstance(example, torch.SymFloat | torch.SymBool) else "None"

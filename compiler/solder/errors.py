@@ -10,8 +10,8 @@ class CompileError(Exception):
     """solder cannot compile a program. The message is one line that names the cause."""
 
 
-class KernelError(CompileError):
-    """The target's compiler refused a kernel. Whoever knows the program adds where the kernel came from."""
+class TritonError(CompileError):
+    """Triton cannot build or load a kernel. The pipeline adds the user's line."""
 
     def __init__(self, kernel: str, cause: str) -> None:
         super().__init__(kernel, cause)
@@ -21,37 +21,48 @@ class KernelError(CompileError):
         return f"cannot build {self.kernel}: {self.cause}"
 
 
+class CppError(CompileError):
+    """The C++ compiler failed. If its `log` names a kernel, the pipeline adds the user's line."""
+
+    def __init__(self, cause: str, log: str) -> None:
+        super().__init__(cause, log)
+        self.cause, self.log = cause, log
+
+    def __str__(self) -> str:
+        return self.cause
+
+
 class OutOfBounds(IndexError, RuntimeError):
-    """An index tensor points outside its operand. Eager raises the one or the other, by operation."""
+    """An index tensor points outside its operand. Eager raises IndexError or RuntimeError, by operation."""
 
 
 class Origin(str):
-    """An operation's name. The user's line goes along for messages, and takes no part in equality or in the cache."""
+    """An operation's name. It carries the user's line for messages, which equality and cache keys ignore."""
 
     line = ""
 
 
-def origin(name: str, line: str) -> Origin:
-    made = Origin(name)
-    made.line = line
-    return made
-
-
 def describe(origins: Iterable[str]) -> str:
-    lines: dict[str, list[str]] = {}
+    """As in `mul, sum at model.py:12; add at model.py:13`."""
+    names_by_line: dict[str, list[str]] = {}
     for name in origins:
-        lines.setdefault(getattr(name, "line", ""), []).append(name)
-    return "; ".join(", ".join(names) + f" at {line}" * bool(line) for line, names in lines.items())
+        names_by_line.setdefault(getattr(name, "line", ""), []).append(name)
+    groups = []
+    for line, names in names_by_line.items():
+        listed = ", ".join(names)
+        groups.append(f"{listed} at {line}" if line else listed)
+    return "; ".join(groups)
 
 
 def summary(error: BaseException) -> str:
-    """Compilers put a listing first and the cause last."""
-    return f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2].strip()}".removesuffix(": ")
+    """The error's type and last line. Compilers put a source listing first and the cause last."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[-1].strip()}" if lines else type(error).__name__
 
 
 @contextmanager
 def blame(origins: Iterable[str]) -> Iterator[None]:
-    """Turn whatever goes wrong into an error that names these operations."""
+    """Turn any exception into a CompileError that names these operations."""
     try:
         yield
     except CompileError:

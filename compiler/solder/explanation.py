@@ -11,11 +11,12 @@ import torch
 
 from solder.codegen.cpp import print_cpp
 from solder.codegen.emitter import kernel_name
-from solder.codegen.launch import print_triton, programs, triton_arguments
+from solder.codegen.launch import grid_size, print_triton, triton_arguments
 from solder.errors import CompileError
 from solder.frontend.capture import trace
 from solder.ir.printer import format_program
 from solder.ir.program import Kernel
+from solder.ir.tiling import TritonTiling
 from solder.matmul import timed_templates
 from solder.options import parse_options
 from solder.pipeline import lower_graph, main_device, stages
@@ -41,7 +42,7 @@ class KernelReport:
         from solder.runtime.triton import TritonKernel  # C++ alone must work without Triton.
 
         kernel = TritonKernel(**triton_arguments(self._kernel, self._target))
-        return kernel.compile(kernel.likely)
+        return kernel.compile(kernel.expected_alignment)
 
     @property
     def ptx(self) -> str:
@@ -50,11 +51,11 @@ class KernelReport:
     @property
     def programs(self) -> int:
         """The size of a Triton kernel's grid; 1 for C++."""
-        return programs(self._kernel).hint if self._target.language == "triton" else 1
+        return grid_size(self._kernel).hint if self._target.language == "triton" else 1
 
     def __str__(self) -> str:
         facts = [", ".join(self.ops), f"moves {self.bytes_moved:,} bytes"]
-        if self._target.language == "triton" and (tiling := self._kernel.tiling):
+        if isinstance(tiling := self._kernel.tiling, TritonTiling):
             facts.append(f"programs {self.programs:,}, warps {tiling.warps}")
         return f"# {'; '.join(facts)}\n{self.source}"
 
@@ -69,7 +70,7 @@ class Explanation:
     refusals: list[str]
     ir: str
     candidates: list[KernelReport] = field(default_factory=list)
-    """With the option `tune`, the matmul templates that would be timed. The rest shows the likeliest winners."""
+    """With the option `tune`, the matmul templates that would be timed. `kernels` has the predicted best."""
 
     def __str__(self) -> str:
         sections = [f"solder for {self.arch}: {_count(self.kernels, 'kernel')}, {_count(self.fallbacks, 'fallback')}\n"]
@@ -82,7 +83,7 @@ class Explanation:
 
 
 def _count(items: Sequence[object], noun: str) -> str:
-    return f"{len(items)} {noun}{'s' * (len(items) != 1)}"
+    return f"1 {noun}" if len(items) == 1 else f"{len(items)} {noun}s"
 
 
 def explain(
@@ -101,7 +102,8 @@ def explain(
     scheduled = []
     for graph in trace(fn, args):
         target = named_target(arch, main_device(graph))
-        after = dict(stages(lower_graph(graph, target, settings)[0], target, replace(settings, tune=False)))
+        lowered, _constants = lower_graph(graph, target, settings)
+        after = dict(stages(lowered, target, replace(settings, tune=False)))
         program = after["memory"]
         if settings.tune:
             candidates += [_report(kernel, target) for kernel in timed_templates(after["split"], target, settings)]

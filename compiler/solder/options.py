@@ -35,7 +35,7 @@ class Options:
     debug: str | None = field(default=None, repr=False)
     """A folder to write each stage to."""
     cudagraphs: bool = field(default=False, repr=False)
-    """Replay a graph's launches as one. Like `debug` it changes no code, and so is no part of a cache key."""
+    """Replay the launches as a CUDA graph. This and `debug` change no code, so `repr` keeps them out of cache keys."""
 
 
 def parse_options(mode: str | None, options: Mapping[str, Any] | None) -> Options:

@@ -12,27 +12,27 @@ from torch.fx import GraphModule
 from solder.codegen.emitter import kernel_name
 from solder.codegen.module import cpp_symbol, print_module
 from solder.debug import Dump
-from solder.errors import CompileError, KernelError, describe
+from solder.errors import CompileError, CppError, TritonError, describe
 from solder.frontend.capture import Runner
 from solder.ir.printer import format_program
-from solder.ir.program import Program, leaves
+from solder.ir.program import Kernel, Program, leaves
 from solder.ir.verify import violations
 from solder.lower import lower
-from solder.matmul import choose_matmuls, offered
+from solder.matmul import choose_matmuls, proposed_candidates
 from solder.options import Options
 from solder.runtime import cache, modules
 from solder.runtime.recordable import can_be_recorded, updated_inputs
 from solder.runtime.replay import Replayer
-from solder.schedule.direction import alternate
+from solder.schedule.cse import eliminate_duplicates
+from solder.schedule.direction import reverse_for_l2
 from solder.schedule.fuse import fuse
 from solder.schedule.inline import inline
 from solder.schedule.memory import plan_memory
-from solder.schedule.share import share
 from solder.schedule.split import split_reductions
 from solder.schedule.tile import tile
 from solder.schedule.widen import widen
 from solder.target import Target, device_target
-from solder.tune import holds_races, tune_tiles
+from solder.tune import should_autotune, tune_tiles
 
 
 def stages(program: Program, target: Target, options: Options) -> Iterator[tuple[str, Program]]:
@@ -42,10 +42,10 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "inline": partial(inline, target=target),
         "split": partial(split_reductions, target=target),
         "matmul": partial(choose_matmuls, target=target, options=options),
-        "share": share,
+        "cse": eliminate_duplicates,
         "fuse": partial(fuse, target=target),
-        "tile": partial(tune_tiles if holds_races(options, target) else tile, target=target),
-        "direction": alternate if target.language == "triton" else lambda tiled: tiled,
+        "tile": partial(tune_tiles if should_autotune(options, target) else tile, target=target),
+        "direction": reverse_for_l2 if target.language == "triton" else lambda tiled: tiled,
         "widen": partial(widen, target=target),
         "memory": plan_memory,
     }
@@ -63,32 +63,31 @@ def schedule(program: Program, target: Target, options: Options) -> Program:
 def lower_graph(
     graph: GraphModule, target: Target, options: Options, guarded: bool = True
 ) -> tuple[Program, list[Any]]:
-    return lower(
-        graph, target.device, guarded, in_aten=[torch.ops.aten.native_dropout.default] * (options.dropout == "aten")
-    )
+    in_aten = [torch.ops.aten.native_dropout.default] if options.dropout == "aten" else []
+    return lower(graph, target.device, guarded, in_aten)
 
 
 def compile_graph(graph: GraphModule, guarded: bool, options: Options) -> Runner:
+    """`guarded` says whether Dynamo guarantees that the inputs arrive in the layouts they were traced in."""
     dump = Dump(options.debug, graph) if options.debug else None
     target = device_target(main_device(graph), options.target)
     program, constants = lower_graph(graph, target, options, guarded)
     if dump:
         dump.record(stages(program, target, options), target, constants)
-    # What the heuristics offer is part of the key, as a user may have registered some.
-    work = format_program(program), offered(program, target, options)
+    # The matmul candidates are part of the key, because a user may have registered heuristics.
+    work = format_program(program), proposed_candidates(program, target, options)
     key = cache.key(cache.compiler_version(), torch.__version__, work, target, options)
     path = cache.text_entry("graph", f"{key}.py", lambda: print_module(schedule(program, target, options), target))
 
-    def located(error: KernelError) -> CompileError:
-        """Scheduled again, because a cached module holds no lines of the user's."""
-        name = cpp_symbol if target.language == "cpp" else kernel_name
-        kernel = next((one for one in schedule(program, target, options).kernels if name(one) == error.kernel), None)
+    def with_user_line(error: CppError | TritonError) -> CompileError:
+        # A cached module does not hold the user's lines, so the program is scheduled again.
+        kernel = _failed_kernel(schedule(program, target, options), error)
         return CompileError(f"cannot compile {describe(kernel.origins)}: {error.cause}") if kernel else error
 
     try:
         module = modules.execute(path)
-    except KernelError as error:
-        raise located(error) from error
+    except CppError as error:
+        raise with_user_line(error) from error
     call: Runner = module["call"]
     if options.cudagraphs and target.device.type == "cuda" and can_be_recorded(program):
         call = Replayer(call, module["launches"], updated_inputs(program), target.device)
@@ -97,10 +96,16 @@ def compile_graph(graph: GraphModule, guarded: bool, options: Options) -> Runner
         args.extend(constants)
         try:
             return call(args)
-        except KernelError as error:  # Triton kernels are built at their first launch.
-            raise located(error) from error
+        except TritonError as error:  # A Triton kernel reports its errors at its first launch.
+            raise with_user_line(error) from error
 
     return run
+
+
+def _failed_kernel(program: Program, error: CppError | TritonError) -> Kernel | None:
+    if isinstance(error, CppError):
+        return next((kernel for kernel in program.kernels if cpp_symbol(kernel) in error.log), None)
+    return next((kernel for kernel in program.kernels if kernel_name(kernel) == error.kernel), None)
 
 
 def main_device(graph: GraphModule) -> torch.device:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +10,8 @@ import torch
 from solder.errors import CompileError
 
 HOPPER = 90
-"""The first capability with a copy engine for tiles, and with kernels that start early."""
-# Multiprocessors and shared memory per program of each architecture's flagship, for when no card is at hand.
+"""The first capability with TMA and PDL."""
+# SM count and shared memory per program of each architecture's flagship, for when no card is at hand.
 _FLAGSHIPS = {80: (108, 166_912), 86: (84, 101_376), 89: (142, 101_376), 90: (132, 232_448), 100: (148, 232_448)}
 # Fixed, so that the order of a sum, and with it the result, does not depend on the number of threads.
 _CPU_PROCESSORS = 16
@@ -25,6 +24,7 @@ class Target:
     device: torch.device
     """Where the tensors are. Triton runs in its interpreter unless this is a GPU."""
     processors: int
+    """A GPU's SMs."""
     capability: int = 0
     shared_memory: int = 0
     tf32: bool = False
@@ -37,11 +37,12 @@ def _allows_tf32() -> bool:
 def named_target(arch: str, device: torch.device) -> Target:
     if arch == "cpu":
         return Target("cpp", device, _CPU_PROCESSORS)
-    match = re.fullmatch(r"sm_(\d+)", arch)
-    if not match or int(match[1]) not in _FLAGSHIPS:
-        raise CompileError(f"unknown arch {arch!r}; choose cpu or one of {', '.join(f'sm_{n}' for n in _FLAGSHIPS)}")
-    processors, shared_memory = _FLAGSHIPS[int(match[1])]
-    return Target("triton", device, processors, int(match[1]), shared_memory, _allows_tf32())
+    capabilities = {f"sm_{capability}": capability for capability in _FLAGSHIPS}
+    if arch not in capabilities:
+        raise CompileError(f"unknown arch {arch!r}; choose cpu or one of {', '.join(capabilities)}")
+    capability = capabilities[arch]
+    processors, shared_memory = _FLAGSHIPS[capability]
+    return Target("triton", device, processors, capability, shared_memory, _allows_tf32())
 
 
 def device_target(device: torch.device, language: str | None) -> Target:

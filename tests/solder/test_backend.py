@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import solder
-from tests.solder.ladder import RUNGS, Evaluator, assert_same, check, needs_gpu, scheduled
+from tests.solder.rungs import RUNGS, Evaluator, assert_same, check, needs_gpu, scheduled
 
 
 def cause(error):

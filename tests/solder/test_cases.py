@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.solder.cases import runner
-from tests.solder.ladder import needs_gpu
+from tests.solder.rungs import needs_gpu
 
 FILE = Path(runner.__file__).with_name("cases.py")
 CASES = runner.load_cases(FILE)

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 import solder
 from solder.ir.evaluate import Machine
 from solder.ir.index import Var, as_index
-from solder.ir.pieces import turn_of
-from tests.solder.ladder import check, scheduled
+from solder.ir.segments import boundary_of
+from tests.solder.rungs import check, scheduled
 
 
 def whole(*shape, dtype=torch.float32):
@@ -22,14 +22,14 @@ def source(fn, *args):
     return "".join(kernel.source for kernel in solder.explain(fn, *args, arch="cpu").kernels)
 
 
-def test_a_condition_changes_at_its_turn():
+def test_a_condition_changes_at_its_boundary():
     draw, axis, turns = random.Random(0), Var(as_index(40), "x", False), 0
     for _ in range(300):
         inner = (axis.index * draw.choice([1, -1, 2, -3]) + draw.randint(-9, 9)) // draw.choice([1, 1, 2, 5])
         condition = inner * draw.choice([1, -1, 2, -3]) + draw.randint(-30, 30)
-        if turn := turn_of(condition, axis):
-            holds = Machine({}).compute([condition], [axis])[condition] >= 0
-            assert torch.equal(holds, (torch.arange(40) >= turn.position.static) == turn.rising)
+        if boundary := boundary_of(condition, axis):
+            satisfied = Machine({}).compute([condition], [axis])[condition] >= 0
+            assert torch.equal(satisfied, (torch.arange(40) >= boundary.position.static) == boundary.rising)
             turns += 1
     assert turns > 200
 
@@ -39,14 +39,14 @@ def movements(a, b):
     return joined, joined.sum(1), F.pad(a, (2, 1, 1, 0), value=3) + 1, b.roll(5, 1), torch.cat([b, -b]) + 1
 
 
-def test_the_pieces_of_a_row_need_no_masks():
+def test_the_segments_of_a_row_need_no_masks():
     assert "bool" not in source(lambda a, b: torch.cat([a, F.pad(b, (1, 2))], 1) * 2, whole(3, 70), whole(3, 40))
     assert "%" not in source(lambda x: x.roll(3, 1), whole(3, 70))
     assert "clamp" not in source(lambda x: F.pad(x, (2, 3), mode="reflect"), whole(3, 70))
 
 
 @pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float16, False), (torch.bfloat16, True)])
-def test_cut_loops(dtype, dynamic):
+def test_split_loops(dtype, dynamic):
     sizes = [(3, 1030, 37), (2, 9, 1100)][: 1 + dynamic]
     first, *others = [(whole(rows, left, dtype=dtype), whole(rows, right, dtype=dtype)) for rows, left, right in sizes]
     check(movements, *first, rung="cpp", tolerance=0, dynamic=dynamic, then=others)

@@ -14,7 +14,7 @@ from solder.codegen.module import print_module
 from solder.ir.evaluate import Machine
 from solder.ir.index import Symbol
 from solder.target import named_target
-from tests.solder.ladder import CPU, DEVICES, Evaluator, assert_same, check, compile_for_sm_90, needs_gpu, scheduled
+from tests.solder.rungs import CPU, DEVICES, Evaluator, assert_same, check, compile_for_sm_90, needs_gpu, scheduled
 
 RUNGS = ["cpp", pytest.param("gpu", marks=needs_gpu)]
 
@@ -87,11 +87,9 @@ def test_indices_and_sums_widen_only_at_sizes_that_need_it():
     rows, columns = (item for item in program.inputs if isinstance(item, Symbol))
 
     def chosen(*sizes):
-        kernel, machine = usual, Machine(dict(zip((rows, columns), sizes, strict=True)))
-        while kernel.limit and not machine.compute([kernel.limit[0]], ())[kernel.limit[0]]:
-            kernel = kernel.limit[1]
+        kernel = Machine(dict(zip((rows, columns), sizes, strict=True))).variant(usual)
         ptx = compile_for_sm_90(kernel).asm["ptx"]
-        return kernel.tiling.wide, "add.rn.f64" in ptx or "add.f64" in ptx
+        return kernel.tiling.int64_indices, "add.rn.f64" in ptx or "add.f64" in ptx
 
     assert chosen(30_000, 60_000) == (False, False)
     assert chosen(10_000_000, 100) == (False, True)

@@ -13,7 +13,7 @@ from tests.solder.fuzz.exactness import is_exact
 from tests.solder.fuzz.program import Input, Layout, Line, Program
 from tests.solder.fuzz.reproduction import reproduction
 from tests.solder.fuzz.workers import Workers
-from tests.solder.ladder import needs_gpu
+from tests.solder.rungs import needs_gpu
 
 MATRIX = Input("x0", (4, 6), torch.float32, seed=0)
 

@@ -7,7 +7,7 @@ import pytest
 
 from solder.ir.evaluate import Machine
 from solder.ir.index import ONE, ZERO, Symbol, Var, as_index, nonnegative, product, ravel, recombine, unravel
-from solder.ir.mask import ALWAYS, NEVER, holds, inside
+from solder.ir.mask import ALWAYS, NEVER, ge_zero, in_bounds
 from solder.ir.values import substitute
 from tests.solder.fuzz.index_check import OPERATORS, failure, shrunk_case
 from tests.solder.fuzz.index_trees import IndexCase, generate_case
@@ -70,7 +70,7 @@ def test_substitution_is_simultaneous():
 def test_a_mask_goes_only_when_bounds_prove_it_needless():
     for size, offset, length in itertools.product(range(2, 6), range(-6, 7), range(1, 6)):
         i = var("i", size)
-        mask = inside(i.index + offset, as_index(length))
+        mask = in_bounds(i.index + offset, as_index(length))
         want = [0 <= value + offset < length for value in range(size)]
         assert (mask is ALWAYS) == all(want)
         assert (mask is NEVER) == (not any(want))
@@ -79,5 +79,5 @@ def test_a_mask_goes_only_when_bounds_prove_it_needless():
 
 def test_a_symbolic_mask_stays_even_if_the_example_size_would_allow_dropping_it():
     i = var("i", N.index).index
-    assert holds(N.hint - 1 - i) is not ALWAYS
-    assert holds(N.index - 1 - i) is ALWAYS
+    assert ge_zero(N.hint - 1 - i) is not ALWAYS
+    assert ge_zero(N.index - 1 - i) is ALWAYS

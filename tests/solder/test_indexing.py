@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import solder
-from tests.solder.ladder import check, check_own, every_rung, needs_gpu, scheduled
+from tests.solder.rungs import check, check_own, every_rung, needs_gpu, scheduled
 
 
 def whole(*shape, dtype=torch.float32):
@@ -33,9 +33,17 @@ def test_writes_with_duplicate_indices(dtype, rung):
     def program(x, source, rows, distinct):
         each = rows[:, None].expand_as(source)
         sums = x.index_add(0, rows, source, alpha=2), x.index_put((rows - 6,), source, accumulate=True)
-        folds = [x.scatter_reduce(0, each, source, how, include_self=how == "amin") for how in ("amax", "amin", "mean")]
+        reductions = [
+            x.scatter_reduce(0, each, source, how, include_self=how == "amin") for how in ("amax", "amin", "mean")
+        ]
         sets = x.index_copy(0, distinct, source[:4]), x.scatter(0, each, 9), x.index_fill(1, rows - 3, -1)
-        return *sums, *folds, *sets, x.scatter_add(0, each * 0, torch.ones_like(source)), x.index_put((x > 0,), x[0, 0])
+        return (
+            *sums,
+            *reductions,
+            *sets,
+            x.scatter_add(0, each * 0, torch.ones_like(source)),
+            x.index_put((x > 0,), x[0, 0]),
+        )
 
     x, source = whole(6, 70, dtype=dtype), whole(20, 70, dtype=dtype)
     if dtype.is_floating_point:

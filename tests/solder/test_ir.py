@@ -6,13 +6,13 @@ import torch
 from solder.ir.effects import Store
 from solder.ir.evaluate import evaluate
 from solder.ir.index import ZERO, as_index, variable
-from solder.ir.mask import holds
+from solder.ir.mask import ge_zero
 from solder.ir.memory import dense_buffer
 from solder.ir.printer import format_program
 from solder.ir.program import Kernel, Program, Release, axes_of, define
 from solder.ir.values import Apply, Load, Reduce, const, load
 from solder.ir.verify import violations
-from tests.solder.ladder import CPU
+from tests.solder.rungs import CPU
 
 
 def vector(name, dtype=torch.float32):
@@ -27,7 +27,7 @@ def program(*steps):
     return Program((X.buffer, HALF.buffer), steps, (Y,))
 
 
-SHIFT = program(define(Y, load(X, [I - 1], holds(I - 1)) * 2, "shift"))
+SHIFT = program(define(Y, load(X, [I - 1], ge_zero(I - 1)) * 2, "shift"))
 
 
 def test_printer():
@@ -42,6 +42,15 @@ def test_printer():
         "  y[i0] = %2",
         "return (y)",
     ]
+
+
+def test_renumbering_ignores_the_names_of_buffers_but_not_which_is_read():
+    def text(names, read):
+        first, second, result = map(vector, names)
+        copy = define(result, load((first, second)[read], [I]), "copy")
+        return format_program(Program((first.buffer, second.buffer), (copy,), (result,)), renumber=True)
+
+    assert text(["arg0", "t7", "t9"], 0) == text(["t3_parts", "const1", "t0"], 0) != text(["arg0", "t7", "t9"], 1)
 
 
 def test_evaluator():
@@ -84,7 +93,7 @@ def filling_y(value):
         ([filling_y(load(X, [variable("j", as_index(4))]))], "uses j, which is none of its axes"),
         ([filling_y(Reduce(torch.float32, "add", load(X, [I])))], "reduces over no axis"),
         ([filling_y(load(X, [I + 4]))], "reaches outside x"),
-        ([filling_y(Load(torch.float32, X, (ZERO,), holds(I - 1)))], "under a mask that varies"),
+        ([filling_y(Load(torch.float32, X, (ZERO,), ge_zero(I - 1)))], "under a mask that varies"),
         ([define(X, load(X, [3 - I]), "flip")], "writes x while it reads other elements of it"),
         ([Kernel(axes_of((I,)), (), (Store(Y, (ZERO,), load(X, [I])),), ("race",))], "from several points"),
     ],

@@ -11,7 +11,7 @@ from solder.ir.program import Program
 from solder.matmul.registry import ATEN, REGISTRY, Candidate, Config, Problem, Registry
 from solder.runtime import timing
 from solder.target import named_target
-from tests.solder.ladder import CPU, compile_for_sm_90, needs_gpu, scheduled
+from tests.solder.rungs import CPU, compile_for_sm_90, needs_gpu, scheduled
 
 
 def problem(m=4096, n=4096, k=4096, dtype=torch.bfloat16, arch="sm_90", op="mm"):
@@ -43,7 +43,7 @@ def test_every_problem_has_aten_and_a_tile_that_fits_the_card(arch):
             assert (tile.m + tile.n) * tile.k * dtype.itemsize * tile.stages <= case.target.shared_memory
 
 
-def test_the_template_uses_the_matrix_units_and_fits_shared_memory():
+def test_the_template_uses_the_tensor_cores_and_fits_shared_memory():
     inputs = torch.randn(256, 128).bfloat16().repeat(16, 1), torch.randn(128, 1024).bfloat16()
     (kernel,) = solder.explain(lambda a, b: (a @ b).relu(), *inputs, options={"matmul": "template"}).kernels
     assert "wgmma" in kernel.ptx and "cp.async" in kernel.ptx
@@ -93,8 +93,8 @@ def test_fp32_uses_tf32_only_when_torch_allows_it():
 @needs_gpu
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_tuning_times_once_and_leaves_inputs_and_random_state_alone(dynamic, monkeypatch):
-    races = []
-    monkeypatch.setattr("solder.tune.race", lambda plans: races.append(len(plans)) or timing.race(plans))
+    timed = []
+    monkeypatch.setattr("solder.tune.benchmark", lambda calls: timed.append(len(calls)) or timing.benchmark(calls))
     monkeypatch.setattr("solder.runtime.cache.compiler_version", lambda: str(torch.rand(())))  # As after an edit.
 
     def program(a, b, total):
@@ -106,20 +106,20 @@ def test_tuning_times_once_and_leaves_inputs_and_random_state_alone(dynamic, mon
         torch.compiler.reset()
         got = torch.compile(program, backend="solder", mode="max-autotune", dynamic=dynamic)(a, b, torch.ones_like(a))
         torch.testing.assert_close(got, program(a, b, torch.ones_like(a)), rtol=1e-2, atol=1e-2)
-    assert len(races) == 1 and races[0] > 1
+    assert len(timed) == 1 and timed[0] > 1
     assert torch.equal(state, torch.cuda.get_rng_state())
 
 
-def test_a_comment_in_a_kernel_starts_no_new_race_but_an_edit_does(monkeypatch):
+def test_a_comment_in_a_kernel_keeps_its_tuning_result_but_an_edit_does_not(monkeypatch):
     explained = solder.explain(lambda a, b: (a @ b).relu(), meta(512, 256), meta(256, 512), options={"tune": True})
     plans, keys = [[candidate._kernel] for candidate in explained.candidates], []
     assert len(plans) > 1
 
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "A GPU")
-    monkeypatch.setattr(tune.cache, "holds", lambda kind, key: True)
+    monkeypatch.setattr(tune.cache, "contains", lambda kind, key: True)
     winner = tune.cache.text_entry("tuning", "first", lambda: "0")
     monkeypatch.setattr(tune.cache, "text_entry", lambda kind, key, measure: keys.append(key) or winner)
     for added in ("", "# a comment\n", "x = 1\n"):
         monkeypatch.setattr(tune, "print_triton", lambda kernel, added=added: added + print_triton(kernel))
-        tune.fastest([plans], Program((), (), ()), named_target("sm_90", CPU))
+        tune.autotune([plans], Program((), (), ()), named_target("sm_90", CPU))
     assert keys[0] == keys[1] != keys[2]

@@ -5,7 +5,7 @@ import torch
 
 import solder
 from solder.matmul.registry import REGISTRY
-from tests.solder.ladder import assert_same, check, check_own, every_rung, needs_gpu
+from tests.solder.rungs import assert_same, check, check_own, every_rung, needs_gpu
 
 FP8 = torch.float8_e4m3fn
 

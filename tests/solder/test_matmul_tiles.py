@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import solder
-from tests.solder.ladder import check_own, needs_gpu, scheduled
+from tests.solder.rungs import check_own, needs_gpu, scheduled
 from tests.solder.test_matmul_family import FAMILY, meta, whole
 
 gpu_rungs = pytest.mark.parametrize("rung", ["evaluator", "interpreter", "sm_90", pytest.param("gpu", marks=needs_gpu)])
-WAYS = {
+CONFIGS = {
     "tma": solder.MatmulConfig(64, 32, 32, 4, 2, tma=True),
     "persistent": solder.MatmulConfig(64, 256, 32, 4, 2, tma=True, persistent=True),
     "split": solder.MatmulConfig(32, 32, 32, 2, 2, splits=3),
@@ -20,7 +20,7 @@ WAYS = {
 def force(registry, monkeypatch):
     # So few that a persistent program has several tiles to do.
     monkeypatch.setitem(solder.target._FLAGSHIPS, 90, (2, 232_448))
-    return lambda way: solder.matmul_heuristic("tiled", device="cuda")(lambda *_: [WAYS[way]])
+    return lambda config: solder.matmul_heuristic("tiled", device="cuda")(lambda *_: [CONFIGS[config]])
 
 
 def layouts(a, b, bias, batch, total):
@@ -39,17 +39,17 @@ def layouts(a, b, bias, batch, total):
 
 
 @gpu_rungs
-@pytest.mark.parametrize("way", WAYS)
-def test_layouts(way, force, rung):
-    force(way)
+@pytest.mark.parametrize("config", CONFIGS)
+def test_layouts(config, force, rung):
+    force(config)
     inputs = whole(136, 328), whole(328, 296), whole(296), whole(2, 72, 24), whole(70, 40)
     check_own(layouts, *(x.half() for x in inputs), rung=rung, tolerance=0)
 
 
 @gpu_rungs
-@pytest.mark.parametrize("way", ["persistent", "split tma"])
-def test_other_sizes_and_odd_addresses_on_later_calls(way, force, rung):
-    force(way)
+@pytest.mark.parametrize("config", ["persistent", "split tma"])
+def test_other_sizes_and_odd_addresses_on_later_calls(config, force, rung):
+    force(config)
     first, shifted = (whole(130, 72), whole(72, 40)), (whole(130 * 72 + 1)[1:].view(130, 72), whole(72, 40))
     resized = [(whole(9, 96), whole(96, 40)), (whole(70, 43), whole(43, 41))]
     for later, dynamic in (([shifted], False), (resized, True)):
@@ -58,13 +58,13 @@ def test_other_sizes_and_odd_addresses_on_later_calls(way, force, rung):
 
 @gpu_rungs
 @pytest.mark.parametrize("name", ["sum of two", "int8", "fp8"])
-def test_the_family_through_the_copy_engine(name, force, rung):
+def test_the_family_through_tma(name, force, rung):
     force("tma")
     program, inputs, _ = FAMILY[name]
     check_own(program, *inputs(), rung=rung, tolerance=0)
 
 
-def test_tiles_go_through_the_copy_engine_and_only_awkward_operands_are_copied(force):
+def test_tiles_go_through_tma_and_only_unaligned_operands_are_repacked(force):
     force("persistent")
     settings = {"options": {"matmul": "template"}}
     (kernel,) = solder.explain(lambda a, b: (a @ b.t()).relu(), meta(500, 72), meta(520, 72), **settings).kernels
@@ -84,7 +84,7 @@ def test_a_computed_operand_is_written_with_aligned_rows_once_for_both_its_produ
     assert [bool(kernel.dot) for kernel in kernels] == [False, True, True] and len(kernels[0].stores) == 1
 
 
-def test_only_whole_rows_and_only_so_many_types_are_stored_through_the_copy_engine():
+def test_only_whole_rows_and_only_so_many_types_are_stored_through_tma():
     def mixed(a, b):
         y = a @ b.t()
         return y.float(), y.double(), y.long(), y * 2

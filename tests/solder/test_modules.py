@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.solder.ladder import DEVICES, assert_same, check
+from tests.solder.rungs import DEVICES, assert_same, check
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.solder.ladder import check_gradients, check_own, every_rung
+from tests.solder.rungs import check_gradients, check_own, every_rung
 
 NONFINITE = [math.nan, math.inf, -math.inf]
 

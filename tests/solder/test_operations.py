@@ -11,7 +11,7 @@ import solder
 from solder.frontend.decompositions import decompositions
 from solder.ir.ops import TRANSCENDENTALS
 from solder.lower.rule import RULES
-from tests.solder.ladder import assert_same, check, check_own, every_rung, needs_gpu
+from tests.solder.rungs import assert_same, check, check_own, every_rung, needs_gpu
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -3.5, 1e-7, 6e4, math.inf, -math.inf, math.nan]
 
@@ -327,7 +327,7 @@ def test_rows_whose_parts_use_their_own_maximum_or_mean(length, rung):
 
 @pytest.mark.parametrize("rung", ["interpreter", "sm_90", pytest.param("gpu", marks=needs_gpu)])
 def test_full_blocks_of_an_odd_size_keep_their_wide_accesses(rung, monkeypatch):
-    monkeypatch.setattr("solder.schedule.tile_triton._LEAST_POINTS_TO_PEEL", 1)
+    monkeypatch.setattr("solder.schedule.tile_triton._MIN_POINTS_TO_PEEL", 1)
     x = torch.randn(3001).half()
     check_own(lambda x, total: (x * 2, total.add_(x)), x, x.clone(), rung=rung)
     check_own(lambda x: x * 2, x, rung=rung, dynamic=True, then=[(x[:5].clone(),), (x[:2048].clone(),)])

@@ -7,7 +7,7 @@ from tests.solder.fuzz.compare import Verdict, compare, compare_if_exact
 from tests.solder.fuzz.generate import generate
 from tests.solder.fuzz.program import tensors
 from tests.solder.fuzz.reproduction import reproduction
-from tests.solder.ladder import check, needs_gpu
+from tests.solder.rungs import check, needs_gpu
 
 SEEDS = {"evaluator": range(5), "cpp": range(6, 12), "interpreter": range(14, 19)}
 RUNS = [(rung, seed) for rung, seeds in SEEDS.items() for seed in seeds]

@@ -10,7 +10,7 @@ from solder.options import Options
 from solder.pipeline import lower_graph
 from solder.runtime.recordable import can_be_recorded, updated_inputs
 from solder.target import named_target
-from tests.solder.ladder import CPU, assert_same, needs_gpu
+from tests.solder.rungs import CPU, assert_same, needs_gpu
 
 
 def layers(x, weight):

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import solder
 from solder.ir.program import Allocate
 from solder.ir.values import Indirect
-from tests.solder.ladder import check, check_own, every_rung, scheduled
+from tests.solder.rungs import check, check_own, every_rung, scheduled
 
 
 def meta(*shape, dtype=torch.bfloat16):
@@ -210,17 +210,17 @@ def test_what_several_layers_each_compute_is_computed_once_unless_the_user_gets_
 
 
 @pytest.mark.parametrize(
-    ("fn", "shape", "sweeps"),
+    ("fn", "shape", "reads"),
     [
         (lambda x: x.softmax(1), (64, 131072), 3),
         (lambda x: x.logsumexp(1), (4096, 50257), 1),
         (lambda x: torch.var_mean(x, 0), (100003, 128), 1),
     ],
 )
-def test_a_split_row_is_read_once_for_its_maximum_or_mean_and_for_the_sum_that_needs_it(fn, shape, sweeps):
+def test_a_split_row_is_read_once_for_its_maximum_or_mean_and_for_the_sum_that_needs_it(fn, shape, reads):
     x = torch.empty(shape, device="meta")
     large = [kernel for kernel in solder.explain(fn, x).kernels if kernel.bytes_moved >= x.nbytes]
-    assert sum(kernel.bytes_moved for kernel in large) // x.nbytes == sweeps
+    assert sum(kernel.bytes_moved for kernel in large) // x.nbytes == reads
     assert large[0].programs > 2 * min(shape)
 
 

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 
 import solder
 from solder.ir.index import ZERO, as_index, variable
-from solder.ir.mask import ALWAYS, holds
+from solder.ir.mask import ALWAYS, ge_zero
 from solder.ir.memory import dense_buffer
 from solder.ir.node import find
 from solder.ir.values import Load, load
-from tests.solder.ladder import CPU, RUNGS, check, compile_for_sm_90, scheduled
+from tests.solder.rungs import CPU, RUNGS, check, compile_for_sm_90, scheduled
 
 TEMPLATE = {"matmul": "template"}
 
@@ -103,8 +103,8 @@ def images():
 
 def test_the_mask_is_part_of_a_load_and_of_all_that_follows_from_it():
     view, i = dense_buffer("x", torch.float32, CPU, (as_index(8),), [0]).whole, variable("i", as_index(8))
-    low, high = load(view, [i], holds(3 - i)), load(view, [i], holds(i - 4))
-    assert low is load(view, [i], holds(3 - i))
+    low, high = load(view, [i], ge_zero(3 - i)), load(view, [i], ge_zero(i - 4))
+    assert low is load(view, [i], ge_zero(3 - i))
     assert low is not high and low * 2 is not high * 2
 
 
@@ -137,7 +137,7 @@ SCALAR_USES = {
 
 def test_a_load_from_one_address_cannot_be_built_under_a_varying_mask():
     view, i = dense_buffer("s", torch.float32, CPU, (as_index(4),), [0]).whole, variable("i", as_index(8))
-    value = load(view, [ZERO], holds(i - 4))
+    value = load(view, [ZERO], ge_zero(i - 4))
     (scalar,) = find(Load, [value])
     assert scalar.mask is ALWAYS and not scalar.free
     assert value.free, "the mask still applies, as a selection"

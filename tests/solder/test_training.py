@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import solder
-from tests.solder.ladder import DEVICES, Evaluator, assert_same, check_gradients, every_rung, needs_gpu
+from tests.solder.rungs import DEVICES, Evaluator, assert_same, check_gradients, every_rung, needs_gpu
 
 
 @every_rung

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import torch
 
-from solder.codegen.cpp_lanes import LaneEmitter, Run, stride_along
+from solder.codegen.cpp_lanes import LaneEmitter, LaneRange, stride_along
 from solder.codegen.cpp_values import element_type
-from solder.codegen.emitter import Pass, passes
+from solder.codegen.emitter import ReductionLoop, reduction_loops
 from solder.ir.dtypes import DTYPES
 from solder.ir.effects import Store
 from solder.ir.index import ONE, ZERO, Var, nonnegative, ravel, volume
@@ -18,9 +18,10 @@ from solder.ir.mask import ALWAYS
 from solder.ir.memory import Buffer
 from solder.ir.node import Node
 from solder.ir.ops import OPS, spell
-from solder.ir.pieces import Piece, pieces_of
 from solder.ir.printer import polynomial
 from solder.ir.program import Kernel
+from solder.ir.segments import Segment, segments_of
+from solder.ir.tiling import CppTiling
 from solder.ir.values import Apply, Dot, Reduce, Scan, identity
 
 # Lanes that fill whole vectors on any processor.
@@ -34,36 +35,39 @@ def print_cpp(kernel: Kernel, name: str) -> str:
 
 def print_entry(name: str, arguments: int) -> str:
     """What Python calls, with the kernel's arguments packed."""
-    words = ", ".join(f"words[{place}]" for place in range(arguments))
+    words = ", ".join(f"words[{position}]" for position in range(arguments))
     return f'extern "C" int {name}_packed(const Word* words) {{ return {name}({words}); }}\n'
 
 
 class _CppEmitter(LaneEmitter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
+        self.tiling = kernel.tiling_as(CppTiling)
         self.blocked = [axis for axis in kernel.axes if self.blocks[axis] > 1]
-        self.run: Run | None = None
-        """The lanes, when they lie along a parallel axis."""
+        self.lanes: LaneRange | None = None
+        """The vector loop's range, if it runs along a parallel axis rather than a reduced one."""
 
     def source(self, name: str) -> str:
         kernel = self.kernel
         if kernel.checks:
             self.line("int failed = 0;")
-        if kernel.limit:
-            sizes, other = kernel.limit
-            self.emit([sizes])
-            with self._within(f"if (!{self.names[sizes]}) {{"):
-                self._body(other)
+        if kernel.dispatch:
+            condition, otherwise = kernel.dispatch
+            self.emit([condition])
+            with self._within(f"if (!{self.names[condition]}) {{"):
+                self._body(otherwise)
         self._body(kernel)
         declarations = [self._parameter(item, text) for item, text in self.parameters.items()]
-        return "\n".join([f'extern "C" int {name}({", ".join([*declarations, "int threads"])}) {{', *self.lines, "}\n"])
+        header = f'extern "C" int {name}({", ".join([*declarations, "int threads"])}) {{'
+        return "\n".join([header, *self.lines, "}\n"])
 
     def _body(self, kernel: Kernel) -> None:
         self.emit([*(axis.size for axis in self.blocks), *kernel.effects])
-        if self.tiling.grain:
-            points = volume(self.blocks)
-            clauses = f" if({self.index(points)} >= {self.tiling.grain})" * (points.static is None) + self.gathering
-            self.line(f"#pragma omp parallel for collapse({len(kernel.axes)}) num_threads(threads){clauses}")
+        if threshold := self.tiling.parallel_threshold:
+            pragma = f"#pragma omp parallel for collapse({len(kernel.axes)}) num_threads(threads)"
+            if (points := volume(self.blocks)).static is None:
+                pragma += f" if({self.index(points)} >= {threshold})"
+            self.line(pragma + self.failure_clause)
         with self._loops(kernel.axes), self._within():
             if self.blocked:
                 self._block(kernel)
@@ -74,7 +78,8 @@ class _CppEmitter(LaneEmitter):
     def _parameter(self, item: object, name: str) -> str:
         if not isinstance(item, Buffer):
             return f"i64 {name}"
-        return f"{'const ' * (item not in self.kernel.writes)}{element_type(item.dtype)}* __restrict {name}"
+        pointer = f"{element_type(item.dtype)}* __restrict {name}"
+        return pointer if item in self.kernel.writes else f"const {pointer}"
 
     @contextmanager
     def _loops(self, axes: Sequence[Var]) -> Iterator[None]:
@@ -91,57 +96,59 @@ class _CppEmitter(LaneEmitter):
     @contextmanager
     def _within(self, opening: str | None = None) -> Iterator[None]:
         """A scope for arrays as well as for names."""
-        outside, self.stashed = self.stashed, dict(self.stashed)
+        outside, self.in_arrays = self.in_arrays, dict(self.in_arrays)
         with self.scope(opening, opening and "}"):
             yield
-        self.stashed = outside
+        self.in_arrays = outside
 
-    def _unless_empty(self, count: str) -> AbstractContextManager[None]:
-        """The scope of a piece. What it reads ahead of its loop may be out of bounds if it has no points."""
-        return self._within(("{" if count.isdigit() else f"if ({count} > 0) {{") if self.tiling.cuts else None)
+    def _segment_scope(self, length: str) -> AbstractContextManager[None]:
+        """Skips an empty segment, whose hoisted loads could be out of bounds."""
+        if not self.tiling.split_points:
+            return self._within()
+        return self._within("{" if length.isdigit() else f"if ({length} > 0) {{")
 
     # Parallel axes
 
     def _block(self, kernel: Kernel) -> None:
-        """One turn of the outer loops, a piece at a time."""
-        *crossing, lanes = self.blocked
+        """One iteration of the outer loops, a segment at a time."""
+        *crossing, vector_axis = self.blocked
         self.hoist(kernel.effects)
-        for piece in pieces_of(lanes, self.tiling.cuts):
-            part = replace(kernel, effects=piece.restrict(kernel.effects))
-            self.run = self._share(piece)
-            with self._unless_empty(self.run.length):
+        for segment in segments_of(vector_axis, self.tiling.split_points):
+            part = replace(kernel, effects=segment.restrict(kernel.effects))
+            self.lanes = self._lane_range(segment)
+            with self._segment_scope(self.lanes.length):
                 if crossing:
-                    self._tile(part, self._share(*pieces_of(crossing[0], ())), self.run)
+                    self._tile(part, self._lane_range(*segments_of(crossing[0], ())), self.lanes)
                 else:
                     self._rows(part)
 
-    def _share(self, piece: Piece) -> Run:
-        """The points of a piece that lie in the current block."""
-        axis, size = piece.axis, piece.local.size
+    def _lane_range(self, segment: Segment) -> LaneRange:
+        """The points of a segment that lie in the current block."""
+        axis, size = segment.axis, segment.local.size
         block, start = self.blocks[axis], f"{axis.name}_start"
-        most = max(int(min(block, size.bounds[1])), 1)
+        max_length = max(int(min(block, size.bounds[1])), 1)
         if nonnegative(block - axis.size):
-            return Run(piece.local, "0", self.index(size), most)
-        if piece.local is axis and size.multiple_of(block):
-            return Run(axis, start, str(block), block)
-        if piece.start is not ZERO:
-            start = f"{start} - {self.grouped(piece.start)}"
-        first = start if piece.start is ZERO else self.let("first", torch.int64, f"greater({start}, 0)")
+            return LaneRange(segment.local, "0", self.index(size), max_length)
+        if segment.local is axis and size.multiple_of(block):
+            return LaneRange(axis, start, str(block), block)
+        if segment.start is not ZERO:
+            start = f"{start} - {self.grouped(segment.start)}"
+        first = start if segment.start is ZERO else self.let("first", torch.int64, f"greater({start}, 0)")
         count = self.let("n", torch.int64, f"lesser({start} + {block}, {self.index(size)}) - {first}")
-        return Run(piece.local, first, count, most)
+        return LaneRange(segment.local, first, count, max_length)
 
-    def _tile(self, kernel: Kernel, down: Run, across: Run) -> None:
+    def _tile(self, kernel: Kernel, down: LaneRange, across: LaneRange) -> None:
         """The loads that are contiguous down the tile are transposed first, so that every lane loop reads rows."""
         self.hoist(kernel.effects)
         for load in kernel.loads:
             stride = stride_along(load.address, across.axis)
             if load.mask is ALWAYS and stride not in (None, ZERO, ONE) and stride_along(load.address, down.axis) is ONE:
                 assert stride
-                tile = self.array("tile", load.dtype, down.most, across.most)
+                tile = self.array("tile", load.dtype, down.max_length, across.max_length)
                 start = self.start(load, down, across)
                 self.line(f"transpose({tile}, {start}, {self.index(stride)}, {down.length}, {across.length});")
-                self.stashed[load] = f"{tile}[row][lane]"
-        self.stash_steady(kernel.effects, across, [down.axis])
+                self.in_arrays[load] = f"{tile}[row][lane]"
+        self.hoist_invariants(kernel.effects, across, [down.axis])
         with self.scope(f"for (i64 row = 0; row < {down.length}; row++) {{", "}"):
             self.assign(down.axis.name, torch.int64, f"{down.first} + row")
             self.names[down.axis] = down.axis.name
@@ -150,111 +157,126 @@ class _CppEmitter(LaneEmitter):
     # Reduced axes
 
     def _rows(self, kernel: Kernel) -> None:
-        """The sweeps and the effects of one row, or of one row to a lane."""
-        sweeps, final_effects = passes(kernel)
-        for sweep in sweeps:
-            self._sweep(sweep)
-        if self.run and final_effects:
-            with self.lanes(self.run, (), final_effects):
+        """The reduction loops and the effects of one row, or of one row in each lane."""
+        loops, final_effects = reduction_loops(kernel)
+        for loop in loops:
+            self._reduction_loop(loop)
+        if self.lanes and final_effects:
+            with self.vector_loop(self.lanes, (), final_effects):
                 pass
         else:
-            self.act(final_effects)
+            self.emit_effects(final_effects)
 
-    def _sweep(self, sweep: Pass) -> None:
+    def _reduction_loop(self, loop: ReductionLoop) -> None:
         reduced = self.kernel.reduced
-        width = self.run.most if self.run else self.blocks[reduced[-1]]
-        self.hoist(sweep.roots)
-        if self.run:
-            self.stash_steady(sweep.roots, self.run, reduced)
+        width = self.lanes.max_length if self.lanes else self.blocks[reduced[-1]]
+        self.hoist(loop.roots)
+        if self.lanes:
+            self.hoist_invariants(loop.roots, self.lanes, reduced)
         totals: dict[Reduce | Dot, str] = {}
-        folds: dict[Reduce | Dot, Reduce] = {}
-        loops: dict[Sequence[Var], dict[str, Reduce]] = {} if sweep.contractions else {reduced: {}}
-        for node in sweep.contractions:
+        combiners: dict[Reduce | Dot, Reduce] = {}
+        # What is accumulated over which axes. Each product of a Dot has a loop of its own, into one accumulator.
+        loops: dict[Sequence[Var], dict[str, Reduce]] = {} if loop.reductions else {reduced: {}}
+        for node in loop.reductions:
             terms = [node] if isinstance(node, Reduce) else node.as_reductions
-            folds[node], totals[node] = terms[0], self.fresh("acc")
+            combiners[node] = terms[0]
+            totals[node] = self.fresh("acc")
             self._declare(totals[node], terms[0], width)
             ranges = [reduced] if isinstance(node, Reduce) else [(depth,) for depth in reduced]
             for axes, term in zip(ranges, terms, strict=True):
                 loops.setdefault(axes, {})[totals[node]] = term
-        for scan, carry in self.start_scans(sweep.roots, self.stashed).items():
-            self._declare(carry, scan, width if self.run else 1)
+        for scan, carry in self.start_scans(loop.roots, self.in_arrays).items():
+            self._declare(carry, scan, width if self.lanes else 1)
         for over, terms_by_total in loops.items():
-            self._traverse(over, terms_by_total, sweep)
+            self._traverse(over, terms_by_total, loop)
         self.carries = {}
-        for node, fold in folds.items():
-            if self.run:
-                self.stashed[node] = f"{totals[node]}[lane]"
+        for node, reduction in combiners.items():
+            if self.lanes:
+                self.in_arrays[node] = f"{totals[node]}[lane]"
             else:
-                self.names[node] = self._fold_lanes(fold, totals[node], width)
+                self.names[node] = self._reduce_lanes(reduction, totals[node], width)
 
-    def _traverse(self, axes: Sequence[Var], terms: Mapping[str, Reduce], sweep: Pass) -> None:
-        """Go once over reduced axes, a piece at a time."""
-        overwrites = any(isinstance(item, Store) and item.view.buffer in self.kernel.reads for item in sweep.effects)
+    def _traverse(self, axes: Sequence[Var], terms: Mapping[str, Reduce], loop: ReductionLoop) -> None:
+        """One loop nest over reduced axes, a segment at a time. `terms` has what each accumulator takes."""
+        overwrites = any(isinstance(item, Store) and item.view.buffer in self.kernel.reads for item in loop.effects)
         repeatable = not (self.carries or self.kernel.may_collide or overwrites)
-        for piece in pieces_of(axes[-1], () if self.run else self.tiling.cuts):
-            bodies, effects = piece.restrict(fold.body for fold in terms.values()), piece.restrict(sweep.effects)
+        split_points = () if self.lanes else self.tiling.split_points
+        for segment in segments_of(axes[-1], split_points):
+            bodies = segment.restrict(reduction.body for reduction in terms.values())
+            effects = segment.restrict(loop.effects)
             roots = [*bodies, *effects]
             with ExitStack() as nest:
-                kept = self._reserve(roots, [*axes[:-1], piece.local])
-                if self.tiling.cuts and not self.run:
-                    nest.enter_context(self._unless_empty(self.index(piece.local.size)))
+                cached = self._declare_row_cache(roots, [*axes[:-1], segment.local])
+                if split_points:
+                    nest.enter_context(self._segment_scope(self.index(segment.local.size)))
                 self.hoist(roots)
-                nest.enter_context(self._loops(axes if self.run else axes[:-1]))
+                nest.enter_context(self._loops(axes if self.lanes else axes[:-1]))
                 self.hoist(roots)
-                for run in [self.run] if self.run else self._runs(piece.local, self.blocks[axes[-1]], repeatable):
-                    with self.lanes(run, [*bodies, *kept], effects):
-                        for (total, fold), body in zip(terms.items(), bodies, strict=True):
-                            self._accumulate(fold, f"{total}[lane]", self._term(fold, self.names[body], run))
-                        for value, element in kept.items():
+                for lanes in self._lane_ranges(segment.local, self.blocks[axes[-1]], repeatable):
+                    with self.vector_loop(lanes, [*bodies, *cached], effects):
+                        for (total, reduction), body in zip(terms.items(), bodies, strict=True):
+                            term = self._term(reduction, self.names[body], lanes)
+                            self._accumulate(reduction, f"{total}[lane]", term)
+                        for value, element in cached.items():
                             self.line(f"{element} = {self.names[value]};")
-            self.stashed |= kept
+            self.in_arrays |= cached
 
-    def _reserve(self, roots: Sequence[Node], axes: Sequence[Var]) -> dict[Node, str]:
-        """Room for the kept values that these roots are the first to compute, and the element for the current point."""
+    def _declare_row_cache(self, roots: Sequence[Node], axes: Sequence[Var]) -> dict[Node, str]:
+        """Declare an array for each cached value that these roots compute first. Returns the current elements."""
         index = ravel([axis.index for axis in axes], [axis.size for axis in axes])
         slot = polynomial(index, lambda atom: atom.name if isinstance(atom, Var) else self.index(atom.index))
-        lanes, slot = (self.run.axis, f"({slot})*{self.run.most} + lane") if self.run else (axes[-1], slot)
-        values = (node for node in self.pending(roots) if isinstance(node, Apply) and node.op == "keep")
-        room = self.tiling.room
-        return {value: f"{self.array('kept', value.dtype, room)}[{slot}]" for value in values if lanes in value.free}
+        vector_axis = axes[-1]
+        if self.lanes:
+            vector_axis = self.lanes.axis
+            slot = f"({slot})*{self.lanes.max_length} + lane"
+        elements: dict[Node, str] = {}
+        for node in self.pending(roots):
+            if isinstance(node, Apply) and node.op == "keep" and vector_axis in node.free:
+                array = self.array("kept", node.dtype, self.tiling.row_cache_size)
+                elements[node] = f"{array}[{slot}]"
+        return elements
 
-    def _runs(self, axis: Var, block: int, repeatable: bool) -> Iterator[Run]:
-        """Whole blocks, whose accumulators can stay in registers, and then the rest."""
+    def _lane_ranges(self, axis: Var, block: int, repeatable: bool) -> Iterator[LaneRange]:
+        """The vector loops of a reduction: whole blocks, whose accumulators stay in registers, and then the tail."""
+        if self.lanes:
+            yield self.lanes
+            return
         start, whole = f"{axis.name}_start", axis.size // block * block
         if whole is not ZERO:
             with self.scope(f"for (i64 {start} = 0; {start} < {self.index(whole)}; {start} += {block}) {{", "}"):
-                yield Run(axis, start, str(block), block)
+                yield LaneRange(axis, start, str(block), block)
         if whole is not axis.size:
-            # Starting a little early fills the last vector, which would otherwise be done an element at a time.
-            rest = axis.size - whole
-            early = -(rest.static or 0) % _VECTOR if repeatable and block >= _VECTOR and whole.static else 0
-            yield Run(axis, self.grouped(whole - early), self.index(rest + early), block, early)
+            tail, overlap = axis.size - whole, 0
+            if repeatable and block >= _VECTOR and whole.static:
+                # Overlapping the last block fills the tail's last vector, which would otherwise be scalar code.
+                overlap = -(tail.static or 0) % _VECTOR
+            yield LaneRange(axis, self.grouped(whole - overlap), self.index(tail + overlap), block, overlap)
 
-    def _declare(self, name: str, fold: Reduce | Scan, lanes: int) -> None:
-        self.line(f"alignas(64) {DTYPES[fold.dtype].cpp} {name}[{lanes}];")
-        start = self.value(identity(fold.op, fold.dtype))
-        self.line(f"for (int lane = 0; lane < {lanes}; lane++) {name}[lane] = {start};")
+    def _declare(self, name: str, reduction: Reduce | Scan, width: int) -> None:
+        self.line(f"alignas(64) {DTYPES[reduction.dtype].cpp} {name}[{width}];")
+        start = self.value(identity(reduction.op, reduction.dtype))
+        self.line(f"for (int lane = 0; lane < {width}; lane++) {name}[lane] = {start};")
 
-    def _term(self, fold: Reduce, body: str, run: Run) -> str:
-        if not run.repeated:
+    def _term(self, reduction: Reduce, body: str, lanes: LaneRange) -> str:
+        if not lanes.repeated:
             return body
-        neutral = self.let("v", fold.dtype, self.value(identity(fold.op, fold.dtype)))
-        return self.let("v", fold.dtype, f"i32(lane) < {run.repeated} ? {neutral} : {body}")
+        neutral = self.let("v", reduction.dtype, self.value(identity(reduction.op, reduction.dtype)))
+        return self.let("v", reduction.dtype, f"i32(lane) < {lanes.repeated} ? {neutral} : {body}")
 
-    def _accumulate(self, fold: Reduce | Scan, total: str, term: str) -> None:
-        self.line(f"{total} = {spell(OPS[fold.op].cpp, fold.dtype, total, term)};")
+    def _accumulate(self, reduction: Reduce | Scan, total: str, term: str) -> None:
+        self.line(f"{total} = {spell(OPS[reduction.op].cpp, reduction.dtype, total, term)};")
 
-    def _fold_lanes(self, fold: Reduce, total: str, width: int) -> str:
-        """One half onto the other, until one lane is left."""
+    def _reduce_lanes(self, reduction: Reduce, total: str, width: int) -> str:
+        """A tree reduction: one half onto the other, until one lane is left."""
         while width > 1:
             half, width = width // 2, width - width // 2
             self.line("#pragma omp simd")
             with self.scope(f"for (int lane = 0; lane < {half}; lane++)"):
-                self._accumulate(fold, f"{total}[lane]", f"{total}[lane + {width}]")
-        return self.let("v", fold.dtype, f"{total}[0]")
+                self._accumulate(reduction, f"{total}[lane]", f"{total}[lane + {width}]")
+        return self.let("v", reduction.dtype, f"{total}[0]")
 
     def scan(self, scan: Scan) -> str:
-        by_lane = self.run and self.run.axis in self.names  # One that all lanes share is outside their loop.
+        by_lane = self.lanes and self.lanes.axis in self.names  # A scan that all lanes share is outside their loop.
         carry = f"{self.carries[scan]}[{'lane' if by_lane else 0}]"
         self._accumulate(scan, carry, self.names[scan.body])
         return self.let("v", scan.dtype, carry)

@@ -9,7 +9,7 @@ import torch
 
 from solder.codegen.emitter import Emitter
 from solder.ir.dtypes import DTYPES, HALVES, SHORT_FLOATS
-from solder.ir.effects import ATOMICS, Scatter, Store
+from solder.ir.effects import ATOMICS, Access, Scatter, Store
 from solder.ir.index import within
 from solder.ir.mask import ALWAYS
 from solder.ir.ops import OPS, spell
@@ -30,7 +30,7 @@ class ValueEmitter(Emitter):
     def clamp(self, index: Indirect) -> str:
         return f"clamp_index({self.names[index.value]}, {self.index(index.size)})"
 
-    def element(self, access: Load | Store) -> str:
+    def element(self, access: Access) -> str:
         return f"{self.parameters[access.view.buffer]}[{self.index(access.address)}]"
 
     def store(self, store: Store) -> str:
@@ -40,7 +40,8 @@ class ValueEmitter(Emitter):
             return f"{element} = {value};"
         if store.op in ATOMICS:
             value = spell(OPS[store.op].cpp, store.value.dtype, element, value)
-        return f"if ({self.names[store.when]}) " * (store.when is not TRUE) + f"{element} = {value};"
+        assignment = f"{element} = {value};"
+        return assignment if store.when is TRUE else f"if ({self.names[store.when]}) {assignment}"
 
     def value(self, value: Value) -> str:
         match value:
@@ -90,7 +91,7 @@ def _rounding(cast: Cast) -> str:
 
 
 def _is_tame(value: Value, depth: int = 4) -> bool:
-    """Whether any NaN here is a bf16's or the processor's own, and so has no bits in its low half."""
+    """A "tame" fp32 is arithmetic on bf16 values. Any NaN then has a zero low half, so rounding needs no NaN test."""
     if isinstance(value, Apply) and value.op in ("add", "sub", "mul", "div", "fast_div", "maximum", "minimum"):
         return depth > 0 and all(_is_tame(operand, depth - 1) for operand in value.operands)
     return isinstance(value, Const) or (isinstance(value, Cast) and value.operand.dtype == torch.bfloat16)
@@ -115,5 +116,7 @@ def _literal(constant: Const) -> str:
     if number == -(2**63) and not constant.dtype.is_floating_point:
         return f"{number + 1} - 1"  # The literal itself would overflow before it is negated.
     if math.isfinite(number):
-        return constant.literal + "f" * (constant.dtype == torch.float32)
-    return '__builtin_nanf("")' if math.isnan(number) else f"{'-' * (number < 0)}__builtin_inff()"
+        return f"{constant.literal}f" if constant.dtype == torch.float32 else constant.literal
+    if math.isnan(number):
+        return '__builtin_nanf("")'
+    return "-__builtin_inff()" if number < 0 else "__builtin_inff()"

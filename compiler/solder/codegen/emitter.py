@@ -1,4 +1,4 @@
-"""What the Triton and C++ printers share: naming values, scoping them, and ordering a reduction's passes."""
+"""What the Triton and C++ printers share: naming values, scoping them, and ordering the reduction loops."""
 
 from __future__ import annotations
 
@@ -10,39 +10,41 @@ from typing import NamedTuple
 
 import torch
 
-from solder.ir.effects import Check, Effect, Store
+from solder.ir.effects import Access, Check, Effect, Store
 from solder.ir.index import Atom, FloorDiv, Index, Mod, Symbol, Var, nonnegative
 from solder.ir.mask import ALWAYS, Mask
 from solder.ir.memory import Buffer
 from solder.ir.node import Node, find, walk
 from solder.ir.printer import comparison, polynomial
 from solder.ir.program import Kernel
-from solder.ir.values import Contraction, Dot, Indirect, Load, MaskValue, Reduce, Scan, Value
+from solder.ir.values import Dot, Indirect, MaskValue, Reduce, Reduction, Scan, Value
 
 
-class Pass(NamedTuple):
-    """One sweep over the reduced axes."""
+class ReductionLoop(NamedTuple):
+    """One loop over the reduced axes. Softmax has three: for the maximum, for the sum, and for the stores."""
 
-    contractions: list[Reduce | Dot]
+    reductions: list[Reduce | Dot]
     effects: list[Effect]
 
     @property
     def roots(self) -> list[Node]:
-        return [*(child for node in self.contractions for child in node.children), *self.effects]
+        return [*(child for node in self.reductions for child in node.children), *self.effects]
 
 
-def passes(kernel: Kernel) -> tuple[list[Pass], list[Effect]]:
-    """The sweeps, and the effects that follow them. Stores come last, so every load sees the old memory."""
-    depth, contractions = kernel.depths, kernel.contractions
-    deepest = max((depth[node] for node in contractions), default=0)
-    sweeps = [Pass([node for node in contractions if depth[node] == level + 1], []) for level in range(deepest)]
-    everywhere = kernel.may_collide and bool(kernel.reduced)
-    inner = [effect for effect in kernel.effects if everywhere or any(axis.inner for axis in effect.free)]
-    if inner:
-        if max(depth[effect] for effect in inner) == deepest:
-            sweeps.append(Pass([], []))
-        sweeps[-1].effects.extend(inner)
-    return sweeps, [effect for effect in kernel.effects if effect not in inner]
+def reduction_loops(kernel: Kernel) -> tuple[list[ReductionLoop], list[Effect]]:
+    """The loops, and the effects that follow them. Stores come last, so every load sees the old memory."""
+    depth = kernel.depths
+    deepest = max((depth[node] for node in kernel.reductions), default=0)
+    loops = [ReductionLoop([], []) for _ in range(deepest)]
+    for node in kernel.reductions:
+        loops[depth[node] - 1].reductions.append(node)
+    is_serial_scatter = kernel.may_collide and bool(kernel.reduced)
+    in_loop = [effect for effect in kernel.effects if is_serial_scatter or any(axis.is_reduced for axis in effect.free)]
+    if in_loop:
+        if max(depth[effect] for effect in in_loop) == deepest:
+            loops.append(ReductionLoop([], []))
+        loops[-1].effects.extend(in_loop)
+    return loops, [effect for effect in kernel.effects if effect not in in_loop]
 
 
 def kernel_name(kernel: Kernel) -> str:
@@ -55,18 +57,21 @@ def parameters(kernel: Kernel) -> dict[Buffer | Symbol, str]:
     The names follow position alone, so equal kernels have equal text wherever they stand in a graph.
     """
     names: dict[Buffer | Symbol, str] = {}
-    boxed = boxes(kernel)
-    accesses: list[Load | Store] = [*kernel.loads, *kernel.stores]
-    for number, buffer in enumerate(dict.fromkeys(access.view.buffer for access in accesses if access not in boxed)):
-        names[buffer] = f"{'in' * (buffer in kernel.reads)}{'out' * (buffer in kernel.writes)}{number}"
+    descriptors = tma_descriptors(kernel)
+    buffers = dict.fromkeys(access.view.buffer for access in kernel.accesses if access not in descriptors)
+    for number, buffer in enumerate(buffers):
+        if buffer not in kernel.writes:
+            names[buffer] = f"in{number}"
+        else:
+            names[buffer] = f"inout{number}" if buffer in kernel.reads else f"out{number}"
     symbols = find(Symbol, [*kernel.effects, *(axis.size for axis in kernel.axes + kernel.reduced)])
     return names | {symbol: f"size{number}" for number, symbol in enumerate(symbols)}
 
 
-def boxes(kernel: Kernel) -> dict[Load | Store, str]:
-    """The last parameters of a tiled kernel: one for each access that `schedule.boxes` gave to the copy engine."""
-    accesses: list[Load | Store] = [*kernel.loads, *kernel.stores]
-    return {access: f"box{n}" for n, access in enumerate(one for one in accesses if one.view.rank > 1)}
+def tma_descriptors(kernel: Kernel) -> dict[Access, str]:
+    """A tiled kernel's last parameters: a tensor descriptor for each TMA access. "Box" is CUDA's word for its tile."""
+    accesses = (access for access in kernel.accesses if access.view.rank > 1)
+    return {access: f"box{number}" for number, access in enumerate(accesses)}
 
 
 class Emitter:
@@ -76,13 +81,12 @@ class Emitter:
     """Integer division, which truncates on both targets."""
 
     def __init__(self, kernel: Kernel) -> None:
-        assert kernel.tiling
-        self.kernel, self.tiling, self.blocks = kernel, kernel.tiling, kernel.blocks
+        self.kernel, self.blocks = kernel, kernel.blocks
         self.parameters = parameters(kernel)
         self.names: ChainMap[Node, str] = ChainMap({ALWAYS: ""})
         self.names.update(self.parameters.items())
         self.carries: dict[Scan, str] = {}
-        """What each scan of the current loop has come to before this turn."""
+        """For each scan in the current loop, the variable that holds its total over the earlier iterations."""
         self.lines: list[str] = []
         self.indent = 1
         self._numbers = itertools.count()
@@ -113,19 +117,21 @@ class Emitter:
 
     @contextmanager
     def scope(self, opening: str | None = None, closing: str | None = None) -> Iterator[None]:
+        outer_names, outer_indent = self.names, self.indent
+        self.names = outer_names.new_child()
         if opening:
             self.line(opening)
-        self.names, self.indent = self.names.new_child(), self.indent + bool(opening)
+            self.indent += 1
         yield
-        self.names, self.indent = self.names.parents, self.indent - bool(opening)
+        self.names, self.indent = outer_names, outer_indent
         if closing:
             self.line(closing)
 
     def emit(self, roots: Iterable[Node]) -> None:
-        """Emit all that can be computed here. What needs a loop variable or a reduction not yet at hand waits."""
+        """Emit all that can be computed here. Nodes that need an unbound axis or unfinished reduction are skipped."""
         for node in walk(roots, skip=self.names):
             ready = all(child in self.names for child in node.children)
-            if ready and not isinstance(node, Var | Contraction | Store | Check):
+            if ready and not isinstance(node, Var | Reduction | Store | Check):
                 self.names[node] = self._define(node)
 
     def start_scans(self, roots: Iterable[Node], finished: Iterable[Node] = ()) -> dict[Scan, str]:
@@ -151,9 +157,8 @@ class Emitter:
                 return self._polynomial(node)
             case Mask():
                 tests = [comparison(condition, self._polynomial) for condition in node.conditions]
-                return self.let(
-                    "m", torch.bool, " & ".join(f"({test})" for test in tests) if len(tests) > 1 else tests[0]
-                )
+                text = " & ".join(f"({test})" for test in tests) if len(tests) > 1 else tests[0]
+                return self.let("m", torch.bool, text)
             case MaskValue():
                 return self.names[node.mask]
             case Scan():
@@ -167,10 +172,8 @@ class Emitter:
         if isinstance(atom, Indirect):
             return self.clamp(atom)
         assert isinstance(atom, FloorDiv | Mod)
-        dividend, divisor = (
-            self.grouped(atom.dividend),
-            self.grouped(atom.size if isinstance(atom, Mod) else atom.divisor),
-        )
+        dividend = self.grouped(atom.dividend)
+        divisor = self.grouped(atom.size if isinstance(atom, Mod) else atom.divisor)
         if nonnegative(atom.dividend):
             return f"{dividend} {'%' if isinstance(atom, Mod) else self.DIVIDE} {divisor}"
         floored_rest = f"({dividend} % {divisor} + {divisor}) % {divisor}"

@@ -10,14 +10,14 @@ from typing import Any
 import torch
 
 from solder.codegen.cpp import print_cpp, print_entry
-from solder.codegen.emitter import boxes, kernel_name, parameters
-from solder.codegen.launch import programs, triton_arguments
+from solder.codegen.emitter import kernel_name, parameters, tma_descriptors
+from solder.codegen.launch import grid_size, triton_arguments
 from solder.errors import blame
-from solder.frontend.torch_private import OpOverload
+from solder.frontend.torch_private import OpOverload, overload_name
 from solder.ir.index import Index
 from solder.ir.memory import Buffer, View
 from solder.ir.printer import format_index, format_mask
-from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step
+from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step, Variable
 from solder.runtime import tensors
 from solder.target import Target
 
@@ -42,97 +42,97 @@ class _ModulePrinter:
         self.target = target
         self.kernels: dict[str, str] = {}
         """Names by definition, so that equal kernels are built once."""
-        self.likely: dict[str, None] = {}
-        """The Triton kernels that the traced sizes launch."""
+        self.expected: dict[str, None] = {}
+        """The Triton kernels that run at the traced sizes, and so are compiled ahead of their first launch."""
+        self.on_gpu = target.device.type == "cuda"
         self.cpp: list[str] = []
         self.addressed: set[Buffer] = set()
         """The buffers whose addresses have a name."""
         self.devices: dict[torch.device, str] = {}
 
     def source(self, program: Program) -> str:
-        body = [f"[{', '.join(variable.name for variable in program.inputs)}] = args", "args.clear()"]
-        steps = [self._step(step) for step in program.steps] + [f"return {self._outputs(program)}"]
-        if self.target.device.type == "cuda":
-            card = self.target.device.index
-            body.insert(0, f"if current_device() != {card}:\n        with torch.cuda.device({card}): return call(args)")
-        head = [
+        # The body comes first, because printing it collects the kernels and devices that the head defines.
+        body = self._body(program)
+        launches = len(program.kernels) + len(program.fallbacks)
+        lines = [*self._head(), f"launches = {launches}", "", "", "def call(args):", *(f"    {line}" for line in body)]
+        return "\n".join(lines) + "\n"
+
+    def _head(self) -> list[str]:
+        lines = [
             "import torch",
             "from solder.errors import OutOfBounds",
             "from solder.frontend.torch_private import current_device, empty_on_cpu, empty_on_gpu, reinterpret",
             "from solder.runtime import tensors",
         ]
         if self.cpp:
-            head += [
-                "from solder.runtime.cpp import Library",
-                "",
-                "library = Library('''\n" + "\n".join(self.cpp) + "''')",
-            ]
-            body.append("threads = torch.get_num_threads()")
-        elif self.kernels and self.target.device.type == "cuda":
-            head += ["from solder.runtime.triton import TritonKernel, compile_ahead", ""]
+            source = "\n".join(self.cpp)
+            lines += ["from solder.runtime.cpp import Library", "", f"library = Library('''\n{source}''')"]
+        elif self.kernels and self.on_gpu:
+            lines += ["from solder.runtime.triton import TritonKernel, compile_ahead", ""]
         elif self.kernels:
-            head += ["from solder.runtime.interpreter import InterpretedKernel as TritonKernel", ""]
-        head += [f"{name} = {definition}" for definition, name in self.kernels.items()]
-        if self.likely and self.target.device.type == "cuda":
-            head.append(f"compile_ahead([{', '.join(self.likely)}])")
-        head += [f"{name} = torch.device({str(device)!r})" for device, name in self.devices.items()]
-        launches = len(program.kernels) + len(program.fallbacks)
-        return (
-            "\n".join(
-                [*head, f"launches = {launches}", "", "", "def call(args):", *(f"    {line}" for line in body + steps)]
-            )
-            + "\n"
-        )
+            lines += ["from solder.runtime.interpreter import InterpretedKernel as TritonKernel", ""]
+        lines += [f"{name} = {definition}" for definition, name in self.kernels.items()]
+        if self.expected and self.on_gpu:
+            lines.append(f"compile_ahead([{', '.join(self.expected)}])")
+        return lines + [f"{name} = torch.device({str(device)!r})" for device, name in self.devices.items()]
 
-    def _outputs(self, program: Program) -> str:
-        """A view of an input shares its count of updates, by which autograd sees that what it saved has changed."""
+    def _body(self, program: Program) -> list[str]:
+        steps = [line for step in program.steps for line in self._step(step)]
+        lines = []
+        if self.on_gpu:
+            gpu = self.target.device.index
+            lines += [f"if current_device() != {gpu}:", f"    with torch.cuda.device({gpu}): return call(args)"]
+        lines += [f"[{', '.join(variable.name for variable in program.inputs)}] = args", "args.clear()"]
+        if self.cpp:
+            lines.append("threads = torch.get_num_threads()")
         inputs = set(program.inputs)
+        outputs = " ".join(f"{self._output(item, inputs)}," for item in program.outputs)
+        return [*lines, *steps, f"return ({outputs})"]
 
-        def output(item: Any) -> str:
-            shares = isinstance(item, View) and item.buffer.root in inputs
-            return self._view(item, "tensors.view") if shares else self._argument(item)
+    def _output(self, item: Any, inputs: set[Variable]) -> str:
+        # A view of an input must share its version counter, by which autograd sees that a saved tensor has changed.
+        if isinstance(item, View) and item.buffer.root in inputs:
+            return self._view(item, "tensors.view")
+        return self._argument(item)
 
-        return f"({''.join(f'{output(item)}, ' for item in program.outputs).rstrip()})"
-
-    def _step(self, step: Step) -> str:
+    def _step(self, step: Step) -> list[str]:
         match step:
             case Kernel():
                 with blame(step.origins):
-                    return self._launch_cpp(step) if self.target.language == "cpp" else self._launch_triton(step)
+                    return self._launch_cpp(step) if self.target.language == "cpp" else [self._launch_triton(step)]
             case Allocate(buffer):
                 layout = f"{self._argument(buffer.shape)}, {self._argument(buffer.strides)}"
-                place = "gpu" if buffer.device.type == "cuda" else "cpu"
-                return f"{buffer.name} = empty_on_{place}({layout}, {buffer.dtype})"
+                allocate = "empty_on_gpu" if buffer.device.type == "cuda" else "empty_on_cpu"
+                return [f"{buffer.name} = {allocate}({layout}, {buffer.dtype})"]
             case Release():
-                return f"del {', '.join(variable.name for variable in step.reads)}"
+                return [f"del {', '.join(variable.name for variable in step.reads)}"]
         assert isinstance(step, Call)
         self.addressed.clear()  # A call may move a tensor's memory.
-        arguments = [
-            *map(self._argument, step.args),
-            *(f"{key}={self._argument(item)}" for key, item in step.kwargs.items()),
-        ]
-        return f"{f'{step.result.name} = ' if step.result else ''}{_function(step.function)}({', '.join(arguments)})"
+        arguments = [self._argument(item) for item in step.args]
+        arguments += [f"{key}={self._argument(item)}" for key, item in step.kwargs.items()]
+        call = f"{_function(step.function)}({', '.join(arguments)})"
+        return [f"{step.result.name} = {call}" if step.result else call]
 
-    def _launch_triton(self, kernel: Kernel, likely: bool = True) -> str:
+    def _launch_triton(self, kernel: Kernel, reached: bool = True) -> str:
+        """`reached` is false if the traced sizes select an earlier variant of the kernel."""
         arguments = triton_arguments(kernel, self.target)
         source = arguments.pop("source")
-        definition = (
-            f"TritonKernel({', '.join(f'{key}={item!r}' for key, item in arguments.items())}, source='''\n{source}''')"
-        )
+        settings = ", ".join(f"{key}={item!r}" for key, item in arguments.items())
+        definition = f"TritonKernel({settings}, source='''\n{source}''')"
         name = self.kernels.setdefault(definition, f"kernel{len(self.kernels)}")
-        views = (access.view for access in boxes(kernel))
-        boxed = (self._argument((view.buffer.whole, view.offset, view.shape, view.strides)) for view in views)
-        passed = [format_index(programs(kernel)), *(item.name for item in parameters(kernel)), *boxed]
+        passed = [format_index(grid_size(kernel)), *(item.name for item in parameters(kernel))]
+        for view in (access.view for access in tma_descriptors(kernel)):
+            passed.append(self._argument((view.buffer.whole, view.offset, view.shape, view.strides)))
         launch = f"{name}({', '.join(passed)})"
-        fits = not kernel.limit or all(condition.hint >= 0 for condition in kernel.limit[0].conditions)
-        if likely and fits:
-            self.likely[name] = None
-        if kernel.limit:
-            other = self._launch_triton(kernel.limit[1], likely and not fits)
-            return f"{launch} if {format_mask(kernel.limit[0])} else {other}"
+        selected = not kernel.dispatch or all(index.hint >= 0 for index in kernel.dispatch.condition.conditions)
+        if reached and selected:
+            self.expected[name] = None
+        if kernel.dispatch:
+            otherwise = self._launch_triton(kernel.dispatch.otherwise, reached and not selected)
+            return f"{launch} if {format_mask(kernel.dispatch.condition)} else {otherwise}"
         return launch
 
-    def _launch_cpp(self, kernel: Kernel) -> str:
+    def _launch_cpp(self, kernel: Kernel) -> list[str]:
         buffers = [item for item in parameters(kernel) if isinstance(item, Buffer)]
         sizes = [item.name for item in parameters(kernel) if not isinstance(item, Buffer)]
         arguments = [*(f"{buffer.name}_at" for buffer in buffers), *sizes, "threads"]
@@ -147,7 +147,7 @@ class _ModulePrinter:
             launch = f"if {launch}: raise {check.error.__name__}({check.message!r})"
         lookups = [f"{buffer.name}_at = {buffer.name}.data_ptr()" for buffer in buffers if buffer not in self.addressed]
         self.addressed.update(buffers)
-        return "\n    ".join([*lookups, launch])
+        return [*lookups, launch]
 
     def _view(self, view: View, function: str) -> str:
         if view is view.buffer.whole:
@@ -165,8 +165,10 @@ class _ModulePrinter:
                 return argument.name
             case list():
                 return f"[{', '.join(map(self._argument, argument))}]"
+            case (only,):
+                return f"({self._argument(only)},)"
             case tuple():
-                return f"({', '.join(map(self._argument, argument))}{',' * (len(argument) == 1)})"
+                return f"({', '.join(map(self._argument, argument))})"
             case float() if not math.isfinite(argument):
                 return f"float('{argument}')"
             case torch.device():
@@ -181,7 +183,8 @@ def _function(function: Any) -> str:
         return _BINDINGS[function]
     if isinstance(function, OpOverload):
         path = "torch.ops"
-        for part in str(function).split("."):  # An overload may be called `from`.
+        for part in (function.namespace, function.overloadpacket.__name__, overload_name(function)):
+            # An overload may be called `from`.
             path = f"getattr({path}, {part!r})" if keyword.iskeyword(part) else f"{path}.{part}"
         return path
-    return f"{'tensors.' * (function.__module__ == tensors.__name__)}{function.__name__}"
+    return f"tensors.{function.__name__}" if function.__module__ == tensors.__name__ else str(function.__name__)

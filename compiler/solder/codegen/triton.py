@@ -9,29 +9,18 @@ from itertools import islice
 
 import torch
 
-from solder.codegen.emitter import Emitter, Pass, kernel_name, passes
+from solder.codegen.emitter import Emitter, ReductionLoop, kernel_name, reduction_loops
 from solder.ir.dtypes import DTYPES
-from solder.ir.effects import ATOMICS, Check, Effect, Scatter, Store
+from solder.ir.effects import ATOMICS, Access, Check, Effect, Scatter, Store
 from solder.ir.index import Var, ceil_div
 from solder.ir.mask import ALWAYS
 from solder.ir.node import Node, walk
 from solder.ir.ops import OPS, ROUND_TO_BF16, instruction, spell
 from solder.ir.program import Kernel
-from solder.ir.values import (
-    TRUE,
-    Apply,
-    Cast,
-    Const,
-    IndexValue,
-    Indirect,
-    Load,
-    Reduce,
-    Scan,
-    Value,
-    identity,
-)
+from solder.ir.tiling import TritonTiling
+from solder.ir.values import TRUE, Apply, Cast, Const, IndexValue, Indirect, Load, Reduce, Scan, Value, identity
 
-_MOST_LOADS_IN_FLIGHT = 16
+_MAX_LOADS_IN_FLIGHT = 16
 
 
 class TritonEmitter(Emitter):
@@ -39,17 +28,19 @@ class TritonEmitter(Emitter):
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
+        self.tiling = kernel.tiling_as(TritonTiling)
+        self.index_cast = ".to(tl.int64)" if self.tiling.int64_indices else ""
         self.tile = [axis for axis, block in self.blocks.items() if block > 1]
         """The axes that are dimensions of a block. The others are scalars."""
         self.tails: dict[Var, str] = {}
-        """The masks of the axes whose last block can overhang."""
+        """The bounds mask of each axis whose last block can run past its end."""
         self.combiners: dict[str, str] = {}
         self.starts = dict.fromkeys(kernel.reduced, "start")
         """Where the current block of each axis begins."""
         self.arguments = list(self.parameters.values())
 
     def source(self) -> str:
-        if self.tiling.early:
+        if self.tiling.pdl:
             self.line("tl.extra.cuda.gdc_wait()")
         self.body()
         functions = [f"def {name}(a, b):\n    return {body}" for name, body in self.combiners.items()]
@@ -58,59 +49,65 @@ class TritonEmitter(Emitter):
 
     def body(self) -> None:
         self._bind_parallel_axes()
-        sweeps, final_effects = passes(self.kernel)
-        if sweeps and self._fits_one_block(self.kernel.reduced[0]):
-            self._row_in_registers(sweeps)
+        loops, final_effects = reduction_loops(self.kernel)
+        if loops and self._fits_one_block(self.kernel.reduced[0]):
+            self._row_in_registers(loops)
         else:
-            for sweep in sweeps:
-                self._row_in_a_loop(sweep)
-        if self.tiling.peeled and self.kernel.axes[-1] in self.tails:
-            self._act_unmasked_if_full(final_effects)
+            for loop in loops:
+                self._row_in_a_loop(loop)
+        if self.tiling.peel_full_blocks and self.kernel.axes[-1] in self.tails:
+            self._peel_full_blocks(final_effects)
         else:
-            self.act(final_effects)
+            self.emit_effects(final_effects)
 
-    def _act_unmasked_if_full(self, effects: list[Effect]) -> None:
+    def _peel_full_blocks(self, effects: list[Effect]) -> None:
         axis = self.kernel.axes[-1]
         tail = self.tails.pop(axis)
         with self.scope(f"if {self.starts[axis]} + {self.blocks[axis]} <= {self.index(axis.size)}:"):
-            self.act(effects)
+            self.emit_effects(effects)
         self.tails[axis] = tail
         with self.scope("else:"):
-            self.act(effects)
+            self.emit_effects(effects)
 
     def emit(self, roots: Iterable[Node]) -> None:
         """Loads come first. The compiler cannot move one above the branches of a division or a library function."""
         roots = list(roots)
         loads = (node for node in walk(roots, skip=self.names) if isinstance(node, Load))
-        super().emit([*islice(loads, _MOST_LOADS_IN_FLIGHT), *roots])
+        super().emit([*islice(loads, _MAX_LOADS_IN_FLIGHT), *roots])
 
     # Axes
 
     def bind_program(self) -> None:
-        self.line(f"program = tl.program_id(0){'.to(tl.int64)' * self.tiling.wide}")
+        self.line(f"program = tl.program_id(0){self.index_cast}")
 
     def _bind_parallel_axes(self) -> None:
         axes = self.kernel.axes
         if not axes:
             return
         self.bind_program()
-        if self.tiling.backwards:
+        if self.tiling.reverse_grid:
             self.line("program = tl.num_programs(0) - 1 - program")
         counts = [self.grouped(ceil_div(axis.size, self.blocks[axis])) for axis in axes]
-        for place, axis in enumerate(axes):
-            steps = ["program", *(f" // {count}" for count in counts[place + 1 :]), f" % {counts[place]}" * bool(place)]
-            self.starts[axis] = "".join(steps) + f" * {self.blocks[axis]}" * (self.blocks[axis] > 1)
-            self.bind(axis, self.starts[axis])
+        for position, axis in enumerate(axes):
+            start = " // ".join(["program", *counts[position + 1 :]])
+            if position > 0:
+                start += f" % {counts[position]}"
+            if self.blocks[axis] > 1:
+                start += f" * {self.blocks[axis]}"
+            self.starts[axis] = start
+            self.bind(axis, start)
 
     def bind(self, axis: Var, start: str | None, overhangs: bool = False) -> None:
+        """Define the axis's variable for the block that begins at `start`, and its bounds mask if it needs one."""
         block, name, text = self.blocks[axis], axis.name, start
         if block > 1:
-            spread = ", ".join(":" if other is axis else "None" for other in self.tile)
             lanes = f"tl.arange(0, {block})"
-            if axis.size.static and axis.size.static % 4 and not self.tiling.peeled:
-                # The mask makes each access narrow. Unless told, Triton still gives a thread a run of neighbours.
+            if axis.size.static and axis.size.static % 4 and not self.tiling.peel_full_blocks:
+                # The mask prevents vectorising. Unless told so, Triton still gives each thread a run of neighbours.
                 lanes = f"tl.multiple_of({lanes}, {2 - axis.size.static % 2})"
-            lanes += ".to(tl.int64)" * self.tiling.wide + f"[{spread}]" * (len(self.tile) > 1)
+            lanes += self.index_cast
+            if len(self.tile) > 1:
+                lanes += f"[{', '.join(':' if other is axis else 'None' for other in self.tile)}]"
             text = f"{start} + {lanes}" if start else lanes
         self.line(f"{name} = {text}")
         self.names[axis] = name
@@ -129,7 +126,7 @@ class TritonEmitter(Emitter):
     def shape(self, axes: Iterable[Var]) -> str:
         return f"[{', '.join(str(self.blocks[axis]) for axis in axes)}]"
 
-    # Contractions
+    # Reductions
 
     def _live_terms(self, reduction: Reduce) -> str:
         """The body, with the identity in the lanes past the end of the row."""
@@ -138,57 +135,60 @@ class TritonEmitter(Emitter):
             body = f"tl.where({tail}, {body}, {_identity(reduction)})"
         return body
 
-    def _across_row(self, function: str, fold: Reduce | Scan, terms: str) -> str:
-        combiner = f"{fold.op}_{DTYPES[fold.dtype].short}"
-        self.combiners[combiner] = _combine(fold, "a", "b")
+    def _across_row(self, function: str, reduction: Reduce | Scan, terms: str) -> str:
+        combiner = f"{reduction.op}_{DTYPES[reduction.dtype].short}"
+        self.combiners[combiner] = _combine(reduction, "a", "b")
         return f"tl.{function}({terms}, {len(self.tile) - 1}, {combiner})"
 
-    def _reduce(self, fold: Reduce | Scan, terms: str) -> str:
-        return self._across_row("reduce", fold, terms) + "[:, None]" * (len(self.tile) > 1)
+    def _reduce(self, reduction: Reduce | Scan, terms: str) -> str:
+        reduced = self._across_row("reduce", reduction, terms)
+        return f"{reduced}[:, None]" if len(self.tile) > 1 else reduced
 
-    def filled(self, terms: str, body: Value) -> str:
+    def broadcast(self, terms: str, body: Value) -> str:
         return terms if body.free.issuperset(self.tile) else f"tl.broadcast_to({terms}, {self.shape(self.tile)})"
 
     def scan(self, scan: Scan) -> str:
         """Lanes past the end of the row come after all the others, so they need no mask."""
-        running = self._across_row("associative_scan", scan, self.filled(self.names[scan.body], scan.body))
+        running = self._across_row("associative_scan", scan, self.broadcast(self.names[scan.body], scan.body))
         name = self.let("v", scan.dtype, running)
         if carry := self.carries.get(scan):
-            name, (axis,) = self.let("v", scan.dtype, _combine(scan, carry, name)), self.kernel.reduced
+            (axis,) = self.kernel.reduced
+            name = self.let("v", scan.dtype, _combine(scan, carry, name))
             last = f"tl.where({axis.name} == start + {self.blocks[axis] - 1}, {name}, {_identity(scan)})"
             self.line(f"{carry} = {self._reduce(scan, last)}")
         return name
 
-    def _row_in_registers(self, sweeps: list[Pass]) -> None:
+    def _row_in_registers(self, loops: list[ReductionLoop]) -> None:
+        """A persistent reduction: one block holds the whole row, so no loop is printed."""
         self.bind(self.kernel.reduced[0], None)
-        for sweep in sweeps:
-            self.emit(sweep.roots)
-            for reduction in sweep.contractions:
+        for loop in loops:
+            self.emit(loop.roots)
+            for reduction in loop.reductions:
                 assert isinstance(reduction, Reduce)
-                terms = self.filled(self._live_terms(reduction), reduction.body)
+                terms = self.broadcast(self._live_terms(reduction), reduction.body)
                 self.names[reduction] = self.let("v", reduction.dtype, self._reduce(reduction, terms))
-            self.act(sweep.effects)
+            self.emit_effects(loop.effects)
 
-    def _row_in_a_loop(self, sweep: Pass) -> None:
-        reductions = {node: self.fresh("acc") for node in sweep.contractions if isinstance(node, Reduce)}
-        self.emit(sweep.roots)
+    def _row_in_a_loop(self, loop: ReductionLoop) -> None:
+        reductions = {node: self.fresh("acc") for node in loop.reductions if isinstance(node, Reduce)}
+        self.emit(loop.roots)
         for reduction, total in reductions.items():
             self.line(f"{total} = {_identity(reduction, self.shape(self.tile))}")
         rows = f"[{self.blocks[self.tile[0]]}, 1]" if len(self.tile) > 1 else "[]"
-        for scan, carry in self.start_scans(sweep.roots).items():
+        for scan, carry in self.start_scans(loop.roots).items():
             self.line(f"{carry} = {_identity(scan, rows)}")
         with self.loop_over(self.kernel.reduced[0]):
             self.bind(self.kernel.reduced[0], "start")
-            self.emit(sweep.roots)
+            self.emit(loop.roots)
             for reduction, total in reductions.items():
                 self.line(f"{total} = {_combine(reduction, total, self._live_terms(reduction))}")
-            self.act(sweep.effects)
+            self.emit_effects(loop.effects)
         for reduction, total in reductions.items():
             self.names[reduction] = self.let("v", reduction.dtype, self._reduce(reduction, total))
 
     # Memory
 
-    def _access(self, access: Load | Store, axes: frozenset[Var], masks: list[str]) -> tuple[str, str]:
+    def _access(self, access: Access, axes: frozenset[Var], masks: list[str]) -> tuple[str, str]:
         """The pointer and the mask of an access that varies with `axes`. With no axes, both are scalars."""
         pointer = self.parameters[access.view.buffer]
         if access.address.static != 0:
@@ -203,7 +203,7 @@ class TritonEmitter(Emitter):
         zero = "0.0" if load.dtype.is_floating_point else "0"
         return f"tl.load({pointer}, {mask}, other={zero})" if mask else f"tl.load({pointer})"
 
-    def act(self, effects: list[Effect]) -> None:
+    def emit_effects(self, effects: list[Effect]) -> None:
         self.emit(effects)
         stores = [effect for effect in effects if isinstance(effect, Store)]
         for check in (effect for effect in effects if isinstance(effect, Check)):
@@ -217,7 +217,9 @@ class TritonEmitter(Emitter):
     def store(self, store: Store) -> None:
         masks = [self.names[store.when]] if isinstance(store, Scatter) and store.when is not TRUE else []
         pointer, mask = self._access(store, store.free | set(self.kernel.axes), masks)
-        arguments = f"{pointer}, {self.names[store.value]}{f', {mask}' * bool(mask)}"
+        arguments = f"{pointer}, {self.names[store.value]}"
+        if mask:
+            arguments += f", {mask}"
         if isinstance(store, Scatter) and store.op in ATOMICS:
             self.line(f'tl.{ATOMICS[store.op]}({arguments}, sem="relaxed")')
         else:
@@ -230,7 +232,7 @@ class TritonEmitter(Emitter):
 
     def clamp(self, index: Indirect) -> str:
         clamped = f"tl.minimum(tl.maximum({self.names[index.value]}, 0), {self.index(index.size - 1)})"
-        return f"{clamped}.to({'tl.int64' if self.tiling.wide else 'tl.int32'})"
+        return f"{clamped}.to({'tl.int64' if self.tiling.int64_indices else 'tl.int32'})"
 
     def value(self, value: Value) -> str:
         match value:
@@ -248,12 +250,12 @@ class TritonEmitter(Emitter):
         return spell(OPS[value.op].triton, value.operands[-1].dtype, *(self.names[item] for item in value.operands))
 
 
-def _combine(fold: Reduce | Scan, first: str, second: str) -> str:
-    return spell(OPS[fold.op].triton, fold.dtype, first, second)
+def _combine(reduction: Reduce | Scan, first: str, second: str) -> str:
+    return spell(OPS[reduction.op].triton, reduction.dtype, first, second)
 
 
-def _identity(fold: Reduce | Scan, shape: str = "[]") -> str:
-    return literal(identity(fold.op, fold.dtype), shape)
+def _identity(reduction: Reduce | Scan, shape: str = "[]") -> str:
+    return literal(identity(reduction.op, reduction.dtype), shape)
 
 
 def literal(constant: Value, shape: str = "[]") -> str:

@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 
 from solder.frontend.decompositions import decompositions
 from solder.frontend.overlap import guard_overlap
-from solder.frontend.sizes import settle_huge_integers
+from solder.frontend.sizes import specialize_huge_integers
 from solder.frontend.torch_private import (
     aot_autograd,
     dynamo_config,
@@ -30,7 +30,7 @@ Runner = Callable[[list[Any]], Sequence[Any]]
 
 def capture(graph: GraphModule, inputs: Sequence[Any], compile_graph: Callable[[GraphModule, bool], Runner]) -> Any:
     """`compile_graph` is also told whether Dynamo guards the layouts of the graph's inputs."""
-    settle_huge_integers(graph.graph)
+    specialize_huge_integers(graph.graph)
     mutated: list[int] = []
 
     def compile_forward(aten_graph: GraphModule, examples: Sequence[Any]) -> Runner:

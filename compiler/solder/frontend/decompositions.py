@@ -36,7 +36,7 @@ _ACTIVATIONS = """
     log_sigmoid_forward mish _prelu_kernel _prelu_kernel_backward sigmoid_backward silu_backward softplus
     softplus_backward softshrink tanh_backward threshold threshold_backward native_dropout_backward
 """
-# In pieces, a log-softmax need not be stored for the loss that picks one of its elements, nor for the backward pass.
+# Once decomposed, a log-softmax need not be stored for the loss that picks one element, nor for the backward pass.
 _REDUCTIONS = """
     addmv addr aminmax count_nonzero dist dot linalg_cross logsumexp mv nansum norm renorm trace vdot
     _log_softmax _safe_softmax _softmax_backward_data _log_softmax_backward_data
@@ -80,7 +80,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         **OWN_REWRITES,
         aten.grid_sampler_2d.default: grid_sample,
     }
-    return {op: partial(_faithfully, op, rewrite) for op, rewrite in table.items()} | {
+    return {op: partial(_with_eager_layout, op, rewrite) for op, rewrite in table.items()} | {
         **{op: partial(_update_of_expanded, op) for op in updates},
         **{op: partial(_fill_in_order, op) for op in (aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)},
         aten._unique.default: _unique_of_unknown_length,
@@ -89,32 +89,35 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     }
 
 
-def _faithfully(op: Callable[..., Any], rewrite: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """The rewritten operation, with results laid out as the whole one's are. Later views were traced for those."""
+def _with_eager_layout(op: Callable[..., Any], rewrite: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Apply a decomposition, and give its results the original operation's layout, which later views rely on."""
     try:
         results = rewrite(*args, **kwargs)
-    except GuardOnDataDependentSymNode:  # The rule branches on a size that only the data will settle.
+    except GuardOnDataDependentSymNode:  # The rule branches on a data-dependent size.
         return NotImplemented
     tensors = (leaf for leaf in tree_leaves((args, kwargs, results)) if isinstance(leaf, Tensor))
     if results is NotImplemented or all(order == sorted(order) for order in map(_memory_order, tensors)):
         return results
     with disable_proxy_modes_tracing():
-        promised = op(*args, **kwargs)
+        expected = op(*args, **kwargs)
     if isinstance(results, list | tuple):
-        return (list if isinstance(results, list) else tuple)(map(_laid_out_like, results, promised))
-    return _laid_out_like(results, promised)
+        items = list(map(_laid_out_like, results, expected))
+        return items if isinstance(results, list) else tuple(items)
+    return _laid_out_like(results, expected)
 
 
 def _memory_order(x: Tensor) -> list[int]:
-    """The dimensions that count, outermost first. Hints settle it, as comparing symbols would guard on them."""
-    dims = (dim for dim in range(x.dim() * (x.layout == torch.strided)) if Sizes.hint(x.shape[dim]) > 1)
+    """The dimensions longer than 1, outermost first. Hints decide it, as comparing symbols would guard on them."""
+    if x.layout != torch.strided:
+        return []
+    dims = (dim for dim in range(x.dim()) if Sizes.hint(x.shape[dim]) > 1)
     return sorted(dims, key=lambda dim: -Sizes.hint(x.stride()[dim]))
 
 
-def _laid_out_like(result: Any, model: Any) -> Any:
-    if not (isinstance(result, Tensor) and isinstance(model, Tensor)) or result.dim() != model.dim():
+def _laid_out_like(result: Any, example: Any) -> Any:
+    if not (isinstance(result, Tensor) and isinstance(example, Tensor)) or result.dim() != example.dim():
         return result
-    if (order := _memory_order(model)) == _memory_order(result):
+    if (order := _memory_order(example)) == _memory_order(result):
         return result
     order += [dim for dim in range(result.dim()) if dim not in order]
     return result.permute(order).contiguous().permute([order.index(dim) for dim in range(result.dim())])
@@ -123,10 +126,10 @@ def _laid_out_like(result: Any, model: Any) -> Any:
 def _fill_in_order(op: Callable[..., Any], x: Tensor, dim: int, *args: Any) -> Any:
     """torch traces the result as contiguous, though the real one keeps the order of the operand's dimensions."""
     with disable_proxy_modes_tracing():
-        model = torch.empty_like(x)
-    if (order := _memory_order(model)) == sorted(order):
+        example = torch.empty_like(x)
+    if (order := _memory_order(example)) == sorted(order):
         return NotImplemented
-    return _laid_out_like(op(x.contiguous(), dim, *args), model)
+    return _laid_out_like(op(x.contiguous(), dim, *args), example)
 
 
 def _update_of_expanded(op: Callable[..., Any], base: Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -32,7 +32,9 @@ def foreach_decompositions() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {}
     for name, function in _OF_ONE_TENSOR.items():
         packet = getattr(aten, f"_foreach_{name}", None)  # Each release of torch adds some.
-        for overload in packet.overloads() if packet else ():
+        if packet is None:
+            continue
+        for overload in packet.overloads():
             if not overload.endswith("out") and (op := getattr(packet, overload)) not in _LEFT_TO_ATEN:
                 table[op] = partial(_for_each, function)
     return table

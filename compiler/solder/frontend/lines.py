@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import fx
 
-from solder.errors import Origin, origin
+from solder.errors import Origin
 
 _FRAME = re.compile(r'File "([^"\n]*)", line (\d+)')
 _TORCH = f"{Path(torch.__file__).parent}/"
@@ -19,4 +19,7 @@ def origin_of(node: fx.Node) -> Origin:
     op = getattr(node.target, "overloadpacket", node.target)
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     lines = [":".join(frame) for frame in frames if not frame[0].startswith(_TORCH)]
-    return origin(getattr(op, "__name__", str(op)), lines[-1] if lines else "")
+    origin = Origin(getattr(op, "__name__", str(op)))
+    if lines:
+        origin.line = lines[-1]
+    return origin

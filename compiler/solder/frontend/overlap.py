@@ -19,15 +19,16 @@ def guard_overlap(
     compiled: Callable[..., Any], eager: Callable[..., Any], inputs: Sequence[Any], mutated: Sequence[int]
 ) -> Callable[..., Any]:
     """Calls `eager` whenever a mutated input overlaps another in some other way than it does in `inputs`."""
-    places = [place for place, item in enumerate(inputs) if list(_parts(item))]
-    if len(places) < 2 or not (changed := set(mutated) & set(places)):
+    positions = [position for position, item in enumerate(inputs) if list(_parts(item))]
+    if len(positions) < 2 or not (changed := set(mutated) & set(positions)):
         return compiled
-    traced = _overlaps(inputs, places, changed)
-    plain = not any(hasattr(inputs[place], "__tensor_flatten__") for place in places)
+    traced = _overlaps(inputs, positions, changed)
+    plain = not any(hasattr(inputs[position], "__tensor_flatten__") for position in positions)
 
     def call(*args: Any) -> Any:
-        apart = plain and len({storage_identity(args[place]) for place in places}) == len(places)
-        return (compiled if traced == ([] if apart else _overlaps(args, places, changed)) else eager)(*args)
+        apart = plain and len({storage_identity(args[position]) for position in positions}) == len(positions)
+        overlaps = [] if apart else _overlaps(args, positions, changed)
+        return compiled(*args) if overlaps == traced else eager(*args)
 
     return call
 
@@ -41,25 +42,27 @@ def _parts(item: Any) -> Iterator[Tensor]:
         yield item
 
 
-def _overlaps(args: Sequence[Any], places: Sequence[int], mutated: set[int]) -> list[object]:
-    """All the inputs of each storage in which a mutated one meets another, as torch rebuilds those from one base."""
+def _overlaps(args: Sequence[Any], positions: Sequence[int], mutated: set[int]) -> list[object]:
+    """All the inputs of each storage in which a mutated one overlaps another, as torch rebuilds those from one base."""
     storages: dict[int, list[tuple[int, Tensor]]] = defaultdict(list)
-    for place in places:
-        for part in _parts(args[place]):
-            storages[storage_identity(part)].append((place, part))
+    for position in positions:
+        for part in _parts(args[position]):
+            storages[storage_identity(part)].append((position, part))
     return [
-        [(place, part.storage_offset(), part.shape, part.stride()) for place, part in sharers]
+        [(position, part.storage_offset(), part.shape, part.stride()) for position, part in sharers]
         for sharers in storages.values()
-        if len(sharers) > 1 and _meet(sharers, mutated)
+        if len(sharers) > 1 and _mutated_overlaps(sharers, mutated)
     ]
 
 
-def _meet(sharers: Sequence[tuple[int, Tensor]], mutated: set[int]) -> bool:
+def _mutated_overlaps(sharers: Sequence[tuple[int, Tensor]], mutated: set[int]) -> bool:
     reach = mutated_reach = 0
-    for start, end, place in sorted((*_span(part), place) for place, part in sharers if part.numel()):
-        if start < (reach if place in mutated else mutated_reach):
+    for start, end, position in sorted((*_span(part), position) for position, part in sharers if part.numel()):
+        if start < (reach if position in mutated else mutated_reach):
             return True
-        reach, mutated_reach = max(reach, end), max(mutated_reach, end * (place in mutated))
+        reach = max(reach, end)
+        if position in mutated:
+            mutated_reach = max(mutated_reach, end)
     return False
 
 

@@ -19,14 +19,13 @@ def join_matmuls(graph: fx.Graph) -> None:
     """Make one node of each `a @ b + c @ d` whose products nothing else uses."""
     for add in graph.find_nodes(op="call_function", target=aten.add.Tensor):
         terms: list[Any] = list(add.args)
-        if add.kwargs or terms[0] is terms[1] or not all(map(_is_private, terms)):
+        if add.kwargs or terms[0] is terms[1] or not all(map(_has_one_user, terms)):
             continue
         # A batch of rows is multiplied as one matrix, and gets its shape back afterwards.
         products = [term.args[0] if term.target in _RESHAPES else term for term in terms]
-        is_pair = all(_is_private(one) and _is_float_mm(one) for one in products)
-        if not (
-            is_pair and _kind(products[0]) == _kind(products[1]) and _kind(terms[0]) == _kind(terms[1]) == _kind(add)
-        ):
+        if not all(_has_one_user(product) and _is_float_mm(product) for product in products):
+            continue
+        if _layout(products[0]) != _layout(products[1]) or any(_layout(term) != _layout(add) for term in terms):
             continue
         # The first term's nodes take the sum's place.
         for node in dict.fromkeys([products[0], terms[0]]):
@@ -37,7 +36,7 @@ def join_matmuls(graph: fx.Graph) -> None:
             graph.erase_node(node)
 
 
-def _is_private(node: object) -> bool:
+def _has_one_user(node: object) -> bool:
     return isinstance(node, fx.Node) and len(node.users) == 1
 
 
@@ -45,7 +44,7 @@ def _is_float_mm(node: fx.Node) -> bool:
     return node.target is aten.mm.default and node.meta["val"].dtype in (torch.float16, torch.bfloat16, torch.float32)
 
 
-def _kind(node: fx.Node) -> str:
+def _layout(node: fx.Node) -> str:
     """As text, because comparing symbolic sizes would guard on them."""
     example = node.meta["val"]
     return str((example.dtype, example.shape, example.stride()))

@@ -1,4 +1,4 @@
-"""Rewrites of solder's own, for operations where torch has none or a worse one."""
+"""solder's own decompositions, for operations where torch has none or a worse one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 aten = torch.ops.aten
-_MEAN = 1
+_NONE, _MEAN = 0, 1  # ATen's codes for a loss's `reduction`.
 
 
 def widened(x: Tensor) -> Tensor:
@@ -22,8 +22,13 @@ def _nll_loss_backward(
     """A comparison in place of torch's scatter, so that it fuses into the backward pass of the softmax."""
     dim = min(x.dim() - 1, 1)
     along = [-1] + [1] * (x.dim() - 1 - dim)
-    gradient, target = widened(gradient), target.unsqueeze(dim) if dim else target
-    gradient = gradient / total if reduction == _MEAN else gradient.unsqueeze(dim) if gradient.dim() else gradient
+    gradient = widened(gradient)
+    if dim:
+        target = target.unsqueeze(dim)
+    if reduction == _MEAN:
+        gradient = gradient / total
+    elif gradient.dim():
+        gradient = gradient.unsqueeze(dim)
     hit = (torch.arange(x.shape[dim], device=x.device).view(along) == target) & (target != ignored)
     return torch.where(hit, -gradient if weight is None else -gradient * weight.view(along), 0).to(x.dtype)
 
@@ -35,7 +40,9 @@ def _binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None = Non
     aten._assert_async.msg(in_range.all(), "all elements of input and target should be between 0 and 1")
     loss = (y - 1) * torch.log1p(-p).clamp(min=-100) - y * p.log().clamp(min=-100)
     loss = loss if weight is None else loss * weight
-    return (loss.mean() if reduction == _MEAN else loss.sum() if reduction else loss).to(x.dtype)
+    if reduction != _NONE:
+        loss = loss.mean() if reduction == _MEAN else loss.sum()
+    return loss.to(x.dtype)
 
 
 def _smooth_l1_backward(gradient: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:

@@ -19,7 +19,7 @@ class _Tap(NamedTuple):
     """One of the pixels along an axis that each result draws on."""
 
     place: Tensor
-    """-1 outside the image. Every channel reads it again, so it is as short as can be and has no flag beside it."""
+    """The pixel's index, or -1 outside the image. Every channel reads it, so one small integer beats a mask."""
     weight: Tensor | int
 
 

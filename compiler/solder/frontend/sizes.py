@@ -19,12 +19,12 @@ def is_size(value: object) -> TypeGuard[torch.SymInt]:
     return isinstance(value, torch.SymInt) and not value.node.is_nested_int()
 
 
-def settle_if_trivial(size: int | torch.SymInt) -> int | torch.SymInt:
+def specialize_if_0_or_1(size: int | torch.SymInt) -> int | torch.SymInt:
     """Guard on a size that happens to be 0 or 1. torch does so for inputs, but `n // 2` can broadcast as well."""
     return int(size) if isinstance(size, torch.SymInt) and size.node.hint in (0, 1) else size
 
 
-def settle_huge_integers(graph: fx.Graph) -> None:
+def specialize_huge_integers(graph: fx.Graph) -> None:
     """Guard that the user's integers, and what Python computes from them, fit an index. Else they become constants."""
     examples = {node: node.meta.get("example_value") for node in graph.nodes}
     inputs = [examples[node] for node in graph.find_nodes(op="placeholder")]
@@ -38,7 +38,7 @@ def settle_huge_integers(graph: fx.Graph) -> None:
 
 
 class Sizes:
-    """The symbols bound so far. One can stand for any expression, so what cannot be translated can still be read."""
+    """The symbols bound so far. An expression that cannot be translated gets a symbol too, read at run time."""
 
     def __init__(self) -> None:
         self._bound: dict[Any, Symbol] = {}

@@ -43,6 +43,7 @@ __all__ = [
     "is_zero_without_memory",
     "min_cut_rematerialization_partition",
     "mutated_inputs",
+    "overload_name",
     "reinterpret",
     "storage_identity",
     "tree_leaves",
@@ -60,13 +61,18 @@ def is_zero_without_memory(value: object) -> bool:
 
 
 def mutated_inputs(count: int) -> list[int]:
-    """The places of the inputs that the graph being traced may change, among `count`."""
+    """The positions of the inputs that the graph being traced may change, among `count`."""
     context = TracingContext.try_get()
     if context is None or context.fw_metadata is None:
         return list(range(count))
     changes = [info.mutates_data for info in context.fw_metadata.input_info]
-    # Inputs that overlap, and tensor subclasses, have been regrouped by then.
-    return [place for place in range(count) if (changes[place] if len(changes) == count else any(changes))]
+    if len(changes) != count:  # torch has regrouped overlapping inputs or tensor subclasses, so positions differ.
+        return list(range(count)) if any(changes) else []
+    return [position for position, changed in enumerate(changes) if changed]
+
+
+def overload_name(op: OpOverload) -> str:
+    return op._schema.overload_name or "default"
 
 
 def argument_names(op: OpOverload) -> list[str]:

@@ -10,9 +10,9 @@ from solder.ir.memory import View
 from solder.ir.node import Lookup, N, Node, rewrite
 from solder.ir.values import Load, Value, load
 
-SET, PLACE = "set", "place"
+SET, UNIQUE = "set", "unique"
 ATOMICS = {"add": "atomic_add", "maximum": "atomic_max", "minimum": "atomic_min"}
-"""The folds that a scatter can do, and Triton's names for them. The extrema are for integers alone."""
+"""The reductions that a scatter can do, and Triton's names for them. Maximum and minimum take only integers."""
 
 
 class Store(Node):
@@ -43,10 +43,10 @@ class Store(Node):
 
 
 class Scatter(Store):
-    """A store to elements that data choose, at the points where `when` is true."""
+    """A store at data-dependent addresses, at the points where `when` is true."""
 
     op: str
-    """One of `ATOMICS`; or `SET`, under which one of the colliding values wins; or `PLACE`, if none collide."""
+    """How colliding writes combine: by one of `ATOMICS`, or `SET` (any one wins), or `UNIQUE` (none collide)."""
     when: Value
 
     @property
@@ -55,7 +55,7 @@ class Scatter(Store):
 
     @property
     def may_collide(self) -> bool:
-        return self.op != PLACE
+        return self.op != UNIQUE
 
     def moved(self, view: View, index: Shape, new: Lookup) -> Store:
         return Scatter(view, index, new(self.value), self.op, new(self.when))
@@ -77,6 +77,7 @@ class Check(Node):
 
 
 Effect = Store | Check
+Access = Load | Store
 
 
 def flatten(roots: Iterable[N]) -> tuple[N, ...]:
@@ -86,6 +87,8 @@ def flatten(roots: Iterable[N]) -> tuple[N, ...]:
         if not isinstance(node, Load | Store):
             return None
         flat, address = node.view.buffer.flat, node.view.address([new(i) for i in node.index])
-        return load(flat, [address], new(node.mask)) if isinstance(node, Load) else node.moved(flat, (address,), new)
+        if isinstance(node, Load):
+            return load(flat, [address], new(node.mask))
+        return node.moved(flat, (address,), new)
 
     return rewrite(roots, rule)

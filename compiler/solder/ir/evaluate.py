@@ -1,4 +1,4 @@
-"""The meaning of the IR, in plain torch. It runs a program after any pass, and so finds the pass at fault."""
+"""A reference evaluator in plain torch. It can run a program after any pass, which shows the pass at fault."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from solder.ir.index import FloorDiv, Index, Mod, Symbol, Var
 from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
 from solder.ir.node import Node, walk
-from solder.ir.ops import FOLDS, OPS
+from solder.ir.ops import OPS, REDUCERS
 from solder.ir.program import Call, Handle, Kernel, Matmul, Program, Release, Variable, map_leaves
 from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Indirect, Load, MaskValue, Reduce, Scan
 
-_SCATTER_FOLDS = {"add": "sum", "maximum": "amax", "minimum": "amin"}
+_SCATTER_REDUCTIONS = {"add": "sum", "maximum": "amax", "minimum": "amin"}
 
 
 def evaluate(program: Program, args: Sequence[Any]) -> list[Any]:
@@ -30,7 +30,7 @@ def evaluate(program: Program, args: Sequence[Any]) -> list[Any]:
                 del machine.variables[variable]
             continue
         for written in step.writes:
-            if isinstance(written, Buffer) and written not in program.borrowed and written not in machine.variables:
+            if isinstance(written, Buffer) and written not in program.external and written not in machine.variables:
                 machine.allocate(written)
         if isinstance(step, Call):
             machine.call(step)
@@ -68,9 +68,17 @@ class Machine:
         if call.result:
             self.variables[call.result] = result
 
+    def variant(self, kernel: Kernel) -> Kernel:
+        """The variant of the kernel that the current sizes select."""
+        while kernel.dispatch:
+            condition, otherwise = kernel.dispatch
+            if self.compute([condition], ())[condition]:
+                break
+            kernel = otherwise
+        return kernel
+
     def run(self, kernel: Kernel) -> None:
-        while kernel.limit and not self.compute([kernel.limit[0]], ())[kernel.limit[0]]:
-            kernel = kernel.limit[1]
+        kernel = self.variant(kernel)
         axes = kernel.axes + kernel.reduced
         needed = [child for effect in kernel.effects for child in effect.children]
         known = self.compute([*needed, *(store.address for store in kernel.stores)], axes)
@@ -81,13 +89,13 @@ class Machine:
             self._store(store, known, axes)
 
     def _store(self, store: Store, known: dict[Node, Tensor], axes: Sequence[Var]) -> None:
-        # A scatter acts at every point, also where nothing tells one point from the next.
         live = known[store.when] if isinstance(store, Scatter) else torch.tensor(True)
-        live = live.expand(self.argument([axis.size for axis in axes])) if store.may_collide else live
+        if store.may_collide:  # It writes at every point, also along axes that its address and value ignore.
+            live = live.expand(self.argument([axis.size for axis in axes]))
         address, value, live = torch.broadcast_tensors(known[store.address], known[store.value], live)
         memory = self._memory(store.view.buffer, address[live])
-        if isinstance(store, Scatter) and store.op in _SCATTER_FOLDS:
-            memory.scatter_reduce_(0, address[live], value[live], _SCATTER_FOLDS[store.op])
+        if isinstance(store, Scatter) and store.op in _SCATTER_REDUCTIONS:
+            memory.scatter_reduce_(0, address[live], value[live], _SCATTER_REDUCTIONS[store.op])
         else:
             memory.scatter_(0, address[live], value[live])
 
@@ -105,7 +113,7 @@ class Machine:
         return memory
 
     def _node(self, node: Node, known: dict[Node, Tensor], axes: Sequence[Var]) -> Tensor:
-        reduced = [axis for axis in axes if axis.inner]
+        reduced = [axis for axis in axes if axis.is_reduced]
         match node:
             case Symbol():
                 return torch.tensor(self.variables[node])
@@ -138,18 +146,18 @@ class Machine:
             case Dot():
                 terms = (known[left].to(node.dtype) * known[right].to(node.dtype) for left, right in node.products)
                 pairs = zip(terms, reduced, strict=True)
-                return torch.as_tensor(sum(self._fold("add", term, axes, [depth]) for term, depth in pairs))
+                return torch.as_tensor(sum(self._reduce("add", term, axes, [depth]) for term, depth in pairs))
             case Scan():
-                return FOLDS[node.op].running(self._expand(known[node.body], axes, reduced), -1).to(node.dtype)
+                return REDUCERS[node.op].running(self._expand(known[node.body], axes, reduced), -1).to(node.dtype)
         assert isinstance(node, Reduce)
-        return self._fold(node.op, known[node.body], axes, reduced)
+        return self._reduce(node.op, known[node.body], axes, reduced)
 
     def _expand(self, body: Tensor, axes: Sequence[Var], over: Sequence[Var]) -> Tensor:
-        return body.expand(self.argument([1 if axis.inner and axis not in over else axis.size for axis in axes]))
+        return body.expand(self.argument([1 if axis.is_reduced and axis not in over else axis.size for axis in axes]))
 
-    def _fold(self, op: str, body: Tensor, axes: Sequence[Var], over: Sequence[Var]) -> Tensor:
-        folded = self._expand(body, axes, over)
+    def _reduce(self, op: str, body: Tensor, axes: Sequence[Var], over: Sequence[Var]) -> Tensor:
+        result = self._expand(body, axes, over)
         for dim, axis in enumerate(axes):
             if axis in over:
-                folded = FOLDS[op].meaning(folded, dim, keepdim=True)
-        return folded.to(body.dtype)
+                result = REDUCERS[op].meaning(result, dim, keepdim=True)
+        return result.to(body.dtype)

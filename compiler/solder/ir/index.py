@@ -76,10 +76,10 @@ class Bounded(Atom):
 
 
 class Var(Bounded):
-    """A loop variable. Reductions fold over the `inner` ones."""
+    """A loop variable: a parallel or a reduced axis of a kernel."""
 
     name: str
-    inner: bool
+    is_reduced: bool
 
     @property
     def order(self) -> tuple[int, str, int]:
@@ -135,7 +135,9 @@ class FloorDiv(Atom):
 def _floor(value: float, divisor: float) -> float:
     if math.isinf(value):
         return value
-    return -(value < 0) if math.isinf(divisor) else value // max(divisor, 1)
+    if math.isinf(divisor):
+        return -1 if value < 0 else 0
+    return value // max(divisor, 1)
 
 
 Monomial = tuple[Atom, ...]
@@ -143,6 +145,8 @@ Term = tuple[Monomial, int]
 
 
 class Index(Node):
+    """A sum of terms. Each term is a product of atoms (a monomial) and an integer factor."""
+
     terms: tuple[Term, ...]
 
     @property
@@ -158,6 +162,7 @@ class Index(Node):
 
     @cached_property
     def static(self) -> int | None:
+        """The value, if it is a constant."""
         return None if self.children else sum(factor for _, factor in self.terms)
 
     @cached_property
@@ -181,7 +186,7 @@ class Index(Node):
 
     @property
     def uniform_part(self) -> Index:
-        """The terms that no loop variable enters."""
+        """The terms that contain no loop variable."""
         return _normal(term for term in self.terms if not any(atom.free for atom in term[0]))
 
     def coefficient(self, atom: Atom) -> Index:
@@ -199,9 +204,12 @@ class Index(Node):
         other = as_index(other)
         if self is ONE or other is ONE:
             return other if self is ONE else self
-        return _normal(
-            (tuple(sorted(a + b, key=lambda atom: atom.order)), m * n) for a, m in self.terms for b, n in other.terms
-        )
+        terms = []
+        for left, left_factor in self.terms:
+            for right, right_factor in other.terms:
+                monomial = tuple(sorted(left + right, key=lambda atom: atom.order))
+                terms.append((monomial, left_factor * right_factor))
+        return _normal(terms)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -254,8 +262,8 @@ def ceil_div(dividend: Index, divisor: Index | int) -> Index:
     return (dividend + divisor - 1) // divisor
 
 
-def variable(name: str, size: Index, inner: bool = False) -> Index:
-    return ZERO if size is ONE else Var(size, name, inner).index
+def variable(name: str, size: Index, is_reduced: bool = False) -> Index:
+    return ZERO if size is ONE else Var(size, name, is_reduced).index
 
 
 def ravel(coordinates: Sequence[Index], shape: Sequence[Index]) -> Index:
@@ -271,8 +279,8 @@ def unravel(position: Index, shape: Sequence[Index]) -> Shape:
     return tuple(quotient % shape[dim] if dim else quotient for dim, quotient in enumerate(quotients))
 
 
-def spread(position: Index, axes: Sequence[Var]) -> Mapping[Var, Index]:
-    """What each of `axes`, outermost first, is at one position of their joint range."""
+def delinearize(position: Index, axes: Sequence[Var]) -> Mapping[Var, Index]:
+    """The value of each of `axes`, outermost first, at a row-major position in their joint range."""
     return dict(zip(axes, unravel(position, [axis.size for axis in axes]), strict=True))
 
 
@@ -291,7 +299,7 @@ def nonnegative(index: Index) -> bool:
     lowest = _extreme(index, highest=False)
     if lowest is None or any(math.isinf(atom.bounds[0]) for atom in lowest.children):
         return False
-    # Count each size from its least value. Then positive coefficients prove the claim.
+    # Write each size as its lower bound plus something nonnegative. Nonnegative coefficients then prove the claim.
     shifted = total(
         product(atom.index + int(atom.bounds[0]) for atom in monomial) * factor for monomial, factor in lowest.terms
     )
@@ -320,6 +328,7 @@ def _extreme(index: Index, highest: bool) -> Index | None:
 
 
 def _cancel(monomial: Monomial, divisor: Monomial) -> Monomial | None:
+    """The quotient, if the division is exact."""
     rest = list(monomial)
     for atom in divisor:
         if atom not in rest:
@@ -347,7 +356,7 @@ def _split(index: Index, divisor: Index) -> tuple[Index, Index]:
 
 
 def _evident_quotient(index: Index, divisor: Index) -> Index | None:
-    """The quotient, if bounds settle it with no division at run time."""
+    """The quotient, if bounds determine it with no division at run time."""
     guesses = [ZERO, as_index(-1)]
     if size := divisor.static:
         guesses.append(_normal((monomial, factor // size) for monomial, factor in index.terms))
@@ -378,7 +387,8 @@ def _floordiv(index: Index, divisor: Index) -> Index:
     if (evident := _evident_quotient(rest, divisor)) is not None:
         return quotient + evident
     if common := _common_factor(rest, divisor):
-        return quotient + common[1] // (divisor // common[0])
+        factor, high, _low = common
+        return quotient + high // (divisor // factor)
     for atom in rest.children:
         if isinstance(atom, FloorDiv) and rest.coefficient(atom) is ONE:
             return quotient + (atom.dividend + (rest - atom.index) * atom.divisor) // (atom.divisor * divisor)

@@ -16,18 +16,18 @@ class Mask(Node):
         return self.conditions
 
     def rebuild(self, new: Lookup) -> Mask:
-        return holds(*map(new, self.conditions))
+        return ge_zero(*map(new, self.conditions))
 
     def __and__(self, other: Mask) -> Mask:
-        return holds(*self.conditions, *other.conditions)
+        return ge_zero(*self.conditions, *other.conditions)
 
 
 ALWAYS = Mask(())
 NEVER = Mask((as_index(-1),))
 
 
-def holds(*conditions: Index) -> Mask:
-    """A condition is dropped only when bounds, or a stricter condition beside it, prove it."""
+def ge_zero(*conditions: Index) -> Mask:
+    """The mask that holds where every index is at least 0. Conditions that bounds or other conditions imply go."""
     kept: list[Index] = []
     for condition in sorted(set(conditions), key=lambda index: index.digest):
         if nonnegative(-condition - 1) or any(nonnegative(-condition - other - 1) for other in kept):
@@ -37,5 +37,5 @@ def holds(*conditions: Index) -> Mask:
     return Mask(tuple(kept))
 
 
-def inside(index: Index, size: Index) -> Mask:
-    return holds(index, size - 1 - index)
+def in_bounds(index: Index, size: Index) -> Mask:
+    return ge_zero(index, size - 1 - index)

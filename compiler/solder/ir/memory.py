@@ -99,19 +99,23 @@ class View(Node):
         rest = address - self.offset
         for dim in self.memory_order:
             if self.shape[dim] is not ONE:
-                found[dim], rest = rest // self.strides[dim], rest % self.strides[dim]
+                found[dim] = rest // self.strides[dim]
+                rest %= self.strides[dim]
         return tuple(found)
 
     def narrow(self, dim: int, start: Index, length: Index, step: Index = ONE) -> View:
-        shape, strides = replaced(self.shape, dim, length), replaced(self.strides, dim, self.strides[dim] * step)
+        shape = replaced(self.shape, dim, length)
+        strides = replaced(self.strides, dim, self.strides[dim] * step)
         return View(self.buffer, shape, strides, self.offset + start * self.strides[dim])
 
     def unsqueeze(self, dim: int) -> View:
-        shape, strides = (*self.shape[:dim], ONE, *self.shape[dim:]), (*self.strides[:dim], ONE, *self.strides[dim:])
+        shape = (*self.shape[:dim], ONE, *self.shape[dim:])
+        strides = (*self.strides[:dim], ONE, *self.strides[dim:])
         return View(self.buffer, shape, strides, self.offset)
 
     def squeeze(self, dim: int) -> View:
-        shape, strides = self.shape[:dim] + self.shape[dim + 1 :], self.strides[:dim] + self.strides[dim + 1 :]
+        shape = self.shape[:dim] + self.shape[dim + 1 :]
+        strides = self.strides[:dim] + self.strides[dim + 1 :]
         return View(self.buffer, shape, strides, self.offset)
 
 

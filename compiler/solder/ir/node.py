@@ -53,7 +53,7 @@ class Node(metaclass=Interning):
         return ()
 
     def rebuild(self, new: Lookup) -> Node:
-        """This node over `new(child)` for each child, simplified again."""
+        """This node with each child replaced by `new(child)`, and simplified again."""
         return self
 
     def find_free(self) -> frozenset[Var]:
@@ -89,3 +89,7 @@ def rewrite(roots: Iterable[N], rule: Callable[[Node, Lookup], Node | None]) -> 
             replacement = node if unchanged else node.rebuild(done.__getitem__)
         done[node] = replacement
     return tuple(cast(N, done[root]) for root in roots)
+
+
+def replace_node(roots: Iterable[N], old: Node, new: Node) -> tuple[N, ...]:
+    return rewrite(roots, lambda node, _: new if node is old else None)

@@ -48,7 +48,8 @@ def _library(name: str, meaning: Callable[..., Tensor], arity: int = 1, cost: in
     """A function that libm and libdevice both have."""
     operands = ", ".join(["{}"] * arity)
     single = f"vector_{name}" if name in _IN_CPP_PRELUDE else f"{name}f"
-    cpp = _by_width(f"{single}({operands})", f"{single if name == 'exp' else name}({operands})")
+    double = "vector_exp" if name == "exp" else name
+    cpp = _by_width(f"{single}({operands})", f"{double}({operands})")
     return Op(arity, FLOATS, meaning, triton or f"libdevice.{name}({operands})", cpp, cost)
 
 
@@ -74,14 +75,14 @@ def instruction(text: str) -> str:
 
 
 _EXP2, _RECIPROCAL = "ex2.approx.ftz.f32 $0, $1;", "rcp.approx.ftz.f32 $0, $1;"
-# With a zero packed below it, a bf16 is its own fp32. Triton's conversion runs at a quarter of this one's rate.
+# Rounds fp32 to bf16 precision by packing the bf16 above a zero. It has four times the rate of Triton's conversion.
 ROUND_TO_BF16 = "cvt.rn.bf16x2.f32 $0, $1, 0f00000000;"
 INSTRUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     _EXP2: torch.exp2,
     _RECIPROCAL: torch.reciprocal,
     ROUND_TO_BF16: lambda x: x.bfloat16().float(),
 }
-"""The PTX that kernels hold, each from an fp32 to an fp32, and what it means."""
+"""The inline PTX that kernels use, each from fp32 to fp32, with its reference in torch."""
 
 _SAME_NAME_IN_TORCH = (
     "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc lgamma"
@@ -108,7 +109,7 @@ OPS: dict[str, Op] = {
     "lt": _comparison("<", torch.lt),
     "le": _comparison("<=", torch.le),
     "where": Op(3, tuple(DTYPES), torch.where, "tl.where({}, {}, {})", "{} ? {} : {}"),
-    # Marks a value that a later sweep over a row reads back instead of computing it again.
+    # Marks a value for the row cache: later reduction loops read it back instead of computing it again.
     "keep": Op(1, tuple(DTYPES), torch.clone, "{}", "{}", 0),
     "abs": _library("fabs", torch.abs, cost=1, triton="tl.abs({})"),
     "floor": _library("floor", torch.floor, cost=1),
@@ -144,13 +145,13 @@ OPS: dict[str, Op] = {
     "fast_div": Op(2, (torch.float32,), torch.div, "{} / {}", "{} / {}", 4),
     "fast_exp": Op(1, (torch.float32,), torch.exp, "tl.exp({})", "vector_exp({})", 4),
     "fast_mul_add": Op(3, (torch.float32,), lambda a, b, c: a * b + c, "tl.fma({}, {}, {})", "{} * {} + {}"),
-    # These two also take the smallest numbers, below 2^-126, for 0.
+    # These two also flush subnormals to zero.
     "fast_exp2": Op(1, (torch.float32,), torch.exp2, instruction(_EXP2), "vector_exp({} * 0.693147181f)", 4),
     "fast_reciprocal": Op(1, (torch.float32,), torch.reciprocal, instruction(_RECIPROCAL), "1 / {}", 4),
 }
 
 
-class Fold(NamedTuple):
+class Reducer(NamedTuple):
     """How an operation reduces."""
 
     identity: Callable[[float, float], float]
@@ -160,10 +161,10 @@ class Fold(NamedTuple):
     """The meaning of its scan."""
 
 
-FOLDS = {
-    "add": Fold(lambda least, greatest: 0, torch.sum, torch.cumsum),
-    "mul": Fold(lambda least, greatest: 1, torch.prod, torch.cumprod),
-    "maximum": Fold(lambda least, greatest: least, torch.amax, lambda x, dim: x.cummax(dim).values),
-    "minimum": Fold(lambda least, greatest: greatest, torch.amin, lambda x, dim: x.cummin(dim).values),
-    "logaddexp": Fold(lambda least, greatest: least, torch.logsumexp, torch.logcumsumexp),
+REDUCERS = {
+    "add": Reducer(lambda least, greatest: 0, torch.sum, torch.cumsum),
+    "mul": Reducer(lambda least, greatest: 1, torch.prod, torch.cumprod),
+    "maximum": Reducer(lambda least, greatest: least, torch.amax, lambda x, dim: x.cummax(dim).values),
+    "minimum": Reducer(lambda least, greatest: greatest, torch.amin, lambda x, dim: x.cummin(dim).values),
+    "logaddexp": Reducer(lambda least, greatest: least, torch.logsumexp, torch.logcumsumexp),
 }

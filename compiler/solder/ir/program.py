@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-from solder.ir.effects import Check, Effect, Scatter, Store
+from solder.ir.effects import Access, Check, Effect, Scatter, Store
 from solder.ir.index import Index, Symbol, Var, volume
 from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
 from solder.ir.node import Node, find, walk
-from solder.ir.values import Contraction, Dot, Load, Reduce, Scan, Value
+from solder.ir.tiling import Tiling
+from solder.ir.values import Dot, Load, Reduce, Reduction, Scan, Value
 
 
 @dataclass(frozen=True)
@@ -23,44 +24,19 @@ class Handle:
 
 
 Variable = Buffer | Symbol | Handle
+T = TypeVar("T", bound=Tiling)
 
 
-@dataclass(frozen=True)
-class Tiling:
-    """How a kernel's loops map to the machine."""
+class SizeDispatch(NamedTuple):
+    """A kernel is valid only at the run-time sizes that satisfy `condition`. At all others, `otherwise` runs."""
 
-    blocks: tuple[int, ...]
-    """For each of the kernel's axes and then each reduced axis, the elements handled together. 1 means a scalar."""
-    warps: int = 1
-    stages: int = 1
-    row_group: int = 1
-    """Consecutive programs go down this many rows of tiles before they move across, to share operands in L2."""
-    tf32: bool = False
-    tma: bool = False
-    """A matmul's tiles go through the copy engine, where their layouts allow it."""
-    resident: int = 0
-    """If not 0, a matmul has only this many programs, and each loops over tiles."""
-    halved: bool = False
-    """A matmul's epilogue takes half of the columns at a time, and so half of the registers and shared memory."""
-    wide: bool = False
-    """Indices need 64 bits."""
-    peeled: bool = False
-    """Full blocks of the last axis have code of their own, as a mask at an odd size would make accesses narrow."""
-    backwards: bool = False
-    """The last program comes first."""
-    early: bool = False
-    """The kernel is launched while the one before it still runs, and waits for that one itself."""
-    grain: int = 0
-    """A CPU uses threads from this many points on, and never if it is 0."""
-    room: int = 0
-    """On a CPU, the elements that are set aside for each value that is kept between sweeps."""
-    cuts: tuple[Index, ...] = ()
-    """On a CPU, the rising positions along the axis of the vector loop at which a loop of its own begins."""
+    condition: Mask
+    otherwise: Kernel
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """For every point of `axes`, have the effects. All loads see memory as it was before the kernel."""
+    """Performs its effects at every point of `axes`. All loads see memory as it was before the kernel."""
 
     axes: tuple[Var, ...]
     reduced: tuple[Var, ...]
@@ -68,8 +44,11 @@ class Kernel:
     origins: tuple[str, ...]
     """The names of the ATen operations that it computes."""
     tiling: Tiling | None = None
-    limit: tuple[Mask, Kernel] | None = None
-    """The run-time sizes for which this kernel is good, and the one that runs in its place at any others."""
+    dispatch: SizeDispatch | None = None
+
+    def tiling_as(self, kind: type[T]) -> T:
+        assert isinstance(self.tiling, kind)
+        return self.tiling
 
     @cached_property
     def stores(self) -> tuple[Store, ...]:
@@ -87,20 +66,26 @@ class Kernel:
     def loads(self) -> tuple[Load, ...]:
         return tuple(node for node in self.nodes if isinstance(node, Load))
 
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        return *self.loads, *self.stores
+
     @cached_property
-    def contractions(self) -> tuple[Reduce | Dot, ...]:
+    def reductions(self) -> tuple[Reduce | Dot, ...]:
         return tuple(node for node in self.nodes if isinstance(node, Reduce | Dot))
 
     @cached_property
     def dot(self) -> Dot | None:
-        return next((node for node in self.contractions if isinstance(node, Dot)), None)
+        return next((node for node in self.reductions if isinstance(node, Dot)), None)
 
     @cached_property
     def depths(self) -> dict[Node, int]:
-        """For each node, the sweeps over the reduced axes that must end before it is known."""
+        """For each node, how many reduction loops must finish before it can be computed."""
         depth: dict[Node, int] = {}
         for node in self.nodes:
-            depth[node] = max((depth[child] for child in node.children), default=0) + isinstance(node, Contraction)
+            depth[node] = max((depth[child] for child in node.children), default=0)
+            if isinstance(node, Reduction):
+                depth[node] += 1
         return depth
 
     @cached_property
@@ -121,6 +106,7 @@ class Kernel:
 
     @property
     def points(self) -> int:
+        """The iterations of the whole loop nest, by the size hints."""
         depth = sum(axis.size.hint for axis in self.reduced) if self.dot else volume(self.reduced).hint
         return volume(self.axes).hint * depth
 
@@ -149,7 +135,7 @@ class Call:
     fallback: str | None = None
     """The name of the operation that this call runs in ATen, unless it is mere bookkeeping."""
     guards: bool = False
-    """It may refuse sizes or data for which later steps are not built."""
+    """It is a run-time assertion, which later steps rely on and must not be moved above."""
     may_alias: bool = True
     """Its result may share memory with an argument."""
 
@@ -164,7 +150,7 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Matmul:
-    """A matrix product in both its spellings, a kernel and calls to ATen, until one is chosen."""
+    """A matrix product, both as a kernel and as ATen calls, until the `matmul` pass chooses one."""
 
     op: str
     products: tuple[tuple[View, View], ...]
@@ -209,9 +195,10 @@ class Program:
     """Why each fusion that was considered did not happen."""
 
     @cached_property
-    def borrowed(self) -> frozenset[Variable]:
+    def external(self) -> frozenset[Variable]:
         """The inputs and the results of calls. The program allocates every other buffer."""
-        return frozenset((*self.inputs, *(s.result for s in self.steps if isinstance(s, Call) and s.result)))
+        results = (step.result for step in self.steps if isinstance(step, Call) and step.result)
+        return frozenset((*self.inputs, *results))
 
     @cached_property
     def returned(self) -> tuple[Buffer | Handle, ...]:

@@ -11,10 +11,10 @@ import torch
 
 from solder.ir.dtypes import HALVES, SHORT_FLOATS, arithmetic_type, limits
 from solder.ir.index import ONE, ZERO, Bounded, Index, Shape, Var
-from solder.ir.mask import ALWAYS, NEVER, Mask, holds, inside
+from solder.ir.mask import ALWAYS, NEVER, Mask, ge_zero, in_bounds
 from solder.ir.memory import View
 from solder.ir.node import Lookup, N, Node, rewrite
-from solder.ir.ops import FOLDS, OPS
+from solder.ir.ops import OPS, REDUCERS
 
 
 class Value(Node):
@@ -163,14 +163,14 @@ class Apply(Value):
         return apply(self.op, *map(new, self.operands))
 
 
-class Contraction(Value):
-    """A value that is folded over all of its kernel's inner variables."""
+class Reduction(Value):
+    """A value that is reduced over its kernel's reduced axes: a `Reduce` or a `Dot`."""
 
     def find_free(self) -> frozenset[Var]:
-        return frozenset(axis for child in self.children for axis in child.free if not axis.inner)
+        return frozenset(axis for child in self.children for axis in child.free if not axis.is_reduced)
 
 
-class Reduce(Contraction):
+class Reduce(Reduction):
     op: str
     body: Value
 
@@ -182,8 +182,8 @@ class Reduce(Contraction):
         return Reduce(self.dtype, self.op, new(self.body))
 
 
-class Dot(Contraction):
-    """A sum of matrix products in one accumulator. It is a node of its own so that matrix units can compute it.
+class Dot(Reduction):
+    """A sum of matrix products in one accumulator. It is a node of its own so that tensor cores can compute it.
 
     The n-th product of a left and a right operand is summed over the kernel's n-th reduced axis.
     """
@@ -203,7 +203,7 @@ class Dot(Contraction):
 
 
 class Scan(Value):
-    """The fold of `body` up to and including `position`, which is its kernel's one reduced axis."""
+    """The reduction of `body` up to and including `position`, which is its kernel's one reduced axis."""
 
     op: str
     body: Value
@@ -218,7 +218,7 @@ class Scan(Value):
 
 
 class Indirect(Bounded):
-    """An integer value used as an index. It is clamped to [0, size), so that no data can make a load stray."""
+    """An integer value used as an index. It is clamped to [0, size), so that no access goes out of bounds."""
 
     value: Value
 
@@ -233,7 +233,7 @@ class Indirect(Bounded):
 def const(number: float, dtype: torch.dtype) -> Value:
     """The number as the type holds it: rounded or wrapped."""
     if dtype in SHORT_FLOATS:
-        # Printers spell no short literal but zero; the rounding is left to the target.
+        # Zero is the only literal that the printers have for these types. Any other is cast from fp32.
         single = const(number, torch.float32)
         return Const(dtype, "0.0") if single is const(0, torch.float32) else Cast(dtype, single)
     if dtype == torch.bool:
@@ -265,7 +265,7 @@ TRUE = const(True, torch.bool)
 
 
 def identity(op: str, dtype: torch.dtype) -> Value:
-    return const(FOLDS[op].identity(*limits(dtype)), dtype)
+    return const(REDUCERS[op].identity(*limits(dtype)), dtype)
 
 
 def index_value(index: Index, dtype: torch.dtype = torch.int64) -> Value:
@@ -291,8 +291,8 @@ def load(view: View, index: Sequence[Index], mask: Mask = ALWAYS) -> Value:
     node = Load(view.dtype, view, index, mask)
     if mask.free and not node.address.free:
         # One address is read once, as a scalar. The mask then picks the lanes that see it.
-        uniform = holds(*(condition for condition in mask.conditions if not condition.free))
-        scalar = load(view.buffer.flat, [node.address], uniform & inside(node.address, view.buffer.size))
+        uniform = ge_zero(*(condition for condition in mask.conditions if not condition.free))
+        scalar = load(view.buffer.flat, [node.address], uniform & in_bounds(node.address, view.buffer.size))
         return where(mask_value(mask), scalar, 0)
     return node
 

@@ -8,13 +8,13 @@ import torch
 
 from solder.errors import describe
 from solder.ir.dtypes import DTYPES, INTEGERS, arithmetic_type
-from solder.ir.effects import ATOMICS, PLACE, SET, Check, Scatter, Store
+from solder.ir.effects import ATOMICS, SET, UNIQUE, Access, Check, Scatter, Store
 from solder.ir.index import ONE, Var, nonnegative
 from solder.ir.mask import ALWAYS
 from solder.ir.node import Node
-from solder.ir.ops import FOLDS, NUMBERS, OPS
+from solder.ir.ops import NUMBERS, OPS, REDUCERS
 from solder.ir.program import Kernel, Matmul, Program, Release, Variable
-from solder.ir.values import Apply, Contraction, Dot, Indirect, Load, Reduce, Scan, Value
+from solder.ir.values import Apply, Dot, Indirect, Load, Reduce, Reduction, Scan, Value
 
 
 def violations(program: Program) -> Iterator[str]:
@@ -29,18 +29,18 @@ def violations(program: Program) -> Iterator[str]:
         defined.update(step.writes)
         if isinstance(step, Release):
             defined.difference_update(step.reads)
-    yield from (
-        f"returns {variable.name}, which holds nothing" for variable in program.returned if variable not in defined
-    )
+    for variable in program.returned:
+        if variable not in defined:
+            yield f"returns {variable.name}, which holds nothing"
 
 
 def _kernel(kernel: Kernel) -> Iterator[str]:
-    if any(axis.inner for axis in kernel.axes) or not all(axis.inner for axis in kernel.reduced):
+    if any(axis.is_reduced for axis in kernel.axes) or not all(axis.is_reduced for axis in kernel.reduced):
         yield "mixes its parallel and reduced axes"
     for node in kernel.nodes:
         if isinstance(node, Var) and node not in kernel.axes + kernel.reduced:
             yield f"uses {node.name}, which is none of its axes"
-        if isinstance(node, Contraction) and not kernel.reduced:
+        if isinstance(node, Reduction) and not kernel.reduced:
             yield "reduces over no axis"
         if isinstance(node, Scan) and [axis.index for axis in kernel.reduced] != [node.position]:
             yield "scans along something other than its one reduced axis"
@@ -58,7 +58,7 @@ def _kernel(kernel: Kernel) -> Iterator[str]:
             yield f"writes {store.view.buffer.name} while it reads other elements of it"
 
 
-def _access(access: Load | Store) -> Iterator[str]:
+def _access(access: Access) -> Iterator[str]:
     buffer = access.view.buffer
     mask = access.mask if isinstance(access, Load) else ALWAYS
     if mask.free and not access.address.free:
@@ -78,7 +78,7 @@ def _well_typed(node: Node) -> bool:
             return len(set(types)) == 1 and types[0] in op.accepts and node.dtype == op.result(types[0])
         case Load():
             return node.dtype == node.view.dtype
-        case Scatter() if node.op not in (SET, PLACE):
+        case Scatter() if node.op not in (SET, UNIQUE):
             atomic = NUMBERS if node.op == "add" else INTEGERS
             return node.op in ATOMICS and node.value.dtype == node.view.dtype and node.view.dtype in atomic
         case Check():
@@ -86,7 +86,7 @@ def _well_typed(node: Node) -> bool:
         case Store():
             return node.value.dtype == node.view.dtype
         case Reduce() | Scan():
-            return node.op in FOLDS and node.dtype == node.body.dtype and node.dtype in NUMBERS
+            return node.op in REDUCERS and node.dtype == node.body.dtype and node.dtype in NUMBERS
         case Dot():
             return all(arithmetic_type(operand.dtype) == node.dtype for pair in node.products for operand in pair)
         case Indirect():

@@ -1,6 +1,6 @@
 """Activations. Where the result is rounded to 16 bits, short formulas stand in for the library's functions.
 
-Each is good to a fifth of fp16's last place, or else to the error that eager's own sums near 1 have.
+Each is accurate to a fifth of an fp16 ulp, or to the error that eager's own formula has near 1.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from solder.lower.pointwise import absolute, divide, elementwise, exp
 from solder.lower.rule import Site, aten
 
 _LOG2_E = math.log2(math.e)
-# A fit of log2 of the normal distribution's upper tail, highest power first. It falls for ever, so needs no clamp.
+# A fit of log2 of the normal distribution's upper tail, highest power first. It is monotonic, so needs no clamp.
 _LOG2_TAIL = (-0.00044033952, 0.00687017625, -0.051389641, -0.460260541, -1.15082746, -1.0)
 # Below this tanh(x) is x, and its formula would cancel.
 _TANH_IS_LINEAR = 2**-6

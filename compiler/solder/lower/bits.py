@@ -21,15 +21,16 @@ def _flip_negatives(bits: Value) -> Value:
     return where(bits < 0, bits ^ limits(bits.dtype)[1], bits)
 
 
-def ordered(x: Value, nan_is_greatest: bool) -> Value:
+def to_ordered_int(x: Value, nan_is_greatest: bool) -> Value:
     """An integer that compares as the number does."""
     if not x.dtype.is_floating_point:
         return x
     key = _flip_negatives(_bitcast(x))
-    return where(is_nan(x), limits(key.dtype)[nan_is_greatest], key)
+    least, greatest = limits(key.dtype)
+    return where(is_nan(x), greatest if nan_is_greatest else least, key)
 
 
-def from_ordered(key: Value, dtype: torch.dtype) -> Value:
+def from_ordered_int(key: Value, dtype: torch.dtype) -> Value:
     return _bitcast(_flip_negatives(key)) if dtype.is_floating_point else key
 
 

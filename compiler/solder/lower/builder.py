@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from solder.frontend.sizes import Sizes, is_size, settle_if_trivial
+from solder.frontend.sizes import Sizes, is_size, specialize_if_0_or_1
 from solder.frontend.torch_private import OpOverload
 from solder.ir.index import ONE, Index, Shape, Symbol, as_index
 from solder.ir.memory import Buffer, View, dense_buffer
@@ -23,7 +23,7 @@ _VIEWS_WITHOUT_ALIAS_MARK = (aten._unsafe_view.default, aten.unsafe_split.Tensor
 
 
 def is_plain(value: Any) -> bool:
-    """Whether this is a tensor about which a layout says all there is to say."""
+    """Whether this is an ordinary strided tensor, which its shape, strides and memory describe in full."""
     if not isinstance(value, Tensor) or value.layout != torch.strided:
         return False
     return not (value.is_conj() or value.is_neg() or value.is_quantized or value.is_nested)
@@ -73,11 +73,8 @@ class Builder:
             self.call(tensors.seeds, (self._dropouts, device), table)
             self._seeds = (View(table, (), (), as_index(2 * row)) for row in range(self._dropouts))
         row = next(self._seeds)
-        self.call(
-            tensors.view,
-            (row.buffer.whole, (), (), row.offset),
-            seed := Buffer(self.name(), row.dtype, device, (), (), row.buffer),
-        )
+        seed = Buffer(self.name(), row.dtype, device, (), (), row.buffer)
+        self.call(tensors.view, (row.buffer.whole, (), (), row.offset), seed)
         return seed.whole
 
     # Layouts
@@ -93,7 +90,9 @@ class Builder:
         return index if index.static is None else index.static
 
     def layout(self, example: Tensor) -> tuple[Shape, Shape]:
-        return tuple(self.index(settle_if_trivial(n)) for n in example.shape), tuple(map(self.index, example.stride()))
+        return tuple(self.index(specialize_if_0_or_1(n)) for n in example.shape), tuple(
+            map(self.index, example.stride())
+        )
 
     def buffer(self, name: str, example: Tensor, base: Buffer | None = None) -> Buffer:
         return Buffer(name, example.dtype, example.device, *self.layout(example), base)
@@ -134,7 +133,7 @@ class Builder:
     def _adopt(
         self, handle: Handle, example: Any, node: fx.Node, base: Buffer | None, conform: Callable[..., Any]
     ) -> Any:
-        """Make a size or a view of an object, if it is one that kernels can use."""
+        """Turn a run-time object into a size or a view, if kernels can use it. Otherwise it stays a handle."""
         if is_size(example):
             if self.sizes.translate(example) is None:
                 self.call(int, (handle,), self.sizes.bind(example))

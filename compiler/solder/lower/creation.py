@@ -39,9 +39,8 @@ def _arange(site: Site, *bounds: Any, **_options: Any) -> Value:
         return index_value(site.index[0] * as_index(step) + start, site.out.dtype)
     if not site.out.dtype.is_floating_point:
         raise Unsupported
-    return index_value(site.index[0], torch.float64) * element(step, (), torch.float64) + element(
-        start, (), torch.float64
-    )
+    position = index_value(site.index[0], torch.float64)
+    return position * element(step, (), torch.float64) + element(start, (), torch.float64)
 
 
 @lowers(aten.clone, aten._to_copy, aten.lift_fresh_copy, torch.ops.prims.convert_element_type)

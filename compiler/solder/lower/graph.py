@@ -34,7 +34,7 @@ _LITERALS = (bool, int, float, str, type(None), torch.dtype, torch.device, torch
 def lower(
     module: fx.GraphModule, device: torch.device, guarded: bool = True, in_aten: Container[Any] = ()
 ) -> tuple[Program, list[Any]]:
-    """The program, and the constants that follow the graph's own inputs among its inputs.
+    """The program, and the constants to pass to it after the graph's own inputs.
 
     Unless they are `guarded`, the inputs may arrive in other layouts than they were traced in. The operations
     `in_aten` are called even if they have a rule.
@@ -89,10 +89,9 @@ class _Lowering:
         return map_leaves(translate, argument)
 
     def output(self, node: Any) -> Any:
-        """A view of an input that overlaps itself is made by the very operations that were traced.
+        """An output of the graph. A view of a self-overlapping input is rebuilt by the traced view operations.
 
-        Autograd replays them on the input. With only a layout to go by, it would share each element's gradient among
-        all that have its address.
+        Autograd replays those. Given only a layout, it would divide each gradient among the elements at that address.
         """
         chain, source = [], node
         while isinstance(source, fx.Node) and (is_view(source) or source.target is operator.getitem):
@@ -104,11 +103,13 @@ class _Lowering:
         for step in reversed(chain):
             function: Any = tensors.item if step.target is operator.getitem else step.target
             args, kwargs = self.arguments(step.args[1:]), {key: self.arguments(v) for key, v in step.kwargs.items()}
-            self.builder.steps.append(Call(function, (value, *args), kwargs, value := Handle(self.builder.name())))
+            result = Handle(self.builder.name())
+            self.builder.steps.append(Call(function, (value, *args), kwargs, result))
+            value = result
         return value
 
     def _view(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Every view operation at once: torch has already worked out the layout."""
+        """Lowers any view operation, from the layout that tracing found."""
         parent, absolute = args[0], None
         if node.target is aten.as_strided.default:
             absolute = args[3] if len(args) > 3 else kwargs.get("storage_offset")
@@ -140,9 +141,10 @@ class _Lowering:
         if node.target in SCATTERS and scatters_in_place(node, args[0], results[0]):
             results = [args[0]]
         # The *_scatter operations copy their operand's whole storage, which as_strided can then see.
-        for result, example in zip(results, examples, strict=True) if node in builder.under_as_strided else ():
-            if builder.index(example.untyped_storage().nbytes()) is not result.numel * result.dtype.itemsize:
-                raise Unsupported
+        if node in builder.under_as_strided:
+            for result, example in zip(results, examples, strict=True):
+                if builder.index(example.untyped_storage().nbytes()) is not result.numel * result.dtype.itemsize:
+                    raise Unsupported
         self._apply_rule(node, results, args, kwargs)
         for empty in (result for result in results if result.numel is ZERO):
             builder.call(tensors.empty, (empty.shape, empty.strides, empty.dtype, self.device), empty.buffer)
@@ -165,11 +167,11 @@ class _Lowering:
         return destination
 
     def _apply_rule(self, node: fx.Node, results: list[View], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        moves, args, kwargs = self.scalars.bring(node, args, kwargs)
+        moves, args, kwargs = self.scalars.to_device(node, args, kwargs)
         for item in leaves((results, args, list(kwargs.values()))):
             if isinstance(item, Handle) or (isinstance(item, View) and not self._is_native(item, node)):
                 raise Unsupported
-        # An input's strides may be symbols of their own. Should they come to overlap, eager's update is undefined too.
+        # An updated input is judged by its traced strides. If later ones overlap, eager's result is undefined too.
         if any((result.hinted if node.target is aten.copy_.default else result).overlaps_itself for result in results):
             raise Unsupported
         rule, seed = RULES[node.target], partial(self.builder.seed, self.device)
@@ -180,7 +182,7 @@ class _Lowering:
             raise Unsupported from None
         if any(result.numel is not ZERO for result in results) and (value := rule(site, *args, **kwargs)) is not None:
             site.define(site.out, value)
-        self.scalars.keep(moves)
+        self.scalars.commit(moves)
         self.builder.steps += site.steps
 
     def _is_native(self, view: View, node: fx.Node) -> bool:
@@ -191,14 +193,16 @@ class _Lowering:
         op, example = node.target, node.meta.get("val")
         aliased = [args[0].buffer] if is_view(node) and isinstance(args[0], View) else []
         mutated: list[Buffer] = []
-        for position, name, written in aliased_arguments(op) if isinstance(op, OpOverload) else ():
-            touched = variables_in(args[position] if position < len(args) else kwargs.get(name))
-            (mutated if written else aliased).extend(item for item in touched if isinstance(item, Buffer))
+        if isinstance(op, OpOverload):
+            for position, name, written in aliased_arguments(op):
+                touched = variables_in(args[position] if position < len(args) else kwargs.get(name))
+                (mutated if written else aliased).extend(item for item in touched if isinstance(item, Buffer))
         function = op if isinstance(op, OpOverload) else self.builder.constant(op)
         assert not isinstance(function, View)
-        counted = op is not operator.getitem and any(isinstance(item, Tensor) for item in leaves(example))
         result = Handle(self.builder.name())
-        label = (op.__name__ if inspect.isfunction(op) else str(op)) if counted else None
+        label = None  # Only a call that returns tensors counts as a fallback.
+        if op is not operator.getitem and any(isinstance(item, Tensor) for item in leaves(example)):
+            label = op.__name__ if inspect.isfunction(op) else str(op)
         guards = example is None and not mutated
         may_alias = bool(aliased or mutated) or is_view(node) or not isinstance(op, OpOverload)
         self.builder.steps.append(Call(function, args, kwargs, result, tuple(mutated), label, guards, may_alias))

@@ -1,4 +1,4 @@
-"""Matrix products. Each keeps two spellings, a kernel and ATen calls, for `solder.matmul` to choose between."""
+"""Matrix products. Each is lowered both to a kernel and to ATen calls, for `solder.matmul` to choose between."""
 
 from __future__ import annotations
 
@@ -46,9 +46,8 @@ def _product(
 
 def _call(site: Site, name: str, *arguments: Any, overload: str = "out", **keywords: Any) -> Call:
     op = getattr(aten, name)
-    return Call(
-        getattr(op, overload), arguments, {**keywords, "out": site.out}, None, (site.out.buffer,), str(op.default)
-    )
+    kwargs = {**keywords, "out": site.out}
+    return Call(getattr(op, overload), arguments, kwargs, mutates=(site.out.buffer,), fallback=str(op.default))
 
 
 def _overload(site: Site, out_dtype: Sequence[torch.dtype]) -> str:

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from solder.ir.index import ZERO, Index, Shape, as_index, nonnegative, ravel, unravel, within
-from solder.ir.mask import ALWAYS, Mask, holds, inside
+from solder.ir.mask import ALWAYS, Mask, ge_zero, in_bounds
 from solder.ir.memory import View, replaced
 from solder.ir.values import Indirect, Value, apply, index_value, load, mask_value, where
 from solder.lower.rule import Argument, Site, Unsupported, aten, lowers, static
 
-# Every element of a fused cat evaluates every piece. Past this many, each piece is written on its own.
-_MOST_FUSED_PIECES = 8
+# Every element of a fused cat evaluates every input. Past this many, each input is written on its own.
+_MAX_FUSED_INPUTS = 8
 
 
 def _overlay(site: Site, view: View, index: Sequence[Index], mask: Mask, beneath: Value) -> Value:
@@ -22,20 +22,20 @@ def _overlay(site: Site, view: View, index: Sequence[Index], mask: Mask, beneath
 
 
 @lowers(aten.cat.default)
-def _cat(site: Site, pieces: list[View], dim: int = 0) -> Value | None:
+def _cat(site: Site, inputs: list[View], dim: int = 0) -> Value | None:
     dim %= site.out.rank
-    pieces = [piece for piece in pieces if piece.numel is not ZERO]
+    inputs = [tensor for tensor in inputs if tensor.numel is not ZERO]
     start, value = ZERO, None
-    for piece in pieces:
-        length = piece.shape[dim]
-        if len(pieces) > _MOST_FUSED_PIECES:
-            # The piece's other sizes equal the result's, but may be other expressions.
+    for tensor in inputs:
+        length = tensor.shape[dim]
+        if len(inputs) > _MAX_FUSED_INPUTS:
+            # The tensor's other sizes equal the result's, but may be other expressions.
             region = site.out.narrow(dim, start, length)
-            site.define(region, load(piece, region.index))
+            site.define(region, load(tensor, region.index))
         else:
             position = site.index[dim] - start
-            loaded = load(piece, replaced(site.index, dim, position), inside(position, length)).to(site.out.dtype)
-            value = loaded if value is None else where(mask_value(holds(position)), loaded, value)
+            loaded = load(tensor, replaced(site.index, dim, position), in_bounds(position, length)).to(site.out.dtype)
+            value = loaded if value is None else where(mask_value(ge_zero(position)), loaded, value)
         start += length
     return value
 
@@ -50,7 +50,7 @@ def _unpadded(site: Site, padding: Sequence[Index | int]) -> Shape:
 def _constant_pad(site: Site, x: View, padding: list[Index | int], value: Argument = 0) -> Value:
     index, mask = _unpadded(site, padding), ALWAYS
     for i, size in zip(index, x.shape, strict=True):
-        mask &= inside(i, size)
+        mask &= in_bounds(i, size)
     return site.read(value) if x.numel is ZERO else _overlay(site, x, index, mask, site.read(value))
 
 
@@ -95,7 +95,7 @@ def _slice_scatter(
     if source.numel is ZERO:
         return site.read(base)
     distance = site.index[dim] - slice_start(start, base.shape[dim])
-    mask = inside(distance, (source.shape[dim] - 1) * step + 1) & holds(-(distance % static(step)))
+    mask = in_bounds(distance, (source.shape[dim] - 1) * step + 1) & ge_zero(-(distance % static(step)))
     return _overlay(site, source, replaced(site.index, dim, distance // step), mask, site.read(base))
 
 
@@ -110,7 +110,7 @@ def _diagonal_scatter(site: Site, base: View, source: View, offset: int = 0, row
     distance = index[columns] - index[rows] - offset
     others = (i for dim, i in enumerate(index) if dim not in dims)
     along = index[rows if static(offset) >= 0 else columns]
-    return _overlay(site, source, [*others, along], holds(distance, -distance), site.read(base))
+    return _overlay(site, source, [*others, along], ge_zero(distance, -distance), site.read(base))
 
 
 @lowers(aten.flip)
@@ -136,9 +136,9 @@ def _repeat(site: Site, x: View, _repeats: list[Index | int]) -> Value:
 
 @lowers(aten.tril)
 def _lower_triangle(site: Site, x: View, diagonal: Index | int = 0) -> Value:
-    return load(x, site.index, holds(site.index[-2] - site.index[-1] + diagonal))
+    return load(x, site.index, ge_zero(site.index[-2] - site.index[-1] + diagonal))
 
 
 @lowers(aten.triu)
 def _upper_triangle(site: Site, x: View, diagonal: Index | int = 0) -> Value:
-    return load(x, site.index, holds(site.index[-1] - site.index[-2] - diagonal))
+    return load(x, site.index, ge_zero(site.index[-1] - site.index[-2] - diagonal))

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from solder.ir.effects import PLACE, Scatter, Store
+from solder.ir.effects import UNIQUE, Scatter, Store
 from solder.ir.index import ONE, ZERO, Index, Shape, as_index, variable
-from solder.ir.mask import holds
+from solder.ir.mask import ge_zero
 from solder.ir.memory import View, replaced
 from solder.ir.program import axes_of
 from solder.ir.values import TRUE, Indirect, Scan, Value, index_value, load, mask_value, where
@@ -18,13 +18,13 @@ from solder.lower.rule import Site, Unsupported, aten, lowers
 
 _SCANS = {"cumsum": "add", "cumprod": "mul", "logcumsumexp": "logaddexp", "cummax": "maximum", "cummin": "minimum"}
 # Each element is compared with its whole row.
-_LONGEST_SORT = 128
+_MAX_SORT_LENGTH = 128
 _UNROLL = 4
 
 
 def _row(x: View, dim: int) -> tuple[Shape, Index]:
     """Coordinates in which one dimension is a reduced axis, and that axis."""
-    position = variable("r", x.shape[dim], inner=True)
+    position = variable("r", x.shape[dim], is_reduced=True)
     return replaced(x.index, dim % x.rank, position), position
 
 
@@ -40,7 +40,7 @@ def _scan(site: Site, x: View, dim: int, dtype: Any = None) -> None:
     if site.out.dtype == torch.float32 and x.buffer.device.type == "cpu" and len(site.results) == 1:
         term = term.to(torch.float64)  # As eager does, whose one accumulator takes a whole row.
     values = [running(op, term)]
-    if len(site.results) == 2:  # The position is the last at which the extremum so far was met.
+    if len(site.results) == 2:  # cummax and cummin also return the last position of the running extremum.
         values.append(running("maximum", where(term.eq(values[0]) | is_nan(term), index_value(position), 0)))
     for result, value in zip(map(at_least_1d, site.results), values, strict=True):
         site.run(index, Store(result, index, value.to(result.dtype)))
@@ -52,7 +52,7 @@ def _select_by_rank(site: Site, x: View, dim: int, descending: bool, first: Inde
     The order is stable, and NaN is the greatest value.
     """
     x, dim = at_least_1d(x), dim % max(x.rank, 1)
-    if x.shape[dim].bounds[1] > _LONGEST_SORT:
+    if x.shape[dim].bounds[1] > _MAX_SORT_LENGTH:
         raise Unsupported
     index, position = _row(x, dim)
     own, other = load(x, x.index), load(x, index)
@@ -61,16 +61,16 @@ def _select_by_rank(site: Site, x: View, dim: int, descending: bool, first: Inde
         low, high = (b.widened(), a.widened()) if descending else (a.widened(), b.widened())
         return ~(low >= high) & ~is_nan(low) if low.dtype.is_floating_point else low < high
 
-    earlier = mask_value(holds(x.index[dim] - 1 - position))
+    earlier = mask_value(ge_zero(x.index[dim] - 1 - position))
     before = where(earlier, ~precedes(own, other), precedes(other, own)).to(torch.int32)
-    ranks = site.fold("add", before, axes_of((position,)), x.shape, x.memory_order, _UNROLL)
+    ranks = site.reduce("add", before, axes_of((position,)), x.shape, x.memory_order, _UNROLL)
     rank = load(ranks, x.index) - index_value(first, torch.int32)
     for result, value in zip(site.results, (own, index_value(x.index[dim])), strict=True):
         result = result if result.rank == x.rank else result.unsqueeze(dim)
         count = result.shape[dim]
         kept = TRUE if count is x.shape[dim] else (rank >= 0) & (rank < index_value(count, torch.int32))
         place = replaced(x.index, dim, ZERO if count is ONE else Indirect(count, rank).index)
-        site.run(x.index, Scatter(result, place, value, PLACE, kept))
+        site.run(x.index, Scatter(result, place, value, UNIQUE, kept))
 
 
 @lowers(aten.sort.default, aten.sort.stable)

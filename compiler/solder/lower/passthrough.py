@@ -1,4 +1,4 @@
-"""Lets a library's result reach other libraries, and the caller, untouched.
+"""Passes an ATen call's result on to other ATen calls, and to the caller, without changing its layout.
 
 Only kernels need the traced layout. Tracing is sometimes wrong about a result, even about its dtype, and the
 library's own backward then expects the real one.

@@ -40,7 +40,7 @@ def common_type(site: Site, *arguments: Argument) -> torch.dtype:
         if isinstance(argument, View) and site.scalars.get(argument):
             return 1.0 if argument.dtype.is_floating_point else True
         if isinstance(argument, View):
-            return torch.empty([1] * min(argument.rank, 1), dtype=argument.dtype, device="meta")
+            return torch.empty([1] if argument.rank else [], dtype=argument.dtype, device="meta")
         return 1 if isinstance(argument, Index) else argument
 
     return torch.result_type(*map(stand_in, arguments))
@@ -60,7 +60,7 @@ def elementwise(formula: Formula, *ops: Any, with_site: bool = False) -> None:
     @lowers(*ops)
     def rule(site: Site, *arguments: Argument | None, **keywords: Any) -> Value:
         operands = [None if item is None else operand(site, item, n) for n, item in enumerate(arguments)]
-        return formula(*([site] if with_site else []), *operands, **keywords)
+        return formula(site, *operands, **keywords) if with_site else formula(*operands, **keywords)
 
 
 def is_nan(x: Value) -> Value:
@@ -147,9 +147,9 @@ def _power(base: Value, exponent: Value) -> Value:
     floating = base.dtype.is_floating_point
     if number in range(4 if floating else 64):
         result = const(1, base.dtype)
-        for bit in f"{int(number):b}".lstrip("0"):
+        for bit in reversed(range(int(number).bit_length())):  # Square and multiply.
             squared = result if isinstance(result, Const) and result.number == 1 else result * result
-            result = base * squared if bit == "1" else squared
+            result = base * squared if int(number) >> bit & 1 else squared
         return result
     if not floating:
         raise Unsupported
@@ -198,7 +198,7 @@ elementwise(_power, aten.pow)
 elementwise(absolute, aten.abs)
 elementwise(lambda a, b: where(is_nan(a) | (b > a), b, a), aten.fmax)
 elementwise(lambda a, b: where(is_nan(a) | (b < a), b, a), aten.fmin)
-if fused_multiply_add := getattr(torch.ops.prims, "fma", None):  # How Dynamo spells `addcmul_`, by release.
+if fused_multiply_add := getattr(torch.ops.prims, "fma", None):  # Some torch releases trace `addcmul_` as this.
     elementwise(lambda a, b, c: a * b + c, fused_multiply_add)
 elementwise(lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype), aten.sign, aten.sgn)
 elementwise(_clamp, aten.clamp, aten.clamp_min)

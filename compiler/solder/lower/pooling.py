@@ -1,6 +1,6 @@
 """Pooling: a reduction over a window whose overhang is masked.
 
-A backward pass is one too, over the results whose windows hold an element. It so needs no atomics.
+The backward pass is a reduction too, over the outputs whose windows contain each input element, so it needs no atomics.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from solder.ir.index import Index, Shape, as_index, ceil_div, nonnegative, product, ravel, variable
-from solder.ir.mask import ALWAYS, holds, inside
+from solder.ir.mask import ALWAYS, ge_zero, in_bounds
 from solder.ir.memory import View
 from solder.ir.program import axes_of
 from solder.ir.values import Value, apply, const, identity, index_value, load, mask_value, where
@@ -33,31 +33,31 @@ class Span(NamedTuple):
 class Window:
     def __init__(self, site: Site, x: View, spans: Sequence[Span]) -> None:
         self.site, self.x = site, x
-        taps = tuple(variable(f"r{n}", span.taps, inner=True) for n, span in enumerate(spans))
+        taps = tuple(variable(f"r{n}", span.taps, is_reduced=True) for n, span in enumerate(spans))
         self.over = axes_of(taps)
         self.position = [span.start + tap * span.dilation for span, tap in zip(spans, taps, strict=True)]
         mask = ALWAYS
         for span, position, size in zip(spans, self.position, x.shape[-len(spans) :], strict=True):
-            mask &= inside(position, size) & holds(span.end - 1 - position)
+            mask &= in_bounds(position, size) & ge_zero(span.end - 1 - position)
         self.mask, self.valid = mask, mask_value(mask)
         self.element = self.read(x).widened()
 
     def read(self, view: View) -> Value:
         return load(view, [*self.site.index[: -len(self.position)], *self.position], self.mask)
 
-    def fold(self, op: str, body: Value) -> Value:
+    def reduce(self, op: str, body: Value) -> Value:
         out = self.site.out
-        return load(self.site.fold(op, body, self.over, out.shape, out.memory_order, _UNROLL), out.index)
+        return load(self.site.reduce(op, body, self.over, out.shape, out.memory_order, _UNROLL), out.index)
 
     def define_maximum(self) -> None:
         """Eager reports the first of equal maxima, but the last NaN."""
-        best = self.fold("maximum", where(self.valid, self.element, identity("maximum", self.element.dtype)))
+        best = self.reduce("maximum", where(self.valid, self.element, identity("maximum", self.element.dtype)))
         self.site.define(self.site.out, best)
         plane = self.x.shape[-len(self.position) :]
         flat = index_value(ravel(self.position, plane))
         rank = where(is_nan(self.element), -flat - 1, flat)
         wins = self.valid & (self.element.eq(best) | is_nan(self.element))
-        first = self.fold("minimum", where(wins, rank, index_value(product(plane) - 1)))
+        first = self.reduce("minimum", where(wins, rank, index_value(product(plane) - 1)))
         self.site.define(self.site.results[1], where(first < 0, -first - 1, first))
 
 
@@ -71,9 +71,8 @@ def _per_dimension(site: Site, setting: Any) -> list[int]:
 
 
 def _settings(site: Site, kernel: Any, stride: Any, padding: Any, dilation: Any) -> list[tuple[int, ...]]:
-    return list(
-        zip(*(_per_dimension(site, item) for item in (kernel, stride or kernel, padding, dilation)), strict=True)
-    )
+    settings = (_per_dimension(site, item) for item in (kernel, stride or kernel, padding, dilation))
+    return list(zip(*settings, strict=True))
 
 
 def _sliding(site: Site, at: Sequence[Index], x: View, *window: Any) -> list[Span]:
@@ -129,7 +128,7 @@ def _adaptive_max_pool(site: Site, x: View, _size: Any) -> None:
 def _gradient_of_maxima(site: Site, window: Window, indices: View) -> Value:
     rank = _spatial_rank(site)
     here = index_value(ravel(site.index[-rank:], site.out.shape[-rank:]))
-    return window.fold("add", where(window.read(indices).eq(here), window.element, 0))
+    return window.reduce("add", where(window.read(indices).eq(here), window.element, 0))
 
 
 @lowers(aten.max_pool2d_with_indices_backward, aten.max_pool3d_with_indices_backward)
@@ -141,16 +140,15 @@ def _max_pool_backward(site: Site, gradient: View, x: View, *settings: Any) -> V
 
 @lowers(aten.adaptive_max_pool2d_backward, aten.adaptive_max_pool3d_backward)
 def _adaptive_max_pool_backward(site: Site, gradient: View, x: View, indices: View) -> Value:
-    return _gradient_of_maxima(
-        site, Window(site, gradient, _adaptive(site, site.index, gradient.shape, x.shape)), indices
-    )
+    window = Window(site, gradient, _adaptive(site, site.index, gradient.shape, x.shape))
+    return _gradient_of_maxima(site, window, indices)
 
 
 # Averages
 
 
 def _average(site: Site, window: Window, area: Value) -> Value:
-    total = window.fold("add", window.element)
+    total = window.reduce("add", window.element)
     if total.dtype.is_floating_point:
         return divide(site, total, area.to(total.dtype))
     return apply("quotient", total, where(area.eq(0), 1, area).to(total.dtype))
@@ -159,19 +157,21 @@ def _average(site: Site, window: Window, area: Value) -> Value:
 def _gradient_of_averages(site: Site, window: Window, area: Value) -> Value:
     if not window.element.dtype.is_floating_point:
         raise Unsupported
-    return window.fold("add", where(window.valid, divide(site, window.element, area.to(window.element.dtype)), 0))
+    return window.reduce("add", where(window.valid, divide(site, window.element, area.to(window.element.dtype)), 0))
 
 
 def _sliding_area(site: Site, spans: Sequence[Span], padding: Any, counts_padding: bool, divisor: Any) -> Value:
     if divisor == 0:
         raise Unsupported
-    area = const(static(divisor or 1), torch.int32)
-    for span, pad in zip(spans, _per_dimension(site, padding), strict=True) if not divisor else ():
+    if divisor is not None:
+        return const(static(divisor), torch.int32)
+    area = const(1, torch.int32)
+    for span, pad in zip(spans, _per_dimension(site, padding), strict=True):
         margin = pad if counts_padding else 0
         before, after = -margin - span.start, span.start + span.taps - span.end - margin
         length = index_value(span.taps, torch.int32)
         for overhang in (before, after):
-            length -= where(mask_value(holds(overhang - 1)), index_value(overhang, torch.int32), 0)
+            length -= where(mask_value(ge_zero(overhang - 1)), index_value(overhang, torch.int32), 0)
         area = length * area
     return area
 
@@ -216,6 +216,5 @@ def _adaptive_average_pool(site: Site, x: View, _size: Any) -> Value:
 @lowers(aten._adaptive_avg_pool2d_backward, aten._adaptive_avg_pool3d_backward)
 def _adaptive_average_pool_backward(site: Site, gradient: View, x: View) -> Value:
     window = Window(site, gradient, _adaptive(site, site.index, gradient.shape, x.shape))
-    return _gradient_of_averages(
-        site, window, _adaptive_area(_adaptive(site, window.position, x.shape, gradient.shape))
-    )
+    area = _adaptive_area(_adaptive(site, window.position, x.shape, gradient.shape))
+    return _gradient_of_averages(site, window, area)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from solder.ir.dtypes import arithmetic_type
-from solder.ir.index import ONE, Index, as_index, product, ravel, variable
+from solder.ir.index import ONE, Index, product, ravel, variable
 from solder.ir.memory import View
 from solder.ir.program import axes_of
 from solder.ir.values import Value, apply, const, index_value, load, where
@@ -29,35 +29,37 @@ class Rows:
         self.dims = sorted({dim % x.rank for dim in listed}) if x.rank else []
         self.shape = tuple(ONE if dim in self.dims else size for dim, size in enumerate(x.shape))
         self.index = tuple(
-            variable(f"r{dim}", x.shape[dim], inner=True) if dim in self.dims else i for dim, i in enumerate(x.index)
+            variable(f"r{dim}", x.shape[dim], is_reduced=True) if dim in self.dims else i
+            for dim, i in enumerate(x.index)
         )
         self.length = product(x.shape[dim] for dim in self.dims)
 
     def element(self, dtype: torch.dtype | None = None) -> Value:
         return load(self.x, self.index).to(dtype or self.x.dtype).widened()
 
-    def fold(self, op: str, body: Value) -> Value:
+    def reduce(self, op: str, body: Value) -> Value:
         """Each row's result. It is a load, and so can be used at any element of the row."""
         over = axes_of(tuple(self.index[dim] for dim in self.x.memory_order if dim in self.dims))
-        result = self.site.fold(op, body, over, self.shape, self.x.memory_order, _UNROLL)
+        result = self.site.reduce(op, body, over, self.shape, self.x.memory_order, _UNROLL)
         return load(result, result.index)
 
     def mean(self, body: Value) -> Value:
-        return self.fold("add", body) / index_value(self.length, body.dtype)
+        return self.reduce("add", body) / index_value(self.length, body.dtype)
 
     def moments(self, correction: Index | float = 0) -> tuple[Value, Value]:
-        """Mean and variance. Two passes, as sums of squares cancel when the mean dwarfs the spread."""
+        """Mean and variance. Two reductions, as E[x²] - E[x]² cancels when the mean dwarfs the spread."""
         x = self.element()
         mean = self.mean(x)
         lost = index_value(correction, x.dtype) if isinstance(correction, Index) else const(correction, x.dtype)
         freedom = apply("maximum", index_value(self.length, x.dtype) - lost, 0)
-        return mean, self.fold("add", (x - mean) * (x - mean)) / freedom
+        return mean, self.reduce("add", (x - mean) * (x - mean)) / freedom
 
     def finish(self, *values: Value) -> None:
         """Define the site's last results from one value a row, whether or not they keep the reduced dimensions."""
         for result, value in zip(self.site.results[-len(values) :], values, strict=True):
-            for dim in self.dims if result.rank < self.x.rank else ():
-                result = result.unsqueeze(dim)
+            if result.rank < self.x.rank:
+                for dim in self.dims:
+                    result = result.unsqueeze(dim)
             self.site.define(result, value)
 
 
@@ -65,7 +67,7 @@ def _plain(op: str, *overloads: Any) -> None:
     @lowers(*overloads)
     def rule(site: Site, x: View, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> None:
         rows = Rows(site, x, dim)
-        rows.finish(rows.fold(op, rows.element(site.out.dtype)))
+        rows.finish(rows.reduce(op, rows.element(site.out.dtype)))
 
 
 _plain("add", aten.sum.default, aten.sum.dim_IntList)
@@ -79,7 +81,7 @@ def _any_or_all(site: Site, x: View, dim: Dims = None, keepdim: bool = False) ->
     if dim == []:
         return load(x, site.index).to(torch.bool)
     rows = Rows(site, x, dim)
-    rows.finish(rows.fold("maximum" if site.name == "any" else "minimum", rows.element(torch.bool)) > 0)
+    rows.finish(rows.reduce("maximum" if site.name == "any" else "minimum", rows.element(torch.bool)) > 0)
     return None
 
 
@@ -102,10 +104,10 @@ def _extremum_and_position(site: Site, x: View, dim: Dims = None, keepdim: bool 
     """Find the extremum, then the first position that holds it. If there is a NaN, that is the extremum."""
     rows = Rows(site, x, dim)
     element = rows.element()
-    best = rows.fold("maximum" if site.name.endswith("max") else "minimum", element)
+    best = rows.reduce("maximum" if site.name.endswith("max") else "minimum", element)
     position = ravel([rows.index[d] for d in rows.dims], [x.shape[d] for d in rows.dims])
     candidate = where(element.eq(best) | is_nan(element), index_value(position), index_value(rows.length - 1))
-    rows.finish(*(best, rows.fold("minimum", candidate))[-len(site.results) :])
+    rows.finish(*(best, rows.reduce("minimum", candidate))[-len(site.results) :])
 
 
 @lowers(aten.linalg_vector_norm)
@@ -115,27 +117,27 @@ def _norm(site: Site, x: View, ord: Any = 2, dim: Dims = None, keepdim: bool = F
     rows = Rows(site, x, dim)
     element = rows.element(arithmetic_type(site.out.dtype))
     if math.isinf(ord):
-        rows.finish(rows.fold("maximum" if ord > 0 else "minimum", absolute(element)))
+        rows.finish(rows.reduce("maximum" if ord > 0 else "minimum", absolute(element)))
     elif ord in (0, 1):
-        rows.finish(rows.fold("add", absolute(element) if ord else element.ne(0).to(element.dtype)))
+        rows.finish(rows.reduce("add", absolute(element) if ord else element.ne(0).to(element.dtype)))
     elif ord == 2:
-        rows.finish(apply("sqrt", rows.fold("add", element * element)))
+        rows.finish(apply("sqrt", rows.reduce("add", element * element)))
     else:
-        rows.finish(apply("pow", rows.fold("add", apply("pow", absolute(element), ord)), 1 / ord))
+        rows.finish(apply("pow", rows.reduce("add", apply("pow", absolute(element), ord)), 1 / ord))
 
 
 @lowers(aten._softmax)
 def _softmax(site: Site, x: View, dim: int, half_to_float: bool) -> Value:
     rows = Rows(site, x, dim)
-    peak = rows.fold("maximum", rows.element())
-    total = rows.fold("add", exp(site, rows.element() - peak))
+    peak = rows.reduce("maximum", rows.element())
+    total = rows.reduce("add", exp(site, rows.element() - peak))
     return exp(site, load(x, site.index).widened() - peak) * (1 / total)
 
 
 @lowers(aten.native_layer_norm)
 def _layer_norm(site: Site, x: View, shape: list[Any], weight: View | None, bias: View | None, eps: float) -> None:
     rows = Rows(site, x, range(x.rank - len(shape), x.rank))
-    if as_index(rows.length).static == 0:
+    if rows.length.static == 0:
         raise Unsupported
     mean, variance = rows.moments()
     scale = apply("rsqrt", variance + eps)

@@ -1,4 +1,4 @@
-"""How the lowering of one operation is written."""
+"""Lowering rules: how one is registered (`lowers`), and what it builds its steps with (`Site`)."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import torch
 from solder.frontend.torch_private import OpOverloadPacket
 from solder.ir.dtypes import HALVES
 from solder.ir.effects import Check, Effect
-from solder.ir.index import ZERO, Index, Shape, Var, as_index, nonnegative, spread, volume
+from solder.ir.index import ZERO, Index, Shape, Var, as_index, delinearize, nonnegative, volume
 from solder.ir.memory import View, coordinates, dense_buffer
 from solder.ir.program import Kernel, Step, axes_of, define
 from solder.ir.values import Reduce, Value, apply, const, identity, index_value, load, substitute
@@ -59,13 +59,15 @@ class Site:
             self.steps.append(define(view, value, self.name, reduced))
 
     def run(self, index: Shape, effect: Effect, shape: Shape = ()) -> None:
-        """Have an effect at every value of the coordinates, unless `shape` is empty."""
+        """Add a kernel that performs the effect at every value of the coordinates, unless `shape` has no elements."""
         axes = axes_of(index)
         if ZERO not in (*shape, *(axis.size for axis in axes)):
-            parallel, reduced = (tuple(axis for axis in axes if axis.inner == inner) for inner in (False, True))
+            parallel = tuple(axis for axis in axes if not axis.is_reduced)
+            reduced = tuple(axis for axis in axes if axis.is_reduced)
             self.steps.append(Kernel(parallel, reduced, (effect,), (self.name,)))
 
     def require(self, shape: Shape, condition: Value, error: type[Exception], message: str) -> None:
+        """Add a run-time check that the condition holds at every element of `shape`."""
         # An axis that the condition ignores matters only if it may be empty.
         pairs = zip(coordinates(shape), shape, strict=True)
         varying = tuple(i for i, size in pairs if i.free & condition.free or not nonnegative(size - 1))
@@ -76,7 +78,7 @@ class Site:
         out = self.out
         return dense_buffer(self.new_name(), dtype, out.buffer.device, out.shape, out.memory_order).whole
 
-    def fold(
+    def reduce(
         self, op: str, body: Value, over: tuple[Var, ...], shape: Shape, order: Sequence[int], unroll: int
     ) -> View:
         """A temporary that holds a reduction. Up to `unroll` terms are written out, which makes the step pointwise."""
@@ -85,10 +87,9 @@ class Site:
         if count is None or count > unroll:
             self.define(result, Reduce(body.dtype, op, body), over)
             return result
-        value, *rest = [substitute([body], spread(as_index(n), over))[0] for n in range(count)] or [
-            identity(op, body.dtype)
-        ]
-        for term in rest:
+        terms = [substitute([body], delinearize(as_index(n), over))[0] for n in range(count)]
+        value = terms[0] if terms else identity(op, body.dtype)
+        for term in terms[1:]:
             value = apply(op, value, term)
         self.define(result, value)
         return result
@@ -119,7 +120,8 @@ def lowers(*ops: Any, checks_indices: bool = False) -> Callable[[R], R]:
     """Register a rule for overloads, or for all the overloads of an operation that have no rule of their own."""
 
     def register(rule: R) -> R:
-        CHECK_INDICES.update(ops if checks_indices else ())
+        if checks_indices:
+            CHECK_INDICES.update(ops)
         for op in ops:
             if isinstance(op, OpOverloadPacket):
                 for overload in op.overloads():

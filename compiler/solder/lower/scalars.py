@@ -1,4 +1,4 @@
-"""Numbers that are known only at run time, and that eager's kernels take by value. Ours read them from the device."""
+"""Run-time scalars. Eager's kernels take them by value; solder copies them to the device and loads them."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ class Scalars:
         self.is_number: dict[View, bool] = {}
         """For each scalar on the device, whether it stands for a Python number rather than a CPU tensor."""
 
-    def bring(self, node: fx.Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Moves, Any, Any]:
-        """The arguments with scalars on the device in place of the host's, and the moves which that would take."""
+    def to_device(self, node: fx.Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Moves, Any, Any]:
+        """The arguments with scalars on the device in place of the host's, and the copies to `commit` for that."""
         op: Any = node.target
         takes_numbers = torch.Tag.pointwise in getattr(op, "tags", ()) or getattr(op, "overloadpacket", None) in _FILLS
         moves: Moves = {}
 
-        def brought(leaf: Any) -> Any:
+        def on_device(leaf: Any) -> Any:
             if isinstance(leaf, Handle) and takes_numbers and leaf in self._builder.numbers:
                 dtype = self._builder.numbers[leaf]
             elif isinstance(leaf, View) and not leaf.rank and leaf.buffer.device.type == "cpu" != self._device.type:
@@ -43,9 +43,9 @@ class Scalars:
                 self.is_number[moves[leaf].whole] = isinstance(leaf, Handle)
             return (self._moved.get(leaf) or moves[leaf]).whole
 
-        return moves, map_leaves(brought, args), {key: map_leaves(brought, item) for key, item in kwargs.items()}
+        return moves, map_leaves(on_device, args), {key: map_leaves(on_device, item) for key, item in kwargs.items()}
 
-    def keep(self, moves: Moves) -> None:
+    def commit(self, moves: Moves) -> None:
         for source, scalar in moves.items():
             self._builder.steps.append(Call(tensors.scalar, (source, scalar.dtype, self._device), result=scalar))
         self._moved |= moves

@@ -1,4 +1,4 @@
-"""Writing at places that a tensor chooses: a copy of the operand, and then a kernel that scatters into it."""
+"""Scatters: a copy of the operand, and then a kernel that stores into it at the positions in an index tensor."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from solder.ir.effects import SET, Scatter
 from solder.ir.index import ONE, Shape, unravel
 from solder.ir.memory import View, coordinates, replaced
 from solder.ir.values import TRUE, Value, apply, const, identity, load, where
-from solder.lower.bits import from_ordered, ordered
-from solder.lower.indexing import advanced, at_least_1d, chosen, require_fit
+from solder.lower.bits import from_ordered_int, to_ordered_int
+from solder.lower.indexing import advanced_index, at_least_1d, indirect_index, require_fit
 from solder.lower.pointwise import floor_divide
 from solder.lower.rule import Argument, R, Site, Unsupported, aten, element, lowers
 
-_FOLDS = {None: SET, "add": "add", "sum": "add", "mean": "add", "amax": "maximum", "amin": "minimum"}
+_SCATTER_OPS = {None: SET, "add": "add", "sum": "add", "mean": "add", "amax": "maximum", "amin": "minimum"}
 SCATTERS: set[Any] = set()
 
 
@@ -37,9 +37,9 @@ class Writes(NamedTuple):
 def _scatter(site: Site, base: View, writes: Writes, reduce: str | None = None, include_self: bool = True) -> None:
     out = site.out
     unordered = out.buffer.device.type != "cpu" and torch.are_deterministic_algorithms_enabled()
-    if reduce not in _FOLDS or unordered or writes.value.dtype != out.dtype:
+    if reduce not in _SCATTER_OPS or unordered or writes.value.dtype != out.dtype:
         raise Unsupported
-    op = _FOLDS[reduce]
+    op = _SCATTER_OPS[reduce]
 
     def write(target: View, how: str, value: Value) -> None:
         site.run(coordinates(writes.shape), Scatter(target, writes.place[: out.rank], value, how, TRUE))
@@ -48,7 +48,7 @@ def _scatter(site: Site, base: View, writes: Writes, reduce: str | None = None, 
         """In a type that has the atomic operation. A 16-bit sum is thus rounded once, not at every term."""
         if op == SET:
             return value
-        return value.widened() if op == "add" else ordered(value.widened(), nan_is_greatest=op == "maximum")
+        return value.widened() if op == "add" else to_ordered_int(value.widened(), nan_is_greatest=op == "maximum")
 
     old, new = encoded(load(base, out.index)), encoded(writes.value)
     target = out if new.dtype == out.dtype and reduce != "mean" else site.temporary(new.dtype)
@@ -64,10 +64,11 @@ def _scatter(site: Site, base: View, writes: Writes, reduce: str | None = None, 
         site.define(counts := site.temporary(torch.int32), const(include_self, torch.int32))
         write(counts, "add", const(1, torch.int32))
         count = apply("maximum", load(counts, out.index), 1).to(result.dtype)
-        result = (
-            result / count if result.dtype.is_floating_point else floor_divide(result.to(out.dtype).widened(), count)
-        )
-    site.define(out, from_ordered(result, arithmetic_type(out.dtype)) if op != "add" else result)
+        if result.dtype.is_floating_point:
+            result /= count
+        else:
+            result = floor_divide(result.to(out.dtype).widened(), count)
+    site.define(out, from_ordered_int(result, arithmetic_type(out.dtype)) if op != "add" else result)
 
 
 def _source(source: Argument, index: Shape, dtype: torch.dtype) -> Value:
@@ -79,7 +80,7 @@ def _along(site: Site, x: View, dim: int, indices: View, source: Argument) -> Wr
     """`x[i][indices[i][j]] = source[i][j]`"""
     x, indices = at_least_1d(x), at_least_1d(indices)
     index = indices.index
-    place = replaced(index, dim % x.rank, chosen(site, indices, index, x.shape[dim], from_end=False))
+    place = replaced(index, dim % x.rank, indirect_index(site, indices, index, x.shape[dim], from_end=False))
     return Writes(indices.shape, place, _source(source, index, x.dtype))
 
 
@@ -93,12 +94,12 @@ def _slices(site: Site, x: View, dim: int, indices: View, source: Argument, from
     elif isinstance(source, View):
         require_fit(at_least_1d(source), shape)
     index = coordinates(shape)
-    place = replaced(index, dim, chosen(site, indices, (index[dim],), x.shape[dim], from_end=from_end))
+    place = replaced(index, dim, indirect_index(site, indices, (index[dim],), x.shape[dim], from_end=from_end))
     return Writes(shape, place, _source(source, index, x.dtype))
 
 
-def _lacks_elements(site: Site, x: View, indices: View) -> bool:
-    """torch lets empty indices have any rank, so they are settled before their shape is used."""
+def _copy_if_no_indices(site: Site, x: View, indices: View) -> bool:
+    """torch lets empty indices have any rank, so they are handled before their shape is used."""
     if empty := indices.numel.static == 0:
         site.define(site.out, site.read(x))
     return empty
@@ -120,7 +121,7 @@ def _scatter_add(site: Site, x: View, dim: int, indices: View, source: View) -> 
 def _scatter_reduce(
     site: Site, x: View, dim: int, indices: View, source: Argument, reduce: str | None, include_self: bool = True
 ) -> None:
-    if not _lacks_elements(site, x, indices):
+    if not _copy_if_no_indices(site, x, indices):
         _scatter(site, x, _along(site, x, dim, indices, source), reduce, include_self)
 
 
@@ -147,9 +148,9 @@ def _index_fill(site: Site, x: View, dim: int, indices: View, value: Argument) -
 def _put(site: Site, x: View, indices: View, source: View, accumulate: bool = False) -> None:
     if source.numel is not indices.numel:
         raise Unsupported
-    if not _lacks_elements(site, x, indices):
+    if not _copy_if_no_indices(site, x, indices):
         (each,) = coordinates([indices.numel])
-        position = chosen(site, indices, unravel(each, indices.shape), x.numel, from_end=True)
+        position = indirect_index(site, indices, unravel(each, indices.shape), x.numel, from_end=True)
         writes = Writes((indices.numel,), unravel(position, x.shape), load(source, unravel(each, source.shape)))
         _scatter(site, x, writes, "add" if accumulate else None)
 
@@ -169,7 +170,7 @@ def _index_put(site: Site, x: View, indices: list[View | None], values: View, ac
         old, new = site.read(x), site.read(values)
         new = (old.widened() + new.widened()).to(old.dtype) if accumulate else new
         return where(load(mask, site.index[dim : dim + mask.rank]), new, old)
-    shape, place = advanced(site, x, indices)
+    shape, place = advanced_index(site, x, indices)
     require_fit(values, shape, broadcasts=True)
     _scatter(site, x, Writes(shape, place, load(values, coordinates(shape))), "add" if accumulate else None)
     return None

@@ -1,6 +1,6 @@
 """Finds the parts of an input that an update really changes.
 
-torch traces `x[3:5] = y` as a new tensor that is `x` but for one slice, and then copies all of it over `x`.
+torch traces `x[3:5] = y` as a copy of `x` with one slice replaced, and then copies all of that over `x`.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from solder.lower.rule import Unsupported, aten
 
 _SCATTERS = (aten.slice_scatter.default, aten.select_scatter.default)
 # Each region is a launch of its own.
-_MOST_PATCHES = 8
+_MAX_PATCHES = 8
 
 
 def changed_regions(
@@ -31,7 +31,7 @@ def changed_regions(
     if lowered(source) is destination:
         return []
     whole = [(destination, source)]
-    if source.target not in _SCATTERS or source.kwargs or depth == _MOST_PATCHES:
+    if source.target not in _SCATTERS or source.kwargs or depth == _MAX_PATCHES:
         return whole
     base, patch, *where = source.args
     assert isinstance(base, fx.Node) and isinstance(patch, fx.Node)

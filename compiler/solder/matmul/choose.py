@@ -2,110 +2,120 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from solder.errors import CompileError, blame, describe
 from solder.ir.index import ONE, ZERO
 from solder.ir.memory import Buffer
-from solder.ir.node import rewrite
+from solder.ir.node import replace_node
 from solder.ir.program import Call, Kernel, Matmul, Program, Step
 from solder.ir.values import load
-from solder.matmul.cost import Epilogue, predict
-from solder.matmul.heuristics import objection
+from solder.matmul.cost import Epilogue, predict_seconds
+from solder.matmul.heuristics import config_error
 from solder.matmul.registry import ATEN, CUBLASLT, REGISTRY, TILED, Candidate, Config, Problem
-from solder.matmul.template import awkward_operands, is_aligned, template_steps
+from solder.matmul.template import is_aligned, operands_to_repack, template_steps
 from solder.options import Options
 from solder.schedule.fuse import group
 from solder.schedule.tile import tilings
 from solder.schedule.traffic import bytes_touched, footprint, operations
 from solder.target import Target
-from solder.tune import fastest, holds_races
+from solder.tune import autotune, should_autotune
 
-_MOST_TIMED = 8
+_MAX_TIMED = 8
 
 
-class _Entrant(NamedTuple):
+class _Implementation(NamedTuple):
+    """A candidate as steps."""
+
     steps: list[Step]
-    """What takes the matmul's place."""
-    plan: list[Step]
-    """The same with the epilogue, as it is timed."""
+    """What replaces the matmul. The `fuse` pass adds the epilogue later."""
+    with_epilogue: list[Step]
+    """What autotuning times."""
 
 
 def choose_matmuls(program: Program, target: Target, options: Options) -> Program:
-    contests = dict(_contests(program, target, options))
-    winners = [0] * len(contests)
-    if holds_races(options, target):
-        winners = fastest([[one.plan for one in entrants] for entrants in contests.values()], program, target)
-    chosen = {place: contests[place][winner].steps for place, winner in zip(contests, winners, strict=True)}
-    steps = (one for place, step in enumerate(program.steps) for one in chosen.get(place, [step]))
-    return replace(program, steps=tuple(steps))
+    choices = _choices(program, target, options)
+    winners = [0] * len(choices)
+    if should_autotune(options, target):
+        winners = autotune([[one.with_epilogue for one in choice] for choice in choices.values()], program, target)
+    chosen = {matmul: choices[matmul][winner].steps for matmul, winner in zip(choices, winners, strict=True)}
+    return replace(program, steps=tuple(new for step in program.steps for new in chosen.get(step, [step])))
 
 
-def offered(program: Program, target: Target, options: Options) -> list[list[Candidate]]:
+def proposed_candidates(program: Program, target: Target, options: Options) -> list[list[Candidate]]:
     matmuls = (step for step in program.steps if isinstance(step, Matmul))
-    return [_candidates(_describe(matmul, target, options), matmul, options) for matmul in matmuls]
+    return [_candidates(_problem(matmul, target, options), matmul, options) for matmul in matmuls]
 
 
 def timed_templates(program: Program, target: Target, options: Options) -> list[Kernel]:
-    """The template kernels, with their epilogues, among which tuning would choose."""
-    plans = (one.plan for _, entrants in _contests(program, target, options) if len(entrants) > 1 for one in entrants)
-    kernels = [step for plan in plans for step in plan if isinstance(step, Kernel) and step.dot]
+    """The template kernels, with their epilogues, among which autotuning would choose."""
+    timed = (one for choice in _choices(program, target, options).values() if len(choice) > 1 for one in choice)
+    kernels = [step for one in timed for step in one.with_epilogue if isinstance(step, Kernel) and step.dot]
     return [tilings(kernel, program, target)[0] for kernel in kernels]
 
 
-def _contests(program: Program, target: Target, options: Options) -> Iterator[tuple[int, list[_Entrant]]]:
-    """Each matmul's place, and its candidates with the likeliest first. Without tuning there is only that one."""
-    matmuls = {place: step for place, step in enumerate(program.steps) if isinstance(step, Matmul)}
+def _choices(program: Program, target: Target, options: Options) -> dict[Step, list[_Implementation]]:
+    """Each matmul's implementations, the predicted best first. Without autotuning there is only that one."""
+    matmuls = [step for step in program.steps if isinstance(step, Matmul)]
     if not matmuls:
-        return
+        return {}
     # A trial fusion shows the epilogue that each template would get.
     templates = tuple(step.kernel if isinstance(step, Matmul) else step for step in program.steps)
     trial = group(replace(program, steps=templates), target)
-    needed = {*trial.returned, *trial.borrowed, *(item for step in trial.steps for item in step.reads)}
-    fused = {
-        kernel.writes[0]: replace(
-            kernel, effects=tuple(store for store in kernel.stores if store.view.buffer in needed)
-        )
-        for kernel in trial.kernels
-        if kernel.dot
-    }
-    summed = {buffer for kernel in trial.kernels if kernel.reduced and not kernel.dot for buffer in kernel.reads}
-    for place, matmul in matmuls.items():
-        yield place, _entrants(matmul, fused[matmul.writes[0]], summed, target, options)
+    needed = {*trial.returned, *trial.external, *(item for step in trial.steps for item in step.reads)}
+    fused: dict[Buffer, Kernel] = {}
+    reduced: set[Buffer] = set()
+    for kernel in trial.kernels:
+        if kernel.dot:
+            live_stores = tuple(store for store in kernel.stores if store.view.buffer in needed)
+            fused[kernel.writes[0]] = replace(kernel, effects=live_stores)
+        elif kernel.reduced:
+            reduced.update(kernel.reads)
+    return {one: _implementations(one, fused[one.writes[0]], reduced, target, options) for one in matmuls}
 
 
-def _entrants(matmul: Matmul, fused: Kernel, summed: set[Buffer], target: Target, options: Options) -> list[_Entrant]:
-    problem, epilogue = _describe(matmul, target, options), _epilogue(matmul, fused)
+def _implementations(
+    matmul: Matmul, fused: Kernel, reduced: set[Buffer], target: Target, options: Options
+) -> list[_Implementation]:
+    """`fused` is the matmul's kernel with its epilogue, and `reduced` holds the buffers that reductions read."""
+    problem, epilogue = _problem(matmul, target, options), _unfused_epilogue(matmul, fused)
+    work = _epilogue_work(fused, epilogue, reduced)
+    ranked = sorted(_candidates(problem, matmul, options), key=lambda item: predict_seconds(problem, item, work))
+    timed = [item for rank, item in enumerate(ranked) if rank < _MAX_TIMED or item.template != TILED]
+
+    def implementation(item: Candidate) -> _Implementation:
+        if item.template == TILED:
+            steps = template_steps(matmul, matmul.kernel, item.config, target)
+            return _Implementation(steps, template_steps(matmul, fused, item.config, target))
+        calls: list[Step] = [*matmul.calls] if item.template == ATEN else [_with_bias_as_vector(matmul)]
+        return _Implementation(calls, [*calls, epilogue] if epilogue else calls)
+
+    return [implementation(item) for item in (timed if options.tune else ranked[:1])]
+
+
+def _epilogue_work(fused: Kernel, unfused: Kernel | None, reduced: set[Buffer]) -> Epilogue:
     assert fused.dot
     loaded = bytes_touched(one for one in fused.loads if one not in fused.dot.children)
-    work = Epilogue(loaded, bytes_touched(fused.stores), 0, 0)
-    for apart in epilogue:
-        # A reduction that reads its result would take it in, and then not have to read that.
-        absorbed = sum(buffer.bytes for buffer in apart.writes if buffer in summed)
-        moved = max(bytes_touched(apart.loads) + bytes_touched(apart.stores) - absorbed, 1)
-        work = work._replace(operations=operations(apart) * apart.points, apart=moved)
-    ranked = sorted(_candidates(problem, matmul, options), key=lambda item: predict(problem, item, work))
-    timed = [item for place, item in enumerate(ranked) if place < _MOST_TIMED or item.template != TILED]
-
-    def entrant(item: Candidate) -> _Entrant:
-        if item.template == TILED:
-            return _Entrant(*(template_steps(matmul, kernel, item.config, target) for kernel in (matmul.kernel, fused)))
-        calls: list[Step] = [*matmul.calls] if item.template == ATEN else [_with_bias_as_vector(matmul)]
-        return _Entrant(calls, [*calls, *epilogue])
-
-    return [entrant(item) for item in (timed if options.tune else ranked[:1])]
+    stored = bytes_touched(fused.stores)
+    if unfused is None:
+        return Epilogue(loaded, stored, operations=0, unfused_bytes=0)
+    # After an ATen call, the epilogue would fuse into a reduction that reads it, and not store that result.
+    saved = sum(buffer.bytes for buffer in unfused.writes if buffer in reduced)
+    moved = max(bytes_touched(unfused.loads) + bytes_touched(unfused.stores) - saved, 1)
+    return Epilogue(loaded, stored, operations(unfused) * unfused.points, moved)
 
 
 def _with_bias_as_vector(matmul: Matmul) -> Call:
-    (call,), bias = matmul.calls, matmul.bias
+    (call,) = matmul.calls
+    bias = matmul.bias
     assert bias is not None
     return replace(call, args=(bias.squeeze(0) if bias.rank == 2 else bias, *call.args[1:]))
 
 
-def _describe(matmul: Matmul, target: Target, options: Options) -> Problem:
-    (left, right), bias = matmul.products[0], matmul.bias
+def _problem(matmul: Matmul, target: Target, options: Options) -> Problem:
+    left, right = matmul.products[0]
+    bias = matmul.bias
     return Problem(
         matmul.op,
         batch=left.shape[0].hint if left.rank == 3 else 1,
@@ -119,7 +129,7 @@ def _describe(matmul: Matmul, target: Target, options: Options) -> Problem:
         row_bias=bias is not None and (bias.rank < 2 or bias.shape[-2] is ONE or bias.strides[-2] is ZERO),
         tuning=options.tune,
         vector_bias=bias is not None and bias.rank == 1 and matmul.calls[0].kwargs.get("beta", 1) == 1,
-        repacked_bytes=sum(map(footprint, awkward_operands(matmul))),
+        repacked_bytes=sum(map(footprint, operands_to_repack(matmul))),
     )
 
 
@@ -140,13 +150,15 @@ def _fault(problem: Problem, candidate: Candidate) -> str | None:
         return "that is not a MatmulConfig"
     if candidate.template == CUBLASLT and not (problem.op == "addmm" and problem.row_bias):
         return "cublaslt needs an addmm whose bias is the same in every row"
-    return objection(problem, candidate.config) if candidate.template == TILED else None
+    return config_error(problem, candidate.config) if candidate.template == TILED else None
 
 
-def _epilogue(matmul: Matmul, fused: Kernel) -> list[Kernel]:
+def _unfused_epilogue(matmul: Matmul, fused: Kernel) -> Kernel | None:
     """What is left of the fused kernel if ATen computes the product."""
     (product,) = matmul.kernel.stores
     stores = [store for store in fused.stores if store is not product]
-    stores = list(rewrite(stores, lambda node, _: load(product.view, product.index) if node is product.value else None))
+    if not stores:
+        return None
+    effects = replace_node(stores, product.value, load(product.view, product.index))
     axes = tuple(axis for axis in fused.axes if axis.size is not ONE)
-    return [Kernel(axes, (), tuple(stores), fused.origins[1:])] if stores else []
+    return Kernel(axes, (), effects, fused.origins[1:])

@@ -1,7 +1,7 @@
 """Predicts a candidate's time, so that the default mode needs no timing and always chooses alike.
 
-The constants were fitted to an H100's times for 80 products, with the error in the choice among the costs. Each alone
-means little. On another card they still rank candidates, only less well.
+The constants were fitted together to the times of 80 products on an H100, penalising a wrong choice as well as a wrong
+time, so no single one is a hardware figure. On other GPUs they rank candidates less well.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _LAUNCH = 0.8e-6
 _LIBRARY_LAUNCH = 4.4e-6
 _MEMORY_LATENCY = 0.95e-6
 _TILE_LATENCY = 0.55e-6
-# Per second and per multiprocessor.
+# Per second and per SM.
 _MEMORY_BYTES = 20.6e9
 _LONE_MEMORY_BYTES = 41e9  # While most of the others are idle.
 _LIBRARY_MEMORY_BYTES = 22.4e9
@@ -33,7 +33,7 @@ _EPILOGUE_STORE_BYTES = 16e9
 _EPILOGUE_OPERATIONS = 390e9
 _ELEMENTWISE_OPERATIONS = 260e9
 _MATRIX_FLOPS = 7.4e12
-_LOW_TILE_FLOPS = 1.3e12  # With under 64 rows, a tile cannot use the newest instructions.
+_LOW_TILE_FLOPS = 1.3e12  # With under 64 rows, a tile cannot use wgmma.
 _LIBRARY_FLOPS = 6.1e12
 _UNALIGNED_LIBRARY_FLOPS = 0.7e12
 _SCALAR_LIBRARY_FLOPS = 0.37e12  # fp32 without TF32
@@ -51,25 +51,27 @@ _HANDICAP_ON_OTHER_CARDS = 1.1
 
 
 class Epilogue(NamedTuple):
-    """What a template does with each tile of the product."""
+    """The work that follows the product. Loads and stores are in bytes."""
 
     loaded: int
     stored: int
     operations: int
-    apart: int
-    """The bytes that it moves as a kernel of its own, or 0 if ATen leaves it nothing to do."""
+    unfused_bytes: int
+    """What it moves as a separate kernel after an ATen call, or 0 if ATen leaves nothing to do."""
 
 
-def predict(problem: Problem, candidate: Candidate, epilogue: Epilogue) -> float:
+def predict_seconds(problem: Problem, candidate: Candidate, epilogue: Epilogue) -> float:
     """Seconds for the product and its epilogue."""
     if problem.device == "cpu":
         return math.inf if candidate.template == TILED else 0  # The C++ template is a plain loop nest.
     if candidate.template == TILED:
-        handicap = _TEMPLATE_HANDICAP if epilogue.apart else _HANDICAP_WITHOUT_FUSION
+        handicap = _TEMPLATE_HANDICAP if epilogue.unfused_bytes else _HANDICAP_WITHOUT_FUSION
         handicap *= 1 if problem.target.capability == HOPPER else _HANDICAP_ON_OTHER_CARDS
         return _template(problem, candidate.config, epilogue) * handicap
-    rest = _elementwise(problem, epilogue.apart * _REREAD_SHARE, epilogue.operations) if epilogue.apart else 0
-    return _library(problem, candidate.template) + rest
+    seconds = _library(problem, candidate.template)
+    if epilogue.unfused_bytes:
+        seconds += _elementwise(problem, epilogue.unfused_bytes * _REREAD_SHARE, epilogue.operations)
+    return seconds
 
 
 def _elementwise(problem: Problem, moved: float, operations: int = 0) -> float:
@@ -87,7 +89,7 @@ def _library(problem: Problem, template: str) -> float:
         2 * results * problem.k / rate + results * itemsize / _LIBRARY_STORE_BYTES, moved / _LIBRARY_MEMORY_BYTES
     )
     seconds = _LIBRARY_LAUNCH * (1 if aligned else 2) + busy / problem.target.processors
-    if results * 4 < problem.target.processors * 128 * 128 and problem.k >= 8192:  # It splits the sum too.
+    if results * 4 < problem.target.processors * 128 * 128 and problem.k >= 8192:  # It uses split-K too.
         seconds += _LIBRARY_LAUNCH
     # Any other bias is first copied into the result, which the product then reads. So is the first of two products.
     copies_bias = problem.op == "addmm" and template == ATEN and not problem.vector_bias
@@ -108,43 +110,41 @@ def _template(problem: Problem, tile: Config, epilogue: Epilogue) -> float:
 
 
 def _product(problem: Problem, tile: Config, epilogue: Epilogue) -> float:
-    processors, scalar = problem.target.processors, problem.dtype == torch.float32 and not problem.target.tf32
-    aligned = tile.tma or (problem.aligned and (scalar or not problem.repacked_bytes))
+    processors = problem.target.processors
+    aligned = tile.tma or (problem.aligned and not (problem.uses_tensor_cores and problem.repacked_bytes))
     tiles = problem.batch * tile.splits * math.ceil(problem.m / tile.m) * math.ceil(problem.n / tile.n)
-    turns = math.ceil(tiles / processors)
-    steps, step_bytes = math.ceil(problem.k / tile.splits / tile.k), tile.stage_bytes(problem.dtype)
-    sharing = 1 if tile.persistent else min(max(problem.target.shared_memory // (step_bytes * tile.stages), 1), turns)
-    rounds = math.ceil(turns / sharing)
+    waves = math.ceil(tiles / processors)
+    steps = math.ceil(problem.k / tile.splits / tile.k)
+    step_bytes = tile.stage_bytes(problem.dtype)
+    fit_on_one_sm = max(problem.target.shared_memory // (step_bytes * tile.stages), 1)
+    occupancy = 1 if tile.persistent else min(fit_on_one_sm, waves)
+    rounds = math.ceil(waves / occupancy)
 
-    # Each step of an fp8 sum waits to be added to the others in fp32.
     rate = _MATRIX_FLOPS if tile.m >= 64 else _LOW_TILE_FLOPS
     rate = _flops(problem, rate, _SCALAR_TRANSPOSED_FLOPS if problem.right_transposed else _SCALAR_FLOPS)
-    rate *= 0.75 if problem.dtype in FP8 else 1
-    multiplying = turns * steps * 2 * tile.m * tile.n * tile.k / rate
-    cache_rate = _TMA_CACHE_BYTES if tile.tma else _CACHE_BYTES if aligned else _UNALIGNED_CACHE_BYTES
-    loading = turns * steps * step_bytes / cache_rate
-    # Aligned loads run ahead of the multiplication, and tiles that share a multiprocessor wait together.
+    if problem.dtype in FP8:  # Each step's sum waits to be added to the accumulator in fp32.
+        rate *= 0.75
+    multiplying = waves * steps * 2 * tile.m * tile.n * tile.k / rate
+    cache_rate = _CACHE_BYTES if aligned else _UNALIGNED_CACHE_BYTES
+    loading = waves * steps * step_bytes / (_TMA_CACHE_BYTES if tile.tma else cache_rate)
+    # Aligned loads run ahead of the multiplication, and tiles that share an SM wait together.
     waiting = rounds * steps * _MEMORY_LATENCY / (max(tile.stages - 1, 1) if aligned else 1)
     streaming = _operand_bytes(problem) / min(_LONE_MEMORY_BYTES * tiles, _MEMORY_BYTES * processors)
 
-    whole_rows = problem.n * problem.dtype.itemsize % 16 == 0  # Or the copy engine cannot store them.
-    exposed = (
-        _EXPOSED_IF_PERSISTENT
-        if tile.persistent and turns > 1 and whole_rows
-        else _EXPOSED_IF_SHARING
-        if sharing > 1
-        else 1
-    )
+    tma_can_store = problem.n * problem.dtype.itemsize % 16 == 0
+    exposed = _EXPOSED_IF_SHARING if occupancy > 1 else 1
+    if tile.persistent and waves > 1 and tma_can_store:
+        exposed = _EXPOSED_IF_PERSISTENT
     finishing = epilogue.loaded / _EPILOGUE_LOAD_BYTES + exposed * epilogue.stored / _EPILOGUE_STORE_BYTES
     # With tiles to load as well, too few registers are left to keep the arithmetic flowing.
     finishing += epilogue.operations / _EPILOGUE_OPERATIONS * (2 if 2 * epilogue.loaded >= epilogue.stored else 1)
     starting = _TILE_LATENCY * (1 if tile.persistent else rounds)
     memory = (_operand_bytes(problem) + epilogue.loaded + epilogue.stored) / (_MEMORY_BYTES * processors)
-    return starting + max(_overlapped(multiplying, loading, waiting, streaming) + finishing * turns / tiles, memory)
+    return starting + max(_overlapped(multiplying, loading, waiting, streaming) + finishing * waves / tiles, memory)
 
 
 def _overlapped(*seconds: float) -> float:
-    """Such things overlap, though not perfectly."""
+    """A soft maximum, for activities that overlap but not perfectly."""
     return float(sum(part**6 for part in seconds) ** (1 / 6))
 
 

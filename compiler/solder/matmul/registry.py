@@ -42,6 +42,10 @@ class Problem:
     def device(self) -> str:
         return "cuda" if self.target.language == "triton" else "cpu"
 
+    @property
+    def uses_tensor_cores(self) -> bool:
+        return self.dtype != torch.float32 or self.target.tf32
+
 
 @dataclass(frozen=True)
 class Config:
@@ -53,11 +57,11 @@ class Config:
     warps: int = 1
     stages: int = 1
     splits: int = 1
-    """The sum is cut into this many parts, which a second kernel adds up."""
+    """Split-K: K is cut into this many parts, which a second kernel adds up."""
     tma: bool = False
-    """Tiles go through Hopper's copy engine. Operands that it cannot read are first copied to aligned rows."""
+    """Tiles are moved by TMA. Operands that it cannot read are first repacked into aligned rows."""
     persistent: bool = False
-    """There is one program for each multiprocessor, which loads its next tile while it finishes the last."""
+    """One program for each SM loops over tiles, and loads the next during each epilogue."""
 
     def stage_bytes(self, dtype: torch.dtype) -> int:
         """The shared memory that one stage's operands take."""
@@ -82,13 +86,11 @@ class Registry:
         self, template: str, device: str | None = None, op: str | None = None
     ) -> Callable[[Heuristic], Heuristic]:
         """None matches any device or operation. A heuristic takes the place of an earlier one with the same key."""
-        for kind, name, known in (
-            ("template", template, TEMPLATES),
-            ("device", device, DEVICES),
-            ("op", op, OPERATIONS),
-        ):
-            if name not in known and (name is not None or kind == "template"):
-                raise ValueError(f"unknown {kind} {name!r}; choose from {', '.join(known)}")
+        _require_one_of(TEMPLATES, "template", template)
+        if device is not None:
+            _require_one_of(DEVICES, "device", device)
+        if op is not None:
+            _require_one_of(OPERATIONS, "op", op)
 
         def add(heuristic: Heuristic) -> Heuristic:
             self._entries[template, device, op] = heuristic
@@ -108,6 +110,11 @@ class Registry:
             if (heuristic := self.lookup(template, problem.device, problem.op))
             for config in heuristic(problem, out_dtype)
         ]
+
+
+def _require_one_of(known: Sequence[str], kind: str, name: str) -> None:
+    if name not in known:
+        raise ValueError(f"unknown {kind} {name!r}; choose from {', '.join(known)}")
 
 
 REGISTRY = Registry()

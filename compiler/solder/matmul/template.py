@@ -1,4 +1,4 @@
-"""The steps of a template candidate: copies of awkward operands, the product, and the sum of its parts."""
+"""The steps of a `tiled` candidate: repacking operands for TMA, the product, and split-K's final sum."""
 
 from __future__ import annotations
 
@@ -7,29 +7,45 @@ from functools import reduce
 
 from solder.ir.effects import Store
 from solder.ir.index import ONE, ZERO, Var, as_index, ceil_div
-from solder.ir.mask import holds
+from solder.ir.mask import ge_zero
 from solder.ir.memory import Buffer, View, dense_buffer
-from solder.ir.node import Lookup, Node, rewrite
-from solder.ir.program import Kernel, Matmul, Step, Tiling, define
+from solder.ir.node import Lookup, Node, replace_node, rewrite
+from solder.ir.program import Kernel, Matmul, Step, define
+from solder.ir.tiling import CppTiling, MatmulTiling, Tiling
 from solder.ir.values import Dot, Load, Reduce, Value, load, substitute
 from solder.matmul.registry import Config
 from solder.target import Target
 
-_ROW_GROUP = 8
-_WIDEST_EPILOGUE = 128
-_MOST_UNROLLED_PARTS = 8
+_GROUP_M = 8
+_MAX_EPILOGUE_COLUMNS = 128
+_MAX_UNROLLED_PARTS = 8
 
 
 def template_steps(matmul: Matmul, kernel: Kernel, config: Config, target: Target) -> list[Step]:
     """`kernel` is the matmul's own, with or without its epilogue."""
-    name = matmul.writes[0].name
-    copies, kernel = _repacked(matmul, kernel) if config.tma else ([], kernel)
-    kernel, *total = _split(kernel, config, f"{name}_in{config.splits}") if config.splits > 1 else [kernel]
-    blocks = (1,) * (len(kernel.axes) - 2) + (config.m, config.n) + (config.k,) * len(kernel.reduced)
-    tiling = Tiling(blocks, config.warps, config.stages, _ROW_GROUP, target.tf32, config.tma)
-    if config.persistent:
-        tiling = replace(tiling, resident=target.processors, halved=config.n > _WIDEST_EPILOGUE)
-    return [*copies, replace(kernel, tiling=tiling), *total]
+    before: list[Kernel] = []
+    after: list[Kernel] = []
+    if config.tma:
+        before, kernel = _repacked(matmul, kernel)
+    if config.splits > 1:
+        kernel, *after = _split_k(kernel, config, f"{matmul.writes[0].name}_in{config.splits}")
+    return [*before, replace(kernel, tiling=_tiling(kernel, config, target)), *after]
+
+
+def _tiling(kernel: Kernel, config: Config, target: Target) -> Tiling:
+    blocks = (*(1 for _ in kernel.axes[:-2]), config.m, config.n, *(config.k for _ in kernel.reduced))
+    if target.language == "cpp":
+        return CppTiling(blocks)
+    return MatmulTiling(
+        blocks,
+        warps=config.warps,
+        stages=config.stages,
+        group_m=_GROUP_M,
+        tf32=target.tf32,
+        tma=config.tma,
+        persistent_programs=target.processors if config.persistent else 0,
+        epilogue_subtile=config.persistent and config.n > _MAX_EPILOGUE_COLUMNS,
+    )
 
 
 def is_aligned(operand: View) -> bool:
@@ -38,15 +54,17 @@ def is_aligned(operand: View) -> bool:
     return ONE in operand.strides[-2:] and all(start.hint * operand.dtype.itemsize % 16 == 0 for start in starts)
 
 
-def awkward_operands(matmul: Matmul) -> dict[Load, int]:
-    """Those that the copy engine cannot feed to the matrix units, and the dimension that a copy should run along."""
+def operands_to_repack(matmul: Matmul) -> dict[Load, int]:
+    """The operands that TMA cannot feed to the tensor cores, each with the dimension to make contiguous."""
     assert matmul.kernel.dot
     found = {}
-    for place, operand in enumerate(matmul.kernel.dot.children):
-        if isinstance(operand, Load) and ZERO not in operand.index[-2:]:
+    for left, right in matmul.kernel.dot.products:
+        for operand, k_dim in ((left, -1), (right, -2)):
+            if not isinstance(operand, Load) or ZERO in operand.index[-2:]:
+                continue
             view = operand.view
-            inner = view.rank - 1 - place % 2
-            if view.dtype.itemsize == 2:  # Only such tiles can be transposed on their way. Others lie along the sum.
+            inner = view.rank + k_dim
+            if view.dtype.itemsize == 2:  # Only 16-bit tiles can be transposed on the way. Others must be K-major.
                 inner = min((view.rank - 1, view.rank - 2), key=lambda dim: view.strides[dim].hint)
             if not (is_aligned(view) and view.strides[inner] is ONE):
                 found[operand] = inner
@@ -54,8 +72,9 @@ def awkward_operands(matmul: Matmul) -> dict[Load, int]:
 
 
 def _repacked(matmul: Matmul, kernel: Kernel) -> tuple[list[Kernel], Kernel]:
-    copies, replacements = [], dict[Node, Node]()
-    for number, (operand, inner) in enumerate(awkward_operands(matmul).items()):
+    copies = []
+    replacements: dict[Node, Node] = {}
+    for number, (operand, inner) in enumerate(operands_to_repack(matmul).items()):
         packed, copy = _copy(operand.view, inner, f"{matmul.writes[0].name}_packed{number}")
         copies.append(replace(copy, origins=matmul.kernel.origins))
         replacements[operand] = load(packed, operand.index)
@@ -68,7 +87,7 @@ def _repacked(matmul: Matmul, kernel: Kernel) -> tuple[list[Kernel], Kernel]:
 
 def _copy(view: View, inner: int, name: str) -> tuple[View, Kernel]:
     """A copy with aligned rows. Those of a matrix and of its transpose are the same kernel, and so can be shared."""
-    outer = 2 * view.rank - 3 - inner
+    outer = view.rank - 2 if inner == view.rank - 1 else view.rank - 1
     order = [*(dim for dim in range(view.rank - 2) if view.strides[dim] is not ZERO), outer, inner]
     shape = tuple(view.shape[dim] for dim in order)
     unit = (128 if shape[-1].hint > 256 else 16) // view.dtype.itemsize
@@ -80,9 +99,10 @@ def _copy(view: View, inner: int, name: str) -> tuple[View, Kernel]:
     return View(buffer, view.shape, packed, ZERO), define(buffer.whole, load(source, source.index), name)
 
 
-def _split(kernel: Kernel, config: Config, name: str) -> list[Kernel]:
-    """Each part of the sum is a product of its own. A second kernel adds them up, and has the epilogue."""
-    dot, (depth,) = kernel.dot, kernel.reduced
+def _split_k(kernel: Kernel, config: Config, name: str) -> list[Kernel]:
+    """Each part of K is a product of its own. A second kernel adds them up, and has the epilogue."""
+    dot = kernel.dot
+    (depth,) = kernel.reduced
     assert dot
     chunk = ceil_div(depth.size, config.splits * config.k) * config.k
     count = ceil_div(depth.size, chunk).static if chunk.static else config.splits
@@ -90,7 +110,7 @@ def _split(kernel: Kernel, config: Config, name: str) -> list[Kernel]:
         return [kernel]
     part, step = Var(as_index(count), "part", False), Var(chunk, depth.name, True)
     position = part.index * chunk + step.index
-    (partial,) = substitute([dot], {depth: position}, holds(depth.size - 1 - position))
+    (partial,) = substitute([dot], {depth: position}, ge_zero(depth.size - 1 - position))
     axes = (part, *kernel.axes)
     shape = tuple(axis.size for axis in axes)
     parts = dense_buffer(name, dot.dtype, kernel.writes[0].device, shape, range(len(axes))).whole
@@ -99,8 +119,8 @@ def _split(kernel: Kernel, config: Config, name: str) -> list[Kernel]:
 
     each = Var(part.size, "r", True)
     total: Value = Reduce(dot.dtype, "add", load(parts, (each.index, *place)))
-    if unrolled := count <= _MOST_UNROLLED_PARTS:
+    if unrolled := count <= _MAX_UNROLLED_PARTS:
         total = reduce(Value.__add__, (load(parts, (as_index(n), *place)) for n in range(count)))
-    effects = rewrite(kernel.effects, lambda node, _: total if node is dot else None)
+    effects = replace_node(kernel.effects, dot, total)
     kept = tuple(axis for axis in kernel.axes if axis.size is not ONE)
     return [first, Kernel(kept, () if unrolled else (each,), effects, kernel.origins)]

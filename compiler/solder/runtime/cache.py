@@ -1,4 +1,4 @@
-"""A content-addressed store on disk. A sound entry never changes, so concurrent writers of one key agree."""
+"""A content-addressed store on disk. An intact entry never changes, so concurrent writers of one key agree."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def triton_version() -> str:
 def entry(kind: str, name: str, create: Callable[[Path], object]) -> Path:
     """The path of an entry. If it is missing or damaged, `create` writes it to a scratch path first."""
     path = directory() / kind / name
-    if _is_sound(path):
+    if _is_intact(path):
         return path
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -50,32 +50,32 @@ def entry(kind: str, name: str, create: Callable[[Path], object]) -> Path:
         draft = Path(scratch.name) / name
         create(draft)
         with draft.open("ab") as file:
-            file.write(_seal(draft.read_bytes(), path))
+            file.write(_checksum_line(draft.read_bytes(), path))
         try:
             os.link(draft, path)  # The first writer wins, so all agree even on an entry that was found by timing.
         except OSError:  # There is an entry already, or the file system has no hard links.
-            if not _is_sound(path):
-                shutil.rmtree(path, ignore_errors=True)  # Should a folder have its name.
+            if not _is_intact(path):
+                shutil.rmtree(path, ignore_errors=True)  # In case a folder has the entry's name.
                 draft.replace(path)
     return path
 
 
-def holds(kind: str, name: str) -> bool:
-    return _is_sound(directory() / kind / name)
+def contains(kind: str, name: str) -> bool:
+    return _is_intact(directory() / kind / name)
 
 
-def _seal(content: bytes, path: Path) -> bytes:
+def _checksum_line(content: bytes, path: Path) -> bytes:
     """A last line with a checksum. It is a comment in source, and a shared library's loader never reads that far."""
     return f"\n{'//' if path.suffix == '.cpp' else '#'} {hashlib.sha256(content).hexdigest()[:16]}\n".encode()
 
 
-def _is_sound(path: Path) -> bool:
+def _is_intact(path: Path) -> bool:
     try:
-        sealed = path.read_bytes()
+        stored = path.read_bytes()
     except OSError:
         return False
-    content = sealed[: -len(_seal(b"", path))]
-    return sealed == content + _seal(content, path)
+    content = stored[: -len(_checksum_line(b"", path))]
+    return stored == content + _checksum_line(content, path)
 
 
 def text_entry(kind: str, name: str, create: Callable[[], str]) -> Path:
@@ -83,11 +83,11 @@ def text_entry(kind: str, name: str, create: Callable[[], str]) -> Path:
 
 
 def read_text(path: Path) -> str:
-    """An entry less its seal."""
-    return path.read_bytes()[: -len(_seal(b"", path))].decode()
+    """An entry without its checksum line."""
+    return path.read_bytes()[: -len(_checksum_line(b"", path))].decode()
 
 
-def is_as_first_seen(kind: str, name: str, content: bytes) -> bool:
-    """For what another cache keeps without a checksum."""
+def matches_first_seen(kind: str, name: str, content: bytes) -> bool:
+    """Checks an entry of Triton's cache, which has no checksums, against the hash of what it first held."""
     digest = hashlib.sha256(content).hexdigest()
     return read_text(text_entry(kind, name, lambda: digest)) == digest

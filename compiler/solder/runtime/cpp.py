@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
-import re
 import shutil
 import struct
 import subprocess
@@ -14,12 +13,12 @@ from functools import cache as memoize
 from pathlib import Path
 from typing import Any
 
-from solder.errors import CompileError, KernelError
+from solder.errors import CompileError, CppError
 from solder.runtime import cache
 
 # No contraction into fused multiply-adds: `x * s - max(x * s)` must be exactly 0 at the maximum.
 _ARITHMETIC = "-ffp-contract=off -fwrapv -fno-math-errno -fno-trapping-math"
-_PROCESSOR = "-march=native" + " -mprefer-vector-width=512" * (platform.machine() == "x86_64")
+_PROCESSOR = "-march=native -mprefer-vector-width=512" if platform.machine() == "x86_64" else "-march=native"
 # These would turn selections into branches that no longer vectorise, and short vector loops into string instructions.
 _STRAIGHT_LOOPS = "-fno-thread-jumps -fno-tree-pre -fno-tree-loop-distribute-patterns"
 _FLAGS = f"-O3 {_PROCESSOR} {_STRAIGHT_LOOPS} -std=c++17 -shared -fPIC -fopenmp {_ARITHMETIC}".split()
@@ -45,9 +44,8 @@ def _run(command: list[str], failure: str) -> str:
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
-        cause = f"{command[0]} {failure}: {next((line for line in lines if 'error' in line), lines[0])}"
-        kernel = re.search(r"\bsolder_\w+(?=\()", done.stderr)
-        raise KernelError(kernel[0], cause) if kernel else CompileError(cause)
+        first_error = next((line for line in lines if "error" in line), lines[0])
+        raise CppError(f"{command[0]} {failure}: {first_error}", done.stderr)
     return done.stdout
 
 
@@ -60,12 +58,12 @@ class Library:
             unit = cache.text_entry("source", f"{cache.key(source)}.cpp", lambda: source)
             _run([compiler, str(unit), *_FLAGS, "-o", str(output)], "failed")
 
-        self._library = ctypes.CDLL(
-            str(cache.entry("cpp", f"{cache.key(source, _FLAGS, _identity(compiler))}.so", build))
-        )
+        key = cache.key(source, _FLAGS, _identity(compiler))
+        self._library = ctypes.CDLL(str(cache.entry("cpp", f"{key}.so", build)))
 
     def kernel(self, name: str, pointers: int, sizes: int) -> Callable[..., Any]:
         """Takes addresses, then sizes, then the number of threads. Returns whether a check failed."""
         # ctypes takes several times as long to convert an argument as `struct` does to pack it.
-        entry, pack = self._library[f"{name}_packed"], struct.Struct(f"{pointers}Q{sizes + 1}q").pack
+        entry = self._library[f"{name}_packed"]
+        pack = struct.Struct(f"{pointers}Q{sizes + 1}q").pack
         return lambda *arguments: entry(pack(*arguments))

@@ -10,10 +10,11 @@ import struct
 from collections.abc import Sequence
 from ctypes import addressof, byref, c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from functools import cache, lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
-_REGISTERS, _MOST_SHARED_MEMORY = 4, 8  # CUfunction_attribute
-_MAY_START_EARLY = 6  # CUlaunchAttributeID
+_REGISTERS, _MAX_SHARED_MEMORY = 4, 8  # CUfunction_attribute
+_PROGRAMMATIC_STREAM_SERIALIZATION = 6  # The CUlaunchAttributeID of PDL.
 _UNSIGNED = {1: 0, 2: 1, 4: 2, 8: 4}  # CUtensorMapDataType by size. A copy needs to know no more.
 _L2_LINES_OF_128_BYTES = 2
 _CONFIG = "I28sQ16s"  # CUlaunchConfig: the grid's width, the other dimensions, the stream, the attributes.
@@ -37,7 +38,7 @@ def _call(function: str, *arguments: Any) -> None:
 
 
 def enter_context(device: int) -> None:
-    """A thread has none until it first needs CUDA, which one of autograd's may not have."""
+    """Give this thread a CUDA context. An autograd thread has none until it first uses CUDA."""
     context, handle = c_void_p(), c_int()
     _call("cuCtxGetCurrent", byref(context))
     if not context:
@@ -51,7 +52,7 @@ def load(cubin: bytes, name: str, shared_memory: int) -> tuple[int, int]:
     module, function, registers = c_void_p(), c_void_p(), c_int()
     _call("cuModuleLoadData", byref(module), cubin)
     _call("cuModuleGetFunction", byref(function), module, name.encode())
-    _call("cuFuncSetAttribute", function, _MOST_SHARED_MEMORY, shared_memory)
+    _call("cuFuncSetAttribute", function, _MAX_SHARED_MEMORY, shared_memory)
     _call("cuFuncGetAttribute", byref(registers), _REGISTERS, function)
     return function.value or 0, registers.value
 
@@ -64,17 +65,18 @@ def _aligned_memory(size: int) -> Any:
 class Launcher:
     """A launch's settings and arguments in one piece of memory, which is filled anew each time. For one thread."""
 
-    def __init__(self, function: int, formats: Sequence[str], threads: int, shared_memory: int, early: bool) -> None:
-        """Each argument has a format of `struct`. If `early`, the kernel itself waits for the one before it."""
+    def __init__(self, function: int, formats: Sequence[str], threads: int, shared_memory: int, pdl: bool) -> None:
+        """`formats` has a `struct` format for each argument. With `pdl`, the kernel must wait for the previous one."""
         sizes = [struct.calcsize(f"<{one}") for one in (_CONFIG, *formats)]
         self._memory = _aligned_memory(sum(sizes) + 8)
-        self._attribute = (c_uint64 * 9)(_MAY_START_EARLY, 1)
+        self._attribute = (c_uint64 * 9)(_PROGRAMMATIC_STREAM_SERIALIZATION, 1)
         start = addressof(self._memory)
         # Triton adds two pointers to scratch memory, which these kernels leave null.
-        places = [start + sum(sizes[:count]) for count in (*range(1, len(sizes)), len(sizes), len(sizes))]
-        self._arguments = c_void_p(start), c_void_p(function), (c_void_p * len(places))(*places), None
+        *arguments, null = (start + offset for offset in accumulate(sizes))
+        pointers = [*arguments, null, null]
+        self._arguments = c_void_p(start), c_void_p(function), (c_void_p * len(pointers))(*pointers), None
         self._dimensions = struct.pack("<6I", 1, 1, threads, 1, 1, shared_memory)
-        self._attributes = struct.pack("<QI", addressof(self._attribute), early)
+        self._attributes = struct.pack("<QI", addressof(self._attribute), 1 if pdl else 0)  # An array and its length.
         self._fill = struct.Struct(f"<{_CONFIG}{''.join(formats)}").pack_into
         self._launch = _driver().cuLaunchKernelEx
 
@@ -84,8 +86,8 @@ class Launcher:
             _raise("cuLaunchKernelEx", status)
 
 
-class BoxFormat(NamedTuple):
-    """How a kernel copies blocks of a tensor to and from shared memory."""
+class TensorMapFormat(NamedTuple):
+    """How a kernel moves blocks of a tensor by TMA."""
 
     itemsize: int
     block: tuple[int, ...]
@@ -93,26 +95,26 @@ class BoxFormat(NamedTuple):
 
     @property
     def formats(self) -> list[str]:
-        """Those of the values that `tensor_map` gives."""
-        return [f"{_TENSOR_MAP_BYTES}s", *"i" * len(self.block), *"q" * len(self.block)]
+        """The `struct` formats of what `tensor_map` returns."""
+        return [f"{_TENSOR_MAP_BYTES}s", *("i" for _ in self.block), *("q" for _ in self.block)]
 
 
 @lru_cache(maxsize=1 << 12)
-def tensor_map(box: BoxFormat, address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Any, ...]:
-    """A tensor as the copy engine takes it. The driver lists dimensions innermost first."""
+def tensor_map(tma: TensorMapFormat, address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Any, ...]:
+    """A tensor descriptor's arguments: CUtensorMap, shape, strides. The driver lists dimensions innermost first."""
     rank, encoded = len(shape), _aligned_memory(_TENSOR_MAP_BYTES)
     _call(
         "cuTensorMapEncodeTiled",
         encoded,
-        _UNSIGNED[box.itemsize],
+        _UNSIGNED[tma.itemsize],
         rank,
         c_void_p(address),
         (c_uint64 * rank)(*shape[::-1]),
-        (c_uint64 * rank)(*(stride * box.itemsize for stride in strides[-2::-1])),
-        (c_uint32 * rank)(*box.block[::-1]),
+        (c_uint64 * rank)(*(stride * tma.itemsize for stride in strides[-2::-1])),
+        (c_uint32 * rank)(*tma.block[::-1]),
         (c_uint32 * rank)(*[1] * rank),
         0,
-        box.swizzle,
+        tma.swizzle,
         _L2_LINES_OF_128_BYTES,
         0,
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -21,33 +20,27 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from solder.errors import OutOfBounds
 from solder.ir.ops import INSTRUCTIONS
 from solder.runtime import modules
-from solder.runtime.triton import TritonKernel, aligned_box
+from solder.runtime.triton import TritonKernel, aligned_for_tma
 
 
 class InterpretedKernel(TritonKernel):
     def __call__(self, programs: int, *args: Any) -> None:
         # Plain functions, not Triton's interpreted ones, which leave `tl` patched and so break compilation afterwards.
         undecorated = SimpleNamespace(jit=lambda function: function)
-        kernel = modules.execute(modules.save(self.source), triton=undecorated, tl=tl, libdevice=_Libdevice())[
-            self.name
-        ]
+        namespace = modules.execute(modules.save(self.source), triton=undecorated, tl=tl, libdevice=_Libdevice())
         with _repairs(), np.errstate(all="ignore"), torch.no_grad():
+            arguments = map(self._argument, self.signature, args)
             try:
-                interpreter.GridExecutor(kernel, list(self.signature), (programs,))(
-                    *map(_argument, args, self.signature.values())
-                )
+                interpreter.GridExecutor(namespace[self.name], list(self.signature), (programs,))(*arguments)
             except interpreter.InterpreterError as error:
                 raise error.__cause__ or error from None
 
-
-def _argument(arg: Any, kind: str) -> Any:
-    if isinstance(arg, Tensor):
-        return _alias(arg, 0, arg.shape, arg.stride())
-    if isinstance(arg, int):
-        return arg
-    tensor, offset, shape, strides = aligned_box(*arg)
-    block = json.loads(kind[kind.index("[") : -1])
-    return TensorDescriptor(_alias(tensor, offset, shape, strides), list(shape), list(strides), block)
+    def _argument(self, name: str, arg: Any) -> Any:
+        if name in self.descriptors:
+            tensor, offset, shape, strides = aligned_for_tma(*arg)
+            _dtype, block = self.descriptors[name]
+            return TensorDescriptor(_alias(tensor, offset, shape, strides), list(shape), list(strides), block)
+        return _alias(arg, 0, arg.shape, arg.stride()) if isinstance(arg, Tensor) else arg
 
 
 def _alias(tensor: Tensor, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
@@ -129,9 +122,8 @@ def _repairs() -> Iterator[None]:
 
     def patch_tensor(tensor: Any, scope: Any) -> None:
         stock_patch(tensor, scope)
-        scope.set_attr(
-            tensor, "__index__", lambda self: int(self.handle.data.item())
-        )  # For loops with run-time bounds.
+        # For loops with run-time bounds.
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     # It would compute each integer operation a second time, for an assertion that it then skips.
     options = replace(interpreter.interpreter_builder.options, sanitize_overflow=False)
@@ -146,5 +138,5 @@ def _repairs() -> Iterator[None]:
         stack.enter_context(patch.object(interpreter.ScanOps, "apply_impl", _scan_by_doubling))
         stack.enter_context(patch.object(tl, "device_assert", _assert))
         stack.enter_context(patch.object(tl, "inline_asm_elementwise", _instruction))
-        stack.enter_context(patch.object(tl.extra.cuda, "gdc_wait", lambda: None))  # Here no kernel starts early.
+        stack.enter_context(patch.object(tl.extra.cuda, "gdc_wait", lambda: None))  # The interpreter has no PDL.
         yield

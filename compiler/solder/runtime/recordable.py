@@ -1,4 +1,4 @@
-"""Which programs a CUDA graph can stand for."""
+"""Decides which programs can be recorded as a CUDA graph."""
 
 from __future__ import annotations
 
@@ -8,16 +8,13 @@ from solder.ir.program import Call, Program
 from solder.runtime import tensors
 
 # Any other call might wait for the device, or do something on the host that a replay would leave out.
-_LIBRARY = """
-    mm. addmm. bmm. baddbmm. _int_mm. _scaled_mm. convolution cudnn_batch_norm _scaled_dot_product_
-    native_dropout. rand. randn. randint. rand_like. randn_like.
-"""
-_PREFIXES = tuple(f"aten.{name}" for name in _LIBRARY.split())
+_SAFE_OPS = "mm addmm bmm baddbmm _int_mm _scaled_mm native_dropout rand randn randint rand_like randn_like"
+_SAFE_FAMILIES = ("convolution", "cudnn_batch_norm", "_scaled_dot_product_")
 _BOOKKEEPING = "empty view item size stride seeds conform restore"
 
 
 def can_be_recorded(program: Program) -> bool:
-    devices = {item.device for item in program.borrowed if isinstance(item, Buffer)}
+    devices = {item.device for item in program.external if isinstance(item, Buffer)}
     return len(devices) < 2 and all(_can_record(step) for step in program.steps if isinstance(step, Call))
 
 
@@ -26,7 +23,9 @@ def _can_record(call: Call) -> bool:
         return call.function in [getattr(tensors, name) for name in _BOOKKEEPING.split()]
     # Attention's dropout keeps its seed on the device while it is recorded, where a plain backward pass would crash.
     arguments = dict(zip(argument_names(call.function), call.args, strict=False)) | dict(call.kwargs)
-    return str(call.function).startswith(_PREFIXES) and not arguments.get("dropout_p")
+    name = call.function.overloadpacket.__name__
+    is_safe = call.function.namespace == "aten" and (name in _SAFE_OPS.split() or name.startswith(_SAFE_FAMILIES))
+    return is_safe and not arguments.get("dropout_p")
 
 
 def updated_inputs(program: Program) -> set[int]:
@@ -35,4 +34,4 @@ def updated_inputs(program: Program) -> set[int]:
     written = (item for step in program.steps for item in (step.mutates if isinstance(step, Call) else step.writes))
     roots = {item.root for item in written if isinstance(item, Buffer)}
     updated = {*roots, *(source for root in roots for source in sources.get(root, ()))}
-    return {place for place, item in enumerate(program.inputs) if item in updated}
+    return {position for position, item in enumerate(program.inputs) if item in updated}

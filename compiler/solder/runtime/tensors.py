@@ -76,7 +76,7 @@ def restore(tensor: Tensor | None, shape: Sequence[int], strides: Sequence[int],
 
 
 def scalar(value: Tensor | float, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A number of the host's where kernels can read it. Unlike a copy, a fill does not wait for the device."""
+    """A host scalar, moved to where kernels can read it. Unlike a copy, a fill does not wait for the device."""
     return torch.full((), value.item() if isinstance(value, Tensor) else value, dtype=dtype, device=device)
 
 

@@ -12,8 +12,8 @@ _ROUNDS = 7
 _CALLS_IN_A_GRAPH = 8
 
 
-def race(candidates: Sequence[Sequence[Callable[[], object]]]) -> list[float]:
-    """Seconds a call. A candidate is one call for each set of inputs. They take turns, so drift hits all alike."""
+def benchmark(candidates: Sequence[Sequence[Callable[[], object]]]) -> list[float]:
+    """Seconds per call of each candidate, given as one call for each input set. Rounds are interleaved, for drift."""
     graphs = []
     stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
     stream.wait_stream(torch.cuda.current_stream())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
@@ -20,7 +20,7 @@ from triton.compiler import ASTSource
 from triton.language.extra import libdevice
 from triton.runtime.cache import get_cache_manager
 
-from solder.errors import KernelError, summary
+from solder.errors import TritonError, summary
 from solder.frontend.torch_private import current_device, current_stream
 from solder.runtime import cache, cuda, modules, tensors
 
@@ -28,15 +28,15 @@ ALIGNMENT = 16
 _DIGESTS = "machine-code"
 _data_ptr = Tensor.data_ptr
 
-Box = tuple[Tensor, int, tuple[int, ...], tuple[int, ...]]
-"""A tensor that is moved in whole blocks, and the offset, shape and strides under which."""
+TmaOperand = tuple[Tensor, int, tuple[int, ...], tuple[int, ...]]
+"""What a tensor descriptor is made from: a tensor, and the offset, shape and strides of a view of it."""
 Alignment = tuple[bool, ...]
 """Whether each pointer and size is a multiple of 16."""
 
 
 class _Launchers(threading.local):
     def __init__(self) -> None:
-        self.by_alignment: dict[Alignment, tuple[cuda.Launcher, list[cuda.BoxFormat], int]] = {}
+        self.by_alignment: dict[Alignment, tuple[cuda.Launcher, list[cuda.TensorMapFormat], int]] = {}
 
 
 class TritonKernel:
@@ -49,18 +49,29 @@ class TritonKernel:
     def __init__(
         self,
         name: str,
-        signature: Mapping[str, str],
+        pointers: Mapping[str, str],
+        sizes: Mapping[str, bool],
+        descriptors: Mapping[str, tuple[str, list[int]]],
+        int64_indices: bool,
         warps: int,
         stages: int,
         capability: int,
         shared_memory: int,
         asserts: bool,
-        early: bool,
-        odd_sizes: Sequence[str],
+        pdl: bool,
         source: str,
     ) -> None:
-        """The signature lists pointers, then sizes, then boxes. `odd_sizes` were no multiples of 16 when traced."""
-        self.name, self.signature, self.source = name, dict(signature), source
+        """The kernel's parameters are, in order and by name:
+
+        - `pointers`, each with its element type
+        - `sizes`, each with whether it was a multiple of 16 when traced
+        - TMA `descriptors`, each with its element type and block shape
+        """
+        self.name, self.source, self.descriptors = name, source, descriptors
+        size_type, size_format = ("i64", "q") if int64_indices else ("i32", "i")
+        self.signature = {name: f"*{dtype}" for name, dtype in pointers.items()}
+        self.signature |= dict.fromkeys(sizes, size_type)
+        self.signature |= {name: f"tensordesc<{dtype}{block}>" for name, (dtype, block) in descriptors.items()}
         self.capability, self.stages, self.shared_memory = capability, stages, shared_memory
         # No contraction into fused multiply-adds: `x * s - max(x * s)` must be exactly 0 at the maximum.
         self.options = {
@@ -69,12 +80,12 @@ class TritonKernel:
             "enable_reflect_ftz": False,
             "debug": asserts,  # Triton drops assertions otherwise.
             "sanitize_overflow": False,
-            "launch_pdl": early,
+            "launch_pdl": pdl,
         }
-        plain = {name: kind for name, kind in signature.items() if not kind.startswith("tensordesc")}
-        self.likely: Alignment = tuple(name not in odd_sizes for name in plain)
-        self._formats = [{"i32": "i", "i64": "q"}.get(kind, "Q") for kind in plain.values()]
-        self._pointers, self._plain = self._formats.count("Q"), len(plain)
+        self.expected_alignment: Alignment = (*(True for _ in pointers), *sizes.values())
+        self._formats = ["Q"] * len(pointers) + [size_format] * len(sizes)
+        self._first_size = len(pointers)
+        self._first_descriptor = len(pointers) + len(sizes)
         self._built: dict[Alignment, Any] = {}
         self._launchers = _Launchers()
 
@@ -86,7 +97,7 @@ class TritonKernel:
         facts = {(position,): [["tt.divisibility", ALIGNMENT]] for position, known in enumerate(aligned) if known}
         source = ASTSource(self._function, self.signature, attrs=facts)
         target = GPUTarget("cuda", self.capability, 32)
-        # Only Triton knows what an epilogue adds, and it compiles a kernel that does not fit without a word.
+        # The epilogue's shared memory is known only after compiling, and Triton does not check that it all fits.
         for stages in range(self.stages, 0, -1):
             compiled = triton.compile(source, target=target, options={**self.options, "num_stages": stages})
             if compiled.metadata.shared <= self.shared_memory:
@@ -97,7 +108,7 @@ class TritonKernel:
         """Triton trusts its cache, so damage to it can show as any error at all, or as none."""
         with suppress(Exception):
             compiled = self._build(aligned)
-            if cache.is_as_first_seen(_DIGESTS, compiled.hash, compiled.kernel):
+            if cache.matches_first_seen(_DIGESTS, compiled.hash, compiled.kernel):
                 self._built[aligned] = compiled
 
     def compile(self, aligned: Alignment) -> Any:
@@ -114,57 +125,57 @@ class TritonKernel:
                 triton.knobs.cache.dir = empty
                 compiled = self._build(aligned)
         except Exception as error:
-            raise KernelError(self.name, summary(error)) from error
+            raise TritonError(self.name, summary(error)) from error
         with suppress(OSError, AttributeError):  # The next process fills the entry again.
             shutil.rmtree(get_cache_manager(compiled.hash).cache_dir)
             (cache.directory() / _DIGESTS / compiled.hash).unlink()
         return compiled
 
-    def _prepare(self, aligned: Alignment) -> tuple[cuda.Launcher, list[cuda.BoxFormat], int]:
+    def _prepare(self, aligned: Alignment) -> tuple[cuda.Launcher, list[cuda.TensorMapFormat], int]:
         compiled, device = self.compile(aligned), current_device()
-        about = compiled.metadata
-        if about.global_scratch_size or about.profile_scratch_size:
-            raise KernelError(self.name, "Triton wants scratch memory for it, as under an instrumenting profiler")
+        metadata = compiled.metadata
+        if metadata.global_scratch_size or metadata.profile_scratch_size:
+            raise TritonError(self.name, "Triton wants scratch memory for it, as under an instrumenting profiler")
         cuda.enter_context(device)
         if not compiled.function:
             try:  # Kept where Triton keeps them, for tools that look there.
-                compiled.function, compiled.n_regs = cuda.load(compiled.kernel, compiled.name, about.shared)
+                compiled.function, compiled.n_regs = cuda.load(compiled.kernel, compiled.name, metadata.shared)
             except RuntimeError as error:
-                raise KernelError(self.name, f"{error}; it needs {about.shared:,} bytes of shared memory") from error
-        boxes = [
-            cuda.BoxFormat(one["elem_size"], tuple(one["block_size"]), one["swizzle"])
-            for one in about.tensordesc_meta or ()
+                raise TritonError(self.name, f"{error}; it needs {metadata.shared:,} bytes of shared memory") from error
+        tensor_maps = [
+            cuda.TensorMapFormat(one["elem_size"], tuple(one["block_size"]), one["swizzle"])
+            for one in metadata.tensordesc_meta or ()
         ]
-        formats = [*self._formats, *(one for box in boxes for one in box.formats)]
-        return (
-            cuda.Launcher(compiled.function, formats, 32 * about.num_warps, about.shared, about.launch_pdl),
-            boxes,
-            device,
-        )
+        formats = [*self._formats, *(one for tma in tensor_maps for one in tma.formats)]
+        threads = 32 * metadata.num_warps
+        launcher = cuda.Launcher(compiled.function, formats, threads, metadata.shared, metadata.launch_pdl)
+        return launcher, tensor_maps, device
 
     def __call__(self, programs: int, *args: Any) -> None:
         """Launches on the current stream of the current device, which must be the same on every call."""
         if not programs:
             return
-        values = [*map(_data_ptr, args[: self._pointers]), *args[self._pointers : self._plain]]
-        aligned, known = tuple([not value % ALIGNMENT for value in values]), self._launchers.by_alignment
-        launch, boxes, device = known.get(aligned) or known.setdefault(aligned, self._prepare(aligned))
-        if boxes:
-            held = [aligned_box(*box) for box in args[self._plain :]]
-            for box, (tensor, offset, shape, strides) in zip(boxes, held, strict=True):
-                values += cuda.tensor_map(box, _data_ptr(tensor) + offset * box.itemsize, shape, strides)
+        values = [*map(_data_ptr, args[: self._first_size]), *args[self._first_size : self._first_descriptor]]
+        aligned = tuple([not value % ALIGNMENT for value in values])
+        known = self._launchers.by_alignment
+        launch, tensor_maps, device = known.get(aligned) or known.setdefault(aligned, self._prepare(aligned))
+        if tensor_maps:
+            # A list, so that any copies stay alive until the launch.
+            operands = [aligned_for_tma(*operand) for operand in args[self._first_descriptor :]]
+            for tma, (tensor, offset, shape, strides) in zip(tensor_maps, operands, strict=True):
+                values += cuda.tensor_map(tma, _data_ptr(tensor) + offset * tma.itemsize, shape, strides)
         launch(programs, current_stream(device), values)
 
 
-def aligned_box(tensor: Tensor, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Box:
-    """The copy engine cannot start at an odd address, so an input that has one is read from a copy."""
+def aligned_for_tma(tensor: Tensor, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> TmaOperand:
+    """TMA needs a 16-byte aligned address, so an input at any other is read from a copy."""
     if not _data_ptr(tensor) % ALIGNMENT:
         return tensor, offset, shape, strides
     return tensors.span(tensor, offset, shape, strides).clone(), 0, shape, strides
 
 
 def compile_ahead(kernels: Iterable[TritonKernel]) -> None:
-    """All at once, for the likely alignment. Most of Triton's work lets other threads run. Faults show at a launch."""
+    """Compile in threads, as Triton mostly releases the GIL. An error is left for the kernel's first launch."""
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for kernel in kernels:
-            pool.submit(kernel.try_to_compile, kernel.likely)
+            pool.submit(kernel.try_to_compile, kernel.expected_alignment)

@@ -26,7 +26,7 @@ class Ratio(NamedTuple):
 
 
 def exact_indices(roots: Iterable[N]) -> tuple[N, ...]:
-    """Also settles the checks of such indices."""
+    """Also removes the bounds checks that such indices provably pass."""
 
     def rule(node: Node, new: Lookup) -> Node | None:
         if isinstance(node, Check) and _proved(new(node.condition), _ratios(new(node.condition))):
@@ -55,7 +55,8 @@ def _proved(condition: Value, known: dict[Node, Ratio]) -> bool:
         case Apply(op="and", operands=(a, b)):
             return _proved(a, known) and _proved(b, known)
         case Apply(op="lt" | "le", operands=(a, b)) if a in known and b in known:
-            return nonnegative(_sum(known[b], known[a], -1).numerator - int(condition.op == "lt"))
+            difference = _sum(known[b], known[a], -1).numerator
+            return nonnegative(difference - 1 if condition.op == "lt" else difference)
     return False
 
 

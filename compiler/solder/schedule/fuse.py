@@ -1,4 +1,4 @@
-"""Groups kernels. Every pair that shares memory is a candidate, and those that save the most bytes go first."""
+"""Fusion. Every pair of kernels that shares memory is a candidate, and those that save the most bytes go first."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from solder.errors import blame
 from solder.ir.effects import Check
@@ -13,28 +14,26 @@ from solder.ir.index import Symbol, volume
 from solder.ir.memory import Buffer
 from solder.ir.program import Call, Kernel, Program, Step
 from solder.schedule.inline import drop_dead_stores
-from solder.schedule.merge import Refused, beside, merge, sweep
+from solder.schedule.merge import Refused, access_pattern, merge, merge_horizontally
 from solder.schedule.traffic import bytes_touched, footprint, launch_bytes, reduces_across_rows
 from solder.target import Target
 
-_SMALL_FRACTION = 2
-
 
 def fuse(program: Program, target: Target) -> Program:
-    return _side_by_side(drop_dead_stores(group(program, target)), target)
+    return _fuse_horizontally(drop_dead_stores(group(program, target)), target)
 
 
-def _side_by_side(program: Program, target: Target) -> Program:
+def _fuse_horizontally(program: Program, target: Target) -> Program:
     """Joins independent kernels with loops of equal lengths, if each takes less time than its launch."""
     groups = _Groups(program)
     latest: dict[object, int] = {}
     for position, step in enumerate(program.steps):
         if not isinstance(step, Kernel) or step.dot or step.checks or step.scans or step.may_collide:
             continue
-        if bytes_touched([*step.loads, *step.stores]) * _SMALL_FRACTION <= launch_bytes(target):
+        if bytes_touched(step.accesses) <= launch_bytes(target) / 2:
             loops = volume(step.axes), volume(step.reduced), reduces_across_rows(step)
             if loops in latest:
-                groups.join(latest[loops], position, beside)
+                groups.join(latest[loops], position, merge_horizontally)
             latest[loops] = position
     return replace(program, steps=tuple(groups.in_order()))
 
@@ -42,8 +41,7 @@ def _side_by_side(program: Program, target: Target) -> Program:
 def group(program: Program, target: Target) -> Program:
     """The fused program, in which every intermediate result is still stored."""
     groups = _Groups(program)
-    pending = [(first, second) for *_, first, second in sorted(_candidates(program.steps, target))]
-    refusals: dict[tuple[int, int], str] = {}
+    pending = [(pair.earlier, pair.later) for pair in sorted(_candidates(program.steps, target))]
     # One fusion can clear the way for another that was refused before it.
     while True:
         refusals = {pair: refusal for pair in pending if (refusal := groups.join(*pair))}
@@ -53,8 +51,17 @@ def group(program: Program, target: Target) -> Program:
     return replace(program, steps=tuple(groups.in_order()), refusals=tuple(dict.fromkeys(refusals.values())))
 
 
-def _candidates(steps: Sequence[Step], target: Target) -> Iterator[tuple[bool, int, int, int]]:
-    """(is a last resort, -bytes saved, earlier step, later step)"""
+class _Pair(NamedTuple):
+    """Two steps that might fuse. The most promising pair sorts first."""
+
+    last_resort: bool
+    change_in_bytes: int
+    earlier: int
+    later: int
+
+
+def _candidates(steps: Sequence[Step], target: Target) -> Iterator[_Pair]:
+    # Positions of steps: the last to write each buffer, and the last to read and first to check each access pattern.
     writer: dict[Buffer, int] = {}
     reader: dict[object, int] = {}
     checker: dict[object, int] = {}
@@ -67,7 +74,7 @@ def _candidates(steps: Sequence[Step], target: Target) -> Iterator[tuple[bool, i
         for load in step.loads:
             if load.view.buffer in writer:
                 saved[writer[load.view.buffer]] += 2 * footprint(load)  # The load, and usually the store too.
-            if step.dot or not (found := sweep(load, step)):
+            if step.dot or not (found := access_pattern(load, step)):
                 continue
             if step.checks:
                 checker.setdefault(found.elements, position)
@@ -83,7 +90,7 @@ def _candidates(steps: Sequence[Step], target: Target) -> Iterator[tuple[bool, i
         if target.language == "triton" and not step.dot and reduces_across_rows(step):
             columnwise.add(position)
         for earlier, size in saved.items():
-            yield bool(columnwise & {earlier, position}), -size, earlier, position
+            yield _Pair(earlier in columnwise or position in columnwise, -size, earlier, position)
 
 
 def _dependencies(program: Program) -> Iterator[set[int]]:
@@ -93,14 +100,15 @@ def _dependencies(program: Program) -> Iterator[set[int]]:
     for position, step in enumerate(program.steps):
         reads: set[object] = {item.root if isinstance(item, Buffer) else item for item in step.reads}
         writes: set[object] = {item.root if isinstance(item, Buffer) else item for item in step.writes}
-        # Any step may use any size that is bound by then. Calls keep their order, for random numbers and side effects.
+        # The classes Symbol, Call and Check serve as pseudo-buffers that order steps. Any step may use any size
+        # bound before it, and calls keep their order for the sake of random numbers and side effects.
         reads.add(Symbol)
         if isinstance(step, Call):
             writes.add(Call)
         # What follows a failed check must leave the inputs and the random state alone.
         if isinstance(step, Kernel) and step.checks:
             writes.add(Check)
-        elif isinstance(step, Call) or not program.borrowed.isdisjoint(step.writes):
+        elif isinstance(step, Call) or not program.external.isdisjoint(step.writes):
             reads.add(Check)
         needs = {writer[item] for item in reads | writes if item in writer}
         for item in writes:
@@ -114,7 +122,7 @@ def _dependencies(program: Program) -> Iterator[set[int]]:
 
 
 class _Groups:
-    """The dependency graph, in which fused steps are one vertex. It is named after the last of them."""
+    """The dependency graph, in which fused steps are one vertex, numbered by the last of them."""
 
     def __init__(self, program: Program) -> None:
         self.steps = dict(enumerate(program.steps))

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from solder.errors import blame
-from solder.ir.effects import Check, Scatter
+from solder.ir.effects import Check, Effect, Scatter
 from solder.ir.index import Shape
 from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
@@ -15,11 +15,11 @@ from solder.ir.program import Kernel, Matmul, Program, Step
 from solder.ir.values import TRUE, Load, Value, mask_value, substitute, where
 from solder.schedule.exact import exact_indices
 from solder.schedule.onehot import without_one_hot_sum
-from solder.schedule.traffic import BYTES_PER_OPERATION, bytes_read, launch_bytes, operations
+from solder.schedule.traffic import BYTES_PER_OPERATION, bytes_touched, launch_bytes, operations
 from solder.target import Target
 
 # Bounds the size of a kernel, and so keeps compile time linear when results are reused at every step of a chain.
-_MOST_COPIED_NODES = 400
+_MAX_COPIED_NODES = 400
 _TRIVIAL_COST = 12
 
 
@@ -38,14 +38,14 @@ def inline(program: Program, target: Target) -> Program:
         if kernel.reduced or isinstance(store, Scatter | Check):
             return False
         buffer = store.view.buffer
-        if buffer in program.borrowed or len(writers[buffer]) > 1 or not readers[buffer]:
+        if buffer in program.external or len(writers[buffer]) > 1 or not readers[buffer]:
             return False
         last_use = readers[buffer][-1]
         if any(position < write <= last_use for read in kernel.reads for write in writers[read.root]):
             return False
         users = [program.steps[reader] for reader in readers[buffer]]
         stored_anyway = buffer in program.returned or not all(_accepts_inlining(user, program) for user in users)
-        return _pays(kernel, [user for user in users if isinstance(user, Kernel)], stored_anyway, target)
+        return _saves_traffic(kernel, [user for user in users if isinstance(user, Kernel)], stored_anyway, target)
 
     producers: dict[Buffer, Kernel] = {}
     steps: list[Step] = []
@@ -60,22 +60,23 @@ def inline(program: Program, target: Target) -> Program:
 
 
 def _accepts_inlining(step: Step, program: Program) -> bool:
-    # An update of an input must not read that input elsewhere. Fusion, which checks this, joins it to its producer.
-    # Lowering scatters into an input only if nothing else reads that input.
-    return isinstance(step, Kernel) and (step.may_collide or program.borrowed.isdisjoint(step.writes))
+    # Inlining could make an update of an input read other elements of that input, so it is left to fusion, which
+    # checks for that. A scatter is safe: lowering lets it write to an input only if nothing else reads the input.
+    return isinstance(step, Kernel) and (step.may_collide or program.external.isdisjoint(step.writes))
 
 
-def _pays(producer: Kernel, users: list[Kernel], stored_anyway: bool, target: Target) -> bool:
+def _saves_traffic(producer: Kernel, users: list[Kernel], stored_anyway: bool, target: Target) -> bool:
     buffer, cost = producer.writes[0], operations(producer)
     if not producer.loads and cost <= _TRIVIAL_COST:
         return True
     copies = Counter(user for user in users for load in user.loads if load.view.buffer is buffer)
-    if stored_anyway or len(producer.nodes) * copies.total() > _MOST_COPIED_NODES:
+    if stored_anyway or len(producer.nodes) * copies.total() > _MAX_COPIED_NODES:
         return False
-    # A single element is computed once a program, outside every loop.
+    # A scalar is computed once, outside every loop.
     evaluations = sum(user.points * count for user, count in copies.items()) if producer.axes else 1
-    recomputing = len(users) * bytes_read(producer) + (evaluations - producer.points) * cost * BYTES_PER_OPERATION
-    storing = bytes_read(producer) + (1 + len(users)) * buffer.bytes + launch_bytes(target)
+    bytes_read = bytes_touched(producer.loads)
+    recomputing = len(users) * bytes_read + (evaluations - producer.points) * cost * BYTES_PER_OPERATION
+    storing = bytes_read + (1 + len(users)) * buffer.bytes + launch_bytes(target)
     return recomputing <= storing
 
 
@@ -105,17 +106,17 @@ def _recompute(view: View, index: Shape, mask: Mask, producer: Kernel) -> Value:
 
 def drop_dead_stores(program: Program) -> Program:
     """Remove the stores that no later step reads, the checks that cannot fail, and the kernels that this empties."""
-    needed: set[object] = {*program.returned, *program.borrowed}
+    needed: set[object] = {*program.returned, *program.external}
+
+    def is_live(effect: Effect) -> bool:
+        return effect.condition is not TRUE if isinstance(effect, Check) else effect.view.buffer in needed
+
     steps: list[Step] = []
     for step in reversed(program.steps):
         if isinstance(step, Matmul) and step.writes[0] not in needed:
             continue
         if isinstance(step, Kernel):
-            effects = tuple(
-                effect
-                for effect in step.effects
-                if (effect.condition is not TRUE if isinstance(effect, Check) else effect.view.buffer in needed)
-            )
+            effects = tuple(filter(is_live, step.effects))
             if not effects:
                 continue
             step = step if effects == step.effects else replace(step, effects=effects)

@@ -1,4 +1,4 @@
-"""Decides when each buffer is allocated and released, and which ones take over another's memory."""
+"""Decides when each buffer is allocated and released, and which ones reuse another's memory."""
 
 from __future__ import annotations
 
@@ -7,74 +7,76 @@ from dataclasses import dataclass, replace
 
 from solder.ir.memory import Buffer
 from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step
-from solder.schedule.rehouse import rehouse, rehouse_views
+from solder.schedule.buffers import replace_buffers, replace_buffers_in_views
 
 
 @dataclass
-class _Life:
+class _LiveRange:
     first: int
     last: int
 
 
 def plan_memory(program: Program) -> Program:
-    lives = _lives(program)
-    homes = _assign_homes(program, lives)
-    for tenant, home in homes.items():
-        lives[home].last = max(lives[home].last, lives.pop(tenant).last)
-    born: dict[int, list[Buffer]] = defaultdict(list)
-    dying: dict[int, list[Buffer | Handle]] = defaultdict(list)
-    for variable, life in lives.items():
-        dying[life.last].append(variable)
-        if isinstance(variable, Buffer) and variable not in program.borrowed:
-            born[life.first].append(variable)
+    live = _live_ranges(program)
+    reuses = _plan_reuse(program, live)
+    for buffer, reused in reuses.items():
+        live[reused].last = max(live[reused].last, live.pop(buffer).last)
+    allocated: dict[int, list[Buffer]] = defaultdict(list)
+    released: dict[int, list[Buffer | Handle]] = defaultdict(list)
+    for variable, span in live.items():
+        released[span.last].append(variable)
+        if isinstance(variable, Buffer) and variable not in program.external:
+            allocated[span.first].append(variable)
     steps: list[Step] = []
     for position, step in enumerate(program.steps):
-        steps += [*map(Allocate, born[position]), rehouse(step, homes)]
-        if dying[position] and position < len(program.steps) - 1:
-            steps.append(Release(tuple(dying[position])))
-    return replace(program, steps=tuple(steps), outputs=rehouse_views(program.outputs, homes))
+        steps += map(Allocate, allocated[position])
+        steps.append(replace_buffers(step, reuses))
+        if released[position] and position < len(program.steps) - 1:
+            steps.append(Release(tuple(released[position])))
+    return replace(program, steps=tuple(steps), outputs=replace_buffers_in_views(program.outputs, reuses))
 
 
-def _lives(program: Program) -> dict[Buffer | Handle, _Life]:
-    lives: dict[Buffer | Handle, _Life] = {}
+def _live_ranges(program: Program) -> dict[Buffer | Handle, _LiveRange]:
+    live: dict[Buffer | Handle, _LiveRange] = {}
     for position, step in enumerate(program.steps):
         for variable in (*step.reads, *step.writes):
             if isinstance(variable, Buffer | Handle):
-                lives.setdefault(variable, _Life(position, position)).last = position
+                live.setdefault(variable, _LiveRange(position, position)).last = position
     for variable in program.returned:
-        lives.setdefault(variable, _Life(0, 0)).last = len(program.steps)
-    return lives
+        live.setdefault(variable, _LiveRange(0, 0)).last = len(program.steps)
+    return live
 
 
-def _assign_homes(program: Program, lives: dict[Buffer | Handle, _Life]) -> dict[Buffer, Buffer]:
-    """The buffers that live in an earlier buffer's memory."""
-    owned = {item: life for item, life in lives.items() if isinstance(item, Buffer) and item not in program.borrowed}
+def _plan_reuse(program: Program, live: dict[Buffer | Handle, _LiveRange]) -> dict[Buffer, Buffer]:
+    """Maps a buffer to the earlier one whose memory it reuses."""
+    owned = {item: span for item, span in live.items() if isinstance(item, Buffer) and item not in program.external}
     # What a call returns may alias its arguments, and outlive them.
     escaped = {item for step in program.steps if isinstance(step, Call) and step.result for item in step.reads}
-    load = [0] * (len(program.steps) + 1)
-    for buffer, life in owned.items():
-        for position in range(life.first, life.last + 1):
-            load[position] += buffer.bytes
-    peak = max(load)
+    live_bytes = [0] * (len(program.steps) + 1)
+    for buffer, span in owned.items():
+        for position in range(span.first, span.last + 1):
+            live_bytes[position] += buffer.bytes
+    peak = max(live_bytes)
 
-    homes: dict[Buffer, Buffer] = {}
-    latest_tenants: dict[object, list[Buffer]] = defaultdict(list)
-    for buffer, life in owned.items():
-        step, alike = program.steps[life.first], latest_tenants[buffer.dtype, buffer.size]
-        in_place = (old for old in alike if owned[old].last == life.first and _may_overwrite(step, old, buffer))
-        dead = (old for old in alike if owned[old].last < life.first)
+    reuses: dict[Buffer, Buffer] = {}
+    pools: dict[object, list[Buffer]] = defaultdict(list)  # By dtype and size, the latest user of each allocation.
+    for buffer, span in owned.items():
+        step, pool = program.steps[span.first], pools[buffer.dtype, buffer.size]
+        in_place = (old for old in pool if owned[old].last == span.first and _may_overwrite(step, old, buffer))
+        dead = (old for old in pool if owned[old].last < span.first)
         if old := next(in_place, None) or max(dead, key=lambda item: owned[item].last, default=None):
-            idle = range(owned[old].last + 1, life.first)
+            idle = range(owned[old].last + 1, span.first)
             # Holding on to idle memory must not raise the peak.
-            if all(load[position] + buffer.bytes <= peak for position in idle):
+            if all(live_bytes[position] + buffer.bytes <= peak for position in idle):
                 for position in idle:
-                    load[position] += buffer.bytes
-                load[life.first] -= buffer.bytes * (owned[old].last == life.first)
-                homes[buffer] = homes.get(old, old)
-                alike.remove(old)
+                    live_bytes[position] += buffer.bytes
+                if owned[old].last == span.first:
+                    live_bytes[span.first] -= buffer.bytes
+                reuses[buffer] = reuses.get(old, old)
+                pool.remove(old)
         if buffer not in escaped:
-            alike.append(buffer)
-    return homes
+            pool.append(buffer)
+    return reuses
 
 
 def _may_overwrite(step: Step, old: Buffer, new: Buffer) -> bool:

@@ -7,32 +7,32 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from solder.errors import CompileError
-from solder.ir.effects import Effect, Scatter, Store
-from solder.ir.index import ONE, Index, Var, product, ravel, spread, volume
+from solder.ir.effects import Access, Effect, Scatter, Store
+from solder.ir.index import ONE, Index, Var, delinearize, product, ravel, volume
 from solder.ir.mask import ALWAYS
 from solder.ir.memory import Buffer
 from solder.ir.node import Lookup, Node, rewrite
 from solder.ir.program import Kernel
 from solder.ir.values import Load, mask_value, substitute, where
-from solder.schedule.traffic import Access, in_memory_order, largest_first
+from solder.schedule.traffic import in_memory_order, largest_first
 
 # Past these, registers spill and the target's compiler slows down.
-_MOST_NODES = 1500
-_MOST_INPUTS = 48
-_MOST_RESULTS = 64
-_MOST_REDUCTIONS = 16
-# A sweep over a row that is not in registers computes again all that the earlier sweeps did.
-_MOST_SWEEPS = 6
+_MAX_NODES = 1500
+_MAX_INPUTS = 48
+_MAX_RESULTS = 64
+_MAX_REDUCTIONS = 16
+# Unless the row is in registers, each reduction loop repeats the work of the loops before it.
+_MAX_REDUCTION_DEPTH = 6
 # Kernels that are joined only to save launches must stay quick to compile.
-_MOST_NODES_BESIDE = 300
+_MAX_NODES_HORIZONTAL = 300
 
 
 class Refused(CompileError):
     """The message says why."""
 
 
-class Sweep(NamedTuple):
-    """An access that steps evenly through memory. Two with equal `elements` visit the same ones in the same order."""
+class AccessPattern(NamedTuple):
+    """A strided access. Two with equal `elements` visit the same ones in the same order."""
 
     elements: tuple[Buffer, Index, tuple[tuple[Index, Index], ...]]
     """The buffer, the first address, and (length, stride) pairs."""
@@ -40,7 +40,7 @@ class Sweep(NamedTuple):
     """Outermost first."""
 
 
-def sweep(access: Access, kernel: Kernel) -> Sweep | None:
+def access_pattern(access: Access, kernel: Kernel) -> AccessPattern | None:
     address = access.address
     if isinstance(access, Scatter) or (isinstance(access, Load) and access.mask is not ALWAYS):
         return None
@@ -53,7 +53,7 @@ def sweep(access: Access, kernel: Kernel) -> Sweep | None:
         if runs and runs[-1][1] is length * stride:
             length *= runs.pop()[0]
         runs.append((length, stride))
-    return Sweep((access.view.buffer, address.uniform_part, tuple(runs)), axes)
+    return AccessPattern((access.view.buffer, address.uniform_part, tuple(runs)), axes)
 
 
 def merge(first: Kernel, second: Kernel) -> Kernel:
@@ -68,24 +68,26 @@ def merge(first: Kernel, second: Kernel) -> Kernel:
         raise Refused("both write the same buffer")
     if _too_large(first, second):
         raise Refused("the kernel would be too large")
-    host, guest = (second, first) if not first.stores or (second.reduced and not first.reduced) else (first, second)
+    # The guest's work moves into the host's loops.
+    second_hosts = not first.stores or (second.reduced and not first.reduced)
+    host, guest = (second, first) if second_hosts else (first, second)
+    origins = tuple(dict.fromkeys(first.origins + second.origins))
     refusals = []
     for mapping in _placements(host, guest):
         moved = substitute(guest.effects, mapping)
         before, after = (first.effects, moved) if host is first else (moved, second.effects)
-        origins = tuple(dict.fromkeys(first.origins + second.origins))
         try:
-            return _vetted(replace(host, effects=before + _forward(before, after), origins=origins))
+            return _checked(replace(host, effects=before + _forward(before, after), origins=origins))
         except Refused as reason:
             refusals.append(reason)
     raise refusals[0] if refusals else Refused("their loops do not line up")
 
 
-def beside(first: Kernel, second: Kernel) -> Kernel:
-    """One kernel for two that have nothing to do with each other."""
+def merge_horizontally(first: Kernel, second: Kernel) -> Kernel:
+    """One kernel for two independent ones."""
     if _touches(first, second.writes) or _touches(second, first.writes):
         raise Refused("one needs the other")
-    if _too_large(first, second) or len(first.nodes) + len(second.nodes) > _MOST_NODES_BESIDE:
+    if _too_large(first, second) or len(first.nodes) + len(second.nodes) > _MAX_NODES_HORIZONTAL:
         raise Refused("the kernel would be too large")
     mapping = _place(replace(first, axes=in_memory_order(first.axes, first.stores[0])), second, (), ())
     if mapping is None:
@@ -100,22 +102,23 @@ def _touches(kernel: Kernel, buffers: Sequence[Buffer]) -> bool:
 
 def _too_large(first: Kernel, second: Kernel) -> bool:
     return (
-        len(first.nodes) + len(second.nodes) > _MOST_NODES
-        or len({*first.reads, *second.reads}) > _MOST_INPUTS
-        or len(first.stores) + len(second.stores) > _MOST_RESULTS
-        or len(first.contractions) + len(second.contractions) > _MOST_REDUCTIONS
+        len(first.nodes) + len(second.nodes) > _MAX_NODES
+        or len({*first.reads, *second.reads}) > _MAX_INPUTS
+        or len(first.stores) + len(second.stores) > _MAX_RESULTS
+        or len(first.reductions) + len(second.reductions) > _MAX_REDUCTIONS
     )
 
 
 def _placements(host: Kernel, guest: Kernel) -> Iterator[Mapping[Var, Index]]:
     """Ways to run the guest inside the host's loops, each of which lines up one access that they share."""
 
-    def sweeps(kernel: Kernel) -> list[Sweep]:
-        return list(dict.fromkeys(found for access in largest_first(kernel) if (found := sweep(access, kernel))))
+    def patterns(kernel: Kernel) -> list[AccessPattern]:
+        found = (access_pattern(access, kernel) for access in largest_first(kernel))
+        return list(dict.fromkeys(pattern for pattern in found if pattern))
 
-    theirs = sweeps(guest)
+    theirs = patterns(guest)
     tried = []
-    for ours in sweeps(host):
+    for ours in patterns(host):
         for shared in (other for other in theirs if other.elements == ours.elements):
             mapping = _place(host, guest, ours.axes, shared.axes)
             if mapping is not None and mapping not in tried:
@@ -124,6 +127,8 @@ def _placements(host: Kernel, guest: Kernel) -> Iterator[Mapping[Var, Index]]:
 
 
 def _place(host: Kernel, guest: Kernel, ours: Sequence[Var], theirs: Sequence[Var]) -> dict[Var, Index] | None:
+    """Each of the guest's axes in terms of the host's, given that the host's `ours` run over the guest's `theirs`."""
+
     def rest(axes: Sequence[Var], used: Sequence[Var]) -> list[Var]:
         return [axis for axis in axes if axis not in used and axis.size is not ONE]
 
@@ -134,21 +139,20 @@ def _place(host: Kernel, guest: Kernel, ours: Sequence[Var], theirs: Sequence[Va
             return None
     elif guest.reduced:
         pairs += [(rest(host.axes, ours), guest_rest), (rest(host.reduced, ours), rest(guest.reduced, theirs))]
-    elif any(axis.inner for axis in ours) or volume(guest.axes) is not volume(host.axes):
+    elif any(axis.is_reduced for axis in ours) or volume(guest.axes) is not volume(host.axes):
         if host.dot:
             return None
-        pairs.append((rest(host.axes + host.reduced, ours), guest_rest))  # Once for every element of every row.
+        pairs.append((rest(host.axes + host.reduced, ours), guest_rest))  # It runs for each element of a row.
     else:
-        pairs.append((rest(host.axes, ours), guest_rest))  # Once a row.
+        pairs.append((rest(host.axes, ours), guest_rest))  # It runs once for each row.
     mapping: dict[Var, Index] = {}
     for loops, axes in pairs:
         sizes = [axis.size for axis in loops]
         if product(sizes) is not volume(axes):
             return None
-        mapping |= spread(ravel([axis.index for axis in loops], sizes), axes)
-    if guest.reduced and any(used.inner != axis.inner for axis, index in mapping.items() for used in index.free):
-        return None
-    return mapping
+        mapping |= delinearize(ravel([axis.index for axis in loops], sizes), axes)
+    mixes_axes = any(used.is_reduced != axis.is_reduced for axis, index in mapping.items() for used in index.free)
+    return None if guest.reduced and mixes_axes else mapping
 
 
 def _forward(before: tuple[Effect, ...], after: tuple[Effect, ...]) -> tuple[Effect, ...]:
@@ -166,8 +170,8 @@ def _forward(before: tuple[Effect, ...], after: tuple[Effect, ...]) -> tuple[Eff
     return rewrite(after, rule)
 
 
-def _vetted(kernel: Kernel) -> Kernel:
-    if len(kernel.contractions) > _MOST_SWEEPS and max(kernel.depths.values()) > _MOST_SWEEPS:
+def _checked(kernel: Kernel) -> Kernel:
+    if len(kernel.reductions) > _MAX_REDUCTION_DEPTH and max(kernel.depths.values()) > _MAX_REDUCTION_DEPTH:
         raise Refused("too many reductions would wait for each other")
     for store in kernel.stores:
         if not kernel.reads_only_where_it_writes(store.view.buffer, store):

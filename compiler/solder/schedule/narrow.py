@@ -1,6 +1,6 @@
 """Computes in 32 bits the integers that come from small floats, such as the pixels that resizing reads.
 
-torch's rules ask for 64, which takes several instructions for each one and makes the conversions slow.
+torch's decompositions use int64, whose arithmetic and conversions are several times slower.
 """
 
 from __future__ import annotations
@@ -20,10 +20,10 @@ _BOUNDED_TYPES = (torch.float32, torch.float64, torch.int32, torch.int64)
 
 def narrow_integers(roots: Iterable[N]) -> tuple[N, ...]:
     limits: dict[Node, float] = {}
-    twins: dict[Node, Value] = {}  # The int32 that equals an int64.
+    twins: dict[Node, Value] = {}  # For an int64 value, its twin: the same value computed in int32.
 
     def in_32_bits(node: Node, new: Lookup) -> Value | None:
-        """An integer or a comparison, if it can be had from small floats and twins."""
+        """An integer or a comparison computed in int32, if all its operands are small enough."""
         if isinstance(node, Cast) and node.dtype == torch.int64 and node.operand.dtype.is_floating_point:
             return cast(new(node.operand), torch.int32) if node in limits else None
         if not isinstance(node, Apply) or not any(operand in twins for operand in node.operands):
@@ -49,7 +49,7 @@ def narrow_integers(roots: Iterable[N]) -> tuple[N, ...]:
 
 
 def _limit(value: Value, known: dict[Node, float]) -> float | None:
-    """A bound on the magnitude, where no data decide it."""
+    """A bound on the value's magnitude, if it has one that does not depend on tensor data."""
     if value.dtype not in _BOUNDED_TYPES:
         return None
     match value:

@@ -1,60 +1,69 @@
-"""Cuts the rows of a long reduction or scan into parts, if there are too few rows to fill the machine."""
+"""Split reductions: cuts the rows of a long reduction or scan into parts if too few rows would fill the machine."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
-from solder.ir.effects import PLACE, Scatter, Store
-from solder.ir.index import Index, Var, as_index, ceil_div, spread, variable, volume
-from solder.ir.mask import ALWAYS, holds
+from solder.ir.effects import UNIQUE, Scatter, Store
+from solder.ir.index import Index, Var, as_index, ceil_div, delinearize, variable, volume
+from solder.ir.mask import ALWAYS, ge_zero
 from solder.ir.memory import View, dense_buffer
-from solder.ir.node import rewrite
+from solder.ir.node import replace_node
 from solder.ir.program import Kernel, Program, Step, axes_of
 from solder.ir.values import Reduce, Scan, Value, apply, identity, index_value, load, mask_value, substitute, where
-from solder.schedule.onepass import Centred, centred_sums
+from solder.schedule.online import OnlineSum, find_online_sums
 from solder.schedule.traffic import in_memory_order, largest_reduced_load, reduces_across_rows
 from solder.target import Target
 
 # When reducing across rows, one program takes this many neighbouring results.
 COLUMNS_PER_PROGRAM = 64
-_LEAST_WORK_PER_PROGRAM = 8192
+_MIN_WORK_PER_PROGRAM = 8192
 _PROGRAMS_PER_PROCESSOR = 8
-# A GPU's cache holds rows of up to this many bytes between one sweep and the next.
-_LONGEST_ROW_TO_REREAD = 128 << 10
+# A GPU's cache holds rows of up to this many bytes between one reduction loop and the next.
+_MAX_ROW_BYTES_TO_REREAD = 128 << 10
 _PART_IN_REGISTERS = 4096
 
 
 def split_reductions(program: Program, target: Target) -> Program:
-    followers = centred_sums(program)
-    joined: dict[Step, Kernel] = {}
+    online_sums = find_online_sums(program)
+    replacements: dict[Step, Kernel] = {}
     steps: list[Step] = []
     for step in program.steps:
-        folds = [node for node in step.nodes if isinstance(node, Reduce | Scan)] if isinstance(step, Kernel) else []
-        if step in joined:
-            steps.append(joined[step])
-        elif isinstance(step, Kernel) and len(folds) == 1 and (parts := _parts(step, step in followers, target)) > 1:
-            cut = _Cut(step, parts)
-            if isinstance(folds[0], Scan):
-                steps += cut.scan(folds[0])
-            elif follower := followers.get(step):
-                *both, joined[follower.kernel] = cut.pair(folds[0], follower)
-                steps += both
+        reduction = _only_reduction(step)
+        if step in replacements:
+            steps.append(replacements[step])
+        elif isinstance(step, Kernel) and reduction and (parts := _part_count(step, step in online_sums, target)) > 1:
+            rows = _SplitRows(step, parts)
+            if isinstance(reduction, Scan):
+                steps += rows.scan(reduction)
+            elif online := online_sums.get(step):
+                both_in_parts, combine_first, combine_second = rows.online(reduction, online)
+                steps += [both_in_parts, combine_first]
+                replacements[online.kernel] = combine_second
             else:
-                steps += cut.reduction(folds[0])
+                steps += rows.reduce(reduction)
         else:
             steps.append(step)
     return replace(program, steps=tuple(steps))
 
 
-def _parts(kernel: Kernel, followed: bool, target: Target) -> int:
+def _only_reduction(step: Step) -> Reduce | Scan | None:
+    if not isinstance(step, Kernel):
+        return None
+    found = [node for node in step.nodes if isinstance(node, Reduce | Scan)]
+    return found[0] if len(found) == 1 else None
+
+
+def _part_count(kernel: Kernel, is_online: bool, target: Target) -> int:
     results, length = volume(kernel.axes).hint, volume(kernel.reduced).hint
     width = min(results, COLUMNS_PER_PROGRAM) if reduces_across_rows(kernel) else 1
     programs = max(results // width, 1)
     wanted = 1
-    if programs < 2 * target.processors and length * width >= 4 * _LEAST_WORK_PER_PROGRAM:
-        wanted = min(target.processors * _PROGRAMS_PER_PROCESSOR // programs, length * width // _LEAST_WORK_PER_PROGRAM)
-    if followed and target.language == "triton" and width == 1 and (wanted > 1 or _too_long_to_reread(kernel)):
-        wanted = -(-length // _PART_IN_REGISTERS)
+    if programs < 2 * target.processors and length * width >= 4 * _MIN_WORK_PER_PROGRAM:
+        wanted = min(target.processors * _PROGRAMS_PER_PROCESSOR // programs, length * width // _MIN_WORK_PER_PROGRAM)
+    if is_online and target.language == "triton" and width == 1 and (wanted > 1 or _too_long_to_reread(kernel)):
+        wanted = math.ceil(length / _PART_IN_REGISTERS)
         return next((n for n in range(wanted, 2 * wanted) if length % (n * 16) == 0), wanted)
     # Equal parts need no mask. Those of a multiple of 16 elements keep their alignment, and a CPU wants whole rows.
     row = in_memory_order(kernel.reduced, largest_reduced_load(kernel))[-1].size.hint
@@ -64,83 +73,97 @@ def _parts(kernel: Kernel, followed: bool, target: Target) -> int:
 
 
 def _too_long_to_reread(kernel: Kernel) -> bool:
-    dominant, length = largest_reduced_load(kernel), volume(kernel.reduced).hint
-    row_bytes = length * dominant.dtype.itemsize if dominant else 0
-    return row_bytes * (2 if row_bytes % 16 else 1) > _LONGEST_ROW_TO_REREAD  # Narrow loads make each sweep dearer.
+    dominant = largest_reduced_load(kernel)
+    row_bytes = volume(kernel.reduced).hint * dominant.dtype.itemsize if dominant else 0
+    if row_bytes % 16:  # Unaligned rows cannot use vector loads, and cost twice as much to read.
+        row_bytes *= 2
+    return row_bytes > _MAX_ROW_BYTES_TO_REREAD
 
 
-class _Cut:
-    """A kernel's rows in parts. `part` counts them where each is folded, and `each` where they are joined."""
+class _SplitRows:
+    """Builds two kinds of kernel: those that reduce each part of a row, and those that combine the parts."""
 
     def __init__(self, kernel: Kernel, parts: int) -> None:
-        dominant, self.length = largest_reduced_load(kernel), volume(kernel.reduced)
+        self.kernel = kernel
+        self.length = volume(kernel.reduced)
         self.chunk = self.length // parts if self.length.multiple_of(parts) else ceil_div(self.length, parts * 16) * 16
-        self.kernel, self.step = kernel, Var(self.chunk, "r", True).index
-        self.part, self.each = variable("part", as_index(parts)), variable("r", as_index(parts), inner=True)
-        position = self.part * self.chunk + self.step
-        self.mask = holds(self.length - 1 - position)
-        self.places = spread(position, in_memory_order(kernel.reduced, dominant))
-        kept = in_memory_order(kernel.axes, dominant)
-        self.row, self.shape = tuple(axis.index for axis in kept), (*(axis.size for axis in kept), as_index(parts))
-        dims = list(range(len(kept)))
-        self.order = [len(kept), *dims] if reduces_across_rows(kernel) else [*dims, len(kept)]
+        dominant = largest_reduced_load(kernel)
+        row_axes = in_memory_order(kernel.axes, dominant)
+        self.row = tuple(axis.index for axis in row_axes)
+        # The first kind has a parallel axis for the part, and reduces within it. The second reduces over the parts.
+        self.part = variable("part", as_index(parts))
+        self.within_part = Var(self.chunk, "r", True).index
+        self.each_part = variable("r", as_index(parts), is_reduced=True)
+        position = self.part * self.chunk + self.within_part
+        self.mask = ge_zero(self.length - 1 - position)
+        self.coordinates = delinearize(position, in_memory_order(kernel.reduced, dominant))
+        # The layout of the partial results.
+        self.shape = (*(axis.size for axis in row_axes), as_index(parts))
+        *row_dims, part_dim = range(len(self.shape))
+        self.order = [part_dim, *row_dims] if reduces_across_rows(kernel) else [*row_dims, part_dim]
 
-    def reduction(self, fold: Reduce) -> list[Kernel]:
-        partials = self._table("parts", fold)
-        first = self._in_parts(Store(partials, (*self.row, self.part), self._folded(fold, self._element(fold))))
-        return [first, self._joining(self.kernel, fold, load(partials, (*self.row, self.each)))]
+    def reduce(self, reduction: Reduce) -> list[Kernel]:
+        partials = self._partials("parts", reduction)
+        store = Store(partials, (*self.row, self.part), self._reduce_part(reduction, self._element(reduction)))
+        return [self._in_parts(store), self._combining(self.kernel, reduction, self._each(partials))]
 
-    def pair(self, fold: Reduce, follower: Centred) -> list[Kernel]:
-        """The parts of both folds in one kernel, and then what joins those of each."""
-        first, second = self.reduction(fold)
-        (own,), sums = first.stores, self._table("sums", follower.fold)
-        term = follower.term(self._element(fold), own.value, self._count(self.part, fold))
-        both = self._in_parts(own, Store(sums, own.index, self._folded(follower.fold, term)))
-        total, part = (load(table, (*self.row, self.each)) for table in (sums, own.view))
-        share = follower.corrected(total, part, self._count(self.each, fold))
-        return [both, second, self._joining(follower.kernel, follower.fold, share)]
+    def online(self, reduction: Reduce, online: OnlineSum) -> list[Kernel]:
+        """One kernel for the parts of both reductions, and then a combining kernel for each."""
+        first_in_parts, combine_first = self.reduce(reduction)
+        (first,) = first_in_parts.stores
+        sums = self._partials("sums", online.reduction)
+        term = online.term(self._element(reduction), first.value, self._count(self.part, reduction))
+        second = Store(sums, first.index, self._reduce_part(online.reduction, term))
+        corrected = online.corrected(self._each(sums), self._each(first.view), self._count(self.each_part, reduction))
+        combine_second = self._combining(online.kernel, online.reduction, corrected)
+        return [self._in_parts(first, second), combine_first, combine_second]
 
-    def scan(self, fold: Scan) -> list[Kernel]:
-        """Each part is scanned on its own, starting from the total of those before it."""
-        partials, totals = self._table("parts", fold), self._table("totals", fold)
-        neutral, later = identity(fold.op, fold.dtype), holds(self.part - 1)
-        summed = self._folded(fold, self._element(fold))
-        running = Scan(fold.dtype, fold.op, load(partials, (*self.row, self.each)), self.each)
-        before = where(mask_value(later), load(totals, (*self.row, self.part - 1), later), neutral)
-        value = apply(fold.op, before, Scan(fold.dtype, fold.op, summed.body, self.step))
-        (last,) = substitute([_store_with(self.kernel, fold, value)], self.places)
-        last = last if self.mask is ALWAYS else Scatter(last.view, last.index, last.value, PLACE, mask_value(self.mask))
+    def scan(self, scan: Scan) -> list[Kernel]:
+        """Reduce each part, scan those totals, and then scan each part from the total of the parts before it."""
+        partials, totals = self._partials("parts", scan), self._partials("totals", scan)
+        part_total = self._reduce_part(scan, self._element(scan))
+        running_total = Scan(scan.dtype, scan.op, self._each(partials), self.each_part)
+        not_first = ge_zero(self.part - 1)
+        previous = load(totals, (*self.row, self.part - 1), not_first)
+        start = where(mask_value(not_first), previous, identity(scan.op, scan.dtype))
+        value = apply(scan.op, start, Scan(scan.dtype, scan.op, part_total.body, self.within_part))
+        (store,) = substitute(replace_node(self.kernel.stores, scan, value), self.coordinates)
+        if self.mask is not ALWAYS:
+            store = Scatter(store.view, store.index, store.value, UNIQUE, mask_value(self.mask))
         return [
-            self._in_parts(Store(partials, (*self.row, self.part), summed)),
-            self._over_parts(self.kernel, Store(totals, (*self.row, self.each), running)),
-            self._in_parts(last),
+            self._in_parts(Store(partials, (*self.row, self.part), part_total)),
+            self._over_parts(self.kernel, Store(totals, (*self.row, self.each_part), running_total)),
+            self._in_parts(store),
         ]
 
-    def _table(self, name: str, fold: Reduce | Scan) -> View:
+    def _partials(self, name: str, reduction: Reduce | Scan) -> View:
         buffer = self.kernel.writes[0]
-        return dense_buffer(f"{buffer.name}_{name}", fold.dtype, buffer.device, self.shape, self.order).whole
+        return dense_buffer(f"{buffer.name}_{name}", reduction.dtype, buffer.device, self.shape, self.order).whole
 
-    def _element(self, fold: Reduce | Scan) -> Value:
-        return substitute([fold.body], self.places, self.mask)[0]
+    def _each(self, partials: View) -> Value:
+        return load(partials, (*self.row, self.each_part))
 
-    def _folded(self, fold: Reduce | Scan, term: Value) -> Reduce:
-        return Reduce(fold.dtype, fold.op, where(mask_value(self.mask), term, identity(fold.op, fold.dtype)))
+    def _element(self, reduction: Reduce | Scan) -> Value:
+        return substitute([reduction.body], self.coordinates, self.mask)[0]
 
-    def _count(self, part: Index, fold: Reduce) -> Value:
-        """The elements in a part. The last ones may be short, or empty."""
-        full, left = index_value(self.chunk), index_value(self.length - part * self.chunk)
-        return (full if self.mask is ALWAYS else apply("minimum", apply("maximum", left, 0), full)).to(fold.dtype)
+    def _reduce_part(self, reduction: Reduce | Scan, term: Value) -> Reduce:
+        masked = where(mask_value(self.mask), term, identity(reduction.op, reduction.dtype))
+        return Reduce(reduction.dtype, reduction.op, masked)
+
+    def _count(self, part: Index, reduction: Reduce) -> Value:
+        """The elements in a part. The last parts may be short, or empty."""
+        count = index_value(self.chunk)
+        if self.mask is not ALWAYS:
+            remaining = index_value(self.length - part * self.chunk)
+            count = apply("minimum", apply("maximum", remaining, 0), count)
+        return count.to(reduction.dtype)
 
     def _in_parts(self, *effects: Store) -> Kernel:
-        return Kernel(axes_of((*self.row, self.part)), axes_of((self.step,)), effects, self.kernel.origins)
+        return Kernel(axes_of((*self.row, self.part)), axes_of((self.within_part,)), effects, self.kernel.origins)
 
     def _over_parts(self, kernel: Kernel, effect: Store) -> Kernel:
-        return Kernel(kernel.axes, axes_of((self.each,)), (effect,), kernel.origins[-1:])
+        return Kernel(kernel.axes, axes_of((self.each_part,)), (effect,), kernel.origins[-1:])
 
-    def _joining(self, kernel: Kernel, fold: Reduce, share: Value) -> Kernel:
-        return self._over_parts(kernel, _store_with(kernel, fold, Reduce(fold.dtype, fold.op, share)))
-
-
-def _store_with(kernel: Kernel, fold: Reduce | Scan, value: Value) -> Store:
-    (store,) = kernel.stores
-    return rewrite([store], lambda node, _: value if node is fold else None)[0]
+    def _combining(self, kernel: Kernel, reduction: Reduce, partial: Value) -> Kernel:
+        (store,) = replace_node(kernel.stores, reduction, Reduce(reduction.dtype, reduction.op, partial))
+        return self._over_parts(kernel, store)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 
 from solder.errors import blame
-from solder.ir.effects import Scatter, flatten
+from solder.ir.effects import Access, Scatter, flatten
 from solder.ir.index import Var
 from solder.ir.program import Kernel, Program
+from solder.ir.tiling import MatmulTiling
 from solder.ir.values import substitute
-from solder.schedule.boxes import with_boxes
 from solder.schedule.tile_cpp import tile_for_cpp, with_threads
-from solder.schedule.tile_triton import triton_tilings, with_early_start
-from solder.schedule.traffic import Access, footprint, in_memory_order, largest_reduced_load
+from solder.schedule.tile_triton import triton_tilings, with_pdl
+from solder.schedule.tma import use_tma
+from solder.schedule.traffic import footprint, in_memory_order, largest_reduced_load
 from solder.target import Target
 
 
@@ -24,29 +24,31 @@ def tile(program: Program, target: Target) -> Program:
     return replace(program, steps=tuple(steps))
 
 
-def tilings(kernel: Kernel, program: Program, target: Target, most: int | None = None) -> list[Kernel]:
-    """Ways to run a kernel of the program, the likeliest first."""
+def tilings(kernel: Kernel, program: Program, target: Target, limit: int | None = None) -> list[Kernel]:
+    """Ways to tile a kernel of the program, the default first."""
+    on_cpu = target.language == "cpp"
     with blame(kernel.origins):
-        in_order = kernel.may_collide and target.language == "cpp"
-        kernel = _serialise_collisions(kernel) if in_order else kernel
-        boxed = kernel.tiling and kernel.tiling.tma
-        kernel = with_boxes(kernel, program.borrowed) if boxed else replace(kernel, effects=flatten(kernel.effects))
-        ways: Iterable[Kernel] = [kernel]
-        if kernel.tiling is None:  # A matmul comes with the tiling of its candidate.
-            leader = _leader(kernel)
-            reduced = kernel.reduced if in_order else in_memory_order(kernel.reduced, leader)
-            kernel = replace(kernel, axes=in_memory_order(kernel.axes, leader), reduced=reduced)
-            ways = [tile_for_cpp(kernel)] if target.language == "cpp" else triton_tilings(kernel, target)
-        finish = with_threads if target.language == "cpp" else partial(with_early_start, target=target)
-        return [finish(way) for way in islice(ways, most)]
+        serial = on_cpu and kernel.may_collide
+        if serial:
+            kernel = _serialise_collisions(kernel)
+        if isinstance(kernel.tiling, MatmulTiling) and kernel.tiling.tma:
+            kernel = use_tma(kernel, program.external)
+        else:
+            kernel = replace(kernel, effects=flatten(kernel.effects))
+        tiled: Iterable[Kernel] = [kernel]
+        if kernel.tiling is None:  # A matmul already has the tiling of its config.
+            dominant = _dominant_access(kernel)
+            reduced = kernel.reduced if serial else in_memory_order(kernel.reduced, dominant)
+            kernel = replace(kernel, axes=in_memory_order(kernel.axes, dominant), reduced=reduced)
+            tiled = [tile_for_cpp(kernel)] if on_cpu else triton_tilings(kernel, target)
+        return [with_threads(one) if on_cpu else with_pdl(one, target) for one in islice(tiled, limit)]
 
 
-def _leader(kernel: Kernel) -> Access | None:
+def _dominant_access(kernel: Kernel) -> Access | None:
     """The access whose order in memory becomes the order of the loops."""
-    # Where data choose the addresses, only what is read says how the points lie.
-    regular: list[Access] = [store for store in kernel.stores if not isinstance(store, Scatter)]
-    regular = regular or [*kernel.loads, *kernel.stores]
-    return largest_reduced_load(kernel) or max(regular, key=footprint, default=None)
+    # A scatter's addresses depend on data, so a kernel with no other store goes by its loads.
+    stores: list[Access] = [store for store in kernel.stores if not isinstance(store, Scatter)]
+    return largest_reduced_load(kernel) or max(stores or kernel.accesses, key=footprint, default=None)
 
 
 def _serialise_collisions(kernel: Kernel) -> Kernel:

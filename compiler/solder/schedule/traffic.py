@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
-from solder.ir.effects import Store
+from solder.ir.effects import Access
 from solder.ir.index import FloorDiv, Index, Mod, Var, volume
 from solder.ir.memory import Buffer
+from solder.ir.node import Node
 from solder.ir.ops import OPS
 from solder.ir.program import Kernel
 from solder.ir.values import Apply, Cast, Load
 from solder.target import Target
 
-Access = Load | Store
-
 BYTES_PER_OPERATION = 0.1
-"""What memory delivers in the time of one addition."""
+"""The bytes that memory delivers in the time of one addition."""
 _RARE = 1 / 16
 
 
 def launch_bytes(target: Target) -> int:
-    """What memory delivers in the time that one more kernel takes to start."""
+    """The bytes that memory delivers in the time of one kernel launch."""
     return 4 << 20 if target.language == "triton" else 32 << 10
 
 
 @lru_cache(maxsize=1 << 12)
 def footprint(access: Access) -> int:
+    """The distinct bytes that an access touches."""
     return min(volume(access.address.free).hint * access.view.dtype.itemsize, access.view.buffer.bytes)
 
 
@@ -43,33 +44,40 @@ def bytes_touched(accesses: Iterable[Access]) -> int:
     return sum(min(total, buffer.bytes) for buffer, total in totals.items())
 
 
-def bytes_read(kernel: Kernel) -> int:
-    return bytes_touched(kernel.loads)
+def cost_of(node: Node) -> int:
+    """In additions."""
+    if isinstance(node, Apply):
+        return OPS[node.op].cost
+    return 1 if isinstance(node, Load | Cast | FloorDiv | Mod) else 0
 
 
 def operations(kernel: Kernel) -> int:
     """The work at each point, in additions."""
-    return sum(
-        OPS[node.op].cost if isinstance(node, Apply) else isinstance(node, Load | Cast | FloorDiv | Mod)
-        for node in kernel.nodes
-    )
+    return sum(map(cost_of, kernel.nodes))
 
 
-def pace(index: Index, axis: Var) -> float:
+def approximate_stride(index: Index, axis: Var) -> float:
     """About how far the index moves when the axis moves by one. Rare jumps count only if it moves in no other way."""
     often = rarely = 0.0
     for atom in dict.fromkeys(index.children):
-        if axis in atom.free:
-            rate = pace(atom.dividend, axis) if isinstance(atom, FloorDiv | Mod) else 1
-            rate /= max(atom.divisor.hint, 1) if isinstance(atom, FloorDiv) else 1
-            moved = abs(index.coefficient(atom).hint) * rate
-            often, rarely = (often + moved, rarely) if rate >= _RARE else (often, rarely + moved)
+        if axis not in atom.free:
+            continue
+        rate = approximate_stride(atom.dividend, axis) if isinstance(atom, FloorDiv | Mod) else 1
+        if isinstance(atom, FloorDiv):
+            rate /= max(atom.divisor.hint, 1)
+        distance = abs(index.coefficient(atom).hint) * rate
+        if rate >= _RARE:
+            often += distance
+        else:
+            rarely += distance
     return often or rarely
 
 
 def in_memory_order(axes: Iterable[Var], access: Access | None) -> tuple[Var, ...]:
     """Outermost first. The axes that the access ignores come before all others."""
-    return tuple(sorted(axes, key=lambda axis: -(pace(access.address, axis) or float("inf")) if access else 0))
+    if access is None:
+        return tuple(axes)
+    return tuple(sorted(axes, key=lambda axis: -(approximate_stride(access.address, axis) or math.inf)))
 
 
 def largest_reduced_load(kernel: Kernel) -> Load | None:
@@ -79,4 +87,4 @@ def largest_reduced_load(kernel: Kernel) -> Load | None:
 def reduces_across_rows(kernel: Kernel) -> bool:
     """Whether neighbours in memory belong to different results, as in a column sum."""
     load = largest_reduced_load(kernel)
-    return load is not None and not in_memory_order(kernel.axes + kernel.reduced, load)[-1].inner
+    return load is not None and not in_memory_order(kernel.axes + kernel.reduced, load)[-1].is_reduced

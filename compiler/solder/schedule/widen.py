@@ -1,6 +1,7 @@
 """Gives a kernel 64-bit indices and sums where its sizes need them.
 
-Both are slow, so if that depends on sizes known only at run time, each launch picks among variants.
+Both are slow, so with dynamic sizes the kernel gets variants, and each launch picks one. The CPU's row cache depends
+on sizes too, and is added here for that reason.
 """
 
 from __future__ import annotations
@@ -11,18 +12,19 @@ from dataclasses import replace
 import torch
 
 from solder.ir.index import Atom, Bounded, FloorDiv, Index, Symbol, product, total, volume
-from solder.ir.mask import ALWAYS, NEVER, Mask, holds
+from solder.ir.mask import ALWAYS, NEVER, Mask, ge_zero
 from solder.ir.node import Lookup, Node, find, rewrite
-from solder.ir.program import Kernel, Program
+from solder.ir.program import Kernel, Program, SizeDispatch
+from solder.ir.tiling import TritonTiling
 from solder.ir.values import Reduce
-from solder.schedule.keep import keep_costly_values
 from solder.schedule.narrow import narrow_integers
+from solder.schedule.row_cache import cache_row_values
 from solder.target import Target
 
 # Leaves room for the lanes past the end of the last block.
-_LARGEST_NARROW_INDEX = 2**31 - 2**16
-# With more in one accumulator, its rounding errors would show.
-_MOST_TERMS_IN_FP32 = 4096
+_MAX_INT32_INDEX = 2**31 - 2**16
+# With more terms in one fp32 accumulator, its rounding error becomes visible.
+_MAX_TERMS_IN_FP32 = 4096
 
 
 def widen(program: Program, target: Target) -> Program:
@@ -32,21 +34,27 @@ def widen(program: Program, target: Target) -> Program:
 
 def _widen(kernel: Kernel, target: Target) -> Kernel:
     kernel = replace(kernel, effects=narrow_integers(kernel.effects))
-    assert kernel.tiling
-    precise = replace(kernel, effects=rewrite(kernel.effects, _sum_in_fp64))
-    lanes = math.prod(kernel.blocks[axis] for axis in kernel.reduced)
-    short = ALWAYS if precise.effects == kernel.effects else holds(_MOST_TERMS_IN_FP32 * lanes - volume(kernel.reduced))
-    if target.language == "cpp":  # Its indices are always wide.
-        keeping, fits = keep_costly_values(kernel)
-        return _either(short & fits, keeping, kernel if short is ALWAYS else precise)
-    narrow = _fits_32_bits(kernel)
-    wide = replace(kernel if short is ALWAYS else precise, tiling=replace(kernel.tiling, wide=True))
-    general = _either(narrow, precise, wide)
-    return _either(narrow, kernel, wide) if short is ALWAYS else _either(narrow & short, kernel, general)
+    fp64_sums = replace(kernel, effects=rewrite(kernel.effects, _sum_in_fp64))
+    short_rows = ALWAYS
+    if fp64_sums.effects != kernel.effects:
+        accumulators = math.prod(kernel.blocks[axis] for axis in kernel.reduced)
+        short_rows = ge_zero(_MAX_TERMS_IN_FP32 * accumulators - volume(kernel.reduced))
+    any_rows = kernel if short_rows is ALWAYS else fp64_sums
+    if target.language == "cpp":  # C++ always has 64-bit indices.
+        with_row_cache, fits_on_stack = cache_row_values(kernel)
+        return _dispatch(short_rows & fits_on_stack, with_row_cache, any_rows)
+    fits_int32 = _fits_32_bits(kernel)
+    with_int64 = replace(any_rows, tiling=replace(kernel.tiling_as(TritonTiling), int64_indices=True))
+    general = _dispatch(fits_int32, any_rows, with_int64)
+    return general if short_rows is ALWAYS else _dispatch(fits_int32 & short_rows, kernel, general)
 
 
-def _either(sizes: Mask, usual: Kernel, other: Kernel) -> Kernel:
-    return usual if sizes is ALWAYS else other if sizes is NEVER else replace(usual, limit=(sizes, other))
+def _dispatch(condition: Mask, usual: Kernel, otherwise: Kernel) -> Kernel:
+    if condition is ALWAYS:
+        return usual
+    if condition is NEVER:
+        return otherwise
+    return replace(usual, dispatch=SizeDispatch(condition, otherwise))
 
 
 def _sum_in_fp64(node: Node, new: Lookup) -> Node | None:
@@ -57,9 +65,9 @@ def _sum_in_fp64(node: Node, new: Lookup) -> Node | None:
 
 def _fits_32_bits(kernel: Kernel) -> Mask:
     indices = find(Index, [*kernel.effects, *(axis.size for axis in kernel.axes + kernel.reduced)])
-    doubtful = [index for index in indices if index.largest_magnitude > _LARGEST_NARROW_INDEX]
+    doubtful = [index for index in indices if index.largest_magnitude > _MAX_INT32_INDEX]
     signs = (symbol.index for symbol in find(Symbol, doubtful))
-    return holds(*signs, *(_LARGEST_NARROW_INDEX - _magnitude(index) for index in doubtful))
+    return ge_zero(*signs, *(_MAX_INT32_INDEX - _magnitude(index) for index in doubtful))
 
 
 def _magnitude(index: Index) -> Index:
@@ -67,7 +75,8 @@ def _magnitude(index: Index) -> Index:
 
     def of(atom: Atom) -> Index:
         if isinstance(atom, FloorDiv):
-            return _magnitude(atom.dividend) // atom.divisor + int(atom.bounds[0] < 0)
+            quotient = _magnitude(atom.dividend) // atom.divisor
+            return quotient + 1 if atom.bounds[0] < 0 else quotient  # A negative quotient rounds away from zero.
         return atom.size if isinstance(atom, Bounded) else atom.index
 
     return total(product(map(of, monomial)) * abs(factor) for monomial, factor in index.terms)

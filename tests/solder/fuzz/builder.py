@@ -129,7 +129,8 @@ class Builder:
         numbers = self.operand(shape, dtype)
         if len(shape) == 1 and self.chance(0.3):
             numbers = self.let(f"torch.arange({numbers}.shape[0], device={numbers}.device)")
-        return self.let(f"({numbers} * {self.choose(1, 3, 7)}) % {length}" + " - 2" * (negative and size > 1))
+        code = f"({numbers} * {self.choose(1, 3, 7)}) % {length}"
+        return self.let(f"{code} - 2" if negative and size > 1 else code)
 
     def distinct(self, into, dim):
         """Positions along a dimension of `into`, without repeats."""

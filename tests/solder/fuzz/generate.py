@@ -48,7 +48,7 @@ def generate(seed):
 def first_shape(rng):
     if rng.random() < 0.08:
         long = round(1000 * 100 ** rng.random())
-        others = [rng.choice([1, 2, 3]) for _ in range(rng.randint(0, 1 + (long < 10_000)))]
+        others = [rng.choice([1, 2, 3]) for _ in range(rng.randint(0, 2 if long < 10_000 else 1))]
         return rng.sample([long, *others], len(others) + 1)
     shape = rng.choices(SIZES, k=rng.choice([1, 2, 2, 2, 3, 3, 4]))
     while math.prod(shape) > 1500:

@@ -7,7 +7,7 @@ import torch
 
 from solder.ir.evaluate import Machine
 from solder.ir.index import Symbol, Var, as_index, nonnegative, product, ravel, recombine, unravel
-from solder.ir.mask import holds
+from solder.ir.mask import ge_zero
 from solder.ir.values import substitute
 from tests.solder.fuzz.index_trees import AXES, simpler_cases
 from tests.solder.fuzz.shrink import shrink
@@ -68,7 +68,7 @@ def fault(case, operators=OPERATORS):
     axes = [Var(size, name, False) for name, size in zip(AXES, sizes, strict=True)]
     atoms = SYMBOLS | dict(zip(AXES, axes, strict=True))
     indices = [recombine(algebraic(tree, atoms, operators)) for tree in case.trees]
-    mask = holds(*indices)
+    mask = ge_zero(*indices)
     (mirrored,) = substitute([mask], {axes[0]: sizes[0] - 1 - axes[0].index})
     for values, wanted in truths:
         machine = Machine({SYMBOLS[name]: value for name, value in values.items()})

@@ -74,7 +74,7 @@ class Input:
     def numbers(self, count):
         if self.permutation:
             return f"shuffled({self.seed}, {count}, device)"
-        nonfinite = ", nonfinite=True" * self.nonfinite
+        nonfinite = ", nonfinite=True" if self.nonfinite else ""
         return f"whole({self.seed}, {count}, {self.low}, {self.high}, {self.dtype}, device{nonfinite})"
 
     def view(self):
@@ -138,7 +138,9 @@ def inputs_source(inputs, name="inputs"):
                 storages[spec.storage] = f"storage{len(storages)}"
                 lines.append(f"{storages[spec.storage]} = {spec.numbers(max(other.extent for other in sharers))}")
             text = storages[spec.storage] + spec.strided_view()
-        lines.append(f"{spec.name} = {text}{'.requires_grad_()' * spec.requires_grad}")
+        if spec.requires_grad:
+            text += ".requires_grad_()"
+        lines.append(f"{spec.name} = {text}")
     return function_source(name, ["device"], [*lines, f"return [{', '.join(spec.name for spec in inputs)}]"])
 
 

@@ -13,7 +13,7 @@ def reproduction(program, rung):
         f'"solder", options={options_of(program, rung)}',
     )
     if rung == "evaluator":
-        imports += "from tests.solder.ladder import Evaluator\n"
+        imports += "from tests.solder.rungs import Evaluator\n"
         backend = f"Evaluator(options={{'matmul': {program.matmul!r}}})"
     calls = {f"call{number}": inputs for number, inputs in enumerate(program.calls)}
     makers = [inputs_source(inputs, name) for name, inputs in calls.items()]

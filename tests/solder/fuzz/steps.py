@@ -134,7 +134,8 @@ def subscript(b, a):
     shape, rank = [few(b) for _ in range(b.choose(1, 1, 2))], b[a].dim()
     indexed, parts = b.rng.sample(range(rank), b.rng.randint(1, min(rank, 3))), []
     for dim in range(max(indexed) + 1):
-        parts += ["None"] * b.chance(0.15)
+        if b.chance(0.15):
+            parts.append("None")
         own = [b.choose(size, size, 1) for size in shape[b.rng.randrange(len(shape)) :]]
         parts.append(b.index(own, a, dim, negative=True, narrow=True) if dim in indexed else b.choose(":", ":", "1:"))
     return ", ".join(parts)
@@ -171,8 +172,9 @@ def scatter_call(b, a):
     if method in along:
         index = b.index(resized([b.choose(size, size, size, min(size, 2)) for size in shape], dim, count), a, dim)
         source = "3" if method == "scatter" else b.operand(resized(shape, dim, count), dtype)
-        fold = f", {b.choose('sum', 'amax', 'amin')!r}, include_self={b.chance(0.5)}" * (method == "scatter_reduce")
-        return method, f"{dim}, {index}, {source}{fold}"
+        arguments = f"{dim}, {index}, {source}"
+        reduction = f"{b.choose('sum', 'amax', 'amin')!r}, include_self={b.chance(0.5)}"
+        return method, f"{arguments}, {reduction}" if method == "scatter_reduce" else arguments
     if method == "index_fill":
         return method, f"{dim}, {b.index([few(b)], a, dim, negative=True)}, 2"
     if method == "index_put":
@@ -182,8 +184,9 @@ def scatter_call(b, a):
         source = b.operand([*b[first].shape, *shape[dim + 1 :]][b.choose(0, 0, 1) :], dtype)
         return method, f"[{', '.join(indices)}], {source}, {accumulate}"
     index = b.distinct(a, dim) if method == "index_copy" else b.index([count], a, dim, narrow=True)
-    alpha = f", alpha={b.choose(1, 1, 2)}" * (method == "index_add")
-    return method, f"{dim}, {index}, {b.operand(resized(shape, dim, len(b[index])), dtype)}{alpha}"
+    alpha = b.choose(1, 1, 2)
+    arguments = f"{dim}, {index}, {b.operand(resized(shape, dim, len(b[index])), dtype)}"
+    return method, f"{arguments}, alpha={alpha}" if method == "index_add" else arguments
 
 
 def scatter(b, a):

@@ -197,7 +197,8 @@ def main(arguments=None):
         print(name, flush=True)
         for fault in (faults := sweep(name, options)):
             print(f"  FAILED {fault}", flush=True)
-        failed += [name] * bool(faults)
+        if faults:
+            failed.append(name)
     print(f"Failed: {', '.join(failed)}" if failed else "All passed")
     return int(bool(failed))
 

@@ -23,7 +23,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from solder import pipeline
 from solder.errors import summary
 from tests.solder.fuzz.workers import Lost, Workers
-from tests.solder.ladder import duplicate
+from tests.solder.rungs import duplicate
 
 LEAST_SHARE_PASSED = 0.98
 LEAST_WITHOUT_FALLBACK = 350

@@ -1,4 +1,8 @@
-"""Runs a function on each rung between eager and a GPU. The first rung that disagrees says where the fault is."""
+"""Runs a function in five ways, called rungs, each of which uses more of solder than the one before.
+
+They are the IR evaluator, C++, Triton's interpreter, compiling for sm_90, and a GPU. The first rung that disagrees
+with eager says where the fault is.
+"""
 
 import copy
 from dataclasses import dataclass, field
@@ -101,7 +105,7 @@ def assert_same(got, want, label, tolerance=None):
 
 def compile_for_sm_90(kernel, aligned=True):
     runnable = TritonKernel(**triton_arguments(kernel, named_target("sm_90", CPU)))
-    return runnable.compile((aligned,) * len(runnable.likely))
+    return runnable.compile((aligned,) * len(runnable.expected_alignment))
 
 
 def scheduled(fn, *args, arch="sm_90", dynamic=False, **options):
@@ -156,5 +160,6 @@ def check_gradients(fn, *args, rung):
         results.append([*outputs, *torch.autograd.grad(outputs, [x for x in inputs if x.requires_grad], upstream)])
     assert_same(*results, "results and gradients")
     assert evaluator.fallbacks == []
-    for kernel in evaluator.kernels if rung == "sm_90" else ():
-        assert ".entry solder_" in compile_for_sm_90(kernel).asm["ptx"]
+    if rung == "sm_90":
+        for kernel in evaluator.kernels:
+            assert ".entry solder_" in compile_for_sm_90(kernel).asm["ptx"]

@@ -1,4 +1,4 @@
-"""Cuts an axis into pieces, within each of which masks, wrap-arounds and clamps are settled."""
+"""Index-set splitting: cuts an axis into segments, within each of which masks, modulos and clamps simplify away."""
 
 from __future__ import annotations
 
@@ -6,22 +6,22 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from solder.ir.index import ZERO, FloorDiv, Index, Mod, Var, as_index, nonnegative, within
-from solder.ir.mask import NEVER, Mask, holds
+from solder.ir.mask import NEVER, Mask, ge_zero
 from solder.ir.node import Lookup, N, Node, rewrite
 from solder.ir.values import Apply, Const, IndexValue, Indirect, Value
 
 _EXTREMA = ("maximum", "minimum")
 
 
-class Turn(NamedTuple):
+class Boundary(NamedTuple):
     """Where along an axis a condition changes."""
 
     position: Index
     rising: bool
-    """It holds from the position on, rather than before it."""
+    """The condition is true from the position on, rather than before it."""
 
 
-def turn_of(condition: Index, axis: Var) -> Turn | None:
+def boundary_of(condition: Index, axis: Var) -> Boundary | None:
     """Where `condition >= 0` changes, if sizes alone decide that."""
     varying = [atom for atom in condition.children if atom.free]
     if len(varying) != 1 or not (slope := condition.coefficient(varying[0]).static):
@@ -29,14 +29,14 @@ def turn_of(condition: Index, axis: Var) -> Turn | None:
     atom, rest = varying[0], condition.uniform_part
     position = -(rest // slope) if slope > 0 else rest // -slope + 1
     if atom is axis:
-        return Turn(position, slope > 0)
-    if isinstance(atom, FloorDiv) and (inner := turn_of(atom.dividend - position * atom.divisor, axis)):
-        return Turn(inner.position, inner.rising == (slope > 0))
+        return Boundary(position, slope > 0)
+    if isinstance(atom, FloorDiv) and (inner := boundary_of(atom.dividend - position * atom.divisor, axis)):
+        return Boundary(inner.position, inner.rising == (slope > 0))
     return None
 
 
 def conditions_of(node: Node) -> Iterator[Index]:
-    """The conditions at whose turns the node changes its form."""
+    """The conditions at whose boundaries the node changes its form."""
     if isinstance(node, Mask):
         yield from node.conditions
     elif isinstance(node, Mod) and nonnegative(node.size * 2 - 1 - node.dividend):
@@ -45,14 +45,14 @@ def conditions_of(node: Node) -> Iterator[Index]:
         yield from (index, node.size - 1 - index)
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     axis: Var
     start: Index
     local: Var
-    """Counts from the start."""
+    """The segment's own loop variable, which counts from `start`."""
 
     def restrict(self, roots: Iterable[N]) -> tuple[N, ...]:
-        """The nodes as they are within the piece, in terms of its own variable."""
+        """The nodes as they are within the segment, in terms of `local`."""
         return tuple(roots) if self.local is self.axis else rewrite(roots, self._rule)
 
     def _rule(self, node: Node, new: Lookup) -> Node | None:
@@ -61,27 +61,30 @@ class Piece(NamedTuple):
         if node is self.axis:
             return self.start + self.local.index
         if isinstance(node, Mask):
-            settled = {condition: self._settle(condition) for condition in node.conditions}
-            return NEVER if False in settled.values() else holds(*(new(c) for c in settled if settled[c] is None))
+            outcomes = {condition: self._outcome(condition) for condition in node.conditions}
+            if False in outcomes.values():
+                return NEVER
+            return ge_zero(*(new(condition) for condition, outcome in outcomes.items() if outcome is None))
         if isinstance(node, Indirect) and (index := _plain_index(new(node.value))) is not None:
             return _clamped(index, node.size)
         return None
 
-    def _settle(self, condition: Index) -> bool | None:
-        if turn := turn_of(condition, self.axis):
-            if nonnegative(self.start - turn.position):
-                return turn.rising
-            if nonnegative(turn.position - self.start - self.local.size):
-                return not turn.rising
+    def _outcome(self, condition: Index) -> bool | None:
+        """Whether the condition is true or false throughout the segment. None if that is not known."""
+        if boundary := boundary_of(condition, self.axis):
+            if nonnegative(self.start - boundary.position):
+                return boundary.rising
+            if nonnegative(boundary.position - self.start - self.local.size):
+                return not boundary.rising
         return None
 
 
-def pieces_of(axis: Var, cuts: Iterable[Index]) -> list[Piece]:
-    ends = [*cuts, axis.size]
+def segments_of(axis: Var, split_points: Iterable[Index]) -> list[Segment]:
+    ends = [*split_points, axis.size]
     if len(ends) == 1:
-        return [Piece(axis, ZERO, axis)]
+        return [Segment(axis, ZERO, axis)]
     spans = zip([ZERO, *ends], ends, strict=False)
-    return [Piece(axis, start, Var(end - start, axis.name, axis.inner)) for start, end in spans]
+    return [Segment(axis, start, Var(end - start, axis.name, axis.is_reduced)) for start, end in spans]
 
 
 def _first_index(value: Value) -> Index | None:
@@ -91,7 +94,7 @@ def _first_index(value: Value) -> Index | None:
 
 
 def _plain_index(value: Value, depth: int = 4) -> Index | None:
-    """An integer value as an index, if it is one but for negations, and extrema that bounds decide."""
+    """The index that equals an integer value. Looks through negations, and minima and maxima that bounds decide."""
     if isinstance(value, IndexValue | Const):
         index = value.index if isinstance(value, IndexValue) else as_index(int(value.number))
         return index if value.dtype.itemsize == 8 or index.largest_magnitude < 2**31 - 1 else None
@@ -103,10 +106,14 @@ def _plain_index(value: Value, depth: int = 4) -> Index | None:
     if value.op == "mul":
         return -first if second.static == -1 else None
     low, high = (first, second) if nonnegative(second - first) else (second, first)
-    return (high if value.op == "maximum" else low) if nonnegative(high - low) else None
+    if not nonnegative(high - low):
+        return None
+    return high if value.op == "maximum" else low
 
 
 def _clamped(index: Index, size: Index) -> Index | None:
     if nonnegative(-index):
         return ZERO
-    return size - 1 if nonnegative(index - size + 1) else index if within(index, size) else None
+    if nonnegative(index - size + 1):
+        return size - 1
+    return index if within(index, size) else None

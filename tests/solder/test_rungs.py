@@ -1,4 +1,4 @@
-"""The ladder itself: its first rung must name the pass that changes a result."""
+"""The first rung, the evaluator, must name the pass that changes a result."""
 
 from dataclasses import replace
 
@@ -6,10 +6,12 @@ import pytest
 import torch
 
 from solder import pipeline
-from tests.solder.ladder import check
+from tests.solder.rungs import check
 
 
-@pytest.mark.parametrize(("name", "function"), [("inline", "inline"), ("share", "share"), ("memory", "plan_memory")])
+@pytest.mark.parametrize(
+    ("name", "function"), [("inline", "inline"), ("cse", "eliminate_duplicates"), ("memory", "plan_memory")]
+)
 def test_the_evaluator_names_a_broken_pass(name, function, monkeypatch):
     sound = getattr(pipeline, function)
 

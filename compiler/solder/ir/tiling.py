@@ -1,0 +1,46 @@
+"""How a kernel's loops map to the machine: one class for each target, and one for the GPU's matmul template."""
+
+from dataclasses import dataclass
+
+from solder.ir.index import Index
+
+
+@dataclass(frozen=True)
+class Tiling:
+    blocks: tuple[int, ...]
+    """The block size of each parallel axis and then of each reduced axis. 1 means a scalar."""
+
+
+@dataclass(frozen=True)
+class CppTiling(Tiling):
+    split_points: tuple[Index, ...] = ()
+    """Where the vector loop is split into segments, in rising order."""
+    parallel_threshold: int = 0
+    """Threads are used from this many points on. 0 means never."""
+    row_cache_size: int = 0
+    """The stack elements reserved for each value in the row cache."""
+
+
+@dataclass(frozen=True)
+class TritonTiling(Tiling):
+    warps: int = 1
+    stages: int = 1
+    int64_indices: bool = False
+    pdl: bool = False
+    """Programmatic dependent launch: the kernel is launched while the previous one still runs, and waits for it."""
+    peel_full_blocks: bool = False
+    """Full blocks of the last axis skip the bounds mask, which at an odd size prevents vectorised accesses."""
+    reverse_grid: bool = False
+    """Program 0 takes the last block."""
+
+
+@dataclass(frozen=True)
+class MatmulTiling(TritonTiling):
+    group_m: int = 1
+    """Consecutive programs go down this many rows of tiles before they move across, to share operands in L2."""
+    tf32: bool = False
+    tma: bool = False
+    persistent_programs: int = 0
+    """The grid of a persistent kernel, whose programs loop over tiles. 0 means one program for each tile."""
+    epilogue_subtile: bool = False
+    """The epilogue takes half of the tile's columns at a time, which halves its registers and shared memory."""

@@ -1,0 +1,48 @@
+"""Replaces buffers in a step by others of the same size."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from solder.ir.effects import Store
+from solder.ir.memory import Buffer, View
+from solder.ir.node import Lookup, Node, rewrite
+from solder.ir.program import Call, Kernel, Step, map_leaves
+from solder.ir.values import Load
+
+
+def replace_buffers_in_views(argument: Any, replacements: dict[Buffer, Buffer]) -> Any:
+    def move(leaf: Any) -> Any:
+        if isinstance(leaf, View) and leaf.buffer in replacements:
+            return View(replacements[leaf.buffer], leaf.shape, leaf.strides, leaf.offset)
+        return leaf
+
+    return map_leaves(move, argument)
+
+
+def replace_buffers(step: Step, replacements: dict[Buffer, Buffer]) -> Step:
+    if not any(variable in replacements for variable in (*step.reads, *step.writes)):
+        return step
+    move = partial(replace_buffers_in_views, replacements=replacements)
+
+    def rule(node: Node, new: Lookup) -> Node | None:
+        if isinstance(node, Load):
+            return Load(node.dtype, move(node.view), tuple(map(new, node.index)), new(node.mask))
+        if isinstance(node, Store):
+            return node.moved(move(node.view), tuple(map(new, node.index)), new)
+        return None
+
+    def moved(kernel: Kernel) -> Kernel:
+        dispatch = kernel.dispatch
+        if dispatch:
+            dispatch = dispatch._replace(otherwise=moved(dispatch.otherwise))
+        return replace(kernel, effects=rewrite(kernel.effects, rule), dispatch=dispatch)
+
+    if isinstance(step, Kernel):
+        return moved(step)
+    assert isinstance(step, Call)
+    kwargs = {key: move(item) for key, item in step.kwargs.items()}
+    mutates = tuple(replacements.get(buffer, buffer) for buffer in step.mutates)
+    return replace(step, args=move(step.args), kwargs=kwargs, mutates=mutates)

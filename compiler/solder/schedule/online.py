@@ -1,0 +1,120 @@
+"""Online softmax and Welford's variance, for rows that are split into parts.
+
+Softmax sums `exp(x - max)` and variance sums `(x - mean)²`, so each waits for an earlier reduction of the same row.
+Instead, each part can use its own maximum or mean, and be corrected when the parts are combined. One read of the row
+then serves both reductions.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from solder.ir.memory import Buffer
+from solder.ir.node import find
+from solder.ir.program import Kernel, Program
+from solder.ir.values import Apply, Load, Reduce, Value, apply, where
+
+
+@dataclass(frozen=True)
+class OnlineSoftmax:
+    """A kernel that sums `exp(x - row_max)`."""
+
+    kernel: Kernel
+    reduction: Reduce
+    row_max: Value
+    exp: str
+
+    def term(self, x: Value, part_max: Value, count: Value) -> Value:
+        """What a part sums for each of its `count` elements."""
+        return apply(self.exp, x - where(apply("abs", part_max).eq(math.inf), 0, part_max))
+
+    def corrected(self, total: Value, part_max: Value, count: Value) -> Value:
+        """The part's contribution to the row's sum, from the `total` of its terms."""
+        return total * apply(self.exp, part_max - self.row_max)
+
+
+@dataclass(frozen=True)
+class Welford:
+    """A kernel that sums `(x - row_mean)²`. Its methods are those of `OnlineSoftmax`."""
+
+    kernel: Kernel
+    reduction: Reduce
+    row_mean: Value
+
+    def term(self, x: Value, part_sum: Value, count: Value) -> Value:
+        distance = x - _mean(part_sum, count)
+        return distance * distance
+
+    def corrected(self, total: Value, part_sum: Value, count: Value) -> Value:
+        distance = _mean(part_sum, count) - self.row_mean
+        return total + distance * distance * count
+
+
+OnlineSum = OnlineSoftmax | Welford
+
+
+def _mean(total: Value, count: Value) -> Value:
+    return total / apply("maximum", count, 1)
+
+
+def find_online_sums(program: Program) -> dict[Kernel, OnlineSum]:
+    """Maps the kernel of a row's maximum or mean to the sum that waits for it."""
+    found: dict[Kernel, OnlineSum] = {}
+    reduced_by: dict[Buffer, Kernel] = {}
+    readers: dict[Buffer, list[Kernel]] = defaultdict(list)
+    stale: set[Kernel] = set()  # The reductions whose input has been overwritten since.
+    for step in program.steps:
+        for item in step.writes:
+            if isinstance(item, Buffer):
+                stale.update(readers.pop(item.root, ()))
+        if not isinstance(step, Kernel):
+            continue
+        is_unary_pointwise = not step.reduced and len(step.writes) == len(step.reads) == 1
+        if is_unary_pointwise and step.reads[0] in reduced_by:
+            reduced_by[step.writes[0]] = reduced_by[step.reads[0]]
+        if len(step.reductions) != 1:
+            continue
+        if step.stores[0].value is step.reductions[0]:
+            reduced_by[step.writes[0]] = step
+            for item in step.reads:
+                readers[item.root].append(step)
+        if (pair := _match(step, reduced_by)) and pair[0] not in stale:
+            found.setdefault(*pair)
+    return found
+
+
+def _match(kernel: Kernel, reduced_by: dict[Buffer, Kernel]) -> tuple[Kernel, OnlineSum] | None:
+    """The kernel of the earlier reduction, and `kernel` as an online sum, if it is one."""
+    (reduction,) = kernel.reductions
+    if not (isinstance(reduction, Reduce) and reduction.op == "add"):
+        return None
+    match reduction.body:
+        case Apply(op="exp" | "fast_exp" as exp, operands=(Apply(op="sub", operands=(x, row_max)),)):
+            if first := _producer(row_max, Reduce(x.dtype, "maximum", x), kernel, reduced_by):
+                return first, OnlineSoftmax(kernel, reduction, row_max, exp)
+        case Apply(op="mul", operands=(Apply(op="sub", operands=(x, row_mean)) as left, right)) if left is right:
+            first = _producer(row_mean, Reduce(x.dtype, "add", x), kernel, reduced_by)
+            # A part with an infinity gives NaN. Eager does too around the mean, but not around any other value.
+            if first and _is_mean_of(row_mean, first):
+                return first, Welford(kernel, reduction, row_mean)
+    return None
+
+
+def _is_mean_of(value: Value, summing: Kernel) -> bool:
+    match value:
+        case Apply(op="div", operands=(Load(view=view), _)):
+            return view.buffer in summing.writes
+    return False
+
+
+def _producer(value: Value, wanted: Reduce, kernel: Kernel, reduced_by: dict[Buffer, Kernel]) -> Kernel | None:
+    """The kernel that computes `wanted` in the same loops as `kernel`, and whose result `value` loads."""
+    if any(axis.is_reduced for axis in value.free) or not value.dtype.is_floating_point:
+        return None
+    for load in find(Load, [value]):
+        source = reduced_by.get(load.view.buffer)
+        if source and (source.reductions, source.axes, source.reduced) == ((wanted,), kernel.axes, kernel.reduced):
+            return source
+    return None

@@ -1,0 +1,107 @@
+"""Finds the loads and stores of a matmul that can use TMA, Hopper's tensor memory accelerator.
+
+After tiling, a TMA access is the only kind whose view is not flat. That view becomes a tensor descriptor: its last
+dimension is contiguous, and each of its last two follows one axis of the tile. TMA itself clips to the view's shape.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container
+from dataclasses import replace
+
+import torch
+
+from solder.ir.effects import Store, flatten
+from solder.ir.index import ONE, ZERO, Shape, Var, nonnegative
+from solder.ir.mask import ALWAYS, ge_zero
+from solder.ir.memory import View
+from solder.ir.node import Lookup, Node, rewrite
+from solder.ir.program import Kernel
+from solder.ir.tiling import MatmulTiling
+from solder.ir.values import Dot, Load, Value
+
+_ALIGNMENT = 16
+_MAX_STAGED_BYTES = 64 << 10
+
+
+def use_tma(kernel: Kernel, external: Container[object]) -> Kernel:
+    """Flatten every access but those that TMA can do. Stores to `external` buffers cannot: they may be unaligned."""
+    assert kernel.dot
+    # A TMA store overlaps with the next tile, so only a persistent kernel gains from it.
+    store_types = _staged_types(kernel) if kernel.tiling_as(MatmulTiling).persistent_programs else []
+    rows, columns = kernel.axes[-2:]
+    products = tuple(
+        (_operand(left, kernel, (rows, depth)), _operand(right, kernel, (depth, columns)))
+        for (left, right), depth in zip(kernel.dot.products, kernel.reduced, strict=True)
+    )
+
+    def rule(node: Node, new: Lookup) -> Node | None:
+        if isinstance(node, Dot):
+            return Dot(node.dtype, products)
+        if type(node) is not Store or node.view.buffer in external or node.view.dtype not in store_types:
+            return None
+        view = _store_descriptor(node, kernel.axes)
+        return node.moved(view, tuple(axis.index for axis in kernel.axes), new) if view else None
+
+    return replace(kernel, effects=rewrite(flatten(kernel.effects), rule))
+
+
+def _staged_types(kernel: Kernel) -> list[torch.dtype]:
+    """The dtypes that are stored by TMA. Each is staged in a tile of shared memory, and only a few tiles fit."""
+    elements = math.prod(kernel.blocks[axis] for axis in kernel.axes)
+    if kernel.tiling_as(MatmulTiling).epilogue_subtile:
+        elements //= 2
+    staged, total_bytes = [], 0
+    for dtype in dict.fromkeys(store.view.dtype for store in kernel.stores if store.view.dtype != torch.bool):
+        total_bytes += elements * dtype.itemsize
+        if total_bytes <= _MAX_STAGED_BYTES:
+            staged.append(dtype)
+    return staged
+
+
+def _operand(load: Value, kernel: Kernel, tile: tuple[Var, Var]) -> Value:
+    """The operand as a TMA load if it can be one, and otherwise as a flat load."""
+    (flat,) = flatten([load])
+    if not isinstance(load, Load):
+        return flat
+    view = load.view
+    # Batch dimensions first, then the tile's two, with the contiguous one last.
+    dims = [dim for dim, i in enumerate(load.index) if i is not ZERO]
+    dims.sort(key=lambda dim: (not load.index[dim].free.isdisjoint(tile), view.strides[dim] is ONE))
+    index, shape, strides = (tuple(items[dim] for dim in dims) for items in (load.index, view.shape, view.strides))
+    descriptor = View(view.buffer, shape, strides, view.offset)
+    follows_tile = all(any(axis in i.free for i in index[-2:]) for axis in tile)
+    if follows_tile and _is_valid_descriptor(descriptor) and _pads_like_mask(load, index, shape, kernel):
+        return Load(load.dtype, descriptor, index, load.mask)
+    return flat
+
+
+def _pads_like_mask(load: Load, index: Shape, shape: Shape, kernel: Kernel) -> bool:
+    """Whether TMA's zeros outside the view can stand in for the load's mask and the bounds masks of its blocks."""
+    dimensions = list(zip(index, shape, strict=True))
+    for i, size in dimensions:
+        for axis in i.free:
+            ends_with_view = axis.index is i and axis.size is size
+            if not (ends_with_view or axis.size.multiple_of(kernel.blocks[axis])):
+                return False
+    return load.mask in (ALWAYS, ge_zero(*(size - 1 - i for i, size in dimensions)))
+
+
+def _store_descriptor(store: Store, axes: tuple[Var, ...]) -> View | None:
+    """The memory that a store covers, with one dimension for each axis, if TMA can write it."""
+    address = store.address
+    strides = tuple(address.coefficient(axis) for axis in axes)
+    view = View(store.view.buffer, tuple(axis.size for axis in axes), strides, address.uniform_part)
+    linear = not any(stride.free for stride in strides) and view.address([axis.index for axis in axes]) is address
+    whole_rows = (view.shape[-1] * view.dtype.itemsize).multiple_of(_ALIGNMENT)  # TMA writes 16 bytes at a time.
+    return view if linear and whole_rows and _is_valid_descriptor(view) else None
+
+
+def _is_valid_descriptor(view: View) -> bool:
+    starts = (start * view.dtype.itemsize for start in (view.offset, *view.strides[:-1]))
+    return (
+        view.strides[-1] is ONE
+        and all(start.multiple_of(_ALIGNMENT) for start in starts)
+        and all(nonnegative(number - 1) and number.hint < 2**31 for number in (*view.shape, *view.strides))
+    )
