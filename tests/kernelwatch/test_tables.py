@@ -1,7 +1,9 @@
 """Tables as people save them."""
 
+import io
 import math
 import os
+import zipfile
 from decimal import Decimal
 
 import pandas as pd
@@ -23,6 +25,13 @@ def read(tmp_path, content, optional=()):
     return read_table(path, COLUMNS, ["position", "value", "weight"], optional)
 
 
+def workbook():
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("xl/worksheets/sheet1.xml"), PLAIN, zipfile.ZIP_DEFLATED)
+    return content.getvalue()
+
+
 SAVED = {
     "plain": PLAIN,
     "windows": PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -36,6 +45,7 @@ SAVED = {
     "titles": "Value by series, position\n\n,,\n" + PLAIN.replace(HEADER, " Series , POSITION,Value \n"),
     "empty rows": PLAIN.replace("\n", "\n\n,,\n \n"),
     "comments": "# " + PLAIN + "# made by hand, twice\n",
+    "a long comment": PLAIN + "# " + "one, " * 20 + "\n",
     "joined": PLAIN.replace("NA é,1001,\n", "\ufeff" + HEADER + "NA é,1001\n"),
     "other columns": ",value,note,series,position,\n0,1234.5,a,007,999,\n1,-0.25,,NA é,1000,\n2,,c,NA é,1001,",
     "aligned": 'series  position  value\n007     999       1234.5\n"NA é"  1000      -0.25\n"NA é"  1001\n',
@@ -55,6 +65,16 @@ def test_every_form_reads_the_same(tmp_path, form):
 @pytest.mark.parametrize(("separator", "text"), [(",", "1.234"), ("\t", "1.234"), (";", "1,234")])
 def test_three_decimals_follow_the_separators_custom(tmp_path, separator, text):
     assert list(read(tmp_path, f"{HEADER}a,0,".replace(",", separator) + text)["value"]) == [1.234]
+
+
+def test_every_digit_of_a_number_is_kept(tmp_path):
+    values = [0.1 + 0.2, 1 / 3, 2.2250738585072014e-308, 1e22 / 7, math.inf]
+    assert list(read(tmp_path, HEADER + "".join(f"a,0,{value:+}\n" for value in values))["value"]) == values
+
+
+def test_a_header_alone_is_an_empty_table(tmp_path):
+    for content in HEADER, HEADER + "\n", pd.DataFrame(ROWS)[:0].to_parquet():
+        pd.testing.assert_frame_equal(read(tmp_path, content), pd.DataFrame(ROWS)[:0])
 
 
 def test_a_parquet_file_may_hold_numbers_as_names_and_decimals_as_numbers(tmp_path):
@@ -86,15 +106,18 @@ def test_names_that_look_like_a_comment_or_a_total_are_kept(tmp_path):
         (HEADER + 'a,0,998\na,1,"1,002"\n', "line 3: the value '1,002' may hold decimals or thousands"),
         ("series;position;value\na;0;998\na;1;1.002\n", "line 3: the value '1.002' may hold decimals or thousands"),
         ("series;position;value\na;0;0.5\na;1;0,5\n", "line 3: the value '0,5' has another decimal mark than '0.5'"),
-        (HEADER + "a,0,1,5\n", "line 2 has 4 cells, but the header has 3; a decimal comma needs quotes"),
+        (HEADER + "a,0,1,5\n", "line 2 has more cells than the header, which has 3; a decimal comma needs quotes"),
+        ("series,position,value,unit,note\na,0,5,1,5,,late\n", "line 2 has more cells than the header"),
         (HEADER + "a,0,1\n,1,2\n", "line 3 has no series"),
         (HEADER + "a,0,1\nExported today,,\n", "line 3 holds only 'Exported today'"),
         (HEADER + "a,1,1\na,2,1\nTotal,3,2\n", "line 4 is a total"),
         ('series,position,value,note\na,0,1,"open\na,1,2,\n', "line 2 has a quote that is not closed"),
+        ('series,position,value,note\na,0,1,5" disk\na,1,2,"open\na,2,3,"shut"\n', "line 3 has a quote that is not"),
+        (HEADER + "a,0,1\nseries,value,position\na,1,2\n", "line 3: the position 'value' is not a number"),
         (PLAIN.encode("cp1252"), "line 3 is not UTF-8"),
         (HEADER + "a" * 200_000, "line 2 is longer than the limit"),
         (pd.DataFrame(ROWS).assign(series=pd.Categorical(["a" * 2**20] * 3)).loc[[0] * 3000].to_parquet(), "of 2 GiB"),
-        (b"PK\x03\x04", "workbook"),
+        (workbook(), "not UTF-8; save the table as CSV in UTF-8, not as a workbook"),
         (SAVED["parquet"][:-20], "Parquet"),
         (pd.DataFrame(ROWS).assign(value=[[1.0]] * 3).to_parquet(), "value holds lists"),
         (pd.DataFrame(ROWS).assign(series=["a", None, "a"]).to_parquet(), "row 2 has no series"),

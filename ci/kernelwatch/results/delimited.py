@@ -1,92 +1,103 @@
-"""Finds the table in a text file: its separator, its header and its rows. A fault is a `ValueError`."""
+"""CSV and its kin. pandas parses them; this module finds the header and the data rows. Errors are `ValueError`s."""
 
 import csv
 import io
-import itertools
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
+import pandas as pd
+
+TEXT = pd.StringDtype("pyarrow")
 LINES_TO_HEADER = 100
-LONGEST_LINE = 100_000
 _SEPARATORS = ",;\t| "
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
+class Header(NamedTuple):
+    line: int
+    separator: str
+    titles: list[str]
+
+
 def column_name(title: str) -> str:
-    """NumPy writes a header as a comment, and files that were joined keep their byte-order marks."""
-    return title.strip().lstrip("\ufeff# ").lower()
+    # NumPy writes a header as a comment.
+    return title.strip().lstrip("# ").lower()
 
 
-class Delimited:
-    def __init__(self, content: bytes, columns: Sequence[str]) -> None:
-        """The header is the line, among the first, that names the most of `columns`."""
-        text = io.StringIO(_decoded(content), newline="")
-        lines = _limited(text)
-        first = list(itertools.islice(lines, LINES_TO_HEADER))
-        splits = [(at, one, _split(line, one)) for at, line in enumerate(first, 1) for one in _SEPARATORS]
-        splits = [split for split in splits if "".join(split[2]).strip()]
-        if not splits:
-            raise ValueError(f"it has no header in its first {LINES_TO_HEADER} lines" if first else "it is empty")
-        best = max(splits, key=lambda split: len(set(columns).intersection(map(column_name, split[2]))))
-        self._header_line, self.separator, self.header = best
-        self._lines = itertools.chain(first[self._header_line :], lines)
-
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line and its cells, one at least for each title. Empty rows, comments and headers are left out."""
-        names = list(map(column_name, self.header))
-        totals, last = [], 0
-        for line, cells in self._records():
-            filled = len(cells) - cells.count("")
-            if not filled or _is_aside(cells, filled, names):
-                continue
-            if filled == 1 < len(names):
-                raise ValueError(f"line {line} holds only {''.join(cells)[:60]!r}, which is not a row of the table")
-            if any(cells[len(names) :]):
-                hint = "; a decimal comma needs quotes, or another separator" * (self.separator == ",")
-                raise ValueError(f"line {line} has {len(cells)} cells, but the header has {len(names)}{hint}")
-            if cells[0].lower() in _TOTALS:
-                totals.append(line)
-            last = line
-            yield line, cells + [""] * (len(names) - len(cells))
-        # A benchmark may be called `sum`, but then it has more rows than the last.
-        if totals == [last]:
-            raise ValueError(f"line {last} is a total, not a measurement; delete it")
-
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(self._lines, delimiter=self.separator, skipinitialspace=True, strict=True)
-        line = self._header_line + 1
-        try:
-            for row in reader:
-                yield line, [cell.strip() for cell in row]
-                line = self._header_line + reader.line_num + 1
-        except csv.Error as error:
-            raise ValueError(f"line {line} has a quote that is not closed where its cell ends ({error})") from error
+def find_header(lines: Sequence[str], columns: Sequence[str]) -> Header:
+    """The line near the top, and the separator, that give the most of `columns`."""
+    candidates = [
+        Header(number, separator, _split(line, separator))
+        for number, line in enumerate(lines[:LINES_TO_HEADER], 1)
+        for separator in _SEPARATORS
+        if line.strip()
+    ]
+    if not candidates:
+        raise ValueError(f"it has no header in its first {LINES_TO_HEADER} lines" if lines else "it is empty")
+    return max(candidates, key=lambda header: len(set(columns).intersection(map(column_name, header.titles))))
 
 
-def _is_aside(cells: list[str], filled: int, names: list[str]) -> bool:
-    """A comment or the header again. A name may start with `#` too, but then its row is a full one."""
-    if cells[0].startswith("#") and (filled == 1 or len(cells) != len(names)):
-        return True
-    return column_name(cells[0]) == names[0] and list(map(column_name, cells)) == names
+def read_rows(lines: Sequence[str], header: Header) -> pd.DataFrame:
+    """The data below the header, as text, indexed by line number. Empty rows, comments and headers are left out."""
+    cells, width = _parse(lines, header), len(header.titles)
+    length = cells.notna().sum(axis=1)
+    # A no-break space, pasted from a page, would make two names of one.
+    cells = cells.fillna("").apply(lambda column: column.str.replace("\u00a0", " ").str.strip())
+    filled = cells.ne("").sum(axis=1)
+    # A name may start with `#` too, but then its row is a full one.
+    is_comment = cells[0].str.startswith("#") & ((filled == 1) | (length != width))
+    # Where files were joined, the header's first cell may come again behind a byte-order mark.
+    repeats = [cells[place].str.lower() == column_name(header.titles[place]) for place in range(1, width)]
+    is_header = pd.concat(repeats, axis=1).all(axis=1)
+    is_data = (filled > 0) & ~is_comment & ~is_header
+
+    if line := first_marked(is_data & (filled == 1)):
+        raise ValueError(f"line {line} holds only {''.join(cells.loc[line])[:60]!r}, which is not a row of the table")
+    if line := first_marked(is_data & cells.iloc[:, width:].ne("").any(axis=1)):
+        hint = "; a decimal comma needs quotes, or another separator" if header.separator == "," else ""
+        raise ValueError(f"line {line} has more cells than the header, which has {width}{hint}")
+    rows: pd.DataFrame = cells[is_data]
+    # A benchmark may be called `sum`, but then its first row is not the table's last.
+    if (line := first_marked(rows[0].str.lower().isin(_TOTALS))) and line == rows.index[-1]:
+        raise ValueError(f"line {line} is a total, not a measurement; delete it")
+    return rows
 
 
-def _decoded(content: bytes) -> str:
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise ValueError("it is a workbook or an archive; save the table as CSV")
+def first_marked(flags: "pd.Series[bool]") -> int | None:
+    """The number of the first line or row whose flag is set."""
+    return int(flags.index[int(flags.argmax())]) if flags.any() else None
+
+
+def _parse(lines: Sequence[str], header: Header) -> pd.DataFrame:
+    # Twice the header's width, so that a row which its decimal commas have split is seen whole.
+    places = range(2 * len(header.titles))
+    body = lines[header.line :]
     try:
-        # A no-break space, pasted from a page, would make two names of one.
-        return content.decode(json.detect_encoding(content)).replace("\u00a0", " ")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not UTF-8 text; save the table as CSV in UTF-8") from error
-
-
-def _limited(text: io.StringIO) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE + 1), ""), 1):
-        if len(line) > LONGEST_LINE:
-            raise ValueError(f"line {number} is longer than the limit of {LONGEST_LINE:,} characters")
-        yield line
+        chunks = pd.read_csv(
+            io.StringIO(header.separator.join(map(str, places)) + "\n" + "".join(body)),
+            sep=header.separator,
+            usecols=places,
+            index_col=False,
+            dtype=TEXT,
+            na_filter=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            engine="python",  # The C engine lets an unclosed quote swallow rows.
+            chunksize=2**14,
+        )
+        cells = pd.concat(chunks).set_axis(places, axis=1)
+    except (csv.Error, pd.errors.ParserError) as error:
+        numbered = enumerate(body, header.line + 1)
+        line = next(number for number, text in numbered if text.strip() and not _split(text, header.separator))
+        raise ValueError(f"line {line} has a quote that is not closed where its cell ends") from error
+    # A quoted cell may span lines.
+    heights = 1 + cells.apply(lambda column: column.str.count("\n")).fillna(0).astype(int).sum(axis=1)
+    return cells.set_axis(header.line + 1 + heights.cumsum() - heights).rename_axis("line")
 
 
 def _split(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    """Its cells, or none if its quotes do not pair up."""
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return []

@@ -1,80 +1,62 @@
-"""Columns of numbers as people write them, with either decimal mark and with digits in groups."""
+"""Numbers with either decimal mark. pandas must be told the mark, and with the wrong one it reads `1,5` as 15."""
 
-import re
-from collections.abc import Mapping
-from contextlib import suppress
+import pandas as pd
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
+from kernelwatch.results.delimited import first_marked
 
-_MISSING = pa.array(["", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"], pa.large_string())
+_MISSING = ("", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "none", "null")
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACERS = " '’\u2009\u202f"
-_PLAIN = r"(?:[0-9]+(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:e[-+]?[0-9]+)?|inf(?:inity)?"
-_GROUPED = r"[1-9][0-9]{{0,2}}(?:[{spacers}][0-9]{{2,3}})*[{spacers}][0-9]{{3}}(?:{mark}[0-9]*)?"
-_SPELLINGS = {
-    mark: f"^[-+]?(?:{_PLAIN}|{_GROUPED})$".format(mark=re.escape(mark), spacers=other + _SPACERS)
-    for mark, other in _OTHER_MARK.items()
-}
 
 
-class BadNumber(Exception):
-    def __init__(self, row: int, message: str) -> None:
-        super().__init__(message)
-        self.row = row
+def parse_numbers(cells: pd.DataFrame, usual_mark: str) -> dict[str, "pd.Series[float]"]:
+    """Columns of text as floats, NaN where empty. Raises `ValueError` for a non-number or an ambiguous one.
 
-
-def parse_numbers(columns: Mapping[str, pa.Array], usual_mark: str) -> dict[str, NDArray[np.float64]]:
-    """Columns of text as floats, NaN where empty.
-
-    The cells of a column decide its decimal mark, or failing that those of the others. If none can, `usual_mark` is
-    taken for it, but a number such as `1,234` with the other mark in it raises `BadNumber`, as does any non-number.
+    A column's own cells decide its decimal mark. Failing that the other columns do, and failing that `usual_mark`.
     """
-    parsed = [_Column(name, cells) for name, cells in columns.items()]
-    proven = {column.mark for column in parsed if column.mark}
-    if len(proven) != 1:
-        for column in parsed:
-            column.refuse_doubt(usual_mark)
-    fallback = proven.pop() if len(proven) == 1 else usual_mark
-    return {column.name: column.floats(column.mark or fallback) for column in parsed}
+    marks = {name: _evident_mark(cells[name]) for name in cells.columns}
+    evident = {mark for mark in marks.values() if mark}
+    numbers = {}
+    for name, mark in marks.items():
+        text = _normalized(cells[name])
+        if not mark and len(evident) == 1:
+            (mark,) = evident
+        elif not mark:
+            mark = usual_mark
+            if row := first_marked(text.str.contains(_OTHER_MARK[mark], regex=False)):
+                fix = f"write decimals with {mark!r}, and thousands with no separator"
+                raise _error(cells[name], row, f"may hold decimals or thousands: {fix}")
+        text = text.str.replace(f"[{_OTHER_MARK[mark]}{_SPACERS}]", "", regex=True).str.replace(mark, ".")
+        numbers[name] = text.astype("float64[pyarrow]").astype(float)
+    return numbers
 
 
-class _Column:
-    def __init__(self, name: str, cells: pa.Array) -> None:
-        self.name, self._cells = name, cells
-        text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "−", "-")
-        self._text = pc.if_else(pc.is_in(text, _MISSING), None, text)
-        self.mark = self._proven_mark()
-
-    def floats(self, mark: str) -> NDArray[np.float64]:
-        text = pc.replace_substring(self._text, _OTHER_MARK[mark], "")
-        text = pc.replace_substring(text, mark, ".")
-        with suppress(pa.ArrowInvalid):
-            return np.asarray(text.cast(pa.float64()))
-        return np.asarray(pc.replace_substring_regex(text, f"[{_SPACERS}]", "").cast(pa.float64()))
-
-    def refuse_doubt(self, usual_mark: str) -> None:
-        if not self.mark and (doubtful := _rows(pc.match_substring(self._text, _OTHER_MARK[usual_mark]))).any():
-            fix = f"write decimals with {usual_mark!r}, and thousands with no separator"
-            raise self._bad(int(doubtful.argmax()), f"may hold decimals or thousands: {fix}")
-
-    def _proven_mark(self) -> str | None:
-        point, comma = (_rows(pc.invert(pc.match_substring_regex(self._text, _SPELLINGS[mark]))) for mark in ".,")
-        if (point & comma).any():
-            raise self._bad(int((point & comma).argmax()), "is not a number")
-        if point.any() and comma.any():
-            earlier, later = sorted([int(point.argmax()), int(comma.argmax())])
-            raise self._bad(later, f"has another decimal mark than {self._quoted(earlier)} above it")
-        return "," if point.any() else "." if comma.any() else None
-
-    def _bad(self, row: int, reason: str) -> BadNumber:
-        return BadNumber(row, f"the {self.name} {self._quoted(row)} {reason}")
-
-    def _quoted(self, row: int) -> str:
-        return repr(self._cells[row].as_py()[:60])
+def _evident_mark(cells: "pd.Series[str]") -> str | None:
+    """The one decimal mark under which all are numbers. None if both would do, as for `12` or `1,234`."""
+    text = _normalized(cells)
+    needs_comma = ~text.str.fullmatch(_number_pattern("."))
+    needs_point = ~text.str.fullmatch(_number_pattern(","))
+    if row := first_marked(needs_comma & needs_point):
+        raise _error(cells, row, "is not a number")
+    comma, point = first_marked(needs_comma), first_marked(needs_point)
+    if comma and point:
+        raise _error(cells, max(comma, point), f"has another decimal mark than {cells[min(comma, point)]!r} above it")
+    if comma:
+        return ","
+    return "." if point else None
 
 
-def _rows(flags: pa.Array) -> NDArray[np.bool_]:
-    return np.asarray(flags.fill_null(False))
+def _number_pattern(mark: str) -> str:
+    spacer = f"[{_OTHER_MARK[mark]}{_SPACERS}]"
+    plain = f"([0-9]+([{mark}][0-9]*)?|[{mark}][0-9]+)(e[-+]?[0-9]+)?"
+    grouped = f"[1-9][0-9]{{0,2}}({spacer}[0-9]{{2,3}})*{spacer}[0-9]{{3}}([{mark}][0-9]*)?"
+    return f"[-+]?({plain}|{grouped}|inf|infinity)"
+
+
+def _normalized(cells: "pd.Series[str]") -> "pd.Series[str]":
+    text = cells.str.strip().str.lower().str.replace("−", "-")
+    return text.mask(text.isin(_MISSING))
+
+
+def _error(cells: "pd.Series[str]", row: int, reason: str) -> ValueError:
+    return ValueError(f"{cells.index.name} {row}: the {cells.name} {cells[row][:60]!r} {reason}")

@@ -1,6 +1,7 @@
-"""Tables as people save them: CSV, TSV and Parquet."""
+"""Reads the columns that a command needs from a CSV, TSV or Parquet file."""
 
-import itertools
+import io
+import json
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,34 +12,27 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from kernelwatch.errors import KernelwatchError, one_line
-from kernelwatch.results.delimited import Delimited, column_name
-from kernelwatch.results.numerals import BadNumber, parse_numbers
+from kernelwatch.results.delimited import TEXT, column_name, find_header, first_marked, read_rows
+from kernelwatch.results.numerals import parse_numbers
 
 MOST_BYTES = 256 * 2**20
 MOST_UNPACKED = 2 * 2**30
 MOST_ROWS = 10_000_000
-_ROWS_AT_ONCE = 2**14
-_TEXT = pa.large_string()
+LONGEST_LINE = 100_000
 
 
 def read_table(
     path: Path, columns: Sequence[str], numbers: Collection[str], optional: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """The `columns` of a CSV, TSV or Parquet file, and those of `optional` that it has, in the file's order of rows.
-
-    Name the columns in lower case; the file may spell them in any. Those in `numbers` come as floats, NaN where empty.
-    The others come as text, which only an optional column may leave empty. Raises `KernelwatchError`, which names the
-    line and the cause.
-    """
     return TableFile(path).read(columns, numbers, optional)
 
 
 class TableFile:
-    """Its content tells its format, not its name."""
+    """A table in Parquet or as text. The content tells which, not the name."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        with self._explained(), path.open("rb") as file:
+        with self._naming_the_file(), path.open("rb") as file:
             self._content = file.read(MOST_BYTES + 1)
             if len(self._content) > MOST_BYTES:
                 raise ValueError(f"it is larger than the limit of {MOST_BYTES >> 20} MiB")
@@ -47,38 +41,25 @@ class TableFile:
         self.metadata: dict[bytes, bytes] = schema.metadata or {}
 
     def read(self, columns: Sequence[str], numbers: Collection[str], optional: Sequence[str] = ()) -> pd.DataFrame:
-        with self._explained():
+        """`columns`, and those of `optional` that the file has. Name them in lower case; the file may use any.
+
+        Those in `numbers` come as floats, NaN where empty. The others come as text, which only an optional column
+        may leave empty.
+        """
+        with self._naming_the_file():
             if self._is_parquet:
-                cells, lines = _read_parquet(self._content, columns, optional), list[int]()
-                unit, usual_mark = "row", "."
+                table, usual_mark = _read_parquet(self._content, columns, optional, numbers), "."
             else:
-                _check_rows(max(map(self._content.count, (b"\n", b"\r"))) - 1)
-                text = Delimited(self._content, columns)
-                cells, lines = _read_text(text, columns, optional)
-                # Spreadsheets write semicolons where the comma is the decimal mark.
-                unit, usual_mark = "line", "," if text.separator == ";" else "."
-
-            def where(row: int) -> str:
-                return f"{unit} {lines[row] if lines else row + 1}"
-
-            table, spelled = {}, {}
-            for name, column in cells.items():
-                if name in numbers and (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
-                    table[name] = column.cast(pa.float64(), safe=False)
-                    continue
-                table[name] = column.cast(_TEXT).fill_null("")
-                if name in numbers:
-                    spelled[name] = table[name]
-                elif name in columns and (row := pc.index(table[name], "").as_py()) >= 0:
-                    raise ValueError(f"{where(row)} has no {name}")
-            try:
-                frame: pd.DataFrame = pa.table(table | parse_numbers(spelled, usual_mark)).to_pandas()
-            except BadNumber as error:
-                raise ValueError(f"{where(error.row)}: {error}") from error
-            return frame
+                table, usual_mark = _read_text(self._content, columns, optional)
+            text = table.select_dtypes(exclude=float)
+            for name in columns:
+                if name not in numbers and (row := first_marked(text[name] == "")):
+                    raise ValueError(f"{table.index.name} {row} has no {name}")
+            floats = parse_numbers(text.filter(list(numbers)), usual_mark)
+            return table.astype(dict.fromkeys(text, str)).assign(**floats).reset_index(drop=True)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _naming_the_file(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -89,36 +70,46 @@ class TableFile:
             raise KernelwatchError(f"cannot read {self._path}: {error}") from error
 
 
-def _read_parquet(content: bytes, columns: Sequence[str], optional: Sequence[str]) -> dict[str, pa.Array]:
+def _read_text(content: bytes, columns: Sequence[str], optional: Sequence[str]) -> tuple[pd.DataFrame, str]:
+    """The table, and the decimal mark that usually goes with its separator."""
+    _check_rows(max(content.count(b"\n"), content.count(b"\r")) - 1)
+    try:
+        lines = io.StringIO(content.decode(json.detect_encoding(content)), newline=None).readlines()
+    except UnicodeDecodeError as error:
+        number = content.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {number} is not UTF-8; save the table as CSV in UTF-8, not as a workbook") from error
+    for number, line in enumerate(lines, 1):
+        if len(line) > LONGEST_LINE:
+            raise ValueError(f"line {number} is longer than the limit of {LONGEST_LINE:,} characters")
+    header = find_header(lines, columns)
+    places = _find_columns(header.titles, columns, optional)
+    table = read_rows(lines, header)[list(places.values())].set_axis(list(places), axis=1)
+    return table, "," if header.separator == ";" else "."
+
+
+def _read_parquet(
+    content: bytes, columns: Sequence[str], optional: Sequence[str], numbers: Collection[str]
+) -> pd.DataFrame:
     file = pq.ParquetFile(pa.BufferReader(content))
     _check_rows(file.metadata.num_rows)
     _check_unpacked(sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups)))
-    places = _places(file.schema_arrow.names, columns, optional)
-    fields = {name: file.schema_arrow.field(place) for name, place in places.items()}
-    for name, field in fields.items():
-        if pa.types.is_nested(field.type):
-            raise ValueError(f"its column {name} holds lists or records; give each value a row of its own")
-    # A small file can repeat a long text in every row, so text stays packed until its size is known.
-    titles = [field.name for field in fields.values()]
-    table = pq.ParquetFile(pa.BufferReader(content), read_dictionary=titles).read(titles)
-    packed = [chunk for column in table.columns if pa.types.is_dictionary(column.type) for chunk in column.chunks]
-    lengths = (pc.binary_length(chunk.dictionary).take(chunk.indices) for chunk in packed)
+    places = _find_columns(file.schema_arrow.names, columns, optional)
+    titles = [file.schema_arrow.names[place] for place in places.values()]
+    # A small file can repeat a long text in every row, so text stays dictionary-encoded until its size is known.
+    table = pq.read_table(pa.BufferReader(content), columns=titles, read_dictionary=titles)
+    encoded = [chunk for column in table.columns if pa.types.is_dictionary(column.type) for chunk in column.chunks]
+    lengths = (pc.binary_length(chunk.dictionary).take(chunk.indices) for chunk in encoded)
     _check_unpacked(sum(pc.sum(length, min_count=0).as_py() for length in lengths))
-    return {name: table[field.name].combine_chunks() for name, field in fields.items()}
 
-
-def _read_text(
-    text: Delimited, columns: Sequence[str], optional: Sequence[str]
-) -> tuple[dict[str, pa.Array], list[int]]:
-    places = _places(text.header, columns, optional)
-    chunks: dict[str, list[pa.Array]] = {name: [] for name in places}
-    lines: list[int] = []
-    rows = text.rows()
-    while batch := list(itertools.islice(rows, _ROWS_AT_ONCE)):
-        lines += [line for line, _ in batch]
-        for name, place in places.items():
-            chunks[name].append(pa.array([cells[place] for _, cells in batch], _TEXT))
-    return {name: pa.chunked_array(parts, _TEXT).combine_chunks() for name, parts in chunks.items()}, lines
+    cells = {}
+    for name, column in zip(places, table.columns, strict=True):
+        if pa.types.is_nested(column.type):
+            raise ValueError(f"its column {name} holds lists or records; give each value a row of its own")
+        if name in numbers and (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+            cells[name] = column.cast(pa.float64(), safe=False).to_numpy()
+        else:
+            cells[name] = pd.array(column.cast(pa.large_string()).fill_null(""), TEXT)
+    return pd.DataFrame(cells, pd.RangeIndex(1, len(table) + 1, name="row"))
 
 
 def _check_rows(count: int) -> None:
@@ -131,10 +122,11 @@ def _check_unpacked(size: int) -> None:
         raise ValueError(f"it unpacks to more than the limit of {MOST_UNPACKED >> 30} GiB")
 
 
-def _places(header: Sequence[str], columns: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
-    names = list(map(column_name, header))
+def _find_columns(titles: Sequence[str], columns: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
+    """By name, the place among `titles` of each wanted column."""
+    names = list(map(column_name, titles))
     if missing := [column for column in columns if column not in names]:
-        found = ", ".join(header).strip()[:200]
+        found = ", ".join(titles).strip()[:200]
         raise ValueError(
             f"its rows lack the column {', '.join(missing)}; they need {', '.join(columns)}, not {found!r}"
         )
