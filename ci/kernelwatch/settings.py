@@ -3,18 +3,28 @@
 import math
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from kernelwatch.errors import KernelwatchError
 
 SLOWDOWN = 0.03
-_NEARLY = 0.9
+_MISSPELLING_SIMILARITY = 0.9
+
+
+class Override(TypedDict, total=False):
+    slowdown: float
+    higher_is_better: bool
+
+
+class BenchmarkSettings(TypedDict):
+    slowdown: float
+    higher_is_better: NotRequired[bool]
 
 
 @dataclass(frozen=True)
@@ -27,22 +37,22 @@ class Settings:
     """Environment variables that name a cache which the two sides must not share."""
     controls: tuple[str, ...] = ("eager", "inductor")
     """Parameter values under which a benchmark runs none of the project's code."""
-    benchmarks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    benchmarks: Mapping[str, Override] = field(default_factory=dict)
     """Overrides, by regular expression."""
 
-    def of(self, benchmark: str) -> dict[str, Any]:
-        """A benchmark's `slowdown`, and `higher_is_better` if that is set. Of several matches the last wins."""
-        found = {"slowdown": self.slowdown}
+    def of(self, benchmark: str) -> BenchmarkSettings:
+        """Of several overrides that match, the last wins."""
+        found: BenchmarkSettings = {"slowdown": self.slowdown}
         for pattern, override in self.benchmarks.items():
             if re.search(pattern, benchmark):
-                found |= override
+                found.update(override)
         return found
 
     def catching(self, slowdown: float | None) -> "Settings":
-        """With one slowdown to catch for every benchmark, if one is given."""
+        """These settings with `slowdown`, if it is given, in place of every benchmark's own."""
         if slowdown is None:
             return self
-        overrides = {pattern: {**override, "slowdown": slowdown} for pattern, override in self.benchmarks.items()}
+        overrides = {pattern: override | {"slowdown": slowdown} for pattern, override in self.benchmarks.items()}
         return replace(self, slowdown=slowdown, benchmarks=overrides)
 
 
@@ -59,14 +69,20 @@ def nearest_settings(start: Path) -> Settings:
 
 
 def parse_settings(text: str, where: str, is_past: bool = False) -> Settings:
-    """In a commit that `is_past`, which nobody can mend, an unknown key is passed over and the others still hold."""
+    """Unknown keys are errors, except in a commit that `is_past`, which nobody can mend."""
     try:
         document = tomllib.loads(text.removeprefix("\ufeff"))
         if not is_past:
             _check_table_name(document)
         table = document.get("tool", {}).get("kernelwatch", {})
-        checks = {"slowdown": parse_slowdown, "budget": _seconds, "private_caches": _names, "controls": _controls}
-        return Settings(**_checked(table, checks | {"benchmarks": partial(_overrides, is_past=is_past)}, is_past))
+        parsers: dict[str, Callable[..., object]] = {
+            "slowdown": parse_slowdown,
+            "budget": _seconds,
+            "private_caches": _names,
+            "controls": _controls,
+            "benchmarks": partial(_overrides, is_past=is_past),
+        }
+        return Settings(**_parse_table(table, parsers, is_past))
     except (ValueError, AttributeError, KernelwatchError) as error:
         raise KernelwatchError(f"cannot use [tool.kernelwatch] in {where}: {error}") from error
 
@@ -75,27 +91,35 @@ def parse_slowdown(value: object) -> float:
     """`"3%"` or `0.03`. A bare 3 is refused, as it could mean either 3% or 300%."""
     text = str(value).strip()
     with suppress(ValueError):
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-        if 0 < share < (math.inf if text.endswith("%") else 1):
-            return share
+        number = float(text.removesuffix("%"))
+        if text.endswith("%") and 0 < number < math.inf:
+            return number / 100
+        if 0 < number < 1:
+            return number
     raise KernelwatchError(f'a slowdown is written as "3%" or as 0.03, not as {value!r}')
 
 
+def check_keys(table: Iterable[str], known: Collection[str], where: str = "") -> None:
+    for key in table:
+        if key not in known:
+            raise ValueError(f"unknown key {key!r}{where}; the keys are {', '.join(known)}")
+
+
 def _check_table_name(document: Mapping[str, Any]) -> None:
-    """A table under a wrong name would be somebody else's, and its settings lost in silence."""
+    """A misspelt table would be taken for another tool's, and its settings ignored."""
     inner = [f"{key}.{name}" for key, table in document.items() if isinstance(table, dict) for name in table]
     for name in [*document, *inner]:
-        is_near = get_close_matches(name.lower(), ["tool.kernelwatch"], cutoff=_NEARLY) or name == "kernelwatch"
-        if is_near and name != "tool.kernelwatch":
+        is_near = get_close_matches(name.lower(), ["tool.kernelwatch"], cutoff=_MISSPELLING_SIMILARITY)
+        if name == "kernelwatch" or (is_near and name != "tool.kernelwatch"):
             raise ValueError(f"[{name}] looks like a misspelling of it")
 
 
-def _checked(table: object, checks: Mapping[str, Callable[[Any], Any]], is_past: bool) -> dict[str, Any]:
+def _parse_table(table: object, parsers: Mapping[str, Callable[..., object]], is_past: bool) -> dict[str, Any]:
     if not isinstance(table, dict):
-        raise ValueError(f"expected a table with {', '.join(checks)}, not {table!r}")
-    if (unknown := [key for key in table if key not in checks]) and not is_past:
-        raise ValueError(f"unknown key {unknown[0]!r}; the keys are {', '.join(checks)}")
-    return {key: checks[key](value) for key, value in table.items() if key in checks}
+        raise ValueError(f"expected a table with {', '.join(parsers)}, not {table!r}")
+    if not is_past:
+        check_keys(table, parsers)
+    return {key: parsers[key](value) for key, value in table.items() if key in parsers}
 
 
 def _overrides(table: object, is_past: bool) -> dict[str, dict[str, Any]]:
@@ -106,8 +130,8 @@ def _overrides(table: object, is_past: bool) -> dict[str, dict[str, Any]]:
             re.compile(pattern)
         except re.error as error:
             raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
-    checks = {"slowdown": parse_slowdown, "higher_is_better": _flag}
-    return {pattern: _checked(override, checks, is_past) for pattern, override in table.items()}
+    parsers = {"slowdown": parse_slowdown, "higher_is_better": _flag}
+    return {pattern: _parse_table(override, parsers, is_past) for pattern, override in table.items()}
 
 
 def _seconds(value: object) -> float:

@@ -1,7 +1,9 @@
 """An acceptance excuses one change, visibly, and nothing later, larger or wrong."""
 
 import json
+import re
 import shlex
+from textwrap import dedent
 from types import SimpleNamespace
 
 import pandas as pd
@@ -16,6 +18,7 @@ from kernelwatch.report import wording
 from kernelwatch.results.accepted import (
     NAME,
     Acceptance,
+    KnownBroken,
     parse_accepted,
     place_acceptances,
     read_accepted,
@@ -137,7 +140,8 @@ def test_accepts_at_the_same_time_all_land(toy):
     for process in [toy.start("kernelwatch", "accept", "--name", f"new{number}", *options) for number in range(3)]:
         process.communicate()
         assert process.returncode == 0
-    assert (toy.root / NAME).read_text().count('up_to."new') == 3
+    names = [one.benchmark for one in read_accepted(find_project(toy.root))]
+    assert sorted(names[2000:]) == ["new0", "new1", "new2"]
 
 
 def test_editing_an_old_entry_shows_and_does_not_renew_it(toy):
@@ -217,41 +221,63 @@ def test_an_entry_is_placed_in_a_clone_without_old_files(toy):
 
 def test_the_version_1_file_is_read_and_written(formats, tmp_path):
     text = (formats / "v1" / NAME).read_text()
-    accepted = parse_accepted(text, "here")
+    accepted = parse_accepted(text, "here").slower
     assert accepted[1] == Acceptance("suite.time_plain", 0.045, 'The "fast" path read out of bounds', "1" * 40)
     assert (accepted[2].up_to, accepted[2].commit) == (1.5, "3" * 40)
     record_accepted(tmp_path / NAME, accepted)
-    assert parse_accepted((tmp_path / NAME).read_text(), "here") == accepted
+    assert parse_accepted((tmp_path / NAME).read_text(), "here").slower == accepted
 
 
 def test_any_text_survives_and_comments_stay(tmp_path):
     (tmp_path / NAME).write_text("# Ask before adding.")
-    odd = Acceptance("a.b('\"', \\ é😀\x7f)", 0.1, 'one\n[[accepted]]\r"""\x00', "abcdef0")
-    record_accepted(tmp_path / NAME, [odd])
+    odd = Acceptance("a.b('\"', \\ é😀\x7f\x1b)", 0.1, 'one\n[[accepted]]\r"""\x00', "abcdef0")
+    broken = KnownBroken(odd.benchmark, odd.reason)
+    record_accepted(tmp_path / NAME, [odd], [broken])
     text = (tmp_path / NAME).read_text()
-    assert parse_accepted(text, "here") == [odd] and "# Ask before adding." in text
+    assert parse_accepted(text, "here") == ([odd], [broken]) and "# Ask before adding." in text
+
+
+def test_new_entries_follow_the_users_text_in_the_documented_layout(tmp_path):
+    (tmp_path / NAME).write_text(own := ENTRY + "\n# Drivers\n[[broken]]\n  reason='x'  # why\n  benchmarks=['b']\n")
+    slower = [Acceptance(name, 0.1, "safer", "abcdef1", "abcdef2") for name in ("s.b", "s.a")]
+    record_accepted(tmp_path / NAME, slower, [KnownBroken("s.c", "not \udcff text")])
+    assert (tmp_path / NAME).read_text() == own + dedent("""
+        [[accepted]]
+        reason = "safer"
+        after = "abcdef1"
+        commit = "abcdef2"
+        up_to."s.a" = "10%"
+        up_to."s.b" = "10%"
+
+        [[broken]]
+        reason = "not ? text"
+        benchmarks = [
+            "s.c",
+        ]
+    """)
 
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
         ("version = 1", "version = 2", "upgrade kernelwatch"),
-        ("version = 1", "", "must begin with `version = 1`"),
-        ('"r"', '" "', "entry 1 needs a reason"),
+        ("version = 1", "", "missing required field `version`"),
+        ('"r"', '" "', "the entry needs a reason - at `$.accepted[0]`"),
         ('"abcdef0"', '"main"', "after must be a commit's hash"),
         ("up_to.a", "up_to.a.b", "needs a line for each benchmark"),
-        ('"5%"', "5", "not as 5"),
+        ('"5%"', "5", "not as 5 - at `$.accepted[0]`"),
         ('"5%"', '"inf%"', "not as 'inf%'"),
         ("[[accepted]]", "[[acepted]]", "unknown key 'acepted'"),
-        ("up_to.a", 'comit = "abcdef1"\nup_to.a', "entry 1 has the unknown key 'comit'"),
-        ('"5%"', '"5%"\n[[broken]]\nreason = "r"\nbenchmark = "a"', "unknown key 'benchmark'"),
-        ("[[accepted]]", "[accepted]", "each entry must begin"),
+        ("up_to.a", 'comit = "abcdef1"\nup_to.a', "unknown key 'comit' at `$.accepted[0]`"),
+        ('"5%"', '"5%"\n[[broken]]\nreason = "r"\nbenchmark = "a"', "field `benchmarks` - at `$.broken[0]`"),
+        ('"5%"', '"5%"\n[[broken]]\nreason = "r"\nbenchmarks = []\nup_to = 1', "key 'up_to' at `$.broken[0]`"),
+        ("[[accepted]]", "[accepted]", "Expected `array`, got `object` - at `$.accepted`"),
     ],
 )
 def test_a_bad_file_is_named_and_left_as_it_is(tmp_path, old, new, cause):
     (tmp_path / NAME).write_text(text := ENTRY.replace(old, new))
-    with pytest.raises(KernelwatchError, match=cause):
-        record_accepted(tmp_path / NAME, parse_accepted(ENTRY, "here"))
+    with pytest.raises(KernelwatchError, match=f"{NAME} .*{re.escape(cause)}"):
+        record_accepted(tmp_path / NAME, parse_accepted(ENTRY, "here").slower)
     assert (tmp_path / NAME).read_text() == text
 
 
@@ -265,7 +291,9 @@ def test_a_bad_file_is_named_and_left_as_it_is(tmp_path, old, new, cause):
         ({"ratio": "1.1"}, [], "is not a verdict: TypeError: ratio cannot be '1.1'"),
         ({}, ["--bench", "nothing"], "no matching slowdown"),
         ({}, ["--reason", " "], "--reason must say why"),
-        ({}, ["--name", "a"], "--name goes with --base and --up-to"),
+        ({}, ["--name", "a"], "--name needs --base and --up-to"),
+        ({}, ["--base", "HEAD"], "--base needs --name"),
+        ({}, ["--name", "a", "--broken", "--bench", "a"], "--name cannot be combined with --bench"),
         ({}, ["--from", "nowhere"], "run `kernelwatch gate` first"),
     ],
 )

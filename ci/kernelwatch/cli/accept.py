@@ -32,36 +32,58 @@ from kernelwatch.results.verdict import BUILD, read_verdict
 
 
 def accept(
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why the slowdown is worth it, or what is broken.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why the slowdown is acceptable, or what is broken.")],
     commit: Annotated[
-        str | None, typer.Argument(help="A commit at which the history shows it. Default: the last gate's change.")
+        str | None,
+        typer.Argument(
+            help="The commit at which the history shows the slowdown. Default: accept what failed the last gate."
+        ),
     ] = None,
     bench: options.Bench = None,
     up_to: Annotated[
-        str | None, typer.Option(metavar="10%", help="The limit. Default: what was measured, with room for noise.")
+        str | None,
+        typer.Option(
+            metavar="10%", help="The largest slowdown to excuse. Default: what was measured, plus room for noise."
+        ),
     ] = None,
     broken: Annotated[
-        bool, typer.Option("--broken", help="Record only what is wrong or broken, even if the change broke it.")
+        bool,
+        typer.Option(
+            "--broken",
+            help="Accept benchmarks that are wrong or broken, even if this change broke them, and no slowdowns.",
+        ),
     ] = False,
     source: Annotated[
         Path | None,
-        typer.Option("--from", metavar="PATH", help="A gate's verdict or folder; with COMMIT, asv results."),
+        typer.Option(
+            "--from", metavar="PATH", help="A gate's verdict.json or output folder; with COMMIT, a results folder."
+        ),
     ] = None,
     name: Annotated[
-        list[str] | None, typer.Option(help="A benchmark's whole name, to accept it unmeasured; repeatable.")
+        list[str] | None,
+        typer.Option(help="A benchmark's full name, to accept it without a measurement. May be repeated."),
     ] = None,
-    base: Annotated[str | None, typer.Option(metavar="REV", help="With --name: the last commit without it.")] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="REV", help="With --name: the last commit before the change.")
+    ] = None,
     config: options.Config = None,
 ) -> None:
-    """Record a known slowdown or a known broken benchmark with its reason, so that it raises no more alarms."""
-    reason, limit = reason.strip(), options.read_slowdown(up_to)
+    """Record a known slowdown or broken benchmark in kernelwatch-accepted.toml, so that the gate passes it."""
+    reason = reason.strip()
+    limit = options.read_slowdown(up_to)
     if not reason:
         raise KernelwatchError("--reason must say why this is accepted")
     if broken and (limit or commit):
-        raise KernelwatchError("--broken goes without --up-to and without a commit")
-    if (base and not name) or (name and (bench or source or not (broken or (base and limit)))):
-        raise KernelwatchError("--name goes with --base and --up-to, or with --broken; and without --bench and --from")
-    project, slower, faulty = options.open_project(config), [], []
+        raise KernelwatchError("--broken cannot be combined with --up-to or a commit")
+    if base and not name:
+        raise KernelwatchError("--base needs --name")
+    if name and (bench or source):
+        raise KernelwatchError("--name cannot be combined with --bench or --from")
+    if name and not broken and not (base and limit):
+        raise KernelwatchError("--name needs --base and --up-to, or --broken")
+    project = options.open_project(config)
+    slower: list[Acceptance] = []
+    faulty: list[KnownBroken] = []
     if name and limit:
         slower = _named(with_repository(project), name, limit, reason, str(base), commit)
     elif name:
@@ -83,12 +105,15 @@ def _record(project: Project, slower: Sequence[Acceptance], broken: Sequence[Kno
         raise KernelwatchError("a build that fails leaves nothing to measure, so it cannot be accepted")
     with editing(project):
         known = {*(replace(one, landed="") for one in read_accepted(project)), *read_broken(project)}
-        new = [one for one in slower if one not in known], [one for one in broken if one not in known]
-        record_accepted(accepted_path(project), *new)
+        new_slower = [one for one in slower if one not in known]
+        new_broken = [one for one in broken if one not in known]
+        record_accepted(accepted_path(project), new_slower, new_broken)
     lines = [f"accepted {one.benchmark} up to {percent(one.up_to)}" for one in slower]
-    for line in lines + [f"accepted {one.benchmark} as known to be broken" for one in broken]:
+    lines += [f"accepted {one.benchmark} as known to be broken" for one in broken]
+    for line in lines:
         output().print(literal(line), soft_wrap=True)
-    say(f"wrote {accepted_path(project)}; commit it{'' if slower and slower[0].commit else ' with the change'}")
+    advice = "commit it" if slower and slower[0].commit else "commit it with the change"
+    say(f"wrote {accepted_path(project)}; {advice}")
 
 
 def _of_history(found: Selection, commit: str, reason: str) -> list[Acceptance]:
@@ -124,27 +149,29 @@ def _of_verdict(
     if base is None:
         raise KernelwatchError(f"{path} does not say which commits it compared; use --name, --base and --up-to")
     limits: dict[str, float] = {}
-    broken, faults = [], []
+    broken, refusals = [], []
     for row in verdict.rows:
         if not row.blocks or not (matches(row.benchmark, patterns) or matches(row.series, patterns)):
             continue
         if row.is_broken and (row.broken_on_base or only_broken):
             broken.append(KnownBroken(row.benchmark, reason, "" if row.broken_on_base else base))
         elif row.is_broken:
-            faults.append(f"{row.benchmark} is {row.verdict} through this change, which only --broken accepts")
+            refusals.append(f"{row.benchmark} is {row.verdict} through this change, which only --broken accepts")
         elif only_broken:
             continue
         elif limit := limit_of(row):
             limits[row.series] = max(limit, limits.get(row.series, 0))
         elif row.verdict == "slower":
-            faults.append(_unbounded(row.benchmark))
+            refusals.append(_unbounded(row.benchmark))
         else:
-            faults.append(f"{row.benchmark} is {row.verdict}, with no slowdown to accept")
+            refusals.append(f"{row.benchmark} is {row.verdict}, with no slowdown to accept")
     if not limits and not broken:
-        wanted = f"{'matching ' if patterns else ''}{'broken benchmark' if only_broken else 'slowdown'}"
-        raise KernelwatchError(faults[0] if faults else f"no {wanted} fails {path}")
-    for fault in faults:
-        say(fault)
+        wanted = "broken benchmark" if only_broken else "slowdown"
+        if patterns:
+            wanted = f"matching {wanted}"
+        raise KernelwatchError(refusals[0] if refusals else f"no {wanted} fails {path}")
+    for refusal in refusals:
+        say(refusal)
     commit = _commit_to_name(project, head, is_in_the_past(project, head)) if limits else ""
     return [Acceptance(name, limit, reason, base, commit) for name, limit in limits.items()], broken
 
@@ -152,12 +179,14 @@ def _of_verdict(
 def _named(
     project: Project, names: Sequence[str], limit: float, reason: str, base: str, commit: str | None
 ) -> list[Acceptance]:
-    after, head = str(resolve(project, base).commit), commit and resolve(project, commit).commit
-    return [Acceptance(name, limit, reason, after, _commit_to_name(project, head, bool(head))) for name in names]
+    after = str(resolve(project, base).commit)
+    head = resolve(project, commit).commit if commit else None
+    named = _commit_to_name(project, head, is_merged=head is not None)
+    return [Acceptance(name, limit, reason, after, named) for name in names]
 
 
 def _commit_to_name(project: Project, head: str | None, is_merged: bool) -> str:
-    """A change that is not merged yet may still get another hash, so its entry travels with it and names none."""
+    """An entry's `commit`. It is empty for a change that is not merged yet, whose hash may still change."""
     if is_versioned(project) and not is_merged:
         return ""
     if not head:

@@ -1,6 +1,6 @@
-"""Which entries of the accepted changes apply to a run. A slowdown that base already has excuses nothing more."""
+"""Which accepted changes apply to a run. An entry that base already has excuses no further slowdown."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -10,9 +10,9 @@ from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.git import Revision, read_file, top_of
 from kernelwatch.git_command import git
 from kernelwatch.project import Project
-from kernelwatch.results.accepted import NAME, Acceptance, KnownBroken, accepted_path, parse_accepted, parse_broken
+from kernelwatch.results.accepted import NAME, Acceptance, AcceptedFile, Identity, accepted_path, parse_accepted
 
-_MOST_EDITS = 10
+_MOST_EDITS_SHOWN = 10
 _WORKING_TREE = Revision("working tree", None)
 
 
@@ -20,81 +20,41 @@ class InForce(NamedTuple):
     slower: Allowances
     broken: Breakages
     notes: list[str]
-    """On what the change does to the file."""
+    """How the change edits the file, for its reviewer."""
 
 
 def accepted_in_force(project: Project, revisions: Mapping[str, Revision], check: bool) -> InForce:
-    """With `check`, head's mistakes are errors."""
-    slower, notes = _slowdowns_in_force(project, revisions, check)
-    broken, edits = _broken_in_force(project, revisions)
-    return InForce(allowances(slower), broken, notes + edits)
-
-
-def _broken_in_force(project: Project, revisions: Mapping[str, Revision]) -> tuple[Breakages, list[str]]:
-    path, top, base = accepted_path(project), top_of(project.repo), revisions["base"]
-
-    def read(revision: Revision) -> list[KnownBroken]:
-        with suppress(KernelwatchError):
-            return parse_broken(read_file(path, revision, top), NAME, is_past=True)
-        return []
-
-    here = read(_WORKING_TREE)
-    if not is_versioned(project):
-        return breakages(here, [one for one in here if one.after and str(base.commit).startswith(one.after)]), []
-    old, new = read(base), here if is_checked_out(project, revisions["head"].commit) else read(revisions["head"])
-    known = {(one.benchmark, one.after) for one in old}
-    brought = [one for one in new if (one.benchmark, one.after) not in known]
-    # Another change's entry, in the working tree, says only that the series is known to be broken.
-    in_force = breakages([*here, *new], [one for one in brought if one.after])
-    return in_force, _edit_notes([f"lists {one.benchmark} as broken" for one in brought])
-
-
-def _slowdowns_in_force(
-    project: Project, revisions: Mapping[str, Revision], check: bool
-) -> tuple[list[Acceptance], list[str]]:
-    path, top = accepted_path(project), top_of(project.repo)
+    """With `check`, an invalid file in head or in the working tree is an error."""
     base, head = revisions["base"], revisions["head"]
-    tip = head.commit or "HEAD"
+    here = _read(project, _WORKING_TREE, check) or AcceptedFile()
+    if not is_versioned(project):
+        slower = _between(project, [one for one in here.slower if one.commit], base, head)
+        on_purpose = [one for one in here.broken if one.after and str(base.commit).startswith(one.after)]
+        return InForce(allowances(slower), breakages(here.broken, on_purpose), [])
 
-    def read(revision: Revision, must_parse: bool) -> list[Acceptance] | None:
-        try:
-            return parse_accepted(read_file(path, revision, top), f"the {NAME} of {revision.name}", not must_parse)
-        except KernelwatchError:
-            if must_parse:
-                raise
-            return None
+    old = _read(project, base)
+    new = here if is_checked_out(project, head.commit) else _read(project, head, check) or AcceptedFile()
+    if old is None:
+        notes = [f"Base's {NAME} cannot be read, so only what was accepted against base itself applies."]
+        added = [one for one in new.slower if not one.commit and str(base.commit).startswith(one.after)]
+    else:
+        notes = _edit_notes(_slowdown_edits(old.slower, new.slower))
+        known = {one.identity for one in old.slower}
+        added = [one for one in new.slower if not one.commit and one.identity not in known]
+    # An entry that names its commit may be written long after it, so the working tree's count too.
+    with_commit = {(one.benchmark, one.commit): one for one in (*new.slower, *here.slower) if one.commit}
+    slower = _between(project, list(with_commit.values()), base, head) + _without_superseded(project, added)
 
-    def lies_between(commit: str) -> bool:
-        return reaches(project, tip, commit) and not reaches(project, str(base.commit), commit)
-
-    @cache
-    def held_at(commit: str) -> set[tuple[str, str, str]]:
-        return {one.identity for one in read(Revision(commit, commit), False) or []}
-
-    def is_replaced(one: Acceptance, later: Sequence[Acceptance]) -> bool:
-        """By an entry that was measured from a base without it: the same change, accepted again after a rebase."""
-        return any(other.benchmark == one.benchmark and one.identity not in held_at(other.after) for other in later)
-
-    # An entry that names its commit may have been written long after it.
-    here = read(_WORKING_TREE, check) or []
-    dated = [one for one in here if one.commit]
-    brought, notes = [], []
-    if is_versioned(project):
-        old, new = read(base, False), here if is_checked_out(project, head.commit) else read(head, check) or []
-        if old is None:
-            notes = [f"Base's {NAME} cannot be read, so only what was accepted against base itself applies."]
-            brought = [one for one in new if not one.commit and str(base.commit).startswith(one.after)]
-        else:
-            notes, known = _describe_edits(old, new), {one.identity for one in old}
-            brought = [one for one in new if not one.commit and one.identity not in known]
-        dated = list({(one.benchmark, one.commit): one for one in (*new, *dated) if one.commit}.values())
-    brought = [one for at, one in enumerate(brought) if not is_replaced(one, brought[at + 1 :])]
-    between = set(filter(lies_between, {one.commit for one in dated}))
-    return [one for one in dated if one.commit in between] + brought, notes
+    known_broken = {(one.benchmark, one.after) for one in old.broken} if old else set()
+    newly_broken = [one for one in new.broken if (one.benchmark, one.after) not in known_broken]
+    notes += _edit_notes([f"lists {one.benchmark} as broken" for one in newly_broken])
+    # Only the change's own entries may excuse a fault that it causes.
+    on_purpose = [one for one in newly_broken if one.after]
+    return InForce(allowances(slower), breakages([*here.broken, *new.broken], on_purpose), notes)
 
 
 def is_versioned(project: Project) -> bool:
-    """Whether the file lies in the repository of the code, so that a change can bring its own entry."""
+    """Whether the file lies in the repository of the code, so that a change can add its own entry."""
     return not project.url and accepted_path(project).is_relative_to(top_of(project.repo))
 
 
@@ -107,29 +67,70 @@ def is_in_the_past(project: Project, commit: str | None) -> bool:
 
 
 def reaches(project: Project, tip: str, commit: str) -> bool:
+    """Whether `commit` is `tip` or one of its ancestors."""
     with suppress(KernelwatchError):
         git(project.repo, "merge-base", "--is-ancestor", "--end-of-options", commit, tip)
         return True
     return False
 
 
-def _describe_edits(old: Sequence[Acceptance], new: Sequence[Acceptance]) -> list[str]:
-    was, now = ({one.identity: one for one in side} for side in (old, new))
+def _read(project: Project, revision: Revision, check: bool = False) -> AcceptedFile | None:
+    """None if the revision's file is invalid, which with `check` is an error."""
+    try:
+        text = read_file(accepted_path(project), revision, top_of(project.repo))
+        return parse_accepted(text, f"the {NAME} of {revision.name}", is_past=not check)
+    except KernelwatchError:
+        if check:
+            raise
+        return None
+
+
+def _between(project: Project, entries: Sequence[Acceptance], base: Revision, head: Revision) -> list[Acceptance]:
+    """The entries whose commit is in head and not in base."""
+    between = {
+        commit
+        for commit in {one.commit for one in entries}
+        if reaches(project, head.commit or "HEAD", commit) and not reaches(project, str(base.commit), commit)
+    }
+    return [one for one in entries if one.commit in between]
+
+
+def _without_superseded(project: Project, entries: Sequence[Acceptance]) -> list[Acceptance]:
+    """A change that is accepted again after a rebase has two entries, and only the later may count.
+
+    It is the same change if the later entry was measured from a commit that lacks the earlier one.
+    """
+
+    @cache
+    def entries_at(commit: str) -> set[Identity]:
+        held = _read(project, Revision(commit, commit)) or AcceptedFile()
+        return {one.identity for one in held.slower}
+
+    def is_superseded(one: Acceptance, later: Iterable[Acceptance]) -> bool:
+        return any(other.benchmark == one.benchmark and one.identity not in entries_at(other.after) for other in later)
+
+    return [one for at, one in enumerate(entries) if not is_superseded(one, entries[at + 1 :])]
+
+
+def _slowdown_edits(old: Sequence[Acceptance], new: Sequence[Acceptance]) -> list[str]:
+    was = {one.identity: one for one in old}
+    now = {one.identity: one for one in new}
     edits = []
     for identity, one in (was | now).items():
-        if identity not in was:
+        before = was.get(identity)
+        if before is None:
             edits.append(f"accepts {one.benchmark} up to {percent(one.up_to)}")
         elif identity not in now:
             edits.append(f"drops {one.benchmark}")
-        elif one.up_to != was[identity].up_to:
-            edits.append(
-                f"moves the limit of {one.benchmark} from {percent(was[identity].up_to)} to {percent(one.up_to)}"
-            )
-        elif one.reason != was[identity].reason:
+        elif one.up_to != before.up_to:
+            edits.append(f"moves the limit of {one.benchmark} from {percent(before.up_to)} to {percent(one.up_to)}")
+        elif one.reason != before.reason:
             edits.append(f"rewords the reason for {one.benchmark}")
-    return _edit_notes(edits)
+    return edits
 
 
 def _edit_notes(edits: list[str]) -> list[str]:
-    shown = edits[:_MOST_EDITS] + [f"{len(edits) - _MOST_EDITS} more"] * (len(edits) > _MOST_EDITS)
+    shown = edits[:_MOST_EDITS_SHOWN]
+    if len(edits) > len(shown):
+        shown.append(f"{len(edits) - len(shown)} more")
     return [f"The change edits {NAME}: {'; '.join(shown)}."] if edits else []

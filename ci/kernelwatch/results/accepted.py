@@ -1,27 +1,30 @@
-"""`kernelwatch-accepted.toml`: known slowdowns and known broken series. docs/history.md gives the format."""
+"""`kernelwatch-accepted.toml`: accepted slowdowns and known broken benchmarks. See docs/reference/formats.md."""
 
 import fcntl
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol
+
+import msgspec
+import tomlkit
+from tomlkit.items import AoT, Table
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.git_command import ask_git
 from kernelwatch.results.atomic import write_text
 from kernelwatch.results.history import History
-from kernelwatch.settings import parse_slowdown
+from kernelwatch.results.stored import Format
+from kernelwatch.settings import check_keys, parse_slowdown
 
-VERSION = 1
 NAME = "kernelwatch-accepted.toml"
-_KEYS = {"accepted": ("reason", "after", "commit", "up_to"), "broken": ("reason", "after", "benchmarks")}
-_HEADER = f"# Known slowdowns and broken benchmarks, recorded by `kernelwatch accept`.\nversion = {VERSION}\n"
-_HASH = re.compile(r"[0-9a-f]{7,64}")
-_ESCAPED = re.compile(r'["\\\x00-\x1f\x7f]')
+_TITLE = "# Known slowdowns and broken benchmarks, recorded by `kernelwatch accept`.\n"
+
+Identity = tuple[str, str, str]
 
 
 class Configured(Protocol):
@@ -31,7 +34,7 @@ class Configured(Protocol):
 
 @dataclass(frozen=True)
 class Acceptance:
-    """One benchmark of one entry."""
+    """One benchmark of an entry under `[[accepted]]`."""
 
     benchmark: str
     up_to: float
@@ -40,12 +43,12 @@ class Acceptance:
     after: str
     """The last commit without the change."""
     commit: str = ""
-    """The first commit with it. If empty, the change is the one that brings this entry into the repository."""
+    """The first commit with the change. If empty, the change is the one that adds this entry to the repository."""
     landed: str = ""
-    """The commit that did so, where git can tell. It is not stored."""
+    """The commit that added this entry, if git can tell. It is not stored."""
 
     @property
-    def identity(self) -> tuple[str, str, str]:
+    def identity(self) -> Identity:
         """An entry stays the same one when its reason or its limit is edited."""
         return self.benchmark, self.after, self.commit
 
@@ -60,52 +63,108 @@ class KnownBroken:
     """If a change breaks it on purpose, the last commit without that change."""
 
 
+class AcceptedFile(NamedTuple):
+    slower: Sequence[Acceptance] = ()
+    broken: Sequence[KnownBroken] = ()
+
+
+class _SlowerEntry(msgspec.Struct):
+    reason: str
+    after: str
+    up_to: dict[str, object]
+    commit: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_entry(self.reason, after=self.after, commit=self.commit)
+        # TOML takes a name with dots, if it has no quotes, for nested tables.
+        if not self.up_to or any(isinstance(limit, dict) for limit in self.up_to.values()):
+            raise ValueError('the entry needs a line for each benchmark, such as up_to."suite.time_it" = "10%"')
+        try:
+            for limit in self.up_to.values():
+                parse_slowdown(limit)
+        except KernelwatchError as error:
+            raise ValueError(error) from error
+
+
+class _BrokenEntry(msgspec.Struct):
+    reason: str
+    benchmarks: list[str]
+    after: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_entry(self.reason, after=self.after)
+
+
+class _Entries(msgspec.Struct):
+    accepted: tuple[_SlowerEntry, ...] = ()
+    broken: tuple[_BrokenEntry, ...] = ()
+
+
+_FORMAT = Format("a valid list of accepted changes", 1, _Entries)
+
+
 def accepted_path(project: Configured) -> Path:
     return project.config.parent.resolve() / NAME
 
 
 def read_accepted(project: Configured | None) -> list[Acceptance]:
-    """The working tree's accepted changes; none without a project or a file. A broken file is an error."""
+    """The working tree's accepted slowdowns; none without a project or a file. An invalid file is an error."""
     if project is None:
         return []
     path = accepted_path(project)
-    accepted = parse_accepted(_text_of(path), str(path))
-    landings = _landings(path) if any(not one.commit for one in accepted) else {}
-    return [replace(one, landed=landings.get(one.identity, "")) for one in accepted]
+    slower = parse_accepted(_read_text(path), path).slower
+    added_by = _adding_commits(path) if any(not one.commit for one in slower) else {}
+    return [replace(one, landed=added_by.get(one.identity, "")) for one in slower]
 
 
 def read_broken(project: Configured) -> list[KnownBroken]:
     path = accepted_path(project)
-    return parse_broken(_text_of(path), str(path))
+    return list(parse_accepted(_read_text(path), path).broken)
 
 
-def parse_accepted(text: str, where: str, is_past: bool = False) -> list[Acceptance]:
-    """Of entries with one identity, the last holds. In a commit that `is_past`, unknown keys are passed over."""
-    return list({one.identity: one for one in _parse(text, where, is_past)[0]}.values())
-
-
-def parse_broken(text: str, where: str, is_past: bool = False) -> list[KnownBroken]:
-    return _parse(text, where, is_past)[1]
+def parse_accepted(text: str, source: str | Path, is_past: bool = False) -> AcceptedFile:
+    """Of entries with one identity, the last holds. Unknown keys are errors, except in a commit that `is_past`."""
+    try:
+        document = tomllib.loads(text.removeprefix("\ufeff"))
+        entries = _FORMAT.convert(document, source) if document else _Entries()
+        if not is_past:
+            check_keys(document, ["version", *_Entries.__struct_fields__])
+            for kind, record in ("accepted", _SlowerEntry), ("broken", _BrokenEntry):
+                for index, entry in enumerate(document.get(kind, [])):
+                    check_keys(entry, record.__struct_fields__, f" at `$.{kind}[{index}]`")
+    except (ValueError, RecursionError) as error:
+        raise KernelwatchError(f"{source} is not {_FORMAT.title}: {error}") from error
+    slower = [
+        Acceptance(name, parse_slowdown(limit), entry.reason, entry.after, entry.commit or "")
+        for entry in entries.accepted
+        for name, limit in entry.up_to.items()
+    ]
+    broken = [
+        KnownBroken(name, entry.reason, entry.after or "") for entry in entries.broken for name in entry.benchmarks
+    ]
+    return AcceptedFile(list({one.identity: one for one in slower}.values()), broken)
 
 
 @contextmanager
 def editing(project: Configured) -> Iterator[None]:
-    """Keeps other writers out. The lock is on the configuration, as the file itself is replaced by each of them."""
+    """Keeps other writers out. The lock is on the configuration, because each writer replaces the file itself."""
     with project.config.open("rb") as config:
         fcntl.flock(config, fcntl.LOCK_EX)
         yield
 
 
-def record_accepted(path: Path, accepted: Sequence[Acceptance], broken: Sequence[KnownBroken] = ()) -> None:
-    """Append entries, and leave the file's comments and layout as they are."""
-    text = _text_of(path)
-    parse_accepted(text, str(path))
+def record_accepted(path: Path, slower: Sequence[Acceptance], broken: Sequence[KnownBroken] = ()) -> None:
+    """Append entries, so that the file's comments and layout stay as they are."""
+    text = _read_text(path)
+    parse_accepted(text, path)
     if not tomllib.loads(text):
-        text = _HEADER + text
-    for lines in (*_accepted_entries(accepted), *_broken_entries(broken)):
-        text = text.rstrip("\n") + "\n\n" + "\n".join(lines) + "\n"
-    parse_accepted(text, f"the new entries of {path}")
-    write_text(path.resolve(), text)
+        text = _TITLE + tomlkit.dumps({"version": _FORMAT.version}) + text
+    for kind, tables in ("accepted", _slower_tables(slower)), ("broken", _broken_tables(broken)):
+        if tables:
+            text = text.rstrip("\n") + "\n\n" + tomlkit.dumps({kind: AoT(tables)})
+    parse_accepted(text, f"{path}, with the new entries,")
+    # A shell can pass on bytes that are not text.
+    write_text(path.resolve(), text.encode(errors="replace").decode())
 
 
 def place_acceptances(accepted: Sequence[Acceptance], history: History) -> Iterator[tuple[Acceptance, int, int]]:
@@ -114,8 +173,8 @@ def place_acceptances(accepted: Sequence[Acceptance], history: History) -> Itera
     places = {commit: place for place, commit in enumerate(commits)}
 
     @cache
-    def reached(commit: str) -> tuple[int, bool] | None:
-        """The last place that is this commit or comes before it, and whether it is this commit."""
+    def locate(commit: str) -> tuple[int, bool] | None:
+        """The place of this commit or else of its last measured ancestor, and whether it was measured itself."""
         if measured := [place for place, one in enumerate(commits) if one.startswith(commit)]:
             return measured[-1], True
         ancestors = ask_git(history.repo, "rev-list", commit, "--").split() if history.repo else []
@@ -123,112 +182,62 @@ def place_acceptances(accepted: Sequence[Acceptance], history: History) -> Itera
 
     # A change that was accepted again, say after a rebase, is still one change.
     for (_, commit), one in {(one.benchmark, one.commit or one.landed): one for one in accepted}.items():
-        if commit and (end := reached(commit)):
+        if commit and (end := locate(commit)):
+            place, is_measured = end
             # A commit that was not measured shows in the next one that was.
-            last = end[0] + (not end[1])
-            start = reached(one.after)
+            last = place if is_measured else place + 1
+            start = locate(one.after)
             yield one, min(start[0] + 1, last) if start else last, last
 
 
-def _accepted_entries(accepted: Sequence[Acceptance]) -> Iterator[list[str]]:
-    entries: dict[tuple[str, str, str], dict[str, float]] = {}
-    for one in accepted:
-        entries.setdefault((one.reason, one.after, one.commit), {})[one.benchmark] = one.up_to
-    for (reason, after, commit), limits in entries.items():
-        lines = ["[[accepted]]", f"reason = {_quoted(reason)}", f"after = {_quoted(after)}"]
+def _check_entry(reason: str, **hashes: str | None) -> None:
+    if not reason.strip():
+        raise ValueError("the entry needs a reason")
+    for key, value in hashes.items():
+        if value is not None and not re.fullmatch(r"[0-9a-f]{7,64}", value):
+            raise ValueError(f"{key} must be a commit's hash, not {value!r}")
+
+
+def _slower_tables(slower: Sequence[Acceptance]) -> list[Table]:
+    limits: dict[tuple[str, str, str], dict[str, float]] = {}
+    for one in slower:
+        limits.setdefault((one.reason, one.after, one.commit), {})[one.benchmark] = one.up_to
+    tables = []
+    for (reason, after, commit), by_name in limits.items():
+        table = tomlkit.table().add("reason", reason).add("after", after)
         if commit:
-            lines.append(f"commit = {_quoted(commit)}")
-        yield lines + [f'up_to.{_quoted(name)} = "{100 * limit:.10g}%"' for name, limit in sorted(limits.items())]
+            table.add("commit", commit)
+        for name, limit in sorted(by_name.items()):
+            table.add(tomlkit.key(["up_to", name]), f"{100 * limit:.10g}%")
+        tables.append(table)
+    return tables
 
 
-def _broken_entries(broken: Sequence[KnownBroken]) -> Iterator[list[str]]:
-    entries: dict[tuple[str, str], list[str]] = {}
+def _broken_tables(broken: Sequence[KnownBroken]) -> list[Table]:
+    names: dict[tuple[str, str], list[str]] = {}
     for one in broken:
-        entries.setdefault((one.reason, one.after), []).append(one.benchmark)
-    for (reason, after), names in entries.items():
-        lines = ["[[broken]]", f"reason = {_quoted(reason)}"]
+        names.setdefault((one.reason, one.after), []).append(one.benchmark)
+    tables = []
+    for (reason, after), benchmarks in names.items():
+        table = tomlkit.table().add("reason", reason)
         if after:
-            lines.append(f"after = {_quoted(after)}")
-        yield [*lines, "benchmarks = [", *(f"    {_quoted(name)}," for name in sorted(names)), "]"]
+            table.add("after", after)
+        tables.append(table.add("benchmarks", tomlkit.item(sorted(benchmarks)).multiline(True)))
+    return tables
 
 
-def _parse(text: str, where: str, is_past: bool) -> tuple[list[Acceptance], list[KnownBroken]]:
-    try:
-        document = tomllib.loads(text.removeprefix("\ufeff"))
-        version = document.get("version")
-        if type(version) is int and version > VERSION:
-            raise ValueError(f"it has format version {version}; upgrade kernelwatch to read it")
-        if not is_past:
-            _check_keys(document, ("version", *_KEYS), "it")
-        if document and type(version) is not int:
-            raise ValueError(f"it must begin with `version = {VERSION}`")
-        accepted, broken = (_entries(document, kind, is_past) for kind in _KEYS)
-        return (
-            [one for number, entry in accepted for one in _parse_entry(entry, number)],
-            [one for number, entry in broken for one in _parse_broken(entry, number)],
-        )
-    except (ValueError, RecursionError) as error:
-        raise KernelwatchError(f"cannot use {where}: {error}") from error
-
-
-def _entries(document: Mapping[str, Any], kind: str, is_past: bool) -> list[tuple[int, dict[str, Any]]]:
-    """Numbered, and with what both kinds have checked."""
-    entries = document.get(kind, [])
-    if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
-        raise ValueError(f"each entry must begin with [[{kind}]]")
-    for number, entry in enumerate(entries, 1):
-        title = f"entry {number}" if kind == "accepted" else f"[[broken]] entry {number}"
-        if not is_past:
-            _check_keys(entry, _KEYS[kind], title)
-        if not (isinstance(entry.get("reason"), str) and entry["reason"].strip()):
-            raise ValueError(f"{title} needs a reason")
-        for key in ("after", "commit"):
-            value, is_needed = entry.get(key), (kind, key) == ("accepted", "after")
-            if (key in entry or is_needed) and not (isinstance(value, str) and _HASH.fullmatch(value)):
-                raise ValueError(f"in {title}, {key} must be a commit's hash, not {value!r}")
-    return list(enumerate(entries, 1))
-
-
-def _check_keys(table: Mapping[str, Any], keys: Sequence[str], title: str) -> None:
-    if unknown := [key for key in table if key not in keys]:
-        raise ValueError(f"{title} has the unknown key {unknown[0]!r}; the keys are {', '.join(keys)}")
-
-
-def _parse_broken(entry: Mapping[str, Any], number: int) -> list[KnownBroken]:
-    names = entry.get("benchmarks")
-    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
-        raise ValueError(f'[[broken]] entry {number} needs a list of names, such as benchmarks = ["suite.time_it"]')
-    return [KnownBroken(name, entry["reason"], entry.get("after", "")) for name in names]
-
-
-def _parse_entry(entry: Mapping[str, Any], number: int) -> list[Acceptance]:
-    reason, after, commit, limits = entry["reason"], entry["after"], entry.get("commit", ""), entry.get("up_to")
-    if not (isinstance(limits, dict) and limits) or any(isinstance(limit, dict) for limit in limits.values()):
-        raise ValueError(f'entry {number} needs a line for each benchmark, such as up_to."suite.time_it" = "10%"')
-    try:
-        return [Acceptance(name, parse_slowdown(limit), reason, after, commit) for name, limit in limits.items()]
-    except KernelwatchError as error:
-        raise ValueError(f"in entry {number}, {error}") from error
-
-
-def _landings(path: Path) -> dict[tuple[str, str, str], str]:
-    """The commit along first parents that first held each entry, so a merge, squash or rebase makes no difference."""
-    landings: dict[tuple[str, str, str], str] = {}
+def _adding_commits(path: Path) -> dict[Identity, str]:
+    """By entry, the first commit that held it. Only first parents count, so merge, squash and rebase all agree."""
+    added_by: dict[Identity, str] = {}
     for commit in ask_git(path.parent, "rev-list", "--first-parent", "HEAD", "--", path.name).split():
+        text = ask_git(path.parent, "cat-file", "blob", f"{commit}:./{path.name}")
         with suppress(KernelwatchError):
-            held = parse_accepted(ask_git(path.parent, "cat-file", "blob", f"{commit}:./{path.name}"), commit, True)
-            landings |= {one.identity: commit for one in held}
-    return landings
+            added_by |= {one.identity: commit for one in parse_accepted(text, commit, is_past=True).slower}
+    return added_by
 
 
-def _text_of(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig") if path.exists() else ""
     except UnicodeDecodeError as error:
         raise KernelwatchError(f"cannot use {path}: it is not in UTF-8") from error
-
-
-def _quoted(text: str) -> str:
-    """As a TOML string. Bytes that a shell passed on and that are no text become question marks."""
-    text = text.encode(errors="replace").decode()
-    return '"' + _ESCAPED.sub(lambda char: "\\" + (char[0] if char[0] in '"\\' else f"u{ord(char[0]):04x}"), text) + '"'
