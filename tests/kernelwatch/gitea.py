@@ -6,12 +6,12 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 SETTINGS = """
 [server]
@@ -76,11 +76,7 @@ def running_gitea(program):
                 server.kill()
 
 
+@retry(retry=retry_if_exception_type(httpx.HTTPError), stop=stop_after_delay(60), wait=wait_fixed(0.1), reraise=True)
 def eventually(request):
-    """Gitea starts, and takes in a push, a moment after it is asked to."""
-    deadline = time.monotonic() + 60
-    while time.monotonic() < deadline:
-        with suppress(httpx.HTTPError):
-            return request().raise_for_status()
-        time.sleep(0.1)
+    """Gitea needs a moment to start, and to process a push."""
     return request().raise_for_status()

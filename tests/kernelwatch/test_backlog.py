@@ -1,4 +1,4 @@
-"""Which commits are measured, which steps are confirmed, and which regressions are told."""
+"""Which commits are measured, which steps are confirmed, and which regressions are reported."""
 
 import json
 import subprocess
@@ -57,11 +57,11 @@ def test_gaps_since_the_workflow_was_added_are_missing(toy, measured):
 
 
 @pytest.mark.parametrize(
-    ("broken", "options", "status", "packed"),
+    ("broken", "options", "status", "copied"),
     [(3, [], 0, [2, 4, 5, 6, 7, 8, 9]), (9, [], 2, [2, 3, 4, 5, 6, 7, 8]), (9, ["--minutes", 0], 0, [2])],
 )
 def test_a_commit_that_cannot_be_measured_holds_up_no_other(
-    toy, commits, cli, monkeypatch, broken, options, status, packed
+    toy, commits, cli, monkeypatch, broken, options, status, copied
 ):
     def asv(command, env, **_):
         assert "GITHUB_TOKEN" not in env
@@ -71,10 +71,10 @@ def test_a_commit_that_cannot_be_measured_holds_up_no_other(
     monkeypatch.setenv("GITHUB_TOKEN", "secret")
     monkeypatch.setattr(backlog, "subprocess", type("Stub", (), {"run": asv, "DEVNULL": subprocess.DEVNULL}))
     assert cli("ci", "measure", "--out", "new", *options).returncode == status
-    assert {path.name[:8] for path in toy.root.glob("new/box/*")} == {commits[place][:8] for place in packed}
+    assert {path.name[:8] for path in toy.root.glob("new/box/*")} == {commits[place][:8] for place in copied}
 
 
-def test_a_step_in_a_gap_is_narrowed_to_its_commit_and_told_once(toy, measured, cli, forge):
+def test_a_step_in_a_gap_is_narrowed_to_its_commit_and_reported_once(toy, measured, cli, forge):
     toy.declare_plain("from toy import added_since")
     forge.heads[4] = "0" * 40
     forge.merged[measured[5]] = [{"number": 3, "merged_at": None}, {"number": 4, "merged_at": "2026-01-01T00:00:00Z"}]
@@ -103,7 +103,7 @@ def test_a_step_is_gated_until_it_is_settled_or_old(toy, measured, monkeypatch):
     assert pending() == []
 
 
-def test_only_a_slowdown_pinned_on_one_commit_is_told(toy, commits, cli, forge):
+def test_only_a_slowdown_pinned_on_one_commit_is_reported(toy, commits, cli, forge):
     store_verdict(toy, "cleared", unchanged(), commits[0], commits[1])
     store_verdict(toy, "accepted", slower(blocks=False, accepted="Known"), commits[1], commits[2])
     store_verdict(toy, "wide", slower(), commits[2], commits[4])

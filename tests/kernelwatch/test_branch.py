@@ -1,4 +1,4 @@
-"""The branch of results, through a git server on loopback."""
+"""The results branch, through a git server on loopback."""
 
 import json
 import os
@@ -56,7 +56,7 @@ def server(toy, remote):
         os.killpg(daemon.pid, signal.SIGTERM)
 
 
-def parcel(folder, commit, value, listed="f", year=2040):
+def new_results(folder, commit, value, listed="f", year=2040):
     (folder / "box").mkdir(parents=True, exist_ok=True)
     result = {
         "version": 2,
@@ -74,7 +74,7 @@ def parcel(folder, commit, value, listed="f", year=2040):
 
 
 def fetched_values(toy, folder):
-    """Having checked that each result still has its own side file."""
+    """Having checked that each result still has its own details file."""
     ResultsBranch(toy.root, BRANCH, "").fetch_into(folder)
     for path in folder.glob("box/*-py*.json"):
         assert [[json.loads(path.with_suffix(".details").read_text())["of"]]] == json.loads(path.read_text())[
@@ -88,7 +88,7 @@ def test_eight_writers_of_which_some_are_killed_lose_and_corrupt_nothing(toy, re
     clones = [toy.root, shutil.copytree(toy.root, tmp_path / "clone")]
     work = [
         [
-            parcel(tmp_path / f"{value}", "ffffffff" if value % 2 else f"{value:08}", value)
+            new_results(tmp_path / f"{value}", "ffffffff" if value % 2 else f"{value:08}", value)
             for value in (2 * at, 2 * at + 1)
         ]
         for at in range(1, 9)
@@ -124,11 +124,11 @@ def test_a_writer_that_lost_the_race_builds_on_the_winner(toy, remote, tmp_path,
 
     def overtaken(*arguments):
         del loser._commit
-        ResultsBranch(toy.root, BRANCH, "").publish(parcel(tmp_path / "winner", "aaaaaaaa", 1), pytest.fail)
+        ResultsBranch(toy.root, BRANCH, "").publish(new_results(tmp_path / "winner", "aaaaaaaa", 1), pytest.fail)
         return commit(loser, *arguments)
 
     loser._commit = overtaken
-    loser.publish(parcel(tmp_path / "loser", "aaaaaaaa", 2), pytest.fail)
+    loser.publish(new_results(tmp_path / "loser", "aaaaaaaa", 2), pytest.fail)
     assert fetched_values(toy, tmp_path / "both") == [1, 2]
     assert loser.publish(tmp_path / "loser", pytest.fail) == loser.publish(tmp_path / "both", pytest.fail) == 0
 
@@ -137,24 +137,24 @@ def test_an_older_run_does_not_bring_back_its_suite(toy, remote, cli, tmp_path):
     for name, committed, measured in ("new", 2030, 2031), ("late", 2020, 2032), ("imported", 2033, 2010):
         toy.env["GIT_COMMITTER_DATE"] = f"{committed}-01-01T00:00:00Z"
         toy.commit()
-        assert cli("ci", "publish", parcel(tmp_path / name, f"{measured}0000", 1, name, measured)).returncode == 0
+        assert cli("ci", "publish", new_results(tmp_path / name, f"{measured}0000", 1, name, measured)).returncode == 0
     assert cli("ci", "fetch").returncode == 0
     assert "new" in json.loads((toy.root / ".asv/results/benchmarks.json").read_text())
 
 
 def test_a_fetch_replaces_no_result(toy, remote, cli, tmp_path):
     assert "fetched 0 files" in cli("ci", "fetch").stderr
-    cli("ci", "publish", parcel(tmp_path / "theirs", "aaaaaaaa", 1))
-    assert fetched_values(toy, parcel(tmp_path / "ours", "aaaaaaaa", 2)) == [2]
+    cli("ci", "publish", new_results(tmp_path / "theirs", "aaaaaaaa", 1))
+    assert fetched_values(toy, new_results(tmp_path / "ours", "aaaaaaaa", 2)) == [2]
 
 
 def test_only_sound_results_are_published(toy, remote, cli, tmp_path):
-    folder = parcel(tmp_path / "parcel", "aaaaaaaa", 1)
+    folder = new_results(tmp_path / "new", "aaaaaaaa", 1)
     strays = {"box/cut-py.json": "{", "box/run.sh": "true", "box/cut-py.details": '{"version": 1, "benchmarks": {}}'}
     for name, text in (strays | {".github/workflows/x.yml": "on: push", "confirmations/x.verdict": "[]"}).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    (folder / "box/link-py.json").symlink_to(parcel(tmp_path / "other", "bbbbbbbb", 2) / "box/bbbbbbbb-py.json")
+    (folder / "box/link-py.json").symlink_to(new_results(tmp_path / "other", "bbbbbbbb", 2) / "box/bbbbbbbb-py.json")
     done = cli("ci", "publish", folder)
     assert done.returncode == 0 and all(name in done.stderr for name in ("cut-py.json", "run.sh", "link", "x.verdict"))
     assert toy.git("-C", remote, "ls-tree", "-r", "--name-only", BRANCH).split() == [
@@ -165,15 +165,15 @@ def test_only_sound_results_are_published(toy, remote, cli, tmp_path):
 
 
 def test_a_branch_of_code_is_not_written_to(remote, cli, tmp_path):
-    done = cli("ci", "publish", parcel(tmp_path / "parcel", "aaaaaaaa", 1), "--branch", "main")
-    assert done.returncode == 2 and "refs/heads/main is not a branch of results" in done.stderr
+    done = cli("ci", "publish", new_results(tmp_path / "new", "aaaaaaaa", 1), "--branch", "main")
+    assert done.returncode == 2 and "refs/heads/main is not a results branch" in done.stderr
 
 
 def test_a_refused_push_names_the_permission(toy, remote, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(branch.random, "uniform", lambda *_: 0)
     (remote / "hooks/pre-receive").write_text("#!/bin/sh\necho read only >&2; exit 1\n")
     (remote / "hooks/pre-receive").chmod(0o755)
-    done = cli("ci", "publish", parcel(tmp_path / "parcel", "aaaaaaaa", 1))
+    done = cli("ci", "publish", new_results(tmp_path / "new", "aaaaaaaa", 1))
     assert done.returncode == 2 and "read only; pushing needs the permission `contents: write`" in done.stderr
 
 

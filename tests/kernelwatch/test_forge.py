@@ -43,8 +43,10 @@ def test_one_comment_is_edited_in_place_and_only_when_it_differs(post, forge):
 @pytest.mark.parametrize("login", [BOT, "somebody"])
 def test_the_comment_is_found_by_marker_and_author_on_any_page(post, forge, login):
     forge.login, marked = login, f"<!-- kernelwatch gate {HEAD} -->\nold"
-    for author, body in [("mimic", marked), (None, marked), (login, f"> {marked}"), *[("reader", "Nice")] * 70]:
+    for author, body in [("mimic", marked), (None, marked), (login, None), (login, f"> {marked}")]:
         forge.add_comment(author, body)
+    for _ in range(70):
+        forge.add_comment("reader", "Nice")
     ours, others = forge.add_comment(login, marked), [dict(one) for one in forge.comments[:-1]]
     assert post().returncode == 0
     assert "FAIL" in ours["body"] and forge.comments[:-1] == others
@@ -155,6 +157,13 @@ def test_a_bad_token_is_not_printed(post, monkeypatch, token, cause):
 def test_a_bad_option_is_named_before_any_request(post, forge, option):
     done = post(options=("--pr", 1, *option))
     assert (done.returncode, forge.requests) == (2, []) and option[0] in done.stderr
+
+
+def test_an_answer_of_another_shape_is_named(post, forge):
+    forge.add_comment("reader", "Nice")
+    forge.faults.append(Fault("GET .*/user", 200))
+    done = post()
+    assert done.returncode == 2 and "missing required field `login`" in done.stderr
 
 
 def test_a_dry_run_sends_nothing_and_prints_what_would_be_sent(post, forge):

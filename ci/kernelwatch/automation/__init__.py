@@ -1,1 +1,1 @@
-"""What the workflows do. docs/ci.md shows how the steps fit together."""
+"""What the workflows do. docs/reference/workflows.md shows how the steps fit together."""

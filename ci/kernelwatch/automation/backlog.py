@@ -1,4 +1,4 @@
-"""Measures the commits that still lack a result, however they came to be missed."""
+"""The backlog: commits of the main branch that have no result yet. Finds them, and runs asv on them."""
 
 import json
 import os
@@ -23,16 +23,19 @@ from kernelwatch.results.folder import LISTING
 
 WORKFLOW = ".github/workflows/kernelwatch-history.yml"
 _MOST_TRIES = 3
-"""A result without one value may be the runner's fault, or the commit's."""
+"""For a commit whose results hold no value. The fault may be the runner's, so it is measured again."""
 
 
 def missing_commits(project: Project, since: str | None) -> list[str]:
-    """Oldest first, along first parents, from `since` or else the commit that brought the workflow, up to HEAD."""
+    """Oldest first, along first parents up to HEAD. They start at `since`, or else where the workflow was added."""
     top = top_of(project.repo)
     require_history(top)
     commits = git(top, "rev-list", "--first-parent", "--reverse", "HEAD").split()
-    adopted = git(top, "rev-list", "--first-parent", "--reverse", "HEAD", "--", WORKFLOW).split()
-    first = resolve(project, since).commit if since else (adopted or commits[-1:])[0]
+    if since:
+        first = resolve(project, since).commit
+    else:
+        workflow_edits = git(top, "rev-list", "--first-parent", "--reverse", "HEAD", "--", WORKFLOW).split()
+        first = workflow_edits[0] if workflow_edits else commits[-1]
     if first not in commits:
         raise KernelwatchError(f"{since!r} is not among the first parents of HEAD")
     stored: dict[str, list[Path]] = {}
@@ -43,9 +46,9 @@ def missing_commits(project: Project, since: str | None) -> list[str]:
 
 
 def measure_commits(
-    project: Project, commits: list[str], parcel: Path, seconds: float, machine: str | None, say: Callable[[str], None]
+    project: Project, commits: list[str], out: Path, seconds: float, machine: str | None, say: Callable[[str], None]
 ) -> list[str]:
-    """Returns those that gave no value. Each is packed at once, so a cancelled run loses one at most."""
+    """Returns the commits that gave no value. Each result goes to `out` at once, so a cancelled run loses only one."""
     if project.environment_type == "existing":
         raise KernelwatchError(
             f'asv cannot measure commits in an "existing" environment; make it "host" in {project.config}'
@@ -57,7 +60,7 @@ def measure_commits(
             break
         say(f"measuring {commit[:8]}, {done + 1} of {len(commits)}")
         _run_asv(project, commit, ["--machine", machine] if machine else [])
-        if not any(map(_has_a_value, pack_commit(project.results_dir, commit, parcel))):
+        if not any(map(_has_a_value, pack_commit(project.results_dir, commit, out))):
             say(f"asv stored no value for {commit[:8]}")
             failed.append(commit)
     return failed
@@ -74,9 +77,11 @@ def _run_asv(project: Project, commit: str, options: list[str]) -> None:
         if suite == project.benchmark_dir:
             run(project.config)
             return
-        settings, listing = read_config(project.config) | {"benchmark_dir": str(suite)}, project.results_dir / LISTING
+        settings = read_config(project.config) | {"benchmark_dir": str(suite)}
+        # asv would leave the old suite's list of benchmarks in place of today's.
+        listing = project.results_dir / LISTING
         current = listing.read_bytes() if listing.exists() else None
-        # Beside the real one, as its paths are relative.
+        # Beside the real configuration, as the paths in it are relative.
         with draft_in(project.config.parent) as config:
             config.write_text(json.dumps(settings))
             run(config)

@@ -1,32 +1,35 @@
-"""The branch that holds the results folder.
+"""The results branch: a git branch that holds asv's results folder.
 
-A writer builds its commit on the tip and pushes without force, so the remote accepts it only if nobody came between.
+A writer builds its commit on the tip and pushes without force, so the remote accepts it only if the tip is unchanged.
 No local ref, index or working tree is touched, so a writer that is killed leaves nothing to repair.
 """
 
 import base64
-import json
 import os
 import random
-import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import msgspec
+from tenacity import RetryCallState, RetryError, Retrying, TryAgain, retry_never, stop_after_attempt
+
 from kernelwatch.automation.parcel import parcel_files
-from kernelwatch.errors import KernelwatchError, one_line
+from kernelwatch.errors import KernelwatchError
 from kernelwatch.git_command import git
 from kernelwatch.results.atomic import draft_in
 from kernelwatch.results.details import SUFFIX
 from kernelwatch.results.folder import LISTING, MACHINE
+from kernelwatch.results.stored import Format
 
 BRANCH = "kernelwatch-results"
-VERSION = 1
 _RECORD = "kernelwatch.branch"
-_MOST_RACES = 100
-_MOST_REFUSALS = 3
-_FILE = "100644"
+_MOST_PUSHES = 100
+_MOST_REJECTIONS = 3
+"""Of pushes onto one tip. With no other writer to blame, the remote itself refuses."""
+_FILE_MODE = "100644"
 _IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -35,6 +38,14 @@ _IDENTITY = {
 
 Blobs = dict[str, str]
 """By path, the hash of a file's content."""
+
+
+class _Record(msgspec.Struct):
+    suite_time: int = 0
+    """The time, in seconds, of the commit whose suite `benchmarks.json` lists."""
+
+
+_FORMAT = Format("a results branch", 1, _Record)
 
 
 class ResultsBranch:
@@ -48,18 +59,18 @@ class ResultsBranch:
 
     def fetch_into(self, folder: Path) -> int:
         """Returns how many files were written. A result that is already there is left as it is."""
-        tip = self._tip()
+        tip = self._fetch_tip()
+        if tip is None:
+            return 0
+        self._record(tip)
         names = [name for name in self._files(tip) if name != _RECORD]
         names = [name for name in names if Path(name).name in (LISTING, MACHINE) or not (folder / name).exists()]
-        if tip:
-            self._suite_time(tip)
-            folder.mkdir(parents=True, exist_ok=True)
-            with self._index(tip) as index, draft_in(folder) as draft:
-                copy = "checkout-index", f"--prefix={draft.absolute()}/", "-z", "--stdin"
-                git(self._repo, *copy, index=index, stdin=os.fsencode("".join(f"{name}\0" for name in names)))
-                for name in names:
-                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    (draft / name).replace(folder / name)
+        with self._index(tip) as index, draft_in(folder) as draft:
+            copy = "checkout-index", f"--prefix={draft.absolute()}/", "-z", "--stdin"
+            git(self._repo, *copy, index=index, stdin=os.fsencode("".join(f"{name}\0" for name in names)))
+            for name in names:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).replace(folder / name)
         return len(names)
 
     def publish(self, folder: Path, warn: Callable[[str], None]) -> int:
@@ -69,64 +80,66 @@ class ResultsBranch:
         hashes = git(self._repo, "hash-object", "-w", "--no-filters", "--stdin-paths", stdin=paths).split()
         ours = dict(zip(files, hashes, strict=True))
         head, committed = git(self._repo, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
-        # An old folder's suite is no newer than its results, whoever publishes it.
-        when = min(int(committed), max(files.values(), default=0))
+        # An old folder may be published from a new commit, but its suite is no newer than its results.
+        suite_time = min(int(committed), max(files.values(), default=0))
+        rejections: dict[str | None, list[KernelwatchError]] = defaultdict(list)
 
-        tip, refusals = self._tip(), 0
-        for race in range(_MOST_RACES):
-            suite_time = self._suite_time(tip)
-            added = _additions(ours, self._files(tip), is_newest=when >= suite_time)
+        def attempt() -> int:
+            tip = self._fetch_tip()
+            if len(rejections[tip]) == _MOST_REJECTIONS:
+                raise KernelwatchError(f"{rejections[tip][-1]}; pushing needs the permission `contents: write`")
+            record = self._record(tip) if tip else _Record()
+            added = _additions(ours, self._files(tip), is_newest=suite_time >= record.suite_time)
             if not added:
                 return 0
-            record = json.dumps({"version": VERSION, "suite_time": max(suite_time, when * (LISTING in ours))})
-            noted = {_RECORD: git(self._repo, "hash-object", "-w", "--stdin", stdin=f"{record}\n".encode())}
-            commit = self._commit(tip, added | noted, f"Add results from the run at {head[:12]}")
+            if LISTING in ours:
+                record.suite_time = max(record.suite_time, suite_time)
+            blob = git(self._repo, "hash-object", "-w", "--stdin", stdin=f"{_FORMAT.dumps(record)}\n".encode())
+            commit = self._commit(tip, added | {_RECORD: blob}, f"Add results from the run at {head[:12]}")
             try:
                 self._git("push", "--quiet", "--no-verify", "origin", f"{commit}:{self._ref}")
-                return len(added)
             except KernelwatchError as error:
-                time.sleep(random.uniform(0, min(0.2 * (race + 1), 5)))
-                tip, before = self._tip(), tip
-                refusals = refusals + 1 if tip == before else 0
-                if refusals == _MOST_REFUSALS:
-                    raise KernelwatchError(f"{error}; pushing needs the permission `contents: write`") from error
-        raise KernelwatchError(f"other writers came first {_MOST_RACES} times; the results are still in {folder}")
+                rejections[tip].append(error)
+                raise TryAgain from error
+            return len(added)
+
+        try:
+            return Retrying(retry=retry_never, stop=stop_after_attempt(_MOST_PUSHES), wait=_random_wait)(attempt)
+        except RetryError as error:
+            message = f"other writers came first {_MOST_PUSHES} times; the results are still in {folder}"
+            raise KernelwatchError(message) from error
 
     def _git(self, *arguments: str) -> str:
         return git(self._repo, *arguments, variables=self._variables)
 
-    def _tip(self) -> str | None:
-        """The remote's, with its objects fetched. None if it has no such branch yet."""
+    def _fetch_tip(self) -> str | None:
+        """The remote branch's last commit, or None if there is no such branch yet."""
         listed = dict(line.split("\t")[::-1] for line in self._git("ls-remote", "origin", self._ref).splitlines())
         if self._ref in listed:
-            unrecorded = "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules", "--refmap="
-            self._git("fetch", "--quiet", *unrecorded, "origin", self._ref)
+            objects_only = "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules", "--refmap="
+            self._git("fetch", "--quiet", *objects_only, "origin", self._ref)
         return listed.get(self._ref)
 
     def _files(self, tip: str | None) -> Blobs:
         lines = git(self._repo, "ls-tree", "-r", "-z", "--full-tree", tip).split("\0")[:-1] if tip else []
         entries = (line.replace("\t", " ", 1).split(" ", 3) for line in lines)
-        return {name: blob for mode, _, blob, name in entries if mode == _FILE}
+        return {name: blob for mode, _, blob, name in entries if mode == _FILE_MODE}
 
-    def _suite_time(self, tip: str | None) -> int:
-        """Of the commit whose suite `benchmarks.json` lists. It refuses a branch that is not for results."""
-        if tip is None:
-            return 0
+    def _record(self, tip: str) -> _Record:
+        """Raises for a branch that does not hold results, or holds them in a later format."""
         try:
-            record = json.loads(git(self._repo, "cat-file", "blob", f"{tip}:{_RECORD}"))
-            version, when = int(record["version"]), int(record.get("suite_time", 0))
-        except (KernelwatchError, ValueError, LookupError, TypeError) as error:
-            raise KernelwatchError(f"{self._ref} is not a branch of results: {one_line(error)}") from error
-        if version > VERSION:
-            raise KernelwatchError(f"{self._ref} has format version {version}; upgrade kernelwatch to use it")
-        return when
+            text = git(self._repo, "cat-file", "blob", f"{tip}:{_RECORD}")
+        except KernelwatchError as error:
+            raise KernelwatchError(f"{self._ref} is not {_FORMAT.title}: {error}") from error
+        return _FORMAT.loads(text, self._ref)
 
     def _commit(self, tip: str | None, files: Blobs, message: str) -> str:
         with self._index(tip) as index:
-            entries = os.fsencode("".join(f"{_FILE} {blob}\t{name}\0" for name, blob in files.items()))
+            entries = os.fsencode("".join(f"{_FILE_MODE} {blob}\t{name}\0" for name, blob in files.items()))
             git(self._repo, "update-index", "-z", "--index-info", index=index, stdin=entries)
             tree = git(self._repo, "write-tree", index=index)
-        return self._git("commit-tree", "--no-gpg-sign", *(("-p", tip) if tip else ()), "-m", message, tree)
+        parent = ["-p", tip] if tip else []
+        return self._git("commit-tree", "--no-gpg-sign", *parent, "-m", message, tree)
 
     @contextmanager
     def _index(self, tip: str | None) -> Iterator[Path]:
@@ -135,8 +148,13 @@ class ResultsBranch:
             yield Path(scratch, "index")
 
 
+def _random_wait(state: RetryCallState) -> float:
+    """Writers that collided must not come back in step."""
+    return random.uniform(0, min(0.2 * state.attempt_number, 5))
+
+
 def _additions(ours: Blobs, theirs: Mapping[str, str], is_newest: bool) -> Blobs:
-    """A result never replaces another: a second one of a commit gets a longer name, and its side file with it."""
+    """The files to commit. A second result of a commit gets a longer name, as does its details file."""
     placed = {}
     for name, blob in ours.items():
         path = Path(name)
@@ -144,16 +162,16 @@ def _additions(ours: Blobs, theirs: Mapping[str, str], is_newest: bool) -> Blobs
             if is_newest or name not in theirs:
                 placed[name] = blob
             continue
-        lead = str(path.with_suffix(".json")) if path.suffix == SUFFIX else name
-        if theirs.get(lead, ours[lead]) != ours[lead]:
-            path = path.with_stem(f"{path.stem}-{ours[lead][:12]}")
+        result = str(path.with_suffix(".json")) if path.suffix == SUFFIX else name
+        if theirs.get(result, ours[result]) != ours[result]:
+            path = path.with_stem(f"{path.stem}-{ours[result][:12]}")
         if str(path) not in theirs:
             placed[str(path)] = blob
     return {name: blob for name, blob in placed.items() if theirs.get(name) != blob}
 
 
 def _credentials(url: str, token: str) -> dict[str, str]:
-    """Through the environment, so that the token is in no command line and no file."""
+    """Environment variables that give git the token, so that it is in no command line and no file."""
     variables = {"GIT_TERMINAL_PROMPT": "0"}
     if token and url.startswith(("https://", "http://")):
         count = 0

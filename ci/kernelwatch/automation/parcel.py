@@ -1,4 +1,7 @@
-"""The new files that a GPU job hands to the job that may write: laid out as a results folder, and checked there."""
+"""The folder of new results that the GPU job uploads, and the job with write access publishes.
+
+It is laid out as a results folder. Pull requests run on the GPU job's machine too, so each file is checked.
+"""
 
 import shutil
 from collections.abc import Callable
@@ -16,21 +19,22 @@ CONFIRMATIONS = "confirmations"
 VERDICT_SUFFIX = ".verdict"
 
 
-def pack_commit(results: Path, commit: str, parcel: Path) -> list[Path]:
-    """Returns the results of `commit`. Each is copied last, so that it never travels without the others."""
+def pack_commit(results: Path, commit: str, out: Path) -> list[Path]:
+    """Copies the files of `commit` to `out`, and returns its result files."""
     found = list(results.glob(f"*/{commit[:8]}-*.json"))
     for result in found:
+        # The result comes last, so that a cancelled run never leaves one without the files that describe it.
         for path in (results / LISTING, result.with_name(MACHINE), result.with_suffix(SUFFIX), result):
             if path.is_file():
-                with replacing(parcel / path.relative_to(results)) as draft:
+                with replacing(out / path.relative_to(results)) as draft:
                     shutil.copyfile(path, draft)
     return found
 
 
 def parcel_files(folder: Path, warn: Callable[[str], None]) -> dict[str, int]:
-    """The paths in `folder` that belong on the branch, each with when it was measured, in seconds, or else 0.
+    """The paths in `folder` that belong on the results branch. An invalid file gets a warning, and is left out.
 
-    One that is broken is named and left out.
+    Each comes with the time at which it was measured, in seconds; 0 if it is not a result.
     """
     if not folder.is_dir():
         raise KernelwatchError(f"{folder} is not a folder of results")
@@ -43,7 +47,7 @@ def parcel_files(folder: Path, warn: Callable[[str], None]) -> dict[str, int]:
             files[name] = _checked_time(path)
         except (Unreadable, KernelwatchError, OSError) as reason:
             warn(f"{path} is not published: {reason}")
-    # A run that was cut short may leave a side file without its result.
+    # A run that was cut short may leave a details file without its result.
     orphans = {name for name in files if name.endswith(SUFFIX) and f"{name.removesuffix(SUFFIX)}.json" not in files}
     return {name: measured for name, measured in files.items() if name not in orphans}
 

@@ -1,4 +1,4 @@
-"""The suite as it was at a commit. Today's may import what that commit lacks."""
+"""The benchmark suite as it was at a commit. Today's suite may import code that the commit lacks."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from kernelwatch.project import Project
 
 @contextmanager
 def suite_at(project: Project, commit: str) -> Iterator[Path]:
-    """The working tree's, if the commit has the same one or none."""
+    """Yields its folder. That is the working tree's, if the commit has the same suite or none."""
     if not edited_files(project, Revision(commit, commit), project.benchmark_dir):
         yield project.benchmark_dir
         return

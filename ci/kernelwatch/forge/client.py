@@ -1,11 +1,14 @@
-"""Requests to a forge: paging, rate limits, retries, and errors that say what to do."""
+"""Requests to a forge's API: paging, rate limits, retries, and errors that say what to do."""
 
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn, TypeVar, cast
 from urllib.parse import urlencode
+
+from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
 from kernelwatch.errors import KernelwatchError, one_line
 
@@ -17,31 +20,35 @@ GITHUB_API = "https://api.github.com"
 ATTEMPTS = 6
 LONGEST_WAIT = 15 * 60
 _TIMEOUT = 30
-_UNTOLD_WAIT = 60
-"""What GitHub asks for when a limit names no time."""
+_RATE_LIMIT_WAIT = 60
+"""Seconds. What GitHub asks for when a rate limit names no time."""
 _MOST_PAGES = 1000
 
 T = TypeVar("T")
 
 
-class Refused(KernelwatchError):
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
+class NotFound(KernelwatchError):
+    """It does not exist, or the token may not see it."""
 
 
-class Locked(Refused):
+class Locked(KernelwatchError):
     """The conversation takes no more comments."""
 
 
-class _TryAgain(Exception):
-    def __init__(self, cause: str, wait: float = 1, grows: bool = True) -> None:
+class AppToken(KernelwatchError):
+    """The token is a GitHub App's, and the request is not open to it."""
+
+
+class _Transient(Exception):
+    """A failure that may pass. The wait before each further attempt is `backoff` times the last."""
+
+    def __init__(self, cause: str, wait: float = 1, backoff: float = 2) -> None:
         super().__init__(cause)
-        self.wait, self.grows = wait, grows
+        self.wait, self.backoff = wait, backoff
 
 
 class Client:
-    """Each request names the permission that it `needs`, for the error. No message holds the token."""
+    """Each request names the permission that it `needs`, so that a refusal can. No message holds the token."""
 
     def __init__(self, api_url: str, token: str, say: Callable[[str], None]) -> None:
         import httpx
@@ -60,83 +67,106 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def get(self, path: str, needs: str) -> Any:
-        return self.persist(lambda: self._send("GET", path, needs))[0]
+    def get(self, path: str, needs: str) -> object:
+        return _json(self.retry(partial(self._send, "GET", path, needs)))
 
-    def pages(self, path: str, needs: str, **query: str) -> Iterator[Any]:
-        """Every item of a list. Of the link to the next page only the query is used, so the token stays at home."""
-        asked = urlencode({"per_page": 100, "limit": 100, **query})
+    def pages(self, path: str, needs: str, **filters: str) -> Iterator[object]:
+        """Every item of a paged list."""
+        query = urlencode({"per_page": 100, "limit": 100, **filters})
         for _ in range(_MOST_PAGES):
-            items, reply = self.persist(lambda asked=asked: self._send("GET", f"{path}?{asked}", needs))  # type: ignore[misc]
+            reply = self.retry(partial(self._send, "GET", f"{path}?{query}", needs))
+            items = _json(reply)
             if not isinstance(items, list):
                 raise KernelwatchError(f"{self._url}{path} did not answer with a list; is --api-url right?")
             yield from items
             if "next" not in reply.links:
                 return
-            asked = reply.links["next"]["url"].partition("?")[2]
+            # Only the link's query is used, so that the token goes to no other host.
+            query = reply.links["next"]["url"].partition("?")[2]
         raise KernelwatchError(f"{self._url}{path} has more than {_MOST_PAGES} pages")
 
-    def write(self, method: str, path: str, needs: str, document: Any = None) -> Any:
-        """Sent once, as it may take effect though the reply is lost. Call it inside `persist`, after a fresh look."""
-        return self._send(method, path, needs, document)[0]
+    def write(self, method: str, path: str, needs: str, document: object = None) -> object:
+        """Sent once, as it may take effect though its reply is lost. Wrap it in `retry` with the read it rests on."""
+        return _json(self._send(method, path, needs, document))
 
-    def persist(self, work: Callable[[], T]) -> T:
-        """Runs `work` again from its start after a rate limit, a server's error or a lost connection."""
-        attempt = 0
-        while True:
-            try:
-                return work()
-            except _TryAgain as fault:
-                wait, attempt = fault.wait * (2**attempt if fault.grows else 1), attempt + 1
-                if attempt == ATTEMPTS:
-                    raise KernelwatchError(f"{fault}; gave up after {ATTEMPTS} attempts") from None
-                if wait > LONGEST_WAIT:
-                    raise KernelwatchError(f"{fault}; try again in {wait / 60:.0f} minutes") from None
-                self._say(f"{fault}; trying again in {wait:.0f} s")
-                time.sleep(wait)
+    def retry(self, work: Callable[[], T]) -> T:
+        """Runs `work` again from its start after a rate limit, a server error or a lost connection."""
+        retrying = Retrying(
+            retry=retry_if_exception_type(_Transient),
+            wait=_next_wait,
+            stop=lambda state: state.attempt_number == ATTEMPTS or _next_wait(state) > LONGEST_WAIT,
+            before_sleep=lambda state: self._say(f"{_failure(state)}; trying again in {_next_wait(state):.0f} s"),
+            sleep=time.sleep,
+            retry_error_callback=_give_up,
+        )
+        return retrying(work)
 
-    def _send(self, method: str, path: str, needs: str, document: Any = None) -> tuple[Any, "httpx.Response"]:
+    def _send(self, method: str, path: str, needs: str, document: object = None) -> "httpx.Response":
         import httpx
 
-        doing = f"{method} {self._url}{path.partition('?')[0]}"
+        request = f"{method} {self._url}{path.partition('?')[0]}"
         try:
             reply = self._http.request(method, self._url + path, json=document, follow_redirects=True)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise _TryAgain(self._redacted(f"{doing} failed: {one_line(error)}")) from None
-        try:
-            answer = reply.json() if reply.content else None
-        except (ValueError, RecursionError):
-            answer = None
+            raise _Transient(self._redacted(f"{request} failed: {one_line(error)}")) from None
         if reply.request.method != method:
-            raise KernelwatchError(f"{doing} was redirected, and so had no effect; check --api-url and --repo")
-        if reply.is_success:
-            if answer is None and method == "GET":
-                raise KernelwatchError(f"{doing} did not answer in JSON; is --api-url right?")
-            return answer, reply
+            raise KernelwatchError(f"{request} was redirected, and so had no effect; check --api-url and --repo")
+        if not reply.is_success:
+            raise self._error(request, reply, needs)
+        if method == "GET" and _json(reply) is None:
+            raise KernelwatchError(f"{request} did not answer in JSON; is --api-url right?")
+        return reply
 
-        status = reply.status_code
-        said = self._redacted(str(answer.get("message", "") if isinstance(answer, dict) else ""))[:300]
-        cause = f"{doing} was answered with {status}" + f" ({said})" * bool(said)
-        if status in (403, 429) and (told := _told_wait(reply.headers)) is not None:
-            raise _TryAgain(f"{cause}, a rate limit", told, grows=False)
-        if status == 429 or (status == 403 and "rate limit" in said.lower()):
-            raise _TryAgain(f"{cause}, a rate limit", _UNTOLD_WAIT)
-        if status >= 500:
-            raise _TryAgain(cause)
-        if status == 403 and "locked" in said.lower():
-            raise Locked(cause, status)
-        advice = {
-            401: "; the token in GITHUB_TOKEN is wrong or has expired",
-            403: f"; the token needs {needs}",
-            404: f"; either it does not exist, or the token lacks {needs}",
-        }
-        raise Refused(cause + advice.get(status, ""), status)
+    def _error(self, request: str, reply: "httpx.Response", needs: str) -> Exception:
+        status, answer = reply.status_code, _json(reply)
+        message = self._redacted(str(answer.get("message", "")))[:300] if isinstance(answer, dict) else ""
+        cause = f"{request} was answered with {status}"
+        if message:
+            cause += f" ({message})"
+        if status in (403, 429) and (wait := _requested_wait(reply.headers)) is not None:
+            return _Transient(f"{cause}, a rate limit", wait, backoff=1)
+        # GitHub's API tells its kinds of 403 apart only in the message.
+        if status == 429 or (status == 403 and "rate limit" in message.lower()):
+            return _Transient(f"{cause}, a rate limit", _RATE_LIMIT_WAIT)
+        if status == 403 and "locked" in message.lower():
+            return Locked(cause)
+        if status == 403:
+            kind = AppToken if "integration" in message else KernelwatchError
+            return kind(f"{cause}; the token needs {needs}")
+        if status == 401:
+            return KernelwatchError(f"{cause}; the token in GITHUB_TOKEN is wrong or has expired")
+        if status == 404:
+            return NotFound(f"{cause}; either it does not exist, or the token lacks {needs}")
+        return _Transient(cause) if status >= 500 else KernelwatchError(cause)
 
     def _redacted(self, text: str) -> str:
         return text.replace(self._token, "***")
 
 
-def _told_wait(headers: Mapping[str, str]) -> float | None:
+def _json(reply: "httpx.Response") -> object:
+    """None if it holds none."""
+    try:
+        return reply.json()
+    except (ValueError, RecursionError):
+        return None
+
+
+def _failure(state: RetryCallState) -> _Transient:
+    return cast(_Transient, state.outcome and state.outcome.exception())
+
+
+def _next_wait(state: RetryCallState) -> float:
+    failure = _failure(state)
+    return failure.wait * failure.backoff ** (state.attempt_number - 1)
+
+
+def _give_up(state: RetryCallState) -> NoReturn:
+    if state.attempt_number == ATTEMPTS:
+        raise KernelwatchError(f"{_failure(state)}; gave up after {ATTEMPTS} attempts")
+    raise KernelwatchError(f"{_failure(state)}; try again in {_next_wait(state) / 60:.0f} minutes")
+
+
+def _requested_wait(headers: Mapping[str, str]) -> float | None:
     with suppress(KeyError, ValueError):
         return max(int(headers["retry-after"]), 1)
     with suppress(KeyError, ValueError):

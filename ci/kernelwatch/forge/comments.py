@@ -1,4 +1,4 @@
-"""Keeps one comment on a pull request current. A hidden first line says what it holds, and for which commit."""
+"""Keeps one comment on a pull request up to date. Its hidden first line says what it holds, and for which commit."""
 
 import re
 from typing import Literal, NamedTuple
@@ -21,48 +21,54 @@ class Post(NamedTuple):
 
 
 def keep_current(repository: Repository, number: int, post: Post) -> Outcome:
-    """Each attempt looks before it writes, so neither a lost reply nor a long wait can do harm."""
+    """Each attempt reads before it writes, so a lost reply cannot post twice, nor a late run undo a newer one."""
     created = False
 
     def attempt() -> Outcome:
         nonlocal created
-        existing = _marked(repository, number, post)
+        existing = _comments_for(repository, number, post)
         if not existing:
             created = True
             repository.add_comment(number, post.body)
             # Another run may have made one in the same moment.
-            existing = _marked(repository, number, post)
+            existing = _comments_for(repository, number, post)
         if not existing:
             return "created"
-        first, *doubles = existing
-        body = first.body
-        for other in (*(one.body for one in doubles), post.body):
-            body = other if other != body and _supersedes(repository, number, other, body) else body
-        if body != first.body:
-            repository.edit_comment(first, body)
-        for double in doubles:
-            repository.delete_comment(double)
-        if body != post.body:
+        first, *duplicates = existing
+        newest = first.text
+        for body in (*(one.text for one in duplicates), post.body):
+            if body != newest and _supersedes(repository, number, body, newest):
+                newest = body
+        if newest != first.text:
+            repository.edit_comment(first, newest)
+        for duplicate in duplicates:
+            repository.delete_comment(duplicate)
+        if newest != post.body:
             return "outdated"
-        return "created" if created else "unchanged" if body == first.body else "updated"
+        if created:
+            return "created"
+        return "unchanged" if newest == first.text else "updated"
 
-    return repository.client.persist(attempt)
+    return repository.client.retry(attempt)
 
 
-def _marked(repository: Repository, number: int, post: Post) -> list[Comment]:
-    """The gate and the diff share a comment. Each regression has its own, as nobody is told of an edit."""
+def _comments_for(repository: Repository, number: int, post: Post) -> list[Comment]:
+    """The gate and the diff share a comment. Each regression has its own, because an edit notifies nobody."""
 
-    def thread(body: str) -> str | None:
-        marker = _MARKER.match(body)
-        return marker and (marker[2] if marker[1] == "regression" else "")
+    def topic(body: str) -> str | None:
+        if not (marker := _MARKER.match(body)):
+            return None
+        kind, commit = marker.groups()
+        return commit if kind == "regression" else "gate or diff"
 
-    return [one for one in repository.own_comments(number) if thread(one.body) == thread(post.body)]
+    return [one for one in repository.own_comments(number) if topic(one.text) == topic(post.body)]
 
 
 def _supersedes(repository: Repository, number: int, new: str, old: str) -> bool:
-    (kind, commit), (old_kind, old_commit) = (_MARKER.findall(body)[0] for body in (new, old))
+    kind, commit = _MARKER.findall(new)[0]
+    old_kind, old_commit = _MARKER.findall(old)[0]
     if commit == old_commit:
         return bool(kind == "gate" or kind == old_kind == "diff")
-    # Asked last of all, just before the write.
+    # Asked just before the write, as a push may have moved the head.
     pull = repository.pull(number)
-    return commit in (pull.head, pull.merge, "unknown")
+    return commit in (pull.head.sha, pull.merge_commit_sha, "unknown")

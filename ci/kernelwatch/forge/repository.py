@@ -1,14 +1,15 @@
 """One repository's pull requests, comments and commit statuses."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, TypeVar
 from urllib.parse import quote
 
-from kernelwatch.errors import KernelwatchError, one_line
-from kernelwatch.forge.client import Client, Refused
+import msgspec
+
+from kernelwatch.errors import KernelwatchError
+from kernelwatch.forge.client import AppToken, Client, NotFound
 
 _READ_PULLS = "the permission `pull-requests: read` (on Gitea, the scope read:repository)"
 _COMMENT = "the permission `pull-requests: write` (on Gitea, the scope write:issue)"
@@ -18,19 +19,51 @@ _ACTIONS_BOT = "github-actions[bot]"
 _LONGEST_DESCRIPTION = 140
 
 State = Literal["pending", "success", "failure", "error"]
+T = TypeVar("T")
 
 
-class Pull(NamedTuple):
+class Commit(msgspec.Struct):
+    sha: str
+
+
+class Pull(msgspec.Struct):
     number: int
-    head: str
-    merge: str
+    head: Commit
+    merge_commit_sha: str | None = None
     """The commit that GitHub makes to try the merge, which a workflow checks out by default."""
 
 
-class Comment(NamedTuple):
+class User(msgspec.Struct):
+    login: str
+
+
+class Comment(msgspec.Struct):
     id: int
-    author: str
-    body: str
+    body: str | None = None
+    user: User | None = None
+    """None if the account was deleted."""
+
+    @property
+    def text(self) -> str:
+        return self.body or ""
+
+
+class _Merge(msgspec.Struct):
+    number: int
+    merged_at: str | None = None
+
+
+class _Status(msgspec.Struct):
+    context: str
+
+
+class _ProtectionRule(msgspec.Struct):
+    type: str
+    reviewers: list[object] | None = None
+
+
+class _Environment(msgspec.Struct):
+    protection_rules: tuple[_ProtectionRule, ...] = ()
 
 
 class Repository:
@@ -43,90 +76,69 @@ class Repository:
 
     @cached_property
     def author(self) -> str:
-        """Whose comments are ours."""
+        """The login under which this token comments."""
         try:
-            with _understood("a user"):
-                return str(self.client.get("/user", _USER)["login"])
-        except Refused as refusal:
-            # An app's token has no user. Unless it is a workflow's, the first comment corrects this.
-            if refusal.status == 403 and "integration" in str(refusal):
-                return _ACTIONS_BOT
-            raise
+            return _parse(User, self.client.get("/user", _USER)).login
+        except AppToken:
+            # An app has no user. Assume that it is GitHub Actions; if not, `add_comment` learns its name.
+            return _ACTIONS_BOT
 
     def pull(self, number: int) -> Pull:
-        return _pull(self.client.get(f"{self._path}/pulls/{number}", _READ_PULLS))
+        return _parse(Pull, self.client.get(f"{self._path}/pulls/{number}", _READ_PULLS))
 
     def open_pulls_at(self, commit: str) -> list[Pull]:
-        pulls = map(_pull, self.client.pages(f"{self._path}/pulls", _READ_PULLS, state="open"))
-        return [pull for pull in pulls if pull.head == commit]
+        listed = self.client.pages(f"{self._path}/pulls", _READ_PULLS, state="open")
+        return [pull for pull in _parse(list[Pull], list(listed)) if pull.head.sha == commit]
 
     def pull_that_brought(self, commit: str) -> int | None:
-        """None if it was pushed directly."""
-        listed = []
-        # GitHub has the first route, and Gitea the second.
+        """The pull request that merged a commit. None if it was pushed directly."""
+        # GitHub has the first route, which gives a list, and Gitea the second, which gives one.
         for route in ("pulls", "pull"):
-            try:
-                listed = self.client.get(f"{self._path}/commits/{commit}/{route}", _READ_PULLS)
-                break
-            except Refused as refusal:
-                if refusal.status != 404:
-                    raise
-        with _understood("a pull request"):
-            merged = [one for one in (listed if isinstance(listed, list) else [listed]) if one.get("merged_at")]
-            return int(min(merged, key=lambda one: one["merged_at"])["number"]) if merged else None
+            with suppress(NotFound):
+                answer = self.client.get(f"{self._path}/commits/{commit}/{route}", _READ_PULLS)
+                pulls = _parse(list[_Merge], answer if isinstance(answer, list) else [answer])
+                merges = [(pull.merged_at, pull.number) for pull in pulls if pull.merged_at]
+                return min(merges)[1] if merges else None
+        return None
 
     def own_comments(self, number: int) -> list[Comment]:
         """Oldest first."""
-        comments = map(_comment, self.client.pages(f"{self._path}/issues/{number}/comments", _COMMENT))
-        return sorted({one for one in comments if one.author.lower() == self.author.lower()})
+        listed = self.client.pages(f"{self._path}/issues/{number}/comments", _COMMENT)
+        # A comment is listed twice if the pages shift while they are read.
+        by_id = {comment.id: comment for comment in _parse(list[Comment], list(listed))}
+        return [one for _, one in sorted(by_id.items()) if one.user and one.user.login.lower() == self.author.lower()]
 
     def add_comment(self, number: int, body: str) -> None:
         reply = self.client.write("POST", f"{self._path}/issues/{number}/comments", _COMMENT, {"body": body})
         with suppress(KernelwatchError):
-            self.author = _comment(reply).author or self.author
+            if user := _parse(Comment, reply).user:
+                self.author = user.login
 
     def edit_comment(self, comment: Comment, body: str) -> None:
         self.client.write("PATCH", f"{self._path}/issues/comments/{comment.id}", _COMMENT, {"body": body})
 
     def delete_comment(self, comment: Comment) -> None:
-        try:
+        with suppress(NotFound):
             self.client.write("DELETE", f"{self._path}/issues/comments/{comment.id}", _COMMENT)
-        except Refused as refusal:
-            if refusal.status != 404:
-                raise
 
     def set_status(self, commit: str, context: str, state: State, description: str, url: str = "") -> None:
         document = {"context": context, "state": state, "description": description[:_LONGEST_DESCRIPTION]}
-        document |= {"target_url": url} if url else {}
-        self.client.persist(lambda: self.client.write("POST", f"{self._path}/statuses/{commit}", _STATUSES, document))
+        if url:
+            document["target_url"] = url
+        self.client.retry(lambda: self.client.write("POST", f"{self._path}/statuses/{commit}", _STATUSES, document))
 
     def has_status(self, commit: str, context: str) -> bool:
-        with _understood("a status"):
-            statuses = self.client.pages(f"{self._path}/commits/{commit}/statuses", _STATUSES)
-            return any(one["context"] == context for one in statuses)
+        listed = self.client.pages(f"{self._path}/commits/{commit}/statuses", _STATUSES)
+        return any(_parse(_Status, status).context == context for status in listed)
 
     def requires_review(self, environment: str) -> bool:
         path = f"{self._path}/environments/{quote(environment, safe='')}"
-        with _understood("an environment"):
-            rules = self.client.get(path, "the permission `actions: read`").get("protection_rules", [])
-            return any(rule["type"] == "required_reviewers" and rule.get("reviewers") for rule in rules)
+        rules = _parse(_Environment, self.client.get(path, "the permission `actions: read`")).protection_rules
+        return any(rule.type == "required_reviewers" and rule.reviewers for rule in rules)
 
 
-def _pull(document: Any) -> Pull:
-    with _understood("a pull request"):
-        return Pull(int(document["number"]), str(document["head"]["sha"]), str(document.get("merge_commit_sha") or ""))
-
-
-def _comment(document: Any) -> Comment:
-    with _understood("a comment"):
-        # A deleted user's comment has none.
-        author = (document["user"] or {}).get("login", "")
-        return Comment(int(document["id"]), str(author), str(document.get("body") or ""))
-
-
-@contextmanager
-def _understood(what: str) -> Iterator[None]:
+def _parse(record: type[T], answer: object) -> T:
     try:
-        yield
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise KernelwatchError(f"the forge's answer is not {what}: {one_line(error)}") from error
+        return msgspec.convert(answer, record)
+    except msgspec.ValidationError as error:
+        raise KernelwatchError(f"cannot understand the API's answer: {error}; is --api-url right?") from error
