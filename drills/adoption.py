@@ -53,7 +53,8 @@ class Newcomer:
 
 def adopt(home: Path, url: str) -> None:
     print(f"from {url}", flush=True)
-    user = Newcomer(home, f"kernelwatch @ {url}")
+    user = Newcomer(home, url)
+    user.run("kernelwatch --version", says="kernelwatch ")
     user.run("python -c 'import torch'", status=1, says="No module named")
     user.run("kernelwatch init", says="wrote benchmarks/example.py")
     (user.repo / "benchmarks/pauses.py").write_text(_SUITE)
@@ -66,7 +67,8 @@ def adopt(home: Path, url: str) -> None:
     user.run("kernelwatch dashboard && ls .kernelwatch/dashboard/assets", says="plotly")
     user.run("kernelwatch plot --bench pause --out ../pause.png && kernelwatch export --out ../results.csv")
 
-    user.install(f"kernelwatch[compiler] @ {url}")
+    # An extra needs a named requirement, in which pip 23.2 refuses a git URL without a host.
+    user.install(f"kernelwatch[compiler] @ {url.replace('git+file://', 'git+file://localhost')}")
     user.run('python -c "$1"', _COMPILE)
     user.run("rm benchmarks/*.py && kernelwatch init", says="wrote benchmarks/example.py")
     user.run(f"{_COMMIT} && asv run --bench softmax && kernelwatch show", says="example.track_softmax")
@@ -81,8 +83,7 @@ def main() -> None:
         build = sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", scratch, scratch / "clone"
         subprocess.run(build, check=True)
         adopt(scratch / "wheel", next(scratch.glob("*.whl")).as_uri())
-        # Older versions of pip refuse a named requirement whose URL has no host.
-        adopt(scratch / "git", (scratch / "clone").as_uri().replace("file://", "git+file://localhost"))
+        adopt(scratch / "git", f"git+{(scratch / 'clone').as_uri()}")
 
 
 if __name__ == "__main__":

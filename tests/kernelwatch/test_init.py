@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import json5
 import pytest
 import yaml
+from pip._vendor.packaging.requirements import Requirement
 
 from kernelwatch.adoption import workflows
 from kernelwatch.adoption.config import PLUGIN, with_plugin
@@ -91,6 +92,11 @@ def test_a_broken_configuration_or_no_repository_is_refused_before_any_write(toy
     ("origin", "requirement"),
     [
         ({}, "--no-index kernelwatch==1.2"),
+        (
+            {"url": "file:///home/k", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
+            "kernelwatch @ git+file://localhost/home/k@abc",
+        ),
+        ({"url": "file:///home/k", "dir_info": {}}, "kernelwatch @ file:///home/k"),
         ({"url": "https://me:secret@forge.invalid/k.whl"}, "kernelwatch @ https://forge.invalid/k.whl"),
         (
             {"url": "ssh://git@forge.invalid/k.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
@@ -102,3 +108,4 @@ def test_the_runners_get_the_kernelwatch_that_is_installed_here(monkeypatch, ori
     installed = SimpleNamespace(version="1.2", read_text=lambda name: json.dumps(origin))
     monkeypatch.setattr(workflows.metadata, "distribution", lambda name: installed)
     assert " ".join(workflows.own_requirement()) == requirement
+    assert Requirement(workflows.own_requirement()[-1]).name == "kernelwatch"

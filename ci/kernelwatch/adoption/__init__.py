@@ -1,1 +1,1 @@
-"""`kernelwatch init`: sets up another repository."""
+"""`kernelwatch init`: sets up a repository to use kernelwatch."""

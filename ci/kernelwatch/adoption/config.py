@@ -23,14 +23,16 @@ def new_config(root: Path) -> str:
         "launch_method": "forkserver",
         # asv imports every file of a suite, which would run a folder of scripts.
         "benchmark_dir": "asv_benchmarks" if any(root.glob("benchmarks/**/*.py")) else "benchmarks",
-        **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},
+        "env_dir": ".asv/env",
+        "results_dir": ".asv/results",
+        "html_dir": ".asv/html",
     }
     lines = ",\n".join(f"    {json.dumps(key)}: {json.dumps(value)}" for key, value in settings.items())
     return f"{{\n{lines}\n}}\n"
 
 
 def with_plugin(text: str) -> str | None:
-    """The same text if it has the plugin already. None if no place is found for it."""
+    """The configuration's text with the plugin among its `plugins`, or None if no place is found for it."""
     settings: Any = json5.loads(text)
     plugins = settings.get("plugins", [])
     if not isinstance(plugins, list):
@@ -39,10 +41,13 @@ def with_plugin(text: str) -> str | None:
         return text
     name = json.dumps(PLUGIN)
     if "plugins" in settings:
-        opening, addition = r"\[", name + ", " * bool(plugins)
+        opening = r"\["
+        addition = f"{name}, " if plugins else name
     else:
         newline = "\r\n" if "\r\n" in text else "\n"
-        opening, addition = r"\{", f'{newline}    "plugins": [{name}]' + "," * bool(settings)
+        comma = "," if settings else ""
+        opening = r"\{"
+        addition = f'{newline}    "plugins": [{name}]{comma}'
     # A bracket may lie in a comment or a string, so each is tried until the result reads as it should.
     for bracket in re.finditer(opening, text):
         extended = text[: bracket.end()] + addition + text[bracket.end() :]

@@ -1,9 +1,9 @@
-"""Writes what a repository lacks, and leaves what it has."""
+"""Adds the files that a repository needs for kernelwatch, and overwrites none."""
 
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -20,48 +20,52 @@ def set_up(root: Path, requirement: list[str], say: Callable[[str], None]) -> No
     """`root` is the top of a git repository, and `requirement` is what its runners give to pip."""
 
     def add(path: Path, text: str) -> None:
+        name = os.path.relpath(path, root)
         if os.path.lexists(path):
-            say(f"kept {os.path.relpath(path, root)}")
+            say(f"kept {name}")
             return
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
-        say(f"wrote {os.path.relpath(path, root)}")
-        if _is_ignored(root, os.path.relpath(path, root)):
-            say(f"git ignores {os.path.relpath(path, root)}; commit it with `git add --force`")
+        say(f"wrote {name}")
+        if _is_ignored(root, name):
+            say(f"git ignores {name}; commit it with `git add --force`")
 
     if project := _own_project(root):
-        say(_extend(project.config, os.path.relpath(project.config, root)))
+        say(_add_plugin(project.config, os.path.relpath(project.config, root)))
     else:
         add(root / "asv.conf.json", new_config(root))
         project = read_project(root / "asv.conf.json")
         if not _is_ignored(root, ".asv/results"):
             with (root / ".gitignore").open("ab") as ignored:
-                ignored.write(b"\n" * bool(ignored.tell()) + b".asv/\n")
+                ignored.write(b"\n.asv/\n" if ignored.tell() else b".asv/\n")
             say("added .asv/ to .gitignore")
 
-    toolchain = list(_pinned("torch", "triton"))
-    # asv's own environments have neither kernelwatch nor torch.
-    is_isolated = project.environment_type not in ("host", "existing")
-    has_kernels = not is_isolated and any(one.startswith("torch=") for one in toolchain)
+    # The environments that asv creates have neither kernelwatch nor torch.
+    toolchain = _installed_versions("torch", "triton") if project.environment_type in ("host", "existing") else {}
     if project.environment_type == "existing":
         say('asv cannot measure commits in an "existing" environment; for the history, make it "host"')
     add(project.benchmark_dir / "__init__.py", "")
     if not any(path.stat().st_size for path in project.benchmark_dir.rglob("*.py") if path.name != "__init__.py"):
-        add(project.benchmark_dir / "example.py", render(f"{'kernel' if has_kernels else 'plain'}_example.py"))
-    for name, text in workflow_files(_main_branch(root), requirement, [] if is_isolated else toolchain).items():
+        add(
+            project.benchmark_dir / "example.py",
+            render("kernel_example.py" if "torch" in toolchain else "plain_example.py"),
+        )
+    pins = [f"{name}=={version}" for name, version in toolchain.items()]
+    for name, text in workflow_files(_main_branch(root), requirement, pins).items():
         add(root / name, text)
 
 
 def _own_project(root: Path) -> Project | None:
-    """A configuration in a folder above belongs to another repository."""
+    """The one configured in `root` or just below it. A configuration above it belongs to another repository."""
     found = configs_in(root) or configs_below(root)
     if len(found) > 1 and found[0].parent != root:
         raise KernelwatchError(f"{found[0]} and {found[1]} are both asv configurations, and the workflows need one")
     return read_project(found[0]) if found else None
 
 
-def _extend(config: Path, name: str) -> str:
+def _add_plugin(config: Path, name: str) -> str:
+    """Returns what to tell the user. The file keeps its encoding and its mode."""
     content = config.read_bytes()
     encoding = json.detect_encoding(content)
     text = content.decode(encoding)
@@ -78,19 +82,22 @@ def _extend(config: Path, name: str) -> str:
 
 def _is_ignored(root: Path, name: str) -> bool:
     with suppress(KernelwatchError):
-        # This one command refuses literal paths.
+        # check-ignore refuses to run with literal pathspecs.
         return bool(git(root, "check-ignore", "--", name, variables={"GIT_LITERAL_PATHSPECS": "0"}))
     return False
 
 
-def _pinned(*names: str) -> Iterator[str]:
-    """Those that are installed, without the mark of a local build."""
+def _installed_versions(*names: str) -> dict[str, str]:
+    """Without a local label such as `+cu128`, which PyPI does not have."""
+    versions = {}
     for name in names:
         with suppress(metadata.PackageNotFoundError):
-            yield f"{name}=={metadata.version(name).partition('+')[0]}"
+            versions[name] = metadata.version(name).partition("+")[0]
+    return versions
 
 
 def _main_branch(root: Path) -> str:
     remote = ask_git(root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD").removeprefix("origin/")
     usual = ask_git(root, "for-each-ref", "--format=%(refname:short)", "refs/heads/main", "refs/heads/master").split()
-    return remote or next(iter(usual), ask_git(root, "symbolic-ref", "--short", "HEAD") or "main")
+    current = ask_git(root, "symbolic-ref", "--short", "HEAD")
+    return next(name for name in (remote, *usual, current, "main") if name)

@@ -20,10 +20,10 @@ SETUP = ".github/actions/kernelwatch/action.yml"
 def render(template: str, **values: object) -> str:
     # GitHub's expressions use Jinja's usual braces.
     templates = Environment(
-        "<%",
-        "%>",
-        "<<",
-        ">>",
+        block_start_string="<%",
+        block_end_string="%>",
+        variable_start_string="<<",
+        variable_end_string=">>",
         loader=PackageLoader(__package__),
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -35,16 +35,20 @@ def render(template: str, **values: object) -> str:
 def workflow_files(
     branch: str, tool: list[str], suite: list[str], shards: int = 1, variables: Mapping[str, str] | None = None
 ) -> dict[str, str]:
-    """By path. `tool` and `suite` are arguments of `pip install`, and `variables` are for the history's runs."""
+    """Each file's text, by its path.
+
+    `tool` and `suite` are the arguments of `pip install` for kernelwatch, and for what the benchmarks import.
+    `variables` are set while the history is measured.
+    """
     values = _PINS | {"branch": branch, "shards": list(range(1, shards + 1)), "variables": variables}
-    return {f".github/workflows/{name}": render(name, **values) for name in _WORKFLOWS} | {
-        SETUP: render("action.yml", tool=shlex.join(tool), suite=shlex.join(suite)),
-        ".github/actionlint.yaml": "self-hosted-runner:\n  labels: [gpu]\n",
-    }
+    files = {f".github/workflows/{name}": render(name, **values) for name in _WORKFLOWS}
+    files[SETUP] = render("action.yml", tool=shlex.join(tool), suite=shlex.join(suite))
+    files[".github/actionlint.yaml"] = "self-hosted-runner:\n  labels: [gpu]\n"
+    return files
 
 
 def own_requirement() -> list[str]:
-    """The arguments that install this very kernelwatch, by pip's record of where it came from."""
+    """The arguments of `pip install` that give the running kernelwatch, by pip's record of where it came from."""
     distribution = metadata.distribution("kernelwatch")
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     if "url" not in origin:
@@ -52,6 +56,8 @@ def own_requirement() -> list[str]:
         return ["--no-index", f"kernelwatch=={distribution.version}"]
     # A password must not end up in the repository.
     url = re.sub(r"^(https?://)[^/]*@", r"\1", origin["url"])
-    if control := origin.get("vcs_info"):
-        url = f"{control['vcs']}+{url}@{control['commit_id']}"
+    if checkout := origin.get("vcs_info"):
+        # pip 23.2 refuses a named requirement whose git URL has no host.
+        url = url.replace("file:///", "file://localhost/")
+        url = f"{checkout['vcs']}+{url}@{checkout['commit_id']}"
     return [f"kernelwatch @ {url}"]
