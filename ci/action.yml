@@ -5,13 +5,13 @@ description: >-
 
 inputs:
   base:
-    description: The branch or commit to compare with. The gate takes the commit at which HEAD left it.
+    description: The branch or commit to compare with. The gate uses its merge base with HEAD.
     default: origin/${{ github.base_ref }}
   bench:
     description: Only the benchmarks that match this regular expression.
     default: ""
   config:
-    description: The asv.conf.json, if it is not the nearest.
+    description: The path of asv.conf.json. By default it is looked for in the checkout.
     default: ""
   out:
     description: Where the verdict, the samples and the reports go.

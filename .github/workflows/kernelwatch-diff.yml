@@ -34,7 +34,7 @@ jobs:
         with:
           suite: true
       - name: Diff
-        # Status 2 includes a suite without previews, which is no fault of the pull request.
+        # Exit status 2 may only mean that no benchmark can show its code without a GPU.
         run: kernelwatch diff "origin/$GITHUB_BASE_REF" HEAD --merge-base --out "$RUNNER_TEMP/report" || test $? = 2
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: ${{ !cancelled() }}

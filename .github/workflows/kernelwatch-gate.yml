@@ -1,4 +1,4 @@
-# Times a pull request against the commit that it left. It runs the pull request's code, so nothing here may write.
+# Times a pull request against its merge base. It runs the pull request's code, so no job here has write access.
 name: kernelwatch gate
 
 on:
@@ -47,7 +47,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        shard: [1, 2] # Count up to the number of GPU runners.
+        shard: [1, 2] # List 1 to N, for N GPU runners.
     steps:
       - run: nvidia-smi --list-gpus
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
@@ -59,8 +59,8 @@ jobs:
         with:
           suite: true
       - name: Gate
-        timeout-minutes: 60 # On the job, it would count as a cancellation, and go unreported.
-        # Only all the shards together give the verdict.
+        timeout-minutes: 60 # A timeout on the job would count as a cancellation, which is not reported.
+        # A shard only has to leave its samples. The next job judges them all together.
         run: |
           kernelwatch gate "origin/$GITHUB_BASE_REF" HEAD --merge-base --shard "$SHARD/$SHARDS" --out "$RUNNER_TEMP/shards/$SHARD" ||
             test -f "$RUNNER_TEMP/shards/$SHARD/samples.parquet"

@@ -5,11 +5,11 @@ on:
   push:
     branches: ["main"]
   schedule:
-    - cron: "17 3 * * *" # Takes up what an earlier run had no time for.
+    - cron: "17 3 * * *" # Measures the commits that an earlier run had no time for.
 
 permissions: {}
 
-# GitHub keeps only the newest waiting run. That one measures what the others would have.
+# GitHub keeps only the newest waiting run. Nothing is lost, as a run measures every commit that has no result.
 concurrency:
   group: kernelwatch-history
 
@@ -49,7 +49,7 @@ jobs:
     if: always()
     runs-on: ubuntu-latest
     permissions:
-      contents: write # To push the branch of results.
+      contents: write # To push the results branch.
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
@@ -73,7 +73,7 @@ jobs:
     permissions:
       contents: read
       pull-requests: write # To comment.
-      statuses: write # To mark a regression as told.
+      statuses: write # To mark a regression as reported.
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:

@@ -1,4 +1,4 @@
-# Posts what the gate and the diff found. It may write, so it runs only the default branch's code.
+# Posts what the gate and the diff found. It has write access, so it runs only the default branch's code.
 name: kernelwatch report
 
 on: # zizmor: ignore[dangerous-triggers] The run's files are read as data, outside the checkout, and never executed.
@@ -30,7 +30,7 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/kernelwatch
       - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
-        # A run that left nothing is reported too.
+        # A run that uploaded nothing is reported too, as an error.
         continue-on-error: true
         with:
           name: kernelwatch-report

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
 
-# Set in a hook, where they would turn a command meant for one repository on another.
+# Git sets these in a hook. They would point every command at the hook's repository.
 HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
 # A partial clone would otherwise ask its remote for each object that it lacks.
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
@@ -22,7 +22,8 @@ def git(
 ) -> str:
     environment = {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES}
     environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
-    environment |= {"GIT_INDEX_FILE": str(index)} if index else {}
+    if index:
+        environment["GIT_INDEX_FILE"] = str(index)
     environment |= variables or {}
     try:
         done = subprocess.run(["git", "-C", folder, *arguments], input=stdin, capture_output=True, env=environment)
@@ -37,7 +38,7 @@ def git(
 
 
 def ask_git(folder: Path, *arguments: str, stdin: bytes = b"", offline: bool = False) -> str:
-    """Text for people, where an answer is welcome but not needed: empty if git cannot tell."""
+    """Like `git`, but empty if the command fails, and with bytes that are not UTF-8 replaced."""
     try:
         answer = git(folder, *arguments, stdin=stdin, variables=_OFFLINE if offline else None)
         return os.fsencode(answer).decode(errors="replace")

@@ -19,7 +19,7 @@ _WEB_ADDRESS = re.compile(r"https?://", re.IGNORECASE)
 
 
 class NoProject(KernelwatchError):
-    """There is no one configuration to be found, as against one that cannot be read."""
+    """No configuration was found, or several. One that cannot be read is a plain `KernelwatchError`."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Project:
     matrix: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """The settings from which asv makes its list of environments."""
     build: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    """Its commands."""
+    """asv's commands to build, install and uninstall the project."""
 
     @property
     def root(self) -> Path:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from kernelwatch.cli import accept, changes, ci, comment, compare, dashboard, init, judge, results
-from kernelwatch.cli.terminal import say, steady_streams
+from kernelwatch.cli.terminal import say, tolerate_output_errors
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.report.files import CODE_CHANGES, DIFF, REPORTS, clear_folder
 
@@ -55,7 +55,7 @@ def _common_options(
 def main() -> None:
     # A cancelled CI job then cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    steady_streams()
+    tolerate_output_errors()
     sys.exit(run(sys.argv[1:]))
 
 

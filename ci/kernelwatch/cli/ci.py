@@ -13,7 +13,7 @@ from kernelwatch.automation.backlog import measure_commits, missing_commits
 from kernelwatch.automation.branch import BRANCH, ResultsBranch
 from kernelwatch.automation.reporting import announce_regressions, deliver, report_of_run
 from kernelwatch.cli import options
-from kernelwatch.cli.comment import ApiUrl, Author, Repo, RunUrl, open_repository, token, whole_hash
+from kernelwatch.cli.comment import ApiUrl, Author, Repo, RunUrl, full_hash, open_repository, token
 from kernelwatch.cli.terminal import output, progress_bar, say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.forge.client import GITHUB_API
@@ -21,16 +21,16 @@ from kernelwatch.gate.git import resolve, top_of, with_repository
 from kernelwatch.report.terminal import print_verdict
 from kernelwatch.report.text import counted
 
-app = typer.Typer(help="The steps of the workflows.", rich_markup_mode=None, no_args_is_help=True)
+app = typer.Typer(help="The steps of the CI workflows that `init` writes.", rich_markup_mode=None, no_args_is_help=True)
 
-Branch = Annotated[str, typer.Option(metavar="NAME", help="The branch of results on origin.")]
-Parcel = Annotated[Path, typer.Option(metavar="DIR", help="Where the new files are gathered, to be published.")]
-_PARCEL = Path(".kernelwatch/new")
+Branch = Annotated[str, typer.Option(metavar="NAME", help="The branch on origin that stores the results.")]
+NewResults = Annotated[Path, typer.Option(metavar="DIR", help="The folder that collects new results for `ci publish`.")]
+_NEW_RESULTS = Path(".kernelwatch/new")
 
 
 @app.command()
 def fetch(branch: Branch = BRANCH, config: options.Config = None) -> None:
-    """Copy the published results into the project's results folder."""
+    """Copy the results branch into the project's results folder."""
     project = options.open_project(config)
     count = ResultsBranch(top_of(project.config.parent), branch, token()).fetch_into(project.results_dir)
     say(f"fetched {count} files into {project.results_dir}")
@@ -38,12 +38,18 @@ def fetch(branch: Branch = BRANCH, config: options.Config = None) -> None:
 
 @app.command()
 def measure(
-    out: Parcel = _PARCEL,
+    out: NewResults = _NEW_RESULTS,
     since: Annotated[
-        str | None, typer.Option(metavar="REV", help="The first commit. Default: the one that added the workflow.")
+        str | None,
+        typer.Option(
+            metavar="REV", help="The oldest commit to measure. Default: the one that added the history workflow."
+        ),
     ] = None,
-    minutes: Annotated[int, typer.Option(min=0, help="No further commit is started after this.")] = 240,
-    machine: Annotated[str | None, typer.Option(metavar="NAME", help="Default: named after its hardware.")] = None,
+    minutes: Annotated[int, typer.Option(min=0, help="Start no further commit after this many minutes.")] = 240,
+    machine: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The machine name to store results under. Default: made from its hardware."),
+    ] = None,
     config: options.Config = None,
 ) -> None:
     """Run asv on every commit up to HEAD that has no result yet."""
@@ -51,20 +57,21 @@ def measure(
     commits = missing_commits(project, since)
     out.mkdir(parents=True, exist_ok=True)
     say(f"{counted(len(commits), 'commit')} to measure")
-    # An older one that can never be measured must not fail every run.
-    if resolve(project, "HEAD").commit in measure_commits(project, commits, out, 60 * minutes, machine, say):
+    failed = measure_commits(project, commits, out, 60 * minutes, machine, say)
+    # Only HEAD counts: an older commit that can never be measured must not fail every run.
+    if resolve(project, "HEAD").commit in failed:
         raise KernelwatchError("HEAD could not be measured; asv's output above says why")
 
 
 @app.command()
 def confirm(
-    out: Parcel = _PARCEL,
-    most: Annotated[int, typer.Option(min=1, help="Events to gate in this run.")] = 3,
+    out: NewResults = _NEW_RESULTS,
+    most: Annotated[int, typer.Option(min=1, help="The most change points to check in this run.")] = 3,
     budget: options.Budget = None,
     replicates: options.Replicates = FIRST_LOOK,
     config: options.Config = None,
 ) -> None:
-    """Gate the history's new steps, and keep the verdicts."""
+    """Check each new slowdown in the history by running the gate on it, and store the verdicts."""
     request = options.new_request("HEAD", "HEAD", None, config, None, Path(".kernelwatch/confirm"))
     request = replace(request, budget=options.read_budget(budget), replicates=replicates)
     found = list(islice(confirmations.suspicions(request.project, say), most))
@@ -77,11 +84,12 @@ def confirm(
 
 @app.command()
 def publish(
-    folder: Annotated[Path, typer.Argument(help="What `measure` and `confirm` gathered, or any results folder.")],
+    folder: Annotated[Path, typer.Argument(help="The --out of `ci measure` and `ci confirm`, or any results folder.")],
     branch: Branch = BRANCH,
 ) -> None:
-    """Add results to the branch of results. Any number may do so at once."""
-    say(f"added {ResultsBranch(top_of(Path.cwd()), branch, token()).publish(folder, say)} files to {branch}")
+    """Push results to the results branch. Several jobs may do so at once."""
+    count = ResultsBranch(top_of(Path.cwd()), branch, token()).publish(folder, say)
+    say(f"added {count} files to {branch}")
 
 
 @app.command()
@@ -92,15 +100,19 @@ def announce(
     run_url: RunUrl = "",
     config: options.Config = None,
 ) -> None:
-    """Report each confirmed regression once, on the pull request that brought it."""
+    """Report each confirmed regression once, on the pull request that merged it."""
     with open_repository(repo, api_url, author) as repository:
         announce_regressions(repository, with_repository(options.open_project(config)), run_url, say)
 
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(help="The run's files. They are not trusted, and may be missing.")],
-    head: Annotated[str, typer.Option(metavar="HASH", callback=whole_hash, help="The commit that the run was for.")],
+    folder: Annotated[
+        Path, typer.Argument(help="The run's downloaded artifact. It is read as untrusted data, and may be missing.")
+    ],
+    head: Annotated[
+        str, typer.Option(metavar="HASH", callback=full_hash, help="The full hash of the commit that the run was for.")
+    ],
     diff: Annotated[bool, typer.Option("--diff", help="The run was of `kernelwatch diff`, not of the gate.")] = False,
     repo: Repo = "",
     api_url: ApiUrl = GITHUB_API,
@@ -122,7 +134,10 @@ def approved(
     repo: Repo = "",
     api_url: ApiUrl = GITHUB_API,
 ) -> None:
-    """Fail unless the environment has required reviewers. GitHub makes a missing one without any."""
+    """Fail unless a GitHub environment has required reviewers.
+
+    GitHub creates a missing environment with no reviewers, and a job that waits for it then starts unapproved.
+    """
     with open_repository(repo, api_url) as repository:
         if not repository.requires_review(environment):
             raise KernelwatchError(

@@ -1,4 +1,4 @@
-"""The command that puts a verdict on a pull request, and the options of all that talk to a forge."""
+"""The command that puts a verdict on a pull request, and the options of every command that talks to a forge."""
 
 import os
 import re
@@ -25,16 +25,22 @@ def _web_address(text: str) -> str:
     return text
 
 
-def whole_hash(text: str | None) -> str | None:
+def full_hash(text: str | None) -> str | None:
     if text is not None and not COMMIT.fullmatch(text):
-        raise KernelwatchError(f"--head must be a commit's whole hash, not {text!r}")
+        raise KernelwatchError(f"--head must be a commit's full hash, not {text!r}")
     return text
 
 
-Repo = Annotated[str, typer.Option(metavar="OWNER/NAME", envvar="GITHUB_REPOSITORY", help="The repository.")]
-ApiUrl = Annotated[str, typer.Option(metavar="URL", envvar="GITHUB_API_URL", help="For GitHub Enterprise or Gitea.")]
-Author = Annotated[str | None, typer.Option(metavar="LOGIN", help="Whose token it is. Default: the forge is asked.")]
-RunUrl = Annotated[str, typer.Option(metavar="URL", callback=_web_address, help="A link to the run.")]
+Repo = Annotated[
+    str, typer.Option(metavar="OWNER/NAME", envvar="GITHUB_REPOSITORY", help="The repository on GitHub or Gitea.")
+]
+ApiUrl = Annotated[
+    str, typer.Option(metavar="URL", envvar="GITHUB_API_URL", help="The API's address, for GitHub Enterprise or Gitea.")
+]
+Author = Annotated[
+    str | None, typer.Option(metavar="LOGIN", help="The account that GITHUB_TOKEN belongs to. Default: ask the API.")
+]
+RunUrl = Annotated[str, typer.Option(metavar="URL", callback=_web_address, help="The CI run to link to.")]
 
 
 @contextmanager
@@ -50,20 +56,28 @@ def token() -> str:
 
 
 def comment(
-    verdict: Annotated[Path, typer.Argument(help="A verdict.json, a diff.json, or the folder of either.")],
+    verdict: Annotated[Path, typer.Argument(help="A verdict.json, a diff.json, or the folder that holds one.")],
     repo: Repo = "",
     pr: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Default: the open one whose head was judged.")
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="The pull request. Default: each open one whose head is the verdict's commit."
+        ),
     ] = None,
     head: Annotated[
-        str | None, typer.Option(metavar="HASH", callback=whole_hash, help="The head that it speaks for.")
+        str | None,
+        typer.Option(
+            metavar="HASH",
+            callback=full_hash,
+            help="The full hash of the commit that the comment is about. Default: the verdict's head.",
+        ),
     ] = None,
     api_url: ApiUrl = GITHUB_API,
     author: Author = None,
     run_url: RunUrl = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the comment, and send nothing.")] = False,
 ) -> None:
-    """Keep one comment on a pull request current. The token is GITHUB_TOKEN."""
+    """Post a verdict on a pull request, or update the comment that is there. Needs GITHUB_TOKEN."""
     post = read_report(verdict, head, run_url).post
     if dry_run:
         sys.stdout.buffer.write(f"{post.body}\n".encode())

@@ -1,4 +1,4 @@
-"""The command that sets up another repository."""
+"""The command that sets up a repository to use kernelwatch."""
 
 from pathlib import Path
 from typing import Annotated
@@ -18,16 +18,19 @@ Commit these files, then:
   kernelwatch gate HEAD   time your edits against it
   kernelwatch dashboard   look at the history
 
-The workflows need a runner with the label `gpu`, and the settings that kernelwatch's docs/ci.md lists."""
+The workflows need a runner with the label `gpu`, and the settings that kernelwatch's docs/how-to/set-up-ci.md lists."""
 
 
 def init(
     install: Annotated[
         str | None,
-        typer.Option(metavar="REQUIREMENT", help="How the runners get kernelwatch. Default: as this one came."),
+        typer.Option(
+            metavar="REQUIREMENT",
+            help="What the workflows give to `pip install` to get kernelwatch. Default: where it was installed from.",
+        ),
     ] = None,
 ) -> None:
-    """Give this repository an asv configuration, an example benchmark and the workflows. Overwrites nothing."""
+    """Add an asv configuration, an example benchmark and CI workflows to this repository. Overwrites nothing."""
     top = ask_git(Path.cwd(), "rev-parse", "--show-toplevel")
     if not top:
         raise KernelwatchError(f"{Path.cwd()} is not in a git repository; run `git init` first")
@@ -37,5 +40,7 @@ def init(
     had_setup = Path(top, SETUP).exists()
     set_up(Path(top), requirement, say)
     if not had_setup and ("--no-index" in requirement or "file:" in requirement[0]):
-        say(f"a runner cannot get kernelwatch from where this one came; put an address that it can reach in {SETUP}")
+        say(
+            f"a CI runner cannot install kernelwatch from where yours came from; put a URL that it can reach in {SETUP}"
+        )
     output().print(_NEXT, markup=False)

@@ -18,15 +18,15 @@ _LOG_WIDTH = 200
 _SECONDS_BETWEEN_LINES = 15
 
 
-def steady_streams() -> None:
-    """Neither a reader that has gone, nor an arrow in a terminal that lacks it, may change the exit status."""
+def tolerate_output_errors() -> None:
+    """Neither a closed pipe nor a character that the terminal cannot encode may change the exit status."""
     for name in ("stdout", "stderr"):
         if stream := getattr(sys, name):
-            buffer = io.BufferedWriter(_Stream(stream.fileno(), "w", closefd=False))
+            buffer = io.BufferedWriter(_PipeSafeFile(stream.fileno(), "w", closefd=False))
             setattr(sys, name, io.TextIOWrapper(buffer, stream.encoding, "backslashreplace", line_buffering=True))
 
 
-class _Stream(io.FileIO):
+class _PipeSafeFile(io.FileIO):
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
@@ -49,15 +49,15 @@ def progress_bar() -> Iterator[Progress]:
     """A bar in a terminal, and a few lines in a log."""
     console = Console(stderr=True)
     if not console.is_terminal:
-        yield _Lines()
+        yield _LogProgress()
         return
     columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     # Drawn only between benchmarks: a refreshing thread would compete with the one being timed.
     with Bar(*columns, console=console, transient=True, auto_refresh=False) as bar:
-        yield _Drawn(bar)
+        yield _BarProgress(bar)
 
 
-class _Lines:
+class _LogProgress:
     def __init__(self) -> None:
         self._last = monotonic()
 
@@ -72,7 +72,7 @@ class _Lines:
         say(message)
 
 
-class _Drawn:
+class _BarProgress:
     def __init__(self, bar: Bar) -> None:
         self._bar, self._task = bar, bar.add_task("")
 

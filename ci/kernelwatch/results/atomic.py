@@ -25,7 +25,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def draft_in(folder: Path) -> Iterator[Path]:
-    """A free path for a file or a folder. It is removed after the block, or after a kill by the next process."""
+    """An unused path for a file or a folder. It is removed after the block; if this process is killed, by the next."""
     folder.mkdir(parents=True, exist_ok=True)
     _remove_drafts_once(folder.absolute())
     draft = folder / f".{secrets.token_hex(8)}.draft"
@@ -37,7 +37,7 @@ def draft_in(folder: Path) -> Iterator[Path]:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Those that killed processes left. While another process has a draft here, they wait for the next time."""
+    """Removes the drafts that killed processes left. Does nothing while a live process has a draft in the folder."""
     with _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB) as is_alone, suppress(OSError):
         if is_alone:
             for name in filter(_DRAFT.fullmatch, os.listdir(folder)):

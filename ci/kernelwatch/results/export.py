@@ -29,8 +29,9 @@ def check_export_name(path: Path) -> None:
 
 def export_table(table: pd.DataFrame, path: Path) -> None:
     check_export_name(path)
+    write = _write_csv if path.suffix.lower() == ".csv" else _write_parquet
     with replacing(path) as draft:
-        (_write_csv if path.suffix.lower() == ".csv" else _write_parquet)(table, draft)
+        write(table, draft)
 
 
 def _write_parquet(table: pd.DataFrame, path: Path) -> None:
@@ -48,7 +49,7 @@ def _write_csv(table: pd.DataFrame, path: Path) -> None:
     columns = [_cells(table[name]) for name in table]
     comma, line_end, nothing = (pa.scalar(text, _TEXT) for text in (",", "\r\n", ""))
     with path.open("wb") as file:
-        file.write(",".join(map(_spelled, table)).encode() + b"\r\n")
+        file.write(",".join(map(_csv_text, table)).encode() + b"\r\n")
         for start in range(0, len(table), _ROWS_AT_ONCE):
             *others, last = (cells(slice(start, start + _ROWS_AT_ONCE)).fill_null(nothing) for cells in columns)
             lines = pc.binary_join_element_wise(*others, pc.binary_join_element_wise(last, nothing, line_end), comma)
@@ -57,24 +58,25 @@ def _write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 def _cells(column: "pd.Series[float]") -> Callable[[slice], pa.Array]:
-    """Gives the text of some rows. What is not a float is spelled once for each distinct value."""
+    """A function from a slice of rows to their text. Except for floats, each distinct value is formatted once."""
     if pd.api.types.is_float_dtype(column):
         floats = np.asarray(column.to_numpy(float, na_value=np.nan), np.float64)
         return lambda rows: _decimals(floats[rows])
     codes, distinct = pd.factorize(column)
-    spellings, places = pa.array(map(_spelled, distinct), _TEXT), pa.array(codes.astype(np.int32), mask=codes < 0)
-    return lambda rows: spellings.take(places[rows])
+    texts = pa.array(map(_csv_text, distinct), _TEXT)
+    places = pa.array(codes.astype(np.int32), mask=codes < 0)
+    return lambda rows: texts.take(places[rows])
 
 
 def _decimals(floats: NDArray[np.float64]) -> pa.Array:
-    """Each float's repr. Arrow is much faster at it, but has its own spelling of the small, the large and the whole."""
+    """Each float's repr. Arrow is much faster than Python, but writes tiny, huge and whole numbers differently."""
     size = np.abs(floats)
     differs = (size < 1e-4) | (size >= 1e9) | (size == np.floor(size))
     text = pa.array(floats, mask=differs | np.isnan(floats)).cast(_TEXT)
     return pc.replace_with_mask(text, differs, pa.array(list(map(repr, floats[differs].tolist())), _TEXT))
 
 
-def _spelled(value: object) -> str:
+def _csv_text(value: object) -> str:
     text = value.strftime("%Y-%m-%dT%H:%M:%SZ") if isinstance(value, pd.Timestamp) else str(value)
     text = f"'{text}" if _FORMULA.match(text) else text
     return '"{}"'.format(text.replace('"', '""')) if _NEEDS_QUOTES.search(text) else text
