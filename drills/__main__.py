@@ -15,7 +15,8 @@ Check = tuple[bool, str]
 
 
 def check_gate(scratch: Scratch, drill: Drill, on_gpu: bool) -> Iterator[Check]:
-    outcome = scratch.gate(drill.name, drill.name, "--bench", drill.bench, *["--always-time"] * drill.always_time)
+    options = ["--always-time"] if drill.always_time else []
+    outcome = scratch.gate(drill.name, drill.name, "--bench", drill.bench, *options)
     row = outcome.rows[drill.target]
     size = f" {row['ratio'] - 1:+.1%} ({row['low'] - 1:+.1%} to {row['high'] - 1:+.1%})" if row["high"] else ""
     yield row["verdict"] == drill.verdict, f"{drill.target} is {row['verdict']}{size} {row['note']}"

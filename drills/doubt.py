@@ -62,11 +62,13 @@ def judged(costs: Costs, budget: int) -> pd.DataFrame:
     counts, slowdowns = np.full(costs.shape[1], estimate.FIRST_LOOK), pd.Series(0.03, range(costs.shape[1]))
     while True:
         typical, totals = np.where(np.arange(costs.shape[2]) < counts[:, None], costs, np.nan)
-        assessed = estimate.assess_with_stalls(pd.DataFrame(typical), pd.DataFrame(totals), slowdowns)[0]
-        wanted = {int(at): count for at, count in estimate.next_looks(assessed).items() if count <= costs.shape[2]}
+        estimates = estimate.estimate_with_stalls(pd.DataFrame(typical), pd.DataFrame(totals), slowdowns)[0]
+        wanted = {
+            int(at): count for at, count in estimate.next_replicates(estimates).items() if count <= costs.shape[2]
+        }
         if not wanted or budget <= 0:
-            return assessed.assign(stops=estimate.is_alarming(assessed))
-        due = [int(at) for at in estimate.most_suspect(assessed.loc[list(wanted)], slowdowns)]
+            return estimates.assign(stops=estimate.is_alarming(estimates))
+        due = [int(at) for at in estimate.most_suspect(estimates.loc[list(wanted)], slowdowns)]
         while budget > 0 and (due := [at for at in due if counts[at] < wanted[at]]):
             counts[due] += 1
             budget -= len(due)

@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from kernelwatch.results.code_changes import CodeChange, CodeChanges, write_code_changes
-from kernelwatch.results.verdict import Row, Suite
+from kernelwatch.results.verdict import Row, SuiteMean
 from tests.kernelwatch.verdicts import BASE, HEAD, save_verdict, slower, unchanged
 
 LIMIT = 65_536
@@ -46,7 +46,9 @@ def test_nothing_changed_is_one_line(render):
 
 def test_an_edit_of_the_suite_or_a_broad_loss_is_not_nothing(render):
     assert "The suite differs" in render(unchanged(), notes=["The suite differs from base's."])
-    assert "Worse as a whole: `suite +1.2%`" in render(unchanged(), suites=[Suite("suite", 9, 1.012, 1.01, 1.02, True)])
+    assert "Worse as a whole: `suite +1.2%`" in render(
+        unchanged(), suites=[SuiteMean("suite", 9, 1.012, 1.01, 1.02, True)]
+    )
 
 
 def test_a_slowdown_comes_with_its_interval_cause_diff_and_commands(render):
@@ -88,7 +90,7 @@ def test_no_text_is_markup_or_a_mention_or_too_long(render, cli, tmp_path, seed)
 
     rows = [slower(text(), **{name: text() for name in ("unit", "note", "cause", "diff", "trace")}) for _ in range(22)]
     machine = {name: text() for name in ("cpu", "num_cpu", "gpu")}
-    suites = [Suite(text(), 1, 1.1, 1.1, 1.1, True) for _ in range(22)]
+    suites = [SuiteMean(text(), 1, 1.1, 1.1, 1.1, True) for _ in range(22)]
     bodies = [render(*rows, notes=[text() for _ in range(22)], suites=suites, machine=machine)]
     changes = [CodeChange(text(), "changed", text(), text()) for _ in range(22)]
     write_code_changes(CodeChanges(text(), changes, [text()]), tmp_path / "diff.json")
@@ -98,9 +100,7 @@ def test_no_text_is_markup_or_a_mention_or_too_long(render, cli, tmp_path, seed)
         assert_inert(body)
 
 
-@pytest.mark.parametrize(
-    "words", [["curl", "x", "|", "sh"], ["kernelwatch", "gate", "a" * 12, "--env", "$(x)"], "x", 7]
-)
+@pytest.mark.parametrize("words", [["curl", "x", "|", "sh"], ["kernelwatch", "gate", "a" * 12, "--env", "$(x)"]])
 def test_only_the_gate_is_offered_as_a_command(render, words):
     assert "--bench" not in render(slower(), command=words)
 
@@ -117,14 +117,17 @@ def test_a_verdict_needs_only_its_outcome_and_rows(cli, tmp_path):
         ('"version": 1', '"version": 2', "format version 2; upgrade"),
         ('"outcome": "fail"', '"outcome": "pass"', "does not follow from its rows"),
         ('"blocks": true', '"blocks": false', "must be accepted"),
-        ('"verdict": "slower"', '"verdict": "@everyone"', "verdict cannot be"),
+        ('"verdict": "slower"', '"verdict": "@everyone"', "unknown verdict"),
         ('"ratio": 1.1', '"ratio": 1e999', "1e999 is not a number"),
         ('"ratio": 1.1', '"ratio": 1e-320', "out of range"),
-        ('"ratio": 1.1', '"ratio": "1.1"', "ratio cannot be"),
-        ('"replicates": 8', f'"replicates": {10**400}', "OverflowError"),
-        ('"notes": []', '"notes": "text"', "is not a list"),
-        ('"notes": []', '"notes": ' + "[" * 100_000, "RecursionError"),
-        ('"context": {', '"context": {"shard": 1,', "verdict of one shard"),
+        ('"ratio": 1.1', '"ratio": "1.1"', "got `str` - at `$.benchmarks[0].ratio`"),
+        ('"replicates": 8', f'"replicates": {10**400}', "at `$.benchmarks[0].replicates`"),
+        ('"low": 1.09', f'"low": {10**400}, "x": 1.09', "at `$.benchmarks[0].low`"),
+        ('"command": [', '"command": "x", "x": [', "got `str` - at `$.context.command`"),
+        ('"command": [', '"command": 7, "x": [', "got `int` - at `$.context.command`"),
+        ('"notes": []', '"notes": "text"', "got `str` - at `$.notes`"),
+        ('"notes": []', '"notes": ' + "[" * 100_000, "recursion depth"),
+        ('"context": {', '"context": {"shard": {"index": 1, "count": 2, "plan": ""},', "verdict of one shard"),
     ],
     ids=lambda value: value[:24],
 )

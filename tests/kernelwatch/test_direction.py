@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kernelwatch.direction import higher_is_better
+from kernelwatch.series import Series
 
 RATES = [
     "GFLOP/s",
@@ -23,13 +23,13 @@ OTHERS = ["GFLOPs", "FLOPs", "GFLOP", "ops", "seconds", "s/step", "ms/sample", "
 
 
 def test_a_rate_is_better_higher_and_a_count_is_not():
-    assert [unit for unit in RATES + OTHERS if higher_is_better(None, None, unit)] == RATES
+    assert [unit for unit in RATES + OTHERS if Series("b", unit=unit).higher_is_better()] == RATES
 
 
 def test_the_settings_come_before_the_attribute_and_that_before_the_unit():
-    assert not higher_is_better(None, False, "GB/s")
-    assert higher_is_better(None, True, "seconds")
-    assert not higher_is_better(False, True, "GB/s")
+    assert not Series("b", (), "GB/s", declared_higher_is_better=False).higher_is_better()
+    assert Series("b", (), "seconds", declared_higher_is_better=True).higher_is_better()
+    assert not Series("b", (), "GB/s", declared_higher_is_better=True).higher_is_better(setting=False)
 
 
 @pytest.mark.parametrize("declared_by", ["settings", "attribute", "unit", None])

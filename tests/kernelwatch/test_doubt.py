@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import kernelwatch
-from kernelwatch.analysis.estimate import assess, most_suspect
+from kernelwatch.analysis.estimate import estimate_costs, most_suspect
 from kernelwatch.analysis.hotspots import describe_extra_time
 from kernelwatch.results.recording import COLUMNS
 from kernelwatch.results.verdict import Row
@@ -52,10 +52,10 @@ def test_the_budget_goes_to_the_most_suspect_first():
     noise = np.tile([-0.3, 0.3, -0.1, 0.1], 2)
     costs = pd.DataFrame({"even": noise, "hint": noise + 0.05, "bad": noise + 0.35, "worse": noise + 0.5}).T
     slowdowns = pd.Series(0.03, costs.index)
-    assessed = assess(costs, slowdowns)
-    assert set(assessed["verdict"]) == {"inconclusive"}
-    assert most_suspect(assessed, slowdowns) == ["worse", "bad"]
-    assert most_suspect(assessed.loc[["even", "hint"]], slowdowns) == ["hint"]
+    estimates = estimate_costs(costs, slowdowns)
+    assert set(estimates["verdict"]) == {"inconclusive"}
+    assert most_suspect(estimates, slowdowns) == ["worse", "bad"]
+    assert most_suspect(estimates.loc[["even", "hint"]], slowdowns) == ["hint"]
 
 
 @pytest.mark.parametrize("seed", range(10))

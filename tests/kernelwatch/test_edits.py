@@ -221,7 +221,7 @@ def test_only_a_benchmark_that_an_edit_may_reach_runs_twice(tmp_path, module, ol
     assert before[module].count(old) == 1
     after = before | {module: before[module].replace(old, new)}
     was, now = (
-        source(tmp_path / name, **one).behind("a.Suite.time_it", "a", True)
+        source(tmp_path / name, **one).code_behind("a.Suite.time_it", "a", True)
         for name, one in {"x": before, "y": after}.items()
     )
     assert (was != now) == reaches
@@ -249,7 +249,7 @@ def test_a_pattern_needs_only_the_modules_that_may_hold_a_match(tmp_path, patter
         "star": "from .sorting import *",
         "made": "for n in 'ab': globals()['time_' + n] = print",
     }
-    needless = source(tmp_path / "suite", **modules).needless([re.compile(pattern)])
+    needless = source(tmp_path / "suite", **modules).unneeded_modules([re.compile(pattern)])
     assert set(modules) - set(needless) == {*needed.split(), "made"}
 
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import itertools
-import json
 import os
 import subprocess
 from contextlib import nullcontext
@@ -29,6 +28,7 @@ from kernelwatch.measure.prepare import prepare
 from kernelwatch.measure.rotation import Plan, Rotation
 from kernelwatch.results.details import read_details
 from kernelwatch.results.fingerprint import Fingerprint, Kernel, Launch
+from kernelwatch.results.stored import Format
 
 
 @triton.jit
@@ -473,7 +473,8 @@ def test_any_difference_spoils_the_proof_and_is_named(head, cause):
     assert not proves_identical(BASE, head)
     assert not proves_identical(head, BASE)
     assert describe_change(BASE, head) == cause
-    assert Fingerprint.from_json(json.loads(json.dumps(head.to_json()))) == head
+    stored = Format("a fingerprint", 1, Fingerprint)
+    assert stored.loads(stored.dumps(head), "a test") == head
 
 
 def test_an_attribute_that_moves_to_another_launch_spoils_the_proof():
@@ -510,7 +511,7 @@ BUSY = Kernel("busy", "triton", "c0de", registers=64, instructions=400, loads=(1
     [
         ({"spilled": 16, "loads": (128,) * 16}, {}, "spilled bytes 0 → 16, global loads 8 → 16 (+3 lesser)"),
         ({"loads": (32,) * 32}, {}, "128-bit loads 8 → 0, global loads 8 → 32 (+2 lesser)"),
-        ({"loads": (0,) * 8}, {}, "bulk copies 0 → 8 (+3 lesser)"),
+        ({"loads": (0,) * 8}, {}, "TMA copies 0 → 8 (+3 lesser)"),
         ({}, {"grid": (1030,)}, "programs 1000 → 1030 (+2 lesser)"),
         ({"registers": 168}, {}, "registers 64 → 168, instructions 400 → 404"),
         ({}, {"shared": 100_000}, "shared bytes 0 → 100000 (+2 lesser)"),

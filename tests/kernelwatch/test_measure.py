@@ -15,7 +15,7 @@ from kernelwatch.measure import WrongResult, benchmark, declare, timers
 from kernelwatch.measure.prepare import prepare
 from kernelwatch.measure.roofline import large_matmul, matmul_dtype
 from kernelwatch.measure.rotation import Plan, Rotation, plan_rotation
-from kernelwatch.measure.tensors import Scatter, copy_arguments
+from kernelwatch.measure.tensors import RandomPlacement, copy_arguments
 from kernelwatch.worker import kernel
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU"))]
@@ -210,7 +210,7 @@ def unrotated(calls=1):
 @pytest.mark.parametrize("period", [2, 4, 5, 16, 100])
 def test_the_mean_of_wall_samples_counts_a_periodic_stall_in_any_phase(monkeypatch, seconds, period):
     monkeypatch.setattr(timers, "_random", random.Random(0))
-    monkeypatch.setattr(timers, "herded_threads", nullcontext)
+    monkeypatch.setattr(timers, "pinned_threads", nullcontext)
     for phase in (0, 1):
         function = Stalling(seconds, period, phase)
         monkeypatch.setattr(time, "perf_counter", lambda function=function: function.now)
@@ -273,7 +273,7 @@ def test_copies_keep_layout_and_aliasing():
 @pytest.mark.parametrize("device", DEVICES)
 def test_placement_differs_from_one_replicate_to_the_next(device):
     def gaps():
-        scatter, x = Scatter(device), torch.zeros(1 << 14, device=device)
+        scatter, x = RandomPlacement(device), torch.zeros(1 << 14, device=device)
         copies = [scatter.copy((x,))[0] for _ in range(8)]
         return tuple(copy.data_ptr() - copies[0].data_ptr() for copy in copies)
 

@@ -9,6 +9,7 @@ import sys
 from contextlib import contextmanager
 from ctypes import addressof, byref, c_int, c_size_t, c_void_p
 
+import msgspec
 import pytest
 import torch
 import triton
@@ -301,7 +302,7 @@ def unchanged_fingerprints():
 
 def fingerprints_of_a_new_process():
     documents = json.loads(subprocess.run([sys.executable, __file__], stdout=subprocess.PIPE, check=True).stdout)
-    return {name: Fingerprint.from_json(document) for name, document in documents.items()}
+    return msgspec.convert(documents, dict[str, Fingerprint])
 
 
 def test_unchanged_code_is_proved_identical_from_one_process_to_the_next():
@@ -316,4 +317,4 @@ def test_unchanged_code_is_proved_identical_from_one_process_to_the_next():
 
 
 if __name__ == "__main__":
-    print(json.dumps({name: one.to_json() for name, one in unchanged_fingerprints().items()}))
+    print(json.dumps(unchanged_fingerprints(), default=vars))

@@ -10,12 +10,13 @@ from markdown_it import MarkdownIt
 from kernelwatch.report import wording
 from kernelwatch.report.files import write_reports
 from kernelwatch.report.text import change, quantity
-from kernelwatch.results.verdict import Row, Suite, Verdict
+from kernelwatch.results.context import ComparedSide, Context
+from kernelwatch.results.verdict import Row, SuiteMean, Verdict
 
 MARKUP = "<i>a|b</i> `` ` @someone #1 [x](y) **z** $\\alpha$ &amp; http://example.invalid \x1b[2J 'q' \"r\" 漢"
 SHOWN = MARKUP.replace("\x1b", "\\x1b")
 SLOWER = Row("s.track_a('solder')", "slower", 1.19, 1.18, 1.2, 28e-6, 33e-6, 16, True, roofline=0.42)
-CONTEXT = {"command": ["kernelwatch", "gate", "abc"]}
+CONTEXT = Context(command=["kernelwatch", "gate", "abc"])
 
 
 class Page(HTMLParser):
@@ -50,7 +51,7 @@ def test_a_report_has_the_verdict_first_and_then_the_evidence(tmp_path):
         Row("s.track_b", "inconclusive", 1.02, 0.97, 1.07, 1, 1, 8, detectable=0.081),
         Row("s.track_c", "unchanged", identical=True),
     ]
-    verdict = Verdict(rows, 3, [Suite("s", 3, 1.011, 1.008, 1.014, True)], [], CONTEXT)
+    verdict = Verdict(rows, 3, [SuiteMean("s", 3, 1.011, 1.008, 1.014, True)], [], CONTEXT)
     markdown, html = pages(verdict, tmp_path)
     assert markdown.text.startswith("FAIL: 1 slower, 1 inconclusive, 1 unchanged (1 proved identical)")
     for page in (markdown, html):
@@ -67,8 +68,8 @@ def test_other_peoples_text_stays_text(tmp_path):
         lines = f"{text}\n```\n</pre></details>{text}"
         fields = {"benchmark": text, "note": text, "unit": text, "cause": text, "diff": lines, "trace": lines}
         rows = [replace(SLOWER, verdict=name, **fields) for name in ("slower", "unchanged")]
-        context = CONTEXT | {"base": {"name": text, "commit": None, "environment": text}}
-        return Verdict(rows, 2, [Suite(text, 2, 1.1, 1.0, 1.2, True)], [f"See {text}."], context)
+        context = Context(ComparedSide(text, None, environment=text), command=CONTEXT.command)
+        return Verdict(rows, 2, [SuiteMean(text, 2, 1.1, 1.0, 1.2, True)], [f"See {text}."], context)
 
     marked, tame = pages(verdict(MARKUP), tmp_path / "marked"), pages(verdict("tame"), tmp_path / "tame")
     for page, reference in zip(marked, tame, strict=True):
@@ -83,7 +84,7 @@ def test_other_peoples_text_stays_text(tmp_path):
 @pytest.mark.parametrize("name", [MARKUP, "a.time_b(1, 'x y')", "a.track_$(true)"])
 def test_the_command_selects_its_benchmark(name):
     *words, pattern = shlex.split(wording.command(Verdict([], 0, context=CONTEXT), Row(name, "slower")))
-    assert words == [*CONTEXT["command"], "--bench"]
+    assert words == [*CONTEXT.command, "--bench"]
     assert re.search(pattern, name)
     assert not re.search(pattern, name + "2")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kernelwatch.analysis.estimate import FIRST_LOOK, LAST_LOOK, assess, next_looks
+from kernelwatch.analysis.estimate import FIRST_LOOK, LAST_LOOK, estimate_costs, next_replicates
 
 BENCHMARKS = 500
 SLOWED = 25
@@ -29,9 +29,9 @@ def run_to_the_end(costs):
     counts, slowdowns = np.full(len(costs), FIRST_LOOK), pd.Series(0.03, range(len(costs)))
     while True:
         seen = np.where(np.arange(LAST_LOOK) < counts[:, None], costs, np.nan)[:, : counts.max()]
-        assessed = assess(pd.DataFrame(seen), slowdowns)
-        if not (wanted := next_looks(assessed)):
-            return assessed
+        estimates = estimate_costs(pd.DataFrame(seen), slowdowns)
+        if not (wanted := next_replicates(estimates)):
+            return estimates
         counts[list(wanted)] = list(wanted.values())
 
 

@@ -7,21 +7,25 @@ import pytest
 
 from kernelwatch.analysis.decide import decide
 from kernelwatch.gate.faults import Fault
-from kernelwatch.gate.listing import Entry, Listing
+from kernelwatch.gate.listing import Listing
+from kernelwatch.gate.retries import measure
 from kernelwatch.gate.trial import Trial
 from kernelwatch.results.fingerprint import Fingerprint, Kernel, Launch
 from kernelwatch.results.recording import COLUMNS, SIDES, Observation, Record, Recording
+from kernelwatch.series import Series
+from kernelwatch.suite import Entry, Sampling
 
 NAME = "suite.track_k"
 SOUND = {"timer": "graph", "code": "c0de", "registers": 18, "seconds": 1e-5, "kind": "triton", "fault": None}
+ENTRY = Entry(Series(NAME), ("concurrent", "early fingerprint", "preview"))
 
 
 def side_named(name):
-    return SimpleNamespace(name=name, listing=Listing({NAME: Entry(kernel=True)}), timeout_of=lambda name: 1)
+    return SimpleNamespace(name=name, listing=Listing({NAME: ENTRY}), timeout_of=lambda name: 1)
 
 
-def new_trial(may_skip):
-    return Trial(NAME, NAME, {side: side_named(side) for side in SIDES}, Record(), may_skip)
+def new_trial(accepts_proof):
+    return Trial(NAME, NAME, {side: side_named(side) for side in SIDES}, Record(), accepts_proof)
 
 
 class StandIn:
@@ -35,45 +39,48 @@ class StandIn:
     def preview(self, name, arch):
         self.send("preview")
 
-    def send(self, verb, *arguments):
-        self.verb = verb
-        self.log.append((self.side.name, verb))
+    def send(self, asked, *arguments):
+        self.asked = asked
+        self.log.append((self.side.name, asked))
 
-    def receive(self, timeout):
+    def receive(self, kind, timeout):
         facts = self.facts
-        if facts.fault and facts.fault[0] == self.verb:
+        if facts.fault and facts.fault[0] == self.asked:
             self.close()
             raise Fault(Observation(*facts.fault[1:]))
-        if self.verb == "prepare":
+        if self.asked == "prepare":
             self.state = "ready"
-            return {"timer": facts.timer}
-        if self.verb == "sample":
+            return Sampling(facts.timer)
+        if self.asked == "sample":
             assert self.state == "ready"
             return facts.seconds
         self.state = "profiled" if facts.timer == "events" else self.state
         kernel = Kernel("k", facts.kind, facts.code, f"source {facts.code}", facts.registers)
-        return Fingerprint((Launch(kernel, (1,), (32,), arguments=("input0+0",)),)).to_json()
+        return Fingerprint((Launch(kernel, (1,), (32,), arguments=("input0+0",)),))
 
-    def request(self, timeout, *message):
+    def receive_fingerprint(self, timeout):
+        return self.receive(Fingerprint, timeout)
+
+    def request(self, kind, timeout, *message):
         self.send(*message)
-        return self.receive(timeout)
+        return self.receive(kind, timeout)
 
     def close(self):
         self.state = "closed"
 
     def tear_down(self):
         if self.state != "closed" and self.facts.fault and self.facts.fault[0] == "tear_down":
-            self.request(1, "tear_down")
+            self.request(object, 1, "tear_down")
 
     def pause(self):
         pass
 
 
-def run(both={}, may_skip=True, **head):  # noqa: B006
-    trial, log = new_trial(may_skip), []
+def run(both={}, accepts_proof=True, **head):  # noqa: B006
+    trial, log = new_trial(accepts_proof), []
     facts = {"base": both, "head": both | head}
     pairs = {number: {side: StandIn(side, log, **facts[side]) for side in SIDES} for number in range(4)}
-    trial.measure(pairs, observe=lambda: ["the GPU was warm"])
+    measure(trial, pairs, observe=lambda: ["the GPU was warm"])
     verdict = decide(Recording(pd.DataFrame(trial.samples, columns=COLUMNS), {trial.name: trial.record}))
     return verdict.rows[0], verdict.passed, log
 
@@ -82,7 +89,7 @@ def test_identical_code_is_checked_on_both_sides_and_timed_in_one_pair_only():
     row, passed, log = run()
     assert (row.verdict, row.identical, row.cause, passed) == ("unchanged", True, "the same machine code", True)
     others = [request for request in log if request[1] != "sample"]
-    assert others == [("base", "prepare"), ("head", "prepare"), ("base", "inspect"), ("head", "inspect")]
+    assert others == [("base", "prepare"), ("head", "prepare"), ("base", "fingerprint"), ("head", "fingerprint")]
 
 
 def test_a_proof_does_not_excuse_a_teardown_that_fails():
@@ -98,12 +105,12 @@ def test_a_proof_does_not_stand_against_a_timing():
 @pytest.mark.parametrize(
     "reason",
     [
-        {"may_skip": False},
+        {"accepts_proof": False},
         {"both": {"kind": "library"}},
         {"both": {"timer": "events"}},
         {"both": {"timer": "wall"}},
         {"timer": "events"},
-        {"fault": ("inspect", "failed", "no such driver call")},
+        {"fault": ("fingerprint", "failed", "no such driver call")},
     ],
 )
 def test_anything_short_of_a_proof_is_timed(reason):
@@ -142,16 +149,16 @@ def test_a_fault_that_comes_and_goes_neither_raises_an_alarm_nor_erases_one(
     """A side fails in the listed set-ups, counted from 1."""
 
     class Unlucky(StandIn):
-        def receive(self, timeout):
+        def receive(self, kind, timeout):
             unlucky = self.log.count((self.side.name, "prepare")) in self.facts.unlucky
             self.facts.fault = ("sample", "failed", "bad luck") if unlucky else None
-            return super().receive(timeout)
+            return super().receive(kind, timeout)
 
-    trial, log = new_trial(may_skip=False), []
+    trial, log = new_trial(accepts_proof=False), []
     for number in range(6):
         if trial.is_open:
             pair = Unlucky("base", log, unlucky=base), Unlucky("head", log, unlucky=head, seconds=2e-5)
-            trial.measure({number: dict(zip(SIDES, pair, strict=True))}, observe=list)
+            measure(trial, {number: dict(zip(SIDES, pair, strict=True))}, observe=list)
     (row,) = decide(Recording(pd.DataFrame(trial.samples, columns=COLUMNS), {trial.name: trial.record})).rows
     assert (row.verdict, row.blocks, row.replicates, row.note) == (verdict, blocks, replicates, note)
 

@@ -1,5 +1,8 @@
 """Verdicts as a gate of HEAD against BASE would write them."""
 
+import msgspec
+
+from kernelwatch.results.context import Context
 from kernelwatch.results.verdict import Row, Verdict, write_verdict
 
 BASE, HEAD, NEWER = "a" * 40, "b" * 40, "c" * 40
@@ -17,5 +20,6 @@ def unchanged(name="suite.time_other"):
 def save_verdict(path, *rows, base=BASE, head=HEAD, notes=(), suites=(), **context):
     sides = {"base": {"name": "main", "commit": base}, "head": {"name": "HEAD", "commit": head}}
     command = {"command": ["kernelwatch", "gate", base[:12], head[:12]]}
-    write_verdict(Verdict(list(rows), len(rows), list(suites), list(notes), sides | command | context), path)
+    context = msgspec.convert(sides | command | context, Context)
+    write_verdict(Verdict(list(rows), len(rows), list(suites), list(notes), context), path)
     return path

@@ -1,20 +1,22 @@
-"""From a recording to the verdict: the facts of each series for `rules`, and a row that tells what it decided."""
+"""From a recording to the verdict: gathers each series' facts, lets `rules` decide, and explains that in a row."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import msgspec
 import pandas as pd
 
 from kernelwatch.analysis.cause import describe_change, source_diff
 from kernelwatch.analysis.estimate import mean_cost
 from kernelwatch.analysis.excuse import Excuses, percent
 from kernelwatch.analysis.hotspots import describe_extra_time
-from kernelwatch.analysis.judge import Judgement, table_fates, weigh
+from kernelwatch.analysis.judge import Judgement, judge_samples, table_fates
 from kernelwatch.analysis.rules import Comparison, Decision, Facts, Fate, decide_series
 from kernelwatch.results.recording import SIDES, Observation, Record, Recording, former_key
-from kernelwatch.results.verdict import Row, Suite, Verdict, worst_first
+from kernelwatch.results.verdict import Row, SuiteMean, Verdict, worst_first
+from kernelwatch.series import benchmark_of
 
 _LEAST_SHIFT = 0.005
 _ALL = "all"
@@ -33,30 +35,36 @@ class _Evidence(NamedTuple):
     stalls: bool
 
 
-def weigh_recording(recording: Recording) -> Judgement:
+def judge_recording(recording: Recording) -> Judgement:
     records = recording.comparisons()
     slowdowns = {name: record.slowdown for name, record in records.items()}
     rising = [name for name, record in records.items() if record.higher_is_better]
     # The gate's own values may be counts, and so zero or less. In a bare table that is more likely a mistake.
-    return weigh(recording.samples, slowdowns, rising, _observed(records), recording.context.get("elsewhere", 0))
+    return judge_samples(recording.samples, slowdowns, rising, _observed(records), recording.context.elsewhere or 0)
 
 
 def decide(recording: Recording) -> Verdict:
-    judgement, context = weigh_recording(recording), recording.context
-    excuses, strict = Excuses.of(context), context.get("strict", False)
-    judged = judgement.table.set_index("benchmark").join(judgement.assessed[["suspect", "stalls"]]).to_dict("index")
+    judgement, context = judge_recording(recording), recording.context
+    excuses, strict = Excuses(context.accepted, context.broken), bool(context.strict)
+    judged = judgement.table.set_index("benchmark").join(judgement.estimates[["suspect", "stalls"]]).to_dict("index")
     comparisons = recording.comparisons()
     records = recording.records | {str(name): Record() for name in judged if name not in comparisons}
 
     bare = table_fates(recording.samples[~recording.samples["benchmark"].isin(_observed(comparisons))])
 
-    rows, skipped, keys = [], dict(context.get("skipped", {})), {}
+    rows, skipped, keys = [], dict(context.skipped), {}
     for name, record in records.items():
         current = _evidence(name, name, record, judged.get(name), excuses, bare.get(name))
         key = former_key(name)
         former = _evidence(name, key, record.former, judged.get(key), excuses, None) if record.former else None
-        terms = excuses.known_broken(current.row), strict, record.is_new
-        decision = decide_series(Facts(current.comparison, former.comparison if former else None, *terms))
+        facts = Facts(
+            current.comparison,
+            former=former.comparison if former else None,
+            known_broken=excuses.known_broken(current.row),
+            strict=strict,
+            is_new=record.is_new,
+        )
+        decision = decide_series(facts)
         if bare.get(name) == ("measured", "absent"):
             decision = Decision("removed")  # A table does not tell why.
         if decision.verdict == "skipped":
@@ -67,12 +75,12 @@ def decide(recording: Recording) -> Verdict:
         keys[name] = shown.key
 
     rows.sort(key=worst_first)
-    notes = list(context.get("notes", []))
-    if "shard" not in context:
+    notes = list(context.notes)
+    if context.shard is None:  # Another shard may hold what an entry is for.
         notes += excuses.needless(rows, skipped)
     compared = sum(row.identical or row.detectable is not None for row in rows)
     suites = list(_suites(rows, judgement.costs, keys))
-    kept = {key: value for key, value in context.items() if key not in ("notes", "accepted", "broken", "skipped")}
+    kept = msgspec.structs.replace(context, notes=[], skipped={}, accepted={}, broken={})
     return Verdict(rows, compared, suites, notes, kept, skipped)
 
 
@@ -205,15 +213,15 @@ def _with_cause(row: Row, record: Record) -> Row:
 
 
 def _timer(record: Record, side: str) -> str | None:
-    return record.sides[side].details.get("timer") if side in record.sides else None
+    return record.sides[side].details.timer if side in record.sides else None
 
 
-def _suites(rows: Sequence[Row], costs: pd.DataFrame, keys: Mapping[str, str]) -> Iterator[Suite]:
+def _suites(rows: Sequence[Row], costs: pd.DataFrame, keys: Mapping[str, str]) -> Iterator[SuiteMean]:
     """A suite is a module or package at the top of the benchmark folder."""
     counted = [row for row in rows if row.identical or row.high is not None]
     suites: dict[str, list[Row]] = {}
     for row in sorted(counted, key=lambda row: row.benchmark):
-        module, dot, _ = row.series.partition("(")[0].partition(".")
+        module, dot, _ = benchmark_of(row.series).partition(".")
         if dot:
             suites.setdefault(module, []).append(row)
     whole = [] if any(len(members) == len(counted) for members in suites.values()) else [(_ALL, counted)]
@@ -222,4 +230,4 @@ def _suites(rows: Sequence[Row], costs: pd.DataFrame, keys: Mapping[str, str]) -
             timed = [keys[row.benchmark] for row in members if not row.identical]
             mean, margin = mean_cost(costs.loc[timed], identical=len(members) - len(timed))
             ratio, low, high = (math.exp(mean + sign * margin) for sign in (0, -1, 1))
-            yield Suite(name, len(members), ratio, low, high, shifted=abs(mean) > max(margin, _LEAST_SHIFT))
+            yield SuiteMean(name, len(members), ratio, low, high, shifted=abs(mean) > max(margin, _LEAST_SHIFT))

@@ -1,6 +1,7 @@
 """The differences between two fingerprints, each weighed by its likely effect on time.
 
-A weight only ranks. For a figure it is the logarithm of its ratio, times how closely time tends to follow it.
+Weights only put the differences in order. That of a figure, such as the number of loads, is the logarithm of its ratio
+between the sides, times a factor for how closely time tends to follow that figure.
 """
 
 import math
@@ -16,7 +17,7 @@ _LONGEST_NAME = 80
 _PERIOD, _KERNELS, _LIBRARY, _MOST_FOR_A_FIGURE, _ATTRIBUTE = 5.0, 4.0, 3.5, 3.0, 1.0
 _NEW_KIND = 2.5
 """Of memory accesses of a kind that one side lacks, such as spills, or scalars in place of vectors."""
-# A multiprocessor of a recent GPU, roughly.
+# The limits of one SM of a recent GPU, roughly.
 _REGISTERS, _SHARED_BYTES, _THREADS, _PROGRAMS = 1 << 16, 228 << 10, 2048, 32
 
 
@@ -73,7 +74,7 @@ def _figure_differences(gone: Sequence[Launch], new: Sequence[Launch]) -> Iterat
         return total(list(map(figure, gone)) or [0]), total(list(map(figure, new)) or [0])
 
     def lost_occupancy(fit: Callable[[Launch], int]) -> float:
-        """A resource costs time only as far as it changes how many warps a multiprocessor holds."""
+        """A resource costs time only as far as it changes occupancy."""
         return min(_change(both(min, fit)), _change(both(min, _resident_warps)))
 
     loads, stores = both(sum, lambda one: len(one.kernel.loads)), both(sum, lambda one: len(one.kernel.stores))
@@ -81,7 +82,7 @@ def _figure_differences(gone: Sequence[Launch], new: Sequence[Launch]) -> Iterat
     vector_stores = both(sum, lambda one: one.kernel.stores.count(128))
     narrow_loads = both(sum, lambda one: _narrow(one.kernel.loads))
     narrow_stores = both(sum, lambda one: _narrow(one.kernel.stores))
-    bulk = both(sum, lambda one: (one.kernel.loads + one.kernel.stores).count(0))
+    tma = both(sum, lambda one: (one.kernel.loads + one.kernel.stores).count(0))
     registers, shared = both(max, lambda one: one.kernel.registers), both(max, lambda one: one.shared)
     spilled, instructions = both(max, lambda one: one.kernel.spilled), both(sum, lambda one: one.kernel.instructions)
     programs, threads = both(sum, lambda one: math.prod(one.grid or [0])), both(max, _threads)
@@ -89,22 +90,22 @@ def _figure_differences(gone: Sequence[Launch], new: Sequence[Launch]) -> Iterat
     same_tile = loads[0] == loads[1] and stores[0] == stores[1] and threads[0] == threads[1]
     figures = {
         "spilled bytes": (spilled, _NEW_KIND if 0 in spilled else _change(spilled)),
-        "bulk copies": (bulk, _NEW_KIND if 0 in bulk else 0.2 * _change(bulk)),
+        "TMA copies": (tma, _NEW_KIND if 0 in tma else 0.2 * _change(tma)),
         "128-bit loads": (vector_loads, _NEW_KIND * _change_of_share(narrow_loads, loads)),
         "global loads": (loads, _change(loads)),
         "128-bit stores": (vector_stores, 0.5 * _NEW_KIND * _change_of_share(narrow_stores, stores)),
         "global stores": (stores, 0.5 * _change(stores)),
         "programs": (programs, (4 if same_tile else 0.7) * _change(programs)),
-        "threads a program": (threads, 0.5 * _change(threads)),
+        "threads per program": (threads, 0.5 * _change(threads)),
         "instructions": (instructions, 0.4 * _change(instructions)),
         "registers": (registers, 0.05 * _change(registers) + lost_occupancy(_fit_registers)),
         "shared bytes": (shared, 0.02 * _change(shared) + lost_occupancy(_fit_shared)),
     }
     # Where kernels came or went, the totals mostly follow from that.
     scale = 1.0 if len(gone) == len(new) else 0.25
-    for title, ((old, young), weight) in figures.items():
-        if old != young:
-            yield Difference(scale * _bounded(weight), f"{title} {old} → {young}")
+    for title, ((was, now), weight) in figures.items():
+        if was != now:
+            yield Difference(scale * _bounded(weight), f"{title} {was} → {now}")
 
 
 def _change(pair: tuple[int, int]) -> float:

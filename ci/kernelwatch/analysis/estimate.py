@@ -1,7 +1,10 @@
-"""From replicates to estimates and verdicts, and when to stop adding them. docs/method.md gives the reasons.
+"""The gate's statistics: a group-sequential t-test on trimmed means. docs/method/gate.md gives the reasons.
 
-A *cost* is the logarithm of head over base, turned so that positive is worse. Tables of costs have a row for each
-benchmark and a column for each replicate, with NaN where a benchmark has none.
+A *cost* is the log of head's value over base's, negated where higher is better, so that positive is worse. A table of
+costs has a row for each series and a column for each replicate, with NaN where a series lacks that replicate.
+
+A series is tested at 8 replicates, and again at each doubling up to 128 while its verdict is open. Each test may spend
+half of the false-alarm rate that the earlier ones left.
 """
 
 from typing import NamedTuple
@@ -12,24 +15,24 @@ from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
 FALSE_ALARMS = 0.01
-"""The chance that a run of unchanged code calls anything slower, over all its benchmarks and all its looks."""
+"""The chance that a run of unchanged code calls anything slower, over all its series and all their tests."""
 POWER = 0.95
 """The chance with which a slowdown that is called detectable would have been caught."""
 TRIM = 0.2
 """The share of replicates set aside at each end."""
 SUSPECT = 3
-"""An inconclusive estimate of this many times the slowdown to catch does not pass, unless chance can explain it."""
+"""An inconclusive series is `suspect`, and does not pass, if it reads this many times the slowdown to catch."""
 GLARING = 7
-"""One of this many times does not pass, however noisy it is."""
+"""From this many times on it is suspect however noisy it is. Below that, chance must be unable to explain it."""
 _SUSPECT_RISK = 0.02
-"""What counts as chance there, shared out over a run's benchmarks."""
+"""The p-value under which chance does not explain it, shared out over a run's series."""
 _LIKELY = 0.95
 """The one-sided confidence, in one benchmark alone, at which a loss is likely."""
 FEWEST_REPLICATES = 3
 FIRST_LOOK = 8
 LAST_LOOK = 128
 _TOTALS_SHARE = 1 / 32
-"""The five looks leave this much of the risk unspent, and the verdicts on totals get it."""
+"""The five tests leave this much of the risk unspent, and the verdicts on totals get it."""
 
 Floats = NDArray[np.float64]
 
@@ -41,39 +44,42 @@ class _Trimmed(NamedTuple):
     freedom: Floats
 
 
-def assess_with_stalls(
+def estimate_with_stalls(
     typical: pd.DataFrame, totals: pd.DataFrame, slowdowns: "pd.Series[float]", elsewhere: int = 0
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """As `assess`, with whether each benchmark `stalls`; and the costs by which each was judged.
+    """As `estimate_costs`, with a column `stalls`. Also returns the costs by which each series was judged.
 
-    A replicate's `typical` cost, that of its median round, is deaf to a neighbour, and also to a cost that comes now
-    and then. That of its `totals` has both. A neighbour hits either side by chance, and a stall the same side always.
+    A stall is a cost that comes only in some calls. A replicate's `typical` cost is that of its median round, which
+    ignores both noisy neighbours and stalls. Its cost by `totals` includes both. A neighbour hits either side by
+    chance, but a stall always hits the same side. So a series is judged by its totals if they differ consistently.
     """
-    assessed = assess(typical, slowdowns, elsewhere)
-    excess = assess(totals - typical, slowdowns, elsewhere, _TOTALS_SHARE)
-    by_totals = assess(totals, slowdowns, elsewhere, _TOTALS_SHARE)
+    estimates = estimate_costs(typical, slowdowns, elsewhere)
+    excess = estimate_costs(totals - typical, slowdowns, elsewhere, _TOTALS_SHARE)
+    by_totals = estimate_costs(totals, slowdowns, elsewhere, _TOTALS_SHARE)
     cutoff = np.log1p(slowdowns.loc[typical.index]) / 2
     on_head = (excess["cost"] >= cutoff) & (excess["likely"] | excess["suspect"])
-    # Doubtful stalls must not undo an alarm: base's have to be shown, and head's to raise it too.
-    on_head &= (assessed["verdict"] != "slower") | (by_totals["verdict"] == "slower")
-    on_head &= ~assessed["suspect"] | is_alarming(by_totals)
+    # Totals are noisier, so switching to them must not undo an alarm that the typical costs raise.
+    on_head &= (estimates["verdict"] != "slower") | (by_totals["verdict"] == "slower")
+    on_head &= ~estimates["suspect"] | is_alarming(by_totals)
     stalls = on_head | (excess["verdict"] == "faster")
-    chosen = pd.concat([assessed[~stalls], by_totals[stalls]]).loc[typical.index]
+    chosen = pd.concat([estimates[~stalls], by_totals[stalls]]).loc[typical.index]
     return chosen.assign(stalls=stalls), typical.mask(stalls, totals, axis=0)
 
 
-def assess(costs: pd.DataFrame, slowdowns: "pd.Series[float]", elsewhere: int = 0, share: float = 1) -> pd.DataFrame:
-    """Each benchmark's `verdict`, `cost`, the `margin` of its interval, the `detectable` cost and its `replicates`;
-    whether a loss is `likely`, and whether it is inconclusive but `suspect`.
+def estimate_costs(
+    costs: pd.DataFrame, slowdowns: "pd.Series[float]", elsewhere: int = 0, share: float = 1
+) -> pd.DataFrame:
+    """For each series: `verdict`, `cost`, the `margin` of its interval, the `detectable` cost, `replicates`,
+    whether a loss is `likely`, and whether it is `suspect`.
 
-    `elsewhere` counts the benchmarks of the same run that other shards hold, and `share` is that of the risk.
+    `elsewhere` counts the series that other shards of the run hold. `share` is the part of `FALSE_ALARMS` to spend.
     """
     values, catch = costs.to_numpy(dtype=float), np.log1p(slowdowns.loc[costs.index].to_numpy(dtype=float))
     count, cutoff = np.isfinite(values).sum(axis=1), catch / 2
     mean, deviations, freedom = _trim(values)
-    # One whose replicates never stray as far as its cut-off cannot raise an alarm, so it needs no share of the risk.
+    # Bonferroni's correction, leaving out the series whose replicates stay too near zero to raise an alarm.
     at_risk = int((np.nansum(values**2, axis=1) >= count * cutoff**2).sum()) + elsewhere
-    risk = share * FALSE_ALARMS / 2.0 ** (_look(count) + 1) / max(at_risk, 1)
+    risk = share * FALSE_ALARMS / 2.0 ** (_doublings(count) + 1) / max(at_risk, 1)
     error = np.where(count >= FEWEST_REPLICATES, np.sqrt((deviations**2).sum(axis=1)), np.nan)
     critical = -stdtrit(freedom, risk)
     margin = error * critical
@@ -103,27 +109,27 @@ def assess(costs: pd.DataFrame, slowdowns: "pd.Series[float]", elsewhere: int = 
     return pd.DataFrame(columns, index=costs.index)
 
 
-def next_looks(assessed: pd.DataFrame) -> dict[str, int]:
+def next_replicates(estimates: pd.DataFrame) -> dict[str, int]:
     """The stopping rule: how many replicates each benchmark whose verdict is still open should have next.
 
-    An alarm at the first look is open too: eight replicates can fall on one side of a two-humped noise by chance.
+    An alarm at the first test is open too: with bimodal noise, eight replicates can all fall in one mode by chance.
     """
-    look = _look(assessed["replicates"].to_numpy())
-    unconfirmed = (assessed["verdict"] == "slower").to_numpy() & (look == 0)
-    wanted = FIRST_LOOK * 2 ** (look + 1)
-    is_open = (unconfirmed | (assessed["verdict"] == "inconclusive").to_numpy()) & (wanted <= LAST_LOOK)
-    return dict(zip(assessed.index[is_open], wanted[is_open].tolist(), strict=True))
+    doublings = _doublings(estimates["replicates"].to_numpy())
+    unconfirmed = (estimates["verdict"] == "slower").to_numpy() & (doublings == 0)
+    wanted = FIRST_LOOK * 2 ** (doublings + 1)
+    is_open = (unconfirmed | (estimates["verdict"] == "inconclusive").to_numpy()) & (wanted <= LAST_LOOK)
+    return dict(zip(estimates.index[is_open], wanted[is_open].tolist(), strict=True))
 
 
-def is_alarming(assessed: pd.DataFrame) -> "pd.Series[bool]":
+def is_alarming(estimates: pd.DataFrame) -> "pd.Series[bool]":
     """Whether each benchmark's timing would keep the gate from passing."""
-    return (assessed["verdict"] == "slower") | assessed["suspect"]
+    return (estimates["verdict"] == "slower") | estimates["suspect"]
 
 
-def most_suspect(assessed: pd.DataFrame, slowdowns: "pd.Series[float]") -> list[str]:
+def most_suspect(estimates: pd.DataFrame, slowdowns: "pd.Series[float]") -> list[str]:
     """Of open benchmarks, those on which to spend the budget next, worst first."""
-    size = assessed["cost"] / np.log1p(slowdowns.loc[assessed.index])
-    tiers = is_alarming(assessed), size >= 1, size.notna()
+    size = estimates["cost"] / np.log1p(slowdowns.loc[estimates.index])
+    tiers = is_alarming(estimates), size >= 1, size.notna()
     first = next((tier for tier in tiers if tier.any()), tiers[-1])
     return list(size[first].sort_values(ascending=False, kind="stable").index)
 
@@ -139,10 +145,10 @@ def mean_cost(costs: pd.DataFrame, identical: int) -> tuple[float, float]:
     return float(mean.sum() / size), float(error / size * -stdtrit(freedom.min(), FALSE_ALARMS / 2))
 
 
-def _look(count: NDArray[np.int_]) -> NDArray[np.int_]:
-    """0 up to the first look, and one more for each doubling."""
-    looks: NDArray[np.int_] = np.ceil(np.log2(np.maximum(count, FIRST_LOOK) / FIRST_LOOK)).astype(int)
-    return looks
+def _doublings(count: NDArray[np.int_]) -> NDArray[np.int_]:
+    """Which test a number of replicates belongs to: 0 up to the first, and one more for each doubling."""
+    doublings: NDArray[np.int_] = np.ceil(np.log2(np.maximum(count, FIRST_LOOK) / FIRST_LOOK)).astype(int)
+    return doublings
 
 
 def _trim(values: Floats) -> _Trimmed:

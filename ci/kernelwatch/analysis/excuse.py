@@ -3,26 +3,14 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
-from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.accepted import NAME, Acceptance, KnownBroken
+from kernelwatch.results.context import Allowance, Breakage
 from kernelwatch.results.verdict import Row, in_environment
 
-Allowances = dict[str, dict[str, Any]]
-"""By benchmark, its `up_to` and `reason`, as a recording's context holds them."""
-Breakages = dict[str, dict[str, Any]]
-"""By benchmark, its `reason` and whether it is broken `by_this_change`."""
-
-
-class Allowance(NamedTuple):
-    up_to: float
-    reason: str
-
-
-class Breakage(NamedTuple):
-    reason: str
-    by_this_change: bool
+Allowances = dict[str, Allowance]
+Breakages = dict[str, Breakage]
 
 
 @dataclass(frozen=True)
@@ -30,19 +18,8 @@ class Excuses:
     slower: Mapping[str, Allowance]
     broken: Mapping[str, Breakage]
 
-    @classmethod
-    def of(cls, context: Mapping[str, Any]) -> "Excuses":
-        try:
-            slower, broken = (dict(context.get(key) or {}).items() for key in ("accepted", "broken"))
-            return cls(
-                {name: Allowance(float(one["up_to"]), str(one["reason"])) for name, one in slower},
-                {name: Breakage(str(one["reason"]), bool(one["by_this_change"])) for name, one in broken},
-            )
-        except (TypeError, ValueError, LookupError) as error:
-            raise KernelwatchError("the samples hold a broken acceptance") from error
-
     def allowance(self, row: Row) -> Allowance | None:
-        return next(filter(None, map(self.slower.get, _names(row))), None)
+        return next((self.slower[name] for name in _names(row) if name in self.slower), None)
 
     def covers(self, row: Row) -> bool:
         """Only a slowdown of a known size can be excused, so never a change from zero."""
@@ -68,7 +45,7 @@ class Excuses:
         ]
 
     def _breakage(self, row: Row) -> Breakage | None:
-        return next(filter(None, map(self.broken.get, _names(row))), None)
+        return next((self.broken[name] for name in _names(row) if name in self.broken), None)
 
 
 def allowances(accepted: Iterable[Acceptance]) -> Allowances:
@@ -77,18 +54,21 @@ def allowances(accepted: Iterable[Acceptance]) -> Allowances:
     for one in accepted:
         up_to, reason = one.up_to, one.reason
         if earlier := found.get(one.benchmark):
-            up_to, reason = (1 + earlier["up_to"]) * (1 + up_to) - 1, f"{earlier['reason']}; {reason}"
-        found[one.benchmark] = {"up_to": up_to, "reason": reason}
+            up_to, reason = (1 + earlier.up_to) * (1 + up_to) - 1, f"{earlier.reason}; {reason}"
+        found[one.benchmark] = Allowance(up_to, reason)
     return found
 
 
 def breakages(entries: Iterable[KnownBroken], of_this_change: Iterable[KnownBroken]) -> Breakages:
-    found = {one.benchmark: {"reason": one.reason, "by_this_change": False} for one in entries}
-    return found | {one.benchmark: {"reason": one.reason, "by_this_change": True} for one in of_this_change}
+    found = {one.benchmark: Breakage(one.reason, by_this_change=False) for one in entries}
+    return found | {one.benchmark: Breakage(one.reason, by_this_change=True) for one in of_this_change}
 
 
 def limit_for(cost: float, margin: float, slowdown: float) -> float:
-    """Room to measure the same change again, but never for a further slowdown to catch. `margin` is a share."""
+    """The measured slowdown, plus room for the noise of measuring it again, rounded up to a tenth of a percent.
+
+    `margin` is the half-width of its interval. The room is never more than the slowdown to catch, which it would hide.
+    """
     room = min(max(margin, slowdown / 2), slowdown)
     return math.ceil(round(1000 * (cost * (1 + room) - 1), 6)) / 1000
 

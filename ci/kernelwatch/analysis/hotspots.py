@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from kernelwatch.results.recording import Profile
 from kernelwatch.results.verdict import Row
+from kernelwatch.suite import Profile
 
 _TIMES = ("seconds", "s", "ms", "us", "µs", "ns")
 _NOT_SHOWN = "unknown, as profiles of the two sides do not show the slowdown"
@@ -41,35 +41,32 @@ def describe_extra_time(row: Row, base: Profile | None, head: Profile | None) ->
     scale = before * row.cost / after
     changes = {name: (was.get(name, _Function()), one) for name, one in now.items()}
 
-    # Added calls spread their time over all that lies under them, so the outermost of them tells the most.
-    added = {
-        name: new.cumulative * scale - old.cumulative
+    # Added calls spread their time over all that they call, so the outermost added call tells the most.
+    shares = {
+        name: min((new.cumulative * scale - old.cumulative) / (after * scale - before), 1)
         for name, (old, new) in changes.items()
         if new.calls > _MORE_CALLS * old.calls
     }
-    shares = {name: min(extra / (after * scale - before), 1) for name, extra in added.items()}
-    named = sorted((name for name in shares if shares[name] >= _ADDED_SHARE), key=lambda name: -now[name].cumulative)[
-        :1
-    ]
-    if not named and after - before <= _LEAST_SHOWN * before * min(row.cost - 1, 1):
+    if costly := [name for name in shares if shares[name] >= _ADDED_SHARE]:
+        named = [max(costly, key=lambda name: now[name].cumulative)]
+    elif after - before <= _LEAST_SHOWN * before * min(row.cost - 1, 1):
         return _NOT_SHOWN
-    if not named:
+    else:
         own = {name: max(new.own * scale - old.own, 0) for name, (old, new) in changes.items()}
         total = sum(own.values())
         shares = {name: extra / total for name, extra in own.items() if extra > _LEAST_SHARE * total}
         named = sorted(shares, key=lambda name: -shares[name])[:_MOST_NAMED]
-    parts = [
-        f"{shares[name]:.0%}{'' if place else ' of the extra time is'} in {name}{_calls(*changes[name])}"
-        for place, name in enumerate(named)
-    ]
-    return "; ".join(parts) or "unknown, as the extra time is spread over many functions"
+    if not named:
+        return "unknown, as the extra time is spread over many functions"
+    first, *others = named
+    parts = [f"{shares[first]:.0%} of the extra time is in {first}{_calls(*changes[first])}"]
+    parts += [f"{shares[name]:.0%} in {name}{_calls(*changes[name])}" for name in others]
+    return "; ".join(parts)
 
 
 def _calls(old: _Function, new: _Function) -> str:
     if not old.calls:
         return ", which base does not call"
-    return (
-        f", called {round(old.calls, 1):g} → {round(new.calls, 1):g} times"
-        if new.calls > _MORE_CALLS * old.calls
-        else ""
-    )
+    if new.calls > _MORE_CALLS * old.calls:
+        return f", called {round(old.calls, 1):g} → {round(new.calls, 1):g} times"
+    return ""

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernelwatch.analysis.estimate import assess_with_stalls
+from kernelwatch.analysis.estimate import estimate_with_stalls
 from kernelwatch.analysis.rules import Fate
-from kernelwatch.direction import higher_is_better as rises
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.recording import COLUMNS, SIDES
+from kernelwatch.series import Series
 from kernelwatch.settings import SLOWDOWN
 
 _BOUNDLESS = 50.0
@@ -25,7 +25,7 @@ class Judgement:
     table: pd.DataFrame
     """As `judge` returns it."""
     costs: pd.DataFrame
-    assessed: pd.DataFrame
+    estimates: pd.DataFrame
 
 
 def judge(
@@ -42,8 +42,8 @@ def judge(
         higher_is_better: the names of benchmarks, such as throughputs, that are `slower` when their value falls.
             So is any whose unit is a rate, if the table has a column `unit`.
     """
-    rates = [name for name, unit in units_of(samples).items() if rises(None, None, unit)]
-    return weigh(samples, slowdown, [*_names(higher_is_better), *rates]).table
+    rates = [name for name, unit in units_of(samples).items() if Series(name, unit=unit).higher_is_better()]
+    return judge_samples(samples, slowdown, [*_names(higher_is_better), *rates]).table
 
 
 def units_of(samples: pd.DataFrame) -> dict[str, str]:
@@ -69,7 +69,7 @@ def table_fates(samples: pd.DataFrame) -> dict[str, tuple[Fate, Fate]]:
     return fates
 
 
-def weigh(
+def judge_samples(
     samples: pd.DataFrame,
     slowdown: float | Mapping[str, float],
     higher_is_better: Collection[str],
@@ -86,12 +86,12 @@ def weigh(
     replicates = _log_ratios(values.dropna()).groupby(["benchmark", "replicate"]).median().unstack("replicate")
     typical = replicates.mul(sign.loc[replicates.index], axis=0)
     totals = _total_costs(values.dropna(), sign).reindex_like(typical).fillna(typical)
-    assessed, costs = assess_with_stalls(typical, totals, _slowdowns(slowdown, names), elsewhere)
+    estimates, costs = estimate_with_stalls(typical, totals, _slowdowns(slowdown, names), elsewhere)
 
     # Where the cost comes now and then, the two medians would look alike.
-    stalling = assessed.index[assessed["stalls"]]
+    stalling = estimates.index[estimates["stalls"]]
     medians.loc[stalling] = values.groupby("benchmark").mean().loc[stalling]
-    table = assessed.reindex(names.index).join(medians)
+    table = estimates.reindex(names.index).join(medians)
     table["replicates"] = table["replicates"].fillna(0).astype(int)
     ran = {side: names.isin(samples.loc[samples["side"] == side, "benchmark"]) for side in SIDES}
     unpaired: dict[str, Any] = {"added": ~ran["base"], "removed": ~ran["head"], "failed": table["replicates"] == 0}
@@ -100,7 +100,7 @@ def weigh(
     margin, detectable = (table[column].clip(upper=_BOUNDLESS) for column in ("margin", "detectable"))
     table = table.assign(ratio=np.exp(change), low=np.exp(change - margin), high=np.exp(change + margin))
     table["detectable"] = np.expm1(detectable)
-    return Judgement(table.reset_index()[_COLUMNS], costs, assessed)
+    return Judgement(table.reset_index()[_COLUMNS], costs, estimates)
 
 
 def _fate(counts: "pd.Series[float]") -> Fate:

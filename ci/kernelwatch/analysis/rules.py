@@ -1,6 +1,6 @@
 """The gate's decision on one series: a pure function of what happened to it on each side.
 
-A pass is a claim that was measured. docs/gate.md gives the rules in words.
+A pass is a claim that was measured. docs/reference/verdicts.md gives the rules in words.
 """
 
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from typing import Literal
 from kernelwatch.results.verdict import WORST_FIRST
 
 Fate = Literal["measured", "absent", "skipped", "nan", "raised", "crashed", "wrong"]
-"""`raised` is an exception. `crashed` is any other failure: a signal, a hang, a lack of memory, an infinite value."""
+"""What happened on one side. `raised` is an exception; `crashed` is a signal, a hang, no memory or infinity."""
 Timing = Literal["faster", "unchanged", "inconclusive", "suspect", "slower"]
 """`suspect` is inconclusive, but looks several times worse than the slowdown to catch."""
 Outcome = Literal["pass", "undecided", "fail"]

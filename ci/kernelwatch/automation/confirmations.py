@@ -4,8 +4,10 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import msgspec
 
 from kernelwatch.analysis.decide import decide
 from kernelwatch.analysis.events import suspect_span
@@ -19,6 +21,7 @@ from kernelwatch.gate.run import run_gate
 from kernelwatch.git_command import ask_git, git
 from kernelwatch.project import Project
 from kernelwatch.results.accepted import read_accepted
+from kernelwatch.results.context import ComparedSide, Context
 from kernelwatch.results.history import read_history
 from kernelwatch.results.recording import SIDES
 from kernelwatch.results.verdict import Row, Verdict, read_verdict, write_verdict
@@ -70,7 +73,7 @@ def suspicions(project: Project, warn: Callable[[str], None]) -> Iterator[Suspic
             continue
         members = history.series.iloc[changes.loc[changes["event"] == number, "series"]]
         for environment, own in members.groupby("env"):
-            there = [one for one in verdicts if one.context.get("measured_in", environment) == environment]
+            there = [one for one in verdicts if one.context.measured_in in (None, environment)]
             tries = _tries(there, order, base, hashes[event["place"]], head)
             if names := sorted(name for name in set(own["name"]) if tries[name] < _MOST_TRIES):
                 yield Suspicion(base, head, names, str(environment))
@@ -94,8 +97,10 @@ def confirm(suspicion: Suspicion, request: Request, parcel: Path, progress: Prog
     request = request.narrowed(suspicion.base, suspicion.head, suspicion.names, suspicion.environment)
     with suite_at(request.project, suspicion.base) as suite:
         request = replace(request, project=replace(request.project, benchmark_dir=suite))
-        verdicts = list(_gate_and_narrow(suspicion, request, progress))
-    verdicts = [replace(one, context=one.context | {"measured_in": suspicion.environment}) for one in verdicts]
+        verdicts = [
+            replace(verdict, context=msgspec.structs.replace(verdict.context, measured_in=suspicion.environment))
+            for verdict in _gate_and_narrow(suspicion, request, progress)
+        ]
     for verdict in verdicts:
         name = "-".join([*(str(verdict.commit_of(side))[:8] for side in SIDES), secrets.token_hex(4)])
         for folder in (parcel, request.project.results_dir):
@@ -107,7 +112,8 @@ def _gate_and_narrow(suspicion: Suspicion, request: Request, progress: Progress)
     try:
         whole = decide(run_gate(request, progress))
     except KernelwatchError as error:
-        whole = Verdict([], 0, [], [str(error)], {side: asdict(one) for side, one in request.revisions.items()})
+        base, head = (ComparedSide(request.revisions[side].name, request.revisions[side].commit) for side in SIDES)
+        whole = Verdict([], 0, notes=[str(error)], context=Context(base, head))
     # What could not be run counts as a try, or it would hold up every later run.
     lacking = sorted(set(suspicion.names) - {row.benchmark for row in whole.rows})
     yield replace(whole, rows=whole.rows + [Row(name, "failed", note="it could not be run") for name in lacking])

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from kernelwatch.analysis.excuse import allowances, breakages
@@ -11,16 +12,15 @@ from kernelwatch.analysis.judge import units_of
 from kernelwatch.cli import options
 from kernelwatch.cli.compare import exit_as, present
 from kernelwatch.cli.tables import terms_at_hand
-from kernelwatch.direction import higher_is_better
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.accepted import reaches
 from kernelwatch.project import find_project
 from kernelwatch.report.files import REPORTS, SAMPLES, clear_folder
 from kernelwatch.results.accepted import read_accepted, read_broken
-from kernelwatch.results.described import Benchmark
 from kernelwatch.results.recording import SIDES, Record, Recording, read_recording, write_recording
 from kernelwatch.results.shards import merge_shards
-from kernelwatch.results.verdict import compared_commit, in_environment, series_name
+from kernelwatch.results.verdict import in_environment, series_name
+from kernelwatch.series import Series
 
 
 def judge(
@@ -41,7 +41,7 @@ def judge(
         for record in recording.comparisons().values():
             record.slowdown = catch
     if strict:
-        recording = replace(recording, context=recording.context | {"strict": True})
+        recording = replace(recording, context=msgspec.structs.replace(recording.context, strict=True))
     if out is not None and len(paths) > 1 and not any(path.resolve() == (out / SAMPLES).resolve() for path in paths):
         clear_folder(out, [SAMPLES])
         write_recording(recording, out / SAMPLES)
@@ -54,18 +54,22 @@ def _with_bare_series(recording: Recording) -> Recording:
     names = [name for name in map(str, recording.samples["benchmark"].dropna().unique()) if name not in known]
     if not names:
         return recording
-    (settings, listed), units, records = terms_at_hand(names), units_of(recording.samples), {}
+    settings, listed = terms_at_hand(names)
+    units, records = units_of(recording.samples), {}
     for name in names:
-        terms, benchmark = settings.of(name), listed.get(name, Benchmark(name, "time", "seconds"))
-        unit = units.get(name, benchmark.unit)
-        rises = higher_is_better(terms.get("higher_is_better"), benchmark.higher_is_better, unit)
-        records[name] = Record(unit=unit, slowdown=terms["slowdown"], higher_is_better=rises)
+        series = Series(name)
+        if benchmark := listed.get(name):
+            series = Series(name, unit=benchmark.unit, declared_higher_is_better=benchmark.higher_is_better)
+        series = replace(series, unit=units.get(name, series.unit))
+        terms = settings.of(name)
+        higher_is_better = series.higher_is_better(terms.get("higher_is_better"))
+        records[name] = Record(unit=series.unit, slowdown=terms["slowdown"], higher_is_better=higher_is_better)
     return replace(recording, records=recording.records | records)
 
 
 def _with_later_acceptances(recording: Recording) -> Recording:
     """What was accepted for this very comparison after it was timed."""
-    base, head = (compared_commit(recording.context, side) for side in SIDES)
+    base, head = (recording.context.commit_of(side) for side in SIDES)
     if base is None:
         return recording
     try:
@@ -81,9 +85,9 @@ def _with_later_acceptances(recording: Recording) -> Recording:
     names = {*recording.records, *series, *(in_environment(name, one.environment) for name, one in series.items())}
     listed = [one for one in read_broken(project) if one.benchmark in names]
     broken = breakages(listed, [one for one in listed if one.after and base.startswith(one.after) and is_this_change])
-    stored = recording.context.get("broken") or {}
-    later = {
-        "accepted": (recording.context.get("accepted") or {}) | slower,
-        "broken": broken | stored | {name: one for name, one in broken.items() if one["by_this_change"]},
-    }
-    return replace(recording, context=recording.context | {key: value for key, value in later.items() if value})
+    stored = recording.context
+    by_this_change = {name: entry for name, entry in broken.items() if entry.by_this_change}
+    context = msgspec.structs.replace(
+        stored, accepted=stored.accepted | slower, broken=broken | stored.broken | by_this_change
+    )
+    return replace(recording, context=context)

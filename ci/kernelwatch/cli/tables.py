@@ -8,6 +8,7 @@ from kernelwatch.project import NoProject, find_project
 from kernelwatch.results.asv_file import Unreadable
 from kernelwatch.results.described import Benchmark, read_benchmarks
 from kernelwatch.results.folder import LISTING
+from kernelwatch.series import benchmark_of
 from kernelwatch.settings import Settings, nearest_settings, read_settings
 
 
@@ -20,5 +21,5 @@ def terms_at_hand(names: Iterable[str]) -> tuple[Settings, dict[str, Benchmark]]
     listed: dict[str, Benchmark] = {}
     with suppress(Unreadable):
         listed = read_benchmarks(project.results_dir / LISTING)
-    stems = {name: name.partition("(")[0] for name in names}
-    return read_settings(project.root), {name: listed[stem] for name, stem in stems.items() if stem in listed}
+    benchmarks = {name: listed[benchmark_of(name)] for name in names if benchmark_of(name) in listed}
+    return read_settings(project.root), benchmarks

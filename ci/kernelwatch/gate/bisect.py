@@ -73,5 +73,10 @@ def _slower_rows(recording: Recording, good: Revision, bad: Revision) -> list[Ro
     rows = decide(recording).rows
     if slower := [row for row in rows if row.verdict == "slower"]:
         return slower
-    worst = "".join(f": {row.benchmark} is {row.verdict}{f' ({row.note})' * bool(row.note)}" for row in rows[:1])
-    raise KernelwatchError(f"there is nothing to find, as {bad.name} is not slower than {good.name}{worst}")
+    message = f"there is nothing to find, as {bad.name} is not slower than {good.name}"
+    if rows:
+        worst = rows[0]
+        message += f": {worst.benchmark} is {worst.verdict}"
+        if worst.note:
+            message += f" ({worst.note})"
+    raise KernelwatchError(message)

@@ -19,15 +19,17 @@ from kernelwatch.project import Project
 from kernelwatch.settings import Settings, parse_settings
 
 _MOST_NAMES = 10
+_REGULAR_FILE = "100"
+"""How such a file's mode starts in `git ls-tree`, which prints the mode, the type, the hash and the name."""
 
 
 @dataclass(frozen=True)
 class SuiteEdit:
     files: list[str]
     suite: Path | None
-    """A copy of base's; None if it had none."""
+    """A copy of base's suite. None if base has no suite."""
     reaches_all: bool
-    """Whether it is in more than the suite's own Python files."""
+    """Whether the edit goes beyond the suite's own Python files, so that any benchmark may depend on it."""
 
     @cached_property
     def source(self) -> SuiteSource:
@@ -56,7 +58,7 @@ def settings_in_force(
 
 
 def project_on(project: Project, revision: Revision) -> Project | None:
-    """As a revision configures it; None if it does not."""
+    """The project as that revision's `asv.conf.json` describes it. None if it has no usable one."""
     text = read_file(project.config.resolve(), revision, top_of(project.repo))
     with suppress(KernelwatchError, ValueError, TypeError, AttributeError):
         return Project.from_settings(json5.loads(text.removeprefix("\ufeff")), project.config)
@@ -80,7 +82,7 @@ def projects_by_side(project: Project, revisions: Mapping[str, Revision]) -> dic
 def suite_edit(
     project: Project, source: SuiteSource, on_base: Project | None, base: Revision, scratch: Path
 ) -> SuiteEdit | None:
-    """None if the working tree's suite, `source`, is base's."""
+    """How the working tree's suite, `source`, differs from base's. None if it does not."""
     top, before = top_of(project.repo), on_base or project
     if not project.benchmark_dir.is_relative_to(top):
         return None
@@ -121,7 +123,7 @@ def edited_files(project: Project, revision: Revision, path: Path) -> list[str]:
     folder = path.relative_to(top).as_posix()
     listing = git(top, "ls-tree", "-r", "-z", str(revision.commit), "--", folder)
     entries = (entry.split("\t", 1) for entry in listing.split("\0") if entry)
-    before = {name: stage.split()[2] for stage, name in entries if stage.startswith("100")}
+    before = {name: fields.split()[2] for fields, name in entries if fields.startswith(_REGULAR_FILE)}
     names = [name for name in working_files(top, [folder]) if _is_source(top / name)]
     # `git diff` would miss untracked files, and refresh the index.
     hashes = git(top, "hash-object", "--", *names).split() if names else []
@@ -144,7 +146,7 @@ def describe_edits(suite: list[str], config: list[str]) -> list[str]:
 
 
 def _is_toml(text: str) -> bool:
-    """A file that is none, and says nothing of kernelwatch, is for the build to refuse."""
+    """A pyproject.toml that is broken, and does not mention kernelwatch, is left for the build to refuse."""
     with suppress(tomllib.TOMLDecodeError):
         return bool(tomllib.loads(text))
     return False

@@ -8,13 +8,15 @@ from kernelwatch.results.recording import SIDES, Observation, Record
 class Fault(Exception):
     """A side cannot do what it was asked."""
 
-    def __init__(self, seen: Observation) -> None:
-        super().__init__(seen.message)
-        self.seen = seen
+    def __init__(self, observation: Observation) -> None:
+        super().__init__(observation.message)
+        self.observation = observation
 
 
 @dataclass
 class Faults:
+    """Those of one trial. A fault is *forgiven* by taking it off the record, so that the side is tried again."""
+
     base_retries: int = 3
     """More than head's one: a flake on base would leave head's speed unseen."""
     need_room: bool = False
@@ -30,7 +32,7 @@ class Faults:
             record.sides[side] = replace(seen, fingerprint=earlier.fingerprint if earlier else None)
 
     def forgive(self, record: Record, has_run: bool) -> bool:
-        """Take the new faults off the record if they get another try."""
+        """Forgive the new faults if all of them get another try. `has_run` says whether a replicate has succeeded."""
         before, self._before = self._before, {}
         new = {side: record.sides[side] for side in before}
         if not new or ("head" in new and new["head"].status == "wrong"):
@@ -50,6 +52,7 @@ class Faults:
         return True
 
     def settle(self, record: Record, replicates: int) -> None:
+        """Bring the notes on faults up to date, once no more tries follow."""
         base, head = record.sides["base"], record.sides["head"]
         if head.status == "ok" and base.status != "ok" and replicates:
             record.note(f"base stopped working after {replicates} replicates: {base.message}")
@@ -62,4 +65,6 @@ class Faults:
     def _retries(self, side: str, seen: Observation, has_run: bool) -> int:
         if side == "base":
             return 1 if seen.symptom == "timeout" else self.base_retries
-        return int(has_run or not (seen.status == "skipped" or seen.symptom == "timeout"))
+        # If head skips or hangs from the start, it would only do so again.
+        is_lasting = not has_run and (seen.status == "skipped" or seen.symptom == "timeout")
+        return 0 if is_lasting else 1

@@ -5,13 +5,13 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.git_command import ask_git, git
 from kernelwatch.portable.cache import cache_folder
 from kernelwatch.project import Project
 from kernelwatch.results.atomic import draft_in
+from kernelwatch.results.context import GitChanges
 
 _MOST_CHANGES = 20
 
@@ -41,7 +41,7 @@ def resolve(project: Project, name: str | None) -> Revision:
 
 
 def fork_point(project: Project, base: Revision, head: Revision) -> Revision:
-    """Where head left base, so that what base has gained since is not laid at head's door."""
+    """The merge base, so that head is not blamed for lacking what base has gained since."""
     require_history(project.repo)
     try:
         commit = git(project.repo, "merge-base", str(base.commit), head.commit or "HEAD")
@@ -64,13 +64,11 @@ def read_file(path: Path, revision: Revision, top: Path) -> str:
     return git(top, "cat-file", "blob", f"{revision.commit}:{name}") if exists else ""
 
 
-def changes_between(project: Project, base: Revision, head: Revision) -> dict[str, Any]:
-    """The newest `commits` and the first `files` of a change, with the count of each."""
+def changes_between(project: Project, base: Revision, head: Revision) -> GitChanges:
     top, tip = top_of(project.repo), head.commit or "HEAD"
     commits = ask_git(top, "log", "--format=%h %s", "--no-show-signature", f"{base.commit}..{tip}", "--").splitlines()
     names = changed_files(top, str(base.commit), head.commit)
-    counts = {"commit_count": len(commits), "file_count": len(names)}
-    return {"commits": commits[:_MOST_CHANGES], "files": names[:_MOST_CHANGES], **counts}
+    return GitChanges(commits[:_MOST_CHANGES], names[:_MOST_CHANGES], len(commits), len(names))
 
 
 def changed_files(top: Path, base: str, head: str | None) -> list[str]:

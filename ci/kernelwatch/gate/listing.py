@@ -1,66 +1,47 @@
-"""What a side found in the suite."""
+"""The series that one side found in the suite."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from kernelwatch.gate.source import lies_in
 from kernelwatch.results.recording import Observation
+from kernelwatch.suite import Contents, Entry
 
-_FIELDS = re.compile(r"(?<=\w)\(\w+=.*\)(?=.*\)$)")
-
-
-@dataclass(frozen=True)
-class Entry:
-    module: str = ""
-    kernel: bool = False
-    """Whether it is declared with `kernelwatch.measure.benchmark`."""
-    has_setup: bool = False
-    """Or a teardown."""
-    choice: int = 0
-    """The place of its parameters among the benchmark's combinations."""
-    unit: str = "seconds"
-    higher_is_better: bool | None = None
-    """Its attribute, if it has one."""
-    timeout: float | None = None
-    cache: str | None = None
-    """Equal for the benchmarks that share a `setup_cache`."""
-    cache_timeout: float | None = None
+_FIELDS = re.compile(r"(?<=\w)\(\w+=.*\)")
 
 
 @dataclass(frozen=True)
 class Listing:
     entries: dict[str, Entry] = field(default_factory=dict)
     import_errors: dict[str, Observation] = field(default_factory=dict)
-    """By module; the suite's own package is the empty name."""
+    """By module. The suite's own package has the empty name."""
     versions: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Listing":
-        entries = {name: Entry(**entry) for name, entry in document["entries"].items()}
-        errors = {module: Observation("failed", *error) for module, error in document["import_errors"].items()}
-        return cls(entries, errors, document["versions"])
+    def of(cls, contents: Contents) -> "Listing":
+        entries = {entry.series.name: entry for entry in contents.entries}
+        errors = {module: Observation("failed", *failure) for module, failure in contents.import_errors.items()}
+        return cls(entries, errors, contents.versions)
 
     def named_like(self, other: "Listing") -> "Listing":
-        """With the other's names for parameters that are objects of the same class, in the same place.
+        """Take the other's name for a series whose parameters differ only in the fields of an object.
 
-        A class that gains a field has another repr, and is still the same parameter.
+        A class that gains a field prints as `Config(a=1, b=2)` for `Config(a=1)`, and is still the same parameter.
         """
-
-        def place(name: str, entry: Entry) -> tuple[str, int]:
-            stem, _, values = name.partition("(")
-            return f"{stem}({_FIELDS.sub('', values)}", entry.choice
-
-        theirs = {place(name, entry): name for name, entry in other.entries.items() if name not in self.entries}
-        names = {
-            name: theirs.get(place(name, one), name) for name, one in self.entries.items() if name not in other.entries
+        theirs = {_identity(entry): name for name, entry in other.entries.items() if name not in self.entries}
+        entries = {
+            name if name in other.entries else theirs.get(_identity(entry), name): entry
+            for name, entry in self.entries.items()
         }
-        return replace(self, entries={names.get(name, name): entry for name, entry in self.entries.items()})
+        return replace(self, entries=entries)
 
     def absence(self, name: str) -> Observation | None:
-        """Why a benchmark or a module is not listed; None for a benchmark that is."""
+        """Why a series or a module is not listed. None for a series that is."""
         if name in self.entries:
             return None
-        errors = (seen for module, seen in self.import_errors.items() if not module or lies_in(name, module))
+        errors = (error for module, error in self.import_errors.items() if not module or lies_in(name, module))
         return next(errors, Observation("absent", "not in the suite"))
+
+
+def _identity(entry: Entry) -> tuple[str, str, int]:
+    return entry.series.benchmark, _FIELDS.sub("", ", ".join(entry.series.params)), entry.combination

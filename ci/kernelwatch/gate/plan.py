@@ -5,20 +5,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kernelwatch.direction import higher_is_better
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.checkout import digest
+from kernelwatch.gate.deployment import Deployment, Sides
 from kernelwatch.gate.faults import Faults
-from kernelwatch.gate.listing import Entry
 from kernelwatch.gate.side import Side
 from kernelwatch.gate.source import lies_in
-from kernelwatch.gate.stage import Sides, Stage
 from kernelwatch.gate.trial import Trial
 from kernelwatch.results.recording import SIDES, Observation, Record, former_key
 from kernelwatch.results.verdict import in_environment
+from kernelwatch.series import Series
+from kernelwatch.suite import Entry
 
 
-class Series(NamedTuple):
+class Selected(NamedTuple):
+    """A series in one environment."""
+
     name: str
     """As the suite has it."""
     row: str
@@ -28,7 +30,7 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    series: list[Series]
+    series: list[Selected]
     """Of all shards."""
     records: dict[str, Record]
     """This shard's, by row."""
@@ -41,40 +43,52 @@ class Plan:
         return len(self.series) - len(self.records)
 
 
-def plan_run(stage: Stage) -> Plan:
-    series, (index, count) = select_series(stage), stage.request.shard
-    records = {one.row: _record(stage, one) for one in series}
-    terms = [(row, record.slowdown, record.higher_is_better) for row, record in records.items()]
+def plan_run(deployment: Deployment) -> Plan:
+    series = select_series(deployment)
+    records = {one.row: _record(deployment, one) for one in series}
+    index, count = deployment.request.shard
+    in_shard = series[index - 1 :: count]
+    trials: list[Trial] = []
+    for sides in deployment.matrix:
+        deployment.make_room(sides)
+        for one in in_shard:
+            if one.sides is sides:
+                trials += _trials(deployment, one, records[one.row])
+    return Plan(series, {one.row: records[one.row] for one in in_shard}, trials, _digest(deployment, records))
+
+
+def _digest(deployment: Deployment, records: dict[str, Record]) -> str:
+    """Of all that the shards of one run must agree on."""
+    settings = [(row, record.slowdown, record.higher_is_better) for row, record in records.items()]
     code = [
-        [sides.installations[side].content, sides.environments[side].name] for sides in stage.matrix for side in SIDES
+        (sides.installations[side].content, sides.environments[side].name)
+        for sides in deployment.matrix
+        for side in SIDES
     ]
-    suite = digest(stage.request.project.benchmark_dir, pattern="*.py")
-    fingerprint = hashlib.sha256(repr((terms, code, suite, stage.accepted)).encode()).hexdigest()[:16]
-    mine, trials = series[index - 1 :: count], []
-    for sides in stage.matrix:
-        stage.make_room(sides)
-        trials += [trial for one in mine if one.sides is sides for trial in _trials(stage, one, records[one.row])]
-    return Plan(series, {one.row: records[one.row] for one in mine}, trials, fingerprint)
+    suite = digest(deployment.request.project.benchmark_dir, pattern="*.py")
+    return hashlib.sha256(repr((settings, code, suite, deployment.accepted)).encode()).hexdigest()[:16]
 
 
-def select_series(stage: Stage) -> list[Series]:
-    """In order of name. A module that head cannot import stands for its benchmarks, lest they vanish in silence."""
-    request, found, is_any_known = stage.request, [], False
+def select_series(deployment: Deployment) -> list[Selected]:
+    """In order of name. A module that head cannot import stands for its benchmarks, or they would vanish unseen."""
+    request, found, is_any_known = deployment.request, [], False
     errors: dict[str, Observation] = {}
-    for sides in stage.matrix:
+    for sides in deployment.matrix:
         known = {name for side in _listed(sides) for name in side.listing.entries}
         broken = sides.current["head"].listing.import_errors if sides.current else {}
         unknown = [module for module in broken if not any(not module or lies_in(name, module) for name in known)]
         names = [name for name in known if request.selects(name)]
         for module in filter(None, unknown):
-            if request.selects(module) or any(module in stage.source.matching(one) for one in request.patterns):
+            if request.selects(module) or any(module in deployment.source.matching(one) for one in request.patterns):
                 names.append(module)
             else:
-                stage.notes.append(f"Nothing in {module} was selected, as it does not import: {broken[module].message}")
-        if "" in unknown and len(stage.matrix) > 1:
+                deployment.notes.append(
+                    f"Nothing in {module} was selected, as it does not import: {broken[module].message}"
+                )
+        if "" in unknown and len(deployment.matrix) > 1:
             raise KernelwatchError(f"cannot import the suite in {sides.name}: {broken[''].message}")
-        several = len(stage.matrix) > 1
-        found += [Series(name, in_environment(name, sides.name) if several else name, sides) for name in names]
+        several = len(deployment.matrix) > 1
+        found += [Selected(name, in_environment(name, sides.name) if several else name, sides) for name in names]
         errors, is_any_known = errors | broken, is_any_known or bool(known)
     if found:
         return sorted(found, key=lambda one: one.row)
@@ -88,7 +102,7 @@ def select_series(stage: Stage) -> list[Series]:
 
 
 def _listed(sides: Sides) -> list[Side]:
-    """Base's word comes first, so that a change cannot redefine its own benchmarks."""
+    """Base under its own suite comes first, so that a change cannot redefine its own benchmarks."""
     return [side for side in (sides.former.get("base"), *sides.current.values()) if side]
 
 
@@ -97,46 +111,49 @@ def _may_hold(side: Side, name: str) -> bool:
     return absence is None or absence.broken
 
 
-def _record(stage: Stage, series: Series) -> Record:
-    name, sides, terms = series.name, series.sides, stage.settings.of(series.name)
-    entries = [side.listing.entries[name] for side in _listed(sides) if name in side.listing.entries] or [Entry()]
-    is_new = stage.edit is not None and not (sides.former and _may_hold(sides.former["base"], name))
+def _record(deployment: Deployment, series: Selected) -> Record:
+    name, sides, terms = series.name, series.sides, deployment.settings.of(series.name)
+    listed = [side.listing.entries[name].series for side in _listed(sides) if name in side.listing.entries]
+    on_base, on_head = (listed[0], listed[-1]) if listed else (Series(name), Series(name))
+    is_new = deployment.edit is not None and not (sides.former and _may_hold(sides.former["base"], name))
     if is_new:
-        terms = stage.head_settings.of(name) | terms
-    on_base, on_head = (
-        higher_is_better(terms.get("higher_is_better"), entry.higher_is_better, entry.unit)
-        for entry in (entries[0], entries[-1])
+        terms = deployment.head_settings.of(name) | terms
+    setting = terms.get("higher_is_better")
+    record = Record(
+        unit=on_head.unit,
+        slowdown=deployment.request.slowdown or terms["slowdown"],
+        higher_is_better=on_base.higher_is_better(setting),
+        environment=sides.name,
+        is_new=is_new,
     )
-    slowdown = stage.request.slowdown or terms["slowdown"]
-    record = Record(unit=entries[-1].unit, slowdown=slowdown, higher_is_better=on_base, environment=sides.name)
-    record.is_new = is_new
-    if on_base != on_head:
+    if record.higher_is_better != on_head.higher_is_better(setting):
         record.note("the change turns its direction round, and base's was used")
     if not sides.current:
         record.sides = dict.fromkeys(SIDES, Observation("absent", "the change drops its environment from the matrix"))
     return record
 
 
-def _trials(stage: Stage, series: Series, record: Record) -> Iterator[Trial]:
+def _trials(deployment: Deployment, series: Selected, record: Record) -> Iterator[Trial]:
     """Under the working tree's suite; and under base's, if the change edits or deletes the benchmark."""
-    request, (name, row, sides) = stage.request, series
-    may_skip = not (request.always_time or request.compares_environments)
+    request = deployment.request
+    name, row, sides = series
+    accepts_proof = not (request.always_time or request.compares_environments)
     own = sides.former["base"].listing.entries.get(name) if sides.former else None
-    if own and (not sides.current or _is_edited(stage, series, own)):
-        record.former = replace(record, sides={}, unit=own.unit, notes=list(record.notes))
+    if own and (not sides.current or _is_edited(deployment, series, own)):
+        record.former = replace(record, sides={}, unit=own.series.unit, notes=list(record.notes))
     if sides.current:
         # A new benchmark often needs what base lacks, and is not worth many tries there.
         faults = Faults(base_retries=1) if record.is_new else Faults()
         fallback = sides.former["base"] if own else None
-        yield Trial(name, row, dict(sides.current), record, may_skip, faults, fallback)
+        yield Trial(name, row, dict(sides.current), record, accepts_proof, faults, fallback)
     if record.former:
-        yield Trial(name, former_key(row), dict(sides.former), record.former, may_skip)
+        yield Trial(name, former_key(row), dict(sides.former), record.former, accepts_proof)
 
 
-def _is_edited(stage: Stage, series: Series, own: Entry) -> bool:
+def _is_edited(deployment: Deployment, series: Selected, own: Entry) -> bool:
     now = series.sides.current["head"].listing.entries.get(series.name)
-    if stage.edit is None or now is None or stage.edit.reaches_all:
+    if deployment.edit is None or now is None or deployment.edit.reaches_all:
         return True
     is_forked = any(side.launch_method != "spawn" for side in series.sides.current.values())
-    before = stage.edit.source.behind(series.name, own.module, is_forked)
-    return before is None or before != stage.source.behind(series.name, now.module, is_forked)
+    before = deployment.edit.source.code_behind(series.name, own.module, is_forked)
+    return before is None or before != deployment.source.code_behind(series.name, now.module, is_forked)

@@ -3,24 +3,27 @@
 from contextlib import closing
 from dataclasses import replace
 
-from kernelwatch.analysis.decide import weigh_recording
+from kernelwatch.analysis.decide import judge_recording
 from kernelwatch.analysis.estimate import is_alarming
 from kernelwatch.analysis.hotspots import can_be_profiled
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.plan import Plan
 from kernelwatch.gate.request import Progress
-from kernelwatch.gate.trial import FEWEST_FOR_STALLS, Trial
+from kernelwatch.gate.trial import Trial
+from kernelwatch.gate.turns import FEWEST_FOR_STALLS
 from kernelwatch.gate.worker import Worker
 from kernelwatch.results.recording import Recording
+from kernelwatch.suite import Profile, Sampling
 
 _MOST_SERIES = 20
+_MOST_CALLS = 1000
 _SECONDS = 0.2
 """About what one side's profiled calls would take without the profiler."""
 
 
 def add_profiles(plan: Plan, recording: Recording, progress: Progress) -> None:
-    assessed = weigh_recording(recording).assessed
-    worse = assessed[is_alarming(assessed)].sort_values("cost", ascending=False)
+    estimates = judge_recording(recording).estimates
+    worse = estimates[is_alarming(estimates)].sort_values("cost", ascending=False)
     trials = {trial.key: trial for trial in plan.trials if trial.is_open and _is_timed_on_host(trial)}
     chosen = [trials[key] for key in worse.index if key in trials][:_MOST_SERIES]
     for done, trial in enumerate(chosen):
@@ -30,8 +33,8 @@ def add_profiles(plan: Plan, recording: Recording, progress: Progress) -> None:
             try:
                 with closing(Worker(side)) as worker:
                     worker.prepare(trial.name)
-                    worker.receive(trial.timeout)
-                    profile = worker.request(trial.timeout, "profile", calls)
+                    worker.receive(Sampling, trial.timeout)
+                    profile = worker.request(Profile, trial.timeout, "profile", calls)
                 trial.record.sides[name] = replace(trial.record.sides[name], profile=profile)
             except Fault as fault:
                 trial.record.note(f"no profile on {name}: {fault}")
@@ -39,14 +42,14 @@ def add_profiles(plan: Plan, recording: Recording, progress: Progress) -> None:
 
 
 def _is_timed_on_host(trial: Trial) -> bool:
-    return trial.details("timer") != ["graph"] * 2 and can_be_profiled(trial.record.unit, trial.record.higher_is_better)
+    return trial.timers != ["graph", "graph"] and can_be_profiled(trial.record.unit, trial.record.higher_is_better)
 
 
 def _calls(trial: Trial, stalls: bool) -> int:
-    if "once" in trial.details("timer"):
+    if "once" in trial.timers:
         return 1
-    if trial.is_kernel:
-        seconds = max(sample.value for sample in trial.samples)
-    else:
-        seconds = max(turn / number for turn, number in zip(*map(trial.details, ("turn", "number")), strict=True))
-    return max(FEWEST_FOR_STALLS if stalls else 1, min(int(_SECONDS / max(seconds, 1e-6)), 1000))
+    # The samples of a benchmark with a clock of its own need not be wall time.
+    by_warm_up = [sampling.turn / sampling.number for sampling in trial.samplings if sampling.turn is not None]
+    seconds = max(by_warm_up or [sample.value for sample in trial.samples])
+    affordable = min(int(_SECONDS / max(seconds, 1e-6)), _MOST_CALLS)
+    return max(affordable, FEWEST_FOR_STALLS if stalls else 1)

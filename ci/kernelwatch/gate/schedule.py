@@ -2,24 +2,28 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import NamedTuple
 
 import pandas as pd
 
-from kernelwatch.analysis.decide import weigh_recording
-from kernelwatch.analysis.estimate import most_suspect, next_looks
+from kernelwatch.analysis.decide import judge_recording
+from kernelwatch.analysis.estimate import most_suspect, next_replicates
+from kernelwatch.gate.deployment import Deployment
 from kernelwatch.gate.plan import Plan
+from kernelwatch.gate.replicates import Observe
 from kernelwatch.gate.request import Progress
+from kernelwatch.gate.retries import measure, restart_alone, restart_with_base_suite
 from kernelwatch.gate.side import Side
-from kernelwatch.gate.stage import Stage
-from kernelwatch.gate.trial import Pair, Trial, close_pairs
-from kernelwatch.gate.worker import Worker
+from kernelwatch.gate.trial import Trial
+from kernelwatch.gate.worker import Pair, Worker, close_pairs
+from kernelwatch.results.context import Context
 from kernelwatch.results.recording import COLUMNS, Recording
 
 _AFTER_A_FLAKE = 16
+"""The further replicates that head must survive once it has failed and then worked."""
 _GPU_BYTES_PER_PAIR = 8 << 30
 _HOST_BYTES_PER_PAIR = 4 << 30
 
@@ -35,68 +39,76 @@ class _Group(NamedTuple):
 
 @dataclass
 class Schedule:
-    stage: Stage
+    deployment: Deployment
     plan: Plan
     machine: Mapping[str, str]
-    observe: Callable[[], Sequence[str]]
+    observe: Observe
     progress: Progress
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
     _generations: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def run(self, budget: float) -> None:
-        self._reach({trial: self.stage.request.replicates for trial in self.plan.trials if trial.is_listed}, math.inf)
+        """The first replicates take as long as they take. `budget` is the seconds for further ones."""
+        for trial in self.plan.trials:
+            restart_with_base_suite(trial)  # Where head's suite does not even import on base.
+        self._reach(
+            {trial: self.deployment.request.replicates for trial in self.plan.trials if trial.entries}, math.inf
+        )
         # A fault that comes in every fifth process would otherwise pass for a single flake.
         flaky = [trial for trial in self.plan.trials if trial.is_open and trial.faults.forgiven["head"]]
         self._reach({trial: trial.replicates + _AFTER_A_FLAKE for trial in flaky}, math.inf)
         deadline = monotonic() + budget
         while True:
-            wanted, still_open = self._next_looks()
+            wanted, still_open = self._most_wanted()
             if not wanted:
                 return
             if monotonic() >= deadline:
                 count = f"{still_open} verdict{' was' if still_open == 1 else 's were'}"
-                self.stage.notes.append(f"{count} open to more replicates when the budget of {budget:g} s ran out.")
+                self.deployment.notes.append(
+                    f"{count} open to more replicates when the budget of {budget:g} s ran out."
+                )
                 return
             self.progress.announce(f"adding replicates to {len(wanted)} of {len(self.plan.trials)} benchmarks")
             self._reach(wanted, deadline)
 
     def recording(self) -> Recording:
         samples = pd.DataFrame([sample for trial in self.plan.trials for sample in trial.samples], columns=COLUMNS)
-        return Recording(samples, self.plan.records, {"elsewhere": self.plan.elsewhere})
+        return Recording(samples, self.plan.records, Context(elsewhere=self.plan.elsewhere))
 
-    def _next_looks(self) -> tuple[dict[Trial, int], int]:
+    def _most_wanted(self) -> tuple[dict[Trial, int], int]:
         """The replicates that the most suspect trials should have next, and how many are open in all."""
-        assessed = weigh_recording(self.recording()).assessed
+        estimates = judge_recording(self.recording()).estimates
         able = {trial.key: trial for trial in self.plan.trials if trial.is_open}
-        wanted = {key: count for key, count in next_looks(assessed).items() if key in able}
+        wanted = {key: count for key, count in next_replicates(estimates).items() if key in able}
         slowdowns = pd.Series({key: able[key].record.slowdown for key in wanted}, dtype=float)
-        return {able[key]: wanted[key] for key in most_suspect(assessed.loc[list(wanted)], slowdowns)}, len(wanted)
+        return {able[key]: wanted[key] for key in most_suspect(estimates.loc[list(wanted)], slowdowns)}, len(wanted)
 
     def _reach(self, wanted: Mapping[Trial, int], deadline: float) -> None:
-        short = {trial: count - trial.replicates for trial, count in wanted.items()}
-        total = sum(short.values())
-        while monotonic() < deadline and (waiting := [trial for trial, count in short.items() if count]):
+        """Bring each trial up to its wanted number of replicates, one wave of live pairs at a time."""
+        missing = {trial: count - trial.replicates for trial, count in wanted.items()}
+        total = sum(missing.values())
+        while monotonic() < deadline and (waiting := [trial for trial, count in missing.items() if count]):
             group = self._group(waiting[0])
             due = [trial for trial in waiting if self._group(trial) == group]
-            pairs = self._new_pairs(wave_size(max(short[trial] for trial in due), group.at_once), group)
-            # A plain benchmark leaves its process unfit for another, while kernels can share theirs.
-            for trial in sorted(due, key=lambda trial: not trial.is_kernel):
+            pairs = self._new_pairs(wave_size(max(missing[trial] for trial in due), group.at_once), group)
+            # Those that can share a process go first, as any other leaves its process unfit.
+            for trial in sorted(due, key=lambda trial: not trial.offers("shared process")):
                 if monotonic() < deadline:
-                    self.progress.step(trial.key, total - sum(short.values()), total)
-                    share = dict(itertools.islice(pairs.items(), short[trial]))
-                    trial.measure(share, self.observe)
-                    if not (trial.go_alone() or trial.fall_back()):
-                        short[trial] = short[trial] - len(share) if trial.is_open else 0
+                    self.progress.step(trial.key, total - sum(missing.values()), total)
+                    share = dict(itertools.islice(pairs.items(), missing[trial]))
+                    measure(trial, share, self.observe)
+                    if not (restart_alone(trial) or restart_with_base_suite(trial)):
+                        missing[trial] = missing[trial] - len(share) if trial.is_open else 0
             close_pairs(pairs.values())
 
     def _group(self, trial: Trial) -> _Group:
-        on_gpu = self.machine["gpu"] != "none"
-        at_once = (self.stage.request.jobs or room_for_pairs(self.machine)) if trial.is_kernel else 1
-        return _Group(trial.sides["base"], trial.sides["head"], at_once, on_host=not (on_gpu and trial.is_kernel))
+        on_gpu = self.machine["gpu"] != "none" and trial.offers("device")
+        at_once = (self.deployment.request.jobs or room_for_pairs(self.machine)) if trial.offers("concurrent") else 1
+        return _Group(trial.sides["base"], trial.sides["head"], at_once, on_host=not on_gpu)
 
     def _new_pairs(self, count: int, group: _Group) -> dict[int, Pair]:
         sides = group.base, group.head
-        self.stage.make_room(next(one for one in self.stage.matrix if group.head in one.all))
+        self.deployment.make_room(next(one for one in self.deployment.matrix if group.head in one.all))
         generation = next(self._generations)
         # Forks share their parent's memory layout, which sways host time alike in all of them.
         if (group.on_host and generation) or not all(side.is_running for side in sides):

@@ -28,29 +28,29 @@ class SetupCaches:
         found = self._found[key]
         if isinstance(found, Fault):
             self._faults[key] += 1
-            if found.seen.symptom != "timeout" and self._faults[key] < _TRIES:
+            if found.observation.symptom != "timeout" and self._faults[key] < _TRIES:
                 del self._found[key]  # A benchmark that is tried again gets another try of this too.
             raise found
         return found.restored()
 
 
 class _Cache:
-    """Each process finds it as `setup_cache` left it, or a file that one wrote could spare the next its work."""
+    """Each process finds the folder as `setup_cache` left it. Otherwise one's files could save the next work."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._original = folder, folder.with_suffix(".original")
         shutil.copytree(folder, self._original, symlinks=True, copy_function=_copy)
-        self._state = self._look()
+        self._state = self._snapshot()
 
     def restored(self) -> Path:
         # In the same place, as the cache may hold the paths of its files.
-        if self._look() != self._state:
+        if self._snapshot() != self._state:
             shutil.rmtree(self._folder, ignore_errors=True)
             shutil.copytree(self._original, self._folder, symlinks=True, copy_function=_copy, dirs_exist_ok=True)
-            self._state = self._look()
+            self._state = self._snapshot()
         return self._folder
 
-    def _look(self) -> dict[Path, tuple[int, int]]:
+    def _snapshot(self) -> dict[Path, tuple[int, int]]:
         states = {path: path.lstat() for path in self._folder.rglob("*")}
         return {path: (state.st_size, state.st_mtime_ns) for path, state in states.items()}
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from multiprocessing import Pipe
 from multiprocessing.reduction import send_handle
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.faults import Fault
@@ -21,8 +21,11 @@ from kernelwatch.gate.setup_cache import SetupCaches
 from kernelwatch.gate.worker import Worker
 from kernelwatch.portable.channel import receive, send
 from kernelwatch.results.recording import Observation, Symptom
+from kernelwatch.suite import Contents
 
 _IMPORT_SECONDS = 600
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -54,24 +57,17 @@ class Side:
         return self._process is not None
 
     def start(self, generation: int) -> None:
-        """Start a new parent, and do not wait for it. Parents of one generation hash strings alike."""
+        """Start a new parent, and do not wait for it. `generation` seeds its hashes, alike on base and head."""
         self.close()
         if self.unbuilt:
             return
         self._generation, self._log_start, self._home = generation, self.log.stat().st_size, self.new_folder()
         self._control, theirs = Pipe()
         mode = "bare" if self.launch_method == "spawn" else "preload"
+        server = [self.python, "-m", "kernelwatch.worker.server"]
         with theirs, self.log.open("ab") as output:
             self._process = subprocess.Popen(
-                [
-                    self.python,
-                    "-m",
-                    "kernelwatch.worker.server",
-                    str(theirs.fileno()),
-                    self.suite,
-                    mode,
-                    *self.left_out,
-                ],
+                [*server, str(theirs.fileno()), self.suite, mode, *self.left_out],
                 cwd=self._home,
                 env={"PYTHONHASHSEED": str(generation)} | self.variables,
                 stdin=subprocess.DEVNULL,
@@ -102,10 +98,10 @@ class Side:
             self.start(self._generation)
             self.wait()
 
-    def request_once(self, timeout: float, verb: str, *arguments: Any) -> Any:
-        """Of a worker that does nothing else."""
+    def request_once(self, kind: type[T], timeout: float, request: str, *arguments: Any) -> T:
+        """Ask a new worker, and end it."""
         with closing(Worker(self)) as worker:
-            return worker.request(timeout, verb, *arguments)
+            return worker.request(kind, timeout, request, *arguments)
 
     @property
     def listing(self) -> Listing:
@@ -126,9 +122,9 @@ class Side:
 
     def _list_once(self) -> Listing:
         try:
-            return Listing.from_json(self.request_once(_IMPORT_SECONDS, "listing"))
+            return Listing.of(self.request_once(Contents, _IMPORT_SECONDS, "contents"))
         except Fault as fault:
-            return Listing(import_errors={"": fault.seen})
+            return Listing(import_errors={"": fault.observation})
 
     def timeout_of(self, name: str) -> float:
         return self.listing.entries[name].timeout or self.default_timeout
@@ -143,19 +139,19 @@ class Side:
     def _fill_cache(self, name: str) -> Path:
         entries = self.listing.entries
         entry, folder = entries[name], self.new_folder()
-        users = (
-            one.cache_timeout or self.timeout_of(user) for user, one in entries.items() if one.cache == entry.cache
-        )
-        self.request_once(max(users), "cache", name, entry.module, entry.choice, str(folder))
+        users = [user for user in entries if entries[user].cache == entry.cache]
+        timeout = max(entries[user].cache_timeout or self.timeout_of(user) for user in users)
+        arguments = entry.series.name, entry.module, entry.combination, str(folder)
+        self.request_once(object, timeout, "fill_cache", *arguments)
         return folder
 
     def failure(self, message: str, log_start: int, symptom: Symptom) -> Observation:
         return Observation("failed", message, read_from(self.log, log_start), symptom=symptom)
 
-    def ask(self, verb: str, argument: Any, descriptor: int | None = None) -> int:
+    def ask(self, request: str, argument: Any, descriptor: int | None = None) -> int:
         assert self._process is not None
         try:
-            send(self._control, verb, argument)
+            send(self._control, request, argument)
             if descriptor is not None:
                 send_handle(self._control, descriptor, self._process.pid)
             return int(receive(self._control)[0])

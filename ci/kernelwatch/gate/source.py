@@ -11,6 +11,8 @@ from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
+from kernelwatch.series import benchmark_of
+
 _BENCHMARK = re.compile(r"(time|timeraw|mem|peakmem|track)_|(Time|Timeraw|Mem|PeakMem|Track)[A-Z_]")
 # With these a module can make benchmarks whose names are not in its source.
 _DYNAMIC = frozenset(("setattr", "globals", "locals", "vars", "exec", "eval", "benchmark_name", "__name__=", "type()"))
@@ -58,7 +60,7 @@ class _Module:
 
     @cached_property
     def imported(self) -> set[str]:
-        """Each part of each name in its imports."""
+        """Each dotted part of the names that it imports. With a dynamic import, that could be any word in it."""
         imports = (node for node in ast.walk(self.tree) if isinstance(node, ast.Import | ast.ImportFrom))
         names = {word for node in imports for word in _words(node)}
         return names | (self.words if self.words & {"import_module", "__import__"} else set())
@@ -83,7 +85,7 @@ class SuiteSource:
         starts = _starts(pattern)
         return {name for name in self._modules if _finds(starts, [*self._names(name), *self._values(name)])}
 
-    def needless(self, patterns: Sequence[re.Pattern[str]]) -> list[str]:
+    def unneeded_modules(self, patterns: Sequence[re.Pattern[str]]) -> list[str]:
         """The modules that hold nothing for these patterns."""
         needed = {module for pattern in patterns for module in self.matching(pattern)}
         if not needed:
@@ -93,14 +95,17 @@ class SuiteSource:
             needed |= set(filter(self._computes_values, self._modules))
         return [module for module in self._modules if module and not any(lies_in(one, module) for one in needed)]
 
-    def behind(self, name: str, module: str, is_forked: bool) -> list[str] | None:
-        """All that it can see but the other benchmarks. None if there is no telling."""
+    def code_behind(self, name: str, module: str, is_forked: bool) -> list[str] | None:
+        """Dumps of all the code that a series may depend on, to compare between two suites. None if unknown.
+
+        That is its module and what the module imports from the suite, without the other benchmarks in them.
+        """
         visible = self._visible(module)
         if module not in visible or not all(one.is_readable for one in visible.values()):
             return None
-        if name.partition("(")[0] not in self._names(module) or self._is_dynamic(module):
+        if benchmark_of(name) not in self._names(module) or self._is_dynamic(module):
             return [ast.dump(one.tree) for one in visible.values()]
-        kept = {name.partition("(")[0].rpartition(".")[2]}.union(*(one.uses for one in visible.values()))
+        kept = {benchmark_of(name).rpartition(".")[2]}.union(*(one.uses for one in visible.values()))
         # In a parent that imports them all, any module may have an effect on the others.
         others = [one for key, one in self._modules.items() if is_forked and key not in visible]
         lines = (line for one in visible.values() for line in _without_benchmarks(one.tree.body, kept))
@@ -114,7 +119,7 @@ class SuiteSource:
         )
 
     def _find_visible(self, module: str) -> dict[str, _Module]:
-        """It, its packages, and whatever those may import from the suite."""
+        """The module, its parent packages, and whatever those may import from the suite."""
         found = {name for name in self._modules if not name or lies_in(module, name)}
         while True:
             words = set().union(*(self._modules[name].imported for name in found))
@@ -124,7 +129,7 @@ class SuiteSource:
             found |= more
 
     def _names(self, module: str) -> Iterator[str]:
-        """Those that its benchmarks may have. A class may inherit any method that is in sight."""
+        """The names that the module's benchmarks may have. A class may inherit any method of a visible module."""
         visible = [node for one in self._visible(module).values() for node in ast.walk(one.tree)]
         methods = {node.name for node in visible if isinstance(node, _DEFINITIONS) and _BENCHMARK.match(node.name)}
         prefix = f"{module}." if module else ""
@@ -160,7 +165,7 @@ def _module_name(path: Path) -> str:
 
 
 def _starts(pattern: re.Pattern[str]) -> list[re.Pattern[str]]:
-    """What a name must match before its parameters, for the whole to match."""
+    """The pattern cut off at its first `\\(` or `.*`. Source tells a benchmark's name, but not its parameters."""
     gap = r"\\\(|\.[*+]"
     if not re.search(gap, pattern.pattern):
         return [pattern]

@@ -1,4 +1,4 @@
-"""The gate's handle on a process that measures. `worker/verbs.py` has what it can be asked."""
+"""The gate's handle on a process that measures. `worker/requests.py` lists what it can be asked."""
 
 from __future__ import annotations
 
@@ -6,18 +6,24 @@ import os
 import shutil
 import signal
 import time
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from multiprocessing import Pipe
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
 
 from kernelwatch.gate.faults import Fault
 from kernelwatch.portable.channel import STACK_SIGNAL, receive, send
+from kernelwatch.results.fingerprint import Fingerprint
 from kernelwatch.results.recording import Observation, Symptom
 
 if TYPE_CHECKING:
     from kernelwatch.gate.side import Side
 
 _STACK_SECONDS = 0.2
+
+T = TypeVar("T")
 
 
 class Worker:
@@ -28,37 +34,66 @@ class Worker:
         self._pid: int | None = None
         self._module: str | None = None
         self._set_up_for: str | None = None
-        """A kernel benchmark whose `setup` it holds."""
+        """The benchmark whose `setup` it holds."""
 
     def prepare(self, name: str) -> None:
         """Ask it to make a benchmark ready to be timed."""
         self._open("prepare", name)
 
     def set_up(self, name: str) -> None:
-        """Run a kernel benchmark's `setup`, and no more."""
+        """Run a held `setup`, and no more."""
         self._open("set_up", name)
-        self.receive(self.side.timeout_of(name))
+        self._answer(self.side.timeout_of(name))
 
     def tear_down(self) -> None:
-        """Run a kernel benchmark's `teardown`, and end the process, in which its `setup` may have changed anything."""
+        """If it holds a `setup`: run the `teardown` and end the process, in which anything may have changed."""
         name, self._set_up_for = self._set_up_for, None
         if name:
-            self.request(self.side.timeout_of(name), "tear_down")
+            self.request(object, self.side.timeout_of(name), "tear_down")
             self._end()
 
     def preview(self, name: str, arch: str | None) -> None:
-        """Ask it what a kernel benchmark would launch."""
+        """Ask it what a benchmark would launch."""
+        entry = self.side.listing.entries[name]
         self._make_fit_for(name)
-        self.send("preview", name, self.side.listing.entries[name].module, arch)
+        self.send("preview", entry.series.name, entry.module, entry.combination, arch)
 
-    def send(self, verb: str, *arguments: Any) -> None:
+    def send(self, request: str, *arguments: Any) -> None:
         self._start()
         self._log_start = self.side.log.stat().st_size
         self._signal(signal.SIGCONT)
         with suppress(ConnectionError):  # `receive` says how it died.
-            send(self._connection, verb, *arguments)
+            send(self._connection, request, *arguments)
 
-    def receive(self, timeout: float) -> Any:
+    def receive(self, kind: type[T], timeout: float) -> T:
+        return self._checked(self._answer(timeout), kind)
+
+    def receive_fingerprint(self, timeout: float) -> Fingerprint | None:
+        answer = self._answer(timeout)
+        return None if answer is None else self._checked(answer, Fingerprint)
+
+    def request(self, kind: type[T], timeout: float, request: str, *arguments: Any) -> T:
+        """`kind` is the type of the answer."""
+        self.send(request, *arguments)
+        return self.receive(kind, timeout)
+
+    def pause(self) -> None:
+        """Until the next request. Idle OpenMP threads spin, on the very cores where the other side is timed."""
+        self._signal(signal.SIGSTOP)
+
+    def close(self) -> None:
+        with suppress(Fault):
+            self.tear_down()
+        self._end()
+
+    def _checked(self, answer: object, kind: type[T]) -> T:
+        try:
+            return msgspec.convert(answer, kind)
+        except msgspec.ValidationError as error:  # Parts of an answer come from the suite.
+            self.close()
+            raise Fault(Observation("failed", f"it gave an unusable {kind.__name__.lower()}: {error}")) from error
+
+    def _answer(self, timeout: float) -> object:
         try:
             if not self._connection.poll(timeout):
                 self._signal(STACK_SIGNAL)
@@ -79,19 +114,6 @@ class Worker:
             raise Fault(Observation(status, value, trace, symptom=symptom))
         return value
 
-    def request(self, timeout: float, verb: str, *arguments: Any) -> Any:
-        self.send(verb, *arguments)
-        return self.receive(timeout)
-
-    def pause(self) -> None:
-        """Until the next request. Idle OpenMP threads spin, on the very cores where the other side is timed."""
-        self._signal(signal.SIGSTOP)
-
-    def close(self) -> None:
-        with suppress(Fault):
-            self.tear_down()
-        self._end()
-
     def _end(self) -> int:
         """End the process, and return its exit code."""
         self._set_up_for = None
@@ -104,28 +126,30 @@ class Worker:
         shutil.rmtree(self._scratch, ignore_errors=True)
         return code
 
-    def _open(self, verb: str, name: str) -> None:
+    def _open(self, request: str, name: str) -> None:
         """In a new working folder, as under asv."""
         entry = self.side.listing.entries[name]
         self._make_fit_for(name)
         cache = self.side.cache_folder(name) if entry.cache else None
         self._start()
-        self.send(verb, name, entry.module, entry.choice, str(cache or self.side.new_folder(self._scratch)))
-        self._set_up_for = name if entry.kernel and entry.has_setup else None
+        folder = cache or self.side.new_folder(self._scratch)
+        self.send(request, entry.series.name, entry.module, entry.combination, str(folder))
+        self._set_up_for = name if "held setup" in entry.capabilities else None
 
     def _make_fit_for(self, name: str) -> None:
-        """Under asv each benchmark has a process of its own. Kernels keep theirs, unless they could tell."""
+        """End the process unless the benchmark can share it, and could not tell that from a new one."""
         entry = self.side.listing.entries[name]
         # Unless the whole suite was imported before the fork, asv would import this module alone.
         has_other_imports = self.side.launch_method == "spawn" and entry.module != self._module
         self._module = entry.module
-        if not entry.kernel or self._set_up_for or has_other_imports or self._is_spent(self.side.timeout_of(name)):
+        can_share = "shared process" in entry.capabilities and not self._set_up_for and not has_other_imports
+        if not can_share or self._has_changed(self.side.timeout_of(name)):
             self.close()
 
-    def _is_spent(self, timeout: float) -> bool:
+    def _has_changed(self, timeout: float) -> bool:
         try:
-            return self._pid is not None and self.request(timeout, "is_spent")
-        except Fault:  # That is no fault of the benchmark to come.
+            return self._pid is not None and self.request(bool, timeout, "has_changed_process")
+        except Fault:  # The next benchmark is not to blame.
             return True
 
     def _start(self) -> None:
@@ -142,3 +166,13 @@ class Worker:
         if self._pid is not None:
             with suppress(ProcessLookupError):
                 os.killpg(self._pid, number)
+
+
+Pair = Mapping[str, Worker]
+"""One replicate's workers, by side."""
+
+
+def close_pairs(pairs: Iterable[Pair]) -> None:
+    for pair in pairs:
+        for worker in pair.values():
+            worker.close()

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate import keeper
+from kernelwatch.gate import cleanup
 from kernelwatch.git_command import HOOK_VARIABLES
 from kernelwatch.measure.machine import FORK_SAFE_ENVIRONMENT
 from kernelwatch.portable.cache import TUNING_VARIABLE
@@ -34,7 +34,7 @@ _DEFAULTS = {
 class Workspace:
     folder: Path
     variables: Mapping[str, str]
-    """The user's environment, with the mark by which the keeper knows this run's processes."""
+    """The user's environment, with the mark by which the cleanup process knows this run's processes."""
 
     def measuring_variables(self, side: Path, installed: Mapping[str, str], private: Sequence[str]) -> dict[str, str]:
         """`side` is a folder for its caches, and `installed` the environment in which its code is found."""
@@ -60,7 +60,7 @@ def open_workspace() -> Iterator[Workspace]:
     if sys.platform != "linux":
         raise KernelwatchError("the gate runs only on Linux")
     folder, mark = Path(tempfile.mkdtemp(prefix="kernelwatch-")).resolve(), f"KERNELWATCH_RUN_{secrets.token_hex(8)}"
-    command = [sys.executable, "-I", "-S", str(keeper.__file__), f"{mark}=1", str(folder)]
+    command = [sys.executable, "-I", "-S", str(cleanup.__file__), f"{mark}=1", str(folder)]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True):
         variables = {name: value for name, value in os.environ.items() if name not in (*HOOK_VARIABLES, PATH_VARIABLE)}

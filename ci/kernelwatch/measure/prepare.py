@@ -19,8 +19,8 @@ from kernelwatch.measure.rotation import Plan, Rotation, plan_rotation
 from kernelwatch.measure.tensors import Arguments, copy_arguments, tensors_in, whole_storage
 from kernelwatch.measure.timers import Average, EventTimer, GraphTimer, Timer, WallTimer
 from kernelwatch.portable.origin import prove_origin
-from kernelwatch.results.details import Details
 from kernelwatch.results.fingerprint import Fingerprint
+from kernelwatch.suite import Sampling
 
 _SEED = 0
 
@@ -28,7 +28,7 @@ _SEED = 0
 @dataclass(frozen=True)
 class Prepared:
     timer: Timer
-    details: Details
+    details: Sampling
     fingerprint: Callable[[], Fingerprint | None]
     """With the `events` timer this attaches a profiler, after which the process is unfit for timing."""
     call: Callable[[], object]
@@ -74,7 +74,7 @@ def prepare(case: Case, contender: str | None, device: str, average: Average = s
             timer = EventTimer(function, rotation)
             fingerprint = partial(profiled_fingerprint, partial(function, *arguments))
     dtype = str(touched[0].dtype if touched else torch.float32).removeprefix("torch.")
-    details = Details(timer.kind, plan.cached, moved, flops, dtype)
+    details = Sampling(timer.kind, plan.cached, moved, flops, dtype)
     return Prepared(timer, details, fingerprint, partial(rotation.call, function))
 
 

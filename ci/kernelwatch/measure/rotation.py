@@ -1,11 +1,11 @@
-"""Sets of inputs that calls take in turn, so that no call finds its data in the cache."""
+"""Rotating buffers: copies of the inputs that calls take in turn, so that no call finds its data in the L2 cache."""
 
 import math
 from dataclasses import dataclass
 from typing import Any
 
 from kernelwatch.measure.case import Function
-from kernelwatch.measure.tensors import Arguments, Scatter, tensors_in, whole_storage
+from kernelwatch.measure.tensors import Arguments, RandomPlacement, tensors_in, whole_storage
 
 _CACHES_TO_OUTGROW = 4
 _MOST_SETS = 32
@@ -19,8 +19,11 @@ _BYTES_PER_SECOND, _FLOPS_PER_SECOND, _LAUNCH_SECONDS = 3e12, 8e14, 2e-6
 @dataclass(frozen=True)
 class Plan:
     sets: int
+    """Copies of the inputs."""
     calls: int
+    """In one sample."""
     cached: bool
+    """Whether the inputs are too small for any affordable number of copies to outgrow the cache."""
 
 
 def plan_rotation(moved: int, flops: int, cache: int, mutates: bool) -> Plan:
@@ -38,8 +41,8 @@ def plan_rotation(moved: int, flops: int, cache: int, mutates: bool) -> Plan:
 
 class Rotation:
     def __init__(self, arguments: Arguments, mutated: list[int], plan: Plan, device: str) -> None:
-        self._scatter = Scatter(device)
-        self.sets = [self._scatter.copy(arguments) for _ in range(plan.sets)]
+        self._placement = RandomPlacement(device)
+        self.sets = [self._placement.copy(arguments) for _ in range(plan.sets)]
         self.calls = plan.calls
         self.mutates = bool(mutated)
         self._restores = [
@@ -49,7 +52,7 @@ class Rotation:
             if index in mutated
         ]
         # Outputs that a wall-clock or event timer gets from the allocator move too.
-        self._scatter.shift()
+        self._placement.shift()
 
     def restore(self) -> None:
         for copy, original in self._restores:
@@ -59,12 +62,12 @@ class Rotation:
         self.restore()
         return function(*self.sets[0])
 
-    def run(self, function: Function, scatter: bool = False) -> list[Any]:
+    def run(self, function: Function, move_outputs: bool = False) -> list[Any]:
         """Make one sample's calls, and return each set's last result."""
         results: list[Any] = [None] * len(self.sets)
         for call in range(self.calls):
-            if scatter and call < len(self.sets):
-                self._scatter.shift()
+            if move_outputs and call < len(self.sets):
+                self._placement.shift()
             # A result is held until its set comes round again, or every call would write to one cached buffer.
             turn = call % len(self.sets)
             results[turn] = None

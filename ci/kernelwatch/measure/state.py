@@ -55,8 +55,9 @@ def _torch_flags() -> Iterator[tuple[str, object]]:
     yield "compiler's stance", getattr(stance, "stance", "default")
     # What `torch.backends` sets. Each release adds some, so they are found by their getters and setters.
     for name in dir(torch._C):
-        has_setter = name.endswith("_sdp_enabled") or hasattr(torch._C, name.replace("_get_", "_set_", 1))
-        if name.startswith("_get_") and has_setter:
+        if not name.startswith("_get_"):
+            continue
+        if name.endswith("_sdp_enabled") or hasattr(torch._C, name.replace("_get_", "_set_", 1)):
             try:
                 yield name, repr(getattr(torch._C, name)())
             except Exception as error:  # It needs an argument, or a newer way to set it has been used.

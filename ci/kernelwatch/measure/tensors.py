@@ -44,22 +44,22 @@ def copy_arguments(arguments: Arguments, before_allocating: Callable[[], None] =
     return tuple(copy(arguments))
 
 
-class Scatter:
-    """Holds ballast of random sizes between allocations, so that each process has tensors at addresses of its own.
+class RandomPlacement:
+    """Holds padding of random sizes between allocations, so that each process has tensors at addresses of its own.
 
     Placement moves a small kernel by percents. Fixed, it would bias every replicate alike and pass for a real change.
     """
 
     def __init__(self, device: str) -> None:
         self._device = device
-        self._ballast: list[Tensor] = []
+        self._padding: list[Tensor] = []
         # Neither a seed in the suite nor a fork may make two processes draw alike.
         self._random = random.SystemRandom()
 
     def shift(self) -> None:
         # The CUDA allocator keeps blocks of up to 1 MiB in a pool of their own, so both pools get some.
         for size in (self._random.randrange(1, 1 << 19), self._random.randrange(1 << 20, 1 << 22)):
-            self._ballast.append(torch.empty(size, dtype=torch.uint8, device=self._device))
+            self._padding.append(torch.empty(size, dtype=torch.uint8, device=self._device))
 
     def copy(self, arguments: Arguments) -> Arguments:
         return copy_arguments(arguments, self.shift)

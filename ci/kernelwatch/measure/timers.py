@@ -1,4 +1,4 @@
-"""Three ways to take a sample, in seconds per call. docs/benchmarks.md says when each is used.
+"""Three ways to take a sample, in seconds per call. docs/method/timing.md says when each is used.
 
 Where calls are made from Python, the number of untimed ones is random. Were it fixed, a cost that comes in every n-th
 call could fall on an untimed call each time.
@@ -17,8 +17,8 @@ import torch
 from kernelwatch.measure.case import Function
 from kernelwatch.measure.graphs import capture, capture_stream
 from kernelwatch.measure.rotation import Rotation
-from kernelwatch.portable.cores import herded_threads
-from kernelwatch.results.details import TimerKind
+from kernelwatch.portable.cores import pinned_threads
+from kernelwatch.suite import TimerKind
 
 Average = Callable[[Sequence[float]], float]
 
@@ -51,7 +51,7 @@ class WallTimer:
         pace = statistics.median_low(self._paces) if self._paces else self._first_pace()
         warm_up, self.calls = (math.ceil(seconds / pace) for seconds in (_WALL_WARM_UP_SECONDS, _WALL_SAMPLE_SECONDS))
         # Another process may have had the cores and their caches since the last sample.
-        with herded_threads():
+        with pinned_threads():
             for _ in range(_random.randint(warm_up, 2 * warm_up)):
                 self._time_call()
         start = time.perf_counter()
@@ -62,7 +62,7 @@ class WallTimer:
     def _first_pace(self) -> float:
         """Seconds from one call to the next, with the restoring of inputs."""
         calls, start = 0, time.perf_counter()
-        with herded_threads():
+        with pinned_threads():
             while not calls or time.perf_counter() < start + _WALL_WARM_UP_SECONDS:
                 self._time_call()
                 calls += 1
@@ -110,7 +110,7 @@ class GraphTimer:
         with torch.cuda.stream(capture_stream()):
             for _ in range(graphs):
                 self.results = []  # The next graph takes their memory.
-                graph, self.results = capture(lambda: rotation.run(function, scatter=not self.graphs), pool)
+                graph, self.results = capture(lambda: rotation.run(function, move_outputs=not self.graphs), pool)
                 self.graphs.append(graph)
             self._restore = capture(rotation.restore)[0].replay if rotation.mutates else rotation.restore
         torch.cuda.synchronize()

@@ -12,7 +12,8 @@ STACK_SIGNAL = signal.SIGUSR2
 
 
 def send(connection: Connection, *message: Any) -> None:
-    connection.send_bytes(json.dumps(message).encode())
+    """A dataclass goes as an object of its fields."""
+    connection.send_bytes(json.dumps(message, default=vars).encode())
 
 
 def receive(connection: Connection) -> list[Any]:

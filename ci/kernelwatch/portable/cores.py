@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 
 
 @contextmanager
-def herded_threads() -> Iterator[None]:
+def pinned_threads() -> Iterator[None]:
     """Hold this thread to the first core and the others to the rest. Afterwards they are free, but tend to stay."""
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
     if len(cores) < 2:

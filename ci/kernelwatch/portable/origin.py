@@ -16,6 +16,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.portable.children import PACKAGES_VARIABLE, PATH_VARIABLE, REPORTS_VARIABLE
@@ -41,6 +42,17 @@ for name in filter(str.isidentifier, sys.argv[1:]):
 """
 
 
+class _Expected(NamedTuple):
+    """Where a process's code must come from. It travels as JSON in an environment variable."""
+
+    roots: list[str]
+    packages: list[str]
+    working_tree: str
+    suite: str
+    advice: str
+    """What the error tells the user to do."""
+
+
 def source_variables(checkout: Path, working_tree: Path, folders: Sequence[str], suite: Path) -> dict[str, str]:
     """The variables that point a new process at the code in these folders of `checkout`."""
     roots = [(checkout / folder).resolve() for folder in folders]
@@ -61,9 +73,8 @@ def with_suite(variables: Mapping[str, str], suite: Path) -> dict[str, str]:
     """The same variables, for a process that runs this copy of the suite."""
     if _VARIABLE not in variables:
         return dict(variables)
-    origin = json.loads(variables[_VARIABLE])
-    origin.update(suite=suite.name, allowed=[*origin["allowed"][:-1], str(suite)])
-    return {**variables, _VARIABLE: json.dumps(origin)}
+    expected = _Expected(*json.loads(variables[_VARIABLE]))
+    return {**variables, _VARIABLE: json.dumps(expected._replace(suite=str(suite)))}
 
 
 def project_packages(folder: Path, suite: Path, depth: int = _DEEPEST_PACKAGE) -> Iterator[str]:
@@ -86,7 +97,7 @@ def prove_origin() -> None:
 
 
 def prove_children() -> None:
-    """The same, for only the children since the last time. That costs nothing if there were none."""
+    """Check only the child processes since the last check. That costs nothing if there were none."""
     folder = os.environ.get(REPORTS_VARIABLE)
     if not folder or _VARIABLE not in os.environ:
         return
@@ -104,8 +115,9 @@ def prove_children() -> None:
 
 class _Origin:
     def __init__(self) -> None:
-        self._terms = json.loads(os.environ[_VARIABLE])
-        self._allowed, self._tree = _prefixes(self._terms["allowed"]), _prefixes([self._terms["tree"]])
+        self._expected = expected = _Expected(*json.loads(os.environ[_VARIABLE]))
+        self._allowed, self._tree = _prefixes([*expected.roots, expected.suite]), _prefixes([expected.working_tree])
+        self._exempt = (*_HARNESS, os.path.basename(expected.suite))
         self._standard = _prefixes([os.path.dirname(os.__file__)])
         # A hidden folder in the working tree is most often a cache of generated modules.
         starts = (".", *(f"{name}/" for name in AUXILIARY))
@@ -114,16 +126,16 @@ class _Origin:
     def check_modules(self, files: Iterable[tuple[str, object]], where: str = "") -> None:
         for name, file in files:
             package = name.partition(".")[0]
-            if not isinstance(file, str) or not os.path.isabs(file) or package in (*_HARNESS, self._terms["suite"]):
+            if not isinstance(file, str) or not os.path.isabs(file) or package in self._exempt:
                 continue
             file = os.path.normpath(file)
             if file.startswith(self._allowed) or self._is_standard(file):
                 continue
-            is_projects = package in self._terms["packages"] and package != "__main__"
+            is_projects = package in self._expected.packages and package != "__main__"
             if is_projects or self._lies_in_working_tree(file):
                 raise KernelwatchError(
                     f"{name} was imported{where} from {file}, not from the commit being measured; "
-                    f"{self._terms['advice']}"
+                    f"{self._expected.advice}"
                 )
 
     def check_command(self, command: Sequence[str], cwd: str) -> None:
@@ -141,8 +153,8 @@ class _Origin:
             )
 
     def other_copy(self) -> str:
-        """Where a Python that is deaf to PYTHONPATH finds the project, unless that is this side's own installation."""
-        found = subprocess.check_output([sys.executable, "-I", "-c", _FIND, *self._terms["packages"]], text=True)
+        """Where a Python that ignores PYTHONPATH finds the project, unless that is this side's own installation."""
+        found = subprocess.check_output([sys.executable, "-I", "-c", _FIND, *self._expected.packages], text=True)
         others = (file for file in found.splitlines() if not self._is_standard(file))
         return next((file for file in others if not file.startswith(self._allowed)), "")
 
@@ -186,9 +198,8 @@ def _is_environment(folder: Path) -> bool:
 
 
 def _variables(roots: list[Path], packages: Iterable[str], tree: Path, suite: Path, advice: str) -> dict[str, str]:
-    origin = {"allowed": list(map(str, [*roots, suite])), "packages": sorted(set(packages)), "tree": str(tree)}
-    terms = json.dumps({**origin, "suite": suite.name, "advice": advice})
-    return {_VARIABLE: terms, PACKAGES_VARIABLE: " ".join(origin["packages"])}
+    expected = _Expected([str(root) for root in roots], sorted(set(packages)), str(tree), str(suite), advice)
+    return {_VARIABLE: json.dumps(expected), PACKAGES_VARIABLE: " ".join(expected.packages)}
 
 
 def _prefixes(folders: list[str]) -> tuple[str, ...]:

@@ -9,19 +9,21 @@ from kernelwatch.report.markdown import change_blocks, list_block, row_blocks, r
 from kernelwatch.report.markup import code, prose
 from kernelwatch.report.text import counted, printable
 from kernelwatch.results.code_changes import CodeChanges
+from kernelwatch.results.context import Context
 from kernelwatch.results.verdict import Row, Verdict
 
 MOST_BYTES = 60_000
 """GitHub allows 65,536 characters."""
 _ROWS_TO_TRY = (20, 10, 5, 2, 1)
 _NAME, _SENTENCE, _LISTING = 300, 700, 4000
+"""The bytes at which each kind of text is clipped."""
 
 
 def verdict_comment(verdict: Verdict, run_url: str = "") -> str:
     """`verdict` has been through `vetted`."""
     title = f"**kernelwatch: {wording.outcome(verdict)}** · {wording.tally(verdict)}"
     if verdict.passed and not (verdict.notes or wording.shifts(verdict) or wording.by_attention(verdict)[0]):
-        return f"{title} · {_compared(verdict, run_url)}".removesuffix(" · ")
+        return _one_line(title, _compared(verdict, run_url))
     return _fitted(lambda most: _findings(f"### {title}", verdict, verdict.notes, run_url, most))
 
 
@@ -31,7 +33,7 @@ def regression_comment(verdict: Verdict, run_url: str = "") -> str:
         f"### **kernelwatch: this change made {counted(len(verdict.rows), 'benchmark')} slower**\n\n"
         "The history of the main branch showed a step here, and a paired run of the two commits confirmed it."
     )
-    merged = replace(verdict, context=verdict.context | {"merged": True})
+    merged = replace(verdict, is_merged=True)
     return _fitted(lambda most: _findings(title, merged, [], run_url, most))
 
 
@@ -39,27 +41,29 @@ def diff_comment(found: CodeChanges, run_url: str = "") -> str:
     listed = [change for change in found.changes if change.status != "same"]
     title = (
         f"**kernelwatch: not timed yet** · the generated code for {code(_clipped(found.arch, 20))} "
-        f"differs in {len(listed)} of {counted(len(found.changes), 'benchmark')}{_link(run_url)}"
+        f"differs in {len(listed)} of {counted(len(found.changes), 'benchmark')}"
     )
+    title = _one_line(title, _link(run_url))
 
     def blocks(most: int) -> Iterator[str]:
         yield f"### {title}"
         yield "The gate's verdict will take the place of this, once a maintainer has approved its run on a GPU."
         yield from _notes(found.notes, most)
         for change in listed[:most]:
-            texts = {"benchmark": _clipped(change.benchmark, _NAME), "cause": _clipped(change.cause, _SENTENCE)}
-            yield from change_blocks(replace(change, **texts, diff=_clipped_listing(change.diff)))  # type: ignore[arg-type]
+            name, cause = _clipped(change.benchmark, _NAME), _clipped(change.cause, _SENTENCE)
+            yield from change_blocks(replace(change, benchmark=name, cause=cause, diff=_clipped_listing(change.diff)))
         yield _left_out([change.status for change in listed[most:]], "diff.md")
 
     return _fitted(blocks) if listed else title
 
 
 def failure_comment(commit: str, cause: str, run_url: str = "") -> str:
-    return f"**kernelwatch: no verdict** for `{commit[:8]}`: {code(_clipped(cause, _SENTENCE))}{_link(run_url)}"
+    title = f"**kernelwatch: no verdict** for `{commit[:8]}`: {code(_clipped(cause, _SENTENCE))}"
+    return _one_line(title, _link(run_url))
 
 
 def _fitted(blocks: Callable[[int], Iterator[str]]) -> str:
-    """Every text is clipped, so a single row always fits."""
+    """`blocks` takes how many rows to show, and gets fewer until the comment fits. One row always does."""
     texts = ("\n\n".join(filter(None, blocks(most))) for most in _ROWS_TO_TRY)
     return next(text for text in texts if len(text.encode()) <= MOST_BYTES)
 
@@ -68,7 +72,7 @@ def _findings(title: str, verdict: Verdict, notes: Sequence[str], run_url: str, 
     yield title
     yield _compared(verdict, run_url)
     if shifts := wording.shifts(verdict):
-        more = f" and {len(shifts) - most} more" * (len(shifts) > most)
+        more = f" and {len(shifts) - most} more" if len(shifts) > most else ""
         yield f"Worse as a whole: {', '.join(code(_clipped(one, _NAME)) for one in shifts[:most])}{more}."
     yield from _notes(notes, most)
     flagged = wording.by_attention(verdict)[0]
@@ -83,38 +87,47 @@ def _findings(title: str, verdict: Verdict, notes: Sequence[str], run_url: str, 
     told = [row for at, row in enumerate(notable) if 2 * at < most or row.accepted or row.known_broken]
     for row in told:
         clipped = _clipped_row(row)
-        # A command with half a name would do something else.
-        yield from row_blocks(verdict if clipped.benchmark == row.benchmark else replace(verdict, context={}), clipped)
+        if clipped.benchmark == row.benchmark:
+            yield from row_blocks(verdict, clipped)
+        else:
+            # Without a context there are no commands, which would do something else with half a name.
+            yield from row_blocks(replace(verdict, context=Context()), clipped)
     if len(told) < len(notable):
         yield f"The details of the table's other {counted(len(notable) - len(told), 'row')} are in `report.html`."
     for heading, lines in wording.suspects(verdict, most).items():
         yield list_block(heading, [_clipped(line, _NAME) for line in lines])
     if skips := wording.skips(verdict):
-        more_skips = [f"and {len(skips) - most} more"] if len(skips) > most else []
-        yield list_block(
-            f"{len(verdict.skipped)} skipped", [*(_clipped(one, _NAME) for one in skips[:most]), *more_skips]
-        )
+        lines = [_clipped(line, _NAME) for line in skips[:most]]
+        yield list_block(f"{len(verdict.skipped)} skipped", wording.shortened(lines, len(skips)))
 
 
 def _notes(notes: Sequence[str], most: int) -> Iterator[str]:
     yield from (f"> {prose(_clipped(note, _SENTENCE))}" for note in notes[:most])
-    yield f"> And {counted(len(notes) - most, 'more note')}." * (len(notes) > most)
+    if len(notes) > most:
+        yield f"> And {counted(len(notes) - most, 'more note')}."
 
 
 def _left_out(labels: Sequence[str], file: str) -> str:
     counts = ", ".join(f"{count} more {label}" for label, count in Counter(labels).items())
-    return counts and f"Left out: {counts}. The run's `{file}` has them all."
+    return f"Left out: {counts}. The run's `{file}` has them all." if counts else ""
 
 
 def _compared(verdict: Verdict, run_url: str) -> str:
     base, head = (verdict.commit_of(side) for side in ("base", "head"))
-    sides = f"{f'`{head[:8]}`' if head else 'the working tree'} against `{base[:8]}`" if base else ""
-    machine = wording.setting(verdict).get("machine")
-    return (sides + (f" on {code(_clipped(machine, _NAME))}" if machine else "") + _link(run_url)).lstrip(" ·")
+    parts = []
+    if base:
+        parts.append(f"`{head[:8]}` against `{base[:8]}`" if head else f"the working tree against `{base[:8]}`")
+    if machine := wording.setting(verdict).get("machine"):
+        parts.append(f"on {code(_clipped(machine, _NAME))}")
+    return _one_line(" ".join(parts), _link(run_url))
 
 
 def _link(run_url: str) -> str:
-    return run_url and f" · [the run]({run_url})"
+    return f"[the run]({run_url})" if run_url else ""
+
+
+def _one_line(*parts: str) -> str:
+    return " · ".join(part for part in parts if part)
 
 
 def _clipped_row(row: Row) -> Row:
@@ -140,4 +153,4 @@ def _clipped_listing(text: str) -> str:
     if kept == text:
         return text
     lost = text.rstrip("\n").count("\n") - kept.count("\n")
-    return kept + f"\n[{counted(lost, 'more line')} left out]" * (lost > 0)
+    return f"{kept}\n[{counted(lost, 'more line')} left out]" if lost > 0 else kept

@@ -22,8 +22,10 @@ def code_changes_markdown(found: CodeChanges) -> str:
 
 
 def change_blocks(change: CodeChange) -> list[str]:
-    listing = [folded("Generated source", fenced(change.diff, "diff"))] * bool(change.diff)
-    return [f"### {change.status}: {code(change.benchmark)}", code(change.cause), *listing]
+    blocks = [f"### {change.status}: {code(change.benchmark)}", code(change.cause)]
+    if change.diff:
+        blocks.append(folded("Generated source", fenced(change.diff, "diff")))
+    return blocks
 
 
 def _verdict_blocks(verdict: Verdict, plot: str | None) -> Iterator[str]:

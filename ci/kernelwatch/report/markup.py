@@ -27,7 +27,8 @@ def fenced(text: str, language: str) -> str:
 
 
 def code(text: str) -> str:
-    ticks, space = "`" * (_longest_ticks(text) + 1), " " * ("`" in text or not text)
+    ticks = "`" * (_longest_ticks(text) + 1)
+    space = " " if "`" in text or not text else ""
     return f"{ticks}{space}{printable(text)}{space}{ticks}"
 
 

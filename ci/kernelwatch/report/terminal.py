@@ -45,7 +45,8 @@ def print_verdict(verdict: Verdict, console: Console) -> None:
         console.print(table, "")
 
     for row in verdict.rows:
-        if said := list(filter(None, [row.note, *wording.remarks(row), row.cause * wording.needs_attention(row)])):
+        cause = row.cause if wording.needs_attention(row) else ""
+        if said := [text for text in (row.note, *wording.remarks(row), cause) if text]:
             console.print(literal(f"{row.benchmark}: {'; '.join(said)}"), soft_wrap=True)
     for title, lines in wording.suspects(verdict, _MOST_LISTED).items():
         console.print(literal(f"{title}: {'; '.join(lines)}"), soft_wrap=True)

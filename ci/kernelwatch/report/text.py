@@ -21,7 +21,7 @@ def literal(text: object, style: str = "") -> Text:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def quantity(value: float | None, unit: str) -> str:

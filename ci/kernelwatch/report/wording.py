@@ -3,13 +3,13 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from kernelwatch.analysis.excuse import limit_of, percent
 from kernelwatch.report.text import change, interval, printable, quantity
-from kernelwatch.results.recording import SIDES
-from kernelwatch.results.verdict import BUILD, Row, Suite, Verdict
+from kernelwatch.results.context import ComparedSide
+from kernelwatch.results.verdict import BUILD, Row, SuiteMean, Verdict
+from kernelwatch.series import benchmark_of
 
 
 def outcome(verdict: Verdict) -> str:
@@ -26,8 +26,8 @@ def tally(verdict: Verdict) -> str:
     if verdict.skipped:
         parts.append(f"{len(verdict.skipped)} skipped")
     text = ", ".join(parts) or "no benchmarks"
-    if shard := verdict.context.get("shard"):
-        text += f", in shard {shard['index']}/{shard['count']}"
+    if shard := verdict.context.shard:
+        text += f", in shard {shard.index}/{shard.count}"
     return text if verdict.compared or verdict.failed else f"{text}; nothing was compared"
 
 
@@ -69,10 +69,12 @@ def remarks(row: Row) -> list[str]:
         if row.undecided:
             said.append("it looks several times worse than the slowdown to catch, so it does not pass")
         said.append(f"a slowdown of {percent(row.slowdown)} is neither shown nor ruled out; {seen}")
-    return said + ["higher is better"] * (row.higher_is_better and needs_attention(row))
+    if row.higher_is_better and needs_attention(row):
+        said.append("higher is better")
+    return said
 
 
-def suite_cells(suite: Suite) -> dict[str, str]:
+def suite_cells(suite: SuiteMean) -> dict[str, str]:
     shift = ("worse" if suite.ratio > 1 else "better") + " as a whole" if suite.shifted else ""
     return {
         "benchmarks": str(suite.benchmarks),
@@ -90,14 +92,14 @@ def shifts(verdict: Verdict) -> list[str]:
 
 def command(verdict: Verdict, row: Row) -> str:
     """What runs this one comparison again; empty if the samples did not come from the gate."""
-    if not (words := verdict.context.get("command")):
+    if not (words := verdict.context.command):
         return ""
     if row.benchmark == BUILD:
         return shlex.join(words)
     # A dot for a quote or a control code keeps the pattern legible in a shell's own quotes.
     escaped = re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", row.series)
     pattern = "".join(char if char.isprintable() and char != "'" else "." for char in escaped)
-    if row.series != row.benchmark and not any(word.endswith("-env") for word in words):
+    if row.series != row.benchmark and not {"--env", "--base-env", "--head-env"} & set(words):
         words = [*words, f"--env={printable(row.environment)}"]
     return shlex.join([*words, "--bench", f"^{pattern}$"])
 
@@ -112,26 +114,31 @@ def accept_command(verdict: Verdict, row: Row) -> str:
         return ""
     words = ["--base", base[:12], "--name", row.series, "--up-to", percent(limit), "--reason"]
     # Without its commit, an entry for a merged change would also excuse the change that brings it.
-    words = [str(verdict.commit_of("head"))[:12], *words] if verdict.context.get("merged") else words
+    words = [str(verdict.commit_of("head"))[:12], *words] if verdict.is_merged else words
     return f"kernelwatch accept {shlex.join(words)} ''"
 
 
 def suspects(verdict: Verdict, most: int | None = None) -> dict[str, list[str]]:
     """The change's commits and files, if something is slower."""
-    changes, lists = verdict.context.get("changes"), {}
-    if changes and any(row.verdict == "slower" or row.undecided for row in verdict.rows):
-        for title, key in (("Commits", "commit"), ("Changed files", "file")):
-            shown = changes[f"{key}s"][:most]
-            more = changes[f"{key}_count"] - len(shown)
-            lists[title] = [*shown, f"and {more} more"] if more > 0 else shown
+    changes = verdict.context.changes
+    if not changes or not any(row.verdict == "slower" or row.undecided for row in verdict.rows):
+        return {}
+    lists = {
+        "Commits": shortened(changes.commits[:most], changes.commit_count),
+        "Changed files": shortened(changes.files[:most], changes.file_count),
+    }
     return {title: lines for title, lines in lists.items() if lines}
+
+
+def shortened(shown: list[str], total: int) -> list[str]:
+    return [*shown, f"and {total - len(shown)} more"] if total > len(shown) else shown
 
 
 def skips(verdict: Verdict) -> list[str]:
     """A line for each benchmark and reason, however many choices of parameters it has."""
     names: dict[tuple[str, str], list[str]] = {}
     for name, reason in verdict.skipped.items():
-        names.setdefault((name.partition("(")[0] or name, reason), []).append(name)
+        names.setdefault((benchmark_of(name) or name, reason), []).append(name)
     return [
         f"{members[0] if len(members) == 1 else f'{stem}, {len(members)} series'}: {reason}"
         for (stem, reason), members in names.items()
@@ -141,13 +148,13 @@ def skips(verdict: Verdict) -> list[str]:
 def setting(verdict: Verdict) -> dict[str, str]:
     """What was compared, and where."""
     context = verdict.context
-    facts = {side: _side(context[side]) for side in SIDES if side in context}
-    if machine := context.get("machine"):
-        facts["machine"] = f"{machine['cpu']}, {machine['num_cpu']} cores"
-        if machine["gpu"] != "none":
-            facts["machine"] = f"{machine['gpu']}, {facts['machine']}"
-    if "seconds" in context:
-        facts["took"] = f"{context['seconds']:.0f} s"
+    facts = {name: _side(side) for name, side in (("base", context.base), ("head", context.head)) if side}
+    machine = context.machine
+    if {"cpu", "num_cpu", "gpu"} <= machine.keys():
+        host = f"{machine['cpu']}, {machine['num_cpu']} cores"
+        facts["machine"] = host if machine["gpu"] == "none" else f"{machine['gpu']}, {host}"
+    if context.seconds is not None:
+        facts["took"] = f"{context.seconds:.0f} s"
     return facts
 
 
@@ -161,11 +168,17 @@ def _aside(row: Row) -> str:
     return next((aside for aside, holds in asides.items() if holds), "")
 
 
-def _side(side: Mapping[str, Any]) -> str:
-    short = (side["commit"] or "")[:8]
-    name = short if side["name"].startswith(short) and short else f"{side['name']} {short}".strip()
-    versions = ", ".join(f"{package} {version}" for package, version in side.get("versions", {}).items())
-    return name + (f" in {side['environment']}" if "environment" in side else "") + (versions and f" ({versions})")
+def _side(side: ComparedSide) -> str:
+    """Such as `main 1a2b3c4d in host (python 3.12.3)`."""
+    text = side.name
+    if side.commit:
+        short = side.commit[:8]
+        text = short if side.name.startswith(short) else f"{side.name} {short}"
+    if side.environment is not None:
+        text += f" in {side.environment}"
+    if side.versions:
+        text += f" ({', '.join(f'{package} {version}' for package, version in side.versions.items())})"
+    return text
 
 
 def _detectable(share: float) -> str:

@@ -1,13 +1,11 @@
 """`diff.json`: what `kernelwatch diff` finds."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from kernelwatch.results.atomic import write_json
-from kernelwatch.results.documents import listed, reading, typed
+from kernelwatch.results.stored import Format
 
-VERSION = 1
 WORST_FIRST = ("failed", "changed", "added", "removed", "same")
 
 
@@ -27,11 +25,12 @@ class CodeChanges:
     notes: list[str]
 
 
+_FORMAT = Format("a diff of generated code", 1, CodeChanges)
+
+
 def write_code_changes(found: CodeChanges, path: Path) -> None:
-    write_json(path, {"version": VERSION} | asdict(found))
+    _FORMAT.write(path, found)
 
 
 def read_code_changes(path: Path) -> CodeChanges:
-    with reading(path, "a diff of generated code", VERSION) as document:
-        notes = list(map(str, listed(document["notes"])))
-        return CodeChanges(str(document["arch"]), typed(CodeChange, document["changes"]), notes)
+    return _FORMAT.read(path)

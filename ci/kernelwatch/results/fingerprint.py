@@ -1,14 +1,11 @@
 """What one call launches: the exact facts that stand beside a timing, and explain a change in it."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
-
-from kernelwatch.results.fields import from_fields
 
 Kind = Literal["triton", "cpp", "library"]
 Attributes = tuple[tuple[str, str], ...]
-"""Settings of CUDA's, each a title and a value."""
+"""CUDA's settings, each a title and a value."""
 
 
 @dataclass(frozen=True)
@@ -20,10 +17,10 @@ class Kernel:
     source: str = ""
     registers: int = 0
     spilled: int = 0
-    """Bytes of stack a thread."""
+    """Bytes of stack per thread."""
     instructions: int = 0
     loads: tuple[int, ...] = ()
-    """The width in bits of each instruction that loads from global memory; 0 for a bulk copy."""
+    """The width in bits of each instruction that loads from global memory; 0 for a TMA copy."""
     stores: tuple[int, ...] = ()
     variables: bool = False
     """Whether it has variables of its own in global memory, whose values no argument shows."""
@@ -38,7 +35,7 @@ class Launch:
     arguments: tuple[str, ...] | None = None
     """Each scalar's bytes and each pointer's role. None unless they are all known."""
     after: tuple[int, ...] = ()
-    """The places of the launches that this one waits for."""
+    """The indices of the launches that this one waits for."""
     attributes: Attributes | None = None
     """Those of the launch, its function and its edges that are not at their default. None if they are not known."""
 
@@ -60,27 +57,6 @@ class Fingerprint:
     """After how many calls their work repeats: 1 if all do the same, 0 if it was not seen to repeat."""
     sample: str | None = None
     """A hash of all the launches of the timed graph."""
-
-    def to_json(self) -> dict[str, Any]:
-        places = {kernel: place for place, kernel in enumerate(dict.fromkeys(one.kernel for one in self.launches))}
-        return vars(self) | {
-            "kernels": [asdict(kernel) for kernel in places],
-            "launches": [vars(launch) | {"kernel": places[launch.kernel]} for launch in self.launches],
-        }
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Fingerprint":
-        kernels = [from_fields(Kernel, _frozen(entry)) for entry in document["kernels"]]
-        launches = (_frozen(entry) | {"kernel": kernels[entry["kernel"]]} for entry in document["launches"])
-        return from_fields(cls, _frozen(document) | {"launches": tuple(from_fields(Launch, one) for one in launches)})
-
-
-def _frozen(entry: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: _tuples(value) for key, value in entry.items()}
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def share_kernels(fingerprint: Fingerprint) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from kernelwatch.results.asv_file import Catalog, ResultFile, parse_result, read
 from kernelwatch.results.commits import order_commits
 from kernelwatch.results.described import Benchmark
 from kernelwatch.results.folder import Folder, Problem, Warn
-from kernelwatch.results.parse_cache import CachedParser
 from kernelwatch.results.gather import gather
+from kernelwatch.results.parse_cache import CachedParser
 
 __all__ = ["COLUMNS", "Benchmark", "History", "Problem", "load", "read_history", "read_latest"]
 

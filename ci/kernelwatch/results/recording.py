@@ -1,9 +1,8 @@
 """`samples.parquet`: everything that a gate run observed, from which its verdict can be drawn again."""
 
 import json
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,33 +10,32 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kernelwatch.errors import KernelwatchError, one_line
+from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.atomic import replacing
-from kernelwatch.results.fields import from_fields
+from kernelwatch.results.context import Context
 from kernelwatch.results.fingerprint import Fingerprint
+from kernelwatch.results.stored import Format
 from kernelwatch.results.tables import TableFile
 from kernelwatch.settings import SLOWDOWN
+from kernelwatch.suite import Profile, Sampling
 
-VERSION = 2
 SIDES = ("base", "head")
 COLUMNS = ["benchmark", "replicate", "side", "round", "value"]
 _KEY = b"kernelwatch"
 
 Status = Literal["ok", "skipped", "absent", "wrong", "failed"]
 Symptom = Literal["", "nan", "value", "timeout", "crash", "memory", "origin"]
-Profile = Mapping[str, Sequence[float]]
-"""By function, its calls, own seconds and cumulative seconds in one call of the benchmark."""
 
 
 @dataclass(frozen=True)
 class Observation:
-    """How one benchmark fared on one side."""
+    """What happened to one series on one side."""
 
     status: Status
     message: str = ""
     trace: str = ""
     """What the process printed as it failed."""
-    details: dict[str, Any] = field(default_factory=dict)
+    details: Sampling = field(default_factory=Sampling)
     fingerprint: Fingerprint | None = None
     symptom: Symptom = ""
     """What kind of skip or failure it was, if not an ordinary one or an exception."""
@@ -50,7 +48,7 @@ class Observation:
 
 @dataclass
 class Record:
-    """All that is known of one benchmark besides its samples."""
+    """All that is known of one series besides its samples."""
 
     sides: dict[str, Observation] = field(default_factory=dict)
     """`base` and `head`. Empty for a bare table of samples."""
@@ -60,13 +58,13 @@ class Record:
     identical: bool = False
     """Whether the timing was skipped, as the two sides were proved to do the same."""
     floor: float | None = None
-    """The seconds that the roofline allows."""
+    """The shortest time that the roofline allows, in seconds."""
     notes: list[str] = field(default_factory=list)
     environment: str = ""
     is_new: bool = False
     """Whether base's suite lacks it."""
     former: "Record | None" = None
-    """The same from base's suite on both sides, if the change edits or deletes the benchmark."""
+    """If the change edits or deletes the benchmark: the record of base's version of it, run on both sides."""
 
     def note(self, *notes: str) -> None:
         self.notes = list(dict.fromkeys([*self.notes, *notes]))
@@ -76,16 +74,31 @@ class Record:
 class Recording:
     samples: pd.DataFrame
     records: dict[str, Record] = field(default_factory=dict)
-    context: dict[str, Any] = field(default_factory=dict)
-    """What was compared, where and how; docs/formats.md lists the keys."""
+    context: Context = field(default_factory=Context)
 
     def comparisons(self) -> dict[str, Record]:
-        """The records, by the name that their samples have."""
+        """Every record, `former` ones too, by the name that its samples have."""
         return self.records | {former_key(name): one.former for name, one in self.records.items() if one.former}
 
 
 def former_key(name: str) -> str:
     return f"{name} (base's suite)"
+
+
+@dataclass(frozen=True)
+class _Header:
+    context: Context = field(default_factory=Context)
+    benchmarks: dict[str, Record] = field(default_factory=dict)
+
+
+def _migrate(header: Any) -> None:
+    """Version 1 ran base's suite on base alone, and stored that as a third side."""
+    for record in header.get("benchmarks", {}).values():
+        if unedited := record["sides"].pop("unedited", None):
+            record["former"] = record | {"sides": {"base": unedited, "head": {"status": "skipped"}}}
+
+
+_FORMAT = Format("a gate's samples", 2, _Header, _migrate)
 
 
 def recording_version(path: Path) -> int | None:
@@ -97,54 +110,24 @@ def recording_version(path: Path) -> int | None:
 
 
 def write_recording(recording: Recording, path: Path) -> None:
-    records = {name: _record_to_json(record) for name, record in recording.records.items()}
-    header = {"version": VERSION, "context": recording.context, "benchmarks": records}
+    header = _FORMAT.dumps(_Header(recording.context, recording.records))
     table = pa.Table.from_pandas(recording.samples[COLUMNS], preserve_index=False)
     with replacing(path) as draft:
-        pq.write_table(table.replace_schema_metadata({_KEY: json.dumps(header)}), draft)
+        pq.write_table(table.replace_schema_metadata({_KEY: header}), draft)
 
 
 def read_recording(path: Path) -> Recording:
     """Read the gate's own file, or any table of samples."""
     file = TableFile(path)
-    try:
-        header = json.loads(file.metadata.get(_KEY, "{}"))
-        if header.get("version", VERSION) > VERSION:
-            raise KernelwatchError(f"{path} has format version {header['version']}; upgrade kernelwatch to read it")
-        records = {name: _record_from_json(entry) for name, entry in header.get("benchmarks", {}).items()}
-        context = dict(header.get("context", {}))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise KernelwatchError(f"cannot read {path}: {one_line(error)}") from error
+    header = _FORMAT.loads(file.metadata[_KEY], path) if _KEY in file.metadata else _Header()
     samples = file.read(COLUMNS, numbers=["value"], optional=["unit"])
     samples["side"] = samples["side"].str.lower()
     for counter in ("replicate", "round"):
         # As numbers, 1 and 1.0 are the same. But any label will do.
         with suppress(ValueError):
             samples[counter] = pd.to_numeric(samples[counter])
-    return Recording(samples, records, context)
-
-
-def _record_to_json(record: Record) -> dict[str, Any]:
-    sides = {
-        side: vars(seen) | {"fingerprint": seen.fingerprint and seen.fingerprint.to_json()}
-        for side, seen in record.sides.items()
-    }
-    return vars(record) | {"sides": sides, "former": record.former and _record_to_json(record.former)}
-
-
-def _record_from_json(entry: Mapping[str, Any]) -> Record:
-    stored = entry["sides"]
-    sides = {side: _observation_from_json(stored[side]) for side in SIDES}
-    record = from_fields(Record, {**entry, "sides": sides, "former": None})
-    if entry.get("former"):
-        record.former = _record_from_json(entry["former"])
-    elif "unedited" in stored:
-        # Version 1 ran base's suite on base alone.
-        untried = Observation("skipped")
-        record.former = replace(record, sides={"base": _observation_from_json(stored["unedited"]), "head": untried})
-    return record
-
-
-def _observation_from_json(seen: Mapping[str, Any]) -> Observation:
-    stored = seen.get("fingerprint")
-    return from_fields(Observation, {**seen, "fingerprint": stored and Fingerprint.from_json(stored)})
+    recording = Recording(samples, header.benchmarks, header.context)
+    for name, record in recording.comparisons().items():
+        if record.sides.keys() != set(SIDES):
+            raise KernelwatchError(f"{path} is not {_FORMAT.title}: the sides of {name} must be base and head")
+    return recording

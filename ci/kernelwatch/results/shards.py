@@ -4,47 +4,58 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
+from msgspec.structs import replace
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.recording import Recording
 
 
 def merge_shards(parts: Mapping[Path, Recording]) -> Recording:
-    """Refuses unless the parts are all the shards of one run. One that is not a shard comes back as it is."""
-    (first_path, first), *others = parts.items()
-    if not others and "shard" not in first.context:
+    """Refuses unless the parts are all the shards of one run. A lone recording that is no shard comes back as it is."""
+    first, *others = parts.values()
+    if not others and first.context.shard is None:
         return first
+    shards = _in_order(parts)
+    contexts = [shard.context for shard in shards]
+    notes = [note for context in contexts for note in context.notes]
+    machines = sorted({_hardware(context.machine) for context in contexts})
+    if len(machines) > 1:
+        notes.append(f"The shards ran on different hardware: {', '.join(machines)}.")
+    merged = replace(
+        contexts[0],
+        shard=None,
+        elsewhere=None,
+        notes=list(dict.fromkeys(notes)),
+        skipped={name: reason for context in contexts for name, reason in context.skipped.items()},
+        strict=any(context.strict for context in contexts),
+        seconds=max(context.seconds or 0 for context in contexts),
+    )
+    # Each shard numbers its replicates from zero, but they are different processes.
+    tables = [
+        shard.samples.assign(replicate=shard.samples["replicate"] * len(shards) + index)
+        for index, shard in enumerate(shards)
+    ]
+    samples = pd.concat([table for table in tables if len(table)] or tables[:1], ignore_index=True)
+    return Recording(samples, {name: record for shard in shards for name, record in shard.records.items()}, merged)
+
+
+def _in_order(parts: Mapping[Path, Recording]) -> list[Recording]:
+    shards = {path: part.context.shard for path, part in parts.items() if part.context.shard}
+    if whole := [path for path in parts if path not in shards]:
+        raise KernelwatchError(f"{whole[0]} is not a shard, so it cannot be judged together with others")
+    first_path, first = next(iter(shards.items()))
     paths: dict[int, Path] = {}
-    for path, part in parts.items():
-        shard = part.context.get("shard")
-        if shard is None:
-            raise KernelwatchError(f"{path} is not a shard, so it cannot be judged together with others")
-        if any(shard[key] != first.context["shard"][key] for key in ("count", "plan")):
+    for path, shard in shards.items():
+        if (shard.count, shard.plan) != (first.count, first.plan):
             differ = "their code (untracked files count), suite, environments, settings or number of shards differ"
             raise KernelwatchError(f"{first_path} and {path} are not shards of one run: {differ}")
-        if (other := paths.setdefault(shard["index"], path)) != path:
-            raise KernelwatchError(f"{other} and {path} are both shard {shard['index']}/{shard['count']}")
-    count = first.context["shard"]["count"]
-    if missing := [f"{index}/{count}" for index in range(1, count + 1) if index not in paths]:
+        if shard.index in paths:
+            raise KernelwatchError(f"{paths[shard.index]} and {path} are both shard {shard.index}/{shard.count}")
+        paths[shard.index] = path
+    if missing := [f"{index}/{first.count}" for index in range(1, first.count + 1) if index not in paths]:
         raise KernelwatchError(f"shard {', '.join(missing)} is missing; a verdict needs every shard")
-
-    ordered = [parts[paths[index]] for index in sorted(paths)]
-    context = {key: value for key, value in ordered[0].context.items() if key not in ("shard", "elsewhere")}
-    notes = [note for part in ordered for note in part.context.get("notes", [])]
-    machines = sorted({_hardware(part) for part in ordered})
-    notes += [f"The shards ran on different hardware: {', '.join(machines)}."] * (len(machines) > 1)
-    context |= {
-        "notes": list(dict.fromkeys(notes)),
-        "skipped": {name: why for part in ordered for name, why in part.context.get("skipped", {}).items()},
-        "strict": any(part.context.get("strict") for part in ordered),
-        "seconds": max(part.context.get("seconds", 0) for part in ordered),
-    }
-    # Each shard numbers its replicates from zero, but they are other processes.
-    tables = [part.samples.assign(replicate=part.samples["replicate"] * count + at) for at, part in enumerate(ordered)]
-    samples = pd.concat([table for table in tables if len(table)] or tables[:1], ignore_index=True)
-    return Recording(samples, {name: record for part in ordered for name, record in part.records.items()}, context)
+    return [parts[paths[index]] for index in sorted(paths)]
 
 
-def _hardware(recording: Recording) -> str:
-    machine = recording.context.get("machine", {})
-    return str(machine.get("cpu") if machine.get("gpu", "none") == "none" else machine["gpu"])
+def _hardware(machine: Mapping[str, str]) -> str:
+    return str(machine.get("cpu")) if machine.get("gpu", "none") == "none" else machine["gpu"]

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +31,8 @@ class Format(Generic[T]):
     """Completes the error "FILE is not ...", as in "a verdict"."""
     version: int
     record: type[T]
+    migrate: Callable[[Any], None] | None = None
+    """Edits a parsed document from an older release, so that it fits `record`."""
 
     def read(self, path: Path) -> T:
         if path.stat().st_size > MOST_BYTES or not path.is_file():
@@ -50,6 +52,8 @@ class Format(Generic[T]):
             version = msgspec.convert(document, _Versioned).version
             if version > self.version:
                 raise KernelwatchError(f"{source} has format version {version}; upgrade kernelwatch to read it")
+            if self.migrate:
+                self.migrate(document)
             return msgspec.convert(document, self.record)
 
     def write(self, path: Path, record: T) -> None:
@@ -62,7 +66,7 @@ class Format(Generic[T]):
     def _naming(self, source: str | Path) -> Iterator[None]:
         try:
             yield
-        except (msgspec.ValidationError, ValueError, LookupError, TypeError, RecursionError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise KernelwatchError(f"{source} is not {self.title}: {error}") from error
 
 

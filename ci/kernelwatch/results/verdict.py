@@ -1,15 +1,14 @@
 """`verdict.json`: the gate's decision, with all that its reports show."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from kernelwatch.results.atomic import write_json
-from kernelwatch.results.documents import listed, reading, typed
+from kernelwatch.errors import KernelwatchError
+from kernelwatch.results.context import Context, Count
+from kernelwatch.results.stored import Format
 from kernelwatch.settings import SLOWDOWN
 
-VERSION = 1
 WORST_FIRST = ("wrong", "failed", "slower", "inconclusive", "removed", "added", "faster", "unchanged")
 BUILD = "(build)"
 """The name of the only row when head does not build."""
@@ -19,7 +18,7 @@ _ABSURD = 1e300
 
 @dataclass(frozen=True)
 class Row:
-    """docs/formats.md describes the fields."""
+    """docs/reference/formats.md describes the fields."""
 
     benchmark: str
     verdict: str
@@ -28,7 +27,7 @@ class Row:
     high: float | None = None
     base: float | None = None
     head: float | None = None
-    replicates: int = 0
+    replicates: Count = 0
     blocks: bool = False
     note: str = ""
     unit: str = "seconds"
@@ -57,16 +56,16 @@ class Row:
 
     @property
     def cost(self) -> float:
-        """The ratio, turned so that above 1 is worse."""
+        """The ratio, or its inverse if higher is better, so that above 1 is worse."""
         return (self.ratio or 1) ** (-1 if self.higher_is_better else 1)
 
 
 @dataclass(frozen=True)
-class Suite:
-    """The geometric mean of a suite's ratios, each turned so that above 1 is worse."""
+class SuiteMean:
+    """The geometric mean of a suite's costs: above 1 is worse."""
 
     name: str
-    benchmarks: int
+    benchmarks: Count
     ratio: float
     low: float
     high: float
@@ -79,11 +78,13 @@ class Verdict:
     rows: list[Row]
     compared: int
     """How many benchmarks were timed enough to judge, or proved identical."""
-    suites: list[Suite] = field(default_factory=list)
+    suites: list[SuiteMean] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    context: dict[str, Any] = field(default_factory=dict)
+    context: Context = field(default_factory=Context)
     skipped: dict[str, str] = field(default_factory=dict)
     """What neither side measured, with the reason."""
+    is_merged: bool = False
+    """Whether head is on the main branch already. It is not stored."""
 
     @property
     def failed(self) -> bool:
@@ -100,7 +101,7 @@ class Verdict:
         return not any(row.blocks for row in self.rows) and self.compared > 0
 
     def commit_of(self, side: str) -> str | None:
-        return compared_commit(self.context, side)
+        return self.context.commit_of(side)
 
 
 def in_environment(name: str, environment: str) -> str:
@@ -117,49 +118,59 @@ def worst_first(row: Row) -> tuple[bool, int, bool, float, str]:
     return not row.blocks, WORST_FIRST.index(row.verdict), row.identical, cost, row.benchmark
 
 
-def compared_commit(context: Mapping[str, Any], side: str) -> str | None:
-    """None for the working tree, and for samples that did not come from the gate."""
-    described = context.get(side)
-    commit = described.get("commit") if isinstance(described, dict) else None
-    return commit if isinstance(commit, str) else None
+@dataclass(frozen=True, kw_only=True)
+class _VerdictFile:
+    outcome: Literal["pass", "fail"]
+    compared: Count
+    context: Context = field(default_factory=Context)
+    notes: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    suites: list[SuiteMean] = field(default_factory=list)
+    benchmarks: list[Row]
+
+
+def _fill_in(document: Any) -> None:
+    """Other programs may write only `version`, `outcome`, and each row's `benchmark` and `verdict`."""
+    rows = document.get("benchmarks", [])
+    for row in rows:
+        row.setdefault("blocks", row.get("verdict") in _FAILING)
+    document.setdefault("compared", sum(row.get("verdict") not in ("added", "removed") for row in rows))
+
+
+_FORMAT = Format("a verdict", 1, _VerdictFile, _fill_in)
 
 
 def write_verdict(verdict: Verdict, path: Path) -> None:
-    document = {
-        "version": VERSION,
-        "outcome": "pass" if verdict.passed else "fail",
-        "compared": verdict.compared,
-        "context": verdict.context,
-        "notes": verdict.notes,
-        "skipped": verdict.skipped,
-        "suites": [asdict(suite) for suite in verdict.suites],
-        "benchmarks": [asdict(row) for row in verdict.rows],
-    }
-    write_json(path, document)
+    stored = _VerdictFile(
+        outcome="pass" if verdict.passed else "fail",
+        compared=verdict.compared,
+        context=verdict.context,
+        notes=verdict.notes,
+        skipped=verdict.skipped,
+        suites=verdict.suites,
+        benchmarks=verdict.rows,
+    )
+    _FORMAT.write(path, stored)
 
 
 def read_verdict(path: Path) -> Verdict:
-    """Only `version`, `outcome` and each row's `benchmark` and `verdict` are needed."""
-    with reading(path, "a verdict", VERSION) as document:
-        entries, claimed = listed(document["benchmarks"]), document["outcome"]
-        rows = typed(Row, [{"blocks": entry.get("verdict") in _FAILING} | entry for entry in entries])
-        for row in rows:
-            _check(row)
-        compared = int(document.get("compared", sum(row.verdict not in ("added", "removed") for row in rows)))
-        suites, notes = typed(Suite, document.get("suites", [])), list(map(str, listed(document.get("notes", []))))
-        skipped = {str(name): str(reason) for name, reason in document.get("skipped", {}).items()}
-        verdict = Verdict(rows, compared, suites, notes, dict(document.get("context", {})), skipped)
-        if claimed != ("pass" if verdict.passed else "fail"):
-            raise ValueError(f"its outcome {claimed!r:.40} does not follow from its rows")
-        return verdict
+    stored = _FORMAT.read(path)
+    verdict = Verdict(stored.benchmarks, stored.compared, stored.suites, stored.notes, stored.context, stored.skipped)
+    for row in verdict.rows:
+        if problem := _contradiction(row):
+            raise KernelwatchError(f"{path} is not a verdict: the row {row.benchmark!r:.80} {problem}")
+    if verdict.passed != (stored.outcome == "pass"):
+        raise KernelwatchError(f"{path} is not a verdict: its outcome {stored.outcome!r} does not follow from its rows")
+    return verdict
 
 
-def _check(row: Row) -> None:
+def _contradiction(row: Row) -> str | None:
     if row.verdict not in WORST_FIRST:
-        raise ValueError(f"verdict cannot be {row.verdict!r:.40}")
+        return f"has the unknown verdict {row.verdict!r:.40}"
     if (row.verdict == "slower" and not row.blocks) != bool(row.accepted):
-        raise ValueError(f"{row.benchmark!r:.80} must be accepted if, and only if, it is slower and passes")
+        return "must be accepted if, and only if, it is slower and passes"
     if row.undecided and not (row.blocks and row.verdict == "inconclusive"):
-        raise ValueError(f"{row.benchmark!r:.80} can be undecided only if it is inconclusive and does not pass")
-    if not (0 < row.slowdown < _ABSURD and (not row.ratio or 1 / _ABSURD < abs(row.ratio) < _ABSURD)):
-        raise ValueError(f"the ratio or the slowdown of {row.benchmark!r:.80} is out of range")
+        return "can be undecided only if it is inconclusive and does not pass"
+    if not 0 < row.slowdown < _ABSURD or (row.ratio and not 1 / _ABSURD < abs(row.ratio) < _ABSURD):
+        return "has a ratio or a slowdown out of range"
+    return None

@@ -6,69 +6,72 @@ import statistics
 from contextlib import ExitStack
 from typing import Any
 
-from kernelwatch.measure.declare import Series
+from kernelwatch.measure.case import Case
 from kernelwatch.measure.fingerprint.previewed import previewed_fingerprint
-from kernelwatch.measure.machine import active_arch, describe_machine
-from kernelwatch.measure.prepare import release_memory
-from kernelwatch.measure.roofline import measure_ceilings
+from kernelwatch.measure.machine import active_arch, active_device
+from kernelwatch.measure.prepare import prepare, release_memory
 from kernelwatch.measure.state import ProcessState, forget_compiled
 from kernelwatch.portable.origin import prove_origin
-from kernelwatch.worker.job import Skipped
+from kernelwatch.results.fingerprint import Fingerprint
+from kernelwatch.suite import Profile, Sampling, Skipped
+from kernelwatch.worker import runner_internals as asv
+from kernelwatch.worker.plain import AsvBenchmark
 from kernelwatch.worker.profile import profile_calls
-from kernelwatch.worker.runner_internals import arguments, set_up
-from kernelwatch.worker.suite import Found
 from kernelwatch.worker.tuning import forget_tuning, share_tuning
 
-__all__ = [
-    "KernelJob",
-    "ProcessState",
-    "describe_machine",
-    "forget_compiled",
-    "hold_setup",
-    "measure_ceilings",
-    "preview",
-]
 
+class KernelBenchmark(AsvBenchmark):
+    def __init__(self, benchmark: Any, case: Case, suite_package: str) -> None:
+        super().__init__(benchmark)
+        self._case = case
+        self._teardown = ExitStack()
+        # An earlier benchmark in this process must not sway what this one compiles, or how it is tuned.
+        forget_compiled()
+        forget_tuning()
+        self._state = ProcessState(suite_package)
 
-class KernelJob:
-    def __init__(self, found: Found, teardown: ExitStack) -> None:
+    def prepare(self) -> Sampling:
         release_memory()
         share_tuning()
-        forget_tuning()
-        hold_setup(found, teardown)
+        self.set_up()
+        device = active_device()
+        self._require(device)
         # A median would drop a cost that comes only in some calls.
-        prepared = _series(found).prepare(statistics.fmean)
-        if prepared is None:
-            raise Skipped("not for this device")
-        self._prepared = prepared
-        self.details = {key: value for key, value in vars(prepared.details).items() if key != "fingerprint"}
+        self._prepared = prepare(self._case, self._contender, device, average=statistics.fmean)
+        return self._prepared.details
 
     def sample(self, number: int) -> float:
         return self._prepared.timer.sample()
 
-    def fingerprint(self) -> Any:
+    def fingerprint(self) -> Fingerprint | None:
         return self._prepared.fingerprint()
 
-    def profile(self, calls: int) -> Any:
+    def profile(self, calls: int) -> Profile:
         return profile_calls(self._prepared.call, calls)
 
+    def set_up(self) -> None:
+        reason_to_skip = asv.set_up(self._benchmark)
+        self._teardown.callback(self._benchmark.do_teardown)
+        if reason_to_skip is not None:
+            raise Skipped(reason_to_skip)
 
-def hold_setup(found: Found, teardown: ExitStack) -> None:
-    reason = set_up(found.benchmark)
-    teardown.callback(found.benchmark.do_teardown)
-    if reason is not None:
-        raise Skipped(reason)
+    def tear_down(self) -> None:
+        self._teardown.close()
 
+    def has_changed_process(self) -> bool:
+        return self._state.has_changed()
 
-def preview(found: Found, arch: str | None) -> Any:
-    """For this machine's own device, unless an architecture is named."""
-    series, arch = _series(found), arch or active_arch()
-    if ("cpu" if arch == "cpu" else "cuda") not in series.case.devices:
-        raise Skipped("not for this device")
-    fingerprint = previewed_fingerprint(series.case, series.contender, arch)
-    prove_origin()
-    return fingerprint
+    def preview(self, arch: str | None) -> Fingerprint | None:
+        arch = arch or active_arch()
+        self._require("cpu" if arch == "cpu" else "cuda")
+        fingerprint = previewed_fingerprint(self._case, self._contender, arch)
+        prove_origin()
+        return fingerprint
 
+    @property
+    def _contender(self) -> str | None:
+        return next(iter(asv.arguments(self._benchmark)), None)
 
-def _series(found: Found) -> Series:
-    return Series(found.case, next(iter(arguments(found.benchmark)), None))
+    def _require(self, device: str) -> None:
+        if device not in self._case.devices:
+            raise Skipped("not for this device")

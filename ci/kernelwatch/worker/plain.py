@@ -14,14 +14,17 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from kernelwatch.portable.cores import herded_threads
+from kernelwatch.portable.cores import pinned_threads
 from kernelwatch.portable.origin import prove_children, prove_origin
+from kernelwatch.suite import BadValue, Benchmark, NoValue, Profile, Sampling, Skipped
 from kernelwatch.worker import runner_internals as asv
-from kernelwatch.worker.job import BadValue, NoValue, Skipped
 from kernelwatch.worker.profile import profile_calls, profile_timeraw
 from kernelwatch.worker.tuning import share_tuning
+
+if TYPE_CHECKING:
+    from kernelwatch.results.fingerprint import Fingerprint
 
 # Suites rely on asv's name for it.
 _CACHE = Path("cache.pickle")
@@ -29,31 +32,37 @@ _WARM_UP_SECONDS = 0.1
 _MOST_CALLS = 10**7
 
 
-def fill_cache(benchmark: Any) -> None:
-    """Run `setup_cache` in the current folder, where the benchmarks that share it will run."""
-    try:
-        _CACHE.write_bytes(pickle.dumps(benchmark.do_setup_cache()))
-    except NotImplementedError as error:
-        raise Skipped(f"its setup_cache raised {error!r}") from error
-    prove_origin()
+class AsvBenchmark(Benchmark):
+    """What plain and kernel benchmarks share: both wrap a benchmark object of asv's."""
 
-
-class PlainJob:
     def __init__(self, benchmark: Any) -> None:
         self._benchmark = benchmark
+
+    def fill_cache(self) -> None:
+        try:
+            _CACHE.write_bytes(pickle.dumps(self._benchmark.do_setup_cache()))
+        except NotImplementedError as error:
+            raise Skipped(f"its setup_cache raised {error!r}") from error
+        prove_origin()
+
+
+class PlainBenchmark(AsvBenchmark):
+    def prepare(self) -> Sampling:
+        benchmark = self._benchmark
         benchmark.set_cache(pickle.loads(_CACHE.read_bytes()) if benchmark.setup_cache_key else None)
         is_timed = isinstance(benchmark, asv.TimeBenchmark)
         is_cold = is_timed and _wants_first_call(benchmark)
         if not is_cold:  # Tuning is part of a cold time.
             share_tuning()
         self._repeatable = is_timed and not is_cold
-        self.details: dict[str, Any] = {"timer": "once"}
-        if self._repeatable:
-            self.details = {"timer": "wall", **self._warm_up()}
-            prove_origin()
+        if not self._repeatable:
+            return Sampling("once")
+        sampling = self._warm_up()
+        prove_origin()
+        return sampling
 
     def sample(self, number: int) -> float:
-        with herded_threads():
+        with pinned_threads():
             pass
         if self._repeatable:
             seconds = self._time(number)
@@ -64,7 +73,7 @@ class PlainJob:
         prove_origin()
         return value
 
-    def fingerprint(self) -> Any:
+    def fingerprint(self) -> Fingerprint | None:
         torch = sys.modules.get("torch")
         if torch is None or not torch.cuda.is_initialized():
             return None
@@ -73,7 +82,7 @@ class PlainJob:
         with self._set_up():
             return profiled_fingerprint(lambda: self._benchmark.func(*asv.arguments(self._benchmark)))
 
-    def profile(self, calls: int) -> Any:
+    def profile(self, calls: int) -> Profile:
         benchmark = self._benchmark
         if isinstance(benchmark, asv.TimerawBenchmark):
             with self._set_up():
@@ -86,7 +95,7 @@ class PlainJob:
         with self._set_up():
             return profile_calls(call, calls, clock)
 
-    def _warm_up(self) -> dict[str, float]:
+    def _warm_up(self) -> Sampling:
         """Find the `number` of calls that fill a sample, and the seconds that such a `turn` takes."""
         self._time(1)  # The first call may compile or import, and says nothing of the others.
         benchmark, number, started = self._benchmark, self._benchmark.number or 1, monotonic()
@@ -101,7 +110,7 @@ class PlainJob:
             elif not benchmark.number and turn < benchmark.sample_time / 2 and number < _MOST_CALLS:
                 number = math.ceil(number * min(10, benchmark.sample_time / max(turn, 1e-9)))
             elif monotonic() - started >= warm_up:
-                return {"number": number, "turn": turn}
+                return Sampling("wall", number=number, turn=turn)
 
     def _time(self, number: int) -> float:
         if asv.sets_up_each_call(self._benchmark):

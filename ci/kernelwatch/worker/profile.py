@@ -11,6 +11,7 @@ import tempfile
 from contextlib import nullcontext
 from typing import Any, Callable, ContextManager
 
+from kernelwatch.suite import Profile
 from kernelwatch.worker import runner_internals as asv
 
 _BUILT_IN = "~"
@@ -27,7 +28,7 @@ def profile_calls(
     calls: int,
     clock: Callable[[], float] | None = None,
     around: Callable[[], ContextManager[object]] = nullcontext,
-) -> dict[str, list[float]]:
+) -> Profile:
     """What `around` does before and after each call is left out."""
     profiler = cProfile.Profile(clock) if clock else cProfile.Profile()
     for _ in range(calls):
@@ -40,15 +41,15 @@ def profile_calls(
     return _times(pstats.Stats(profiler), calls)
 
 
-def profile_timeraw(benchmark: Any) -> dict[str, list[float]]:
+def profile_timeraw(benchmark: Any) -> Profile:
     with tempfile.NamedTemporaryFile() as file:
         asv.run_timeraw(benchmark, _TIMERAW % file.name)
         return _times(pstats.Stats(file.name), 1)
 
 
-def _times(stats: Any, calls: int) -> dict[str, list[float]]:
+def _times(stats: Any, calls: int) -> Profile:
     """A built-in is listed once for each caller, as `sorted` alone would say nothing of where to look."""
-    found: dict[str, list[float]] = {}
+    found: Profile = {}
     for function, (_, count, own, cumulative, callers) in stats.stats.items():
         parts = {_label(function): (count, own, cumulative)}
         if function[0] == _BUILT_IN:

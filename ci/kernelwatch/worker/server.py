@@ -1,7 +1,7 @@
-"""The far end of a side: a parent that forks a worker on request, having imported the suite once for all of them.
+"""One side's parent process. It imports the suite once, and forks a worker whenever the gate asks for one.
 
 Run as `python -m kernelwatch.worker.server FD SUITE preload|bare [MODULE...]`, where the modules are those of the
-suite to leave out. Requests are `(verb, *arguments)`.
+suite to leave out. A message from the gate is `(request, *arguments)`.
 """
 
 from __future__ import annotations
@@ -21,10 +21,10 @@ from pathlib import Path
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.portable.channel import STACK_SIGNAL, receive, send
 from kernelwatch.portable.children import REPORTS_VARIABLE, report_scripts
-from kernelwatch.worker.job import BadValue, NoValue, Skipped
-from kernelwatch.worker.suite import Suite
+from kernelwatch.suite import BadValue, NoValue, Skipped, Suite
+from kernelwatch.worker.asv_suite import AsvSuite
+from kernelwatch.worker.requests import Requests
 from kernelwatch.worker.traces import user_trace
-from kernelwatch.worker.verbs import Verbs
 
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|MemoryError|ALLOC_FAILED|allocate memory", re.IGNORECASE)
 _DEVICE_FAULT = re.compile(r"illegal (memory access|instruction|address)|misaligned address|device-side assert")
@@ -34,14 +34,14 @@ def serve(control: Connection, suite: Suite, preload: bool) -> None:
     """The first message tells whether the suite's import left this process fit to fork."""
     home = os.getcwd()
     if preload:
-        _ = suite.listing
+        suite.contents()
     # Collections in the workers then skip the million objects of torch, and leave their pages shared.
     gc.freeze()
     # Threads do not survive a fork, and what was done to this folder would be lost in a benchmark's own.
     send(control, len(os.listdir("/proc/self/task")) == 1 and os.getcwd() == home and not os.listdir(home))
     while True:
-        verb, argument = receive(control)
-        send(control, _fork(control, suite, folder=argument) if verb == "fork" else _end(pid=argument))
+        request, argument = receive(control)
+        send(control, _fork(control, suite, folder=argument) if request == "fork" else _end(pid=argument))
 
 
 def _fork(control: Connection, suite: Suite, folder: str) -> int:
@@ -58,7 +58,7 @@ def _fork(control: Connection, suite: Suite, folder: str) -> int:
             os.register_at_fork(after_in_child=connection.close)
             os.environ[REPORTS_VARIABLE] = folder
             report_scripts()
-            _work(connection, Verbs(suite))
+            _work(connection, Requests(suite))
         finally:
             os._exit(1)
 
@@ -71,12 +71,12 @@ def _end(pid: int) -> int:
     return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
-def _work(connection: Connection, verbs: Verbs) -> None:
+def _work(connection: Connection, requests: Requests) -> None:
     """Answer each request with `(status, value or message, traceback, symptom)`, as an `Observation` has them."""
     while True:
-        verb, *arguments = receive(connection)
+        request, *arguments = receive(connection)
         try:
-            send(connection, "ok", getattr(verbs, verb)(*arguments), "", "")
+            send(connection, "ok", getattr(requests, request)(*arguments), "", "")
         except Skipped as reason:
             send(connection, "skipped", str(reason), "", "")
         except NoValue as reason:
@@ -88,7 +88,7 @@ def _work(connection: Connection, verbs: Verbs) -> None:
             if any(kind.__name__ == "WrongResult" for kind in type(error).__mro__):
                 send(connection, "wrong", str(error), "", "")
             else:
-                print(f"While asked to {verb} {arguments}:\n{traceback.format_exc()}", file=sys.stderr)
+                print(f"While asked to {request} {arguments}:\n{traceback.format_exc()}", file=sys.stderr)
                 send(connection, "failed", one_line(error), user_trace(error), _symptom(error))
 
 
@@ -108,4 +108,4 @@ if __name__ == "__main__":
     del sys.argv[1:]
     os.set_inheritable(int(descriptor), False)
     with suppress(EOFError, ConnectionError):
-        serve(Connection(int(descriptor)), Suite(Path(folder), left_out), preload=mode == "preload")
+        serve(Connection(int(descriptor)), AsvSuite(Path(folder), left_out), preload=mode == "preload")

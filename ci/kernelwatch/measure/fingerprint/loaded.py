@@ -51,7 +51,8 @@ def describe_compiled(compiled: Any, source: str = "") -> Kernel:
     # These change how the same code is launched, and a graph's node does not show them with its grid.
     metadata = compiled.metadata._asdict()
     launch = [key for key in ("launch_cooperative_grid", "launch_pdl") if metadata.get(key)]
-    launch += [f"ctas{metadata['num_ctas']}"] * (metadata["num_ctas"] > 1)
+    if metadata["num_ctas"] > 1:
+        launch.append(f"ctas{metadata['num_ctas']}")
     return replace(kernel, code="+".join([kernel.code, *launch]))
 
 

@@ -1,4 +1,4 @@
-"""A kernel's arguments in terms that are the same in every process: roles in place of addresses."""
+"""Replaces each address among a kernel's arguments by its role, such as `input0+16`, which all processes agree on."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,7 +15,7 @@ class Roles:
     ) -> None:
         """The addresses of the inputs, and of the segments that the calls allocate from.
 
-        Buffers cannot be `numbered` in a timed graph, where ballast of random sizes decides which one is reused.
+        Buffers cannot be `numbered` in a timed graph, where padding of random sizes decides which one is reused.
         """
         self._inputs, self._scratch, self._is_memory, self._numbered = inputs, scratch, is_memory, numbered
         self._buffers: dict[tuple[int, int], int] = {}

@@ -1,4 +1,4 @@
-"""Whether all calls give the device the same work. A timed graph may hold too few of them to tell."""
+"""Captures many calls one by one, to learn whether all give the GPU the same work, or how soon the work repeats."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -105,5 +105,5 @@ def work_of(calls: Sequence[Sequence[Node]], scratch: Sequence[range]) -> list[H
 
 
 def shortest_period(calls: Sequence[Hashable]) -> int:
-    """0 unless the calls go through it at least twice."""
+    """After how many calls the sequence repeats. 0 unless it is seen to do so at least once in full."""
     return next((period for period in range(1, len(calls) // 2 + 1) if calls[period:] == calls[:-period]), 0)

@@ -46,7 +46,7 @@ def _write(files: "dict[str, object]") -> None:
 
 
 def _run_the_environments_own() -> None:
-    """This file hides it."""
+    """The environment may have a `sitecustomize` of its own, which this file hides."""
     this = sys.modules.pop("sitecustomize")
     sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
     try:

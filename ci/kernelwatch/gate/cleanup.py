@@ -1,4 +1,4 @@
-"""Clears up after a run, however it ends: `python keeper.py MARK FOLDER`, with a pipe from the gate as its input.
+"""Clears up after a run, however it ends: `python cleanup.py MARK FOLDER`, with a pipe from the gate as its input.
 
 When that pipe closes, even by SIGKILL, every process that has MARK in its environment is ended and FOLDER is removed.
 """

@@ -1,4 +1,4 @@
-"""Sets up the sides of a comparison: each revision installed in each environment, with the suite imported over it."""
+"""Deploys a comparison: installs base and head in each environment, and starts a process that imports the suite."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -33,7 +33,7 @@ from kernelwatch.settings import Settings
 
 @dataclass
 class Sides:
-    """Those of one entry of the matrix. Each mapping has `base` and `head`, or is empty."""
+    """Base and head in one entry of asv's matrix. Each mapping has both, or is empty."""
 
     environments: dict[str, Environment]
     installations: dict[str, Installation]
@@ -52,7 +52,7 @@ class Sides:
 
 
 @dataclass
-class Stage:
+class Deployment:
     request: Request
     settings: Settings
     head_settings: Settings
@@ -73,7 +73,7 @@ class Stage:
 
 
 @contextmanager
-def open_stage(request: Request, progress: Progress, variables: Mapping[str, str] = {}) -> Iterator[Stage]:
+def deploy(request: Request, progress: Progress, variables: Mapping[str, str] = {}) -> Iterator[Deployment]:
     project, base = request.project, request.revisions["base"]
     if not (project.benchmark_dir / "__init__.py").is_file():
         raise KernelwatchError(f"{project.benchmark_dir} is not a benchmark suite: it has no __init__.py")
@@ -87,16 +87,16 @@ def open_stage(request: Request, progress: Progress, variables: Mapping[str, str
         source = SuiteSource(project.benchmark_dir)
         edit = suite_edit(project, source, on_base, base, workspace.folder / "former")
         notes += [*accepted.notes, *describe_edits(edit.files if edit else [], edited_config)]
-        stage = Stage(request, settings, head_settings, workspace, notes, accepted, source, edit)
-        builder = _Builder(stage, progress, variables, held, running)
+        deployment = Deployment(request, settings, head_settings, workspace, notes, accepted, source, edit)
+        builder = _Builder(deployment, progress, variables, held, running)
         for environments in builder.pair_environments(on_base):
             builder.add(environments)
-        if not stage.matrix:
-            raise KernelwatchError(f"no environment could be made: {next(iter(stage.skipped.values()))}")
+        if not deployment.matrix:
+            raise KernelwatchError(f"no environment could be made: {next(iter(deployment.skipped.values()))}")
 
         progress.step("importing the suite", 0, 1)
-        for sides in stage.matrix:
-            stage.make_room(sides)
+        for sides in deployment.matrix:
+            deployment.make_room(sides)
             # Head runs base's suite only where the plan asks for that.
             needed = [*sides.current.values(), *itertools.islice(sides.former.values(), 1)]
             for side in needed:
@@ -106,23 +106,28 @@ def open_stage(request: Request, progress: Progress, variables: Mapping[str, str
             if sides.current:
                 for side in sides.all:
                     side.name_like(sides.current["head"].listing)
-        yield stage
+        yield deployment
 
 
 class _Builder:
     def __init__(
-        self, stage: Stage, progress: Progress, variables: Mapping[str, str], held: ExitStack, running: ExitStack
+        self,
+        deployment: Deployment,
+        progress: Progress,
+        variables: Mapping[str, str],
+        held: ExitStack,
+        running: ExitStack,
     ) -> None:
-        self._stage, self._progress, self._variables = stage, progress, variables
+        self._deployment, self._progress, self._variables = deployment, progress, variables
         self._held, self._running = held, running
-        self._logs = {side: new_log(stage.request.logs, side) for side in SIDES}
+        self._logs = {side: new_log(deployment.request.logs, side) for side in SIDES}
         self._installers: dict[tuple[str, str], Installer] = {}
         self._left_out = cache(self._needless_modules)
         self._numbers = itertools.count()
-        self._projects = projects_by_side(stage.request.project, stage.request.revisions)
+        self._projects = projects_by_side(deployment.request.project, deployment.request.revisions)
 
     def pair_environments(self, on_base: Project | None) -> list[dict[str, Environment]]:
-        request, workspace = self._stage.request, self._stage.workspace
+        request, workspace = self._deployment.request, self._deployment.workspace
         specs = {side: request.environments.get(side) for side in SIDES}
         on_base = None if request.compares_environments else on_base
         found = {
@@ -137,30 +142,33 @@ class _Builder:
         if request.measured_in is not None:
             return [self._as_measured(pairs, request.measured_in)]
         reasons = dict.fromkeys(reason for matrix in found.values() for reason in matrix.unavailable)
-        self._stage.skipped |= {f"(environment {number})": reason for number, reason in enumerate(reasons, 1)}
+        self._deployment.skipped |= {f"(environment {number})": reason for number, reason in enumerate(reasons, 1)}
         return pairs
 
     def add(self, environments: dict[str, Environment]) -> None:
-        stage, environment = self._stage, environments["head"]
+        deployment, environment = self._deployment, environments["head"]
         installations, unbuilt = {}, {}
         for side in SIDES:
             try:
                 installations[side] = self._install(side, environments[side])
             except KernelwatchError as error:
                 if environment.is_dropped:
-                    stage.skipped[f"({environment.name})"] = f"the change drops it from the matrix, and {error}"
+                    deployment.skipped[f"({environment.name})"] = f"the change drops it from the matrix, and {error}"
                     return
                 if not (side == "base" and environment.is_new and isinstance(error, BuildError)):
                     raise
                 installations[side] = Installation("", {}, "")
                 unbuilt[side] = Observation("failed", str(error), error.trace)
 
-        sides, suite = Sides(environments, installations), stage.request.project.benchmark_dir
+        sides, suite = Sides(environments, installations), deployment.request.project.benchmark_dir
         if not environment.is_dropped:
             sides.current = {side: self._side(side, installations[side], suite, unbuilt.get(side)) for side in SIDES}
-        if (former := stage.edit.suite if stage.edit else suite if environment.is_dropped else None) and not unbuilt:
+        former = suite if environment.is_dropped else None
+        if deployment.edit:
+            former = deployment.edit.suite
+        if former and not unbuilt:
             sides.former = {side: self._side(side, installations[side], former, None) for side in SIDES}
-        stage.matrix.append(sides)
+        deployment.matrix.append(sides)
 
     def _as_measured(self, pairs: list[dict[str, Environment]], name: str) -> dict[str, Environment]:
         named = [pair for pair in pairs if pair["head"].name == name]
@@ -169,7 +177,9 @@ class _Builder:
             names = ", ".join(pair["head"].name for pair in pairs)
             raise KernelwatchError(f"the step was measured in {name}, and the matrix here has only {names}")
         if not named:
-            self._stage.notes.append(f"The step was measured in {name}. Here there is only {current[0]['head'].name}.")
+            self._deployment.notes.append(
+                f"The step was measured in {name}. Here there is only {current[0]['head'].name}."
+            )
         return {side: replace(one, is_dropped=False) for side, one in (named or current)[0].items()}
 
     def _install(self, side: str, environment: Environment) -> Installation:
@@ -180,7 +190,7 @@ class _Builder:
         return self._install_as(replace(self._projects[side], build=self._projects["head"].build), side, environment)
 
     def _install_as(self, project: Project, side: str, environment: Environment) -> Installation:
-        workspace, revision = self._stage.workspace, self._stage.request.revisions[side]
+        workspace, revision = self._deployment.workspace, self._deployment.request.revisions[side]
         key = side, repr((sorted(environment.build_variables.items()), project.build))
         if key not in self._installers:
             folder = workspace.subfolder(f"{side}{sum(other == side for other, _ in self._installers) or ''}")
@@ -189,15 +199,17 @@ class _Builder:
         return self._installers[key].install(environment)
 
     def _needless_modules(self, suite: Path) -> list[str]:
-        stage = self._stage
-        source = stage.edit.source if stage.edit and suite == stage.edit.suite else stage.source
-        return source.needless(stage.request.patterns)
+        deployment = self._deployment
+        source = deployment.edit.source if deployment.edit and suite == deployment.edit.suite else deployment.source
+        return source.unneeded_modules(deployment.request.patterns)
 
     def _side(self, name: str, installation: Installation, suite: Path, unbuilt: Observation | None) -> Side:
-        stage, project = self._stage, self._stage.request.project
+        deployment, project = self._deployment, self._deployment.request.project
         # Paths of equal length on both sides, as they lie in the environment and so sway the layout of memory.
-        folder = stage.workspace.subfolder("sides", f"{next(self._numbers):03}")
-        variables = stage.workspace.measuring_variables(folder, installation.variables, stage.settings.private_caches)
+        folder = deployment.workspace.subfolder("sides", f"{next(self._numbers):03}")
+        variables = deployment.workspace.measuring_variables(
+            folder, installation.variables, deployment.settings.private_caches
+        )
         side = Side(
             name,
             installation.python,

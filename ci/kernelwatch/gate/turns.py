@@ -1,0 +1,88 @@
+"""Prepares a pair of workers, and has them take turns at being timed."""
+
+import random
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from kernelwatch.gate.trial import Sample, Trial
+from kernelwatch.gate.worker import Pair, Worker
+from kernelwatch.results.recording import Observation
+from kernelwatch.suite import Sampling
+
+# A CPU's samples scatter far more than a GPU's.
+ROUNDS = {"graph": 10, "events": 10, "wall": 20, "once": 1}
+FEWEST_FOR_STALLS = 6
+"""The rounds that even a slow benchmark gets while it may stall, since a stall hits only some calls."""
+_SECONDS_PER_SIDE = 0.25
+"""A slow benchmark gets fewer rounds, so that one side of a replicate takes about this long."""
+_STALL = 1.15
+"""A sample this many times the median may be a stall."""
+
+
+class Turn(NamedTuple):
+    side: str
+    round: int
+    value: float
+
+
+def prepare(trial: Trial, workers: Iterable[Worker]) -> None:
+    """All at once."""
+    asked = []
+    for worker in workers:
+        if trial.works_on(worker.side.name):
+            with trial.recording_faults(worker.side.name):
+                worker.prepare(trial.name)
+                asked.append(worker)
+    for worker in asked:
+        with trial.recording_faults(worker.side.name):
+            sampling = worker.receive(Sampling, trial.timeout)
+            trial.record.sides.setdefault(worker.side.name, Observation("ok", details=sampling))
+            pause_if_timed_on_host(trial, worker)
+
+
+def time_replicate(trial: Trial, pair: Pair) -> list[Turn]:
+    """`pair` may hold one side alone."""
+    sides = list(pair)
+    rounds = min((ROUNDS[timer] for timer in trial.timers), default=0)
+    if seconds := [sampling.turn for sampling in trial.samplings if sampling.turn is not None]:
+        affordable = 2 * round(_SECONDS_PER_SIDE / max(*seconds, 1e-9) / 2)
+        rounds = min(rounds, max(affordable, FEWEST_FOR_STALLS if trial.may_stall else 1))
+    elif "once" not in trial.timers:
+        take_turns(trial, pair, [random.sample(sides, len(sides))])  # Warms up, and is not kept.
+    # Each side goes first in half of the rounds, or with a single round in half of the replicates.
+    orders = alternating(sides, rounds, start=trial.replicates)
+    random.shuffle(orders)
+    return take_turns(trial, pair, orders)
+
+
+def take_turns(trial: Trial, pair: Pair, orders: Sequence[Sequence[str]]) -> list[Turn]:
+    """A round for each order of the sides. After a fault the other side goes on, in case it has the same fault."""
+    number = min((sampling.number for sampling in trial.samplings), default=1)
+    turns = []
+    for index, order in enumerate(orders):
+        for side in order:
+            if trial.works_on(side):
+                with trial.recording_faults(side):
+                    turns.append(Turn(side, index, pair[side].request(float, trial.timeout, "sample", number)))
+                    pause_if_timed_on_host(trial, pair[side])
+    return turns
+
+
+def keep(trial: Trial, replicate: int, turns: Sequence[Turn]) -> None:
+    """Unless a side has just failed."""
+    if trial.works:
+        trial.samples += [Sample(trial.key, replicate, *turn) for turn in turns]
+        trial.replicates += 1
+        on_head = [turn.value for turn in turns if turn.side == "head"]
+        if max(on_head) <= _STALL * statistics.median(on_head):
+            trial.may_stall = False
+
+
+def pause_if_timed_on_host(trial: Trial, worker: Worker) -> None:
+    if trial.record.sides[worker.side.name].details.timer not in ("graph", "events"):
+        worker.pause()
+
+
+def alternating(sides: Sequence[str], rounds: int, start: int = 0) -> list[Sequence[str]]:
+    return [sides[::-1] if index % 2 else sides for index in range(start, start + rounds)]

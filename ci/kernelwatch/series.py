@@ -1,0 +1,42 @@
+"""A series: the thing that has a value. Workers, the gate, tables and the history all name and direct it here."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+_PER_TIME = r"(?i:(/ ?|\bper[ _])(s|secs?|second|ms|[uµμ]s|ns|min|minute|h|hr|hour)\b)"
+_NAMED_RATE = r"(?i:hz|\b[fqr]ps|bps|[kmgtpe]flops)\b|\b[kKMGTPE]?(FL|I)?OPS\b"
+_RATE = re.compile(f"{_PER_TIME}|{_NAMED_RATE}")
+# The small s is a plural: GFLOPs is a count, where GFLOPS and GFLOP/s are rates.
+_PLURAL = re.compile(r"(?<=FLOP)s\b")
+
+
+@dataclass(frozen=True)
+class Series:
+    """A benchmark with one combination of its parameters. A kernel benchmark's contender is such a parameter."""
+
+    benchmark: str
+    params: tuple[str, ...] = ()
+    """Each value's repr."""
+    unit: str = "seconds"
+    declared_higher_is_better: bool | None = None
+    """The benchmark's attribute `higher_is_better`, if it has one."""
+
+    @property
+    def name(self) -> str:
+        """As asv prints it, and as `--bench`, the settings and stored files know it."""
+        return f"{self.benchmark}({', '.join(self.params)})" if self.params else self.benchmark
+
+    def higher_is_better(self, setting: bool | None = None) -> bool:
+        """The project's setting comes first, then the benchmark's attribute. Without either, the unit decides."""
+        if setting is not None:
+            return setting
+        if self.declared_higher_is_better is not None:
+            return self.declared_higher_is_better
+        return bool(_RATE.search(_PLURAL.sub("", self.unit)))
+
+
+def benchmark_of(name: str) -> str:
+    """For a series of which only the name was stored."""
+    return name.partition("(")[0]

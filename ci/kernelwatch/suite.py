@@ -1,0 +1,130 @@
+"""The suite protocol: all that the gate knows of benchmarks, whatever kind they are.
+
+A `Suite` lists its series and finds the `Benchmark` behind one. A benchmark is prepared, gives samples and gives a
+fingerprint. Anything more is a capability that it lists. Workers import this, so it needs only Python 3.8.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Dict, List, Literal, NamedTuple, Protocol
+
+from kernelwatch.series import Series
+
+if TYPE_CHECKING:
+    from kernelwatch.results.fingerprint import Fingerprint
+
+Capability = Literal[
+    "concurrent",  # Several processes can prepare it at once, and stay prepared while others are timed.
+    "shared process",  # The next benchmark can reuse its process, unless `has_changed_process`.
+    "held setup",  # It has a setup that lasts from `set_up` to `tear_down`, and that two processes may clash in.
+    "early fingerprint",  # Its fingerprint is that of the prepared call, and can be taken before the timing.
+    "preview",  # It may be able to tell what it would launch without running.
+    "device",  # It runs on torch's device, and counts its bytes and FLOPs.
+]
+TimerKind = Literal["graph", "events", "wall", "once"]
+"""A CUDA graph, CUDA events, the host's clock; or a value that each process gives only once."""
+Profile = Dict[str, List[float]]
+"""By function: its calls, own seconds and cumulative seconds in one call of the benchmark."""
+
+
+class Skipped(Exception):
+    """The benchmark does not apply here."""
+
+
+class NoValue(Exception):
+    """The benchmark ran, and gave NaN. asv takes that for a skip."""
+
+
+class BadValue(Exception):
+    """The benchmark ran, and gave neither a finite number nor NaN."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A series as its suite lists it."""
+
+    series: Series
+    capabilities: tuple[Capability, ...] = ()
+    module: str = ""
+    combination: int = 0
+    """The index of its parameters among all that the benchmark has."""
+    timeout: float | None = None
+    cache: str | None = None
+    """Equal for the benchmarks that share a `setup_cache`."""
+    cache_timeout: float | None = None
+
+
+class ImportFailure(NamedTuple):
+    message: str
+    trace: str
+
+
+@dataclass(frozen=True)
+class Contents:
+    entries: list[Entry] = field(default_factory=list)
+    import_errors: dict[str, ImportFailure] = field(default_factory=dict)
+    """By module. The suite's own package has the empty name."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """Of Python, and of the libraries that the suite loaded."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a prepared benchmark is timed."""
+
+    timer: TimerKind | None = None
+    cached: bool = False
+    """Whether the data is small enough to be served from a cache, not from memory."""
+    bytes: int = 0
+    flops: int = 0
+    """The work of one call. Both are 0 without the `device` capability."""
+    dtype: str = "float32"
+    number: int = 1
+    """How many calls fill a sample."""
+    turn: float | None = None
+    """The seconds that a sample takes, if the benchmark has warmed itself up to find out."""
+
+
+class Benchmark(ABC):
+    """One series, in the process that measures it."""
+
+    @abstractmethod
+    def prepare(self) -> Sampling: ...
+
+    @abstractmethod
+    def sample(self, number: int) -> float:
+        """Both sides get the same `number`: the smaller of the two that `prepare` asked for."""
+
+    @abstractmethod
+    def fingerprint(self) -> Fingerprint | None: ...
+
+    @abstractmethod
+    def profile(self, calls: int) -> Profile: ...
+
+    def fill_cache(self) -> None:
+        """For an entry with a `cache`: leave in the current folder what its users will find there."""
+        raise NotImplementedError
+
+    def set_up(self) -> None:
+        """With `held setup`: the first step of `prepare`, and no more."""
+        raise NotImplementedError
+
+    def tear_down(self) -> None:
+        raise NotImplementedError
+
+    def has_changed_process(self) -> bool:
+        """Whether the next benchmark could notice that this one ran. Only a `shared process` can tell."""
+        return True
+
+    def preview(self, arch: str | None) -> Fingerprint | None:
+        """With `preview`: for an architecture such as `sm_90`, or else for this machine's device."""
+        raise NotImplementedError
+
+
+class Suite(Protocol):
+    def contents(self) -> Contents: ...
+
+    def find(self, name: str, module: str, combination: int) -> Benchmark:
+        """The arguments come from an `Entry`, which another process may have listed."""

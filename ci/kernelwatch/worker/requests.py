@@ -1,0 +1,65 @@
+"""What the gate can ask of a worker. Each public method is a request, and its result goes back as JSON."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from kernelwatch.suite import Benchmark, Contents, Profile, Sampling, Suite
+
+if TYPE_CHECKING:
+    from kernelwatch.results.fingerprint import Fingerprint
+
+
+class Requests:
+    _benchmark: Benchmark
+
+    def __init__(self, suite: Suite) -> None:
+        self._suite = suite
+
+    def contents(self) -> Contents:
+        return self._suite.contents()
+
+    def fill_cache(self, name: str, module: str, combination: int, folder: str) -> None:
+        self._open(name, module, combination, folder).fill_cache()
+
+    def prepare(self, name: str, module: str, combination: int, folder: str) -> Sampling:
+        return self._open(name, module, combination, folder).prepare()
+
+    def set_up(self, name: str, module: str, combination: int, folder: str) -> None:
+        self._open(name, module, combination, folder).set_up()
+
+    def preview(self, name: str, module: str, combination: int, arch: str | None) -> Fingerprint | None:
+        return self._open(name, module, combination, os.curdir).preview(arch)
+
+    def sample(self, number: int) -> float:
+        return self._benchmark.sample(number)
+
+    def fingerprint(self) -> Fingerprint | None:
+        return self._benchmark.fingerprint()
+
+    def profile(self, calls: int) -> Profile:
+        return self._benchmark.profile(calls)
+
+    def tear_down(self) -> None:
+        self._benchmark.tear_down()
+
+    def has_changed_process(self) -> bool:
+        return self._benchmark.has_changed_process()
+
+    # These two need torch, so they are asked only where a benchmark has the `device` capability.
+
+    def describe_machine(self) -> dict[str, str]:
+        from kernelwatch.measure.machine import describe_machine
+
+        return describe_machine()
+
+    def measure_ceilings(self, dtypes: list[str]) -> dict[str, float]:
+        from kernelwatch.measure.roofline import measure_ceilings
+
+        return measure_ceilings(dtypes)
+
+    def _open(self, name: str, module: str, combination: int, folder: str) -> Benchmark:
+        os.chdir(folder)
+        self._benchmark = self._suite.find(name, module, combination)
+        return self._benchmark
