@@ -24,6 +24,7 @@ from kernelwatch.results.accepted import (
     read_accepted,
     record_accepted,
 )
+from kernelwatch.results.context import Allowance
 from kernelwatch.results.verdict import Row, read_verdict
 
 ENTRY = 'version = 1\n[[accepted]]\nreason = "r"\nafter = "abcdef0"\nup_to.a = "5%"\n'
@@ -34,7 +35,7 @@ def in_force(toy, base, head=None):
     accepted, _, notes = accepted_in_force(
         project, {"base": resolve(project, base), "head": resolve(project, head)}, True
     )
-    return {name: round(one["up_to"], 4) for name, one in accepted.items()}, " ".join(notes)
+    return {name: round(one.up_to, 4) for name, one in accepted.items()}, " ".join(notes)
 
 
 def accept(toy, after, up_to=0.1, commit="", reason="safer"):
@@ -86,7 +87,7 @@ def test_a_slowdown_is_accepted_once(toy, gate, cli):
     ],
 )
 def test_only_a_slowdown_within_the_limit_is_excused(row, blocks):
-    assert Excuses.of({"accepted": {"a": {"up_to": 0.1, "reason": "safer"}}}).covers(row) != blocks
+    assert Excuses({"a": Allowance(0.1, "safer")}, broken={}).covers(row) != blocks
 
 
 def test_a_broken_main_blocks_everyone_until_it_is_known(toy, gate, cli):
@@ -288,7 +289,7 @@ def test_a_bad_file_is_named_and_left_as_it_is(tmp_path, old, new, cause):
         ({"verdict": "failed", "benchmark": "(build)"}, ["--broken"], "leaves nothing to measure"),
         ({}, ["--broken"], "no broken benchmark fails"),
         ({"ratio": None}, [], "no limit can bound"),
-        ({"ratio": "1.1"}, [], "is not a verdict: TypeError: ratio cannot be '1.1'"),
+        ({"ratio": "1.1"}, [], "got `str` - at `$.benchmarks[0].ratio`"),
         ({}, ["--bench", "nothing"], "no matching slowdown"),
         ({}, ["--reason", " "], "--reason must say why"),
         ({}, ["--name", "a"], "--name needs --base and --up-to"),

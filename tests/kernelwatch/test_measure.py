@@ -5,13 +5,13 @@ import statistics
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from kernelwatch.measure import WrongResult, benchmark, declare, timers
+from kernelwatch.measure import WrongResult, asv_run, benchmark, timers
 from kernelwatch.measure.prepare import prepare
 from kernelwatch.measure.roofline import large_matmul, matmul_dtype
 from kernelwatch.measure.rotation import Plan, Rotation, plan_rotation
@@ -222,10 +222,10 @@ def test_the_mean_of_wall_samples_counts_a_periodic_stall_in_any_phase(monkeypat
 def test_asv_stores_the_usual_call_and_the_gate_gets_the_mean(monkeypatch):
     stalling = Stalling(5e-5, 5, 0)
     monkeypatch.setattr(time, "perf_counter", lambda: stalling.now)
-    monkeypatch.setattr(declare, "active_device", lambda: "cpu")
+    for module in (asv_run, kernel):
+        monkeypatch.setattr(module, "active_device", lambda: "cpu")
     monkeypatch.setattr(kernel, "share_tuning", lambda: None)
-    monkeypatch.setattr(kernel, "hold_setup", lambda *_: None)
-    monkeypatch.setattr(kernel, "arguments", lambda _: ())
+    monkeypatch.setattr(kernel, "asv", SimpleNamespace(set_up=lambda _: None, arguments=lambda _: ()))
 
     @benchmark(inputs=lambda device: (torch.ones(8),), flops=torch.numel, reference=lambda x: x.add_(1))
     def track_it(x):
@@ -234,10 +234,11 @@ def test_asv_stores_the_usual_call_and_the_gate_gets_the_mean(monkeypatch):
         return x.add_(1)
 
     assert track_it()["samples"] == pytest.approx([5e-5] * 20)
-    job = kernel.KernelJob(SimpleNamespace(case=track_it.case, benchmark=None), ExitStack())
-    assert [job.sample(1) for _ in range(20)] == pytest.approx([1e-4] * 20, rel=0.1)
+    gated = kernel.KernelBenchmark(SimpleNamespace(do_teardown=list), track_it.case, "suite")
+    gated.prepare()
+    assert [gated.sample(1) for _ in range(20)] == pytest.approx([1e-4] * 20, rel=0.1)
     before = stalling.calls
-    assert any("track_it" in label for label in job.profile(3))
+    assert any("track_it" in label for label in gated.profile(3))
     assert stalling.calls == before + 3
 
 

@@ -25,6 +25,7 @@ class Judgement:
     table: pd.DataFrame
     """As `judge` returns it."""
     costs: pd.DataFrame
+    """By series and replicate. `estimate` defines a cost."""
     estimates: pd.DataFrame
 
 

@@ -11,11 +11,13 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
+
+import msgspec
+from msgspec import Struct
 
 from kernelwatch.asv_internals import Config, EnvironmentUnavailable, get_environments, log, plugin_manager, util
 from kernelwatch.errors import KernelwatchError, one_line
@@ -31,16 +33,80 @@ with open(sys.argv[1], "w") as file:
 _OTHER_WAYS = "or pass `--env virtualenv`, or `--env PYTHON` for a Python that has the project's requirements"
 
 
-def ask_asv(order: Mapping[str, Any], workspace: Workspace, log_file: Path) -> dict[str, Any]:
-    """`order` holds the arguments of `_answer`."""
-    answer = workspace.folder / "answer.json"
-    command = [sys.executable, "-B", "-P", "-m", __name__, json.dumps({**order, "answer": str(answer)})]
+class AsvMatrix(Struct, frozen=True):
+    """What asv needs to list a project's environments."""
+
+    config: str
+    settings: dict[str, Any]
+    """The keys of `asv.conf.json` that define the matrix."""
+    spec: str | None
+    """As asv's `--environment` takes it."""
+
+
+class Build(Struct):
+    environment: str
+    source: str
+    commit: str
+    settings: dict[str, Any]
+    """The keys of `asv.conf.json` that define the build."""
+
+
+class Listed(Struct, tag=True):
+    names: list[str]
+    unavailable: list[str]
+    """asv's reasons for the entries that it cannot make here."""
+
+
+class Built(Struct, tag=True):
+    python: str
+    variables: dict[str, str]
+    packages: list[str]
+
+
+class Failed(Struct, tag=True):
+    reason: str
+    in_project: bool = False
+    """Whether the environment was made, and the project did not build in it."""
+
+
+class _Request(Struct):
+    matrix: AsvMatrix
+    env_dir: str
+    answer_file: str
+    build: Build | None
+
+
+def list_environments(matrix: AsvMatrix, workspace: Workspace, log_file: Path) -> Listed | Failed:
+    answer = _ask(matrix, workspace.folder, None, workspace, log_file)
+    assert not isinstance(answer, Built)
+    return answer
+
+
+def build_in(matrix: AsvMatrix, env_dir: Path, build: Build, workspace: Workspace, log_file: Path) -> Built | Failed:
+    answer = _ask(matrix, env_dir, build, workspace, log_file)
+    assert not isinstance(answer, Listed)
+    return answer
+
+
+def _ask(
+    matrix: AsvMatrix, env_dir: Path, build: Build | None, workspace: Workspace, log_file: Path
+) -> Listed | Built | Failed:
+    answer_file = workspace.folder / "answer.json"
+    request = _Request(matrix, str(env_dir), str(answer_file), build)
     # asv limits the time of each step itself.
     with log_file.open("ab") as output:
-        place = {"cwd": Path(order["config"]).parent, "env": workspace.variables}
-        if subprocess.call(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **place):  # type: ignore[arg-type]
-            raise KernelwatchError(f"asv ended while it made an environment; see {log_file}")
-    return dict(json.loads(answer.read_bytes()))
+        status = subprocess.call(
+            [sys.executable, "-B", "-P", "-m", __name__, json.dumps(msgspec.to_builtins(request))],
+            cwd=Path(matrix.config).parent,
+            env=workspace.variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+    if status:
+        raise KernelwatchError(f"asv ended while it made an environment; see {log_file}")
+    answer: Listed | Built | Failed = msgspec.convert(json.loads(answer_file.read_bytes()), Listed | Built | Failed)
+    return answer
 
 
 @dataclass(frozen=True)
@@ -57,43 +123,34 @@ class _Copy:
         return commit[:length]
 
 
-def _answer(
-    config: str,
-    matrix: Mapping[str, Any],
-    spec: str | None,
-    slot: str,
-    answer: str,
-    name: str = "",
-    source: str = "",
-    commit: str = "",
-    build: Mapping[str, Any] = {},
-) -> dict[str, Any]:
-    """Without a `name`, all `names`. An `error` comes with whether it was the `project` that caused it."""
-    project, kind = False, ""
+def _answer(request: _Request) -> Listed | Built | Failed:
+    spec, build = request.matrix.spec, request.build
+    in_project, kind = False, ""
     try:
-        conf = _configure(config, {**matrix, **build}, slot)
+        conf = _configure(request)
         kind = (spec or conf.environment_type).partition(":")[0].partition("-")[0]
         environments, unavailable = _environments(conf, spec)
-        if not name and not environments and (remedy := _remedy(kind)):
-            return {"error": remedy, "project": False}
-        if not name:
-            return {"names": list(environments), "unavailable": unavailable}
-        environments[name].create()
-        project = True
-        return _install(conf, environments[name], source, commit, answer)
+        if build is None:
+            if not environments and (remedy := _remedy(kind)):
+                return Failed(remedy)
+            return Listed(list(environments), unavailable)
+        environments[build.environment].create()
+        in_project = True
+        return _install(conf, environments[build.environment], build, request.answer_file)
     except util.ProcessError as error:
         lines = f"{error.stdout or ''}\n{error.stderr or ''}".strip().splitlines() or [str(error)]
         reason = lines[-1].strip()
     except (Exception, EnvironmentUnavailable) as error:
         reason = one_line(error)
-    return {"error": reason if project else _remedy(kind) or reason, "project": project}
+    return Failed(reason, in_project=True) if in_project else Failed(_remedy(kind) or reason)
 
 
-def _configure(config: str, settings: Mapping[str, Any], slot: str) -> Any:
-    conf, defaults = Config.load(config), Config()
+def _configure(request: _Request) -> Any:
+    conf, defaults = Config.load(request.matrix.config), Config()
+    settings = request.matrix.settings | (request.build.settings if request.build else {})
     for key in (*MATRIX_KEYS, *BUILD_KEYS):
         setattr(conf, key, settings.get(key, getattr(defaults, key)))
-    conf.env_dir, conf.environment_type = slot, conf.environment_type or "virtualenv"
+    conf.env_dir, conf.environment_type = request.env_dir, conf.environment_type or "virtualenv"
     for plugin in conf.plugins:
         plugin_manager.import_plugin(plugin)
     return conf
@@ -109,14 +166,14 @@ def _environments(conf: Any, spec: str | None) -> tuple[dict[str, Any], list[str
     return environments, [] if spec and environments else reasons
 
 
-def _install(conf: Any, environment: Any, source: str, commit: str, answer: str) -> dict[str, Any]:
-    environment.install_project(conf, _Copy(source), commit)
+def _install(conf: Any, environment: Any, build: Build, answer_file: str) -> Built:
+    environment.install_project(conf, _Copy(build.source), build.commit)
     # asv leaves these out when the commit is already installed, and the two sides must not differ in that.
     build_dir = os.path.join(environment._build_root, conf.repo_subdir).rstrip("/")
-    environment._set_build_dirs(build_dir, environment._cache.get_cache_dir(commit))
+    environment._set_build_dirs(build_dir, environment._cache.get_cache_dir(build.commit))
     # A type of environment may start its Python in any way, so ask the Python itself.
-    environment.run(["-c", _PROBE, answer], env=os.environ | environment.env_vars)
-    return dict(json.loads(Path(answer).read_bytes()))
+    environment.run(["-c", _PROBE, answer_file], env=os.environ | environment.env_vars)
+    return msgspec.convert(json.loads(Path(answer_file).read_bytes()), Built)
 
 
 def _remedy(kind: str) -> str:
@@ -135,5 +192,5 @@ def _remedy(kind: str) -> str:
 
 if __name__ == "__main__":
     log.enable(verbose=False)
-    order = json.loads(sys.argv[1])
-    Path(order["answer"]).write_text(json.dumps(_answer(**order)))
+    asked = msgspec.convert(json.loads(sys.argv[1]), _Request)
+    Path(asked.answer_file).write_text(json.dumps(msgspec.to_builtins(_answer(asked))))

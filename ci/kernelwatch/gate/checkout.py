@@ -33,8 +33,8 @@ def copy_tree(top: Path, commit: str | None, destination: Path, untracked_in: Se
         entries = [entry.split("\t", 1) for entry in listing.split("\0") if entry]
         names = os.fsencode("".join(f"{name}\0" for _, name in entries))
         git(top, "checkout-index", f"--prefix={destination}/", "-z", "--stdin", index=index, stdin=names)
-    for stage, name in entries:
-        mode, pinned, _ = stage.split()
+    for fields, name in entries:
+        mode, pinned, _ = fields.split()
         # One that the user has not checked out stays empty, as it is for them.
         if mode == _SUBMODULE and (top / name / ".git").exists():
             try:

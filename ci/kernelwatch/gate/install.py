@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.asv_build import ask_asv
+from kernelwatch.gate.asv_build import Build, Failed, build_in
 from kernelwatch.gate.checkout import add_history, copy_tree, digest
 from kernelwatch.gate.git import Revision, top_of
 from kernelwatch.gate.logs import read_from
@@ -121,21 +121,22 @@ class Installer:
         raise BuildError(self.side, message, read_from(self.log, start))
 
     def _through_asv(self, environment: Environment) -> Installation:
+        assert environment.asv_matrix is not None
         content, start = self._content, self.log.stat().st_size
-        order = {"name": environment.name, "slot": str(self._slot), "source": str(self._checkout), "commit": content}
-        built = ask_asv({**environment.order, **order, "build": self.project.build}, self.workspace, self.log)
-        if "error" in built and built["project"]:
-            message = f"{self.revision.name} does not build in {environment.name} ({built['error']}); see {self.log}"
-            raise BuildError(self.side, message, read_from(self.log, start))
-        if "error" in built:
-            raise KernelwatchError(f"cannot make the environment {environment.name}: {built['error']}; see {self.log}")
+        build = Build(environment.name, str(self._checkout), content, dict(self.project.build))
+        built = build_in(environment.asv_matrix, self._env_dir, build, self.workspace, self.log)
+        if isinstance(built, Failed):
+            if built.in_project:
+                message = f"{self.revision.name} does not build in {environment.name} ({built.reason}); see {self.log}"
+                raise BuildError(self.side, message, read_from(self.log, start))
+            raise KernelwatchError(f"cannot make the environment {environment.name}: {built.reason}; see {self.log}")
         root, suite = self.project.root, self.project.benchmark_dir
-        packages = set(project_packages(root, suite)) & set(built["packages"])
-        proof = installed_variables(self._slot, packages, root, suite)
-        return Installation(built["python"], built["variables"] | proof, content)
+        packages = set(project_packages(root, suite)) & set(built.packages)
+        proof = installed_variables(self._env_dir, packages, root, suite)
+        return Installation(built.python, built.variables | proof, content)
 
     @cached_property
-    def _slot(self) -> Path:
+    def _env_dir(self) -> Path:
         """A folder of environments that lasts from run to run, and that no other side or gate is using."""
         # asv keeps its wheels by commit, whatever commands built them.
         key = os.fsencode(f"{self.project.config}{self.project.build or ''}")

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 from kernelwatch.asv_internals import get_env_name, iter_matrix, util
 from kernelwatch.errors import KernelwatchError, one_line
-from kernelwatch.gate.asv_build import ask_asv
+from kernelwatch.gate.asv_build import AsvMatrix, Failed, list_environments
 from kernelwatch.gate.workspace import Workspace
 from kernelwatch.project import Project
 
@@ -27,8 +26,8 @@ class Environment:
     """None if asv is to make it."""
     variables: Mapping[str, str] = field(default_factory=dict)
     build_variables: Mapping[str, str] = field(default_factory=dict)
-    order: Mapping[str, Any] = field(default_factory=dict)
-    """What asv needs to find it again."""
+    asv_matrix: AsvMatrix | None = None
+    """If asv is to make it: where asv finds it again."""
     is_new: bool = False
     """Whether base's matrix lacks it."""
     is_dropped: bool = False
@@ -69,11 +68,11 @@ def _expand(project: Project, spec: str | None, workspace: Workspace, log: Path)
     if python := _interpreter(spec or project.environment_type):
         label = spec or project.environment_type
         return Matrix(_in_one_python(project, "host" if kind == "host" else "existing", python, label))
-    order = {"config": str(project.config), "matrix": project.matrix, "spec": spec}
-    answer = ask_asv(order | {"slot": str(workspace.folder)}, workspace, log)
-    if "error" in answer:
-        raise KernelwatchError(f"cannot make the environment {spec or kind!r}: {answer['error']}")
-    return Matrix([Environment(name, order=order) for name in answer["names"]], answer["unavailable"])
+    matrix = AsvMatrix(str(project.config), dict(project.matrix), spec)
+    listed = list_environments(matrix, workspace, log)
+    if isinstance(listed, Failed):
+        raise KernelwatchError(f"cannot make the environment {spec or kind!r}: {listed.reason}")
+    return Matrix([Environment(name, asv_matrix=matrix) for name in listed.names], listed.unavailable)
 
 
 def _in_one_python(project: Project, kind: str, python: str, label: str) -> list[Environment]:
