@@ -48,6 +48,7 @@ print(json.dumps([times, errors]))
 """
 
 
+@pytest.mark.slow
 def test_first_calls_have_their_own_process_and_the_caches_that_they_claim(tmp_path):
     command = [sys.executable, "-c", FIRST_CALLS, tmp_path]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)

@@ -25,6 +25,8 @@ LIBRARY_MATMULS = {f"aten.{name}.default" for name in ("mm", "addmm", "bmm", "ba
 MATMULS = [case for case in PROGRAMS if case.name.startswith("matmul_templates.")]
 MODELS = [case for case in PROGRAMS if case.name.startswith("models.")]
 
+pytestmark = pytest.mark.slow
+
 
 def each(cases):
     return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)

@@ -4,6 +4,8 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing, redirect_stderr, redirect_stdout
+from io import StringIO
 from pathlib import Path
 from textwrap import dedent
 from types import SimpleNamespace
@@ -11,7 +13,9 @@ from types import SimpleNamespace
 import matplotlib
 import pytest
 
+from kernelwatch.cli.app import run
 from kernelwatch.forge import client
+from tests.kernelwatch.fork_server import ForkServer, forking_popen
 from tests.kernelwatch.mock_forge import TOKEN, MockForge
 
 ROOT = Path(__file__).parents[2]
@@ -50,8 +54,9 @@ warmup_time = 0
 class Toy:
     """A git repository with a package `src/toy`, a suite, and this project's own asv configuration."""
 
-    def __init__(self, root):
+    def __init__(self, root, fork_servers):
         self.root = root
+        self._fork_servers, self._uses_torch = fork_servers, False
         # As an editable install would, offer the working tree's package to any process that finds no other.
         self.env = os.environ | {"HOME": str(root.parent), "PYTHONPATH": str(root / "src"), "CUDA_VISIBLE_DEVICES": ""}
         self.env["KERNELWATCH_CACHE_DIR"] = str(root.parent / "cache")
@@ -74,9 +79,10 @@ class Toy:
         functions = [f"def {name}(x):\n    {body}\n    return x * 2\n" for name, body in bodies.items()]
         self.write("src/toy/__init__.py", "\n".join(["import os, time", "from toy.clock import spend", *functions]))
 
-    def declare(self, *names, extra=""):
+    def declare(self, *names, extra="", module="suite"):
+        self._uses_torch = True
         cases = [f"@doubles\ndef track_{name}(x):\n    return toy.{name}(x)\n" for name in names]
-        self.write("benchmarks/suite.py", "\n".join([SUITE_HEADER, *cases, dedent(extra)]))
+        self.write(f"benchmarks/{module}.py", "\n".join([SUITE_HEADER, *cases, dedent(extra)]))
 
     def declare_plain(self, text, module="suite"):
         """A suite that needs no torch, and whose timings are exact too."""
@@ -100,6 +106,34 @@ class Toy:
         self.git("commit", "--quiet", "--allow-empty", "--message", "Change the toy")
         return self.git("rev-parse", "HEAD")
 
+    def enter(self, monkeypatch):
+        """Makes it the current folder, for commands that run in this process, and has their workers forked."""
+        monkeypatch.chdir(self.root)
+        for name in ("PYTHONPATH", "CUDA_VISIBLE_DEVICES", "KERNELWATCH_CACHE_DIR"):
+            monkeypatch.setenv(name, self.env[name])
+        monkeypatch.setattr(subprocess, "Popen", forking_popen(self._fork_server))
+        return self
+
+    def start_real_pythons(self):
+        """For a test of the gate from end to end, or of how its processes start."""
+        self._fork_servers = {}
+
+    def _fork_server(self):
+        return self._fork_servers.get("torch" if self._uses_torch else "plain")
+
+    def compare(self, *arguments):
+        """Runs a command that times two sides, in this process and with no more replicates than it takes."""
+        command, *others = map(str, arguments)
+        with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as err:
+            status = run([command, "--replicates", "3", "--budget", "0", *others])
+        return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
+
+    def gate(self, *arguments, base="HEAD"):
+        """Gates the working tree, and returns the run and its verdict."""
+        done = self.compare("gate", base, *arguments)
+        assert (self.root / ".kernelwatch/gate/verdict.json").exists(), done.stderr
+        return SimpleNamespace(**vars(self.verdict()), **vars(done))
+
     def start(self, module, *arguments, **env):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = [sys.executable, "-m", module, *arguments]
@@ -113,29 +147,19 @@ class Toy:
 
 @pytest.fixture(scope="session")
 def new_toy(tmp_path_factory):
-    return lambda: Toy(tmp_path_factory.mktemp("home") / "toy project")
+    with closing(ForkServer()) as plain, closing(ForkServer("torch", "kernelwatch.worker.kernel")) as torch:
+        yield lambda: Toy(tmp_path_factory.mktemp("home") / "toy project", {"plain": plain, "torch": torch})
 
 
 @pytest.fixture
 def toy(new_toy, monkeypatch):
-    """A toy that is also the current folder, for commands that run in this process."""
-    toy = new_toy()
-    monkeypatch.chdir(toy.root)
-    for name in ("PYTHONPATH", "CUDA_VISIBLE_DEVICES", "KERNELWATCH_CACHE_DIR"):
-        monkeypatch.setenv(name, toy.env[name])
-    return toy
+    """A toy that is also the current folder."""
+    return new_toy().enter(monkeypatch)
 
 
 @pytest.fixture
-def gate(toy, cli):
-    """Gates the toy's working tree with no more replicates than it takes, and returns the run and its verdict."""
-
-    def invoke(*arguments, base="HEAD"):
-        done = cli("gate", base, "--replicates", 3, "--budget", 0, *arguments)
-        assert (toy.root / ".kernelwatch/gate/verdict.json").exists(), done.stderr
-        return SimpleNamespace(**vars(toy.verdict()), **vars(done))
-
-    return invoke
+def gate(toy):
+    return toy.gate
 
 
 @pytest.fixture

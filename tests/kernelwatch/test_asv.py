@@ -8,6 +8,8 @@ import pytest
 
 from kernelwatch.results.details import Details, read_details
 
+pytestmark = pytest.mark.slow
+
 CONTENDERS = """
     @benchmark(
         inputs=lambda device: (torch.randn(8),),

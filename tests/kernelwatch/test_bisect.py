@@ -6,7 +6,7 @@ from kernelwatch.gate.bisect import narrow
 
 
 @pytest.fixture
-def bisect(toy, cli):
+def bisect(toy):
     def run(*sources):
         toy.declare_plain("def track_cost(): return toy.COST\ndef track_other(): return 1")
         commits = []
@@ -14,7 +14,7 @@ def bisect(toy, cli):
             toy.define(source)
             toy.write("pyproject.toml", "[tool.kernelwatch]\nmisspelt = 1" if commits else "")
             commits.append(toy.commit())
-        done = cli("bisect", commits[0], "HEAD", "--bench", "cost", "--replicates", 3, "--budget", 0)
+        done = toy.compare("bisect", commits[0], "HEAD", "--bench", "cost")
         return done, [place for place, commit in enumerate(commits) if commit in done.stdout]
 
     return run

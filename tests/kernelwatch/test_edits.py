@@ -149,7 +149,7 @@ def test_moving_the_suite_hides_nothing(toy, gate):
     assert gate().verdicts == {"track_cost": "slower", "track_nothing": "unchanged"}
 
 
-def test_every_entry_of_the_matrix_is_gated_even_one_that_the_change_drops(toy, gate, cli):
+def test_every_entry_of_the_matrix_is_gated_even_one_that_the_change_drops(toy, gate):
     toy.declare_plain("def track_cost(): return toy.COSTS.get(os.environ['MODE'], 1)")
     toy.define("COSTS = {}")
     toy.configure(source_dirs=["src"], matrix={"env_nobuild": {"MODE": ["a", "b", "c", "d"]}})
@@ -161,7 +161,7 @@ def test_every_entry_of_the_matrix_is_gated_even_one_that_the_change_drops(toy, 
     assert found == {"a": ("unchanged", 1), "b": ("slower", 2), "c": ("slower", 3), "d": ("removed", 1)}
 
     verdict = read_verdict(toy.root / ".kernelwatch/gate/verdict.json")
-    again = cli(*shlex.split(wording.command(verdict, verdict.rows[1]))[1:], "--replicates", 3, "--budget", 0)
+    again = toy.compare(*shlex.split(wording.command(verdict, verdict.rows[1]))[1:])
     assert (again.returncode, [round(row["ratio"]) for row in toy.verdict().rows.values()]) == (1, [2])
 
 

@@ -56,6 +56,7 @@ def compiled(toy, monkeypatch):
     return configure
 
 
+@pytest.mark.slow
 def test_asv_builds_each_side_in_the_projects_own_kind_of_environment(toy, compiled, gate):
     build = "python -m pip wheel --no-deps --no-build-isolation -w {build_cache_dir} {build_dir}"
     compiled(environment_type="virtualenv", build_command=[build], matrix={"env_nobuild": {"TIMES": ["2", "3"]}})
@@ -72,6 +73,7 @@ def test_asv_builds_each_side_in_the_projects_own_kind_of_environment(toy, compi
     assert "native.c" in done.rows["(build)"]["trace"]
 
 
+@pytest.mark.slow
 def test_each_side_is_built_by_its_own_commands(toy, compiled, gate):
     def installing(cost):
         script = f"import site; print('COST = {cost}', file=open(site.getsitepackages()[0] + '/built.py', 'w'))"
@@ -84,6 +86,7 @@ def test_each_side_is_built_by_its_own_commands(toy, compiled, gate):
     assert gate().rows["track_cost"]["ratio"] == pytest.approx(2)
 
 
+@pytest.mark.slow
 def test_in_an_existing_environment_each_side_is_built_beside_it(toy, compiled, gate):
     compiled(environment_type="existing")
     done = gate()

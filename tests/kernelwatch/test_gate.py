@@ -60,7 +60,7 @@ def snapshot(folder):
 
 @pytest.fixture(scope="module")
 def gated(new_toy):
-    """One run of uncommitted changes of every kind."""
+    """One run from end to end, by the command line, of uncommitted changes of every kind."""
     toy = new_toy()
     toy.declare(*CHANGES, extra=EXTRA)
     toy.write("src/toy/memory.py", MEMORY.format(FOLDER=toy.root.parent))

@@ -80,7 +80,7 @@ def test_each_side_has_its_own_caches_of_compiled_code(toy, gate):
     assert [row["ratio"] for row in gate().rows.values()] == pytest.approx([2, 2])
 
 
-def test_code_that_does_not_import_fails_whatever_base_does(toy, gate, cli):
+def test_code_that_does_not_import_fails_whatever_base_does(toy, gate):
     toy.commit()
     toy.define("def (")
     done = gate()
@@ -92,10 +92,10 @@ def test_code_that_does_not_import_fails_whatever_base_does(toy, gate, cli):
     assert (done.returncode, done.verdicts) == (1, {"suite": "failed"})
 
 
-def test_a_pattern_that_matches_nothing_leaves_no_verdict_to_be_mistaken_for_its_own(toy, gate, cli):
+def test_a_pattern_that_matches_nothing_leaves_no_verdict_to_be_mistaken_for_its_own(toy, gate):
     toy.commit()
     assert gate().outcome == "pass"
-    done = cli("gate", "HEAD", "--bench", "absent")
+    done = toy.compare("gate", "HEAD", "--bench", "absent")
     assert done.returncode == 2
     assert done.stderr.endswith("no benchmark matches 'absent'\n")
     assert sorted(path.name for path in toy.root.glob(".kernelwatch/gate/[!.]*")) == ["base.log", "head.log"]

@@ -96,7 +96,9 @@ MORE = """
 ON_THE_REAL_MACHINE = "timeraw_", "peakmem_"
 
 
+@pytest.mark.slow
 def test_a_suite_of_all_features_gives_the_same_values(toy, gate, cli, monkeypatch, tmp_path):
+    toy.start_real_pythons()
     variables = {name: str(tmp_path / name) for name in ("PORT", "CALLS")}
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
@@ -147,6 +149,7 @@ def test_a_file_that_one_process_leaves_does_not_spare_the_next_its_work(toy, ga
     assert [row["ratio"] for row in gate().rows.values()] == pytest.approx([5, 5])
 
 
+@pytest.mark.slow
 def test_asv_measures_each_entry_of_a_matrix_and_a_step_is_confirmed_in_its_own(toy, cli):
     toy.configure(source_dirs=["src"], matrix={"env_nobuild": {"MODE": ["a", "b"]}})
     toy.write(".gitignore", ".asv/\n")

@@ -40,10 +40,10 @@ def test_a_file_that_kernelwatch_did_not_write_is_left_alone(toy, cli, command, 
         assert [path.read_text() for path in (toy.root / f"{name}.d").iterdir()] == ["my own notes"]
 
 
-def test_a_folder_can_be_used_again_and_shared(toy, cli):
+def test_a_folder_can_be_used_again_and_shared(toy):
     toy.write("docs/index.md", "mine")
     for _ in range(2):
-        assert cli("gate", "HEAD", "--replicates", 3, "--out", "docs").returncode == 0
+        assert toy.compare("gate", "HEAD", "--out", "docs").returncode == 0
     assert (toy.root / "docs/index.md").read_text() == "mine"
     assert not (toy.root / "docs/.gitignore").exists()
 

@@ -98,8 +98,9 @@ PACKAGE = """
 """
 
 
-@pytest.mark.parametrize("launch_method", ["forkserver", "spawn"])
+@pytest.mark.parametrize("launch_method", ["forkserver", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_every_kind_of_asv_benchmark_is_gated(toy, gate, monkeypatch, tmp_path, launch_method):
+    toy.start_real_pythons()
     for name in ("PORT", "CALLS"):
         monkeypatch.setenv(name, str(tmp_path / name))
     toy.configure(source_dirs=["src"], launch_method=launch_method)
@@ -152,6 +153,7 @@ def test_a_suite_that_starts_threads_is_not_forked_unless_it_asks(toy, gate):
 
 
 def test_awkward_benchmarks_are_still_compared(toy, gate):
+    toy.start_real_pythons()  # Each orders a set in its own way.
     toy.declare_plain("""
         import functools
 

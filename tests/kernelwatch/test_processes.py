@@ -45,10 +45,19 @@ def eventually(condition):
     return True
 
 
-def test_each_replicate_has_processes_of_its_own_and_none_outlives_the_run(gate, processes):
+def test_each_replicate_has_processes_of_its_own_and_none_outlives_the_run(toy, gate, processes):
+    toy.start_real_pythons()
     assert gate().returncode == 0
     assert len(processes()) == 2 * 2 * 3, "a worker and a parent for each side of each replicate"
     assert {state(pid) for pid in processes()} <= {"", "Z"}
+
+
+def test_the_other_tests_fork_their_workers_from_a_server(toy, gate):
+    """Should the gate start them by another command, those tests would still pass, but take twice as long."""
+    toy.declare_plain("def track_forked(): return int('fork_server' in open('/proc/self/cmdline').read())")
+    toy.define("")
+    toy.commit()
+    assert gate().rows["track_forked"]["head"] == 1
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 
 @pytest.fixture
-def shard(toy, cli):
+def shard(toy):
     toy.declare_plain("def track_cost(n): return 100 + n * toy.STEP\ntrack_cost.params = [0, 1, 2, 3, 4]")
     toy.define("STEP = 0")
     toy.configure(source_dirs=["src", "."])
@@ -14,7 +14,7 @@ def shard(toy, cli):
 
     def run(share, out, *options):
         (toy.root / out).mkdir()
-        return cli("gate", "HEAD", "--shard", share, "--out", out, "--replicates", 3, "--budget", 0, *options)
+        return toy.compare("gate", "HEAD", "--shard", share, "--out", out, *options)
 
     return run
 

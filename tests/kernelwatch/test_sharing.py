@@ -1,6 +1,6 @@
 """Kernel benchmarks share a process, but not what one of them leaves in it."""
 
-from tests.kernelwatch.conftest import SUITE_HEADER
+import pytest
 
 # name: what one benchmark does, and how the next would see it
 SETTINGS = {
@@ -16,7 +16,6 @@ SETTINGS = {
     "entry": ("toy.clock.OPTIONS['fast'] = True", "'fast' in toy.clock.OPTIONS"),
     "import": ("import toy.late; toy.late.FAST = True", "__import__('toy.late').late.FAST"),
 }
-CASE = "@doubles\ndef track_it(x):\n    return toy.work(x)\n"
 
 
 def test_a_setting_left_by_one_benchmark_hides_no_loss_in_the_next(toy, gate):
@@ -34,15 +33,16 @@ def test_a_setting_left_by_one_benchmark_hides_no_loss_in_the_next(toy, gate):
     toy.commit()
     implement(loss=5)
     verdicts = {1: "unchanged", 2: "slower"}
-    assert gate().verdicts == {f"track_{name}_{turn}": verdicts[turn] for name in SETTINGS for turn in verdicts}
+    done = gate("--jobs", 3)
+    assert done.verdicts == {f"track_{name}_{turn}": verdicts[turn] for name in SETTINGS for turn in verdicts}
 
 
 def verdicts_after(toy, gate, first_module):
     """Of module `a`, which puts the toy in its fast mode, and of `b`, where head is slower."""
     package = "modes = set()\ndef work(x):\n    spend(1e-3 if modes else {}e-3)\n    return x * 2\n"
     toy.define(package.format(1))
-    toy.write("benchmarks/a.py", SUITE_HEADER + CASE + first_module)
-    toy.write("benchmarks/b.py", SUITE_HEADER + CASE)
+    toy.declare("work", extra=first_module, module="a")
+    toy.declare("work", module="b")
     toy.commit()
     toy.define(package.format(5))
     return gate().verdicts
@@ -50,14 +50,15 @@ def verdicts_after(toy, gate, first_module):
 
 def test_what_a_setup_did_hides_no_loss(toy, gate):
     verdicts = verdicts_after(toy, gate, "def setup(): toy.modes.add('fast')\ndef teardown(): toy.modes.clear()")
-    assert verdicts == {"a.track_it": "unchanged", "b.track_it": "slower"}
+    assert verdicts == {"a.track_work": "unchanged", "b.track_work": "slower"}
 
 
 def test_what_an_import_did_hides_no_loss_where_asv_would_not_import_it(toy, gate):
     toy.configure(source_dirs=["src"], launch_method="spawn")
-    assert verdicts_after(toy, gate, "toy.modes.add('fast')") == {"a.track_it": "unchanged", "b.track_it": "slower"}
+    assert verdicts_after(toy, gate, "toy.modes.add('fast')") == {"a.track_work": "unchanged", "b.track_work": "slower"}
 
 
+@pytest.mark.slow
 def test_a_compiled_function_is_timed_with_static_shapes_at_its_second_size_too(toy, gate):
     package = """
         import torch
@@ -77,7 +78,7 @@ def test_a_compiled_function_is_timed_with_static_shapes_at_its_second_size_too(
     toy.declare("first", extra=larger)
     toy.commit()
     toy.define(package.format(5))
-    assert gate().verdicts == {"track_first": "unchanged", "track_larger": "slower"}
+    assert gate("--jobs", 3).verdicts == {"track_first": "unchanged", "track_larger": "slower"}
 
 
 def test_a_setting_left_by_one_preview_hides_no_change_in_the_next(toy, cli):
@@ -107,6 +108,7 @@ def test_a_setting_left_by_one_preview_hides_no_change_in_the_next(toy, cli):
     assert "2 changed" in cli("diff", "HEAD", "--arch", "cpu").stdout
 
 
+@pytest.mark.slow
 def test_compiled_benchmarks_that_change_no_setting_share_their_process(toy, gate, tmp_path):
     def noting(name):
         return f"open({str(tmp_path / name)!r}, 'a').write(f'{{os.getpid()}} '); spend(1e-3)"
