@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-CONDA_TOOL = $(shell command -v micromamba || command -v conda || true)
+# With bytecode, even where the environment turns it off: the tests start hundreds of Pythons.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses 2 --dist worksteal
 EXAMPLE := $(BIN)/kernelwatch dashboard examples/h100-history --out .kernelwatch/example
 
-.PHONY: install tools bench example peers drills trust scale adoption conformance fuzz test lint cxx
+.PHONY: install tools bench example peers drills trust scale adoption conformance fuzz test test-slow lint cxx bytecode
 
 install: $(INSTALLED)
 
@@ -17,8 +18,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 tools: .tools/bin/gitea
 
 .tools/bin/gitea:
-	$(or $(CONDA_TOOL),$(error Gitea comes from conda-forge: install micromamba or conda)) create --yes --quiet \
-		--prefix $(CURDIR)/.tools --override-channels --channel conda-forge gitea=1.25 actionlint=1.7 zizmor=1.23
+	.ci/micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge \
+		gitea=1.25 actionlint=1.7 zizmor=1.23
 
 # Said once here, rather than by every benchmark and test in turn.
 cxx:
@@ -69,5 +70,16 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: cxx lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+# The gate's workers write none themselves. A file that does not compile is left to lint and the tests to report.
+bytecode: $(INSTALLED)
+	@$(BIN)/python -m compileall -qq ci compiler || true
+
+# The quick tier. Lint runs beside it, and its output is held back until the tests have ended.
+test: cxx bytecode
+	@log=$$(mktemp); $(MAKE) --no-print-directory lint >"$$log" 2>&1 & \
+	$(PYTEST) -m 'not slow'; tested=$$?; \
+	wait $$!; linted=$$?; cat "$$log"; rm "$$log"; exit $$((tested || linted))
+
+# The browser, Gitea, the linters of workflows, the benchmark suites, real builds and long waits.
+test-slow: cxx bytecode
+	$(PYTEST) -m slow
