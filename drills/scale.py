@@ -1,4 +1,4 @@
-"""`make scale`: `export` and the dashboard on a generated history of SciPy's size, against merely parsing its JSON.
+"""`make scale`: times `export` and `dashboard` on a history of SciPy's size, relative to parsing its JSON.
 
 python -m drills.scale [--commits N] [--cases N]
 """
@@ -37,7 +37,7 @@ class Check(NamedTuple):
 
 
 def run(title: str, *arguments: str | Path, cache: Path) -> Cost:
-    """Each is a process of its own, so its imports count."""
+    """Run Python in a new process, so that its imports are timed too."""
     started = time.perf_counter()
     variables = os.environ | {"KERNELWATCH_CACHE_DIR": str(cache)}
     process = subprocess.Popen([sys.executable, *arguments], env=variables, cwd=cache.parent, stderr=subprocess.PIPE)
@@ -70,7 +70,7 @@ def checks(size: Size, scratch: Path, chromium: str) -> Iterator[Check]:
     for name in ("results.csv", "results.parquet"):
         title = f"export to {name.partition('.')[2]}"
         cost = run(title, "-m", "kernelwatch", "export", results, "--out", name, cache=scratch / f"cache of {name}")
-        yield Check(f"{title}, in parses", cost.seconds / parse.seconds, 3)
+        yield Check(f"{title}, over parsing", cost.seconds / parse.seconds, 3)
         yield Check(f"{title}, in GB", cost.gigabytes, _MOST_GIGABYTES)
 
     build = "-m", "kernelwatch", "dashboard", results, "--out", site
@@ -78,9 +78,9 @@ def checks(size: Size, scratch: Path, chromium: str) -> Iterator[Check]:
     history.add_commit(results)
     again = run("rebuild", *build, cache=scratch / "cache")
     print(f"the site takes {sum(file.stat().st_size for file in site.rglob('*')) / 1e6:.0f} MB")
-    yield Check("first build, in parses", first.seconds / parse.seconds, 10)
+    yield Check("first build, over parsing", first.seconds / parse.seconds, 10)
     yield Check("either build, in GB", max(first.gigabytes, again.gigabytes), _MOST_GIGABYTES)
-    yield Check("rebuild, in first builds", again.seconds / first.seconds, 0.25)
+    yield Check("rebuild, over first build", again.seconds / first.seconds, 0.25)
     yield Check("overview, in seconds", overview_seconds(site / "index.html", chromium), 2)
 
 

@@ -27,7 +27,7 @@ _AXES = {
     "contiguous": ["True", "False"],
 }
 _PYTHONS = ["3.10", "3.11", "3.12", "3.13"]
-"""Each machine moves through them in turn, and each starts new series."""
+"""Each machine upgrades through them, and each upgrade starts new series."""
 _FIRST_DATE = 1_600_000_000_000
 _DAY = 86_400_000
 
@@ -45,9 +45,9 @@ SCIPY = Size()
 
 
 class Step(NamedTuple):
-    """From the commit at `place` on, the values of `cases` are multiplied by `ratio`."""
+    """From `commit_index` on, the values of `cases` are multiplied by `ratio`."""
 
-    place: int
+    commit_index: int
     cases: slice
     ratio: float
 
@@ -57,17 +57,17 @@ class _Benchmark:
     name: str
     axes: dict[str, list[str]]
     cases: slice
-    lives: range
+    present: range
     broken: range
     edited: int
-    """The place of its second version, which does twice the work."""
+    """The first commit of its second version, which does twice the work."""
 
-    def version(self, place: int) -> str:
-        return hashlib.sha256(f"{self.name} {place >= self.edited}".encode()).hexdigest()
+    def version(self, index: int) -> str:
+        return hashlib.sha256(f"{self.name} {index >= self.edited}".encode()).hexdigest()
 
 
 class Synthetic:
-    """A commit's files depend on the size and its place alone, so a history can grow past `size.commits`."""
+    """A commit's files depend on the size and its index alone, so a history can grow past `size.commits`."""
 
     def __init__(self, size: Size = SCIPY) -> None:
         self.size = size
@@ -82,28 +82,29 @@ class Synthetic:
         self.steps = _draw_steps(size, self._suite, random)
 
     def write(self, folder: Path) -> None:
-        for place in range(self.size.commits):
-            self._write_commit(folder, place)
+        for index in range(self.size.commits):
+            self._write_commit(folder, index)
         self._write_listing(folder, self.size.commits - 1)
 
     def add_commit(self, folder: Path) -> None:
-        place = len(list(folder.glob("rig-0/*-*.json")))
-        self._write_commit(folder, place)
-        self._write_listing(folder, place)
+        index = len(list(folder.glob("rig-0/*-*.json")))
+        self._write_commit(folder, index)
+        self._write_listing(folder, index)
 
-    def commit(self, place: int) -> str:
-        return hashlib.sha256(f"{self.size.seed} {place}".encode()).hexdigest()[:40]
+    def commit(self, index: int) -> str:
+        return hashlib.sha256(f"{self.size.seed} {index}".encode()).hexdigest()[:40]
 
-    def _write_commit(self, folder: Path, place: int) -> None:
-        python = _PYTHONS[min(place * len(_PYTHONS) // self.size.commits, len(_PYTHONS) - 1)]
+    def _write_commit(self, folder: Path, index: int) -> None:
+        python = _PYTHONS[min(index * len(_PYTHONS) // self.size.commits, len(_PYTHONS) - 1)]
         # Between two changes of Python, an upgrade of the system slows a tenth of the suite.
-        upgraded = place >= self.size.commits * 0.85
-        env, commit, date = f"virtualenv-py{python}-numpy", self.commit(place), _FIRST_DATE + place * 2 * _DAY
+        upgraded = index >= self.size.commits * 0.85
+        env, commit, date = f"virtualenv-py{python}-numpy", self.commit(index), _FIRST_DATE + index * 2 * _DAY
         for number in range(self.size.machines):
             machine = {"machine": f"rig-{number}", "arch": "x86_64", "cpu": f"Model {number}", "num_cpu": "16"}
             machine |= {"os": "Linux 6.8" if upgraded else "Linux 5.15", "ram": "65536000"}
-            values = self._values(place, number)
-            values[::10] *= 1.15 if upgraded else 1
+            values = self._values(index, number)
+            if upgraded:
+                values[::10] *= 1.15
             document = {
                 "commit_hash": commit,
                 "env_name": env,
@@ -113,41 +114,42 @@ class Synthetic:
                 "requirements": {"numpy": ""},
                 "env_vars": {},
                 "result_columns": _COLUMNS,
-                "results": self._rows(values, place, date + _DAY),
+                "results": self._rows(values, index, date + _DAY),
                 "durations": {"<build>": 312.5},
                 "version": 2,
             }
             _write(folder / machine["machine"] / "machine.json", machine | {"version": 1})
             _write(folder / machine["machine"] / f"{commit[:8]}-{env}.json", document)
 
-    def _values(self, place: int, machine: int) -> NDArray[np.float64]:
-        random = np.random.default_rng([self.size.seed, place, machine])
+    def _values(self, index: int, machine: int) -> NDArray[np.float64]:
+        random = np.random.default_rng([self.size.seed, index, machine])
         cases = len(self._level)
-        values = self._level * (1 + machine / 3) * np.exp(random.normal(self._drift * place, self._noise))
+        values = self._level * (1 + machine / 3) * np.exp(random.normal(self._drift * index, self._noise))
         values *= np.where(random.random(cases) < 0.3, self._second_mode, 1)
         values *= np.where(random.random(cases) < 0.01, random.uniform(1.1, 2, cases), 1)
         for step in self.steps:
-            if step.place <= place:
+            if step.commit_index <= index:
                 values[step.cases] *= step.ratio
         return np.where(self._skipped, np.nan, values)
 
-    def _rows(self, values: NDArray[np.float64], place: int, started: int) -> dict[str, list[Any]]:
+    def _rows(self, values: NDArray[np.float64], index: int, started: int) -> dict[str, list[Any]]:
         for benchmark in self._suite:
-            values[benchmark.cases] *= 2 if place >= benchmark.edited else 1
+            if index >= benchmark.edited:
+                values[benchmark.cases] *= 2
         stats = [_five_digits(values * np.exp(self._noise * spread)) for spread in (-2, 2, -0.7, 0.7)]
         stats += [np.nan_to_num(np.ceil(0.01 / values)).astype(int), np.full(len(values), 10)]
         cells = [np.where(self._skipped, np.array(None), column).tolist() for column in stats]
         rows = {}
-        for at, benchmark in enumerate(one for one in self._suite if place in one.lives):
-            described = [list(benchmark.axes.values()), benchmark.version(place), started + at * 9000, 8.7654]
-            if place in benchmark.broken:
+        for at, benchmark in enumerate(one for one in self._suite if index in one.present):
+            described = [list(benchmark.axes.values()), benchmark.version(index), started + at * 9000, 8.7654]
+            if index in benchmark.broken:
                 rows[benchmark.name] = [None, *described]
             else:
                 measured = (column[benchmark.cases] for column in cells)
                 rows[benchmark.name] = [values[benchmark.cases].tolist(), *described, *measured]
         return rows
 
-    def _write_listing(self, folder: Path, place: int) -> None:
+    def _write_listing(self, folder: Path, index: int) -> None:
         listing = {
             one.name: {
                 "name": one.name,
@@ -156,10 +158,10 @@ class Synthetic:
                 "unit": "seconds",
                 "param_names": list(one.axes),
                 "params": list(one.axes.values()),
-                "version": one.version(place),
+                "version": one.version(index),
             }
             for one in self._suite
-            if place in one.lives
+            if index in one.present
         }
         _write(folder / "benchmarks.json", listing | {"version": 2})
 
@@ -167,7 +169,8 @@ class Synthetic:
 def _draw_suite(size: Size, random: np.random.Generator) -> list[_Benchmark]:
     never = 2**62
 
-    def sometimes(chance: float, otherwise: int) -> int:
+    def maybe_commit(chance: float, otherwise: int) -> int:
+        """The index of a random commit, with this chance."""
         return int(random.integers(1, size.commits + 1)) if random.random() < chance else otherwise
 
     suite: list[_Benchmark] = []
@@ -178,12 +181,10 @@ def _draw_suite(size: Size, random: np.random.Generator) -> list[_Benchmark]:
         cases = slice(start, start + math.prod(map(len, axes.values())))
         group, verb = divmod(len(suite), len(_VERBS))
         name = f"{_MODULES[start * len(_MODULES) // size.cases]}.Group{group}.time_{_VERBS[verb]}"
-        breaks = sometimes(0.1, never)
-        lives, broken = (
-            range(sometimes(0.02, 0), sometimes(0.02, never)),
-            range(breaks, breaks + random.integers(1, 40)),
-        )
-        suite.append(_Benchmark(name, axes, cases, lives, broken, edited=sometimes(0.1, never)))
+        breaks = maybe_commit(0.1, never)
+        present = range(maybe_commit(0.02, 0), maybe_commit(0.02, never))
+        broken = range(breaks, breaks + random.integers(1, 40))
+        suite.append(_Benchmark(name, axes, cases, present, broken, edited=maybe_commit(0.1, never)))
         start = cases.stop
     return suite
 
@@ -195,10 +196,10 @@ def _draw_steps(size: Size, suite: list[_Benchmark], random: np.random.Generator
         first = random.integers(len(suite))
         touched = suite[first : first + (12 if random.random() < 0.1 else 1)]
         cases = slice(touched[0].cases.start, touched[-1].cases.stop)
-        place, ratio = int(random.integers(1, size.commits + 1)), float(random.choice([0.5, 0.9, 1.05, 1.1, 1.3, 2]))
-        steps.append(Step(place, cases, ratio))
+        index, ratio = int(random.integers(1, size.commits + 1)), float(random.choice([0.5, 0.9, 1.05, 1.1, 1.3, 2]))
+        steps.append(Step(index, cases, ratio))
         if random.random() < 0.25:
-            steps.append(Step(place + int(random.integers(8, 60)), cases, 1 / ratio))
+            steps.append(Step(index + int(random.integers(8, 60)), cases, 1 / ratio))
     return steps
 
 

@@ -1,4 +1,4 @@
-"""Figures to paste elsewhere, drawn by matplotlib."""
+"""Draws figures with matplotlib."""
 
 import io
 import math
@@ -35,7 +35,8 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "grid.color": _RULE,
     "legend.frameon": False,
-    **{f"{axis}tick.{part}": value for axis in "xy" for part, value in (("color", _RULE), ("labelcolor", _MUTED))},
+    **dict.fromkeys(["xtick.color", "ytick.color"], _RULE),
+    **dict.fromkeys(["xtick.labelcolor", "ytick.labelcolor"], _MUTED),
 }
 # Without a date, the same results give the same bytes.
 _METADATA: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
@@ -48,8 +49,8 @@ def render(content: HistoryFigure | RooflineFigure, formats: Sequence[str]) -> d
         matplotlib.rcParams.update(_STYLE)
         sheet = Figure(figsize=(9, 5))
         axes = sheet.add_axes((0.125, 0.13, 0.835, 0.69))
-        sheet.text(0.02, 0.94, _fitted(content.title, 75), size=12, weight="bold")
-        sheet.text(0.02, 0.895, _fitted(content.subtitle, 125), color=_MUTED)
+        sheet.text(0.02, 0.94, _clipped(content.title, 75), size=12, weight="bold")
+        sheet.text(0.02, 0.895, _clipped(content.subtitle, 125), color=_MUTED)
         if isinstance(content, HistoryFigure):
             _draw_history(axes, content)
         else:
@@ -61,43 +62,49 @@ def render(content: HistoryFigure | RooflineFigure, formats: Sequence[str]) -> d
 
 
 def _draw_history(axes: Axes, history: HistoryFigure) -> None:
-    keys: list[tuple[Artist, str]] = []
+    legend: list[tuple[Artist, str]] = []
     for line, colour, marker in zip(history.lines, _COLOURS, _MARKERS, strict=False):
-        every = 1 if len(line.places) <= _MOST_MARKERS else len(line.places) // 16
-        [drawn] = axes.plot(line.places, line.values, color=colour, lw=1.2, marker=marker, ms=3.5, markevery=every)
-        keys += [(drawn, _fitted(line.label, 60))] * bool(line.label)
+        every = 1 if len(line.commit_indexes) <= _MOST_MARKERS else len(line.commit_indexes) // 16
+        [drawn] = axes.plot(
+            line.commit_indexes, line.values, color=colour, lw=1.2, marker=marker, ms=3.5, markevery=every
+        )
+        if line.label:
+            legend.append((drawn, _clipped(line.label, 60)))
     bands = [
         axes.fill_between([first - 0.4, last + 0.4], low, high, color=_COLOURS[0], alpha=0.12, lw=0)
         for first, last, low, high in history.bands
     ]
-    upgrades = [axes.axvline(place - 0.5, color=_WARN, lw=0.9, ls=":") for place in history.upgrades]
-    keys += [(drawn[0], label) for drawn, label in ((bands, "noise"), (upgrades, "toolchain change")) if drawn]
+    upgrades = [axes.axvline(commit - 0.5, color=_WARN, lw=0.9, ls=":") for commit in history.upgrades]
+    if bands:
+        legend.append((bands[0], "noise"))
+    if upgrades:
+        legend.append((upgrades[0], "toolchain change"))
     _mark_changes(axes, history)
 
-    places = list(history.commits)
-    ticks = places[:: -math.ceil(len(places) / _TICKS)]
-    axes.set_xticks(ticks, [printable(history.commits[place], keep="\n") for place in ticks])
-    axes.set_xlim(places[0] - 0.5 - len(places) / 100, places[-1] + 0.5 + len(places) / 100)
-    # Never so tight that noise looks like news.
+    commits = list(history.commit_labels)
+    ticks = commits[:: -math.ceil(len(commits) / _TICKS)]
+    axes.set_xticks(ticks, [printable(history.commit_labels[commit], keep="\n") for commit in ticks])
+    axes.set_xlim(commits[0] - 0.5 - len(commits) / 100, commits[-1] + 0.5 + len(commits) / 100)
+    # The axis spans at least a tenth of the value, so that noise does not look like a change.
     low, high = axes.get_ylim()
     margin = max(0, abs(high) * 0.1 - (high - low)) / 2
     axes.set_ylim(low - margin, high + margin)
     scaled = history.unit if history.unit in ("seconds", "bytes") else "unit"
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: quantity(value, scaled) if value else "0"))
-    axes.set_ylabel("" if scaled == history.unit else _fitted(history.unit, 50))
+    axes.set_ylabel("" if scaled == history.unit else _clipped(history.unit, 50))
     axes.grid(axis="y")
-    axes.legend(*zip(*keys, strict=True), frameon=True, edgecolor=_RULE)
+    axes.legend(*zip(*legend, strict=True), frameon=True, edgecolor=_RULE)
 
 
 def _mark_changes(axes: Axes, history: HistoryFigure) -> None:
     """The largest are labelled first, and the others where there is room."""
     labelled: list[int] = []
-    for place, ratio, direction in sorted(history.changes, key=lambda one: -abs(math.log(one[1]))):
-        axes.axvline(place - 0.5, color=_TONES[direction], lw=0.8)
-        if ratio > 0 and all(abs(place - other) > len(history.commits) / _LABELS_ACROSS for other in labelled):
-            labelled.append(place)
+    for commit, ratio, direction in sorted(history.changes, key=lambda one: -abs(math.log(one[1]))):
+        axes.axvline(commit - 0.5, color=_TONES[direction], lw=0.8)
+        if ratio > 0 and all(abs(commit - other) > len(history.commit_labels) / _LABELS_ACROSS for other in labelled):
+            labelled.append(commit)
             text, above = f"{'▲' if ratio > 1 else '▼'} {change(ratio)}", axes.get_xaxis_transform()
-            axes.text(place - 0.5, 1.01, text, color=_TONES[direction], ha="center", transform=above)
+            axes.text(commit - 0.5, 1.01, text, color=_TONES[direction], ha="center", transform=above)
 
 
 def _draw_roofline(axes: Axes, roofline: RooflineFigure) -> None:
@@ -114,29 +121,29 @@ def _draw_roofline(axes: Axes, roofline: RooflineFigure) -> None:
         across = np.array([left, peak / roofline.peak_bytes, right])
         axes.plot(across, np.minimum(across * roofline.peak_bytes, peak), color=_INK, lw=0.9)
         dtypes = ", ".join(dtype for dtype, other in roofline.peak_flops.items() if other == peak)
-        # Ceilings that lie too close for a label each share that of the highest.
+        # Ceilings that lie close together share one label, at the highest of them.
         height = next((other for other in labels if other < 1.6 * peak), peak)
-        labels.setdefault(height, []).append(f"{_fitted(dtypes, 40)} {_rate(peak)}")
+        labels.setdefault(height, []).append(f"{_clipped(dtypes, 40)} {_rate(peak)}")
     for height, texts in labels.items():
         axes.annotate(" · ".join(texts), (right, height), (0, 2), **beside)
     slope, memory = math.sqrt(left * min(ridges)), f"memory {figure(roofline.peak_bytes / 1e9)} GB/s"
     axes.annotate(memory, (slope, slope * roofline.peak_bytes), (-6, 4), **beside)
-    axes.set(xlim=(left, right), ylim=(None, axes.get_ylim()[1] * 1.5), xlabel="Operations a byte")
+    axes.set(xlim=(left, right), ylim=(None, axes.get_ylim()[1] * 1.5), xlabel="Arithmetic intensity (FLOP/byte)")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _rate(value)))
     axes.minorticks_off()
     axes.grid()
-    axes.legend(drawn, [_fitted(name, 30) for name in roofline.points], loc="lower right")
+    axes.legend(drawn, [_clipped(name, 30) for name in roofline.points], loc="lower right")
     _name_points(axes, roofline)
 
 
 def _name_points(axes: Axes, roofline: RooflineFigure) -> None:
-    """The first contender's, where the name would cover neither a mark nor another name."""
+    """Label the first contender's points, wherever the name would cover no marker and no other name."""
     marks = axes.transData.transform([point[1:] for points in roofline.points.values() for point in points])
     taken = [Bbox.from_bounds(x - 3, y - 3, 6, 6) for x, y in marks] + [one.get_window_extent() for one in axes.texts]
     for name, intensity, rate in next(iter(roofline.points.values()))[:_MOST_MARKERS]:
         beside: dict[str, Any] = {"textcoords": "offset points", "size": 7, "color": _MUTED, "va": "center"}
-        label = axes.annotate(_fitted(name, 24), (intensity, rate), (5, -1), **beside)
+        label = axes.annotate(_clipped(name, 24), (intensity, rate), (5, -1), **beside)
         if (box := label.get_window_extent()).count_overlaps(taken):
             label.remove()
         else:
@@ -148,6 +155,6 @@ def _rate(flops: float) -> str:
     return f"{float(f'{flops / scale:.3g}'):g} {unit}"
 
 
-def _fitted(text: str, width: int) -> str:
+def _clipped(text: str, width: int) -> str:
     text = printable(text)
     return text if len(text) <= width else text[: width - 1] + "…"

@@ -1,25 +1,32 @@
 """The site's folder. A manifest lists what the dashboard wrote there, and nothing else is ever replaced or removed."""
 
 import hashlib
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
-from kernelwatch.errors import KernelwatchError, one_line
-from kernelwatch.results.atomic import replacing, write_text
+import msgspec
 
-VERSION = 1
+from kernelwatch.errors import KernelwatchError
+from kernelwatch.results.atomic import replacing
+from kernelwatch.results.stored import Format
+
 # Not `.json`, which would be read as a result if the site lay in the results folder.
 MANIFEST = "kernelwatch.manifest"
 
 
-class _Entry(NamedTuple):
+class _Entry(msgspec.Struct):
     key: str
-    """Stands for all that the file is made from. Empty while a build is writing it."""
+    """A hash of everything that the file is made from. Empty while a build is writing it."""
     digests: list[str]
     """Of its content; while a build is under way, of the old content too."""
+
+
+class _Manifest(msgspec.Struct):
+    files: dict[str, _Entry]
+
+
+_FORMAT = Format("a dashboard's manifest", 1, _Manifest)
 
 
 def digest(content: bytes) -> str:
@@ -59,11 +66,12 @@ class Site:
         self.add(name, digest(content), lambda: content)
 
     def save(self) -> None:
-        """Files are written in the order added. If that is cut short, the next build still knows them for its own."""
-        either = dict(self._old)
+        """Files are written in the order added. The manifest lists them first, in case the build is interrupted."""
+        in_progress = dict(self._old)
         for name in self._unwritten:
-            either[name] = _Entry("", self._old.get(name, _Entry("", [])).digests + self._new[name].digests)
-        self._write_manifest(either)
+            old_digests = self._old[name].digests if name in self._old else []
+            in_progress[name] = _Entry("", old_digests + self._new[name].digests)
+        self._write_manifest(in_progress)
         for name, content in self._unwritten.items():
             with replacing(self._folder / name) as draft:
                 draft.write_bytes(content)
@@ -81,20 +89,11 @@ class Site:
         return None
 
     def _write_manifest(self, entries: dict[str, _Entry]) -> None:
-        files = {name: entries[name]._asdict() for name in sorted(entries)}
-        write_text(self._folder / MANIFEST, json.dumps({"version": VERSION, "files": files}, indent=1) + "\n")
+        _FORMAT.write(self._folder / MANIFEST, _Manifest(dict(sorted(entries.items()))))
 
 
 def _read_manifest(path: Path) -> dict[str, _Entry]:
-    try:
-        document = json.loads(path.read_bytes())
-        if document["version"] > VERSION:
-            raise KernelwatchError(f"{path} has format version {document['version']}; upgrade kernelwatch to use it")
-        entries = {name: _Entry(entry["key"], list(entry["digests"])) for name, entry in document["files"].items()}
-    except FileNotFoundError:
-        return {}
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise KernelwatchError(f"cannot read {path}: {one_line(error)}; name another folder with --out") from error
+    entries = _FORMAT.read(path).files if path.exists() else {}
     for name in entries:
         if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
             raise KernelwatchError(f"{path} lists {name!r}, which lies outside the site")

@@ -1,64 +1,60 @@
-"""The site's data: the index, which every page loads, and the shards that it names. `scripts/model.js` reads it."""
+"""The index: the chunk that every page loads, which names all other chunks. `scripts/model.js` reads it."""
 
 import os
 from itertools import count
 
 import numpy as np
-import pandas as pd
 
-from kernelwatch.analysis.events import STATES
+from kernelwatch.analysis.states import STATES
 from kernelwatch_dashboard import tiles
-from kernelwatch_dashboard.figures import Drawn
+from kernelwatch_dashboard.benchmark_data import BenchmarkData
+from kernelwatch_dashboard.chunks import add_chunk, table
+from kernelwatch_dashboard.data import DashboardData
+from kernelwatch_dashboard.figure_files import FigurePaths
 from kernelwatch_dashboard.folder import Site
-from kernelwatch_dashboard.notes import add_notes, gather_notes
-from kernelwatch_dashboard.shards import add_shard, table
-from kernelwatch_dashboard.study import Study
 from kernelwatch_dashboard.summary import sparklines
-from kernelwatch_dashboard.testbeds import toolchains
 from kernelwatch_dashboard.trends import suite_trends
 
 _SHORTEST_HASH = 8
-_CHANGES = "series event kind points place before old new ratio low high cost direction source reason state"
+_CAMEL_CASE = {"commit_index": "commitIndex", "accepted_reason": "acceptedReason"}
 
 
-def add_data(site: Site, study: Study, drawn: Drawn) -> str:
-    """Returns the name of the index."""
-    history, findings = study.history, study.findings
-    notes = gather_notes(study)
-    testbeds = [
+def add_index(site: Site, data: DashboardData, figures: FigurePaths) -> str:
+    """Add the index and the chunks that it names. Returns the name of the index."""
+    history, findings, benchmark_data = data.history, data.findings, BenchmarkData(data)
+    machine_envs = [
         {
-            "machine": testbed.machine,
-            "env": testbed.env,
-            "health": study.testbeds.health(testbed),
-            "places": testbed.places.astype(np.int32),
-            "toolchains": toolchains(history, testbed),
-            "tiles": tiles.add_tiles(site, history, study.testbeds, testbed),
-            "notes": add_notes(site, study, testbed, notes),
-            "figure": drawn.rooflines.get(testbed.label),
+            "machine": one.machine,
+            "env": one.env,
+            "health": data.machine_envs.health(one),
+            "commitIndexes": one.commit_indexes.astype(np.int32),
+            "toolchains": [{"runIndex": index, "facts": facts} for index, facts in one.toolchains.items()],
+            "tiles": tiles.add_tiles(site, history, data.machine_envs, one),
+            "benchmarkData": benchmark_data.add_chunks(site, one),
+            "figure": figures.rooflines.get(one.label),
         }
-        for testbed in study.testbeds
+        for one in data.machine_envs
     ]
-    suites = pd.Series(study.benchmarks["suite"].to_numpy()[study.series["benchmark"]])
     index = {
-        "project": study.name,
-        "commitUrl": study.commit_url,
+        "project": data.name,
+        "commitUrl": data.commit_url,
         "hashLength": _hash_length(history.commits["commit"].tolist()),
         "statuses": history.points["status"].cat.categories.tolist(),
         "states": STATES,
         "tile": {"series": tiles.SERIES, "runs": tiles.RUNS},
         "commits": table(history.commits),
-        "testbeds": testbeds,
-        "benchmarks": table({str(name): column.tolist() for name, column in study.benchmarks.items()}),
-        "series": table(study.series),
-        "sparks": sparklines(study.tracks, len(history.series)).ravel(),
-        "work": table(study.work),
-        "changes": table(findings.changes[_CHANGES.split()].assign(excuse=findings.changes["accepted_reason"])),
-        "events": table(findings.events.drop(columns=["worst", "count", "ratio"])),
-        "trends": suite_trends(history, study.tracks, findings.changes, suites, ~study.series["peer"].to_numpy()),
-        "figures": drawn.histories,
+        "machineEnvs": machine_envs,
+        "benchmarks": table({str(name): column.tolist() for name, column in data.benchmarks.items()}),
+        "series": table(data.series),
+        "sparks": sparklines(findings.observations, len(history.series)).ravel(),
+        "work": table(data.kernels.work),
+        "changes": table(findings.changes.drop(columns=["position", "earliest", "latest"]).rename(columns=_CAMEL_CASE)),
+        "events": table(findings.events.drop(columns=["worst", "count"]).rename(columns=_CAMEL_CASE)),
+        "trends": suite_trends(data),
+        "figures": figures.histories,
         "problems": [[os.path.relpath(path, history.folder), reason] for path, reason in history.problems],
     }
-    return add_shard(site, index)
+    return add_chunk(site, index)
 
 
 def _hash_length(hashes: list[str]) -> int:

@@ -1,4 +1,4 @@
-"""A preview of a built site, for this machine alone."""
+"""Serves a built site to this machine only."""
 
 from functools import partial
 from http import HTTPStatus
@@ -14,7 +14,7 @@ LOOPBACK = "127.0.0.1"
 
 class _Handler(SimpleHTTPRequestHandler):
     def send_head(self) -> BytesIO | BinaryIO | None:
-        # Or a page on the web could point a name of its own at this address, and read the results.
+        # Guards against DNS rebinding, by which a page on the web could read the results.
         if self.headers.get("Host", LOOPBACK).partition(":")[0].lower() not in (LOOPBACK, "localhost"):
             self.send_error(HTTPStatus.FORBIDDEN, f"The preview answers only as {LOOPBACK} or localhost")
             return None
@@ -25,7 +25,7 @@ class _Handler(SimpleHTTPRequestHandler):
         super().end_headers()
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Requests are not news."""
+        """Log nothing."""
 
 
 def open_server(folder: Path, port: int) -> ThreadingHTTPServer:

@@ -7,17 +7,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.report.text import printable
+from kernelwatch_dashboard.data import DashboardData
 from kernelwatch_dashboard.feed import feed_entries, feed_id, timestamp
-from kernelwatch_dashboard.figures import add_figures
+from kernelwatch_dashboard.figure_files import add_figures
 from kernelwatch_dashboard.folder import Site, digest
-from kernelwatch_dashboard.index import add_data
-from kernelwatch_dashboard.study import Study
+from kernelwatch_dashboard.index import add_index
 
 PAGE, FEED = "index.html", "regressions.xml"
 _PACKAGE = Path(__file__).parent
 
 
-def build_site(study: Study, folder: Path) -> Path:
+def build_site(data: DashboardData, folder: Path) -> Path:
     """Returns the page to open."""
     site = Site(folder)
     templates = Environment(
@@ -28,18 +28,18 @@ def build_site(study: Study, folder: Path) -> Path:
         finalize=lambda value: printable(value, keep="\n"),
     )
     page = templates.get_template("index.html.jinja").render(
-        project=study.name,
-        index=add_data(site, study, add_figures(site, study)),
+        project=data.name,
+        index=add_index(site, data, add_figures(site, data)),
         plotly=_add_asset(site, "plotly.js", [_plotly_script()]),
         script=_add_asset(site, "dashboard.js", sorted(_PACKAGE.glob("scripts/**/*.js"))),
         style=_add_asset(site, "dashboard.css", sorted(_PACKAGE.glob("styles/*.css"))),
         logo=_add_asset(site, "logo.svg", [_PACKAGE / "styles/logo.svg"]),
     )
     feed = templates.get_template("regressions.xml.jinja").render(
-        project=study.name,
-        id=feed_id(study.name),
-        updated=timestamp(study.history.commits["date"].max()),
-        entries=feed_entries(study),
+        project=data.name,
+        id=feed_id(data.name),
+        updated=timestamp(data.history.commits["date"].max()),
+        entries=feed_entries(data),
     )
     site.add_bytes(FEED, feed.encode())
     # Last, so that a reader sees the old site until all of the new one is there.
@@ -49,7 +49,7 @@ def build_site(study: Study, folder: Path) -> Path:
 
 
 def _add_asset(site: Site, name: str, sources: list[Path]) -> str:
-    """Its name follows from its content, so no browser keeps an old one."""
+    """The name holds a hash of the content, so that no browser uses a stale copy."""
     content = b"\n".join(source.read_bytes() for source in sources)
     stem, suffix = name.split(".")
     path = f"assets/{stem}-{digest(content)[:8]}.{suffix}"

@@ -1,4 +1,4 @@
-"""A row for each series and each benchmark: all that the overview knows of them without loading their values."""
+"""A row for each series and each benchmark, so that the overview need not load their values."""
 
 from collections.abc import Sequence
 
@@ -6,98 +6,104 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from kernelwatch.analysis.findings import Findings
+from kernelwatch.analysis.observations import Observations
 from kernelwatch.analysis.ragged import Flags, Ints
-from kernelwatch.analysis.tracks import Tracks
 from kernelwatch.results.history import History
-from kernelwatch_dashboard.testbeds import MISSED, Testbeds
+from kernelwatch_dashboard.machine_envs import STALE_AFTER, MachineEnvs
 
-SPARK_LENGTH = 32
+_SPARK_LENGTH = 32
 _LEAST_SPARK_SPAN = 0.2
 """As a share of the value, so that a steady series looks steady."""
 _FEWEST_FOR_NOISE = 5
 
 
-def summarise_series(history: History, testbeds: Testbeds, tracks: Tracks, levels: pd.DataFrame) -> pd.DataFrame:
-    """`value` and `turn` are the latest usable result's. `noise` is half the latest noise band, as a share."""
-    last = tracks.rows.stops - 1
-    latest = levels.drop_duplicates("series", keep="last").set_index("series").reindex(tracks.ids)
+def summarise_series(history: History, machine_envs: MachineEnvs, findings: Findings) -> pd.DataFrame:
+    """`value` and `runIndex` are of the latest finite result. `noise` is half the latest noise band, over its level."""
+    observations = findings.observations
+    last = observations.rows.stops - 1
+    latest = findings.segments.drop_duplicates("series", keep="last")
     noise = ((latest["high"] - latest["low"]) / 2 / latest["level"].abs()).to_numpy()
     known = {
-        "value": tracks.value[last],
-        "turn": testbeds.turn[tracks.run[last]],
-        "noise": np.where(tracks.rows.sizes >= _FEWEST_FOR_NOISE, noise, np.nan),
-        "slowdown": np.expm1(tracks.slowdown),
-        "higherIsBetter": tracks.worse < 0,
-        "sparkLength": np.minimum(tracks.rows.sizes, SPARK_LENGTH),
+        "value": observations.value[last],
+        "runIndex": machine_envs.run_index[observations.run[last]],
+        "noise": np.where(observations.rows.sizes >= _FEWEST_FOR_NOISE, noise, np.nan),
+        "slowdown": np.expm1(observations.threshold),
+        "sparkLength": np.minimum(observations.rows.sizes, _SPARK_LENGTH),
     }
-    table = pd.DataFrame(known, tracks.ids).reindex(history.series.index)
-    table["higherIsBetter"] = table["higherIsBetter"].eq(True)
-    return table.assign(testbed=testbeds.of_series).join(_health(history, testbeds))
+    table = pd.DataFrame(known, observations.series).reindex(history.series.index)
+    table["higherIsBetter"] = table.index.isin(observations.series[observations.worse_sign < 0])
+    return table.assign(machineEnv=machine_envs.of_series).join(_health(history, machine_envs))
 
 
-def _health(history: History, testbeds: Testbeds) -> pd.DataFrame:
-    """`ok`, `failing`, `stale`, `skipped` or `retired`; `since` is the first failure's place, or the last result's."""
-    rows, status = testbeds.points, history.points["status"]
-    run, places = history.points["run"].to_numpy(), history.runs["place"].to_numpy()
+def _health(history: History, machine_envs: MachineEnvs) -> pd.DataFrame:
+    """Each series' `health`. `since` is the commit at which it began to fail, or else the last one that ran it."""
+    rows, status = machine_envs.points, history.points["status"]
+    run, commit_of_run = history.points["run"].to_numpy(), history.runs["commit_index"].to_numpy()
 
     def last_where(flags: Flags) -> Ints:
-        """Before the row's start if it has none."""
+        """Each series' last flagged point. If it has none, a point before its first."""
         flagged = np.r_[-1, np.flatnonzero(flags)]
         return flagged[np.searchsorted(flagged, rows.stops) - 1]  # type: ignore[no-any-return]
 
-    ok, faulty = (status == "ok").to_numpy(), status.isin(["failed", "invalid"]).to_numpy()
-    last_ok, last_fault = last_where(ok), last_where(faulty)
-    tried, failing = np.maximum(last_ok, last_fault), last_fault > last_ok
-    faults = np.r_[np.flatnonzero(faulty), 0]
-    first_fault = faults[np.searchsorted(faults[:-1], np.maximum(last_ok, rows.starts))]
+    failed = status.isin(["failed", "invalid"]).to_numpy()
+    last_ok, last_failure = last_where((status == "ok").to_numpy()), last_where(failed)
+    last_attempt = np.maximum(last_ok, last_failure)
+    failures = np.r_[np.flatnonzero(failed), 0]
+    first_failure = failures[np.searchsorted(failures[:-1], np.maximum(last_ok, rows.starts))]
 
-    missed, retired = np.zeros(len(rows), bool), ~history.series["current"].to_numpy()
-    for testbed in testbeds:
-        commits, health = np.unique(testbed.places), testbeds.health(testbed)
-        later = len(commits) - np.searchsorted(commits, places[run[tried[testbed.series]]], side="right")
-        missed[testbed.series] = (later >= MISSED) | (health == "stale")
-        retired[testbed.series] |= health == "retired"
-    cases = {"retired": retired, "skipped": tried < rows.starts, "stale": missed, "failing": failing}
+    stale, retired = np.zeros(len(rows), bool), ~history.series["current"].to_numpy()
+    for one in machine_envs:
+        commits, health = np.unique(one.commit_indexes), machine_envs.health(one)
+        missed = len(commits) - np.searchsorted(commits, commit_of_run[run[last_attempt[one.series]]], side="right")
+        stale[one.series] = (missed >= STALE_AFTER) | (health == "stale")
+        retired[one.series] |= health == "retired"
+    cases = {
+        "retired": retired,
+        "skipped": last_attempt < rows.starts,
+        "stale": stale,
+        "failing": last_failure > last_ok,
+    }
     health_of = np.select(list(cases.values()), list(cases), "ok")
-    return pd.DataFrame(
-        {"health": health_of, "since": places[run[np.where(health_of == "failing", first_fault, tried)]]}
-    )
+    since = np.where(health_of == "failing", first_failure, last_attempt)
+    return pd.DataFrame({"health": health_of, "since": commit_of_run[run[since]]})
 
 
-def sparklines(tracks: Tracks, count: int) -> NDArray[np.uint8]:
-    """A row of heights for each of `count` series. Each is a median of three values, so one outlier does not show."""
-    sizes, steps = tracks.rows.sizes[:, None], np.arange(SPARK_LENGTH)
-    width = sizes / np.minimum(sizes, SPARK_LENGTH)
-    first, last = (np.minimum(np.floor(width * (steps + end)).astype(int) - end, sizes - 1) for end in (0, 1))
-    a, b, c = (tracks.value[tracks.rows.starts[:, None] + at] for at in (first, (first + last + 1) // 2, last))
-    # Halves, so that no difference overflows.
-    values = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c)) / 2
+def sparklines(observations: Observations, series_count: int) -> NDArray[np.uint8]:
+    """A row of heights for each series. A height is the median of three values of its bucket, to hide outliers."""
+    starts, sizes = observations.rows.starts[:, None], observations.rows.sizes[:, None]
+    bucket_size = sizes / np.minimum(sizes, _SPARK_LENGTH)
+    edges = np.floor(bucket_size * np.arange(_SPARK_LENGTH + 1)).astype(int)
+    first, last = np.minimum(edges[:, :-1], sizes - 1), np.minimum(edges[:, 1:], sizes) - 1
+    a, b, c = (observations.value[starts + at] for at in (first, (first + last + 1) // 2, last))
+    median = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+    values = median / 2  # So that no difference overflows.
     low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
     middle = (low + high) / 2
     span = np.maximum(high - low, _LEAST_SPARK_SPAN * np.abs(middle))
-    heights = np.zeros((count, SPARK_LENGTH), np.uint8)
-    heights[tracks.ids] = np.rint(255 * (0.5 + (values - middle) / np.where(span > 0, span, 1))).clip(0, 255)
+    heights = np.zeros((series_count, _SPARK_LENGTH), np.uint8)
+    heights[observations.series] = np.rint(255 * (0.5 + (values - middle) / np.where(span > 0, span, 1))).clip(0, 255)
     return heights
 
 
 def summarise_benchmarks(history: History, controls: Sequence[str]) -> pd.DataFrame:
-    """`contenderAxis` is the parameter that says who runs a case, or -1."""
-    peers, rows = set(map(repr, controls)), []
+    """`contenderAxis` is the index of the parameter that names the implementation, such as 'eager', or -1."""
+    control_reprs, rows = set(map(repr, controls)), []
     grids, units = history.series["param_values"].to_numpy(), history.series["unit"].to_numpy()
     for name, members in history.series.groupby("benchmark").indices.items():
         described = history.benchmarks.get(str(name))
         axes = list(described.param_names) if described else []
         values = [set(axis) for axis in zip(*set(grids[members]), strict=False)]
-        compared = (at for at, axis in enumerate(values) if axis & peers and axis - peers)
-        axis = next(compared, axes.index("contender") if "contender" in axes else -1)
+        mixed_axes = (at for at, axis in enumerate(values) if axis & control_reprs and axis - control_reprs)
+        axis = next(mixed_axes, axes.index("contender") if "contender" in axes else -1)
         suite = str(name).partition(".")[0] if "." in str(name) else "ungrouped"
         rows.append((name, suite, units[members[0]], axes, axis))
     return pd.DataFrame(rows, columns=["name", "suite", "unit", "axes", "contenderAxis"])
 
 
-def find_peers(history: History, benchmarks: pd.DataFrame, controls: Sequence[str]) -> Flags:
-    """The series that are there to be compared with, and run none of the project's code."""
-    peers = set(map(repr, controls))
+def find_controls(history: History, benchmarks: pd.DataFrame, controls: Sequence[str]) -> Flags:
+    """Whether each series' contender is a control."""
+    control_reprs = set(map(repr, controls))
     axes = history.series["benchmark"].map(benchmarks.set_index("name")["contenderAxis"]).tolist()
     pairs = zip(history.series["param_values"].tolist(), axes, strict=True)
-    return np.array([0 <= axis < len(values) and values[axis] in peers for values, axis in pairs], bool)
+    return np.array([0 <= axis < len(values) and values[axis] in control_reprs for values, axis in pairs], bool)

@@ -1,6 +1,7 @@
-"""Each suite's trend: the geometric mean of its series, chained from commit to commit.
+"""Each suite's trend: the geometric mean of its series, as a chained index.
 
-Chaining lets series come and go, and a benchmark be rewritten, without a jump in the mean.
+From each commit to the next, the index moves by the mean ratio of the series that exist at both. So it does not jump
+when a series is added, removed or rewritten.
 """
 
 from typing import Any
@@ -8,58 +9,63 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernelwatch.analysis.ragged import Flags, Floats, Ints
-from kernelwatch.analysis.tracks import Tracks
-from kernelwatch.results.history import History
+from kernelwatch.analysis.observations import Observations
+from kernelwatch.analysis.ragged import Floats, Ints
+from kernelwatch_dashboard.data import DashboardData
 
 _MOST_SAMPLES = 150
 
 
-def suite_trends(
-    history: History, tracks: Tracks, changes: pd.DataFrame, suites: pd.Series, counted: Flags
-) -> list[dict[str, Any]]:
-    """For each `suite` and `machine`, and for all machines as "": logarithms of the cost, which start at 0.
+def suite_trends(data: DashboardData) -> list[dict[str, Any]]:
+    """For each `suite` and `machine`, and for all machines as "": two lines of the log of the cost, which start at 0.
 
-    `measured` follows every value, and `found` only the changes that were found.
+    The line `measured` follows every value, and `found` only the reported changes. Controls are left out.
     """
-    group, groups = pd.MultiIndex.from_arrays([suites, history.series["machine"]]).factorize()
-    shape = len(groups), len(history.commits) + 1
+    observations, changes = data.findings.observations, data.findings.changes
+    suites = data.benchmarks["suite"].to_numpy()[data.series["benchmark"]]
+    group_of, groups = pd.MultiIndex.from_arrays([suites, data.history.series["machine"]]).factorize()
+    weight_of = np.where(data.series["isControl"], 0.0, 1.0)
+    width = len(data.history.commits) + 1
 
-    def totals(of_group: Ints, place: Ints, amounts: Floats) -> Floats:
-        return np.bincount(of_group * shape[1] + place, amounts, shape[0] * shape[1]).reshape(shape)  # type: ignore[return-value]
+    def totals(series: Ints, commit_index: Ints, amounts: Floats | float) -> Floats:
+        """A row for each group, and a column for each commit."""
+        sums = np.bincount(group_of[series] * width + commit_index, amounts * weight_of[series], len(groups) * width)
+        return sums.reshape(len(groups), width).astype(float)
 
-    rows, own, weight = tracks.rows, group[tracks.ids], counted[tracks.ids].astype(float)
-    first, last = tracks.place[rows.starts], tracks.place[rows.stops - 1]
-    alive = np.cumsum(totals(own, first + 1, weight) - totals(own, last + 1, weight), axis=1)
-    measured = totals(rows.spread(own), tracks.place, _steps(tracks) * rows.spread(tracks.worse * weight))
-    real = changes[(changes["source"] != "benchmark") & changes["cost"].notna()]
-    series = real["series"].to_numpy()
-    found = totals(group[series], real["place"].to_numpy(), np.log(real["cost"].to_numpy(float)) * counted[series])
+    rows, series, commit_index = observations.rows, observations.series, observations.commit_index
+    started, stopped = (totals(series, commit_index[ends] + 1, 1) for ends in (rows.starts, rows.stops - 1))
+    active = np.cumsum(started - stopped, axis=1)
+    measured = totals(rows.repeat(series), commit_index, _log_costs(observations))
+    changes = changes[(changes["source"] != "benchmark") & changes["cost"].notna()]
+    found = totals(changes["series"].to_numpy(), changes["commit_index"].to_numpy(), np.log(changes["cost"].to_numpy()))
 
-    keys = pd.DataFrame(list(groups), columns=["suite", "machine"])
     members: dict[Any, Any] = {key: [at] for at, key in enumerate(groups)}
-    members |= {(suite, ""): at for suite, at in keys.groupby("suite").indices.items()}
+    for suite in sorted(set(suites)):
+        members[suite, ""] = [at for at, key in enumerate(groups) if key[0] == suite]
     return [
-        {"suite": suite, "machine": machine} | _chained(alive[at].sum(0), measured[at].sum(0), found[at].sum(0))
+        {"suite": suite, "machine": machine} | _chained(active[at].sum(0), measured[at].sum(0), found[at].sum(0))
         for (suite, machine), at in members.items()
     ]
 
 
-def _steps(tracks: Tracks) -> Floats:
-    """The logarithm of each value over the one before it; 0 where the two cannot be compared."""
+def _log_costs(observations: Observations) -> Floats:
+    """How much worse each value is than the one before it; 0 where the two cannot be compared."""
     with np.errstate(all="ignore"):
-        steps = np.diff(np.log(tracks.value), prepend=0)
-    old, new = tracks.version[:-1], tracks.version[1:]
-    steps[1:][(old != new) & (old >= 0) & (new >= 0)] = 0
-    steps[tracks.rows.starts] = 0
-    steps[~np.isfinite(steps)] = 0
-    return steps
+        log_ratios = np.diff(np.log(observations.value), prepend=0)
+    log_ratios[1:][observations.new_version(slice(-1), slice(1, None))] = 0
+    log_ratios[observations.rows.starts] = 0
+    log_ratios[~np.isfinite(log_ratios)] = 0
+    return log_ratios * observations.rows.repeat(observations.worse_sign)
 
 
-def _chained(alive: Floats, measured: Floats, found: Floats) -> dict[str, Any]:
-    lived = np.flatnonzero(alive)
-    first, last = (lived[0] - 1, lived[-1]) if len(lived) else (0, 0)
-    places = np.linspace(first, last, min(last - first + 1, _MOST_SAMPLES)).round().astype(int)
-    sums = {"measured": measured, "found": found}
-    lines = {name: np.cumsum(one / np.maximum(alive, 1))[places].astype(np.float32) for name, one in sums.items()}
-    return {"first": int(first), "last": int(last)} | lines
+def _chained(active: Floats, measured: Floats, found: Floats) -> dict[str, Any]:
+    with_series = np.flatnonzero(active)
+    first, last = (with_series[0] - 1, with_series[-1]) if len(with_series) else (0, 0)
+    samples = np.linspace(first, last, min(last - first + 1, _MOST_SAMPLES)).round().astype(int)
+    measured, found = (np.cumsum(sums / np.maximum(active, 1))[samples] for sums in (measured, found))
+    return {
+        "first": int(first),
+        "last": int(last),
+        "measured": measured.astype(np.float32),
+        "found": found.astype(np.float32),
+    }

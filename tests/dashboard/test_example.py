@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.dashboard.reader import Reader
+from tests.dashboard.visitor import Visitor
 
 EXAMPLE = Path(__file__).parents[2] / "examples/h100-history"
 
@@ -38,9 +38,9 @@ def test_show_takes_the_last_measured_of_a_checkout_until_another_is_written(res
 
 def test_the_examples_site_shows_a_step_with_the_code_that_changed(results, cli, browser, tmp_path):
     assert cli("dashboard", results, "--out", "site").returncode == 0
-    reader = Reader(browser, f"{(tmp_path / 'site').as_uri()}/")
-    reader.open()
-    assert reader.rows("Benchmarks").count() == 12
-    text = reader.open("benchmark", name="index0_loads.track_vocab_softmax").locator("main").inner_text()
+    visitor = Visitor(browser, f"{(tmp_path / 'site').as_uri()}/")
+    visitor.open()
+    assert visitor.rows("Benchmarks").count() == 12
+    text = visitor.open("benchmark", name="index0_loads.track_vocab_softmax").locator("main").inner_text()
     assert "5 kernels → 3" in text and "tl.arange(0, 4096)" in text
-    assert reader.faults == []
+    assert visitor.faults == []

@@ -9,7 +9,7 @@ import pytest
 from kernelwatch.analysis.findings import find_changes
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.history import read_history
-from kernelwatch_dashboard import folder
+from kernelwatch_dashboard import chunks, folder
 from kernelwatch_dashboard.folder import MANIFEST, Site
 from kernelwatch_dashboard.serve import LOOPBACK, open_server
 from tests.dashboard.lab import COMMITS, MARKED, MARKED_NAME, MARKUP, SLOWER, UPGRADE, new_lab
@@ -34,7 +34,7 @@ def write_site(root, **files):
     site.save()
 
 
-def test_the_feed_tells_each_slowdown_and_links_to_it(site, lab):
+def test_the_feed_lists_each_slowdown_and_links_to_it(site, lab):
     entries = list(feed(site).values())
     titles = [entry.findtext("title", namespaces=ATOM) for entry in entries]
     assert [title.partition(" in ")[2] for title in titles] == [
@@ -48,39 +48,39 @@ def test_the_feed_tells_each_slowdown_and_links_to_it(site, lab):
     assert f"Escape {MARKUP}" in "".join(entries[3].itertext())
 
 
-def test_a_rebuild_gives_the_site_of_a_first_build_and_tells_nothing_twice(site, cli, tmp_path):
+def test_a_rebuild_gives_the_site_of_a_first_build_and_lists_nothing_twice(site, cli, tmp_path):
     lab, out = new_lab(tmp_path / "lab", range(COMMITS - 1)), tmp_path / "site"
     assert cli("dashboard", lab.root, "--out", out).returncode == 0
-    told, written = set(feed(out)), {name: (out / name).stat().st_mtime_ns for name in contents(out)}
+    listed, written = set(feed(out)), {name: (out / name).stat().st_mtime_ns for name in contents(out)}
     lab.measure(COMMITS - 1)
     assert cli("dashboard", lab.root, "--out", out).returncode == 0
     assert contents(out) == contents(site)
-    assert set(feed(out)) == told
+    assert set(feed(out)) == listed
     kept = {name for name in contents(out) if (out / name).stat().st_mtime_ns == written.get(name)}
     assert {name.partition("/")[0] for name in kept} >= {"assets", "data"}
 
 
-def test_the_feed_tells_a_drift_once_though_its_ends_move(cli, tmp_path):
-    values, told, ends = level() * np.exp(0.005 * (np.arange(COUNT) - 8).clip(0)), set(), set()
+def test_the_feed_lists_a_drift_once_though_its_ends_move(cli, tmp_path):
+    values, listed, ends = level() * np.exp(0.005 * (np.arange(COUNT) - 8).clip(0)), set(), set()
     for count in 24, 30, COUNT:
         results = write(tmp_path / "results", {"s.a": values}, hashes=list(map(commit, range(count))))
         assert cli("dashboard", results, "--out", tmp_path / "site").returncode == 0
-        told |= set(feed(tmp_path / "site"))
+        listed |= set(feed(tmp_path / "site"))
         (drift,) = find_changes(read_history(results, pytest.fail)).changes.itertuples()
-        ends.add((drift.kind, drift.before, drift.place))
-    assert len(told) == 1 and {kind for kind, *_ in ends} == {"drift"}
+        ends.add((drift.kind, drift.before, drift.commit_index))
+    assert len(listed) == 1 and {kind for kind, *_ in ends} == {"drift"}
     assert len({before for _, before, _ in ends}) > 1
 
 
 def test_broken_files_are_named_once_and_the_default_folder_is_ignored_by_git(cli, tmp_path, monkeypatch):
     lab = new_lab(tmp_path / "lab", range(3))
-    side_file, result = lab.results / f"gpu-box/{lab.short(2)}-py3.11.details", lab.results / "gpu-box/cut.json"
-    for path in side_file, result:
+    details_file, result = lab.results / f"gpu-box/{lab.short(2)}-py3.11.details", lab.results / "gpu-box/cut.json"
+    for path in details_file, result:
         path.write_text("{")
     monkeypatch.chdir(lab.root)
     done = cli("dashboard")
     assert done.returncode == 0
-    assert [done.stderr.count(path.name) for path in (side_file, result)] == [1, 1]
+    assert [done.stderr.count(path.name) for path in (details_file, result)] == [1, 1]
     assert (lab.root / ".kernelwatch/dashboard/index.html").as_uri() in done.stderr
     assert (lab.root / ".kernelwatch/dashboard/.gitignore").read_text() == "*\n"
 
@@ -119,6 +119,15 @@ def test_a_build_that_was_cut_short_can_be_run_again(tmp_path, monkeypatch):
     assert [(tmp_path / name).read_text() for name in ("first", "second")] == ["1", "3"]
 
 
+def test_a_chunk_that_another_release_wrapped_differently_is_not_reused(tmp_path, monkeypatch):
+    for script in b'older("%s")', b'newer("%s")':
+        monkeypatch.setattr(chunks, "_SCRIPT", script)
+        site = Site(tmp_path)
+        chunks.add_chunk(site, {"code": []})
+        site.save()
+    assert [path.read_bytes()[:5] for path in tmp_path.glob("data/*")] == [b"newer"]
+
+
 def test_a_site_of_version_1_is_taken_over(formats, tmp_path):
     shutil.copytree(formats / "v1/site", tmp_path, dirs_exist_ok=True)
     write_site(tmp_path, **{"index.html": "new"})
@@ -130,7 +139,7 @@ def test_a_site_of_version_1_is_taken_over(formats, tmp_path):
     ("manifest", "cause"),
     [
         ({"version": 2}, "format version 2; upgrade"),
-        ([], "cannot read"),
+        ([], "is not a dashboard's manifest"),
         ({"version": 1, "files": {"../notes": {"key": "", "digests": []}}}, "lies outside the site"),
     ],
 )

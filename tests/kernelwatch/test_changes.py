@@ -18,44 +18,44 @@ COUNT = 36
 SOLDER = "s.track_k('solder')"
 
 
-def commit(place):
-    return f"{place + 1:02x}" * 20
+def commit(index):
+    return f"{index + 1:02x}" * 20
 
 
 def level(*steps, noise=0.002, seed=0):
-    """Steps are a place and a ratio."""
+    """Each step is a commit's index and a ratio."""
     values = np.exp(np.random.default_rng(seed).normal(0, noise, COUNT))
-    for place, ratio in steps:
-        values[place:] *= ratio
+    for index, ratio in steps:
+        values[index:] *= ratio
     return values
 
 
-def switch(place, old, new):
-    return [old] * place + [new] * (COUNT - place)
+def switch(index, old, new):
+    return [old] * index + [new] * (COUNT - index)
 
 
 def write(folder, series, facts=None, versions=None, loads=None, unit="seconds", machine="rig", hashes=None, envs=None):
-    """A series is a list of values, or a dict of them by parameter. Facts, versions and loads are lists by place."""
+    """A series is a list of values, or a dict of them by parameter. Facts, versions and loads are lists by commit."""
     grids = {name: values if isinstance(values, dict) else {None: values} for name, values in series.items()}
     axes = {name: [] if None in grid else [list(map(repr, grid))] for name, grid in grids.items()}
     (folder / machine).mkdir(parents=True, exist_ok=True)
     listing = {name: {"unit": unit, "params": axes[name], "type": "track"} for name in series}
     (folder / "benchmarks.json").write_text(json.dumps(listing))
-    for place, name in enumerate(hashes or map(commit, range(COUNT))):
-        version = versions[place] if versions else "1"
+    for index, name in enumerate(hashes or map(commit, range(COUNT))):
+        version = versions[index] if versions else "1"
         document = {
             "version": 2,
             "commit_hash": name,
-            "env_name": envs[place] if envs else "py",
-            "date": 10**12 + place * 10**8,
-            "params": {"machine": machine} | {fact: values[place] for fact, values in (facts or {}).items()},
+            "env_name": envs[index] if envs else "py",
+            "date": 10**12 + index * 10**8,
+            "params": {"machine": machine} | {fact: values[index] for fact, values in (facts or {}).items()},
             "result_columns": ["result", "params", "version"],
-            "results": {one: [[row[place] for row in grids[one].values()], axes[one], version] for one in series},
+            "results": {one: [[row[index] for row in grids[one].values()], axes[one], version] for one in series},
         }
         path = folder / machine / f"{name[:8]}-py.json"
         path.write_text(json.dumps(document))
         if loads:
-            kernel = Kernel("k", "triton", code=str(loads[place]), loads=(32,) * loads[place])
+            kernel = Kernel("k", "triton", code=str(loads[index]), loads=(32,) * loads[index])
             details = Details("graph", False, 1, 1, fingerprint=Fingerprint((Launch(kernel, arguments=()),)))
             record_details(path.with_suffix(".details"), SOLDER, details)
     return folder
@@ -73,16 +73,16 @@ def cells(table, *columns):
     return list(table[list(columns)].itertuples(index=False, name=None))
 
 
-def test_a_step_has_its_size_interval_commits_and_levels(find):
+def test_a_step_has_its_size_interval_commits_and_segments(find):
     values = level((20, 1.1))
     values[18:20] = np.nan
     found = find({"s.a": values})
     (change,) = found.changes.itertuples()
-    assert (change.before, change.earliest, change.place, change.latest, change.position) == (17, 18, 20, 20, 18)
+    assert (change.before, change.earliest, change.commit_index, change.latest, change.position) == (17, 18, 20, 20, 18)
     assert 1.09 < change.low < 1.1 < change.high < 1.11
     assert (change.kind, change.direction, change.source, change.state) == ("step", "slower", "code", "open")
-    assert cells(found.levels, "start", "stop") == [(0, 17), (20, 35)]
-    assert found.levels["level"].tolist() == pytest.approx([1, 1.1], abs=0.003)
+    assert cells(found.segments, "first", "last") == [(0, 17), (20, 35)]
+    assert found.segments["level"].tolist() == pytest.approx([1, 1.1], abs=0.003)
 
 
 MOVED, STEADY = level((20, 1.2)), level(seed=1)
@@ -108,7 +108,7 @@ MOVED, STEADY = level((20, 1.2)), level(seed=1)
         (MOVED, {"settings": Settings(controls=())}, "code", ""),
     ],
 )
-def test_the_source_is_told_from_the_records(find, eager, options, source, reason):
+def test_the_source_follows_from_the_metadata(find, eager, options, source, reason):
     change = find({"s.track_k": {"solder": MOVED, "eager": eager}}, **options).changes.iloc[0]
     assert (change["series"], change["source"]) == (0, source)
     assert change["state"] == ("redefined" if source == "benchmark" else "open")
@@ -124,23 +124,23 @@ def test_a_noisy_control_that_moved_is_not_said_to_have_stood_still(find):
     assert reasons["eager moved alike"] > 50 and reasons.get("eager did not move alike", 0) <= 1
 
 
-@pytest.mark.parametrize("record", [{"versions": switch(18, "1", "2")}, {"facts": {"ram": switch(18, "1", "2")}}])
-def test_a_change_on_record_does_not_explain_a_slope_through_it(find, record):
-    changes = find({"s.a": level() * np.linspace(1, 1.1, COUNT)}, **record).changes
+@pytest.mark.parametrize("metadata", [{"versions": switch(18, "1", "2")}, {"facts": {"ram": switch(18, "1", "2")}}])
+def test_a_change_of_metadata_does_not_explain_a_slope_through_it(find, metadata):
+    changes = find({"s.a": level() * np.linspace(1, 1.1, COUNT)}, **metadata).changes
     assert cells(changes, "kind", "source", "state") == [("drift", "code", "open")]
 
 
 def test_a_step_from_one_environment_to_the_next_is_the_toolchains(find):
     series = {"s.a": level((20, 1.5)), "s.b": level(noise=0.03), "s.c": level((10, 1.2))}
     found = find(series, envs=switch(20, "numpy1", "numpy2"), facts={"numpy": switch(20, "1", "2")})
-    assert cells(found.changes, "before", "earliest", "place", "source", "state", "reason") == [
+    assert cells(found.changes, "before", "earliest", "commit_index", "source", "state", "reason") == [
         (9, 10, 10, "code", "open", ""),
         (19, 20, 20, "toolchain", "open", "a new environment took over; numpy 1 → 2"),
     ]
     assert found.changes["ratio"].tolist() == pytest.approx([1.2, 1.5], rel=0.005)
 
 
-def test_what_remains_of_a_slowdown_is_told(find):
+def test_what_remains_of_a_slowdown_is_reported(find):
     assert find({"s.a": level((10, 2), (20, 0.6), noise=0)}).changes["reason"][0] == "partly recovered, 20.0% remains"
 
 
@@ -182,25 +182,28 @@ def test_a_control_is_never_the_codes_fault(find):
 
 @pytest.mark.parametrize(("loads", "expected"), [(switch(35, 1, 8), [(35, 1)]), (switch(35, 1, 1), [])])
 def test_the_newest_result_is_enough_only_if_its_kernel_changed(find, loads, expected):
-    assert cells(find({"s.track_k": {"solder": level((35, 1.2))}}, loads=loads).changes, "place", "points") == expected
+    assert (
+        cells(find({"s.track_k": {"solder": level((35, 1.2))}}, loads=loads).changes, "commit_index", "points")
+        == expected
+    )
 
 
-def test_a_broken_side_file_is_named_and_left_out(tmp_path):
+def test_a_broken_details_file_is_named_and_left_out(tmp_path):
     write(tmp_path, {"s.track_k": {"solder": MOVED}}, loads=switch(20, 1, 1))
     (tmp_path / "rig" / f"{commit(20)[:8]}-py.details").write_text("{")
     warnings = []
     found = find_changes(read_history(tmp_path, pytest.fail), warn=warnings.append)
-    assert cells(found.changes, "place", "source") == [(20, "code")]
+    assert cells(found.changes, "commit_index", "source") == [(20, "code")]
     assert len(warnings) == 1 and f"{commit(20)[:8]}-py.details" in warnings[0]
 
 
 def test_one_commit_is_one_event_across_series_gaps_and_machines(find, tmp_path):
     unsure, sparse = level((20, 1.1), noise=0.01), level((20, 1.2))
     unsure[20], sparse[1::2] = 1.045, np.nan
-    assert find({"s.c": unsure}).changes["place"].tolist() == [21]
+    assert find({"s.c": unsure}).changes["commit_index"].tolist() == [21]
     write(tmp_path, {"s.a": sparse}, machine="other")
     found = find({"s.a": MOVED, "s.b": level((20, 1.5), (28, 0.5)), "s.c": unsure})
-    events = cells(found.events, "before", "place", "direction", "state", "count")
+    events = cells(found.events, "before", "commit_index", "direction", "state", "count")
     assert events == [(19, 20, "slower", "open", 4), (27, 28, "faster", "improved", 1)]
     assert found.changes["ratio"][found.events["worst"][0]] == pytest.approx(1.2, abs=0.01)
 
@@ -318,8 +321,8 @@ def test_an_event_is_confirmed_with_the_gate_and_accepted(toy, cli, cost, status
     toy.configure(source_dirs=["src"], results_dir="../results")
     toy.declare_plain("def track_one(): return toy.COST")
     hashes = []
-    for place in range(6):
-        toy.define(f"COST = {100 if place < 3 else cost}")
+    for index in range(6):
+        toy.define(f"COST = {100 if index < 3 else cost}")
         hashes.append(toy.commit())
     write(toy.root.parent / "results", {"suite.track_one": switch(3, 100, 120)}, hashes=hashes)
     done = cli("changes", "--confirm", "--replicates", 3, "--budget", 0)

@@ -249,7 +249,7 @@ def test_a_generated_history_reads_as_plain_json_does(results):
     history = read(results)
     table = history.table()
     np.testing.assert_array_equal(table.loc[table["status"] != "failed", "value"], plain)
-    assert list(history.commits["commit"]) == [made.commit(place) for place in range(13)]
+    assert list(history.commits["commit"]) == [made.commit(index) for index in range(13)]
     assert set(table["status"]) == {"ok", "skipped", "failed"}
     assert pd.MultiIndex.from_frame(history.points[["series", "run"]]).is_monotonic_increasing
 
@@ -280,7 +280,7 @@ def test_the_cache_parses_only_what_changed_and_changes_nothing(results, parsed,
     assert parsed == ["a", "b", "c", "b"]
     assert values(cached) == {"f(1)": [1], "f(2)": [0], "g": [7]}
 
-    monkeypatch.setattr(parse_cache, "_version", lambda: "a later parser")
+    monkeypatch.setattr(parse_cache, "_version", lambda: b"a later parser")
     fresh = read(results)
     assert parsed[4:] == ["a", "b"]
     assert cached.problems == fresh.problems != []
@@ -288,9 +288,9 @@ def test_the_cache_parses_only_what_changed_and_changes_nothing(results, parsed,
         pd.testing.assert_frame_equal(getattr(cached, name), getattr(fresh, name))
 
 
-@pytest.mark.parametrize(("settled", "read_again"), [(-1, "b"), (3600, "ab")])
-def test_only_a_file_that_may_have_been_touched_is_read_again(results, parsed, monkeypatch, settled, read_again):
-    monkeypatch.setattr(parse_cache, "SETTLED", settled)
+@pytest.mark.parametrize(("resolution", "read_again"), [(-1, "b"), (3600, "ab")])
+def test_only_a_file_that_may_have_been_touched_is_read_again(results, parsed, monkeypatch, resolution, read_again):
+    monkeypatch.setattr(parse_cache, "CLOCK_RESOLUTION", resolution)
     files = {name: save(results, name, {name: [[2]]}) for name in "ab"}
     read(results)
     before = files["b"].stat()

@@ -1,19 +1,19 @@
-"""The detector on simulated series. Run as a script, this prints the table in docs/history.md."""
+"""The detector on simulated series. Run as a script, this prints the table in docs/method/history.md."""
 
 import numpy as np
 import pytest
 from scipy.signal import lfilter
 from scipy.stats import rankdata
 
-from kernelwatch.analysis import memo, shifts
+from kernelwatch.analysis import detect, search_cache
 from kernelwatch.analysis.ragged import Rows
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 @pytest.fixture(autouse=True)
-def nothing_is_remembered(monkeypatch):
-    monkeypatch.setattr(memo, "WORTH_KEEPING", np.inf)
+def nothing_is_cached(monkeypatch):
+    monkeypatch.setattr(search_cache, "WORTH_KEEPING", np.inf)
 
 
 def correlated(random, shape, correlation, size):
@@ -28,41 +28,44 @@ NOISES = {
     "1%, and a tenth are outliers": lambda random, shape: (
         random.normal(0, 0.01, shape) + (random.random(shape) < 0.1) * random.uniform(0.1, 1, shape)
     ),
-    "Two humps 15% apart": lambda random, shape: random.normal(0, 0.005, shape) + 0.15 * (random.random(shape) < 0.4),
+    "Two modes 15% apart": lambda random, shape: random.normal(0, 0.005, shape) + 0.15 * (random.random(shape) < 0.4),
     "The same in streaks": lambda random, shape: (
         random.normal(0, 0.005, shape) + 0.15 * (correlated(random, shape, 0.6, 1) > 0.3)
     ),
-    "Humps of 0.1% in longer streaks": lambda random, shape: (
+    "Modes of 0.1% in longer streaks": lambda random, shape: (
         random.normal(0, 0.001, shape) + 0.15 * (correlated(random, shape, 0.8, 1) > 0.3)
     ),
     "1.5%, correlated at 0.5": lambda random, shape: correlated(random, shape, 0.5, 0.015),
     "1.5%, correlated at 0.8": lambda random, shape: correlated(random, shape, 0.8, 0.015),
-    "Rounded to notches of 4%": lambda random, shape: np.log(np.round(25 * np.exp(random.normal(0.02, 0.015, shape)))),
+    "Rounded to multiples of 4%": lambda random, shape: np.log(
+        np.round(25 * np.exp(random.normal(0.02, 0.015, shape)))
+    ),
 }
+# The most false alarms, the least share found, and the least share covered.
 HARD = {
     "Gaussian, 3%": (0.2, 0.75, 0.9),
     "The same in streaks": (0.6, 0.9, 0.9),
-    "Humps of 0.1% in longer streaks": (2, 0.7, 0.8),
+    "Modes of 0.1% in longer streaks": (2, 0.7, 0.8),
     "1.5%, correlated at 0.8": (0.6, 0.35, 0.9),
 }
 
 
 def find(logs):
-    """The moves in a matrix with a series in each row."""
+    """The changes in a matrix with a series in each row."""
     count, length = logs.shape
-    found = shifts.find_shifts(logs.ravel(), Rows(np.full(count, length)), np.full(count, 0.03), np.empty(0, int))
-    moves = found.moves.assign(series=found.moves["cut"] // length)
-    return moves.assign(**{name: moves[name] % length for name in ("cut", "earliest", "latest")})
+    found = detect.detect_changes(logs.ravel(), Rows(np.full(count, length)), np.full(count, 0.03), np.empty(0, int))
+    changes = found.changes.assign(series=found.changes["point"] // length)
+    return changes.assign(**{name: changes[name] % length for name in ("point", "earliest", "latest")})
 
 
 def rates(noise, count):
-    """False alarms in 1,000 points; and of 5% steps, those placed within 2, in the interval, and in the range."""
+    """False alarms in 1,000 points; the share of 5% steps found; and of those, how many the two intervals cover."""
     random, size = np.random.default_rng(2024), np.log(1.05)
-    alarms = (find(NOISES[noise](random, (count, 150)))["shift"] > 0).sum() / (count * 0.15)
-    moves = find(NOISES[noise](random, (count, 150)) + size * (np.arange(150) >= 90))
-    near = moves[(moves["kind"] == "step") & (moves["shift"] > 0) & ((moves["cut"] - 90).abs() < 15)]
-    sized, ranged = (near["shift"] - size).abs() <= near["margin"], (near["earliest"] <= 90) & (near["latest"] >= 90)
-    return alarms, ((near["cut"] - 90).abs() <= 2).sum() / count, sized.mean(), ranged.mean()
+    alarms = (find(NOISES[noise](random, (count, 150)))["delta"] > 0).sum() / (count * 0.15)
+    changes = find(NOISES[noise](random, (count, 150)) + size * (np.arange(150) >= 90))
+    near = changes[changes["is_step"] & (changes["delta"] > 0) & ((changes["point"] - 90).abs() < 15)]
+    sized, ranged = (near["delta"] - size).abs() <= near["margin"], (near["earliest"] <= 90) & (near["latest"] >= 90)
+    return alarms, ((near["point"] - 90).abs() <= 2).sum() / count, sized.mean(), ranged.mean()
 
 
 @pytest.mark.parametrize("noise", NOISES)
@@ -76,47 +79,47 @@ def test_noise_is_quiet_and_a_step_in_it_is_found(noise):
 
 def test_steps_that_follow_closely_are_all_found():
     random = np.random.default_rng(1)
-    cuts = np.arange(7, 100, 7)
-    signs = np.where(np.arange(len(cuts)) % 3, 1, -1)
-    level = ((np.arange(105)[:, None] >= cuts) * signs * 0.2).sum(axis=1)
-    moves = find(level + random.normal(0, 0.005, (10, 105)))
-    assert moves["cut"].tolist() == 10 * cuts.tolist()
-    assert moves["shift"].to_numpy() == pytest.approx(np.tile(0.2 * signs, 10), abs=0.02)
+    points = np.arange(7, 100, 7)
+    signs = np.where(np.arange(len(points)) % 3, 1, -1)
+    level = ((np.arange(105)[:, None] >= points) * signs * 0.2).sum(axis=1)
+    changes = find(level + random.normal(0, 0.005, (10, 105)))
+    assert changes["point"].tolist() == 10 * points.tolist()
+    assert changes["delta"].to_numpy() == pytest.approx(np.tile(0.2 * signs, 10), abs=0.02)
 
 
-def test_a_brief_level_is_found_in_a_long_series_but_two_outliers_are_not():
+def test_a_brief_segment_is_found_in_a_long_series_but_two_outliers_are_not():
     logs = np.random.default_rng(2).normal(0, 0.005, (2, 2000))
     logs[0, 700:704] += 0.3
     logs[1, [700, 701, 1998, 1999]] += 0.3
-    assert find(logs)[["series", "cut"]].to_numpy().tolist() == [[0, 700], [0, 704]]
+    assert find(logs)[["series", "point"]].to_numpy().tolist() == [[0, 700], [0, 704]]
 
 
 def test_a_small_step_does_not_hide_a_large_one_just_after_it():
     logs = np.random.default_rng(9).normal(0, 0.02, (200, 33))
     logs += np.repeat([0, 0.2, 0.7, 3.3, 3.275], [5, 1, 2, 4, 21])
-    assert find(logs).query("shift > 2")["cut"].tolist() == [8] * 200
+    assert find(logs).query("delta > 2")["point"].tolist() == [8] * 200
 
 
-def test_an_outlier_does_not_hide_a_short_level():
+def test_an_outlier_does_not_hide_a_short_segment():
     logs = np.random.default_rng(10).normal(0, 0.005, (20, 60)) + np.repeat([0, 0.4, 0.8], [44, 8, 8])
     logs[:, [48, 57]] += 0.6
-    assert find(logs)["cut"].tolist() == [44, 52] * 20
+    assert find(logs)["point"].tolist() == [44, 52] * 20
 
 
 def test_a_step_to_a_much_noisier_level_is_found():
     logs = np.random.default_rng(3).normal(0, 0.001, (20, 46))
     logs[:, 40:] += np.random.default_rng(4).normal(2, 0.1, (20, 6))
-    assert find(logs)["cut"].tolist() == [40] * 20
+    assert find(logs)["point"].tolist() == [40] * 20
 
 
 @pytest.mark.parametrize("noise", [0, 0.002, 0.01])
 def test_a_slope_is_one_drift_and_a_step_on_it_is_a_step(noise):
     slope = np.linspace(0, 0.12, 200) + np.random.default_rng(5).normal(0, noise, (10, 200))
-    moves = find(slope)
-    assert moves["kind"].tolist() == ["drift"] * 10
-    assert moves["shift"].between(0.09, 0.13).all()
-    assert (moves["latest"] - moves["earliest"] > 140).all()
-    assert find(slope + 0.2 * (np.arange(200) >= 100)).query("kind == 'step'")["cut"].tolist() == [100] * 10
+    changes = find(slope)
+    assert changes["is_step"].tolist() == [False] * 10
+    assert changes["delta"].between(0.09, 0.13).all()
+    assert (changes["latest"] - changes["earliest"] > 140).all()
+    assert find(slope + 0.2 * (np.arange(200) >= 100)).query("is_step")["point"].tolist() == [100] * 10
 
 
 @pytest.mark.parametrize("slope", [0.0005, 0.001])
@@ -124,15 +127,15 @@ def test_a_slope_is_not_counted_into_the_step_on_it(slope):
     logs = (
         slope * np.arange(120) + 0.06 * (np.arange(120) >= 60) + np.random.default_rng(11).normal(0, 0.005, (200, 120))
     )
-    steps = find(logs).query("kind == 'step' and cut == 60")
-    assert len(steps) > 150 and ((steps["shift"] - 0.06).abs() <= steps["margin"]).mean() > 0.8
+    steps = find(logs).query("is_step and point == 60")
+    assert len(steps) > 150 and ((steps["delta"] - 0.06).abs() <= steps["margin"]).mean() > 0.8
 
 
 def test_small_steps_are_silent_until_they_add_up():
     noise = np.random.default_rng(6).normal(0, 0.001, (1, 160))
     assert find(noise + 0.012 * (np.arange(160) // 80)).empty
     (drift,) = find(noise + 0.012 * (np.arange(160) // 40)).itertuples()
-    assert (drift.kind, drift.shift) == ("drift", pytest.approx(0.036, abs=0.003))
+    assert (drift.is_step, drift.delta) == (False, pytest.approx(0.036, abs=0.003))
 
 
 def test_a_series_does_not_depend_on_its_neighbours(monkeypatch):
@@ -140,10 +143,10 @@ def test_a_series_does_not_depend_on_its_neighbours(monkeypatch):
     logs = random.normal(0, 0.01, (12, 80)) + random.normal(0, 5, (12, 1))
     logs += 0.08 * (np.arange(80) >= random.integers(5, 75, (12, 1)))
     together = find(logs)
-    monkeypatch.setattr(shifts, "_BATCH", 1)
+    monkeypatch.setattr(detect, "_BATCH_POINTS", 1)
     apart = find(logs)
-    assert together["cut"].tolist() == apart["cut"].tolist() and len(apart) == 12
-    assert together["shift"].to_numpy() == pytest.approx(apart["shift"].to_numpy())
+    assert together["point"].tolist() == apart["point"].tolist() and len(apart) == 12
+    assert together["delta"].to_numpy() == pytest.approx(apart["delta"].to_numpy())
 
 
 def test_ragged_rows_agree_with_numpy():

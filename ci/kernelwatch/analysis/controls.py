@@ -1,75 +1,77 @@
-"""A control is the same benchmark on the same machine, with one parameter that takes the project's code out."""
+"""Compares a change with its control: the same benchmark, with a parameter that runs none of the project's code."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from enum import StrEnum
 
 import numpy as np
 
+from kernelwatch.analysis.detect import REPORTED_SHARE
+from kernelwatch.analysis.observations import Observations
 from kernelwatch.analysis.ragged import Floats, Ints
-from kernelwatch.analysis.shifts import LEAST
-from kernelwatch.analysis.tracks import Tracks
 from kernelwatch.results.history import History
 
-_WINDOW = 30
-_BLUR = 3
-"""A control's own step may be placed this far from the one that it shares."""
+_HALF_WINDOW = 30
+_TOLERANCE = 3
+"""The same step may be placed this many points away in the control."""
 
 
-class Control(NamedTuple):
-    name: str
-    finding: Literal["moved alike", "did not move alike", "is too noisy to tell"]
-
-    @property
-    def explains(self) -> bool:
-        return self.finding == "moved alike"
+class ControlResult(StrEnum):
+    MOVED = "moved alike"
+    STEADY = "did not move alike"
+    TOO_NOISY = "is too noisy to tell"
 
 
 class Controls:
-    def __init__(self, history: History, tracks: Tracks, values: Floats, starts: Ints, names: Sequence[str]) -> None:
-        """`starts` are those of all levels."""
-        self._tracks, self._names = tracks, {repr(name): name for name in names}
-        self._values, self._edges = values, np.r_[starts, len(values)]
-        columns = (
-            history.series[name].to_numpy()[tracks.ids] for name in ("machine", "env", "benchmark", "param_values")
-        )
-        self._keys: list[tuple[Any, ...]] = list(zip(*columns, strict=True))
-        self._rows = {key: row for row, key in enumerate(self._keys) if self.name_of(row)}
+    def __init__(
+        self, history: History, observations: Observations, values: Floats, segment_starts: Ints, names: Sequence[str]
+    ) -> None:
+        self._observations, self._values = observations, values
+        self._names_by_repr = {repr(name): name for name in names}
+        self._edges = np.r_[segment_starts, len(values)]
+        keys = history.series[["machine", "env", "benchmark", "param_values"]].to_numpy()[observations.series]
+        self._keys = list(map(tuple, keys))
+        self._control_rows = {key: row for row, key in enumerate(self._keys) if self.name_of(row)}
 
     def name_of(self, row: int) -> str:
         """Empty unless the row is itself a control."""
-        return next((self._names[value] for value in self._keys[row][-1] if value in self._names), "")
+        param_values = self._keys[row][-1]
+        return next((self._names_by_repr[value] for value in param_values if value in self._names_by_repr), "")
 
-    def beside(self, move: Any) -> Control | None:
-        """The first control that was measured on both sides of the move."""
-        if not self._rows or self.name_of(move.row):
+    def compare(self, row: int, before: int, after: int, delta: float) -> tuple[str, ControlResult] | None:
+        """The row's first control that was measured on both sides of a change, and what that control did."""
+        if not self._control_rows or self.name_of(row):
             return None
-        tracks = self._tracks
-        for row in self._candidates(move.row):
-            start, stop = tracks.rows.starts[row], tracks.rows.stops[row]
-            ends = [tracks.place[move.before] + 1, tracks.place[move.cut]]
-            until, since = start + np.searchsorted(tracks.place[start:stop], ends)
-            if until > start and since < stop:
-                shift, error = self._shift(start, until, since, stop)
-                size, along = abs(move.shift), shift * np.sign(move.shift)
-                if size - along >= max(LEAST * tracks.slowdown[move.row], size / 3, 3 * error):
-                    return Control(self.name_of(row), "did not move alike")
-                moved = along > max(size / 3, 2 * error)
-                return Control(self.name_of(row), "moved alike" if moved else "is too noisy to tell")
+        rows, commit_index = self._observations.rows, self._observations.commit_index
+        for control in self._controls_of(row):
+            start, stop = rows.starts[control], rows.stops[control]
+            old_stop = start + np.searchsorted(commit_index[start:stop], commit_index[before], side="right")
+            new_start = start + np.searchsorted(commit_index[start:stop], commit_index[after])
+            if old_stop == start or new_start == stop:
+                continue
+            control_delta, error = self._delta(start, old_stop, new_start, stop)
+            size, shared = abs(delta), control_delta * np.sign(delta)
+            if size - shared >= max(REPORTED_SHARE * self._observations.threshold[row], size / 3, 3 * error):
+                return self.name_of(control), ControlResult.STEADY
+            if shared > max(size / 3, 2 * error):
+                return self.name_of(control), ControlResult.MOVED
+            return self.name_of(control), ControlResult.TOO_NOISY
         return None
 
-    def _shift(self, start: int, until: int, since: int, stop: int) -> tuple[float, float]:
-        """From a series' level before `until` to that from `since` on, with its standard error."""
-        first = self._edges[np.searchsorted(self._edges, max(until - _BLUR, start + 1)) - 1]
-        last = self._edges[np.searchsorted(self._edges, min(since + _BLUR + 1, stop))]
-        old, new = self._values[max(first, until - _WINDOW) : until], self._values[since : min(last, since + _WINDOW)]
+    def _delta(self, start: int, old_stop: int, new_start: int, stop: int) -> tuple[float, float]:
+        """From a row's level before `old_stop` to its level from `new_start` on, with the standard error."""
+        old_start = self._edges[np.searchsorted(self._edges, max(old_stop - _TOLERANCE, start + 1)) - 1]
+        new_stop = self._edges[np.searchsorted(self._edges, min(new_start + _TOLERANCE + 1, stop))]
+        old = self._values[max(old_start, old_stop - _HALF_WINDOW) : old_stop]
+        new = self._values[new_start : min(new_stop, new_start + _HALF_WINDOW)]
         jumps = np.abs(np.r_[np.diff(old), np.diff(new)])
         # Under Gaussian noise the median jump is 0.95 standard deviations, and a median's error 1.25 times a mean's.
         error = 1.3 * np.median(jumps) * np.sqrt(1 / len(old) + 1 / len(new)) if len(jumps) else np.inf
         return float(np.median(new) - np.median(old)), float(error)
 
-    def _candidates(self, row: int) -> Iterator[int]:
-        *benchmark, values = self._keys[row]
-        for name in self._names:
+    def _controls_of(self, row: int) -> Iterator[int]:
+        machine, env, benchmark, values = self._keys[row]
+        for name in self._names_by_repr:
             for axis in range(len(values)):
-                if (key := (*benchmark, (*values[:axis], name, *values[axis + 1 :]))) in self._rows:
-                    yield self._rows[key]
+                key = machine, env, benchmark, (*values[:axis], name, *values[axis + 1 :])
+                if key in self._control_rows:
+                    yield self._control_rows[key]

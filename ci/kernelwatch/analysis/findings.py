@@ -1,4 +1,4 @@
-"""From a history to its changes, events and levels."""
+"""The analysis of a history, from its results to changes, events and segments."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,57 +7,46 @@ import numpy as np
 import pandas as pd
 
 from kernelwatch.analysis.controls import Controls
+from kernelwatch.analysis.detect import REPORTED_SHARE, detect_changes, sudden_jumps
+from kernelwatch.analysis.env_switches import first_predecessors, predecessors, steps_between_envs
 from kernelwatch.analysis.events import align_steps, describe_events, group_events
-from kernelwatch.analysis.handovers import find_handovers, lineages, predecessors
-from kernelwatch.analysis.ragged import Floats, Ints
-from kernelwatch.analysis.records import Records
-from kernelwatch.analysis.shifts import LEAST, find_shifts, from_scale, sudden_jumps, to_scale
+from kernelwatch.analysis.log_scale import from_log_scale, to_log_scale
+from kernelwatch.analysis.metadata import Metadata
+from kernelwatch.analysis.observations import Observations, gather_observations
+from kernelwatch.analysis.ragged import Floats
 from kernelwatch.analysis.sources import find_sources
 from kernelwatch.analysis.states import with_states
-from kernelwatch.analysis.tracks import Tracks, gather_tracks
 from kernelwatch.results.accepted import Acceptance
+from kernelwatch.results.details_files import DetailsFiles
 from kernelwatch.results.history import History
-from kernelwatch.results.side_files import SideFiles
 from kernelwatch.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """Every table has a plain index from 0. A `series` is a row of the history's, and a *place* one of its commits."""
+    """Every table is indexed from 0. Series and commits are given by their index in the history's tables."""
 
     changes: pd.DataFrame
-    """A row for each move of one series, by `series` and then by `place`.
+    """A row for each change, by `series` and then by commit. docs/reference/history.md has the exported columns.
 
-    - `kind`: `step`, or `drift` for a slope or a run of small steps.
-    - `place`: the first result on the new level, whose index among the series' results is `position`. `points` counts
-      the results on that level. `before`: the last result on the old level. A drift lasts from one to the other.
-    - `earliest`, `latest`: the first and last commit that may be to blame, at 99%, measured in this series or not.
-    - `old`, `new`: the levels, in the series' unit. `ratio`: new over old, between `low` and `high` at 99%. `cost`: the
-      ratio turned so that above 1 is worse. All four are NaN for a change to, from or across zero.
-    - `direction`: `slower` (worse, also where higher is better) or `faster`.
-    - `source`: `code`, `toolchain`, `driver`, `machine` or `benchmark` (its version). `reason`: the evidence in words,
-      or empty if there is none but that nothing else changed.
-    - `state`: `open`; `accepted`, with an `accepted_reason`; `recovered`; `retired` if the benchmark left the suite;
-      `redefined` if the source is `benchmark`; `improved` for any other that is `faster`.
+    - `commit_index`: the first commit on the new level. `before`: the last one on the old level.
+    - `points`: how many results the new level has.
+    - `cost`: `ratio`, or its inverse where that makes above 1 worse. It is NaN for a change to, from or across zero.
     - `event`: its row in `events`.
     """
     events: pd.DataFrame
-    """A row for the changes of one `kind`, `direction` and `source` at one commit. Open ones in the code come first,
-    steps before drift and the newest at the top.
+    """A row for the `count` changes of one `kind`, `direction` and `source` at one commit, the most urgent first.
 
-    `before`, `place`, `earliest` and `latest` are as in `changes`. `count` is the number of changes, and `ratio` the
-    geometric mean of their costs, so above 1 is worse. `worst` is the row in `changes` of the largest of those in the
-    most pressing state; `state` and `reason` are its.
+    `before`, `commit_index`, `earliest` and `latest` are as in `changes`. `worst` is the row in `changes` of the
+    largest change in the most urgent state. The event has its `state` and `reason`.
     """
-    levels: pd.DataFrame
-    """A row for each steady stretch of a `series`, from the place `start` to the place `stop`, both included.
+    segments: pd.DataFrame
+    """A row for each segment of a `series`, from the commit `first` to `last`. Not every change point is a change.
 
-    `level` is its median, and the noise band from `low` to `high` holds 90% of its results. Levels also part at moves
-    too small for `changes`.
+    `level` is its median, and the noise band from `low` to `high` holds 90% of its results.
     """
-    tracks: Tracks
-    side_files: SideFiles
-    """With `tracks`, what they were found in."""
+    observations: Observations
+    metadata: Metadata
 
     def events_of(self, changes: pd.DataFrame) -> pd.DataFrame:
         """The events of some rows of `changes`, under their own index, as if they had no other members."""
@@ -69,77 +58,80 @@ def find_changes(
     settings: Settings | None = None,
     accepted: Sequence[Acceptance] = (),
     warn: Callable[[str], None] = lambda message: None,
-    related: bool = True,
+    shared_commits: bool = True,
 ) -> Findings:
-    """`warn` hears of broken side files. `related` says that a place is the same commit in every series."""
+    """`warn` is told of broken details files. `shared_commits` is false if each series counts its own positions."""
     settings = settings or Settings()
-    tracks, side_files = gather_tracks(history, settings), SideFiles(history, warn)
-    records = Records(history, tracks, side_files)
-    scaled, knees = to_scale(tracks.value, tracks.rows)
-    shifts = find_shifts(scaled, tracks.rows, tracks.slowdown, _pinned(scaled, tracks, records))
+    observations = gather_observations(history, settings)
+    metadata = Metadata(history, observations, DetailsFiles(history, warn))
+    values, linear_widths = to_log_scale(observations.value, observations.rows)
 
-    moves = _with_rows(shifts.moves, tracks)
-    if related:
-        aligned = align_steps(moves, shifts.suspects, tracks, records)
-        moves = moves.assign(cut=aligned, points=(moves["points"] + moves["cut"] - aligned).clip(lower=1))
-    moves["before"] = moves["cut"].where(moves["kind"] == "step", moves["earliest"]) - 1
-    previous = predecessors(history, tracks)
-    handovers = _with_rows(find_handovers(scaled, knees, tracks, shifts.levels, previous), tracks)
-    moves = pd.concat([moves.assign(handover=False), handovers.assign(handover=True)])
-    moves = moves.sort_values("cut", kind="stable", ignore_index=True)
+    # A jump needs no further results to back it if the benchmark or its kernels changed with it.
+    jumps = sudden_jumps(values, observations.rows, observations.threshold)
+    known = jumps[observations.new_version(jumps - 1, jumps) | metadata.new_kernels(jumps)]
+    detected, suspects, segments = detect_changes(values, observations.rows, observations.threshold, known)
+    detected = _with_rows(detected, observations)
+    if shared_commits:
+        aligned = align_steps(detected, suspects, observations, metadata)
+        detected = detected.assign(point=aligned, points=(detected["points"] + detected["point"] - aligned).clip(1))
+    detected["before"] = detected["point"].where(detected["is_step"], detected["earliest"]) - 1
 
-    changes = _changes(moves, tracks, knees, related)
-    controls = Controls(history, tracks, scaled, shifts.levels["start"].to_numpy(), settings.controls)
-    changes = changes.join(find_sources(moves, scaled, tracks, records, controls))
-    slack = np.maximum(LEAST * tracks.slowdown[moves["row"]], moves["margin"].to_numpy())
-    changes = with_states(changes, slack, lineages(previous)[moves["row"]], history, accepted)
+    previous = predecessors(history, observations)
+    between_envs = _with_rows(steps_between_envs(values, observations, segments, previous, linear_widths), observations)
+    detected = pd.concat([detected.assign(new_env=False), between_envs.assign(new_env=True)])
+    detected = detected.sort_values("point", kind="stable", ignore_index=True)
+
+    changes = _in_history_terms(detected, observations, linear_widths, shared_commits)
+    controls = Controls(history, observations, values, segments["start"].to_numpy(), settings.controls)
+    changes = changes.join(find_sources(detected, values, observations, metadata, controls))
+    tolerance = np.maximum(REPORTED_SHARE * observations.threshold[detected["row"]], detected["margin"].to_numpy())
+    changes = with_states(changes, tolerance, first_predecessors(previous)[detected["row"]], history, accepted)
     events, changes["event"] = group_events(changes)
-    return Findings(changes, events, _levels(shifts.levels, tracks, knees), tracks, side_files)
+    return Findings(changes, events, _segments(segments, observations, linear_widths), observations, metadata)
 
 
-def _with_rows(moves: pd.DataFrame, tracks: Tracks) -> pd.DataFrame:
-    row = tracks.rows.row_of(moves["cut"].to_numpy())
-    return moves.assign(row=row, cost=moves["shift"] * tracks.worse[row])
+def _with_rows(detected: pd.DataFrame, observations: Observations) -> pd.DataFrame:
+    row = observations.rows.row_of(detected["point"].to_numpy())
+    return detected.assign(row=row, log_cost=detected["delta"] * observations.worse_sign[row])
 
 
-def _pinned(scaled: Floats, tracks: Tracks, records: Records) -> Ints:
-    """A jump needs no further results to stand on if the benchmark or the generated code changed with it."""
-    jumps = sudden_jumps(scaled, tracks.rows, tracks.slowdown)
-    return jumps[records.new_version(jumps - 1, jumps) | records.new_code(jumps)]
-
-
-def _changes(moves: pd.DataFrame, tracks: Tracks, knees: Floats, related: bool) -> pd.DataFrame:
-    move = {str(name): column.to_numpy() for name, column in moves.items()}
-    row = move["row"]
-    old = from_scale(move["old"], knees[row])
-    new, *ends = (from_scale(move["old"] + move["shift"] + side * move["margin"], knees[row]) for side in (0, -1, 1))
+def _in_history_terms(
+    detected: pd.DataFrame, observations: Observations, linear_widths: Floats, shared_commits: bool
+) -> pd.DataFrame:
+    """From points and logarithms to commits and the series' own units."""
+    change = {str(name): column.to_numpy() for name, column in detected.items()}
+    row, commit_index = change["row"], observations.commit_index
+    level = change["old"] + change["delta"]
+    levels = np.array([change["old"], level, level - change["margin"], level + change["margin"]])
+    old, new, *bounds = from_log_scale(levels, linear_widths[row])
     with np.errstate(all="ignore"):
-        comparable = np.isfinite(np.log(new / old))
-        ratio, *bounds = (np.where(comparable, value / old, np.nan) for value in (new, *ends))
+        ratio, *bounds = np.where(np.isfinite(np.log(new / old)), np.array([new, *bounds]) / old, np.nan)
+    # The commits that this series skipped just before its earliest suspect are suspects too.
+    earliest = commit_index[change["earliest"] - 1] + 1 if shared_commits else commit_index[change["earliest"]]
     columns = {
-        "series": tracks.ids[row],
-        "kind": move["kind"],
-        "position": move["cut"] - tracks.rows.starts[row],
-        "points": move["points"],
-        "place": tracks.place[move["cut"]],
-        "before": tracks.place[move["before"]],
-        "earliest": tracks.place[move["earliest"] - 1] + 1 if related else tracks.place[move["earliest"]],
-        "latest": tracks.place[move["latest"]],
+        "series": observations.series[row],
+        "kind": np.where(change["is_step"], "step", "drift"),
+        "position": change["point"] - observations.rows.starts[row],
+        "points": change["points"],
+        "commit_index": commit_index[change["point"]],
+        "before": commit_index[change["before"]],
+        "earliest": earliest,
+        "latest": commit_index[change["latest"]],
         "old": old,
         "new": new,
         "ratio": ratio,
         "low": np.minimum(*bounds),
         "high": np.maximum(*bounds),
-        "cost": np.exp(np.abs(np.log(ratio)) * np.sign(move["cost"])),
-        "direction": np.where(move["cost"] > 0, "slower", "faster"),
+        "cost": np.exp(np.abs(np.log(ratio)) * np.sign(change["log_cost"])),
+        "direction": np.where(change["log_cost"] > 0, "slower", "faster"),
     }
     return pd.DataFrame(columns)
 
 
-def _levels(levels: pd.DataFrame, tracks: Tracks, knees: Floats) -> pd.DataFrame:
-    start, stop = levels["start"].to_numpy(), levels["stop"].to_numpy()
-    row = tracks.rows.row_of(start)
-    band = {name: from_scale(levels[name].to_numpy(), knees[row]) for name in ("level", "low", "high")}
-    return pd.DataFrame(
-        {"series": tracks.ids[row], "start": tracks.place[start], "stop": tracks.place[stop - 1]} | band
-    )
+def _segments(segments: pd.DataFrame, observations: Observations, linear_widths: Floats) -> pd.DataFrame:
+    first, last = segments["start"].to_numpy(), segments["stop"].to_numpy() - 1
+    row, commit_index = observations.rows.row_of(first), observations.commit_index
+    table = pd.DataFrame({"series": observations.series[row], "first": commit_index[first], "last": commit_index[last]})
+    for name in "level", "low", "high":
+        table[name] = from_log_scale(segments[name].to_numpy(), linear_widths[row])
+    return table

@@ -1,8 +1,8 @@
 """Rows of unequal length in one flat array, so that NumPy works on thousands of series at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,19 +14,29 @@ Array = TypeVar("Array", bound=NDArray[Any])
 
 
 @dataclass(frozen=True)
+class Columns:
+    """The base of a record whose fields are arrays of one length."""
+
+    def take(self, which: Ints | Flags) -> Self:
+        return replace(self, **{name: column[which] for name, column in vars(self).items()})
+
+
+@dataclass(frozen=True)
 class Rows:
     """How a flat array divides into rows. No row is empty."""
 
     sizes: Ints
 
     @classmethod
-    def starting_at(cls, starts: Ints, total: int) -> "Rows":
-        return cls(np.diff(starts, append=total))
+    def split_at(cls, is_first: Flags) -> "Rows":
+        return cls(np.diff(np.flatnonzero(is_first), append=len(is_first)))
 
     @classmethod
     def of_equal(cls, labels: NDArray[Any]) -> "Rows":
         """A row for each run of equal labels."""
-        return cls.starting_at(np.flatnonzero(np.r_[True, labels[1:] != labels[:-1]][: len(labels)]), len(labels))
+        is_first = np.ones(len(labels), bool)
+        is_first[1:] = labels[1:] != labels[:-1]
+        return cls.split_at(is_first)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -42,42 +52,42 @@ class Rows:
     @cached_property
     def row(self) -> Ints:
         """Each element's row."""
-        return self.spread(np.arange(len(self)))
+        return self.repeat(np.arange(len(self)))
 
     @cached_property
     def column(self) -> Ints:
-        """Each element's place in its row."""
-        return np.arange(self.sizes.sum()) - self.spread(self.starts)
+        """Each element's position in its row."""
+        return np.arange(self.sizes.sum()) - self.repeat(self.starts)
 
     def row_of(self, elements: Ints) -> Ints:
         return np.searchsorted(self.stops, elements, side="right")
 
-    def spread(self, each: Array) -> Array:
-        """From one value a row to one an element."""
-        return each.repeat(self.sizes)  # type: ignore[return-value]
+    def repeat(self, per_row: Array) -> Array:
+        """Each row's value, repeated for each of its elements."""
+        return per_row.repeat(self.sizes)  # type: ignore[return-value]
 
     def sum(self, values: NDArray[Any]) -> Floats:
         return np.add.reduceat(values, self.starts, dtype=float)
 
-    def shares(self, values: Floats) -> Floats:
+    def normalise(self, values: Floats) -> Floats:
         """Scaled so that each row sums to 1."""
-        return values / self.spread(self.sum(values))
+        return values / self.repeat(self.sum(values))
 
     def max(self, values: Array) -> Array:
         return np.maximum.reduceat(values, self.starts)  # type: ignore[return-value]
 
     def cumsum(self, values: Floats) -> Floats:
         total = np.cumsum(values)
-        return total - self.spread(total[self.starts] - values[self.starts])
+        return total - self.repeat(total[self.starts] - values[self.starts])
 
     def previous(self, values: Floats) -> Floats:
-        """Each element's predecessor. The first of a row has the last."""
+        """The element before each one. The first of a row wraps around to the last."""
         shifted = np.roll(values, 1)
         shifted[self.starts] = values[self.stops - 1]
         return shifted
 
     def jumps(self, values: Floats, lag: int = 1) -> Floats:
-        """How far each element lies from the one `lag` before it. The first of a row are mirrored onto later ones."""
+        """Each element's distance from the one `lag` before it, or at the start of a row, from the one after."""
         other = np.roll(values, lag)
         edge = np.flatnonzero(self.column < lag)
         other[edge] = values[np.minimum(edge + lag, self.stops[self.row[edge]] - 1)]
@@ -89,16 +99,17 @@ class Rows:
         return flagged[np.searchsorted(flagged, self.starts)]
 
     def argmax(self, values: Floats) -> Ints:
-        return self.first(values == self.spread(self.max(values)))
+        return self.first(values == self.repeat(self.max(values)))
 
     def quantiles(self, values: NDArray[Any], *shares: float | Floats) -> list[Floats]:
-        """Exact to single precision, which lets one sort of integers order every row."""
+        """Exact to single precision, so that a row's number and a value fit one integer, and one sort does all."""
         keys = np.sort(self.row << 32 | _ordinals(values))
         found = []
         for share in shares:
-            place = share * (self.sizes - 1)
-            low, high = (_from_ordinals(keys[self.starts + end(place).astype(int)]) for end in (np.floor, np.ceil))
-            found.append(low + (high - low) * (place % 1))
+            position = share * (self.sizes - 1)
+            low = _from_ordinals(keys[self.starts + np.floor(position).astype(int)])
+            high = _from_ordinals(keys[self.starts + np.ceil(position).astype(int)])
+            found.append(low + (high - low) * (position % 1))
         return found
 
     def median(self, values: NDArray[Any]) -> Floats:
@@ -110,18 +121,18 @@ class Rows:
         order = np.argsort(keys)
         ties = Rows.of_equal(keys[order])
         ranks = np.empty(len(keys))
-        ranks[order] = ties.spread(ties.starts + ties.sizes / 2)
-        return (ranks - self.spread(self.starts)) / self.spread(self.sizes) - 0.5
+        ranks[order] = ties.repeat(ties.starts + ties.sizes / 2)
+        return (ranks - self.repeat(self.starts)) / self.repeat(self.sizes) - 0.5
 
 
-def windows(starts: Ints, stops: Ints) -> tuple[Rows, Ints]:
-    """Slices of a flat array as rows of their own, and the index that gathers them."""
+def slices(starts: Ints, stops: Ints) -> tuple[Rows, Ints]:
+    """The slices `start:stop` of a flat array as rows, and the index that gathers their elements."""
     rows = Rows(stops - starts)
-    return rows, np.arange(rows.sizes.sum()) + rows.spread(starts - rows.starts)
+    return rows, np.arange(rows.sizes.sum()) + rows.repeat(starts - rows.starts)
 
 
 def _ordinals(values: NDArray[Any]) -> NDArray[np.uint32]:
-    """Unsigned integers in the order of the values."""
+    """Unsigned integers that sort as the values do. Adding 0 turns -0.0 into 0.0."""
     bits = (values.astype(np.float32) + np.float32(0)).view(np.int32)
     return (bits ^ (bits >> 31 | np.int32(-(2**31)))).view(np.uint32)
 

@@ -1,84 +1,89 @@
-"""Why a series moved: the code, or something around it."""
+"""Blames each change on the code, or on something around it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from kernelwatch.analysis.cause import describe_change, proves_identical, same_launches
-from kernelwatch.analysis.controls import Controls
+from kernelwatch.analysis.controls import ControlResult, Controls
+from kernelwatch.analysis.metadata import Metadata
+from kernelwatch.analysis.observations import Observations
 from kernelwatch.analysis.ragged import Flags, Floats, Ints
-from kernelwatch.analysis.records import Records
-from kernelwatch.analysis.tracks import Tracks
 
-_MACHINE = ("arch", "cpu", "num_cpu", "ram", "os", "gpu", "gpu_ram")
-_MOST_FACTS = 3
-_NEAR = 5
+Source = Literal["code", "toolchain", "driver", "machine", "benchmark"]
+_MACHINE_FACTS = ("arch", "cpu", "num_cpu", "ram", "os", "gpu", "gpu_ram")
+_MOST_FACTS_SHOWN = 3
+_POINTS_AROUND = 5
 
 
 def find_sources(
-    moves: pd.DataFrame, values: Floats, tracks: Tracks, records: Records, controls: Controls
+    detected: pd.DataFrame, values: Floats, observations: Observations, metadata: Metadata, controls: Controls
 ) -> pd.DataFrame:
-    """Each move's `source` and `reason`."""
-    before, after = moves["before"].to_numpy(), moves["cut"].to_numpy()
-    redefined, recorded = records.new_version(before, after), records.new_setup(before, after)
-    for at in np.flatnonzero((moves["kind"] == "drift").to_numpy() & (redefined | recorded)).tolist():
-        drift = values, before[at], after[at], moves["shift"].iat[at]
-        redefined[at] &= _comes_with(records.new_version, *drift)
-        recorded[at] &= _comes_with(records.new_setup, *drift)
-    table = moves.assign(redefined=redefined, recorded=recorded, run=tracks.run[after])
-    # Run by run, so that each side file is read once.
+    """Each change's `source` and `reason`."""
+    table = detected.assign(
+        new_version=_explained_by(observations.new_version, detected, values),
+        new_facts=_explained_by(metadata.new_facts, detected, values),
+        run=observations.run[detected["point"]],
+    )
+    # Run by run, so that each details file is read once.
     table = table.sort_values("run", kind="stable")
-    found = [_explain(move, records, controls) for move in table.itertuples()]
+    found = [_explain(change, metadata, controls) for change in table.itertuples()]
     return pd.DataFrame(found, table.index, ["source", "reason"], dtype=str).sort_index()
 
 
-def _comes_with(changes: Callable[[Ints, Ints], Flags], values: Floats, before: int, after: int, shift: float) -> bool:
-    """Whether most of a drift lies where the record changes. What happens at one commit explains no slope."""
-    points = np.arange(before + 1, after + 1)
-    jumps = [
-        np.median(values[at : min(at + _NEAR, after + 1)]) - np.median(values[max(at - _NEAR, before) : at])
-        for at in points[changes(points - 1, points)]
-    ]
-    return bool(sum(jumps) / shift > 0.5)
+def _explained_by(differs: Callable[[Ints, Ints], Flags], detected: pd.DataFrame, values: Floats) -> Flags:
+    """Whether something `differs` across each change. It explains a drift only if most of the drift lies there."""
+    befores, afters = detected["before"].to_numpy(), detected["point"].to_numpy()
+    explained = differs(befores, afters)
+    for drift in np.flatnonzero(explained & ~detected["is_step"].to_numpy()).tolist():
+        points = np.arange(befores[drift], afters[drift] + 1)
+        own, moved = values[points], 0.0
+        for at in 1 + np.flatnonzero(differs(points[:-1], points[1:])):
+            moved += np.median(own[at:][:_POINTS_AROUND]) - np.median(own[:at][-_POINTS_AROUND:])
+        explained[drift] = moved / detected["delta"].to_numpy()[drift] > 0.5
+    return explained
 
 
-def _explain(move: Any, records: Records, controls: Controls) -> tuple[str, str]:
-    if move.redefined:
+def _explain(change: Any, metadata: Metadata, controls: Controls) -> tuple[Source, str]:
+    if change.new_version:
         return "benchmark", "the benchmark's version changed, so its values are not comparable"
-    facts = records.changed_facts(move.before, move.cut) if move.recorded else {}
-    pair = records.fingerprints(move.before, move.cut)
-    control, own_name = controls.beside(move), controls.name_of(move.row)
-    recompiled = pair is not None and not same_launches(*pair)
-    said = [_describe_facts(facts), describe_change(*pair) if pair else ""]
-    if move.handover:
-        said.insert(0, "a new environment took over")
+    facts = metadata.changed_facts(change.before, change.point) if change.new_facts else {}
+    fingerprints = metadata.fingerprints(change.before, change.point)
+    control, control_result = controls.compare(change.row, change.before, change.point, change.delta) or ("", None)
+    own_control_name = controls.name_of(change.row)
+    reasons = ["a new environment took over"] if change.new_env else []
+    if facts:
+        reasons.append(_describe_facts(facts))
+    if fingerprints:
+        reasons.append(describe_change(*fingerprints))
     if control:
-        said.append(f"{control.name} {control.finding}")
-    if own_name:
-        said.append(f"{own_name} runs none of the project's code")
+        reasons.append(f"{control} {control_result}")
+    if own_control_name:
+        reasons.append(f"{own_control_name} runs none of the project's code")
+    reason = "; ".join(filter(None, reasons))
 
-    if move.handover or facts.keys() - {*_MACHINE, "driver"}:
-        source = "toolchain"
-    elif recompiled and not (control and control.explains):
-        # Neither a machine nor a driver generates code. Nor does the project, for a control.
-        source = "toolchain" if own_name else "code"
-    elif facts:
-        source = "driver" if "driver" in facts and "gpu" not in facts else "machine"
-    elif own_name or (control and control.explains) or (pair and proves_identical(*pair) and _on_device(move, records)):
-        source = "machine"
-    else:
-        source = "code"
-    return source, "; ".join(filter(None, said))
+    control_moved = control_result is ControlResult.MOVED
+    if change.new_env or facts.keys() - {*_MACHINE_FACTS, "driver"}:
+        return "toolchain", reason
+    if fingerprints and not same_launches(*fingerprints) and not control_moved:
+        # A machine or a driver generates no kernels, and a control's kernels are not the project's.
+        return "toolchain" if own_control_name else "code", reason
+    if facts:
+        return "driver" if "driver" in facts and "gpu" not in facts else "machine", reason
+    is_identical = fingerprints and proves_identical(*fingerprints) and _timed_on_device(change, metadata)
+    return "machine" if own_control_name or control_moved or is_identical else "code", reason
 
 
-def _on_device(move: Any, records: Records) -> bool:
-    """Equal kernels clear the code only if the host's time does not count."""
-    return all(details and details.timer == "graph" for details in map(records.details, (move.before, move.cut)))
+def _timed_on_device(change: Any, metadata: Metadata) -> bool:
+    """Identical kernels clear the code only if the host's time does not count."""
+    return all(details and details.timer == "graph" for details in map(metadata.details, (change.before, change.point)))
 
 
 def _describe_facts(facts: dict[str, tuple[str, str]]) -> str:
-    names = sorted(facts, key=lambda name: name in _MACHINE)
-    told = [f"{name} {' → '.join(value or 'unset' for value in facts[name])}" for name in names[:_MOST_FACTS]]
-    return ", ".join(told + [f"{len(names) - _MOST_FACTS} more"] * (len(names) > _MOST_FACTS))
+    software_first = sorted(facts.items(), key=lambda fact: fact[0] in _MACHINE_FACTS)
+    parts = [f"{name} {old or 'unset'} → {new or 'unset'}" for name, (old, new) in software_first[:_MOST_FACTS_SHOWN]]
+    if len(facts) > len(parts):
+        parts.append(f"{len(facts) - len(parts)} more")
+    return ", ".join(parts)

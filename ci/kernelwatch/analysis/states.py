@@ -2,86 +2,94 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from kernelwatch.analysis.ragged import Floats, Ints
+from kernelwatch.analysis.sources import Source
 from kernelwatch.results.accepted import Acceptance, place_acceptances
 from kernelwatch.results.history import History
 
-_BOUNDLESS = 1e3
+STATES = ("open", "accepted", "recovered", "retired", "redefined", "improved")
+"""The most urgent first."""
+_UNBOUNDED = 1e3
 """Stands for the logarithm of a change to or from zero."""
-_PAYS_FOR = {
+_CAN_UNDO: dict[Source, tuple[Source, ...]] = {
     "code": ("code", "toolchain", "driver"),
     "toolchain": ("toolchain", "driver"),
     "driver": ("driver", "machine"),
     "machine": ("driver", "machine"),
     "benchmark": (),
 }
-"""Code can work around an upgrade. But a faster machine mends no software, nor does a rewritten benchmark."""
+"""By the source of a gain. Code can work around a slow upgrade, but a faster machine fixes no slow code."""
 
 
 def with_states(
-    changes: pd.DataFrame, slack: Floats, lineage: Ints, history: History, accepted: Sequence[Acceptance]
+    changes: pd.DataFrame, tolerance: Floats, chain: Ints, history: History, accepted: Sequence[Acceptance]
 ) -> pd.DataFrame:
-    """Adds `state` and `accepted_reason`. A loss of less than its `slack`, a logarithm, counts as undone."""
-    slower = (changes["direction"] == "slower").to_numpy()
-    costs = np.where(changes["cost"].isna(), np.where(slower, _BOUNDLESS, -_BOUNDLESS), np.log(changes["cost"]))
-    reasons = _accepted_reasons(changes, costs, history, accepted)
-    left = _unpaid(changes, costs, slack, lineage)
-    states = {
+    """Add `state` and `accepted_reason`.
+
+    A slowdown counts as undone once less than its `tolerance`, a logarithm, remains. A gain can undo only slowdowns
+    with the same `chain`, which stands for one series through all its environments.
+    """
+    is_slower = (changes["direction"] == "slower").to_numpy()
+    costs = np.where(changes["cost"].isna(), np.where(is_slower, _UNBOUNDED, -_UNBOUNDED), np.log(changes["cost"]))
+    accepted_reasons = _accepted_reasons(changes, costs, history, accepted)
+    remaining = _remaining(changes, costs, tolerance, chain)
+    conditions = {
         "redefined": (changes["source"] == "benchmark").to_numpy(),
-        "improved": ~slower,
-        "recovered": left == 0,
-        "accepted": reasons != "",
+        "improved": ~is_slower,
+        "recovered": remaining == 0,
+        "accepted": accepted_reasons != "",
         "retired": ~history.series["current"].to_numpy()[changes["series"]],
     }
-    state = np.select(list(states.values()), list(states), "open")
-    remarks = changes["reason"].to_numpy(object, copy=True)
-    for at in np.flatnonzero((state == "open") & (left < costs - slack) & (costs < _BOUNDLESS)):
-        remarks[at] = "; ".join(filter(None, [remarks[at], f"partly recovered, {math.expm1(left[at]):.1%} remains"]))
-    told = pd.DataFrame({"reason": remarks, "state": state, "accepted_reason": reasons}, changes.index, dtype=str)
-    return changes.drop(columns="reason").join(told)
+    state = np.select(list(conditions.values()), list(conditions), "open")
+    reasons = changes["reason"].to_numpy(object, copy=True)
+    for at in np.flatnonzero((state == "open") & (remaining < costs - tolerance) & (costs < _UNBOUNDED)):
+        remark = f"partly recovered, {math.expm1(remaining[at]):.1%} remains"
+        reasons[at] = f"{reasons[at]}; {remark}" if reasons[at] else remark
+    columns = {"reason": reasons, "state": state, "accepted_reason": accepted_reasons}
+    return changes.drop(columns="reason").join(pd.DataFrame(columns, changes.index, dtype=str))
 
 
-def _unpaid(changes: pd.DataFrame, costs: Floats, slack: Floats, lineage: Ints) -> Floats:
-    """What later gains leave of each loss. A gain undoes a loss of its own size, or else the latest first."""
-    left, sources = costs.clip(0), changes["source"].tolist()
-    debts: dict[int, list[int]] = {}
-    for at in np.argsort(changes["place"].to_numpy(), kind="stable").tolist():
-        losses, gain = debts.setdefault(lineage[at], []), -costs[at]
+def _remaining(changes: pd.DataFrame, costs: Floats, tolerance: Floats, chain: Ints) -> Floats:
+    """What later gains leave of each loss. A gain undoes a loss of its own size first, and otherwise the latest."""
+    remaining, sources = costs.clip(0), changes["source"].tolist()
+    losses_by_chain: dict[int, list[int]] = {}
+    for at in np.argsort(changes["commit_index"].to_numpy(), kind="stable").tolist():
+        losses, gain = losses_by_chain.setdefault(chain[at], []), -costs[at]
         if gain < 0:
             losses.append(at)
             continue
-        owed = [loss for loss in reversed(losses) if left[loss] and sources[loss] in _PAYS_FOR[sources[at]]]
-        owed.sort(key=lambda loss: (abs(left[loss] - gain) > slack[loss], sources[loss] != sources[at]))
-        for loss in owed:
-            paid = min(gain, left[loss])
-            gain, left[loss] = gain - paid, left[loss] - paid
-            if paid and left[loss] < min(slack[loss], costs[loss] / 2):
-                left[loss] = 0
-    return left
+        undoable = [loss for loss in reversed(losses) if remaining[loss] and sources[loss] in _CAN_UNDO[sources[at]]]
+        undoable.sort(key=lambda loss: (abs(remaining[loss] - gain) > tolerance[loss], sources[loss] != sources[at]))
+        for loss in undoable:
+            undone = min(gain, remaining[loss])
+            gain -= undone
+            remaining[loss] -= undone
+            if undone and remaining[loss] < min(tolerance[loss], costs[loss] / 2):
+                remaining[loss] = 0
+    return remaining
 
 
 def _accepted_reasons(
     changes: pd.DataFrame, costs: Floats, history: History, accepted: Sequence[Acceptance]
-) -> np.ndarray[Any, np.dtype[np.object_]]:
-    """An acceptance is spent, in each series, on the slowdowns nearest to its commits, until its limit is reached."""
+) -> NDArray[np.object_]:
+    """In each series, an acceptance covers the slowdowns nearest to its commits, until they add up to its limit."""
     reasons = np.full(len(changes), "", object)
-    if not accepted:
-        return reasons
-    series, before, place = (changes[name].to_numpy() for name in ("series", "before", "place"))
-    earliest, latest = changes["earliest"].to_numpy(), changes["latest"].to_numpy()
+    series, before, after, earliest, latest = (
+        changes[name].to_numpy() for name in ("series", "before", "commit_index", "earliest", "latest")
+    )
     by_name = changes.groupby(history.series["name"].to_numpy()[series]).indices
-    for one, first, last in place_acceptances(accepted, history):
-        near = np.asarray(by_name.get(one.benchmark, []), np.int64)
+    for acceptance, first, last in place_acceptances(accepted, history):
+        near = np.asarray(by_name.get(acceptance.benchmark, []), np.int64)
         near = near[(costs[near] > 0) & (latest[near] >= first) & (earliest[near] <= last) & (reasons[near] == "")]
-        distance = np.maximum(before[near] + 1 - last, 0) + np.maximum(first - place[near], 0)
-        spent: dict[int, float] = {}
-        for at in near[np.lexsort((-place[near], distance))]:
-            spent[series[at]] = spent.get(series[at], 0) + costs[at]
-            if spent[series[at]] <= math.log1p(one.up_to):
-                reasons[at] = one.reason
+        distance = np.maximum(before[near] + 1 - last, 0) + np.maximum(first - after[near], 0)
+        total: dict[int, float] = {}
+        for at in near[np.lexsort((-after[near], distance))]:
+            total[series[at]] = total.get(series[at], 0) + costs[at]
+            if total[series[at]] <= math.log1p(acceptance.up_to):
+                reasons[at] = acceptance.reason
     return reasons

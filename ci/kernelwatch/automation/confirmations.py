@@ -74,7 +74,7 @@ def suspicions(project: Project, warn: Callable[[str], None]) -> Iterator[Suspic
         members = history.series.iloc[changes.loc[changes["event"] == number, "series"]]
         for environment, own in members.groupby("env"):
             there = [one for one in verdicts if one.context.measured_in in (None, environment)]
-            tries = _tries(there, order, base, hashes[event["place"]], head)
+            tries = _tries(there, order, base, hashes[event["commit_index"]], head)
             if names := sorted(name for name in set(own["name"]) if tries[name] < _MOST_TRIES):
                 yield Suspicion(base, head, names, str(environment))
 

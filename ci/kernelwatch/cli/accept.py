@@ -131,9 +131,9 @@ def _of_history(found: Selection, commit: str, reason: str) -> list[Acceptance]:
         margins = own["high"] / own["ratio"] - 1
         limit = max(limit_for(cost, margin, slowdown) for cost, margin in zip(own["cost"], margins, strict=True))
         # A machine that skips commits allows a wider range than the others.
-        before, place = own["before"].max(), own["place"].min()
+        before, place = own["before"].max(), own["commit_index"].min()
         if before >= place or (own["kind"] == "drift").any():
-            before, place = own["before"].min(), own["place"].max()
+            before, place = own["before"].min(), own["commit_index"].max()
         entries.append(Acceptance(str(name), limit, reason, hashes[before], hashes[place]))
     return entries
 

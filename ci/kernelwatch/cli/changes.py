@@ -26,30 +26,39 @@ _CONFIRM_FOLDER = Path(".kernelwatch/confirm")
 def changes(
     source: Annotated[
         Path | None,
-        typer.Argument(help="An asv results folder, or a table of series, position, value. Default: the project's."),
+        typer.Argument(help="asv results, or a table with columns series, position, value. Default: the project's."),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write every change to .csv or .parquet.")
+        Path | None, typer.Option(metavar="FILE", help="Also write every change to a .csv or .parquet file.")
     ] = None,
     bench: options.Bench = None,
-    commit: Annotated[str | None, typer.Option(metavar="REV", help="Only the events that may lie at it.")] = None,
+    commit: Annotated[
+        str | None, typer.Option(metavar="REV", help="Show only the events that this commit may have caused.")
+    ] = None,
     slowdown: options.Slowdown = None,
-    everything: Annotated[bool, typer.Option("--all", help="List every event and series.")] = False,
-    confirm: Annotated[bool, typer.Option("--confirm", help="Gate the two commits of the first open event.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List every event and series, not only the first few.")
+    ] = False,
+    confirm: Annotated[
+        bool,
+        typer.Option(
+            "--confirm", help="Measure the first open event again with the gate. Exits with 1 if it is slower."
+        ),
+    ] = False,
     budget: options.Budget = None,
     replicates: options.Replicates = FIRST_LOOK,
 ) -> None:
     """Find the steps and drift in a history of results, and say what caused them."""
     if out is not None and source is not None and out.resolve() == source.resolve():
         raise KernelwatchError(f"--out would overwrite {source}")
-    catch, seconds = options.read_slowdown(slowdown), options.read_budget(budget)
-    found = select_changes(source, bench, commit, catch)
+    threshold, seconds = options.read_slowdown(slowdown), options.read_budget(budget)
+    found = select_changes(source, bench, commit, threshold)
     if out is not None:
         export_table(changes_table(found.changes, found.history), out)
         say(f"wrote {len(found.changes)} changes to {out}")
     print_changes(found.events, found.changes, found.history, found.measured, everything, output())
     if confirm:
-        _confirm(found, catch, seconds, replicates)
+        _confirm(found, threshold, seconds, replicates)
 
 
 def _confirm(found: Selection, slowdown: float | None, budget: float | None, replicates: int) -> None:
@@ -72,10 +81,10 @@ def _confirm(found: Selection, slowdown: float | None, budget: float | None, rep
         names = set(own["name"])
         say(f"confirming {counted(len(names), 'benchmark')} from {base[:8]} to {head[:8]} in {environment}")
         # A result may name its commit by a short hash.
-        whole = [str(request.revisions[side].commit) for side in SIDES]
-        rows += run_and_present(request.narrowed(whole[0], whole[1], names, str(environment))).rows
+        full_base, full_head = (str(request.revisions[side].commit) for side in SIDES)
+        rows += run_and_present(request.narrowed(full_base, full_head, names, str(environment))).rows
         if any(row.verdict == "slower" for row in rows):
-            break  # Its report is the one to keep.
+            break  # Another run would overwrite this one's report.
     if slower := sum(row.verdict == "slower" for row in rows):
         output().print(literal(f"Confirmed: {slower} of {len(names)} slower in a paired run.", "bold red"))
         raise typer.Exit(1)

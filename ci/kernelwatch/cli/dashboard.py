@@ -10,10 +10,10 @@ from kernelwatch.cli.options import Bench, Out, Source, open_history, read_patte
 from kernelwatch.cli.terminal import say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.atomic import replacing
+from kernelwatch_dashboard.data import prepare_data
 from kernelwatch_dashboard.selection import choose_history, choose_roofline
 from kernelwatch_dashboard.serve import LOOPBACK, open_server
 from kernelwatch_dashboard.site import build_site
-from kernelwatch_dashboard.study import study_history
 
 _SITE = Path(".kernelwatch/dashboard")
 _FORMATS = ("svg", "png", "pdf")
@@ -22,13 +22,13 @@ _FORMATS = ("svg", "png", "pdf")
 def dashboard(
     source: Source = None,
     out: Out = _SITE,
-    serve: Annotated[bool, typer.Option("--serve", help="Then serve it to this machine, until interrupted.")] = False,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="For --serve. 0 takes any that is free.")] = 8765,
+    serve: Annotated[bool, typer.Option("--serve", help="Also serve the site on 127.0.0.1 until Ctrl-C.")] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port for --serve; 0 picks a free one.")] = 8765,
 ) -> None:
     """Build a static site that shows what regressed, by how much, at which commit and why."""
-    page = build_site(study_history(*open_history(source), warn=say), out)
+    page = build_site(prepare_data(*open_history(source), warn=say), out)
     if out == _SITE and not (out / ".gitignore").exists():
-        # It lies in the checkout, where it must not show as a change. A folder of the user's choice may be published.
+        # The default folder lies in the checkout. Another may be meant to be committed.
         (out / ".gitignore").write_text("*\n")
     say(f"the dashboard is at {page.absolute().as_uri()}")
     if serve:
@@ -38,19 +38,19 @@ def dashboard(
 
 
 def plot(
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A name that ends in .svg, .png or .pdf.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write: .svg, .png or .pdf.")],
     source: Source = None,
     bench: Bench = None,
-    on: Annotated[str, typer.Option(metavar="MACHINE[/ENV]", help="Only this machine's results.")] = "",
-    roofline: Annotated[bool, typer.Option("--roofline", help="Draw the latest results against the roofline.")] = False,
+    on: Annotated[str, typer.Option(metavar="MACHINE[/ENV]", help="Draw only this machine's results.")] = "",
+    roofline: Annotated[bool, typer.Option("--roofline", help="Draw the latest results on a roofline chart.")] = False,
 ) -> None:
-    """Draw the history of a few series, or a machine's roofline, as a figure to paste elsewhere."""
+    """Draw the history of a few series, or a machine's roofline, as an image file."""
     suffix = out.suffix.lower()[1:]
     if suffix not in _FORMATS:
         raise KernelwatchError(f"cannot tell the format of {out}: its name must end in .svg, .png or .pdf")
     patterns = read_patterns(bench)
-    study = study_history(*open_history(source), warn=say)
-    figure = (choose_roofline if roofline else choose_history)(study, patterns, on)
+    data = prepare_data(*open_history(source), warn=say)
+    figure = (choose_roofline if roofline else choose_history)(data, patterns, on)
     # matplotlib takes longer to import than most commands take to run.
     from kernelwatch_dashboard.drawing import render
 

@@ -1,4 +1,4 @@
-"""The commands that read asv results as they are."""
+"""The commands that show or export asv results without analysing them."""
 
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +14,7 @@ from kernelwatch.results.history import read_latest
 
 
 def export(
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A name that ends in .csv or .parquet.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write: .csv or .parquet.")],
     source: Source = None,
 ) -> None:
     """Write asv results as one table, with a row for each value."""

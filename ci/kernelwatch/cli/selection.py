@@ -1,4 +1,4 @@
-"""The changes in a history that a command line asks about."""
+"""Finds the changes in a history, and keeps those that `--bench` and a commit select."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from kernelwatch.analysis.findings import find_changes
-from kernelwatch.analysis.table import read_series_table
+from kernelwatch.analysis.series_table import read_series_table
 from kernelwatch.cli import options
 from kernelwatch.cli.tables import terms_at_hand
 from kernelwatch.cli.terminal import say
@@ -46,15 +46,16 @@ def select_changes(
     wanted = history.series["name"].map(lambda name: matches(name, patterns)).to_numpy(bool)
     if not wanted.any():
         raise KernelwatchError(f"no series in {history.folder} matches {' or '.join(map(repr, bench or ()))}")
-    related = not is_table or (all(history.commits["commit"]) and history.commits["position"].is_unique)
-    # All are analysed, as the others are witnesses of the commit and the cause.
-    findings = find_changes(history, settings, read_accepted(project), say, related)
+    shared_commits = not is_table or (all(history.commits["commit"]) and history.commits["position"].is_unique)
+    # All are analysed, as the unselected series also help to find a change's commit and source.
+    findings = find_changes(history, settings, read_accepted(project), say, shared_commits)
     found, keep = findings.changes, wanted[findings.changes["series"]]
     if commit is not None:
-        events, near = findings.events, set()
-        for at in _places_of(commit, history, project):
-            near |= set(events.index[(events["earliest"] <= at) & (events["latest"] >= at) | (events["place"] == at)])
-        keep &= found["event"].isin(near).to_numpy()
+        events, indexes = findings.events, _indexes_of(commit, history, project)
+        at_commit = events["commit_index"].isin(indexes)
+        for index in indexes:
+            at_commit |= (events["earliest"] <= index) & (index <= events["latest"])
+        keep &= at_commit.to_numpy()[found["event"]]
     found = found[keep]
     measured = wanted[history.points["series"][history.points["status"] != "skipped"].unique()].sum()
     return Selection(history, project, settings, findings.events_of(found), found, int(measured))
@@ -74,13 +75,13 @@ def _open_table(path: Path) -> tuple[History, Settings]:
     return replace(history, series=series.assign(unit=units), benchmarks=listed), settings
 
 
-def _places_of(commit: str, history: History, project: Project | None) -> list[int]:
-    """Several only in a table whose series give one commit different positions."""
-    start, known = commit, history.commits["commit"]
+def _indexes_of(commit: str, history: History, project: Project | None) -> list[int]:
+    """Usually one. In a table, a commit may have another position in each series."""
+    prefix, known = commit, history.commits["commit"]
     if project is not None:
         with suppress(KernelwatchError):
-            start = str(resolve(project, commit).commit)
-    found = known[known == start] if (known == start).any() else known[known.str.startswith(start)]
+            prefix = str(resolve(project, commit).commit)
+    found = known[known == prefix] if (known == prefix).any() else known[known.str.startswith(prefix)]
     if found.nunique() != 1:
         problem = "several measured commits begin with" if len(found) else "there are no results for"
         raise KernelwatchError(f"{problem} {commit!r} in {history.folder}")

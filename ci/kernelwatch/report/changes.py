@@ -1,15 +1,16 @@
-"""What a history's analysis found, in the terminal and as a table."""
+"""Shows the changes in a history, in the terminal and as a table."""
 
 import math
 import re
 from collections import Counter
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
-from kernelwatch.analysis.events import STATES
+from kernelwatch.analysis.states import STATES
 from kernelwatch.report.text import change, counted, interval, literal, quantity
 from kernelwatch.results.history import History
 
@@ -21,14 +22,17 @@ _STYLES = {"open": "bold red", "accepted": "yellow", "recovered": "green", "impr
 
 
 def changes_table(changes: pd.DataFrame, history: History) -> pd.DataFrame:
-    """The columns that docs/history.md lists."""
+    """The columns that docs/reference/history.md lists."""
     series, hashes = history.series.iloc[changes["series"]], history.commits["commit"].to_numpy()
-    given = history.commits.get("position")
-    labels = hashes if given is None or all(hashes) else given.to_numpy()
+    labels, positions = hashes, changes["position"].to_numpy()
+    if _is_table(history):
+        table_positions = history.commits["position"].to_numpy()
+        positions = table_positions[changes["commit_index"]]
+        labels = hashes if all(hashes) else table_positions
     columns = {
         "series": series["name"].to_numpy(),
-        "position": changes["position"].to_numpy() if given is None else given.to_numpy()[changes["place"]],
-        "commit": hashes[changes["place"]],
+        "position": positions,
+        "commit": hashes[changes["commit_index"]],
         **{name: changes[name].to_numpy() for name in ("ratio", "direction", "low", "high", "old", "new", "kind")},
         **{name: labels[changes[name]] for name in ("before", "earliest", "latest")},
         **{name: series[name].to_numpy() for name in ("machine", "env", "unit")},
@@ -63,19 +67,19 @@ def _print_event(event: Any, changes: pd.DataFrame, history: History, everything
         console.print(literal(text, style), soft_wrap=True)
 
     worst = changes.loc[event.worst]
-    line(f"  {_where(event, history)}", "bold")
-    said = [f"{len(changes)} series {event.direction}"]
+    line(f"  {_heading(event, history)}", "bold")
+    parts = [f"{len(changes)} series {event.direction}"]
     if not _is_table(history):
-        said.append(f"source: {event.source}")
+        parts.append(f"source: {event.source}")
     if event.kind == "step" and event.earliest < event.latest:
-        said.append(f"it may be any of {_name(event.earliest, history)} to {_name(event.latest, history)}")
+        parts.append(f"it may be any of {_name(event.earliest, history)} to {_name(event.latest, history)}")
     if worst["points"] < _FEW_RESULTS and event.source != "benchmark":
-        said.append(f"on {counted(int(worst['points']), 'result')} so far")
-    line(f"    {'; '.join(said)}")
+        parts.append(f"on {counted(int(worst['points']), 'result')} so far")
+    line(f"    {'; '.join(parts)}")
     if event.reason:
         line(f"    {event.reason}")
-    size = changes["cost"].fillna(math.inf).map(lambda cost: -abs(math.log(cost)))
-    ordered = changes.assign(other=changes["state"] != event.state, size=size).sort_values(["other", "size"])
+    keys = {"in_state": changes["state"] == event.state, "size": np.abs(np.log(changes["cost"].fillna(math.inf)))}
+    ordered = changes.assign(**keys).sort_values(list(keys), ascending=False)
     shown = ordered if everything else ordered.head(_MOST_SERIES if event.state == "open" else 1)
     for one in shown.itertuples():
         line(f"    {_describe(one, event.state, history)}")
@@ -83,34 +87,35 @@ def _print_event(event: Any, changes: pd.DataFrame, history: History, everything
         line(f"    and {len(ordered) - len(shown)} more", "dim")
 
 
-def _describe(one: Any, usual_state: str, history: History) -> str:
+def _describe(one: Any, event_state: str, history: History) -> str:
     series = history.series.iloc[one.series]
-    known = not math.isnan(one.ratio)
-    said = [f"{quantity(one.old, series['unit'])} → {quantity(one.new, series['unit'])}"]
-    said += [interval(one.low, one.high)] if known else []
+    has_ratio = not math.isnan(one.ratio)
+    parts = [f"{quantity(one.old, series['unit'])} → {quantity(one.new, series['unit'])}"]
+    if has_ratio:
+        parts.append(interval(one.low, one.high))
     if (one.new > one.old) != (one.direction == "slower"):
-        said.append("higher is better")
-    said += [f"on {series[name]}" for name in ("machine", "env") if (history.runs[name] != series[name]).any()]
+        parts.append("higher is better")
+    parts += [f"on {series[name]}" for name in ("machine", "env") if (history.runs[name] != series[name]).any()]
     if one.state == "accepted":
-        said.append(f"accepted: {one.accepted_reason}")
-    elif one.state != usual_state:
-        said.append(one.state)
-    return f"{change(one.ratio) if known else '':>8}  {series['name']}  ({', '.join(said)})"
+        parts.append(f"accepted: {one.accepted_reason}")
+    elif one.state != event_state:
+        parts.append(one.state)
+    return f"{change(one.ratio) if has_ratio else '':>8}  {series['name']}  ({', '.join(parts)})"
 
 
-def _where(event: Any, history: History) -> str:
+def _heading(event: Any, history: History) -> str:
     if event.kind == "drift":
-        return f"drift from {_name(event.before, history)} to {_name(event.place, history)}"
-    commit = history.commits.iloc[event.place]
+        return f"drift from {_name(event.before, history)} to {_name(event.commit_index, history)}"
+    commit = history.commits.iloc[event.commit_index]
     date = "" if pd.isna(commit["date"]) else f"{commit['date']:%Y-%m-%d}"
     since = "" if _is_table(history) else f"(since {_name(event.before, history)})"
-    return " ".join(filter(None, [_name(event.place, history), date, commit["subject"], since]))
+    return " ".join(filter(None, [_name(event.commit_index, history), date, commit["subject"], since]))
 
 
-def _name(place: int, history: History) -> str:
-    commit = str(history.commits["commit"][place])
+def _name(commit_index: int, history: History) -> str:
+    commit = str(history.commits["commit"][commit_index])
     if not commit:
-        return f"position {history.commits['position'][place]}"
+        return f"position {history.commits['position'][commit_index]}"
     return commit[:8] if re.fullmatch("[0-9a-fA-F]{20,}", commit) else commit
 
 

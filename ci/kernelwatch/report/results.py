@@ -1,4 +1,4 @@
-"""One asv run in the terminal."""
+"""Shows one asv result file in the terminal."""
 
 import statistics
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,6 @@ from kernelwatch.results.details import Details
 
 
 def print_results(results: pd.DataFrame, details: Mapping[str, Details], console: Console) -> None:
-    """Print the rows of one result file."""
     rows: list[dict[Any, Any]] = results.sort_values("benchmark", kind="stable").to_dict("records")
     numbers = (Column(title, justify="right", no_wrap=True) for title in ("value", "GB/s", "GFLOP/s"))
     table = Table(Column("benchmark", overflow="fold"), "", *numbers, "", box=None)
@@ -38,12 +37,14 @@ def _cells(row: Mapping[str, Any], details: Details | None) -> list[Any]:
     if details is None:
         return [duration(value)]
     rates = (figure(amount / value / 1e9) if amount else "" for amount in (details.bytes, details.flops))
-    marks = {"events": details.timer == "events", "in L2": details.cached and details.timer != "wall"}
-    return [duration(value), *rates, ", ".join(mark for mark, applies in marks.items() if applies)]
+    marks = ["events"] if details.timer == "events" else []
+    if details.cached and details.timer != "wall":
+        marks.append("in L2")
+    return [duration(value), *rates, ", ".join(marks)]
 
 
 def _comparisons(results: pd.DataFrame) -> Iterator[str]:
-    """Each benchmark's first parameter against the others, over the benchmarks that have both."""
+    """The mean speedup of each benchmark's first combination of parameters over each other one, by their names."""
     speedups: dict[tuple[str, str], list[float]] = {}
     for _, group in results[results["unit"] == "seconds"].groupby("benchmark", observed=True):
         (first, seconds), *others = zip(group["params"], group["value"], strict=True)

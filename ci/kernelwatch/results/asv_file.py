@@ -1,10 +1,10 @@
-"""One asv result file, in format 1 or 2, as flat arrays with a cell for each parameter combination."""
+"""Parses one asv result file, in format 1 or 2, into flat arrays with a *cell* for each parameter combination."""
 
 import json
 import math
 import stat
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,18 +25,18 @@ _LAST_MILLISECOND = 2**63 // 10**6
 
 
 class Unreadable(Exception):
-    """The message says why, as the end of a sentence about the file."""
+    """The message completes a sentence about the file, as in "it is empty"."""
 
 
 class Entry(NamedTuple):
-    """A benchmark as some file ran it. Its cells are the product of its axes, the last axis fastest."""
+    """One version of a benchmark with one grid of parameters. Its cells are in the order of `itertools.product`."""
 
     benchmark: str
     version: str
     axes: list[list[str]]
     cells: int
-    letters: int
-    """About how long the names of all its cells are."""
+    name_length: int
+    """Roughly the length of all its cells' names together."""
 
 
 class Catalog:
@@ -63,9 +63,9 @@ class Catalog:
         cells = 1
         for axis in axes:
             cells = min(cells * len(axis), MOST_CELLS + 1)
-        letters = cells * (len(benchmark) + sum(max(map(len, axis), default=0) + 2 for axis in axes))
+        name_length = cells * (len(benchmark) + sum(max(map(len, axis), default=0) + 2 for axis in axes))
         grids.append((axes, len(self.entries)))
-        self.entries.append(Entry(benchmark, as_text(version), axes, cells, letters))
+        self.entries.append(Entry(benchmark, as_text(version), axes, cells, name_length))
         return len(self.entries) - 1
 
 
@@ -78,14 +78,13 @@ class Header(NamedTuple):
     """Like `date`, in milliseconds since 1970."""
     toolchain: dict[str, str]
     faults: list[str]
-    """What is wrong with parts of it."""
+    """What was wrong with the parts that are left out or invalid."""
 
 
-@dataclass(frozen=True)
-class ResultFile:
+class ResultFile(NamedTuple):
     header: Header
     entries: NDArray[np.int32]
-    """Numbers in a catalog. The arrays below hold their cells, end to end."""
+    """Numbers in a `Catalog`. The arrays below hold the cells of these entries, end to end."""
     value: NDArray[np.float64]
     status: NDArray[np.int8]
     low: NDArray[np.float64]
@@ -94,10 +93,10 @@ class ResultFile:
 
 def read_bytes(path: Path) -> bytes:
     try:
-        facts = path.stat()
-        if not stat.S_ISREG(facts.st_mode):
+        info = path.stat()
+        if not stat.S_ISREG(info.st_mode):
             raise Unreadable("it is not a regular file")
-        if facts.st_size > MOST_BYTES:
+        if info.st_size > MOST_BYTES:
             raise Unreadable(f"it is larger than the limit of {MOST_BYTES >> 20} MiB")
         return path.read_bytes()
     except OSError as error:
@@ -106,6 +105,7 @@ def read_bytes(path: Path) -> bytes:
 
 def parse_object(content: bytes) -> dict[str, Any]:
     try:
+        # msgspec would refuse the bare NaN that asv writes for a skipped combination.
         document = json.loads(content)
     except RecursionError as error:
         raise Unreadable("it is nested too deeply") from error
@@ -127,7 +127,7 @@ def parse_result(content: bytes, catalog: Catalog) -> ResultFile:
 
 
 def as_text(value: object) -> str:
-    """Text that can be written as UTF-8, which JSON's strings and file names need not be."""
+    """With lone surrogates escaped. JSON strings and file names may hold them, and UTF-8 cannot."""
     text = "" if value is None else str(value)
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
@@ -140,7 +140,7 @@ def _flatten(document: dict[str, Any], catalog: Catalog) -> ResultFile:
     lows: list[object] = []
     highs: list[object] = []
     starts = []
-    letters = 0
+    name_length = 0
     for name, row in _rows(document):
         try:
             if row is None:
@@ -152,10 +152,10 @@ def _flatten(document: dict[str, Any], catalog: Catalog) -> ResultFile:
             continue
         entry = catalog.entries[number]
         cells = entry.cells
-        letters += entry.letters
+        name_length += entry.name_length
         if len(values) + cells > MOST_CELLS:
             raise Unreadable(f"it holds more than the limit of {MOST_CELLS:,} parameter combinations")
-        if letters > MOST_BYTES:
+        if name_length > MOST_BYTES:
             raise Unreadable(f"the names of its parameter combinations pass the limit of {MOST_BYTES >> 20} MiB")
         if type(result) is not list:
             result = [None] * cells if result is None else [result]
@@ -187,7 +187,7 @@ def _header(document: dict[str, Any], starts: list[object], faults: list[str]) -
 
 
 def _rows(document: dict[str, Any]) -> Iterator[tuple[str, tuple[Any, ...] | None]]:
-    """Each benchmark's `_FIELDS`, whichever format holds them."""
+    """Each benchmark's name and `_FIELDS`, from either format; None if its row is malformed."""
     results, version = document.get("results"), document.get("version")
     if version not in (1, 2):
         raise Unreadable(f"its format version is {version!r:.40}, not 1 or 2")
@@ -204,7 +204,7 @@ def _rows(document: dict[str, Any]) -> Iterator[tuple[str, tuple[Any, ...] | Non
     if not (isinstance(columns, list) and "result" in columns):
         raise Unreadable("it has no result_columns")
     pick = itemgetter(*(columns.index(field) if field in columns else -1 for field in _FIELDS))
-    # asv cuts trailing nulls off a row.
+    # asv drops a row's trailing nulls. One more null stands, at index -1, for the columns that the file lacks.
     nulls = [None] * (len(columns) + 1)
     for name, row in results.items():
         yield name, pick(row + nulls) if type(row) is list else None
@@ -212,9 +212,13 @@ def _rows(document: dict[str, Any]) -> Iterator[tuple[str, tuple[Any, ...] | Non
 
 def _intervals(stats: object) -> tuple[list[object], list[object]]:
     """Format 1's lower and upper bounds."""
-    pairs = [one.get("ci_99") if type(one) is dict else None for one in (stats if type(stats) is list else [stats])]
-    bounds = [pair if type(pair) is list and len(pair) == 2 else [None, None] for pair in pairs]
-    return [pair[0] for pair in bounds], [pair[1] for pair in bounds]
+    lows, highs = [], []
+    for one in stats if type(stats) is list else [stats]:
+        pair = one.get("ci_99") if type(one) is dict else None
+        low, high = pair if type(pair) is list and len(pair) == 2 else (None, None)
+        lows.append(low)
+        highs.append(high)
+    return lows, highs
 
 
 def _section(document: dict[str, Any], name: str) -> dict[str, Any]:
@@ -246,7 +250,7 @@ def _numbers(cells: list[object]) -> tuple[NDArray[np.float64], NDArray[np.int8]
 
 def _number(cell: object) -> float | None:
     """Infinity stands for anything that is not a number."""
-    try:
-        return None if cell is None else float(cell) if isinstance(cell, int | float) else math.inf
-    except OverflowError:
-        return math.inf
+    if isinstance(cell, int | float):
+        with suppress(OverflowError):
+            return float(cell)
+    return None if cell is None else math.inf

@@ -19,11 +19,12 @@ class Commit(NamedTuple):
 
 
 def order_commits(dates: Mapping[str, int | None], repos: Iterable[Path]) -> tuple[list[Commit], Path | None]:
-    """The commits oldest first, and the one of `repos` that holds the most of them. Those it lacks fall in by date."""
+    """The commits oldest first, and the repository that holds the most of them. The others are merged in by date."""
     best: Path | None = None
     held: list[Commit] = []
     for repo in dict.fromkeys(repos):
-        if len(held) < len(dates) and len(found := _in_git_order(repo, dates)) > len(held):
+        found = _in_git_order(repo, dates) if len(held) < len(dates) else []
+        if len(found) > len(held):
             best, held = repo, found
     lacking = dates.keys() - {one.commit for one in held}
     others = sorted((Commit(commit, dates[commit], "") for commit in lacking), key=_by_date)
@@ -38,6 +39,7 @@ def _in_git_order(repo: Path, dates: Mapping[str, int | None]) -> list[Commit]:
     hashes = {commit.lower(): commit for commit in sorted(dates) if _HASH.fullmatch(commit)}
     walk = ["rev-list", "--ignore-missing", "--date-order", "--reverse", "--encoding=UTF-8", "--format=%H %at %s"]
     listed = ask_git(repo, *walk, "--stdin", stdin="".join(f"{commit}\n" for commit in hashes).encode(), offline=True)
+    # Results may name commits by short hashes.
     lengths = sorted(set(map(len, hashes)))
     held = []
     # A line "commit HASH" comes before each formatted one.

@@ -1,5 +1,6 @@
-"""`benchmarks.json`: the suite as asv last saw it."""
+"""Reads `benchmarks.json`, which describes the suite as asv last saw it."""
 
+import operator
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from kernelwatch.results.asv_file import Unreadable, as_text, parse_object, read_bytes
 
-# asv finds a benchmark's type by the start of its name, which is all that is left of one that has gone.
+# asv takes a benchmark's type from the start of its name. For a removed benchmark, only the name is left.
 _PREFIX = re.compile(r"(?:(time(?:raw)?|mem|peakmem)_|(Time(?:raw)?|Mem|PeakMem)[A-Z_])")
 _KINDS = {"time": "time", "timeraw": "time", "mem": "memory", "peakmem": "peakmemory"}
 _UNITS = {"time": "seconds", "memory": "bytes", "peakmemory": "bytes"}
@@ -22,34 +23,34 @@ class Benchmark:
     version: str = ""
     param_names: tuple[str, ...] = ()
     params: tuple[tuple[str, ...], ...] = ()
-    """The reprs along each axis."""
+    """For each parameter, the reprs of its values."""
     pretty_name: str = ""
     code: str = ""
     higher_is_better: bool | None = None
     """Stock asv records the attribute of a function. The plugin adds that of a class or a module."""
 
     def has(self, param_values: tuple[str, ...]) -> bool:
-        return len(param_values) == len(self.params) and all(map(tuple.__contains__, self.params, param_values))
+        return len(param_values) == len(self.params) and all(map(operator.contains, self.params, param_values))
 
 
 def read_benchmarks(path: Path) -> dict[str, Benchmark]:
     """Raises `Unreadable`."""
     entries = parse_object(read_bytes(path)).items()
     try:
-        return {as_text(name): _described(as_text(name), entry) for name, entry in entries if isinstance(entry, dict)}
+        return {as_text(name): _from_entry(as_text(name), entry) for name, entry in entries if isinstance(entry, dict)}
     except RecursionError as error:
         raise Unreadable("it is nested too deeply") from error
 
 
-def undescribed(name: str) -> Benchmark:
-    """What a benchmark's name alone tells."""
+def from_name(name: str) -> Benchmark:
+    """For a benchmark that `benchmarks.json` does not list."""
     prefix = _PREFIX.match(name.rpartition(".")[2])
     kind = _KINDS[(prefix[1] or prefix[2]).lower()] if prefix else "track"
     return Benchmark(name, kind, _UNITS.get(kind, ""))
 
 
-def _described(name: str, entry: dict[str, Any]) -> Benchmark:
-    implied = undescribed(name)
+def _from_entry(name: str, entry: dict[str, Any]) -> Benchmark:
+    implied, higher_is_better = from_name(name), entry.get("higher_is_better")
     return Benchmark(
         name=name,
         kind=as_text(entry.get("type") or implied.kind),
@@ -59,7 +60,7 @@ def _described(name: str, entry: dict[str, Any]) -> Benchmark:
         params=tuple(tuple(map(as_text, _listed(axis))) for axis in _listed(entry.get("params"))),
         pretty_name=as_text(entry.get("pretty_name")),
         code=as_text(entry.get("pretty_source") or entry.get("code")),
-        higher_is_better=rises if isinstance(rises := entry.get("higher_is_better"), bool) else None,
+        higher_is_better=higher_is_better if isinstance(higher_is_better, bool) else None,
     )
 
 

@@ -1,8 +1,8 @@
-"""Finds and parses the files of an asv results folder. A broken one is named, and never ends the run."""
+"""Finds and parses the files of an asv results folder. A broken file gets a warning and is skipped."""
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from kernelwatch.results.asv_file import ResultFile, Unreadable, as_text
 from kernelwatch.results.described import Benchmark, read_benchmarks
 
 MOST_VALUES = 50_000_000
-_DEEPEST = 3
+_MOST_DEPTH = 3
 MACHINE, LISTING = "machine.json", "benchmarks.json"
 
 Warn = Callable[[str], None]
@@ -47,43 +47,46 @@ class Folder:
                 self._skip(path, str(reason))
                 continue
             for fault in file.header.faults:
-                self._note(path, fault, f"in {path}, {fault}")
+                self._report(path, fault, f"in {path}, {fault}")
             values += len(file.value)
             if values > MOST_VALUES:
                 raise KernelwatchError(f"{self.path} holds more than the limit of {MOST_VALUES:,} values")
-            yield path, _named(file, path)
+            yield path, _with_names(file, path)
         if not values:
             raise KernelwatchError(f"{self.path} holds no readable results")
 
     def benchmarks(self, result: Path) -> dict[str, Benchmark]:
-        """The listing is at the top, unless the folder named was a machine's, or one that holds the results folder."""
-        places = [self.path / LISTING, result.parent.resolve().parent / LISTING]
-        path = next(filter(os.path.exists, places), places[0])
+        """From the `benchmarks.json` in this folder, or else the one beside the machine folder that holds `result`."""
+        candidates = [self.path / LISTING, result.parent.resolve().parent / LISTING]
+        path = next(filter(os.path.exists, candidates), candidates[0])
         try:
             return read_benchmarks(path)
         except Unreadable as reason:
-            self._note(path, str(reason), f"units are taken from benchmarks' names, as {path} cannot be read: {reason}")
+            self._report(
+                path, str(reason), f"units are taken from benchmarks' names, as {path} cannot be read: {reason}"
+            )
             return {}
 
     def _walk(self, folder: Path, depth: int) -> Iterator[Path]:
-        """Just below the top, any folder is a machine's. Elsewhere one needs the `machine.json` that asv asks for."""
+        """A machine's folder is one directly below the top, or any other that has a `machine.json`."""
         try:
             with os.scandir(folder) as entries:
                 children = {entry.name: entry.is_dir() for entry in entries}
         except OSError as error:
             self._skip(folder, str(error.strerror))
             return
+        holds_results = depth == 1 or MACHINE in children
+        may_hold_machines = depth == 0 or (depth < _MOST_DEPTH and MACHINE not in children)
         for name, is_folder in children.items():
-            if is_folder:
-                if depth < _DEEPEST and not name.startswith(".") and MACHINE not in (children if depth else ()):
-                    yield from self._walk(folder / name, depth + 1)
-            elif _is_result(name) and (depth == 1 or MACHINE in children):
+            if is_folder and may_hold_machines and not name.startswith("."):
+                yield from self._walk(folder / name, depth + 1)
+            elif not is_folder and holds_results and _is_result(name):
                 yield folder / name
 
     def _skip(self, path: Path, reason: str) -> None:
-        self._note(path, reason, f"skipped {path}: {reason}")
+        self._report(path, reason, f"skipped {path}: {reason}")
 
-    def _note(self, path: Path, reason: str, message: str) -> None:
+    def _report(self, path: Path, reason: str, message: str) -> None:
         self.problems.append(Problem(path, reason))
         self.warn(as_text(message))
 
@@ -93,8 +96,8 @@ def _is_result(name: str) -> bool:
     return name.lower().endswith(".json") and name.lower() not in (MACHINE, LISTING) and not name.startswith("._")
 
 
-def _named(file: ResultFile, path: Path) -> ResultFile:
+def _with_names(file: ResultFile, path: Path) -> ResultFile:
     """The path supplies the machine and the environment only where the file itself names none."""
     machine = file.header.machine or as_text(path.absolute().parent.name)
     env = file.header.env or as_text(path.stem.partition("-")[2])
-    return replace(file, header=file.header._replace(machine=machine, env=env))
+    return file._replace(header=file.header._replace(machine=machine, env=env))

@@ -1,6 +1,7 @@
 """Sorts the cells of many result files into series."""
 
 import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.asv_file import STATUSES, Entry, ResultFile
-from kernelwatch.results.described import Benchmark, undescribed
+from kernelwatch.results.described import Benchmark, from_name
 
 MOST_SERIES = 1_000_000
 
@@ -21,8 +22,8 @@ class _Key(NamedTuple):
     env: str
     benchmark: str
     param_values: tuple[str, ...]
-    twin: int
-    """Counts the earlier combinations of its entry that print alike, as an old asv let them."""
+    duplicate: int
+    """How many earlier combinations in its grid have the same reprs, which an old asv allowed."""
 
 
 def gather(
@@ -70,10 +71,12 @@ def _number_cells(files: Sequence[ResultFile], entries: Sequence[Entry]) -> tupl
 
     @cache
     def of_entry(machine: str, env: str, number: int) -> list[int]:
-        entry, seen, found = entries[number], dict[tuple[str, ...], int](), []
+        entry, found = entries[number], []
+        seen = Counter[tuple[str, ...]]()
         for values in itertools.product(*entry.axes):
-            twin = seen[values] = seen.get(values, -1) + 1
-            found.append(numbers.setdefault(_Key(machine, env, entry.benchmark, values, twin), len(numbers)))
+            key = _Key(machine, env, entry.benchmark, values, seen[values])
+            found.append(numbers.setdefault(key, len(numbers)))
+            seen[values] += 1
         if len(numbers) > MOST_SERIES:
             raise KernelwatchError(f"the results hold more than the limit of {MOST_SERIES:,} series")
         return found
@@ -88,11 +91,13 @@ def _number_cells(files: Sequence[ResultFile], entries: Sequence[Entry]) -> tupl
 
 
 def _describe(keys: Sequence[_Key], benchmarks: Mapping[str, Benchmark]) -> pd.DataFrame:
-    described = {name: benchmarks.get(name) or undescribed(name) for name in {key.benchmark for key in keys}}
+    described = {name: benchmarks.get(name) or from_name(name) for name in {key.benchmark for key in keys}}
     rows = []
-    for machine, env, benchmark, values, twin in keys:
+    for machine, env, benchmark, values, duplicate in keys:
         known, params = described[benchmark], ", ".join(values)
-        name = (f"{benchmark}({params})" if values else benchmark) + (f" #{twin + 1}" if twin else "")
+        name = f"{benchmark}({params})" if values else benchmark
+        if duplicate:
+            name += f" #{duplicate + 1}"
         current = not benchmarks or (benchmark in benchmarks and known.has(values))
         rows.append((name, machine, env, benchmark, params, values, known.unit, known.kind, current))
     columns = ["name", "machine", "env", "benchmark", "params", "param_values", "unit", "kind", "current"]

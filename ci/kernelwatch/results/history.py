@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -17,21 +16,19 @@ from kernelwatch.results.folder import Folder, Problem, Warn
 from kernelwatch.results.gather import gather
 from kernelwatch.results.parse_cache import CachedParser
 
-__all__ = ["COLUMNS", "Benchmark", "History", "Problem", "load", "read_history", "read_latest"]
-
 COLUMNS = ["machine", "env", "benchmark", "params", "version", "commit", "date", "value", "unit", "status"]
 _SECONDS_OF_ONE_COPY = 10
 
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """Every table has a plain index from 0, by which the others refer to its rows."""
+    """Every table is indexed from 0, and the others refer to its rows by that index."""
 
     folder: Path
     commits: pd.DataFrame
-    """Oldest first; the index is a commit's *place*. `commit`, `date` (UTC) and `subject`, empty if git lacks it."""
+    """Oldest first: `commit`, `date` (UTC), and `subject`, which is empty if git lacks the commit."""
     runs: pd.DataFrame
-    """A row a result file, by place. Two may share `machine`, `env` and `place`; the later measured comes last.
+    """A row for each result file, sorted by `commit_index`, `machine`, `env` and `measured`.
 
     `path` is a `Path`, `measured` is when its last benchmark started (UTC, or NaT), and `toolchain` is a dict of text:
     the machine's facts, Python's version, the requirements and the environment variables, as the file records them.
@@ -39,15 +36,15 @@ class History:
     series: pd.DataFrame
     """A row for each `machine`, `env`, `benchmark` and `param_values` (a tuple of reprs), across benchmark versions.
 
-    `params` joins the reprs. `name` is `benchmark(params)`, as the gate and the side files have it, so it is unique
+    `params` joins the reprs. `name` is `benchmark(params)`, as the gate and the details files have it, so it is unique
     only within a machine and env. `unit` and `kind` are as in `Benchmark`. `current` says that `benchmarks` still lists
     this combination; if it lists nothing, all are current. A series may hold no `ok` point.
     """
     points: pd.DataFrame
-    """A row a value, sorted by `series`, then by `run` and so by place.
+    """A row for each value, sorted by `series` and then by `run`.
 
     `status` (`ok`, `failed`, `skipped` or `invalid`) and `version` (empty if unrecorded) are categorical. `value` is
-    finite if `ok`, else NaN. `low` and `high` are asv's 99% interval, or NaN. `cell` is the value's place in its file.
+    finite if `ok`, else NaN. `low` and `high` are asv's 99% interval, or NaN. `cell` is the value's index in its file.
     """
     benchmarks: dict[str, Benchmark]
     """What `benchmarks.json` says, by name."""
@@ -60,19 +57,20 @@ class History:
         """The exported `COLUMNS`, oldest commit first and then in each file's order. Text is categorical."""
         run, cell = self.points["run"].to_numpy(), self.points["cell"].to_numpy()
         order = np.empty(len(run), np.int64)
-        order[np.cumsum([0, *np.bincount(run)])[run] + cell] = np.arange(len(run))
+        run_starts = np.cumsum([0, *np.bincount(run)])
+        order[run_starts[run] + cell] = np.arange(len(run))
         series = self.points["series"].to_numpy()[order]
-        place = self.runs["place"].to_numpy()[run[order]]
+        commit_index = self.runs["commit_index"].to_numpy()[run[order]]
         columns = {name: self.points[name].array[order] for name in ("version", "value", "status")}
         for name in ("machine", "env", "benchmark", "params", "unit"):
             columns[name] = pd.Categorical(self.series[name])[series]
-        columns["commit"] = pd.Categorical(self.commits["commit"])[place]
-        columns["date"] = self.commits["date"].dt.as_unit("us").array[place]
+        columns["commit"] = pd.Categorical(self.commits["commit"])[commit_index]
+        columns["date"] = self.commits["date"].dt.as_unit("us").array[commit_index]
         return pd.DataFrame({name: columns[name] for name in COLUMNS}, copy=False)
 
 
 def load(folder: str | os.PathLike[str], *, repo: str | os.PathLike[str] | None = None) -> pd.DataFrame:
-    """An asv results folder, in format 1 or 2, as one row a value, oldest commit first.
+    """An asv results folder, in format 1 or 2, as a table with a row for each value, oldest commit first.
 
     The columns are `machine, env, benchmark, params, version, commit, date, value, unit, status`; those of text are
     categorical. A broken file is left out with a warning. Raises `KernelwatchError` if nothing can be read.
@@ -90,7 +88,7 @@ def load(folder: str | os.PathLike[str], *, repo: str | os.PathLike[str] | None 
 
 
 def read_history(folder: Path, warn: Warn, repo: Path | Sequence[Path] | None = None) -> History:
-    """Read every result in `folder`. What is broken is named through `warn`, listed in `problems` and left out.
+    """Read every result in `folder`. A broken file is left out, passed to `warn` and listed in `problems`.
 
     Commits are in git's order if `repo` holds them, else by date. Of several repositories, the one that holds the most
     is used. Nothing is fetched.
@@ -105,16 +103,19 @@ def read_history(folder: Path, warn: Warn, repo: Path | Sequence[Path] | None = 
 def read_latest(folder: Path, warn: Warn) -> History:
     """Only the file that was written last, of those that hold a readable result.
 
-    A checkout or a copy writes many at once and in any order. Of those, it is the one that was measured last.
+    A checkout or a copy writes many files at once, in any order. Among those, the one that was measured last is read.
     """
     source, catalog = Folder(folder, warn), Catalog()
     written = {path: path.lstat().st_mtime for path in source.result_paths()}
     paths = sorted(written, key=written.__getitem__, reverse=True)
-    files = source.results(paths, lambda path: parse_result(read_bytes(path), catalog))
-    newest = next(found for found in files if len(found[1].value))
-    beside = takewhile(lambda found: written[newest[0]] - written[found[0]] < _SECONDS_OF_ONE_COPY, files)
-    rivals = [newest, *(found for found in beside if len(found[1].value))]
-    return _link(source, dict([max(rivals, key=lambda found: found[1].header.measured or 0)]), catalog, [])
+    newest: dict[Path, ResultFile] = {}
+    for path, file in source.results(paths, lambda path: parse_result(read_bytes(path), catalog)):
+        if newest and written[next(iter(newest))] - written[path] >= _SECONDS_OF_ONE_COPY:
+            break
+        if len(file.value):
+            newest[path] = file
+    latest = max(newest, key=lambda path: newest[path].header.measured or 0)
+    return _link(source, {latest: newest[latest]}, catalog, [])
 
 
 def _link(source: Folder, files: Mapping[Path, ResultFile], catalog: Catalog, repos: Sequence[Path]) -> History:
@@ -124,18 +125,18 @@ def _link(source: Folder, files: Mapping[Path, ResultFile], catalog: Catalog, re
         dates[file.header.commit] = min(known, default=None)
     ordered, repo = order_commits(dates, repos)
     commits = pd.DataFrame(ordered).assign(date=_times([one.date for one in ordered]))
-    places = {one.commit: place for place, one in enumerate(ordered)}
+    indexes = {one.commit: index for index, one in enumerate(ordered)}
 
-    def rank(path: Path) -> tuple[int, str, str, int]:
+    def run_order(path: Path) -> tuple[int, str, str, int]:
         header = files[path].header
-        return places[header.commit], header.machine, header.env, header.measured or 0
+        return indexes[header.commit], header.machine, header.env, header.measured or 0
 
-    in_order = sorted(files, key=rank)
+    in_order = sorted(files, key=run_order)
     headers = [files[path].header for path in in_order]
     runs = {
         "machine": [header.machine for header in headers],
         "env": [header.env for header in headers],
-        "place": np.array([places[header.commit] for header in headers], np.int32),
+        "commit_index": np.array([indexes[header.commit] for header in headers], np.int32),
         "path": in_order,
         "measured": _times([header.measured for header in headers]),
         "toolchain": [header.toolchain for header in headers],

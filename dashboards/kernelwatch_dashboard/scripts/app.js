@@ -1,10 +1,10 @@
-// The frame: picks the page from the address, and holds the machine filter, the theme and the keys.
+// The frame around the pages: routing, the top bar and the global keys.
 "use strict";
 
-let drawings = 0;
-let shownPlace;
+let renderCount = 0;
+let shownView;
 
-/** Each page gives a `title` and its `content`, and perhaps `shown`, to be called once that is in the document. */
+/** A page function returns `{title, content, shown}`. The optional `shown` is called once the content is in place. */
 const pages = () =>
   new Map([
     ["", overviewPage],
@@ -14,54 +14,54 @@ const pages = () =>
     ["roofline", rooflinePage],
   ]);
 
-function deadEnd(title, text) {
+function errorPage(title, text) {
   const home = el("a.link", { href: "#/" }, "Go to the overview");
   return { title, content: [el("h1.unseen", title), card("", emptyState(title, text, home))] };
 }
 
 async function buildPage() {
   const page = pages().get(currentRoute().page);
-  if (!page) return deadEnd("There is no such page", "The address may be mistyped, or come from another version.");
-  if (!chosenTestbeds().length)
-    return deadEnd("There is no such machine", `No result here comes from ${asked("machine")}.`);
+  if (!page) return errorPage("There is no such page", "The address may be mistyped, or come from another version.");
+  if (!chosenMachineEnvs().length)
+    return errorPage("There is no such machine", `No result here comes from ${urlParam("machine")}.`);
   return page();
 }
 
 async function render() {
   const main = document.querySelector("main");
-  const drawing = ++drawings;
+  const thisRender = ++renderCount;
   main.setAttribute("aria-busy", "true");
-  const page = await buildPage().catch(failure);
+  const page = await buildPage().catch(failurePage);
   // The reader may have moved on while data was loading.
-  if (drawing !== drawings) return;
+  if (thisRender !== renderCount) return;
   const focused = document.activeElement?.dataset.key;
-  const place = [currentRoute().page, asked("name"), asked("commit")].join("\n");
-  const height = history.state?.height ?? (place === shownPlace ? scrollY : 0);
+  const view = [currentRoute().page, urlParam("name"), urlParam("commit")].join("\n");
+  const scroll = history.state?.scroll ?? (view === shownView ? scrollY : 0);
   clearCharts();
   fill(main, page.content);
   drawFrame();
   document.title = `${page.title} · ${site.project}`;
-  scrollTo(0, height);
-  const goal = takeGoal();
-  const again = [...document.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused);
-  if (shownPlace !== undefined) (goal ?? again ?? main).focus({ preventScroll: true });
-  shownPlace = place;
-  await Promise.resolve(page.shown?.()).catch((error) => fill(main, failure(error).content));
-  if (drawing === drawings) main.setAttribute("aria-busy", "false");
+  scrollTo(0, scroll);
+  const target = scrollToTarget();
+  const refocused = [...document.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused);
+  if (shownView !== undefined) (target ?? refocused ?? main).focus({ preventScroll: true });
+  shownView = view;
+  await Promise.resolve(page.shown?.()).catch((error) => fill(main, failurePage(error).content));
+  if (thisRender === renderCount) main.setAttribute("aria-busy", "false");
 }
 
-/** A link may name a part of the page to go to. That holds once, and not for each later change of a filter. */
-function takeGoal() {
-  const goal = document.getElementById(asked("go"));
-  if (!goal) return undefined;
-  remember({ go: "" });
-  goal.scrollIntoView();
-  return goal.querySelector("a");
+/** The parameter `go` names an element to scroll to. It is then removed, so that a new filter does not scroll again. */
+function scrollToTarget() {
+  const target = document.getElementById(urlParam("go"));
+  if (!target) return undefined;
+  replaceParams({ go: "" });
+  target.scrollIntoView();
+  return target.querySelector("a");
 }
 
-function failure(error) {
+function failurePage(error) {
   console.error(error);
-  return deadEnd("This page could not be shown", error.message);
+  return errorPage("This page could not be shown", error.message);
 }
 
 function drawFrame() {
@@ -74,11 +74,11 @@ function drawFrame() {
   const link = ([page, title]) =>
     el("a", { href: linkTo(page), "aria-current": page === currentRoute().page && "page" }, title);
   fill(document.querySelector(".top nav"), links.map(link));
-  const machines = distinct(site.testbeds.map(({ machine }) => machine)).map((name) => [name, name]);
+  const machines = distinct(site.machineEnvs.map(({ machine }) => machine)).map((name) => [name, name]);
   fill(
     document.querySelector(".tools"),
     machines.length > 1 &&
-      dropdown("Machine", [["", "All machines"], ...machines], asked("machine"), (machine) =>
+      dropdown("Machine", [["", "All machines"], ...machines], urlParam("machine"), (machine) =>
         navigate({ machine, on: "" }),
       ),
     el(
@@ -94,7 +94,7 @@ function drawFrame() {
   );
 }
 
-function press(event) {
+function onKey(event) {
   const open = document.querySelector(".menu[open]");
   if (event.key === "Escape" && open) {
     open.open = false;
@@ -108,10 +108,10 @@ function press(event) {
   render().then(() => search()?.focus());
 }
 
-function click({ target }) {
+function onClick({ target }) {
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
-  // So that Back returns to the same spot, though the page is drawn anew.
-  if (target.closest("a[href^='#']")) history.replaceState({ height: scrollY }, "");
+  // Back draws the page anew, so it needs to be told where the reader had scrolled to.
+  if (target.closest("a[href^='#']")) history.replaceState({ scroll: scrollY }, "");
 }
 
 addEventListener("DOMContentLoaded", async () => {
@@ -119,14 +119,14 @@ addEventListener("DOMContentLoaded", async () => {
   try {
     await loadSite(document.documentElement.dataset.index);
   } catch (error) {
-    fill(main, failure(error).content);
+    fill(main, failurePage(error).content);
     return;
   }
   history.scrollRestoration = "manual";
   document.querySelector(".skip").addEventListener("click", () => main.focus());
   addEventListener("hashchange", render);
-  addEventListener("keydown", press);
-  addEventListener("click", click);
+  addEventListener("keydown", onKey);
+  addEventListener("click", onClick);
   DARK.addEventListener("change", render);
   render();
 });

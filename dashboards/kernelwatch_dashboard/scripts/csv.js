@@ -7,15 +7,15 @@ const FORMULA = /^([\t\r\n]|\s*[-+=@])/;
 function csvCell(value) {
   if (typeof value === "number") return Number.isNaN(value) ? "" : String(shortest(value));
   let text = String(value ?? "");
-  // A spreadsheet would run it.
+  // A spreadsheet would run such text as a formula.
   if (FORMULA.test(text) && !PLAIN_NUMBER.test(text)) text = `'${text}`;
   return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
-/** Without the digits that single precision makes up. */
+/** Without the digits that single precision does not hold. */
 const shortest = (value) => (Number.isInteger(value) ? value : Number(value.toPrecision(7)));
 
-/** `columns` maps each title to a function of a row. The rows are asked for at the click, so filters count. */
+/** `columns` maps each title to a function of a row. `rows` is called at the click, so the filters apply. */
 function csvButton(name, columns, rows) {
   function download() {
     const lines = [Object.keys(columns), ...rows().map((row) => Object.values(columns).map((cell) => cell(row)))];
@@ -27,11 +27,14 @@ function csvButton(name, columns, rows) {
   return el("button.button", { onclick: download, title: "Download as CSV" }, icon("download"), "CSV");
 }
 
+/** Columns that each hold the row's field of the same name. */
+const fieldColumns = (...names) => Object.fromEntries(names.map((name) => [name, (row) => row[name]]));
+
 /** The columns that name a series, as `kernelwatch export` has them. */
-function seriesColumns(seriesOf) {
+function seriesColumns(seriesOf = (row) => row.series) {
   return {
-    machine: (row) => seriesOf(row).testbed.machine,
-    env: (row) => seriesOf(row).testbed.env,
+    machine: (row) => seriesOf(row).machineEnv.machine,
+    env: (row) => seriesOf(row).machineEnv.env,
     benchmark: (row) => seriesOf(row).benchmark.name,
     params: (row) => seriesOf(row).reprs.join(", "),
     unit: (row) => seriesOf(row).benchmark.unit,

@@ -1,18 +1,18 @@
-// Elements are made only here, and strings only ever become text nodes or attribute values: nothing is parsed as HTML.
+// All elements are made here. Strings become text nodes or attribute values, so nothing is ever parsed as HTML.
 "use strict";
 
-/** `el("a.button", {href}, "Open")`. The attributes may be left out; empty children are dropped. */
+/** `el("a.button", {href}, "Open")`. The attributes may be left out; falsy children are dropped. */
 function el(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
-  return furnish(document.createElement(tag), classes, rest);
+  return populate(document.createElement(tag), classes, rest);
 }
 
 function svg(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
-  return furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, rest);
+  return populate(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, rest);
 }
 
-function furnish(node, classes, rest) {
+function populate(node, classes, rest) {
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
   node.classList.add(...classes.filter(Boolean));
   for (const [name, value] of Object.entries(attributes)) {

@@ -3,18 +3,20 @@
 
 const eventAddress = (event) => linkTo("changes", { commit: event.commit.id });
 
+const STATE_BADGES = {
+  open: { tone: "bad", symbol: "alert" },
+  recovered: { tone: "good", symbol: "check" },
+  accepted: { tone: "plain", symbol: "check" },
+  retired: { tone: "plain" },
+};
+
 function stateBadge({ state }) {
-  const look = {
-    open: ["bad", "alert"],
-    recovered: ["good", "check"],
-    accepted: ["plain", "check"],
-    retired: ["plain"],
-  }[state];
-  return look && badge(look[0], capital(state), look[1]);
+  const style = STATE_BADGES[state];
+  return style && badge(style.tone, capitalise(state), style.symbol);
 }
 
 function sourceBadge({ source }) {
-  return badge(source === "code" ? "plain" : "warn", source === "benchmark" ? "Benchmark edited" : capital(source));
+  return badge(source === "code" ? "plain" : "warn", source === "benchmark" ? "Benchmark edited" : capitalise(source));
 }
 
 /** The measured commits that a change may lie in. */
@@ -30,7 +32,7 @@ function eventSummary({ changes, kind, direction, source }) {
   return `${counted(changes.length, "series", "series")} ${verb}`;
 }
 
-/** No one commit is to blame for a drift, and without the repository a commit has no subject. */
+/** The commit's subject, if one commit is to blame and git gave its subject. */
 const eventTitle = (event) => (event.kind === "step" && event.commit.subject) || eventSummary(event);
 
 /** The values on either side of an edit to the benchmark are not comparable, so the jump is neither good nor bad. */
@@ -39,9 +41,9 @@ const toneOf = (change) => TONES[directionOf(change)] ?? "plain";
 
 const FEW_RESULTS = 5;
 
-function evidenceOf({ kind, reason, points, place, series }) {
-  const isNew = kind === "step" && points < FEW_RESULTS && series.changes.at(-1).place === place;
-  return capital([reason, isNew && `on ${counted(points, "result")} so far`].filter(Boolean).join("; "));
+function evidenceOf({ kind, reason, points, commitIndex, series }) {
+  const isNew = kind === "step" && points < FEW_RESULTS && series.changes.at(-1).commitIndex === commitIndex;
+  return capitalise([reason, isNew && `on ${counted(points, "result")} so far`].filter(Boolean).join("; "));
 }
 
 function eventRow(event) {
@@ -52,7 +54,7 @@ function eventRow(event) {
     el(
       "div.size",
       delta(worst.ratio, directionOf(worst)),
-      others > 0 && el("small", `largest of ${whole(others + 1)}`),
+      others > 0 && el("small", `largest of ${integer(others + 1)}`),
     ),
     el(
       "div.story",
@@ -65,10 +67,10 @@ function eventRow(event) {
       el(
         "p",
         seriesLink(worst.series, { alone: true }),
-        others > 0 && el("a.link", { href: eventAddress(event) }, ` and ${whole(others)} more`),
+        others > 0 && el("a.link", { href: eventAddress(event) }, ` and ${integer(others)} more`),
       ),
       evidenceOf(worst) && el("p.muted.clamp", evidenceOf(worst)),
-      worst.excuse && el("p.muted.clamp", `Accepted: ${worst.excuse}`),
+      worst.acceptedReason && el("p.muted.clamp", `Accepted: ${worst.acceptedReason}`),
     ),
     el("div.when", commitLink(event.commit), el("small", day(event.commit.date))),
     sparkline(worst.series, toneOf(worst)),
@@ -94,29 +96,21 @@ function levelsText({ series, old, new: now }) {
 }
 
 const CHANGE_COLUMNS = {
-  ...seriesColumns((change) => change.series),
+  ...seriesColumns(),
   before: (change) => site.commits[change.before].commit,
-  commit: (change) => site.commits[change.place].commit,
-  subject: (change) => site.commits[change.place].subject,
-  ...Object.fromEntries(
-    ["kind", "old", "new", "ratio", "low", "high", "direction", "source", "reason", "state"].map((name) => [
-      name,
-      (change) => change[name],
-    ]),
-  ),
+  commit: (change) => site.commits[change.commitIndex].commit,
+  subject: (change) => site.commits[change.commitIndex].subject,
+  ...fieldColumns("kind", "old", "new", "ratio", "low", "high", "direction", "source", "reason", "state"),
 };
 
-/** How the generated code differs at a change, from its series' notes. */
 function codeChange(change, diffs, open) {
+  const found = diffs.find(({ commitIndex }) => commitIndex === change.commitIndex);
+  if (!found) return "";
   // The first two lines only name the sides.
-  const lines = diffs
-    .find(({ place }) => place === change.place)
-    ?.diff.split("\n")
-    .slice(2);
-  if (!lines) return "";
+  const lines = found.diff.split("\n").slice(2);
   const count = (sign, tone) =>
     el(`span.toned.${tone}`, ` ${sign}${lines.filter((line) => line.startsWith(sign)).length}`);
-  const tint = (line) => ({ "+": "good", "-": "bad", "@": "plain" })[line[0]] ?? "";
+  const lineTone = (line) => ({ "+": "good", "-": "bad", "@": "plain" })[line[0]] ?? "";
   const summary = el("summary", "Generated code", count("+", "good"), count("-", "bad"));
-  return el("details", { open }, summary, listing(lines.join("\n"), tint));
+  return el("details", { open }, summary, codeBlock(lines.join("\n"), lineTone));
 }

@@ -2,19 +2,19 @@
 "use strict";
 
 function searchText(series) {
-  return (series.text ??= `${fullName(series)} ${parametersText(series)} ${series.testbed.id}`.toLowerCase());
+  return (series.text ??= `${fullName(series)} ${parametersText(series)} ${series.machineEnv.id}`.toLowerCase());
 }
 
 /** The rows that the address asks for. Every word of the search must occur, and none that starts with a minus. */
-function filtered(rows, seriesOf) {
-  const words = asked("q").toLowerCase().split(/\s+/).filter(Boolean);
-  const [suite, parameter, value] = ["suite", "param", "value"].map(asked);
+function filtered(rows, seriesOf = (row) => row.series) {
+  const words = urlParam("q").toLowerCase().split(/\s+/).filter(Boolean);
+  const [suite, parameter, value] = ["suite", "param", "value"].map(urlParam);
   const occurs = (text, word) => (/^-./.test(word) ? !text.includes(word.slice(1)) : text.includes(word));
+  const isWanted = ([name, one]) => name === parameter && (!value || one === value);
   return rows.filter((row) => {
     const series = seriesOf(row);
     if (suite && series.benchmark.suite !== suite) return false;
-    if (parameter && !parameters(series).some(([name, one]) => name === parameter && (!value || one === value)))
-      return false;
+    if (parameter && !parameters(series).some(isWanted)) return false;
     return words.every((word) => occurs(searchText(series), word));
   });
 }
@@ -24,48 +24,40 @@ function filterBar(series, redraw, ...beside) {
   const search = el("input", {
     type: "search",
     id: "search",
-    value: asked("q"),
+    value: urlParam("q"),
     placeholder: "Search benchmarks",
     "aria-label": "Search benchmarks",
     autocomplete: "off",
     spellcheck: "false",
     oninput: () => {
-      remember({ q: search.value });
+      replaceParams({ q: search.value });
       redraw();
     },
   });
   const benchmarks = distinct(series.map((one) => one.benchmark));
   const suites = distinct(benchmarks.map((one) => one.suite)).sort();
-  const inSuite = benchmarks.filter((one) => !asked("suite") || one.suite === asked("suite"));
+  const inSuite = benchmarks.filter((one) => !urlParam("suite") || one.suite === urlParam("suite"));
   const names = distinct(inSuite.flatMap((one) => one.axes)).sort();
-  const having = inSuite.filter((one) => one.axes.includes(asked("param"))).flatMap((one) => one.series);
-  const values = distinct(
-    having
-      .flatMap(parameters)
-      .filter(([name]) => name === asked("param"))
-      .map(([, value]) => value),
-  );
+  const withParameter = inSuite.filter((one) => one.axes.includes(urlParam("param"))).flatMap((one) => one.series);
+  const pairs = withParameter.flatMap(parameters).filter(([name]) => name === urlParam("param"));
+  const values = distinct(pairs.map(([, value]) => value));
   const choose = (name, label, any, choices, cleared) => {
-    const all = distinct([...choices, asked(name)])
-      .filter(Boolean)
-      .map((one) => [one, one]);
-    return dropdown(label, [["", any], ...all], asked(name), (value) => navigate({ [name]: value, ...cleared }));
+    const offered = distinct([...choices, urlParam(name)]).filter(Boolean);
+    const options = [["", any], ...offered.map((one) => [one, one])];
+    return dropdown(label, options, urlParam(name), (value) => navigate({ [name]: value, ...cleared }));
   };
   return el(
     "div.bar",
     el("label.search", icon("search"), search, el("kbd.wide", "/")),
-    (suites.length > 1 || asked("suite")) && choose("suite", "Suite", "All suites", suites),
-    (names.length || asked("param")) && choose("param", "Parameter", "Any parameter", names, { value: "" }),
-    asked("param") && choose("value", "Value", "Any value", values),
+    (suites.length > 1 || urlParam("suite")) && choose("suite", "Suite", "All suites", suites),
+    (names.length || urlParam("param")) && choose("param", "Parameter", "Any parameter", names, { value: "" }),
+    urlParam("param") && choose("value", "Value", "Any value", values),
     beside,
   );
 }
 
 function nothingMatches() {
   const href = linkWith({ q: "", suite: "", param: "", value: "", show: "" });
-  return emptyState(
-    "No benchmark matches",
-    "Try fewer words, or another filter.",
-    el("a.link", { href }, "Clear the filters"),
-  );
+  const clear = el("a.link", { href }, "Clear the filters");
+  return emptyState("No benchmark matches", "Try fewer words, or another filter.", clear);
 }

@@ -2,44 +2,23 @@
 "use strict";
 
 const SCALES = new Map([
-  [
-    "seconds",
-    [
-      [1, "s"],
-      [1e-3, "ms"],
-      [1e-6, "µs"],
-      [1e-9, "ns"],
-    ],
-  ],
-  [
-    "bytes",
-    [
-      [1e9, "GB"],
-      [1e6, "MB"],
-      [1e3, "kB"],
-      [1, "B"],
-    ],
-  ],
-  ["B/s", [[1e9, "GB/s"]]],
-  [
-    "FLOP/s",
-    [
-      [1e12, "TFLOP/s"],
-      [1e9, "GFLOP/s"],
-    ],
-  ],
+  ["seconds", { s: 1, ms: 1e-3, µs: 1e-6, ns: 1e-9 }],
+  ["bytes", { GB: 1e9, MB: 1e6, kB: 1e3, B: 1 }],
+  ["B/s", { "GB/s": 1e9 }],
+  ["FLOP/s", { "TFLOP/s": 1e12, "GFLOP/s": 1e9 }],
 ]);
 const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", year: "numeric", timeZone: "UTC" });
 
-/** The factor and the name of the unit that suits a value. asv calls the unit of a benchmark that has none "unit". */
+/** The name and the factor of the unit that suits a value. asv calls the unit of a benchmark that has none "unit". */
 function scaleOf(value, unit) {
-  const scales = SCALES.get(unit) ?? [[1, unit === "unit" ? "" : clipped(unit, 20)]];
-  return scales.find(([factor]) => Math.abs(value) >= 0.9995 * factor) ?? scales.at(-1);
+  if (!SCALES.has(unit)) return [unit === "unit" ? "" : clipped(unit, 20), 1];
+  const scales = Object.entries(SCALES.get(unit));
+  return scales.find(([, factor]) => Math.abs(value) >= 0.9995 * factor) ?? scales.at(-1);
 }
 
 function quantity(value, unit) {
   if (value == null || Number.isNaN(value)) return "";
-  const [factor, name] = scaleOf(value, unit);
+  const [name, factor] = scaleOf(value, unit);
   return `${figure(value / factor)} ${name}`.trim();
 }
 
@@ -60,11 +39,11 @@ function percent(ratio) {
 const share = (part) => (Number.isFinite(part) ? `${(100 * part).toFixed(part < 0.0995 ? 1 : 0)}%` : "");
 const plusMinus = (part) => (part > 1 ? "over 100%" : `±${share(part)}`);
 const times = (ratio) => (Number.isFinite(ratio) ? `${ratio < 10 ? ratio.toFixed(2) : figure(ratio)}×` : "");
-const whole = (count) => count.toLocaleString("en");
-const counted = (count, one, many = `${one}s`) => `${whole(count)} ${count === 1 ? one : many}`;
+const integer = (count) => count.toLocaleString("en");
+const counted = (count, one, many = `${one}s`) => `${integer(count)} ${count === 1 ? one : many}`;
 const day = (milliseconds) => (Number.isFinite(milliseconds) ? DAY.format(milliseconds) : "");
 const clipped = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
-const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const capitalise = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** A parameter is stored as its Python repr. */
 const unquoted = (repr) => repr.replace(/^[ub]?(['"])(.*)\1$/s, "$2");

@@ -1,146 +1,102 @@
 // The zoomable history of a few series, with a readout of the commit under the pointer or the arrow keys.
 "use strict";
 
-const VALUE = { id: "", title: "Time", of: (_, value) => value };
+// What the y axis can show. A rate's id names the field of `series.work` that it divides by the time.
+const VALUE = { id: "", title: "Time" };
 const RATES = [
-  {
-    id: "bytes",
-    title: "Bandwidth",
-    unit: "B/s",
-    of: ({ work }, seconds) => work?.bytes / seconds,
-    ceiling: (work) => work.peakBytes,
-  },
-  {
-    id: "flops",
-    title: "Arithmetic",
-    unit: "FLOP/s",
-    of: ({ work }, seconds) => work?.flops / seconds,
-    ceiling: (work) => work.peakFlops,
-  },
+  { id: "bytes", title: "Bandwidth", unit: "B/s", peak: "peakBytes" },
+  { id: "flops", title: "Arithmetic", unit: "FLOP/s", peak: "peakFlops" },
 ];
+const boundingRate = (work) => (boundByMemory(work) ? RATES[0] : RATES[1]);
+const metricValue = (metric, series, value) => (metric === VALUE ? value : series.work?.[metric.id] / value);
 
 /** Returns the `node` to place, the `zoom` buttons, and `draw`, to be called once the node is on the page. */
-function historyChart({ lines, focus, levels, metric, logarithmic }) {
+function historyChart({ lines, focus, segments, metric, logarithmic }) {
   const unit = metric.unit ?? focus.series.benchmark.unit;
-  const places = sorted(distinct(lines.flatMap(({ points }) => points.map((point) => point.commit.place))), Number);
-  const everything = [places[0], places.at(-1)];
-  const ends = [findCommit(asked("from"))?.place ?? everything[0], findCommit(asked("to"))?.place ?? everything[1]];
+  const indexes = sorted(distinct(lines.flatMap(({ points }) => points.map((point) => point.commit.index))), Number);
+  const everything = [indexes[0], indexes.at(-1)];
+  const ends = [
+    findCommit(urlParam("from"))?.index ?? everything[0],
+    findCommit(urlParam("to"))?.index ?? everything[1],
+  ];
   let span = sorted(ends, Number);
-  let cursor = findCommit(asked("at"))?.place ?? focus.points.at(-1).commit.place;
+  let cursor = findCommit(urlParam("at"))?.index ?? focus.points.at(-1).commit.index;
 
   const readout = el("div.readout", { "aria-live": "polite" });
   const hairline = el("div.hairline");
   const plot = el("div.plot");
   const label = `History of ${fullName(focus.series)}. Arrow keys move between commits, plus and minus zoom, and 0 shows all.`;
-  const frame = el(
-    "div.frame",
-    { tabindex: 0, role: "application", "aria-label": label, onkeydown: press },
-    plot,
-    hairline,
-  );
+  const frame = el("div.frame", { tabindex: 0, role: "application", "aria-label": label, onkeydown }, plot, hairline);
   const reset = el("button.button", { onclick: () => zoomTo(everything) }, "Reset");
   const zoomButton = (sign, name, factor) =>
     el("button.button.square", { onclick: () => zoomBy(factor), "aria-label": name }, sign);
 
   async function draw() {
-    const range = [span[0] - 0.5 - (span[1] - span[0]) / 100, span[1] + 0.5 + (span[1] - span[0]) / 100];
-    const visible = ({ commit }) => commit.place >= span[0] && commit.place <= span[1];
-    const ceiling = metric.ceiling?.(focus.series.work);
-    const values = lines.flatMap(({ series, points }) =>
-      measured(points)
-        .filter(visible)
-        .map(({ value }) => metric.of(series, value)),
-    );
-    const [factor, unitName] = scaleOf(extent(values.map(Math.abs))[1], unit);
-    const view = {
-      focus,
-      levels,
-      metric,
-      factor,
-      visible,
-      range,
-      width: plot.clientWidth - 80,
-      tint: `line${lines.indexOf(focus)}`,
-    };
+    const padding = (span[1] - span[0]) / 100;
+    const range = [span[0] - 0.5 - padding, span[1] + 0.5 + padding];
+    const visible = ({ commit }) => commit.index >= span[0] && commit.index <= span[1];
+    const ceiling = focus.series.work?.[metric.peak];
+    const values = lines.flatMap(({ series, points }) => {
+      const shown = measured(points).filter(visible);
+      return shown.map(({ value }) => metricValue(metric, series, value));
+    });
+    const [unitName, factor] = scaleOf(extent(values.map(Math.abs))[1], unit);
+    const view = { focus, segments, metric, factor, visible, range, width: plot.clientWidth - 80 };
+    const traces = [
+      bandTrace(view, lines.indexOf(focus)),
+      ...lines.flatMap((line, nth) => lineTraces(line, nth, view)),
+    ];
     const marks = historyMarks(view);
-    if (ceiling) markCeiling(marks, ceiling / factor, `roofline ${quantity(ceiling, unit)}`);
-    reset.disabled = String(span) === String(everything);
-    const first = !plot.on;
-    const drawn = await drawChart(
-      plot,
-      [bandTrace(view), ...lines.flatMap((line, nth) => lineTraces(line, nth, view))],
-      {
-        ...marks,
-        hovermode: "x",
-        hoverdistance: -1,
-        xaxis: axisStyle({
-          range,
-          showgrid: false,
-          showline: true,
-          tickangle: 0,
-          showspikes: false,
-          ...commitTicks(view),
-        }),
-        yaxis: axisStyle({
-          type: logarithmic ? "log" : "linear",
-          range: valueRange(
-            [...values, ceiling].map((value) => value / factor),
-            logarithmic,
-          ),
-          fixedrange: true,
-          ticksuffix: unitName && ` ${plain(unitName)}`,
-          exponentformat: "none",
-          minorloglabels: "complete",
-          nticks: 7,
-        }),
-        yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
-      },
-    );
-    if (!drawn) return;
-    if (first) listen();
-    inspect(cursor);
-  }
-
-  function markCeiling({ shapes, annotations }, height, text) {
-    shapes.push({
-      type: "line",
-      xref: "paper",
-      x0: 0,
-      x1: 1,
-      y0: height,
-      y1: height,
-      line: { color: colour("ink"), width: 1, dash: "dash" },
-    });
-    const y = logarithmic ? Math.log10(height) : height;
-    annotations.push({
-      xref: "paper",
-      x: 0,
-      xanchor: "left",
-      y,
-      yanchor: "bottom",
-      text: plain(text),
-      showarrow: false,
-      font: { color: colour("ink") },
-    });
+    if (ceiling) markCeiling(marks, ceiling / factor, `roofline ${quantity(ceiling, unit)}`, logarithmic);
+    const heights = [...values, ceiling].map((value) => value / factor);
+    const layout = {
+      ...marks,
+      hovermode: "x",
+      hoverdistance: -1,
+      xaxis: axisStyle({
+        range,
+        showgrid: false,
+        showline: true,
+        tickangle: 0,
+        showspikes: false,
+        ...commitTicks(view),
+      }),
+      yaxis: axisStyle({
+        type: logarithmic ? "log" : "linear",
+        range: valueRange(heights, logarithmic),
+        fixedrange: true,
+        ticksuffix: unitName && ` ${escapeMarkup(unitName)}`,
+        exponentformat: "none",
+        minorloglabels: "complete",
+        nticks: 7,
+      }),
+      // For the marks of failed runs, which have no value.
+      yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
+    };
+    reset.disabled = span[0] === everything[0] && span[1] === everything[1];
+    const isFirstDrawing = !plot.on;
+    if (!(await drawChart(plot, traces, layout))) return;
+    if (isFirstDrawing) listen();
+    showReadout(cursor);
   }
 
   function listen() {
-    plot.on("plotly_hover", ({ xvals }) => inspect(nearest(xvals[0])));
-    plot.on("plotly_click", ({ points }) => pin(nearest(points[0].x)));
+    plot.on("plotly_hover", ({ xvals }) => showReadout(nearest(xvals[0])));
+    plot.on("plotly_click", ({ points }) => select(nearest(points[0].x)));
     plot.on("plotly_doubleclick", () => zoomTo(everything));
     plot.on("plotly_relayout", (moved) => {
       const [left, right] = [moved["xaxis.range[0]"], moved["xaxis.range[1]"]];
       if (left !== undefined && right !== undefined) zoomTo([left, right]);
     });
-    plot.on("plotly_afterplot", () => inspect(cursor));
+    plot.on("plotly_afterplot", () => showReadout(cursor));
   }
 
-  const nearest = (x) => most(places, (place) => -Math.abs(place - x));
+  const nearest = (x) => maxBy(indexes, (index) => -Math.abs(index - x));
 
   function zoomTo(wanted) {
     span = wanted.map((x) => Math.max(everything[0], Math.min(everything[1], Math.round(x))));
-    const [from, to] = span.map((place, end) => (place === everything[end] ? "" : site.commits[place].id));
-    remember({ from, to });
+    const [from, to] = span.map((index, end) => (index === everything[end] ? "" : site.commits[index].id));
+    replaceParams({ from, to });
     return draw();
   }
 
@@ -150,19 +106,19 @@ function historyChart({ lines, focus, levels, metric, logarithmic }) {
     zoomTo([left, left + width]);
   }
 
-  function pin(place) {
-    remember({ at: site.commits[place].id });
-    inspect(place);
-    const beyond = place - Math.max(span[0], Math.min(span[1], place));
+  function select(index) {
+    replaceParams({ at: site.commits[index].id });
+    showReadout(index);
+    const beyond = index - Math.max(span[0], Math.min(span[1], index));
     if (beyond) zoomTo(span.map((end) => end + beyond));
   }
 
-  function press(event) {
+  function onkeydown(event) {
     const action = {
-      ArrowLeft: () => pin(places.findLast((place) => place < cursor) ?? places[0]),
-      ArrowRight: () => pin(places.find((place) => place > cursor) ?? places.at(-1)),
-      Home: () => pin(places[0]),
-      End: () => pin(places.at(-1)),
+      ArrowLeft: () => select(indexes.findLast((index) => index < cursor) ?? indexes[0]),
+      ArrowRight: () => select(indexes.find((index) => index > cursor) ?? indexes.at(-1)),
+      Home: () => select(indexes[0]),
+      End: () => select(indexes.at(-1)),
       "+": () => zoomBy(0.5),
       "=": () => zoomBy(0.5),
       "-": () => zoomBy(2),
@@ -173,20 +129,20 @@ function historyChart({ lines, focus, levels, metric, logarithmic }) {
     action();
   }
 
-  function inspect(place) {
-    if (place !== cursor || !readout.firstChild)
-      fill(readout, commitReadout(site.commits[place], { lines, focus, metric, unit }));
-    cursor = place;
+  function showReadout(index) {
+    if (index !== cursor || !readout.firstChild)
+      fill(readout, commitReadout(site.commits[index], { lines, focus, metric, unit }));
+    cursor = index;
     // The transparent rectangle that takes the pointer is the plot's own area.
     const area = plot.querySelector(".nsewdrag")?.getBBox();
-    hairline.hidden = !area || place < span[0] || place > span[1];
+    hairline.hidden = !area || index < span[0] || index > span[1];
     if (hairline.hidden) return;
     const [left, right] = plot.layout.xaxis.range;
-    const x = area.x + (area.width * (place - left)) / (right - left);
+    const x = area.x + (area.width * (index - left)) / (right - left);
     Object.assign(hairline.style, { left: `${x}px`, top: `${area.y}px`, height: `${area.height}px` });
   }
 
-  inspect(cursor);
+  showReadout(cursor);
   return {
     node: el("div", readout, frame),
     zoom: [zoomButton("+", "Zoom in", 0.5), zoomButton("−", "Zoom out", 2), reset],
@@ -196,43 +152,26 @@ function historyChart({ lines, focus, levels, metric, logarithmic }) {
 
 /** It stays when the pointer leaves the chart, so that its links can be followed. */
 function commitReadout(commit, { lines, focus, metric, unit }) {
-  const reading = (line, nth) => {
-    const point = line.points.findLast((one) => one.commit === commit);
-    const text = !point
-      ? "not measured"
-      : point.status === "ok"
-        ? quantity(metric.of(line.series, point.value), unit)
-        : point.status;
-    const spread =
-      lines.length === 1 && Number.isFinite(point?.high) && share((point.high - point.low) / 2 / Math.abs(point.value));
-    return el(
-      "span.reading",
-      { title: line.label },
-      lineKey(nth),
-      el("span.clip.muted", line.label),
-      el("b", text),
-      spread && el("span.muted", `±${spread}`),
-    );
-  };
-  const previous = measured(focus.points).findLast((point) => point.commit.place < commit.place)?.commit;
-  const here = disturbances(focus).filter(({ place }) => place === commit.place);
+  function valueText(series, point) {
+    if (!point) return "not measured";
+    return point.status === "ok" ? quantity(metricValue(metric, series, point.value), unit) : point.status;
+  }
+  function reading({ series, points, label }, nth) {
+    const point = points.findLast((one) => one.commit === commit);
+    const hasInterval = lines.length === 1 && Number.isFinite(point?.high);
+    const margin = hasInterval && share((point.high - point.low) / 2 / Math.abs(point.value));
+    const value = [el("b", valueText(series, point)), margin && el("span.muted", `±${margin}`)];
+    return el("span.reading", { title: label }, lineKey(nth), el("span.clip.muted", label), value);
+  }
+  const previous = measured(focus.points).findLast((point) => point.commit.index < commit.index)?.commit;
+  const href = previous && linkTo("compare", { base: previous.id, head: commit.id });
+  const compare = previous && el("a.link.end.wide", { href }, "Compare with previous");
+  const subject = el("b.clip", { title: commit.subject }, commit.subject);
+  const warnings = setupChanges(focus)
+    .filter(({ commitIndex }) => commitIndex === commit.index)
+    .map(({ text }) => el("span.clip.toned.warn", { title: text }, capitalise(text)));
   return [
-    el(
-      "div.commit",
-      commitLink(commit),
-      el("b.clip", { title: commit.subject }, commit.subject),
-      el("span.muted", day(commit.date)),
-      previous &&
-        el(
-          "a.link.end.wide",
-          { href: linkTo("compare", { base: previous.id, head: commit.id }) },
-          "Compare with previous",
-        ),
-    ),
-    el(
-      "div.readings",
-      lines.map(reading),
-      here.map(({ text }) => el("span.clip.toned.warn", { title: text }, capital(text))),
-    ),
+    el("div.commit", commitLink(commit), subject, el("span.muted", day(commit.date)), compare),
+    el("div.readings", lines.map(reading), warnings),
   ];
 }

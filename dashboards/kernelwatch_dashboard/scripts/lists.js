@@ -2,9 +2,9 @@
 "use strict";
 
 const distinct = (items) => [...new Set(items)];
-const most = (items, score) => items.reduce((best, item) => (score(item) > score(best) ? item : best), items[0]);
+const maxBy = (items, score) => items.reduce((best, item) => (score(item) > score(best) ? item : best), items[0]);
 
-function grouped(items, keyOf) {
+function groupBy(items, keyOf) {
   const groups = new Map();
   for (const item of items) {
     const key = keyOf(item);
@@ -19,9 +19,13 @@ function sorted(items, keyOf, descending = false) {
   const keyed = items.map((item) => [keyOf(item), item]);
   const missing = ([key]) => key == null || Number.isNaN(key);
   const sign = descending ? -1 : 1;
-  const present = keyed.filter((pair) => !missing(pair)).sort(([a], [b]) => (a < b ? -sign : a > b ? sign : 0));
+  const compare = ([a], [b]) => (a < b ? -sign : a > b ? sign : 0);
+  const present = keyed.filter((pair) => !missing(pair)).sort(compare);
   return present.concat(keyed.filter(missing)).map(([, item]) => item);
 }
+
+/** In ascending order of the first key, then of the second, and so on. */
+const sortedBy = (items, ...keysOf) => keysOf.reduceRight((inOrder, keyOf) => sorted(inOrder, keyOf), items);
 
 function geometricMean(ratios) {
   return Math.exp(ratios.reduce((sum, ratio) => sum + Math.log(ratio), 0) / ratios.length);

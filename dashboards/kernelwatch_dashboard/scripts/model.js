@@ -1,38 +1,35 @@
-// The site's data as linked objects. The index comes whole; values and notes are fetched for the series on show.
+// The site's data as linked objects. The index is loaded whole, and values only for the series on show.
 "use strict";
 
-/** `commits`, `testbeds` (a machine with an environment), `benchmarks`, `series`, `events` and so on. */
+/** The fields that index.py writes, such as `commits`, `machineEnvs`, `benchmarks`, `series` and `events`. */
 const site = {};
 
-async function loadSite(name) {
-  const index = await loadShard(name);
-  const tables = ["commits", "benchmarks", "series", "changes", "events", "work"].map((key) => [
-    key,
-    rowsOf(index[key]),
-  ]);
-  Object.assign(site, index, Object.fromEntries(tables));
+async function loadSite(indexName) {
+  Object.assign(site, await loadChunk(indexName));
+  for (const key of ["commits", "benchmarks", "series", "changes", "events", "work"]) site[key] = rowsOf(site[key]);
 
-  site.commits.forEach((commit, place) =>
-    Object.assign(commit, { place, id: commit.commit.slice(0, site.hashLength) }),
-  );
-  for (const testbed of site.testbeds) {
-    testbed.series = [];
-    testbed.id = `${testbed.machine}/${testbed.env}`;
-    testbed.commits = Array.from(testbed.places, (place) => site.commits[place]);
+  site.commits.forEach((commit, index) => {
+    Object.assign(commit, { index, id: commit.commit.slice(0, site.hashLength) });
+  });
+  for (const machineEnv of site.machineEnvs) {
+    machineEnv.series = [];
+    machineEnv.id = `${machineEnv.machine}/${machineEnv.env}`;
+    machineEnv.commits = Array.from(machineEnv.commitIndexes, (index) => site.commits[index]);
   }
-  for (const testbed of site.testbeds) testbed.label = testbedLabel(testbed);
+  for (const machineEnv of site.machineEnvs) machineEnv.label = machineEnvLabel(machineEnv);
   for (const benchmark of site.benchmarks) benchmark.series = [];
   site.series.forEach((series, number) => {
     series.number = number;
     series.changes = [];
     series.benchmark = site.benchmarks[series.benchmark];
-    series.testbed = site.testbeds[series.testbed];
-    series.rank = series.testbed.series.push(series) - 1;
+    series.machineEnv = site.machineEnvs[series.machineEnv];
+    series.seriesIndex = series.machineEnv.series.length;
+    series.machineEnv.series.push(series);
     series.benchmark.series.push(series);
   });
   for (const work of site.work) site.series[work.series].work = work;
   for (const event of site.events) {
-    Object.assign(event, { changes: [], commit: site.commits[event.place], before: site.commits[event.before] });
+    Object.assign(event, { changes: [], commit: site.commits[event.commitIndex], before: site.commits[event.before] });
   }
   for (const change of site.changes) {
     change.series = site.series[change.series];
@@ -42,18 +39,18 @@ async function loadSite(name) {
   }
 }
 
-/** No more of the machine and the environment than tells it from the others. */
-function testbedLabel({ machine, env }) {
-  const neighbours = site.testbeds.filter((other) => other.machine === machine);
+/** The machine, the environment or both: whichever tells this pair from the others. */
+function machineEnvLabel({ machine, env }) {
+  const neighbours = site.machineEnvs.filter((other) => other.machine === machine);
   if (neighbours.length === 1) return machine;
-  return neighbours.length === site.testbeds.length ? env : `${machine} · ${env}`;
+  return neighbours.length === site.machineEnvs.length ? env : `${machine} · ${env}`;
 }
 
-const onMachine = (machine) => (testbed) => !machine || testbed.machine === machine;
-const chosenTestbeds = () => site.testbeds.filter(onMachine(asked("machine")));
-const chosenSeries = () => chosenTestbeds().flatMap((testbed) => testbed.series);
+const onMachine = (machine) => (machineEnv) => !machine || machineEnv.machine === machine;
+const chosenMachineEnvs = () => site.machineEnvs.filter(onMachine(urlParam("machine")));
+const chosenSeries = () => chosenMachineEnvs().flatMap((machineEnv) => machineEnv.series);
 const isActive = ({ health }) => health !== "retired" && health !== "skipped";
-const isUnwell = ({ health }) => health === "failing" || health === "stale";
+const isFailingOrStale = ({ health }) => health === "failing" || health === "stale";
 const isOpen = ({ state }) => state === "open";
 const hasRegressed = ({ changes }) => changes.some((change) => isOpen(change) && change.source === "code");
 
@@ -63,12 +60,15 @@ const costOf = (series, ratio) => (series.higherIsBetter ? 1 / ratio : ratio);
 /** A change to, from or across zero has no ratio, and counts as the largest. */
 const severity = ({ ratio }) => (ratio > 0 ? Math.abs(Math.log(ratio)) : Infinity);
 
-/** The events on the chosen machine, each with only that machine's changes, the most pressing first. */
+const largestFirst = (change) => -severity(change);
+const stateOrder = ({ state }) => site.states.indexOf(state);
+
+/** The events on the chosen machine, each with only that machine's changes, the most urgent first. */
 function chosenEvents() {
-  const wanted = onMachine(asked("machine"));
+  const wanted = onMachine(urlParam("machine"));
   return site.events.flatMap((event) => {
-    const kept = event.changes.filter((change) => wanted(change.series.testbed));
-    const changes = sorted(sorted(kept, severity, true), ({ state }) => site.states.indexOf(state));
+    const kept = event.changes.filter((change) => wanted(change.series.machineEnv));
+    const changes = sortedBy(kept, stateOrder, largestFirst);
     return changes.length ? [{ ...event, changes, state: changes[0].state }] : [];
   });
 }
@@ -83,21 +83,24 @@ function findCommit(text) {
 
 const contenderOf = (series) => unquoted(series.reprs[series.benchmark.contenderAxis] ?? "");
 
-/** The same case as run by each contender, this one included. */
+/** The series that differ from this one only in the contender, and this one. */
 function contenders(series) {
   const { benchmark } = series;
   if (benchmark.contenderAxis < 0) return [series];
-  const caseOf = ({ testbed, reprs }) => [testbed.id, ...reprs.toSpliced(benchmark.contenderAxis, 1)].join("\n");
-  return (benchmark.cases ??= grouped(benchmark.series, caseOf)).get(caseOf(series));
+  const caseOf = ({ machineEnv, reprs }) => [machineEnv.id, ...reprs.toSpliced(benchmark.contenderAxis, 1)].join("\n");
+  return (benchmark.cases ??= groupBy(benchmark.series, caseOf)).get(caseOf(series));
 }
 
-/** How many times as fast as a peer, if both were last measured in the same run. */
+/** How many times as fast as the control `name`, if both were last measured in the same run. */
 function speedOver(series, name) {
-  const peer = contenders(series).find((other) => other.peer && contenderOf(other) === name);
-  return peer && !series.peer && peer.turn === series.turn ? costOf(series, peer.value / series.value) : NaN;
+  const control = contenders(series).find((other) => other.isControl && contenderOf(other) === name);
+  return control && !series.isControl && control.runIndex === series.runIndex
+    ? costOf(series, control.value / series.value)
+    : NaN;
 }
 
-const peerNames = (series) => distinct(series.filter((one) => one.peer && one.health !== "retired").map(contenderOf));
+const controlNames = (series) =>
+  distinct(series.filter((one) => one.isControl && one.health !== "retired").map(contenderOf));
 
 /** The share of the roofline reached: the least time that the machine's ceilings allow, over the time taken. */
 function rooflineShare({ work, value }) {
@@ -108,10 +111,9 @@ function rooflineShare({ work, value }) {
 const inCache = (work) => work.cached && work.timer !== "wall";
 const boundByMemory = (work) => !(work.flops / work.peakFlops > work.bytes / work.peakBytes);
 
-/** What the toolchain was in one of a testbed's runs, which are numbered by `turn`. */
-const toolchainAt = (testbed, turn) => testbed.toolchains.findLast((one) => one.turn <= turn).facts;
+const toolchainAt = (machineEnv, runIndex) => machineEnv.toolchains.findLast((one) => one.runIndex <= runIndex).facts;
 
-/** Such as `triton 3.6.0 → 3.7.1`. A fact that only one side records may have been so all along. */
+/** Such as `triton 3.6.0 → 3.7.1`. What only one side records does not count as changed. */
 function toolchainChanges(before, after) {
   const names = Object.keys(before).filter((name) => Object.hasOwn(after, name) && before[name] !== after[name]);
   return names.map((name) => `${name} ${before[name] || "unset"} → ${after[name] || "unset"}`);

@@ -1,4 +1,4 @@
-// Plotly, loaded when the first chart needs it. It reads markup in its labels, so all text passes through `plain`.
+// Plotly, loaded when the first chart needs it. It reads markup in its labels, so all text must be escaped.
 "use strict";
 
 const MARKERS = [
@@ -13,13 +13,13 @@ const MARKERS = [
 ];
 let plotlyLoading;
 
-const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+const escapeMarkup = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
-/** The key to the nth line of a chart. */
+/** The legend's symbol for the nth line of a chart. */
 const lineKey = (nth) =>
   el("span.key", { style: { color: `var(--line${nth})` }, "aria-hidden": "true" }, MARKERS[nth][1]);
 
-/** A colour of the styles, as the present theme has it. */
+/** The value of a CSS colour variable in the current theme. */
 function colour(name, opacity = 1) {
   const probe = document.body.appendChild(el("i", { style: { color: `var(--${name})` } }));
   const [red, green, blue] = getComputedStyle(probe).color.match(/[\d.]+/g);
@@ -28,15 +28,13 @@ function colour(name, opacity = 1) {
 }
 
 function axisStyle(own) {
-  const rule = colour("rule");
-  return {
-    gridcolor: rule,
-    linecolor: colour("edge"),
-    zeroline: false,
-    automargin: true,
-    ticklabelstandoff: 6,
-    ...own,
-  };
+  const colours = { gridcolor: colour("rule"), linecolor: colour("edge") };
+  return { ...colours, zeroline: false, automargin: true, ticklabelstandoff: 6, ...own };
+}
+
+/** A label that stands above its position. */
+function annotation(text, color, position) {
+  return { text: escapeMarkup(text), font: { color }, showarrow: false, yanchor: "bottom", ...position };
 }
 
 const isTouch = () => matchMedia("(pointer: coarse)").matches;
@@ -54,12 +52,8 @@ async function drawChart(node, traces, layout) {
     // A finger on the chart scrolls the page; the buttons zoom.
     dragmode: isTouch() ? false : "zoom",
   };
-  await Plotly.react(
-    node,
-    traces,
-    { ...style, ...layout },
-    { displayModeBar: false, responsive: true, showTips: false, doubleClick: false },
-  );
+  const config = { displayModeBar: false, responsive: true, showTips: false, doubleClick: false };
+  await Plotly.react(node, traces, { ...style, ...layout }, config);
   return true;
 }
 

@@ -6,7 +6,7 @@ function currentRoute() {
   return { page: page ?? "", query: new URLSearchParams(query) };
 }
 
-const asked = (name) => currentRoute().query.get(name) ?? "";
+const urlParam = (name) => currentRoute().query.get(name) ?? "";
 
 function address(page, query, changes) {
   for (const [name, value] of Object.entries(changes)) {
@@ -16,9 +16,9 @@ function address(page, query, changes) {
   return `#/${page}${String(query) && `?${query}`}`;
 }
 
-/** The address of another page. The choice of machine follows the reader around. */
+/** The address of another page. It keeps the choice of machine. */
 function linkTo(page, parameters = {}) {
-  return address(page, new URLSearchParams(), { machine: asked("machine"), ...parameters });
+  return address(page, new URLSearchParams(), { machine: urlParam("machine"), ...parameters });
 }
 
 /** The address of this page with some parameters changed. */
@@ -32,7 +32,7 @@ function navigate(changes) {
   location.hash = linkWith(changes);
 }
 
-/** Notes what the page has already shown, such as a zoom or a search. */
-function remember(changes) {
+/** Puts in the address what the page already shows, such as a zoom or a search, without drawing it again. */
+function replaceParams(changes) {
   history.replaceState(history.state, "", linkWith(changes));
 }

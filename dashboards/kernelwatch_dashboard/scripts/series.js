@@ -4,13 +4,13 @@
 const fullName = ({ benchmark, reprs }) => benchmark.name + (reprs.length ? `(${reprs.join(", ")})` : "");
 const axisName = (benchmark, axis) => benchmark.axes[axis] ?? `param${axis + 1}`;
 
-/** Such as `size=100`. A series from an older grid may have other axes, whose names are not known. */
+/** Pairs of name and value. A series from an older grid may have other axes, whose names are not known. */
 function parameters({ benchmark, reprs }) {
   const named = reprs.length === benchmark.axes.length;
   return reprs.map((repr, axis) => [named ? benchmark.axes[axis] : `param${axis + 1}`, unquoted(repr)]);
 }
 
-/** The parameters along the axes for which `wanted` holds. A contender's name speaks for itself. */
+/** The parameters along the axes for which `wanted` holds. The contender is shown without its parameter's name. */
 function parametersText(series, wanted = () => true) {
   const spelled = ([name, value], axis) => (axis === series.benchmark.contenderAxis ? value : `${name}=${value}`);
   return parameters(series)
@@ -21,7 +21,7 @@ function parametersText(series, wanted = () => true) {
 
 const variesIn = (series) => (axis) => series.some(({ reprs }) => reprs[axis] !== series[0].reprs[axis]);
 
-/** Only what tells a series from its benchmark's others. Those that have left the suite count only for each other. */
+/** Only the parameters that vary within the benchmark. For a series still in the suite, retired ones do not count. */
 function shortParameters(series) {
   const { benchmark } = series;
   benchmark.listed ??= benchmark.series.filter(({ health }) => health !== "retired");
@@ -30,9 +30,9 @@ function shortParameters(series) {
 
 /** The address of a series, with its other contenders beside it unless it is to be `alone`. */
 function seriesAddress(series, { alone, ...rest } = {}) {
-  const { benchmark, testbed, reprs } = series;
+  const { benchmark, machineEnv, reprs } = series;
   const fixed = reprs.map((repr, axis) => [`p${axis}`, alone || axis !== benchmark.contenderAxis ? repr : ""]);
-  const on = site.testbeds.length > 1 ? testbed.id : "";
+  const on = site.machineEnvs.length > 1 ? machineEnv.id : "";
   const focus = benchmark.contenderAxis < 0 || alone ? "" : contenderOf(series);
   return linkTo("benchmark", { name: benchmark.name, on, ...Object.fromEntries(fixed), focus, ...rest });
 }
@@ -42,12 +42,8 @@ const breakable = (name) => name.split(/(?<=\.)/).flatMap((part) => [part, el("w
 
 function seriesLink(series, options) {
   const text = shortParameters(series);
-  return el(
-    "a",
-    { href: seriesAddress(series, options) },
-    breakable(series.benchmark.name),
-    text && [" ", el("span.params", text)],
-  );
+  const href = seriesAddress(series, options);
+  return el("a", { href }, breakable(series.benchmark.name), text && [" ", el("span.params", text)]);
 }
 
 const nameColumn = (seriesOf, options) => ({
@@ -57,16 +53,16 @@ const nameColumn = (seriesOf, options) => ({
   cell: (row) => seriesLink(seriesOf(row), options?.(row)),
 });
 
-const testbedColumn = (seriesOf, rows) => ({
+const machineColumn = (seriesOf, rows) => ({
   title: "Machine",
   kind: "wide",
-  when: rows.some((row) => seriesOf(row).testbed !== seriesOf(rows[0]).testbed),
-  key: (row) => seriesOf(row).testbed.label,
-  cell: (row) => el("span.clip.params", { title: seriesOf(row).testbed.id }, seriesOf(row).testbed.label),
+  when: rows.some((row) => seriesOf(row).machineEnv !== seriesOf(rows[0]).machineEnv),
+  key: (row) => seriesOf(row).machineEnv.label,
+  cell: (row) => el("span.clip.params", { title: seriesOf(row).machineEnv.id }, seriesOf(row).machineEnv.label),
 });
 
-/** Lines of heights from 0 to 1, which span the width. The last line ends in a dot. */
-function miniature(tone, label, ...lines) {
+/** A small SVG chart. Each line is a list of heights from 0 to 1, and the last one ends in a dot. */
+function sparkChart(tone, label, ...lines) {
   const paths = lines.map((heights) =>
     heights.flatMap((height, at) => {
       const x = heights.length > 1 ? (100 * at) / (heights.length - 1) : 100;
@@ -85,5 +81,5 @@ function miniature(tone, label, ...lines) {
 function sparkline(series, tone = "") {
   const start = (series.number * site.sparks.length) / site.series.length;
   const heights = Array.from(site.sparks.subarray(start, start + series.sparkLength), (byte) => byte / 255);
-  return miniature(tone, `History of ${fullName(series)}`, heights);
+  return sparkChart(tone, `History of ${fullName(series)}`, heights);
 }

@@ -4,7 +4,7 @@
 const FIRST_ROWS = 50;
 
 /**
- * Each column has a `title` and a `cell(row)`. It may have a `key(row)` to sort by, a `hint`, a `kind` for the styles
+ * Each column has a `title` and a `cell(row)`. It may have a `key(row)` to sort by, a `hint`, a `kind` for the CSS
  * ("name", "number", and "wide" to leave it out on a phone), and `when: false` to leave it out.
  * With `sortAs`, the order is kept in the address under that name.
  */
@@ -12,19 +12,20 @@ function dataTable({ label, columns, rows, sortAs, first = FIRST_ROWS, empty, cu
   const root = el("div.table");
   const shown = columns.filter((column) => column.when ?? true);
   const idOf = (column) => column.title.toLowerCase();
-  let order = sortAs ? asked(sortAs) : "";
+  let order = sortAs ? urlParam(sortAs) : "";
   let limit = first;
 
   function sortBy(column) {
     const [up, down] = [idOf(column), `-${idOf(column)}`];
-    const [one, other] = column.kind?.includes("number") ? [down, up] : [up, down];
-    order = order === one ? other : order === other ? "" : one;
-    if (sortAs) remember({ [sortAs]: order });
+    // Each click takes the next of these orders.
+    const cycle = column.kind?.includes("number") ? [down, up, ""] : [up, down, ""];
+    order = cycle[(cycle.indexOf(order) + 1) % cycle.length];
+    if (sortAs) replaceParams({ [sortAs]: order });
     draw();
     root.querySelectorAll("th")[shown.indexOf(column)].firstChild.focus();
   }
 
-  function heading(column) {
+  function headerCell(column) {
     const sort = order === idOf(column) ? "ascending" : order === `-${idOf(column)}` ? "descending" : null;
     const title = column.key ? el("button", { onclick: () => sortBy(column) }, column.title) : column.title;
     return el("th", { scope: "col", class: column.kind, "aria-sort": sort, title: column.hint }, title);
@@ -39,20 +40,12 @@ function dataTable({ label, columns, rows, sortAs, first = FIRST_ROWS, empty, cu
 
   function draw() {
     if (!rows.length) return fill(root, empty?.());
-    const line = (row) =>
-      el(
-        "tr",
-        { "aria-current": current?.(row) && "true" },
-        shown.map(({ kind, cell }) => el("td", { class: kind }, cell(row))),
-      );
+    const cells = (row) => shown.map(({ kind, cell }) => el("td", { class: kind }, cell(row)));
+    const line = (row) => el("tr", { "aria-current": current?.(row) && "true" }, cells(row));
     const body = el("tbody", root.ordered().slice(0, limit).map(line));
-    const more = el(
-      "button.more",
-      { onclick: showMore },
-      "Show more",
-      el("span.muted", `${whole(limit)} of ${whole(rows.length)}`),
-    );
-    const table = el("table", { "aria-label": label }, el("thead", el("tr", shown.map(heading))), body);
+    const count = el("span.muted", `${integer(limit)} of ${integer(rows.length)}`);
+    const more = el("button.more", { onclick: showMore }, "Show more", count);
+    const table = el("table", { "aria-label": label }, el("thead", el("tr", shown.map(headerCell))), body);
     return fill(root, el("div.scroll", table), rows.length > limit && more);
   }
 

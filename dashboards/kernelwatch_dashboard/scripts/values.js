@@ -1,20 +1,20 @@
-// Measured values. They lie in tiles of some series by some runs, so one series and one run are both cheap to fetch.
+// Measured values. They lie in a grid of tiles, series by runs, so that one series or one run is cheap to load.
 "use strict";
 
-/** The points of some tiles for which `wanted(rank, turn)` holds. Each tile is a `[row, column]` of the grid. */
-async function loadPoints(testbed, tiles, wanted) {
+/** The points of some tiles, each a `[row, column]`, for which `wanted(seriesIndex, runIndex)` holds. */
+async function loadPoints(machineEnv, tiles, wanted) {
   const loading = tiles.map(async ([row, column]) => {
-    if (!testbed.tiles[row][column]) return [];
-    const { length, columns } = await loadShard(testbed.tiles[row][column]);
+    if (!machineEnv.tiles[row][column]) return [];
+    const { length, columns } = await loadChunk(machineEnv.tiles[row][column]);
     const points = [];
     for (let at = 0; at < length; at++) {
-      const rank = row * site.tile.series + columns.rank[at];
-      const turn = column * site.tile.runs + columns.turn[at];
-      if (!wanted(rank, turn)) continue;
+      const seriesIndex = row * site.tile.series + columns.series[at];
+      const runIndex = column * site.tile.runs + columns.run[at];
+      if (!wanted(seriesIndex, runIndex)) continue;
       points.push({
-        series: testbed.series[rank],
-        commit: testbed.commits[turn],
-        turn,
+        series: machineEnv.series[seriesIndex],
+        commit: machineEnv.commits[runIndex],
+        runIndex,
         status: site.statuses[columns.status[at]],
         value: columns.value[at],
         low: columns.low[at],
@@ -27,28 +27,28 @@ async function loadPoints(testbed, tiles, wanted) {
   return (await Promise.all(loading)).flat();
 }
 
-const tileRow = (series) => Math.floor(series.rank / site.tile.series);
+const tileRow = (series) => Math.floor(series.seriesIndex / site.tile.series);
 
 /** Oldest first. */
 function loadHistory(series) {
-  const tiles = series.testbed.tiles[tileRow(series)].map((_, column) => [tileRow(series), column]);
-  return loadPoints(series.testbed, tiles, (rank) => rank === series.rank);
+  const tiles = series.machineEnv.tiles[tileRow(series)].map((_, column) => [tileRow(series), column]);
+  return loadPoints(series.machineEnv, tiles, (seriesIndex) => seriesIndex === series.seriesIndex);
 }
 
 /** A commit's point for each series. Of repeated measurements, the last one counts. */
-async function loadCommit(testbed, commit) {
-  const turns = [...testbed.commits.keys()].filter((turn) => testbed.commits[turn] === commit);
-  const columns = distinct(turns.map((turn) => Math.floor(turn / site.tile.runs)));
-  const tiles = columns.flatMap((column) => testbed.tiles.map((_, row) => [row, column]));
-  const points = await loadPoints(testbed, tiles, (_, turn) => turns.includes(turn));
+async function loadCommit(machineEnv, commit) {
+  const runs = [...machineEnv.commits.keys()].filter((runIndex) => machineEnv.commits[runIndex] === commit);
+  const columns = distinct(runs.map((runIndex) => Math.floor(runIndex / site.tile.runs)));
+  const tiles = columns.flatMap((column) => machineEnv.tiles.map((_, row) => [row, column]));
+  const points = await loadPoints(machineEnv, tiles, (_, runIndex) => runs.includes(runIndex));
   return [...new Map(points.filter(({ status }) => status !== "skipped").map((one) => [one.series, one])).values()];
 }
 
-/** A series' `levels`, the `diffs` of its generated code by commit, its latest `kernels`, and the benchmark's `code`. */
-async function loadNotes(series) {
-  const notes = await loadShard(series.testbed.notes[tileRow(series)]);
-  const [levels, diffs, kernels] = [notes.levels, notes.diffs, notes.kernels].map((table) =>
-    table ? rowsOf(table).filter((row) => row.rank === series.rank) : [],
+/** A series' `segments`, `diffs` of generated code and latest `kernels`, and the benchmark's `code`. */
+async function loadBenchmarkData(series) {
+  const chunk = await loadChunk(series.machineEnv.benchmarkData[tileRow(series)]);
+  const [segments, diffs, kernels] = [chunk.segments, chunk.diffs, chunk.kernels].map((table) =>
+    table ? rowsOf(table).filter((row) => row.seriesIndex === series.seriesIndex) : [],
   );
-  return { levels, diffs, kernels, code: new Map(notes.code).get(series.benchmark.name) };
+  return { segments, diffs, kernels, code: new Map(chunk.code).get(series.benchmark.name) };
 }

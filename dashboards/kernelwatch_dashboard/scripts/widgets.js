@@ -5,7 +5,7 @@ const TONES = { slower: "bad", faster: "good" };
 
 const badge = (tone, text, symbol) => el(`span.badge.${tone}`, symbol && icon(symbol), text);
 
-/** A ratio. The triangle says which way the value went; the colour, and words for a screen reader, whether that is bad. */
+/** A ratio. The triangle shows which way the value went, and the colour whether that is bad. */
 function delta(ratio, direction) {
   const tone = TONES[direction];
   if (!tone) return el("span.delta.plain", percent(ratio));
@@ -15,6 +15,7 @@ function delta(ratio, direction) {
 }
 
 function card(title, ...parts) {
+  // The title may be a list: the name, and what stands beside it.
   const [name, ...beside] = [title].flat();
   return el("section.card", title && el("header.bar", el("h2", name), beside), parts);
 }
@@ -24,22 +25,17 @@ function heading(title, line, ...beside) {
 }
 
 function stat({ label, value, note, tone = "", href }) {
-  return el(
-    `${href ? "a" : "div"}.card.stat.${tone}`,
-    { href },
-    el("span.muted", label),
-    el("b", value),
-    el("small", note),
-  );
+  const tag = href ? "a" : "div";
+  return el(`${tag}.card.stat.${tone}`, { href }, el("span.muted", label), el("b", value), el("small", note));
 }
 
 const emptyState = (title, text, ...rest) => el("div.empty", el("h3", title), el("p", text), rest);
-const facts = (pairs) =>
-  el(
-    "dl.facts",
-    pairs.map(([name, value]) => value && [el("dt", name), el("dd", value)]),
-  );
+const fact = ([name, value]) => value && [el("dt", name), el("dd", value)];
+const facts = (pairs) => el("dl.facts", pairs.map(fact));
 const joined = (parts) => parts.filter(Boolean).flatMap((part, at) => (at ? [" · ", part] : [part]));
+
+/** A link to the page above this one, and the heading below it. */
+const underCrumb = (href, text, title) => el("div", el("p.crumb", el("a", { href }, text), " /"), title);
 
 function meter(part, text = share(part)) {
   if (!Number.isFinite(part)) return "";
@@ -60,15 +56,9 @@ function command(...words) {
   return el("div.command", code, button);
 }
 
-function listing(text, toneOf = () => "") {
-  return el(
-    "pre",
-    { tabindex: 0 },
-    el(
-      "code",
-      text.split("\n").map((line) => el(`span.${toneOf(line)}`, line)),
-    ),
-  );
+function codeBlock(text, lineTone = () => "") {
+  const lines = text.split("\n").map((line) => el(`span.${lineTone(line)}`, line));
+  return el("pre", { tabindex: 0 }, el("code", lines));
 }
 
 function commitLink({ id, commit }) {
@@ -76,31 +66,43 @@ function commitLink({ id, commit }) {
   return el("a.hash", { href: site.commitUrl + encodeURIComponent(commit), rel: "noreferrer" }, id);
 }
 
+/** The attributes of a link that sets the parameter `name`. */
+function choiceAttributes(name, value, chosen) {
+  return {
+    href: linkWith({ [name]: value }),
+    "aria-current": value === chosen && "true",
+    "data-key": `${name}=${value}`,
+  };
+}
+
 /** Links that set one parameter. Each choice is `[value, label, count]`. */
-function segments(name, label, choices, chosen = asked(name)) {
+function tabs(name, label, choices, chosen = urlParam(name)) {
   const link = ([value, text, count]) =>
-    el(
-      "a",
-      { href: linkWith({ [name]: value }), "aria-current": value === chosen && "true", "data-key": `${name}=${value}` },
-      text,
-      count != null && el("span.count", whole(count)),
-    );
-  return el("nav.segments", { "aria-label": label }, choices.map(link));
+    el("a", choiceAttributes(name, value, chosen), text, count != null && el("span.count", integer(count)));
+  return el("nav.tabs", { "aria-label": label }, choices.map(link));
+}
+
+/** A view is `{id, label, holds(row)}`: one choice of rows, which the parameter `show` picks by its id. */
+const chosenView = (views) => views.find(({ id }) => id === urlParam("show")) ?? views[0];
+
+/** With `rows`, each tab also counts those that it holds. */
+function viewTabs(title, views, rows) {
+  const choices = views.map(({ id, label, holds }) => [id, label, rows?.filter(holds).length]);
+  return tabs("show", title, choices);
 }
 
 function dropdown(label, choices, chosen, choose) {
   const options = choices.map(([value, text]) => el("option", { value, selected: value === chosen }, text));
-  return el(
-    "select",
-    { "aria-label": label, "data-key": label, onchange: ({ target }) => choose(target.value) },
-    options,
-  );
+  const onchange = ({ target }) => choose(target.value);
+  return el("select", { "aria-label": label, "data-key": label, onchange }, options);
 }
 
 /** A button that opens a panel. */
 const menu = (label, ...content) => el("details.menu", el("summary.button", label), el("div", content));
 
-const onOption = (testbed) => (site.testbeds.length > 1 ? ["--on", testbed.id] : []);
+/** A `--bench` option for just this series. */
+const benchOption = (series) => ["--bench", `^${patternOf(fullName(series))}$`];
+const onOption = (machineEnv) => (site.machineEnvs.length > 1 ? ["--on", machineEnv.id] : []);
 
 /** Offers a matplotlib figure: the files, if the site has them, and the command that draws it. */
 function figureMenu(path, ...options) {

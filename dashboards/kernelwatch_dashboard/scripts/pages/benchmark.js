@@ -4,87 +4,68 @@
 const MOST_CHOICES = 8;
 
 async function benchmarkPage() {
-  const benchmark = site.benchmarks.find(({ name }) => name === asked("name"));
-  if (!benchmark) return deadEnd("There is no such benchmark", `Nothing here is named ${asked("name")}.`);
-  const top = (...beside) =>
-    el(
-      "div",
-      el("p.crumb", el("a", { href: linkTo("", { suite: benchmark.suite, go: "benchmarks" }) }, benchmark.suite), " /"),
-      heading(breakable(benchmark.name.replace(/^[^.]*\.(?=.)/, "")), ...beside),
-    );
-  const onOffer = benchmark.series.filter((series) => onMachine(asked("machine"))(series.testbed));
-  const picked = pickedSeries(onOffer);
+  const benchmark = site.benchmarks.find(({ name }) => name === urlParam("name"));
+  if (!benchmark) return errorPage("There is no such benchmark", `Nothing here is named ${urlParam("name")}.`);
+  const suiteAddress = linkTo("", { suite: benchmark.suite, go: "benchmarks" });
+  const nameInSuite = benchmark.name.replace(/^[^.]*\.(?=.)/, "");
+  const top = (...beside) => underCrumb(suiteAddress, benchmark.suite, heading(breakable(nameInSuite), ...beside));
+  const offered = benchmark.series.filter((series) => onMachine(urlParam("machine"))(series.machineEnv));
+  const picked = pickedSeries(offered);
   if (!picked.length) {
-    const all = el(
-      "a.link",
-      { href: linkTo("benchmark", { name: benchmark.name, machine: "" }) },
-      "Show all of its series",
-    );
-    return {
-      title: benchmark.name,
-      content: [
-        top(),
-        card(
-          "",
-          pickers(benchmark, onOffer),
-          emptyState("No series matches", "This combination was never run here.", all),
-        ),
-      ],
-    };
+    const href = linkTo("benchmark", { name: benchmark.name, machine: "" });
+    const showAll = el("a.link", { href }, "Show all of its series");
+    const nothing = emptyState("No series matches", "This combination was never run here.", showAll);
+    return { title: benchmark.name, content: [top(), card("", pickers(benchmark, offered), nothing)] };
   }
 
-  const series = picked.find((one) => contenderOf(one) === asked("focus") && asked("focus")) ?? picked[0];
+  const series = picked.find((one) => contenderOf(one) === urlParam("focus") && urlParam("focus")) ?? picked[0];
   const drawn = distinct([series, ...picked.filter(({ health }) => health !== "skipped")]).slice(0, MARKERS.length);
-  const [notes, ...histories] = await Promise.all([loadNotes(series), ...drawn.map(loadHistory)]);
+  const [data, ...histories] = await Promise.all([loadBenchmarkData(series), ...drawn.map(loadHistory)]);
   const rates = RATES.filter((rate) => series.work?.[rate.id] > 0);
-  const metric = rates.find(({ id }) => id === asked("y")) ?? VALUE;
-  const lines = picked
-    .filter((one) => drawn.includes(one))
-    .map((one) => {
-      const points = histories[drawn.indexOf(one)];
-      return {
-        series: one,
-        points: metric === VALUE ? points : ofLatestVersion(points),
-        label: lineLabel(one, picked),
-      };
-    });
+  const metric = rates.find(({ id }) => id === urlParam("y")) ?? VALUE;
+  const lineOf = (one) => {
+    const points = histories[drawn.indexOf(one)];
+    return { series: one, points: metric === VALUE ? points : ofLatestVersion(points), label: lineLabel(one, picked) };
+  };
+  const lines = picked.filter((one) => drawn.includes(one)).map(lineOf);
   const focus = lines.find((line) => line.series === series);
-  const levels = notes.levels.filter(({ last }) => last >= focus.points[0].commit.place);
-  const spans = distinct(histories.flat().map(({ commit }) => commit)).length > 1;
-  const chart = spans && historyChart({ lines, focus, levels, metric, logarithmic: asked("scale") === "log" });
-  const noHistory = el("p.note", "This has been run at one commit. Its history is drawn here from the second on.");
+  const segments = data.segments.filter(({ last }) => last >= focus.points[0].commit.index);
+  const hasHistory = distinct(histories.flat().map(({ commit }) => commit)).length > 1;
+  const chart =
+    hasHistory && historyChart({ lines, focus, segments, metric, logarithmic: urlParam("scale") === "log" });
+  const plot = hasHistory
+    ? [chart.node, chartBar(chart, rates, metric, focus, segments)]
+    : el("p.note", "This has been run at one commit. Its history is drawn here from the second on.");
   return {
     title: benchmark.name,
     content: [
-      top(joined([parametersText(series), series.testbed.label]), el("div.row", historyDownloads(series, lines))),
+      top(joined([parametersText(series), series.machineEnv.label]), el("div.row", historyDownloads(series, lines))),
       el("div.stats", seriesStats(series)),
-      card(
-        "",
-        pickers(benchmark, onOffer),
-        chart ? [chart.node, chartBar(chart, rates, metric, focus, levels)] : noHistory,
-      ),
-      seriesChangesCard(series, notes),
+      card("", pickers(benchmark, offered), plot),
+      seriesChangesCard(series, data),
       siblingsCard(series, picked, lines),
-      kernelsCard(notes.kernels),
-      aboutCard(series, notes.code),
+      kernelsCard(data.kernels),
+      aboutCard(series, data.code),
     ],
     shown: chart.draw,
   };
 }
 
-/** Those with results first, and the project's own before its peers. */
+/** Those with results first, and the project's own before its controls. */
 function pickedSeries(offered) {
   const fixed = [...currentRoute().query].filter(([name]) => /^p\d+$/.test(name));
-  const matches = ({ testbed, reprs }) =>
-    [testbed.id, ""].includes(asked("on")) && fixed.every(([name, repr]) => reprs[name.slice(1)] === repr);
-  const standing = (series) => 4 * Number.isNaN(series.value) + 2 * (series.health === "retired") + series.peer;
-  return sorted(
-    sorted(offered.filter(matches), (series) => site.testbeds.indexOf(series.testbed)),
-    standing,
+  const matches = ({ machineEnv, reprs }) =>
+    [machineEnv.id, ""].includes(urlParam("on")) && fixed.every(([name, repr]) => reprs[name.slice(1)] === repr);
+  return sortedBy(
+    offered.filter(matches),
+    (series) => Number.isNaN(series.value),
+    (series) => series.health === "retired",
+    (series) => series.isControl,
+    (series) => site.machineEnvs.indexOf(series.machineEnv),
   );
 }
 
-/** The bytes and FLOPs on record are the latest version's, and another may have done other work. */
+/** The recorded bytes and FLOPs are the latest version's. An older version may have done other work. */
 function ofLatestVersion(points) {
   const version = measured(points).at(-1)?.version;
   return points.filter((point) => point.version === version);
@@ -92,105 +73,71 @@ function ofLatestVersion(points) {
 
 /** What tells a series from the others on show. */
 function lineLabel(series, all) {
-  const where = all.some((other) => other.testbed !== series.testbed) && series.testbed.label;
+  const where = all.some((other) => other.machineEnv !== series.machineEnv) && series.machineEnv.label;
   return [parametersText(series, variesIn(all)), where].filter(Boolean).join(", ") || contenderOf(series);
 }
 
-/** A control for the machine, and for each parameter that has more than one value. */
+/** A picker for the machine, and for each parameter that has more than one value. */
 function pickers(benchmark, offered) {
-  const axes = Array.from(
-    { length: Math.max(0, ...distinct(offered.map(({ reprs }) => reprs.length))) },
-    (_, axis) => axis,
-  );
-  const controls = [
-    picker(
-      "on",
-      "machine",
-      distinct(offered.map(({ testbed }) => testbed)).map(({ id, label }) => [id, label]),
-    ),
-    ...axes.map((axis) => {
-      const reprs = distinct(offered.map((series) => series.reprs[axis])).filter((repr) => repr !== undefined);
-      return picker(
-        `p${axis}`,
-        axisName(benchmark, axis),
-        reprs.map((repr) => [repr, unquoted(repr)]),
-      );
-    }),
-  ].filter(Boolean);
-  return controls.length && el("div.bar.pickers", controls);
+  const machines = distinct(offered.map(({ machineEnv }) => machineEnv)).map(({ id, label }) => [id, label]);
+  const all = [picker("on", "machine", machines)];
+  const axisCount = Math.max(0, ...distinct(offered.map(({ reprs }) => reprs.length)));
+  for (let axis = 0; axis < axisCount; axis++) {
+    const reprs = distinct(offered.map((series) => series.reprs[axis])).filter((repr) => repr !== undefined);
+    const values = reprs.map((repr) => [repr, unquoted(repr)]);
+    all.push(picker(`p${axis}`, axisName(benchmark, axis), values));
+  }
+  return all.some(Boolean) && el("div.bar.pickers", all);
 }
 
 function picker(name, label, values) {
   if (values.length < 2) return "";
   const choices = [["", "All"], ...values];
-  const chip = ([value, text]) =>
-    el(
-      "a.choice.clip",
-      {
-        href: linkWith({ [name]: value }),
-        title: text,
-        "aria-current": value === asked(name) && "true",
-        "data-key": `${name}=${value}`,
-      },
-      text,
-    );
-  const few = values.length <= MOST_CHOICES && values.map(([, text]) => text).join().length < 70;
-  const control = few
-    ? choices.map(chip)
-    : dropdown(label, choices, asked(name), (value) => navigate({ [name]: value }));
-  return el("div.choices", { role: "group", "aria-label": label }, el("span.muted", label), control);
+  const chip = ([value, title]) =>
+    el("a.choice.clip", { ...choiceAttributes(name, value, urlParam(name)), title }, title);
+  const fitsOneLine = values.length <= MOST_CHOICES && values.map(([, text]) => text).join().length < 70;
+  const choose = (value) => navigate({ [name]: value });
+  const input = fitsOneLine ? choices.map(chip) : dropdown(label, choices, urlParam(name), choose);
+  return el("div.choices", { role: "group", "aria-label": label }, el("span.muted", label), input);
 }
 
-function chartBar(chart, rates, metric, focus, levels) {
+function chartBar(chart, rates, metric, focus, segments) {
+  const metrics = [VALUE, ...rates].map(({ id, title }) => [id, title]);
   return el(
     "div.bar",
-    rates.length &&
-      segments(
-        "y",
-        "Show as",
-        [VALUE, ...rates].map(({ id, title }) => [id, title]),
-        metric.id,
-      ),
-    segments("scale", "Scale", [
+    rates.length && tabs("y", "Show as", metrics, metric.id),
+    tabs("scale", "Scale", [
       ["", "Linear"],
       ["log", "Log"],
     ]),
-    chartLegend(focus, levels),
+    chartLegend(focus, segments),
     el("div.row.end", chart.zoom),
   );
 }
 
-function chartLegend(focus, levels) {
-  const entry = (mark, text, when) => when && el("span", el(`i.${mark}`), text);
+function chartLegend(focus, segments) {
+  const entry = (mark, text) => el("span", el(`i.${mark}`), text);
   return el(
     "div.legend.wide",
-    entry(
-      "band",
-      "noise",
-      levels.some(({ low, high }) => high > low),
-    ),
-    entry("step", "change", focus.series.changes.length),
-    entry("upgrade", "toolchain or edit", disturbances(focus).length),
+    segments.some(({ low, high }) => high > low) && entry("band", "noise"),
+    focus.series.changes.length && entry("step", "change"),
+    setupChanges(focus).length && entry("upgrade", "toolchain or edit"),
     focus.points.some(({ status }) => status === "failed") && el("span", "× failed"),
   );
 }
 
 function historyDownloads(series, lines) {
-  const bench = lines
-    .filter((line) => line.series.testbed === series.testbed)
-    .flatMap((line) => ["--bench", `^${patternOf(fullName(line.series))}$`]);
+  const onSameMachine = lines.map((line) => line.series).filter((one) => one.machineEnv === series.machineEnv);
+  const bench = onSameMachine.flatMap(benchOption);
+  const columns = {
+    ...seriesColumns(),
+    commit: (point) => point.commit.commit,
+    date: ({ commit }) => (Number.isFinite(commit.date) ? new Date(commit.date).toISOString() : ""),
+    subject: (point) => point.commit.subject,
+    ...fieldColumns("value", "low", "high", "status"),
+  };
   return [
-    csvButton(
-      series.benchmark.name,
-      {
-        ...seriesColumns((point) => point.series),
-        commit: (point) => point.commit.commit,
-        date: ({ commit }) => (Number.isFinite(commit.date) ? new Date(commit.date).toISOString() : ""),
-        subject: (point) => point.commit.subject,
-        ...Object.fromEntries(["value", "low", "high", "status"].map((name) => [name, (point) => point[name]])),
-      },
-      () => lines.flatMap((line) => line.points),
-    ),
-    Number.isFinite(series.value) && figureMenu(site.figures[series.number], ...bench, ...onOption(series.testbed)),
+    csvButton(series.benchmark.name, columns, () => lines.flatMap((line) => line.points)),
+    Number.isFinite(series.value) && figureMenu(site.figures[series.number], ...bench, ...onOption(series.machineEnv)),
   ];
 }

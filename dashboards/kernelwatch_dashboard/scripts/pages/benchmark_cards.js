@@ -1,79 +1,57 @@
-// What stands around a benchmark's chart.
+// The statistics and cards around a benchmark's chart.
 "use strict";
 
 function seriesStats(series) {
-  const { value, work, benchmark, testbed, health } = series;
-  const last = testbed.commits[series.turn];
+  const { health, noise } = series;
+  const stats = [];
+  if (health !== "ok") {
+    const note = health === "skipped" ? "in every run" : `since ${site.commits[series.since].id}`;
+    stats.push({ label: "State", value: capitalise(health), tone: health === "failing" ? "bad" : "", note });
+  }
+  const last = series.machineEnv.commits[series.runIndex];
+  if (last) {
+    const note = series.higherIsBetter ? `at ${last.id}; higher is better` : `at ${last.id}`;
+    stats.push({ label: "Latest", value: quantity(series.value, series.benchmark.unit), note });
+  }
   const change = notableChange(series);
-  const since = site.commits[series.since];
-  const peers = contenders(series)
-    .filter((other) => other.peer)
-    .map(contenderOf);
-  const part = rooflineShare(series);
-  const [rate, unit, peak] = !work
-    ? []
-    : boundByMemory(work)
-      ? [work.bytes, "B/s", work.peakBytes]
-      : [work.flops, "FLOP/s", work.peakFlops];
-  return [
-    health !== "ok" &&
-      stat({
-        label: "State",
-        value: capital(health),
-        tone: health === "failing" ? "bad" : "",
-        note: health === "skipped" ? "in every run" : `since ${since.id}`,
-      }),
-    last &&
-      stat({
-        label: "Latest",
-        value: quantity(value, benchmark.unit),
-        note: `at ${last.id}${series.higherIsBetter ? "; higher is better" : ""}`,
-      }),
-    change &&
-      stat({
-        label: isOpen(change) ? "Open regression" : "Last change",
-        value: changeCell(change),
-        note: `at ${change.event.commit.id}`,
-        href: eventAddress(change.event),
-      }),
-    Number.isFinite(series.noise) &&
-      stat({ label: "Noise", value: plusMinus(series.noise), note: "holds 9 in 10 results" }),
-    peers.map(
-      (name) =>
-        speedOver(series, name) &&
-        stat({ label: `Speed over ${name}`, value: times(speedOver(series, name)), note: "in the same run" }),
-    ),
-    rate &&
-      stat({
-        label: unit === "B/s" ? "Bandwidth" : "Arithmetic",
-        value: quantity(rate / value, unit),
-        note: peak ? `${share(part)} of the roofline${inCache(work) ? ", from cache" : ""}` : "no roofline on record",
-      }),
-  ];
+  if (change) {
+    const label = isOpen(change) ? "Open regression" : "Last change";
+    const note = `at ${change.event.commit.id}`;
+    stats.push({ label, value: changeCell(change), note, href: eventAddress(change.event) });
+  }
+  if (Number.isFinite(noise)) stats.push({ label: "Noise", value: plusMinus(noise), note: "holds 9 in 10 results" });
+  for (const control of contenders(series).filter((other) => other.isControl)) {
+    const speed = speedOver(series, contenderOf(control));
+    if (speed)
+      stats.push({ label: `Speed over ${contenderOf(control)}`, value: times(speed), note: "in the same run" });
+  }
+  return [stats.map(stat), series.work && rateStat(series)];
+}
+
+/** The bandwidth or the arithmetic rate, whichever bounds the series. */
+function rateStat(series) {
+  const { work, value } = series;
+  const { id, title, unit, peak } = boundingRate(work);
+  const reached = `${share(rooflineShare(series))} of the roofline${inCache(work) ? ", from cache" : ""}`;
+  const note = work[peak] ? reached : "no roofline on record";
+  return work[id] && stat({ label: title, value: quantity(work[id] / value, unit), note });
 }
 
 function seriesChangesCard(series, { diffs }) {
   const newestFirst = series.changes.toReversed();
   const item = (change, nth) => {
-    const commit = site.commits[change.place];
+    const commit = site.commits[change.commitIndex];
+    const title = el("h3", el("a", { href: eventAddress(change.event) }, commitTitle(commit)));
+    const interval = Number.isFinite(change.high) && el("span.muted", ` · 99% interval ${intervalText(change)}`);
     return el(
       "li.event",
       el("div.size", delta(change.ratio, directionOf(change)), el("small", change.kind)),
       el(
         "div.story",
-        el(
-          "div.row",
-          el("h3", el("a", { href: eventAddress(change.event) }, commitTitle(commit))),
-          sourceBadge(change),
-          stateBadge(change),
-        ),
-        el(
-          "p",
-          levelsText(change),
-          Number.isFinite(change.high) && el("span.muted", ` · 99% interval ${intervalText(change)}`),
-        ),
+        el("div.row", title, sourceBadge(change), stateBadge(change)),
+        el("p", levelsText(change), interval),
         evidenceOf(change) && el("p.muted", evidenceOf(change)),
-        change.excuse && el("p.muted", `Accepted: ${change.excuse}`),
+        change.acceptedReason && el("p.muted", `Accepted: ${change.acceptedReason}`),
       ),
       el("div.when", commitRange(site.commits[change.before], commit), el("small", day(commit.date))),
       el("div.diff", codeChange(change, diffs, nth === 0)),
@@ -82,7 +60,7 @@ function seriesChangesCard(series, { diffs }) {
   return newestFirst.length && card("Changes", el("ul", newestFirst.map(item)));
 }
 
-/** The series on show; or for one alone, its other contenders. */
+/** A table of the picked series. If only one is picked, it shows that one's contenders. */
 function siblingsCard(series, picked, lines) {
   const rows = picked.length > 1 ? picked : contenders(series);
   if (rows.length < 2) return "";
@@ -91,23 +69,17 @@ function siblingsCard(series, picked, lines) {
   const hasWork = rows.some((one) => one.work);
   const name = (one) => {
     const nth = lines.findIndex((line) => line.series === one);
-    return el(
-      "a",
-      { href: seriesAddress(one) },
-      nth < 0 ? el("span.key") : lineKey(nth),
-      lineLabel(one, rows) || fullName(one),
-    );
+    const symbol = nth < 0 ? el("span.key") : lineKey(nth);
+    return el("a", { href: seriesAddress(one) }, symbol, lineLabel(one, rows) || fullName(one));
+  };
+  const latest = ({ value, benchmark }) => {
+    const text = quantity(value, benchmark.unit);
+    return meter(value / slowest, text) || text;
   };
   const columns = [
     { title: "Series", kind: "name", cell: name },
     { title: "History", kind: "wide", when: site.commits.length > 1, cell: (one) => sparkline(one, "plain") },
-    {
-      title: "Latest",
-      kind: "number measure",
-      key: (one) => one.value,
-      cell: (one) =>
-        meter(one.value / slowest, quantity(one.value, one.benchmark.unit)) || quantity(one.value, one.benchmark.unit),
-    },
+    { title: "Latest", kind: "number measure", key: (one) => one.value, cell: latest },
     {
       title: "Relative",
       hint: "To the series in focus",
@@ -126,18 +98,10 @@ function siblingsCard(series, picked, lines) {
     },
     { title: "State", kind: "wide", when: rows.some(statusCell), cell: statusCell },
   ];
-  const note =
-    picked.length > lines.length &&
-    lines.length === MARKERS.length &&
-    el("span.muted", `The chart shows ${lines.length} of ${whole(picked.length)}`);
-  const table = dataTable({
-    label: "Side by side",
-    columns,
-    rows,
-    first: 12,
-    sortAs: "sort",
-    current: (one) => one === series,
-  });
+  const chartIsFull = picked.length > lines.length && lines.length === MARKERS.length;
+  const note = chartIsFull && el("span.muted", `The chart shows ${lines.length} of ${integer(picked.length)}`);
+  const current = (one) => one === series;
+  const table = dataTable({ label: "Side by side", columns, rows, first: 12, sortAs: "sort", current });
   return card(["Side by side", note], table);
 }
 
@@ -151,29 +115,26 @@ function kernelsCard(kernels) {
       kernel.loads && counted(kernel.loads, "load") + (kernel.widest ? ` of up to ${kernel.widest} bits` : ""),
     ];
     const title = [el("code", kernel.name), " ", el("span.params", joined(figures))];
-    return el(
-      "div.body.kernel",
-      kernel.source ? el("details", el("summary", title), listing(kernel.source)) : el("p", title),
-    );
+    const body = kernel.source ? el("details", el("summary", title), codeBlock(kernel.source)) : el("p", title);
+    return el("div.body.kernel", body);
   };
-  return (
-    kernels.length && card(["Kernels", el("span.muted", "What one call launched in the latest run")], kernels.map(item))
-  );
+  const note = el("span.muted", "What one call launched in the latest run");
+  return kernels.length && card(["Kernels", note], kernels.map(item));
 }
 
 const TIMERS = { graph: "CUDA graph replay", events: "CUDA events, with the host's time", wall: "the wall clock" };
 
-function aboutCard({ testbed, turn, work }, code) {
-  const toolchain = Object.entries(toolchainAt(testbed, Number.isNaN(turn) ? Infinity : turn));
+function aboutCard({ machineEnv, runIndex, work }, code) {
+  const toolchain = Object.entries(toolchainAt(machineEnv, Number.isNaN(runIndex) ? Infinity : runIndex));
   const pairs = [
-    ["machine", testbed.machine],
-    ["environment", testbed.env],
+    ["machine", machineEnv.machine],
+    ["environment", machineEnv.env],
     ["timed by", TIMERS[work?.timer]],
     ...toolchain.filter(([, value]) => value !== "none"),
   ];
   return el(
     "div.pair",
     card("Measured on", el("div.body", facts(pairs))),
-    code && card("Definition", el("div.body", listing(code))),
+    code && card("Definition", el("div.body", codeBlock(code))),
   );
 }

@@ -1,83 +1,63 @@
 // Every event, and one commit's events in full.
 "use strict";
 
-const EVENT_VIEWS = new Map([
-  [
-    "",
-    {
-      label: "Open",
-      holds: (one) => isOpen(one) && one.source === "code",
-      none: "No slowdown in the code is waiting for a fix.",
-    },
-  ],
-  [
-    "outside",
-    {
-      label: "Not the code",
-      holds: (one) => one.source !== "code",
-      none: "No machine, driver, toolchain or edit of a benchmark has moved a result.",
-    },
-  ],
-  [
-    "recovered",
-    {
-      label: "Recovered",
-      holds: (one) => one.state === "recovered",
-      none: "A regression is listed here once a later commit undoes it.",
-    },
-  ],
-  [
-    "accepted",
-    {
-      label: "Accepted",
-      holds: (one) => one.state === "accepted",
-      none: "A slowdown that is known and wanted can be recorded with kernelwatch accept.",
-    },
-  ],
-  [
-    "improved",
-    {
-      label: "Improved",
-      holds: (one) => one.state === "improved" && one.source === "code",
-      none: "No commit has made a series faster yet.",
-    },
-  ],
-  [
-    "all",
-    {
-      label: "All",
-      holds: () => true,
-      none: "No series has moved by more than its noise. A change shows once a few results stand on each side of it.",
-    },
-  ],
-]);
+/** `none` is the text for an empty view. */
+const EVENT_VIEWS = [
+  {
+    id: "",
+    label: "Open",
+    holds: (event) => isOpen(event) && event.source === "code",
+    none: "No slowdown in the code is waiting for a fix.",
+  },
+  {
+    id: "outside",
+    label: "Not the code",
+    holds: (event) => event.source !== "code",
+    none: "No machine, driver, toolchain or edit of a benchmark has moved a result.",
+  },
+  {
+    id: "recovered",
+    label: "Recovered",
+    holds: (event) => event.state === "recovered",
+    none: "A regression is listed here once a later commit undoes it.",
+  },
+  {
+    id: "accepted",
+    label: "Accepted",
+    holds: (event) => event.state === "accepted",
+    none: "A slowdown that is known and wanted can be recorded with kernelwatch accept.",
+  },
+  {
+    id: "improved",
+    label: "Improved",
+    holds: (event) => event.state === "improved" && event.source === "code",
+    none: "No commit has made a series faster yet.",
+  },
+  {
+    id: "all",
+    label: "All",
+    holds: () => true,
+    none: "No series has moved by more than its noise. A change shows once it has a few results on each side.",
+  },
+];
 
 function changesPage() {
-  if (asked("commit")) return commitPage(findCommit(asked("commit")));
+  if (urlParam("commit")) return commitPage(findCommit(urlParam("commit")));
   const events = chosenEvents();
-  const view = EVENT_VIEWS.get(asked("show")) ?? EVENT_VIEWS.get("");
-  const inView = sorted(events.filter(view.holds), (event) => event.place, true);
+  const view = chosenView(EVENT_VIEWS);
+  const inView = sorted(events.filter(view.holds), (event) => event.commitIndex, true);
   const matching = () =>
-    inView
-      .map((event) => ({ ...event, changes: filtered(event.changes, (change) => change.series) }))
-      .filter((event) => event.changes.length);
+    inView.map((event) => ({ ...event, changes: filtered(event.changes) })).filter((event) => event.changes.length);
   const list = el("div");
   function redraw() {
     const shown = matching();
-    fill(
-      list,
-      shown.length ? eventList(shown) : inView.length ? nothingMatches() : emptyState("Nothing here", view.none),
-    );
+    if (shown.length) fill(list, eventList(shown));
+    else fill(list, inView.length ? nothingMatches() : emptyState("Nothing here", view.none));
   }
   redraw();
-  const views = segments(
-    "show",
-    "Which changes",
-    [...EVENT_VIEWS].map(([value, { label, holds }]) => [value, label, events.filter(holds).length]),
-  );
-  const download = csvButton(`${site.project}-changes`, CHANGE_COLUMNS, () =>
-    matching().flatMap((event) => event.changes),
-  );
+  const views = viewTabs("Which changes", EVENT_VIEWS, events);
+  const changes = () => matching().flatMap((event) => event.changes);
+  const download = csvButton(`${site.project}-changes`, CHANGE_COLUMNS, changes);
   return {
     title: "Changes",
     content: [
@@ -88,31 +68,18 @@ function changesPage() {
 }
 
 async function commitPage(commit) {
-  if (!commit) return deadEnd("There is no such commit", `No measured commit matches ${asked("commit")}.`);
+  if (!commit) return errorPage("There is no such commit", `No measured commit matches ${urlParam("commit")}.`);
   const events = chosenEvents().filter((event) => event.commit === commit);
-  const before = events[0]?.before ?? site.commits[commit.place - 1];
+  const before = events[0]?.before ?? site.commits[commit.index - 1];
   const compare =
     before &&
     el("a.button", { href: linkTo("compare", { base: before.id, head: commit.id }) }, `Compare with ${before.id}`);
-  return {
-    title: commitTitle(commit),
-    content: [
-      el(
-        "div",
-        el("p.crumb", el("a", { href: linkTo("changes") }, "Changes"), " /"),
-        heading(commitTitle(commit), joined([commitLink(commit), day(commit.date)]), compare),
-      ),
-      await Promise.all(events.map(eventCard)),
-      !events.length &&
-        card(
-          "",
-          emptyState(
-            "No change was found at this commit",
-            "Later results may have moved it to a neighbour, or shown it to be noise.",
-          ),
-        ),
-    ],
-  };
+  const title = heading(commitTitle(commit), joined([commitLink(commit), day(commit.date)]), compare);
+  const why = "Later results may have moved it to a neighbour, or shown it to be noise.";
+  const cards = events.length
+    ? await Promise.all(events.map(eventCard))
+    : card("", emptyState("No change was found at this commit", why));
+  return { title: commitTitle(commit), content: [underCrumb(linkTo("changes"), "Changes", title), cards] };
 }
 
 async function eventCard(event) {
@@ -120,7 +87,7 @@ async function eventCard(event) {
   const seriesOf = (change) => change.series;
   const columns = [
     nameColumn(seriesOf, () => ({ alone: true, at: event.commit.id })),
-    testbedColumn(seriesOf, event.changes),
+    machineColumn(seriesOf, event.changes),
     { title: "History", cell: ({ series }) => sparkline(series, toneOf(event)) },
     { title: "Levels", kind: "number wide", cell: levelsText },
     {
@@ -140,7 +107,8 @@ async function eventCard(event) {
   ];
   const table = dataTable({ label: "Series that moved", columns, rows: event.changes, first: 10 });
   const download = el("span.end", csvButton(`${site.project}-${event.commit.id}`, CHANGE_COLUMNS, table.ordered));
-  const { diffs } = await loadNotes(worst.series);
+  const acceptedReasons = distinct(event.changes.map((change) => change.acceptedReason)).filter(Boolean);
+  const { diffs } = await loadBenchmarkData(worst.series);
   return card(
     [eventSummary(event), sourceBadge(event), stateBadge(event), download],
     el(
@@ -148,12 +116,7 @@ async function eventCard(event) {
       facts([
         ["Between", [commitRange(event.before, event.commit), suspects(event)]],
         ["Evidence", evidenceOf(worst) || "Nothing on record changed but the code"],
-        [
-          "Accepted",
-          distinct(event.changes.map((change) => change.excuse))
-            .filter(Boolean)
-            .join("; "),
-        ],
+        ["Accepted", acceptedReasons.join("; ")],
       ]),
       codeChange(worst, diffs, true),
     ),
@@ -171,7 +134,7 @@ function suspects({ kind, earliest, latest }) {
 
 function nextSteps({ commit, earliest, latest }, series) {
   const range = [site.commits[Math.max(0, earliest - 1)].id, site.commits[latest].id];
-  const bench = ["--bench", `^${patternOf(fullName(series))}$`];
+  const bench = benchOption(series);
   return el(
     "div.body",
     facts([

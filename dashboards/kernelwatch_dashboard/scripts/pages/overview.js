@@ -1,198 +1,147 @@
 // What regressed, how each suite is trending, what is broken, and every series.
 "use strict";
 
+const FIRST_SUITES = 12;
+
 function overviewPage() {
   const series = chosenSeries();
   const events = chosenEvents();
-  const open = events.filter(isOpen);
-  const [inCode, elsewhere] = [true, false].map((wanted) =>
-    open.filter(({ source }) => (source === "code") === wanted),
+  const inCode = events.filter((event) => isOpen(event) && event.source === "code");
+  const elsewhere = events.filter((event) => isOpen(event) && event.source !== "code");
+  const settled = events.filter((event) => !isOpen(event) && event.source === "code");
+  const recent = sorted(settled, (event) => event.commitIndex, true).slice(0, 3);
+  const commits = sorted(
+    distinct(chosenMachineEnvs().flatMap((machineEnv) => machineEnv.commits)),
+    (commit) => commit.index,
   );
-  const settled = sorted(
-    events.filter((event) => !isOpen(event) && event.source === "code"),
-    (event) => event.place,
-    true,
-  );
-  const commits = sorted(distinct(chosenTestbeds().flatMap((testbed) => testbed.commits)), (commit) => commit.place);
   const seeAll = (show, count) =>
-    el("a.link.end", { href: linkTo("changes", { show }) }, count > 3 ? `See all ${whole(count)}` : "Details");
-  const young = commits.length === 1;
+    el("a.link.end", { href: linkTo("changes", { show }) }, count > 3 ? `See all ${integer(count)}` : "Details");
+  const hasOneCommit = commits.length === 1;
   return {
     title: "Overview",
     content: [
       verdictHeading(inCode, series, commits),
       el("div.stats", overviewStats(series, events, commits)),
-      young && firstSteps(),
+      hasOneCommit && firstSteps(),
       inCode.length && card(["Open regressions", seeAll("", inCode.length)], eventList(inCode.slice(0, 5))),
       elsewhere.length &&
         card(["Slower, but not from the code", seeAll("outside", elsewhere.length)], eventList(elsewhere.slice(0, 2))),
-      !inCode.length &&
-        settled.length &&
-        card(["Recent changes", seeAll("all", events.length)], eventList(settled.slice(0, 3))),
-      !young && suitesCard(series),
+      !inCode.length && recent.length && card(["Recent changes", seeAll("all", events.length)], eventList(recent)),
+      !hasOneCommit && suitesCard(series),
       attentionCard(series),
-      seriesCard(series, young),
+      seriesCard(series, hasOneCommit),
     ],
   };
 }
 
 function verdictHeading(regressions, series, commits) {
   const latest = commits.at(-1);
-  const machines = distinct(chosenTestbeds().map(({ machine }) => machine));
+  const machines = distinct(chosenMachineEnvs().map(({ machine }) => machine));
   const where = machines.length > 1 ? counted(machines.length, "machine") : machines[0];
   const line = el("span.clamp", joined([where, ["up to ", commitLink(latest)], day(latest.date), latest.subject]));
   if (commits.length === 1) return heading("The first results are in", line);
-  // What fails cannot show a regression, so it earns no tick.
-  const failing = series.filter((one) => !one.peer && one.health === "failing").length;
-  const [tone, symbol, title] = regressions.length
-    ? ["bad", "alert", counted(regressions.length, "open regression")]
-    : failing
-      ? ["warn", "alert", `No open regressions, but ${counted(failing, "series fails", "series fail")}`]
-      : ["good", "check", "No open regressions"];
-  return el(`div.${tone}`, heading([icon(symbol), title], line));
+  const verdict = (tone, symbol, title) => el(`div.${tone}`, heading([icon(symbol), title], line));
+  if (regressions.length) return verdict("bad", "alert", counted(regressions.length, "open regression"));
+  // A series that fails could be hiding a regression.
+  const failing = series.filter((one) => !one.isControl && one.health === "failing").length;
+  if (!failing) return verdict("good", "check", "No open regressions");
+  return verdict("warn", "alert", `No open regressions, but ${counted(failing, "series fails", "series fail")}`);
 }
 
 function overviewStats(series, events, commits) {
-  const own = series.filter((one) => !one.peer && isActive(one));
-  const count = (health) => own.filter((one) => one.health === health).length;
+  const own = series.filter((one) => !one.isControl && isActive(one));
+  const [failing, stale] = ["failing", "stale"].map((health) => own.filter((one) => one.health === health).length);
   const slowed = series.filter(hasRegressed).length;
   const gains = events.filter(({ state, source }) => state === "improved" && source === "code").length;
   const view = (show) => linkTo("", { show, go: "benchmarks" });
+  const countStat = (label, count, note, href, tone) =>
+    stat({ label, value: integer(count), note, href, tone: count ? tone : "" });
   return [
-    stat({
-      label: "Series",
-      value: whole(own.length),
-      note: `over ${counted(commits.length, "commit")}`,
-      href: view(""),
-    }),
-    commits.length > 1 &&
-      stat({
-        label: "Regressed",
-        value: whole(slowed),
-        note: "series, still slower",
-        tone: slowed ? "bad" : "",
-        href: view("regressed"),
-      }),
-    commits.length > 1 &&
-      stat({
-        label: "Improvements",
-        value: whole(gains),
-        note: "made by commits",
-        href: linkTo("changes", { show: "improved" }),
-      }),
-    stat({
-      label: "Failing",
-      value: whole(count("failing")),
-      note: `and ${whole(count("stale"))} stale`,
-      tone: count("failing") ? "bad" : "",
-      href: view("attention"),
-    }),
-    peerNames(series).map((name) => peerStat(own, name)),
+    countStat("Series", own.length, `over ${counted(commits.length, "commit")}`, view("")),
+    commits.length > 1 && [
+      countStat("Regressed", slowed, "series, still slower", view("regressed"), "bad"),
+      countStat("Improvements", gains, "made by commits", linkTo("changes", { show: "improved" })),
+    ],
+    countStat("Failing", failing, `and ${integer(stale)} stale`, view("attention"), "bad"),
+    controlNames(series).map((name) => speedStat(own, name)),
   ];
 }
 
-/** Each case counts once, by its first contender. As in `kernelwatch show`, only kernel times count. */
-function peerStat(own, name) {
-  const cases = own.filter(
-    (one) => one.benchmark.unit === "seconds" && contenders(one).find((other) => !other.peer) === one,
-  );
-  const speeds = cases.map((one) => speedOver(one, name)).filter((speed) => speed > 0 && Number.isFinite(speed));
+/** The mean speed over a control. As in `kernelwatch show`, only times count, and only the first contender's. */
+function speedStat(own, name) {
+  const isFirstContender = (one) => contenders(one).find((other) => !other.isControl) === one;
+  const timed = own.filter((one) => one.benchmark.unit === "seconds" && isFirstContender(one));
+  const speeds = timed.map((one) => speedOver(one, name)).filter((speed) => speed > 0 && Number.isFinite(speed));
   const href = linkTo("", { sort: `-vs ${name.toLowerCase()}`, go: "benchmarks" });
-  return (
-    speeds.length &&
-    stat({
-      label: `Speed over ${name}`,
-      value: times(geometricMean(speeds)),
-      note: `geometric mean of ${whole(speeds.length)}`,
-      href,
-    })
-  );
+  const note = `geometric mean of ${integer(speeds.length)}`;
+  return speeds.length && stat({ label: `Speed over ${name}`, value: times(geometricMean(speeds)), note, href });
 }
 
 function firstSteps() {
-  return card(
-    "",
-    el(
-      "div.body.steps",
-      el(
-        "div",
-        el("h2", "One commit has nothing to be compared with"),
-        el(
-          "p.muted",
-          "Measure some of its ancestors and build this site again, and trends and regressions appear here.",
-        ),
-      ),
-      el("div.stack", command("asv", "run", "HEAD~10..HEAD"), command("kernelwatch", "dashboard")),
-    ),
-  );
+  const hint = "Measure some of its ancestors and build this site again, and trends and regressions appear here.";
+  const text = el("div", el("h2", "One commit has nothing to be compared with"), el("p.muted", hint));
+  const commands = el("div.stack", command("asv", "run", "HEAD~10..HEAD"), command("kernelwatch", "dashboard"));
+  return card("", el("div.body.steps", text, commands));
 }
 
 function suitesCard(series) {
-  const members = grouped(
-    series.filter((one) => !one.peer && isActive(one)),
-    (one) => one.benchmark.suite,
-  );
+  const own = series.filter((one) => !one.isControl && isActive(one));
+  const members = groupBy(own, (one) => one.benchmark.suite);
   const trends = site.trends.filter(
-    ({ machine, suite, measured }) => machine === asked("machine") && members.has(suite) && measured.length > 1,
+    ({ machine, suite, measured }) => machine === urlParam("machine") && members.has(suite) && measured.length > 1,
   );
-  const tiles = sorted(
-    sorted(trends, (trend) => trend.suite),
-    (trend) => trend.found.at(-1),
-    true,
-  ).map((trend) => suiteTile(trend, members.get(trend.suite)));
-  const grid = el("div.suites", tiles.slice(0, 12));
-  const more = el(
-    "button.more",
-    { onclick: () => (fill(grid, tiles), more.remove()) },
-    `Show all ${whole(tiles.length)}`,
+  const worstFirst = (trend) => -trend.found.at(-1);
+  const cards = sortedBy(trends, worstFirst, (trend) => trend.suite).map((one) =>
+    suiteTrend(one, members.get(one.suite)),
   );
+  const grid = el("div.suites", cards.slice(0, FIRST_SUITES));
+  function showAll() {
+    fill(grid, cards);
+    more.remove();
+  }
+  const more = el("button.more", { onclick: showAll }, `Show all ${integer(cards.length)}`);
   const note = el("span.muted", "Geometric means, as measured (faint) and by the changes found. Up is worse.");
-  return tiles.length && card(["Suites", note], grid, tiles.length > 12 && more);
+  return cards.length && card(["Suites", note], grid, cards.length > FIRST_SUITES && more);
 }
 
-function suiteTile({ suite, first, last, measured, found }, members) {
+function suiteTrend({ suite, first, last, measured, found }, members) {
   const [low, high] = extent([...measured, ...found]);
   const heights = (line) => Array.from(line, (cost) => 0.5 + (cost - (low + high) / 2) / Math.max(high - low, 0.1));
   const net = found.at(-1);
-  const direction = Math.abs(net) < 0.005 ? "" : net > 0 ? "slower" : "faster";
+  let direction = "";
+  if (Math.abs(net) >= 0.005) direction = net > 0 ? "slower" : "faster";
+  const size = net ? delta(Math.exp(net), direction) : el("span.muted", "steady");
   return el(
     "a.suite",
     { href: linkTo("", { suite, go: "benchmarks" }) },
-    el(
-      "div",
-      el("b.clip", { title: suite }, suite),
-      net ? delta(Math.exp(net), direction) : el("span.muted", "steady"),
-    ),
-    miniature(TONES[direction] ?? "", `Trend of ${suite}`, heights(measured), heights(found)),
+    el("div", el("b.clip", { title: suite }, suite), size),
+    sparkChart(TONES[direction] ?? "", `Trend of ${suite}`, heights(measured), heights(found)),
     el("small.muted", `${counted(members.length, "series", "series")} · ${counted(last - first + 1, "commit")}`),
   );
 }
 
-/** Failing and stale series by benchmark, silent machines, and files that could not be read. */
+/** Failing and stale series by benchmark, stale machines, and files that could not be read. */
 function attentionCard(series) {
-  const commitOf = (place) => [
-    commitLink(site.commits[place]),
-    " ",
-    el("span.muted.wide", day(site.commits[place].date)),
-  ];
-  const unwell = series.filter((one) => isUnwell(one) && one.testbed.health === "ok");
-  const benchmarks = [...grouped(unwell, (one) => `${one.health} ${one.benchmark.name}`).values()].map((members) => {
-    const { health, benchmark, since } = most(members, (one) => -one.since);
+  const dated = (commit) => [commitLink(commit), " ", el("span.muted.wide", day(commit.date))];
+  const affected = series.filter((one) => isFailingOrStale(one) && one.machineEnv.health === "ok");
+  const benchmarks = [...groupBy(affected, (one) => `${one.health} ${one.benchmark.name}`).values()].map((members) => {
+    const { health, benchmark, since } = maxBy(members, (one) => -one.since);
+    const count = el("span.params", `${integer(members.length)} series`);
     const name = el(
       "a",
       { href: linkTo("benchmark", { name: benchmark.name }) },
       breakable(benchmark.name),
       " ",
-      el("span.params", `${whole(members.length)} series`),
+      count,
     );
-    return { health, what: members.length > 1 ? name : seriesLink(members[0]), when: commitOf(since) };
+    return { health, what: members.length > 1 ? name : seriesLink(members[0]), when: dated(site.commits[since]) };
   });
-  const machines = chosenTestbeds()
+  const machines = chosenMachineEnvs()
     .filter(({ health }) => health === "stale")
-    .map((testbed) => ({
+    .map((machineEnv) => ({
       health: "stale",
-      what: [el("b", testbed.machine), " ", el("span.params", `${testbed.env} has stopped reporting`)],
-      when: commitOf(testbed.places.at(-1)),
+      what: [el("b", machineEnv.machine), " ", el("span.params", `${machineEnv.env} has stopped reporting`)],
+      when: dated(machineEnv.commits.at(-1)),
     }));
   const files = site.problems.map(([path, reason]) => ({
     health: "unread",

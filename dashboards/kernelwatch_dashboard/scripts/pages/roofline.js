@@ -1,4 +1,4 @@
-// Each series' latest result against what its machine can stream and multiply.
+// Each series' latest result against its machine's peak bandwidth and peak FLOP/s.
 "use strict";
 
 const hasRoofline = (series) =>
@@ -7,20 +7,20 @@ const intensity = ({ work }) => work.flops / work.bytes;
 const flopRate = ({ work, value }) => work.flops / value;
 
 function rooflinePage() {
-  const testbeds = chosenTestbeds().filter((testbed) => testbed.series.some(hasRoofline));
-  const testbed = testbeds.find(({ id }) => id === asked("on")) ?? testbeds[0];
-  if (!testbed) {
+  const machineEnvs = chosenMachineEnvs().filter((machineEnv) => machineEnv.series.some(hasRoofline));
+  const machineEnv = machineEnvs.find(({ id }) => id === urlParam("on")) ?? machineEnvs[0];
+  if (!machineEnv) {
     const why =
       "It needs each benchmark's bytes and FLOPs and the machine's ceilings, which kernelwatch.measure.benchmark records.";
     return { title: "Roofline", content: [heading("Roofline"), card("", emptyState("No roofline is on record", why))] };
   }
-  const series = testbed.series.filter(hasRoofline);
+  const series = machineEnv.series.filter(hasRoofline);
   const rows = () => filtered(series, (one) => one);
   const chart = rooflineChart(series, rows);
   const columns = [
     nameColumn(
       (one) => one,
-      (one) => ({ y: boundByMemory(one.work) ? "bytes" : "flops" }),
+      (one) => ({ y: boundingRate(one.work).id }),
     ),
     { title: "Time", kind: "number wide", key: (one) => one.value, cell: (one) => quantity(one.value, "seconds") },
     {
@@ -38,68 +38,48 @@ function rooflinePage() {
     { title: "Roofline", kind: "number", key: rooflineShare, cell: (one) => meter(rooflineShare(one)) },
   ];
   const table = dataTable({ label: "Roofline", columns, rows: rows(), sortAs: "sort", empty: nothingMatches });
-  const download = csvButton(
-    `${site.project}-roofline`,
-    {
-      ...seriesColumns((one) => one),
-      value: (one) => one.value,
-      bytes: ({ work }) => work.bytes,
-      flops: ({ work }) => work.flops,
-      roofline: rooflineShare,
-    },
-    table.ordered,
-  );
-  const choice =
-    testbeds.length > 1 &&
-    dropdown(
-      "Results from",
-      testbeds.map(({ id, label }) => [id, label]),
-      testbed.id,
-      (on) => navigate({ on }),
-    );
-  const line = `The latest results on ${testbed.label}, under its measured ceilings. Data that stays in a cache can pass them.`;
-  return {
-    title: "Roofline",
-    content: [
-      heading(
-        "Roofline",
-        line,
-        el("div.row", choice, download, figureMenu(testbed.figure, "--roofline", ...onOption(testbed))),
-      ),
-      card(
-        "",
-        filterBar(series, () => (table.show(rows()), chart.draw())),
-        chart.node,
-        table,
-      ),
-    ],
-    shown: chart.draw,
+  const csvColumns = {
+    ...seriesColumns((one) => one),
+    value: (one) => one.value,
+    bytes: ({ work }) => work.bytes,
+    flops: ({ work }) => work.flops,
+    roofline: rooflineShare,
   };
+  const download = csvButton(`${site.project}-roofline`, csvColumns, table.ordered);
+  const choices = machineEnvs.map(({ id, label }) => [id, label]);
+  const choice = choices.length > 1 && dropdown("Results from", choices, machineEnv.id, (on) => navigate({ on }));
+  const tools = el("div.row", choice, download, figureMenu(machineEnv.figure, "--roofline", ...onOption(machineEnv)));
+  const line = `The latest results on ${machineEnv.label}, under its measured ceilings. Data that stays in a cache can pass them.`;
+  function redraw() {
+    table.show(rows());
+    chart.draw();
+  }
+  const content = [heading("Roofline", line, tools), card("", filterBar(series, redraw), chart.node, table)];
+  return { title: "Roofline", content, shown: chart.draw };
 }
 
 function rooflineChart(all, rows) {
   const nameOf = (series) => contenderOf(series) || site.project;
-  const names = sorted([...grouped(all, nameOf)], ([, members]) => members.length, true)
+  const names = sorted([...groupBy(all, nameOf)], ([, members]) => members.length, true)
     .map(([name]) => name)
     .slice(0, MARKERS.length);
-  const latest = sorted(all, (series) => series.turn);
-  const [, peakBytes] = extent(
-    latest.filter(({ turn }) => turn === latest.at(-1).turn).map(({ work }) => work.peakBytes),
-  );
-  const peaks = grouped([...new Map(latest.map(({ work }) => [work.dtype, work.peakFlops]))], ([, peak]) => peak);
-  const [factor, unit] = scaleOf(Math.max(...peaks.keys()), "FLOP/s");
+  // The ceilings are those measured last: one for memory, and one for each dtype. Several dtypes may share a peak.
+  const oldestFirst = sorted(all, (series) => series.runIndex);
+  const ofLastRun = all.filter(({ runIndex }) => runIndex === oldestFirst.at(-1).runIndex);
+  const [, peakBytes] = extent(ofLastRun.map(({ work }) => work.peakBytes));
+  const peakByDtype = new Map(oldestFirst.map(({ work }) => [work.dtype, work.peakFlops]));
+  const peaks = groupBy(peakByDtype.keys(), (dtype) => peakByDtype.get(dtype));
+  const [unit, factor] = scaleOf(Math.max(...peaks.keys()), "FLOP/s");
   const ridges = [...peaks.keys()].map((peak) => peak / peakBytes);
-  const [left, right] = extent([...all.map(intensity), ...ridges]).map((end, side) => end * (side ? 4 : 0.5));
+  const [least, greatest] = extent([...all.map(intensity), ...ridges]);
+  const [left, right] = [least / 2, greatest * 4];
   const [bottom, top] = extent([...all.map(flopRate), ...peaks.keys()]);
   const plot = el("div.plot.tall", {
     role: "img",
     "aria-label": "The roofline. The table below holds the same figures.",
   });
   const reading = el("div.commit", el("span.muted.clip", "Point at a mark to read it."));
-  const keys = el(
-    "div.readings",
-    names.map((name, nth) => el("span.reading", lineKey(nth), name)),
-  );
+  const legend = names.map((name, nth) => el("span.reading", lineKey(nth), name));
 
   async function draw() {
     const groups = names.map((name) => rows().filter((series) => nameOf(series) === name));
@@ -115,52 +95,34 @@ function rooflineChart(all, rows) {
     const shade = { fill: "tozeroy", fillcolor: colour("accent", 0.06 / peaks.size), zorder: -MARKERS.length };
     const roofs = [...peaks.keys()].map((peak) => {
       const x = [left, peak / peakBytes, right];
-      return {
-        x,
-        y: x.map((one) => Math.min(one * peakBytes, peak) / factor),
-        mode: "lines",
-        line: { color: ink, width: 1 },
-        ...shade,
-        hoverinfo: "skip",
-      };
+      const y = x.map((one) => Math.min(one * peakBytes, peak) / factor);
+      return { x, y, mode: "lines", line: { color: ink, width: 1 }, ...shade, hoverinfo: "skip" };
     });
-    const note = (x, y, text) => ({
-      x: Math.log10(x),
-      y: Math.log10(y / factor),
-      text: plain(text),
-      showarrow: false,
-      xanchor: "right",
-      yanchor: "bottom",
-      font: { color: ink },
-    });
+    const note = (x, y, text) =>
+      annotation(text, ink, { x: Math.log10(x), y: Math.log10(y / factor), xanchor: "right" });
     const slope = Math.sqrt(left * Math.min(...ridges));
     const annotations = [
       note(slope, slope * peakBytes, `memory ${quantity(peakBytes, "B/s")}`),
       ...[...ceilingLabels(peaks)].map(([peak, texts]) => note(right, peak, texts.join(" · "))),
     ];
-    const axis = (title, own) =>
-      axisStyle({
-        type: "log",
-        dtick: 1,
-        exponentformat: "none",
-        fixedrange: true,
-        title: { text: title, font: { size: 11 } },
-        ...own,
-      });
+    const logAxis = { type: "log", dtick: 1, exponentformat: "none", fixedrange: true };
+    const axis = (text, range) =>
+      axisStyle({ ...logAxis, title: { text, font: { size: 11 } }, range: range.map(Math.log10) });
     const layout = {
       annotations,
       hovermode: "closest",
       dragmode: false,
-      xaxis: axis("Operations a byte", { range: [left, right].map(Math.log10) }),
-      yaxis: axis(unit, { range: [Math.log10(bottom / factor / 3), Math.log10((3 * top) / factor)] }),
+      xaxis: axis("Arithmetic intensity (FLOP/byte)", [left, right]),
+      yaxis: axis(unit, [bottom / factor / 3, (3 * top) / factor]),
     };
     if (!(await drawChart(plot, [...marks, ...roofs], layout))) return;
     const seriesAt = ({ points: [{ curveNumber, pointNumber }] }) => groups[curveNumber][pointNumber];
     for (const event of ["plotly_hover", "plotly_click"]) plot.removeAllListeners(event);
     plot.on("plotly_hover", (event) => read(seriesAt(event)));
-    plot.on("plotly_click", (event) =>
-      isTouch() ? read(seriesAt(event)) : (location.hash = seriesAddress(seriesAt(event))),
-    );
+    plot.on("plotly_click", (event) => {
+      if (isTouch()) read(seriesAt(event));
+      else location.hash = seriesAddress(seriesAt(event));
+    });
   }
 
   function read(series) {
@@ -172,15 +134,15 @@ function rooflineChart(all, rows) {
     fill(reading, el("b.clip", seriesLink(series)), el("span.muted.clip", joined(figures)));
   }
 
-  return { node: el("div", el("div.readout", reading, keys), el("div.frame", plot)), draw };
+  return { node: el("div", el("div.readout", reading, el("div.readings", legend)), el("div.frame", plot)), draw };
 }
 
-/** By height. Ceilings that lie too close for a label each share that of the highest. */
+/** The texts by height. Ceilings that lie close together share one label, at the highest of them. */
 function ceilingLabels(peaks) {
   const labels = new Map();
   for (const [peak, dtypes] of sorted([...peaks], ([height]) => height, true)) {
     const at = [...labels.keys()].find((height) => height < 1.6 * peak) ?? peak;
-    const text = `${dtypes.map(([dtype]) => dtype).join(", ")} ${quantity(peak, "FLOP/s")}`;
+    const text = `${dtypes.join(", ")} ${quantity(peak, "FLOP/s")}`;
     labels.set(at, [...(labels.get(at) ?? []), text]);
   }
   return labels;

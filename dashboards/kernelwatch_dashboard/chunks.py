@@ -1,6 +1,6 @@
-"""Data as script files, the only kind that a page opened from disk may load. `scripts/shards.js` reads them.
+"""The site's data files. They are scripts, as a page opened from disk may load nothing else.
 
-A shard is JSON followed by the bytes of its arrays, deflated and in base64.
+A *chunk* is JSON followed by the bytes of its arrays, deflated and in base64. `scripts/chunks.js` reads it.
 """
 
 import base64
@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from kernelwatch_dashboard.folder import Site, digest
 
+_SCRIPT = b'receiveChunk("%s");\n'
 _SINGLE = np.finfo(np.float32)
 
 
-def add_shard(site: Site, document: Mapping[str, Any]) -> str:
-    """Returns the shard's name, which follows from its content, so an unchanged one is not packed again."""
+def add_chunk(site: Site, document: Mapping[str, Any]) -> str:
+    """Returns the chunk's name, which is a hash of its content. So an unchanged chunk is not compressed again."""
     arrays = bytearray()
 
     def refer(value: NDArray[Any]) -> dict[str, Any]:
@@ -30,23 +31,24 @@ def add_shard(site: Site, document: Mapping[str, Any]) -> str:
 
     header = json.dumps(document, default=refer, allow_nan=False, separators=(",", ":")).encode()
     content = struct.pack("<I", len(header)) + header + arrays
-    name = digest(content)
-    site.add(f"data/{name}.js", name, lambda: b'shard("%s");\n' % base64.b64encode(zlib.compress(content)))
+    name = digest(_SCRIPT + content)
+    site.add(f"data/{name}.js", name, lambda: _SCRIPT % base64.b64encode(zlib.compress(content)))
     return name
 
 
 def table(columns: Mapping[str, Any] | pd.DataFrame) -> dict[str, Any]:
-    """Columns of equal length, for `rowsOf`."""
+    """Columns of equal length, as the scripts' `rowsOf` reads them."""
     packed = {name: _column(values) for name, values in columns.items()}
     return {"length": len(columns[str(next(iter(packed)))]), "columns": packed}
 
 
 def _narrowed(values: NDArray[Any]) -> NDArray[Any]:
-    """In single precision, unless that would alter a count or lose a value's size."""
+    """In single precision, unless a value would underflow or overflow, or a large integer would be rounded."""
     sizes = np.abs(values)
     large = sizes[(sizes > 2**24) & (sizes < np.inf)]
-    lost = ((sizes > 0) & (sizes < _SINGLE.tiny)).any() or ((large > _SINGLE.max) | (large % 1 == 0)).any()
-    return values.astype(np.float64 if lost else np.float32)
+    underflows = ((sizes > 0) & (sizes < _SINGLE.tiny)).any()
+    needs_double = underflows or (large > _SINGLE.max).any() or (large % 1 == 0).any()
+    return values.astype(np.float64 if needs_double else np.float32)
 
 
 def _column(values: Any) -> Any:

@@ -1,10 +1,10 @@
-"""Somebody at a browser, who notes all that a page should never do."""
+"""Drives a browser, and records console errors, dialogs and requests that leave the site as `faults`."""
 
 import csv
 from urllib.parse import parse_qsl, urlencode
 
 
-class Reader:
+class Visitor:
     def __init__(self, browser, home, **options):
         self.home, self.faults = home, []
         self.context = browser.new_context(**{"viewport": {"width": 1280, "height": 900}} | options)

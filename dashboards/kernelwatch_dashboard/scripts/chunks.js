@@ -1,4 +1,5 @@
-// Data arrives in script files, the only kind that a page opened from disk may load. shards.py writes them.
+// Loads the data files, called chunks. They are scripts, as a page opened from disk may load nothing else.
+// chunks.py writes them.
 "use strict";
 
 const ARRAYS = {
@@ -8,7 +9,7 @@ const ARRAYS = {
   float32: Float32Array,
   float64: Float64Array,
 };
-const shards = new Map();
+const chunks = new Map();
 
 function loadScript(path) {
   return new Promise((resolve, reject) => {
@@ -21,21 +22,21 @@ function loadScript(path) {
   });
 }
 
-/** What a shard's script calls. */
-function shard(text) {
+/** A chunk's script calls this. */
+function receiveChunk(text) {
   document.currentScript.packed = text;
 }
 
-function loadShard(name) {
-  if (!shards.has(name)) {
+function loadChunk(name) {
+  if (!chunks.has(name)) {
     const loading = loadScript(`data/${name}.js`).then((script) => {
       script.remove();
       return unpack(script.packed);
     });
-    shards.set(name, loading);
-    loading.catch(() => shards.delete(name));
+    chunks.set(name, loading);
+    loading.catch(() => chunks.delete(name));
   }
-  return shards.get(name);
+  return chunks.get(name);
 }
 
 async function unpack(text) {

@@ -1,4 +1,4 @@
-"""The side files of a history's runs, read as they are asked for."""
+"""The details files of a history's runs, each read when it is needed."""
 
 from functools import lru_cache
 
@@ -10,14 +10,14 @@ from kernelwatch.results.folder import Warn
 from kernelwatch.results.history import History
 
 
-class SideFiles:
+class DetailsFiles:
     def __init__(self, history: History, warn: Warn) -> None:
         self._warn = warn
         self._names = history.series["name"].to_numpy()
         self._paths = [path and path.with_suffix(SUFFIX) for path in history.runs["path"]]
         self.present = np.array([bool(path and path.is_file()) for path in self._paths], bool)
         """For each run, whether it has one that is not known to be broken."""
-        # They hold generated source, and a long history's would not fit in memory.
+        # They hold generated source, so those of a long history would not fit in memory.
         self._of_run = lru_cache(maxsize=128)(self._read)
 
     def details(self, series: int, run: int) -> Details | None:

@@ -1,4 +1,4 @@
-"""A bare table of `series, position, value` as a history."""
+"""Reads a table of `series, position, value` as a history."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from kernelwatch.results.tables import read_table
 
 
 def read_series_table(path: Path) -> History:
-    """Its `commits` also have the table's own `position`. Values that share a series and position give their median."""
+    """The history's `commits` get a column `position`. Of several values at one position, the median counts."""
     table = read_table(path, ["series", "position", "value"], ["position", "value"], optional=["commit", "unit"])
     table = table.assign(**{name: "" for name in ("commit", "unit") if name not in table})
     table = table[np.isfinite(table["value"])]
@@ -23,19 +23,20 @@ def read_series_table(path: Path) -> History:
                 f"in {path}, the row with the value {table['value'][lacking].iloc[0]} has no {column}"
             )
     units = table[table["unit"] != ""].drop_duplicates(["series", "unit"])
-    if len(mixed := units[units.duplicated("series", keep=False)].sort_values("series", kind="stable")):
+    mixed = units[units.duplicated("series", keep=False)].sort_values("series", kind="stable")
+    if len(mixed):
         (name, one), (_, other) = mixed[["series", "unit"]].to_numpy()[:2]
         raise KernelwatchError(f"in {path}, the series {name!r} is in both {one!r} and {other!r}; use one unit")
     numbers, names = pd.factorize(table["series"])
     table = table.assign(series=numbers)
     merged = table.groupby(["series", "position"], as_index=False).agg({"value": "median", "commit": "max"})
 
-    places = merged.groupby(["position", "commit"], as_index=False)
-    commits = places.size()[["position", "commit"]].assign(date=pd.NaT, subject="")
+    by_commit = merged.groupby(["position", "commit"], as_index=False)
+    commits = by_commit.size()[["position", "commit"]].assign(date=pd.NaT, subject="")
     if (commits["position"] % 1 == 0).all() and commits["position"].abs().max() < 2**63:
         commits["position"] = commits["position"].astype(np.int64)
-    nowhere = {"machine": "", "env": ""}
-    runs = pd.DataFrame({"place": commits.index, "path": None, "toolchain": [{}] * len(commits), **nowhere})
-    series = pd.DataFrame({"name": names, "benchmark": names, "param_values": [()] * len(names), **nowhere})
+    no_machine = {"machine": "", "env": ""}
+    runs = pd.DataFrame({"commit_index": commits.index, "path": None, "toolchain": [{}] * len(commits), **no_machine})
+    series = pd.DataFrame({"name": names, "benchmark": names, "param_values": [()] * len(names), **no_machine})
     series = series.assign(unit=table.groupby("series")["unit"].max(), current=True)
-    return History(path, commits, runs, series, merged.assign(run=places.ngroup(), status="ok", version=""), {}, [])
+    return History(path, commits, runs, series, merged.assign(run=by_commit.ngroup(), status="ok", version=""), {}, [])
