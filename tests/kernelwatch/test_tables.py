@@ -114,6 +114,7 @@ def test_names_that_look_like_a_comment_or_a_total_are_kept(tmp_path):
         ('series,position,value,note\na,0,1,"open\na,1,2,\n', "line 2 has a quote that is not closed"),
         ('series,position,value,note\na,0,1,5" disk\na,1,2,"open\na,2,3,"shut"\n', "line 3 has a quote that is not"),
         (HEADER + "a,0,1\nseries,value,position\na,1,2\n", "line 3: the position 'value' is not a number"),
+        (HEADER + '"a\nb",0,1\n"open,1,2\na,2,3\n', "line 4 has a quote that is not closed"),
         (PLAIN.encode("cp1252"), "line 3 is not UTF-8"),
         (HEADER + "a" * 200_000, "line 2 is longer than the limit"),
         (pd.DataFrame(ROWS).assign(series=pd.Categorical(["a" * 2**20] * 3)).loc[[0] * 3000].to_parquet(), "of 2 GiB"),

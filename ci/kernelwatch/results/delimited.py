@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import pandas as pd
@@ -27,7 +28,7 @@ def column_name(title: str) -> str:
 def find_header(lines: Sequence[str], columns: Sequence[str]) -> Header:
     """The line near the top, and the separator, that give the most of `columns`."""
     candidates = [
-        Header(number, separator, _split(line, separator))
+        Header(number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
         for number, line in enumerate(lines[:LINES_TO_HEADER], 1)
         for separator in _SEPARATORS
         if line.strip()
@@ -87,17 +88,18 @@ def _parse(lines: Sequence[str], header: Header) -> pd.DataFrame:
         )
         cells = pd.concat(chunks).set_axis(places, axis=1)
     except (csv.Error, pd.errors.ParserError) as error:
-        numbered = enumerate(body, header.line + 1)
-        line = next(number for number, text in numbered if text.strip() and not _split(text, header.separator))
+        line = header.line + _lines_before_error(body, header.separator) + 1
         raise ValueError(f"line {line} has a quote that is not closed where its cell ends") from error
     # A quoted cell may span lines.
     heights = 1 + cells.apply(lambda column: column.str.count("\n")).fillna(0).astype(int).sum(axis=1)
     return cells.set_axis(header.line + 1 + heights.cumsum() - heights).rename_axis("line")
 
 
-def _split(line: str, separator: str) -> list[str]:
-    """Its cells, or none if its quotes do not pair up."""
-    try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error:
-        return []
+def _lines_before_error(lines: Sequence[str], separator: str) -> int:
+    """pandas does not say where a bad quote is."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    count = 0
+    with suppress(csv.Error):
+        for _ in reader:
+            count = reader.line_num
+    return count
