@@ -11,7 +11,7 @@ from time import monotonic
 
 import numpy as np
 
-from kernelwatch.automation.parcel import pack_commit
+from kernelwatch.automation.new_results import copy_results
 from kernelwatch.automation.suites import suite_at
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.git import require_history, resolve, top_of
@@ -60,7 +60,7 @@ def measure_commits(
             break
         say(f"measuring {commit[:8]}, {done + 1} of {len(commits)}")
         _run_asv(project, commit, ["--machine", machine] if machine else [])
-        if not any(map(_has_a_value, pack_commit(project.results_dir, commit, out))):
+        if not any(map(_has_a_value, copy_results(project.results_dir, commit, out))):
             say(f"asv stored no value for {commit[:8]}")
             failed.append(commit)
     return failed

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import msgspec
 from tenacity import RetryCallState, RetryError, Retrying, TryAgain, retry_never, stop_after_attempt
 
-from kernelwatch.automation.parcel import parcel_files
+from kernelwatch.automation.new_results import publishable_files
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.git_command import git
 from kernelwatch.results.atomic import draft_in
@@ -75,7 +75,7 @@ class ResultsBranch:
 
     def publish(self, folder: Path, warn: Callable[[str], None]) -> int:
         """Adds the files in `folder`, and returns how many the branch lacked."""
-        files = parcel_files(folder, warn)
+        files = publishable_files(folder, warn)
         paths = os.fsencode("".join(f"{(folder / name).absolute()}\n" for name in files))
         hashes = git(self._repo, "hash-object", "-w", "--no-filters", "--stdin-paths", stdin=paths).split()
         ours = dict(zip(files, hashes, strict=True))

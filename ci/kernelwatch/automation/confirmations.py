@@ -12,7 +12,7 @@ import msgspec
 from kernelwatch.analysis.decide import decide
 from kernelwatch.analysis.events import suspect_span
 from kernelwatch.analysis.findings import find_changes
-from kernelwatch.automation.parcel import CONFIRMATIONS, VERDICT_SUFFIX
+from kernelwatch.automation.new_results import CONFIRMATIONS, VERDICT_SUFFIX
 from kernelwatch.automation.suites import suite_at
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.bisect import find_first_slow

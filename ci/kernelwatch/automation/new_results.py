@@ -19,7 +19,7 @@ CONFIRMATIONS = "confirmations"
 VERDICT_SUFFIX = ".verdict"
 
 
-def pack_commit(results: Path, commit: str, out: Path) -> list[Path]:
+def copy_results(results: Path, commit: str, out: Path) -> list[Path]:
     """Copies the files of `commit` to `out`, and returns its result files."""
     found = list(results.glob(f"*/{commit[:8]}-*.json"))
     for result in found:
@@ -31,7 +31,7 @@ def pack_commit(results: Path, commit: str, out: Path) -> list[Path]:
     return found
 
 
-def parcel_files(folder: Path, warn: Callable[[str], None]) -> dict[str, int]:
+def publishable_files(folder: Path, warn: Callable[[str], None]) -> dict[str, int]:
     """The paths in `folder` that belong on the results branch. An invalid file gets a warning, and is left out.
 
     Each comes with the time at which it was measured, in seconds; 0 if it is not a result.
