@@ -59,7 +59,7 @@ def recorded(path: Path) -> Noise:
 
 def judged(costs: Costs, budget: int) -> pd.DataFrame:
     """Under the gate's stopping rule, with a `budget` of added replicates."""
-    counts, slowdowns = np.full(costs.shape[1], estimate.FIRST_LOOK), pd.Series(0.03, range(costs.shape[1]))
+    counts, slowdowns = np.full(costs.shape[1], estimate.FIRST_REPLICATES), pd.Series(0.03, range(costs.shape[1]))
     while True:
         typical, totals = np.where(np.arange(costs.shape[2]) < counts[:, None], costs, np.nan)
         estimates = estimate.estimate_with_stalls(pd.DataFrame(typical), pd.DataFrame(totals), slowdowns)[0]

@@ -71,7 +71,7 @@ def nearest_settings(start: Path) -> Settings:
 def parse_settings(text: str, where: str, is_past: bool = False) -> Settings:
     """Unknown keys are errors, except in a commit that `is_past`, which nobody can mend."""
     try:
-        document = tomllib.loads(text.removeprefix("\ufeff"))
+        document = tomllib.loads(text)
         if not is_past:
             _check_table_name(document)
         table = document.get("tool", {}).get("kernelwatch", {})

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Dict, List, Literal, NamedTuple, Protocol
 from kernelwatch.series import Series
 
 if TYPE_CHECKING:
-    from kernelwatch.results.fingerprint import Fingerprint
+    from kernelwatch.fingerprint import Fingerprint
 
 Capability = Literal[
     "concurrent",  # Several processes can prepare it at once, and stay prepared while others are timed.

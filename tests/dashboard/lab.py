@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from kernelwatch.fingerprint import Fingerprint, Kernel, Launch
 from kernelwatch.results import details
-from kernelwatch.results.fingerprint import Fingerprint, Kernel, Launch
 
 # More runs on the GPU, and more series on the CPU, than one tile holds.
 COMMITS = 70

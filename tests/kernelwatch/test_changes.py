@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from kernelwatch.analysis.findings import find_changes
+from kernelwatch.fingerprint import Fingerprint, Kernel, Launch
 from kernelwatch.results.accepted import Acceptance
 from kernelwatch.results.details import Details, record_details
-from kernelwatch.results.fingerprint import Fingerprint, Kernel, Launch
 from kernelwatch.results.history import read_history
 from kernelwatch.settings import Settings, parse_settings
 

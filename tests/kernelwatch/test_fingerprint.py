@@ -16,6 +16,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 from kernelwatch.analysis.cause import describe_change, proves_identical, same_launches, source_diff
+from kernelwatch.fingerprint import Fingerprint, Kernel, Launch
 from kernelwatch.measure import benchmark, timers
 from kernelwatch.measure.fingerprint import survey
 from kernelwatch.measure.fingerprint.captured import checksum, graph_launches, layout, repeats, sample_digest
@@ -27,7 +28,6 @@ from kernelwatch.measure.fingerprint.survey import Survey, shortest_period, work
 from kernelwatch.measure.prepare import prepare
 from kernelwatch.measure.rotation import Plan, Rotation
 from kernelwatch.results.details import read_details
-from kernelwatch.results.fingerprint import Fingerprint, Kernel, Launch
 from kernelwatch.results.stored import Format
 
 

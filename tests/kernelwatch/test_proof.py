@@ -16,10 +16,10 @@ import triton
 import triton.language as tl
 
 from kernelwatch.analysis.cause import describe_change, proves_identical
+from kernelwatch.fingerprint import Fingerprint
 from kernelwatch.measure import benchmark
 from kernelwatch.measure.fingerprint.driver import Driver, DriverError
 from kernelwatch.measure.prepare import prepare
-from kernelwatch.results.fingerprint import Fingerprint
 
 pytestmark = pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kernelwatch.analysis.estimate import FIRST_LOOK, LAST_LOOK, estimate_costs, next_replicates
+from kernelwatch.analysis.estimate import FIRST_REPLICATES, MOST_REPLICATES, estimate_costs, next_replicates
 
 BENCHMARKS = 500
 SLOWED = 25
@@ -26,9 +26,9 @@ def gaussian(rng, shape):
 
 
 def run_to_the_end(costs):
-    counts, slowdowns = np.full(len(costs), FIRST_LOOK), pd.Series(0.03, range(len(costs)))
+    counts, slowdowns = np.full(len(costs), FIRST_REPLICATES), pd.Series(0.03, range(len(costs)))
     while True:
-        seen = np.where(np.arange(LAST_LOOK) < counts[:, None], costs, np.nan)[:, : counts.max()]
+        seen = np.where(np.arange(MOST_REPLICATES) < counts[:, None], costs, np.nan)[:, : counts.max()]
         estimates = estimate_costs(pd.DataFrame(seen), slowdowns)
         if not (wanted := next_replicates(estimates)):
             return estimates
@@ -39,7 +39,7 @@ def rates(noise, runs):
     """The share of clean runs with an alarm, that of 3% slowdowns caught and cleared, and the mean replicates."""
     rng, alarms, verdicts, replicates = np.random.default_rng(0), [], [], []
     for _ in range(runs):
-        costs = noise(rng, (BENCHMARKS, LAST_LOOK))
+        costs = noise(rng, (BENCHMARKS, MOST_REPLICATES))
         clean = run_to_the_end(costs)
         alarms.append((clean["verdict"] == "slower").any())
         replicates.append(clean["replicates"].mean())

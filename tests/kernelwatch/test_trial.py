@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 
 from kernelwatch.analysis.decide import decide
+from kernelwatch.fingerprint import Fingerprint, Kernel, Launch
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.listing import Listing
 from kernelwatch.gate.retries import measure
 from kernelwatch.gate.trial import Trial
-from kernelwatch.results.fingerprint import Fingerprint, Kernel, Launch
 from kernelwatch.results.recording import COLUMNS, SIDES, Observation, Record, Recording
 from kernelwatch.series import Series
 from kernelwatch.suite import Entry, Sampling

@@ -11,7 +11,7 @@ from kernelwatch.analysis.effects import (
     launch_differences,
     period_differences,
 )
-from kernelwatch.results.fingerprint import Fingerprint, Launch
+from kernelwatch.fingerprint import Fingerprint, Launch
 
 _MOST_DIFF_LINES = 400
 _RUNNER_UP = 0.25

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from kernelwatch.results.fingerprint import Attributes, Fingerprint, Launch
+from kernelwatch.fingerprint import Attributes, Fingerprint, Launch
 
 _MOST_NAMES = 3
 _LONGEST_NAME = 80

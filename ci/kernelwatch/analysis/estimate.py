@@ -29,8 +29,8 @@ _SUSPECT_RISK = 0.02
 _LIKELY = 0.95
 """The one-sided confidence, in one benchmark alone, at which a loss is likely."""
 FEWEST_REPLICATES = 3
-FIRST_LOOK = 8
-LAST_LOOK = 128
+FIRST_REPLICATES = 8
+MOST_REPLICATES = 128
 _TOTALS_SHARE = 1 / 32
 """The five tests leave this much of the risk unspent, and the verdicts on totals get it."""
 
@@ -116,8 +116,8 @@ def next_replicates(estimates: pd.DataFrame) -> dict[str, int]:
     """
     doublings = _doublings(estimates["replicates"].to_numpy())
     unconfirmed = (estimates["verdict"] == "slower").to_numpy() & (doublings == 0)
-    wanted = FIRST_LOOK * 2 ** (doublings + 1)
-    is_open = (unconfirmed | (estimates["verdict"] == "inconclusive").to_numpy()) & (wanted <= LAST_LOOK)
+    wanted = FIRST_REPLICATES * 2 ** (doublings + 1)
+    is_open = (unconfirmed | (estimates["verdict"] == "inconclusive").to_numpy()) & (wanted <= MOST_REPLICATES)
     return dict(zip(estimates.index[is_open], wanted[is_open].tolist(), strict=True))
 
 
@@ -147,7 +147,7 @@ def mean_cost(costs: pd.DataFrame, identical: int) -> tuple[float, float]:
 
 def _doublings(count: NDArray[np.int_]) -> NDArray[np.int_]:
     """Which test a number of replicates belongs to: 0 up to the first, and one more for each doubling."""
-    doublings: NDArray[np.int_] = np.ceil(np.log2(np.maximum(count, FIRST_LOOK) / FIRST_LOOK)).astype(int)
+    doublings: NDArray[np.int_] = np.ceil(np.log2(np.maximum(count, FIRST_REPLICATES) / FIRST_REPLICATES)).astype(int)
     return doublings
 
 

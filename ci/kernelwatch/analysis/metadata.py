@@ -8,9 +8,9 @@ import numpy as np
 from kernelwatch.analysis.cause import same_launches
 from kernelwatch.analysis.observations import Observations
 from kernelwatch.analysis.ragged import Flags, Ints
+from kernelwatch.fingerprint import Fingerprint
 from kernelwatch.results.details import Details
 from kernelwatch.results.details_files import DetailsFiles
-from kernelwatch.results.fingerprint import Fingerprint
 from kernelwatch.results.history import History
 
 _VOLATILE_CHANGES, _VOLATILE_SHARE = 4, 0.25

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows
-from kernelwatch.direction import higher_is_better
 from kernelwatch.results.history import History
+from kernelwatch.series import Series
 from kernelwatch.settings import Settings
 
 
@@ -53,12 +53,13 @@ def gather_observations(history: History, settings: Settings) -> Observations:
 
     versions = pd.Categorical(points["version"])
     version_numbers = np.where(versions.categories == "", -1, np.arange(len(versions.categories), dtype=np.int32))
-    names, benchmarks, units = history.series[["name", "benchmark", "unit"]].to_numpy()[series_of_row].T
+    described = history.series[["name", "benchmark", "param_values", "unit"]].to_numpy()[series_of_row]
+    names = described[:, 0]
     terms = {name: settings.of(name) for name in set(names)}
     declared = {name: one.higher_is_better for name, one in history.benchmarks.items()}
     should_rise = [
-        higher_is_better(terms[name].get("higher_is_better"), declared.get(benchmark), unit)
-        for name, benchmark, unit in zip(names, benchmarks, units, strict=True)
+        Series(benchmark, values, unit, declared.get(benchmark)).higher_is_better(terms[name].get("higher_is_better"))
+        for name, benchmark, values, unit in described
     ]
     return Observations(
         rows=rows,

@@ -92,7 +92,7 @@ def _tries(verdicts: list[Verdict], order: dict[str, int], base: str, step: str,
     return tries
 
 
-def confirm(suspicion: Suspicion, request: Request, parcel: Path, progress: Progress) -> Verdict:
+def confirm(suspicion: Suspicion, request: Request, new_results: Path, progress: Progress) -> Verdict:
     """Returns the verdict on the narrowest range that is slower; `request` gives the project and the effort."""
     request = request.narrowed(suspicion.base, suspicion.head, suspicion.names, suspicion.environment)
     with suite_at(request.project, suspicion.base) as suite:
@@ -103,7 +103,7 @@ def confirm(suspicion: Suspicion, request: Request, parcel: Path, progress: Prog
         ]
     for verdict in verdicts:
         name = "-".join([*(str(verdict.commit_of(side))[:8] for side in SIDES), secrets.token_hex(4)])
-        for folder in (parcel, request.project.results_dir):
+        for folder in (new_results, request.project.results_dir):
             write_verdict(verdict, folder / CONFIRMATIONS / f"{name}{VERDICT_SUFFIX}")
     return verdicts[-1]
 

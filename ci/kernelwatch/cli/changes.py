@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch.analysis.estimate import FIRST_LOOK
+from kernelwatch.analysis.estimate import FIRST_REPLICATES
 from kernelwatch.analysis.events import suspect_span
 from kernelwatch.cli import options
 from kernelwatch.cli.compare import run_and_present
@@ -46,7 +46,7 @@ def changes(
         ),
     ] = False,
     budget: options.Budget = None,
-    replicates: options.Replicates = FIRST_LOOK,
+    replicates: options.Replicates = FIRST_REPLICATES,
 ) -> None:
     """Find the steps and drift in a history of results, and say what caused them."""
     if out is not None and source is not None and out.resolve() == source.resolve():

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch.analysis.estimate import FIRST_LOOK
+from kernelwatch.analysis.estimate import FIRST_REPLICATES
 from kernelwatch.automation import confirmations
 from kernelwatch.automation.backlog import measure_commits, missing_commits
 from kernelwatch.automation.branch import BRANCH, ResultsBranch
@@ -68,7 +68,7 @@ def confirm(
     out: NewResults = _NEW_RESULTS,
     most: Annotated[int, typer.Option(min=1, help="The most change points to check in this run.")] = 3,
     budget: options.Budget = None,
-    replicates: options.Replicates = FIRST_LOOK,
+    replicates: options.Replicates = FIRST_REPLICATES,
     config: options.Config = None,
 ) -> None:
     """Check each new slowdown in the history by running the gate on it, and store the verdicts."""

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from kernelwatch.analysis.decide import decide
-from kernelwatch.analysis.estimate import FEWEST_REPLICATES, FIRST_LOOK
+from kernelwatch.analysis.estimate import FEWEST_REPLICATES, FIRST_REPLICATES
 from kernelwatch.cli import options
 from kernelwatch.cli.terminal import output, progress_bar, say
 from kernelwatch.errors import KernelwatchError
@@ -37,7 +37,7 @@ def gate(
     strict: options.Strict = False,
     always_time: Annotated[bool, typer.Option("--always-time", help="Time even what is proved identical.")] = False,
     budget: options.Budget = None,
-    replicates: options.Replicates = FIRST_LOOK,
+    replicates: options.Replicates = FIRST_REPLICATES,
     jobs: options.Jobs = None,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Take only the I-th of N shares.")] = "1/1",
     env: options.Env = None,
@@ -96,7 +96,7 @@ def bisect(
     out: options.Out = Path(".kernelwatch/bisect"),
     slowdown: options.Slowdown = None,
     budget: options.Budget = None,
-    replicates: options.Replicates = FIRST_LOOK,
+    replicates: options.Replicates = FIRST_REPLICATES,
     jobs: options.Jobs = None,
     env: options.Env = None,
     config: options.Config = None,

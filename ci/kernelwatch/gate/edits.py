@@ -61,7 +61,7 @@ def project_on(project: Project, revision: Revision) -> Project | None:
     """The project as that revision's `asv.conf.json` describes it. None if it has no usable one."""
     text = read_file(project.config.resolve(), revision, top_of(project.repo))
     with suppress(KernelwatchError, ValueError, TypeError, AttributeError):
-        return Project.from_settings(json5.loads(text.removeprefix("\ufeff")), project.config)
+        return Project.from_settings(json5.loads(text), project.config)
     return None
 
 

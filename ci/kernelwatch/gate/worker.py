@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
+from kernelwatch.fingerprint import Fingerprint
 from kernelwatch.gate.faults import Fault
 from kernelwatch.portable.channel import STACK_SIGNAL, receive, send
-from kernelwatch.results.fingerprint import Fingerprint
 from kernelwatch.results.recording import Observation, Symptom
 
 if TYPE_CHECKING:

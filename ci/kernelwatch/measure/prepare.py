@@ -9,6 +9,7 @@ from functools import partial
 
 import torch
 
+from kernelwatch.fingerprint import Fingerprint
 from kernelwatch.measure.case import Case, Function
 from kernelwatch.measure.check import Expectation
 from kernelwatch.measure.fingerprint.captured import captured_fingerprint
@@ -19,7 +20,6 @@ from kernelwatch.measure.rotation import Plan, Rotation, plan_rotation
 from kernelwatch.measure.tensors import Arguments, copy_arguments, tensors_in, whole_storage
 from kernelwatch.measure.timers import Average, EventTimer, GraphTimer, Timer, WallTimer
 from kernelwatch.portable.origin import prove_origin
-from kernelwatch.results.fingerprint import Fingerprint
 from kernelwatch.suite import Sampling
 
 _SEED = 0

@@ -125,7 +125,7 @@ def read_broken(project: Configured) -> list[KnownBroken]:
 def parse_accepted(text: str, source: str | Path, is_past: bool = False) -> AcceptedFile:
     """Of entries with one identity, the last holds. Unknown keys are errors, except in a commit that `is_past`."""
     try:
-        document = tomllib.loads(text.removeprefix("\ufeff"))
+        document = tomllib.loads(text)
         entries = _FORMAT.convert(document, source) if document else _Entries()
         if not is_past:
             check_keys(document, ["version", *_Entries.__struct_fields__])

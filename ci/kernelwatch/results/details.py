@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError, one_line
-from kernelwatch.results.fingerprint import Fingerprint
+from kernelwatch.fingerprint import Fingerprint
 from kernelwatch.results.stored import Format
 from kernelwatch.suite import TimerKind
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.asv_file import STATUSES, Entry, ResultFile
 from kernelwatch.results.described import Benchmark, from_name
+from kernelwatch.series import Series
 
 MOST_SERIES = 1_000_000
 
@@ -95,7 +96,7 @@ def _describe(keys: Sequence[_Key], benchmarks: Mapping[str, Benchmark]) -> pd.D
     rows = []
     for machine, env, benchmark, values, duplicate in keys:
         known, params = described[benchmark], ", ".join(values)
-        name = f"{benchmark}({params})" if values else benchmark
+        name = Series(benchmark, values).name
         if duplicate:
             name += f" #{duplicate + 1}"
         current = not benchmarks or (benchmark in benchmarks and known.has(values))

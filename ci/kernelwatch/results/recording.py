@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.fingerprint import Fingerprint
 from kernelwatch.results.atomic import replacing
 from kernelwatch.results.context import Context
-from kernelwatch.results.fingerprint import Fingerprint
 from kernelwatch.results.stored import Format
 from kernelwatch.results.tables import TableFile
 from kernelwatch.settings import SLOWDOWN

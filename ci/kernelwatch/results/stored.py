@@ -11,8 +11,8 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.fingerprint import Fingerprint, inline_kernels, share_kernels
 from kernelwatch.results.atomic import write_text
-from kernelwatch.results.fingerprint import Fingerprint, inline_kernels, share_kernels
 
 MOST_BYTES = 256 * 2**20
 

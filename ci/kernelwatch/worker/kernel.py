@@ -6,13 +6,13 @@ import statistics
 from contextlib import ExitStack
 from typing import Any
 
+from kernelwatch.fingerprint import Fingerprint
 from kernelwatch.measure.case import Case
 from kernelwatch.measure.fingerprint.previewed import previewed_fingerprint
 from kernelwatch.measure.machine import active_arch, active_device
 from kernelwatch.measure.prepare import prepare, release_memory
 from kernelwatch.measure.state import ProcessState, forget_compiled
 from kernelwatch.portable.origin import prove_origin
-from kernelwatch.results.fingerprint import Fingerprint
 from kernelwatch.suite import Profile, Sampling, Skipped
 from kernelwatch.worker import runner_internals as asv
 from kernelwatch.worker.plain import AsvBenchmark

@@ -24,7 +24,7 @@ from kernelwatch.worker.profile import profile_calls, profile_timeraw
 from kernelwatch.worker.tuning import share_tuning
 
 if TYPE_CHECKING:
-    from kernelwatch.results.fingerprint import Fingerprint
+    from kernelwatch.fingerprint import Fingerprint
 
 # Suites rely on asv's name for it.
 _CACHE = Path("cache.pickle")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from kernelwatch.suite import Benchmark, Contents, Profile, Sampling, Suite
 
 if TYPE_CHECKING:
-    from kernelwatch.results.fingerprint import Fingerprint
+    from kernelwatch.fingerprint import Fingerprint
 
 
 class Requests:

@@ -10,6 +10,7 @@ from functools import cache
 
 import torch
 
+from kernelwatch.fingerprint import Fingerprint, Launch
 from kernelwatch.measure.fingerprint.attributes import WINDOW
 from kernelwatch.measure.fingerprint.driver import Driver, DriverError, Node
 from kernelwatch.measure.fingerprint.loaded import Loaded, loaded_kernels
@@ -19,7 +20,6 @@ from kernelwatch.measure.fingerprint.survey import Survey
 from kernelwatch.measure.graphs import pool_segments
 from kernelwatch.measure.rotation import Rotation
 from kernelwatch.measure.tensors import Arguments, tensors_in, whole_storage
-from kernelwatch.results.fingerprint import Fingerprint, Launch
 
 
 def captured_fingerprint(

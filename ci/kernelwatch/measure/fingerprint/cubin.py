@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from kernelwatch.fingerprint import Kernel
 from kernelwatch.portable.cache import cache_folder
 from kernelwatch.results.atomic import write_json
-from kernelwatch.results.fingerprint import Kernel
 
 _LOADED_ONTO_THE_DEVICE = 0x2  # SHF_ALLOC
 _WITHOUT_CONTENT = 8  # SHT_NOBITS

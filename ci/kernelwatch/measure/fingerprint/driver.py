@@ -7,8 +7,8 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, 
 from dataclasses import dataclass
 from typing import Any
 
+from kernelwatch.fingerprint import Attributes
 from kernelwatch.measure.fingerprint.attributes import OF_A_CONTEXT, OF_A_FUNCTION, OF_A_NODE, WINDOW, Setting
-from kernelwatch.results.fingerprint import Attributes
 
 _KERNEL_NODE = 0
 # By a node's type: its name, the call that gives its parameters, and where in them its extent lies.

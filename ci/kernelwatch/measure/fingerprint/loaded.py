@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from kernelwatch.fingerprint import Kernel
 from kernelwatch.measure.fingerprint.cubin import describe_cubin
 from kernelwatch.portable.jit import jit_source
-from kernelwatch.results.fingerprint import Kernel
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import ctypes
 
-from kernelwatch.results.fingerprint import Kernel
+from kernelwatch.fingerprint import Kernel
 
 
 def library_kernel(name: str) -> Kernel:

@@ -2,9 +2,9 @@
 
 import hashlib
 
+from kernelwatch.fingerprint import Fingerprint, Kernel, Launch
 from kernelwatch.measure.case import Case, Generated
 from kernelwatch.measure.fingerprint.loaded import describe_compiled
-from kernelwatch.results.fingerprint import Fingerprint, Kernel, Launch
 
 
 def previewed_fingerprint(case: Case, contender: str | None, arch: str) -> Fingerprint | None:

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
+from kernelwatch.fingerprint import Fingerprint, Launch
 from kernelwatch.measure.fingerprint.loaded import Loaded, loaded_kernels
 from kernelwatch.measure.fingerprint.names import library_kernel
-from kernelwatch.results.fingerprint import Fingerprint, Launch
 
 _TRANSFERS = {"gpu_memcpy": "memcpy", "gpu_memset": "memset"}
 _MOST_LAUNCHES = 2000
