@@ -2,6 +2,7 @@ import signal
 import time
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 SUITE = """
@@ -87,3 +88,14 @@ def test_an_ended_gate_leaves_no_process_and_no_file(toy, processes, ending, tmp
     assert eventually(lambda: {state(pid) for pid in processes()} <= {"", "Z"})
     assert eventually(lambda: not list(tmp_path.glob("kernelwatch-*")))
     assert toy.git("status", "--short", "--ignored", "src", "benchmarks") == status
+
+
+def test_each_replicate_has_a_new_hash_seed_that_its_two_sides_share(toy, gate):
+    toy.start_real_pythons()
+    toy.declare_plain("def track_hash(): return hash('text') % 10**9")
+    toy.define("")
+    toy.commit()
+    gate()
+    samples = pd.read_parquet(toy.root / ".kernelwatch/gate/samples.parquet")
+    values = samples.pivot(index="replicate", columns="side", values="value")
+    assert values["base"].equals(values["head"]) and values["base"].nunique() == 3

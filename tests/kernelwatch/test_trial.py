@@ -73,7 +73,7 @@ class StandIn:
             self.request(object, 1, "tear_down")
 
     def pause(self):
-        pass
+        self.log.append((self.side.name, "pause"))
 
 
 def run(both={}, accepts_proof=True, **head):  # noqa: B006
@@ -117,6 +117,12 @@ def test_anything_short_of_a_proof_is_timed(reason):
     row, passed, _ = run(**reason)
     assert (row.verdict, row.identical, row.replicates, passed) == ("unchanged", False, 4, True)
     assert "the GPU was warm" in row.note
+
+
+def test_a_process_timed_on_the_host_is_suspended_after_each_of_its_turns():
+    log = run({"timer": "wall"})[2]
+    after_samples = [log[at + 1] == (side, "pause") for at, (side, request) in enumerate(log) if request == "sample"]
+    assert after_samples and all(after_samples)
 
 
 def test_a_regression_comes_with_its_cause():

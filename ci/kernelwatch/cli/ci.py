@@ -66,7 +66,7 @@ def measure(
 @app.command()
 def confirm(
     out: NewResults = _NEW_RESULTS,
-    most: Annotated[int, typer.Option(min=1, help="The most change points to check in this run.")] = 3,
+    most: Annotated[int, typer.Option(min=1, metavar="N", help="The most change points to check in this run.")] = 3,
     budget: options.Budget = None,
     replicates: options.Replicates = FIRST_REPLICATES,
     config: options.Config = None,

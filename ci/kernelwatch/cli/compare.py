@@ -39,14 +39,14 @@ def gate(
     budget: options.Budget = None,
     replicates: options.Replicates = FIRST_REPLICATES,
     jobs: options.Jobs = None,
-    shard: Annotated[str, typer.Option(metavar="I/N", help="Take only the I-th of N shares.")] = "1/1",
+    shard: Annotated[str, typer.Option(metavar="I/N", help="Run only shard I of N.")] = "1/1",
     env: options.Env = None,
-    base_env: Annotated[str | None, typer.Option(metavar="ENV", help="As --env, for base alone.")] = None,
-    head_env: Annotated[str | None, typer.Option(metavar="ENV", help="As --env, for head alone.")] = None,
+    base_env: Annotated[str | None, typer.Option(metavar="ENV", help="The --env of base only.")] = None,
+    head_env: Annotated[str | None, typer.Option(metavar="ENV", help="The --env of head only.")] = None,
     config: options.Config = None,
     merge_base: options.MergeBase = False,
 ) -> None:
-    """Time BASE and HEAD as live pairs; fail if HEAD is slower, wrong or broken."""
+    """Time HEAD against BASE, and fail if HEAD is slower, wrong or broken."""
     clear_folder(out, GATE_FILES)
     catch, seconds, share = options.read_slowdown(slowdown), options.read_budget(budget), options.read_shard(shard)
     request = replace(

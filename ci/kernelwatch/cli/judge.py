@@ -1,4 +1,4 @@
-"""The command that draws a verdict from stored samples."""
+"""The command that computes a verdict from stored samples."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -25,13 +25,13 @@ from kernelwatch.series import Series
 
 def judge(
     samples: Annotated[
-        list[Path], typer.Argument(help="A gate's samples.parquet or its folder, one for each shard; or a CSV file.")
+        list[Path], typer.Argument(help="A gate's output folder or samples.parquet for each shard, or your own table.")
     ],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write the verdict and reports there.")] = None,
     slowdown: options.Slowdown = None,
     strict: options.Strict = False,
 ) -> None:
-    """Draw the verdict again from stored samples, or from all the shards of a run."""
+    """Recompute the verdict from stored samples, or combine the shards of a run."""
     if out is not None:
         clear_folder(out, REPORTS)
     catch, paths = options.read_slowdown(slowdown), [path / SAMPLES if path.is_dir() else path for path in samples]

@@ -21,16 +21,16 @@ Head = Annotated[str | None, typer.Argument(help="The commit to judge. Default: 
 Bench = Annotated[
     list[str] | None, typer.Option("--bench", "-b", metavar="REGEX", help="Only matching benchmarks; repeatable.")
 ]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="The asv.conf.json. Default: the nearest.")]
 Env = Annotated[
     str | None,
     typer.Option("--env", "-E", metavar="ENV", help="A Python, or an asv environment. Default: the project's."),
 ]
 Slowdown = Annotated[str | None, typer.Option(metavar="3%", help="The slowdown to catch, for every benchmark.")]
-Budget = Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="Time for added replicates. Default: 60.")]
-Replicates = Annotated[int, typer.Option(min=FEWEST_REPLICATES, help="Pairs of processes to time at first.")]
-Jobs = Annotated[int | None, typer.Option(min=1, help="Pairs alive at once. Default: what fits.")]
+Budget = Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="Time for more replicates. Default: 60.")]
+Replicates = Annotated[int, typer.Option(min=FEWEST_REPLICATES, metavar="N", help="Replicates to start with.")]
+Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Replicates to run at once. Default: what fits.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Fail on an inconclusive verdict too.")]
 MergeBase = Annotated[bool, typer.Option("--merge-base", help="Compare with the commit at which HEAD left BASE.")]
 Source = Annotated[Path | None, typer.Argument(help="An asv results folder. Default: the one in asv.conf.json.")]

@@ -67,7 +67,7 @@ def row_blocks(verdict: Verdict, row: Row) -> Iterator[str]:
     if command := wording.command(verdict, row):
         yield fenced(command, "sh")
     if command := wording.accept_command(verdict, row):
-        yield folded("If it is intended, give the reason and commit the file", fenced(command, "sh"))
+        yield folded("To accept this, run the command with a reason and commit its edit", fenced(command, "sh"))
 
 
 def list_block(title: str, lines: Sequence[str]) -> str:
