@@ -62,7 +62,7 @@ def judged(costs: Costs, budget: int) -> pd.DataFrame:
     counts, slowdowns = np.full(costs.shape[1], estimate.FIRST_REPLICATES), pd.Series(0.03, range(costs.shape[1]))
     while True:
         typical, totals = np.where(np.arange(costs.shape[2]) < counts[:, None], costs, np.nan)
-        estimates = estimate.estimate_with_stalls(pd.DataFrame(typical), pd.DataFrame(totals), slowdowns)[0]
+        estimates = estimate.estimate_with_spikes(pd.DataFrame(typical), pd.DataFrame(totals), slowdowns)[0]
         wanted = {
             int(at): count for at, count in estimate.next_replicates(estimates).items() if count <= costs.shape[2]
         }

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from kernelwatch import KernelwatchError
-from kernelwatch.analysis.excuse import Excuses
+from kernelwatch.analysis.excuse import AcceptedChanges
 from kernelwatch.gate.accepted import accepted_in_force
 from kernelwatch.gate.git import resolve
 from kernelwatch.project import find_project
@@ -87,7 +87,7 @@ def test_a_slowdown_is_accepted_once(toy, gate, cli):
     ],
 )
 def test_only_a_slowdown_within_the_limit_is_excused(row, blocks):
-    assert Excuses({"a": Allowance(0.1, "safer")}, broken={}).covers(row) != blocks
+    assert AcceptedChanges({"a": Allowance(0.1, "safer")}, broken={}).covers(row) != blocks
 
 
 def test_a_broken_main_blocks_everyone_until_it_is_known(toy, gate, cli):

@@ -1,4 +1,4 @@
-"""`kernelwatch changes`: sources, events and states in asv results, and bare tables."""
+"""`kernelwatch changes`: sources, events and states in asv results, and saved tables."""
 
 import json
 

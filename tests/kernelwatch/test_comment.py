@@ -57,7 +57,7 @@ def test_a_slowdown_comes_with_its_interval_cause_diff_and_commands(render):
     assert "| **slower** | `suite.time_it` | 1.00 ms | 1.10 ms | +10.0% | +9.0% to +11.0% | 8 |" in body
     assert body.index("time_it") < body.index("time_small")
     assert "Cause: `1 kernel → 2`" in body
-    assert "<details><summary>Generated source</summary>\n\n```diff\n-old\n+new\n```" in body
+    assert "<details><summary>Kernel source</summary>\n\n```diff\n-old\n+new\n```" in body
     assert f"kernelwatch gate {BASE[:12]} {HEAD[:12]} --bench '^suite\\.time_it$'" in body
     assert f"kernelwatch accept --base {BASE[:12]} --name suite.time_it --up-to 11.7%" in body
 

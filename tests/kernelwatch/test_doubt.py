@@ -59,23 +59,23 @@ def test_the_budget_goes_to_the_most_suspect_first():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_stall_is_a_slowdown_and_a_neighbour_is_not(seed):
+def test_a_spike_is_a_slowdown_and_a_neighbour_is_not(seed):
     rng = np.random.default_rng(seed)
 
     def disturbed():
         return rng.lognormal(0, 0.01, (16, 20)) + (rng.random((16, 20)) < 0.1) * rng.exponential(1, (16, 20))
 
-    stalls = 10 * (np.arange(20) % 5 == 0)
+    spikes = 10 * (np.arange(20) % 5 == 0)
     verdicts = [
         kernelwatch.judge(table(disturbed() + on_base, disturbed() + on_head))["verdict"].item()
-        for on_base, on_head in ((0, stalls), (stalls, 0), (0, 0), (stalls, stalls))
+        for on_base, on_head in ((0, spikes), (spikes, 0), (0, 0), (spikes, spikes))
     ]
     assert verdicts[:2] == ["slower", "faster"]
     assert set(verdicts[2:]) <= {"unchanged", "inconclusive"}
 
 
 @pytest.mark.parametrize("seconds", [1e-4, 1e-2, 1])
-def test_a_stall_in_every_fifth_call_is_caught_however_long_a_call_takes(toy, gate, seconds):
+def test_a_spike_in_every_fifth_call_is_caught_however_long_a_call_takes(toy, gate, seconds):
     toy.declare_plain("def time_work():\n    toy.work()")
     toy.define(f"def work():\n    spend({seconds})")
     toy.commit()

@@ -452,7 +452,7 @@ SAME = "the same machine code"
     ("head", "cause"),
     [
         (launching(recompiled()), "the code differs"),
-        (launching(recompiled(loads=(128,) * 8, registers=32)), "global loads 1 → 8 (+2 lesser)"),
+        (launching(recompiled(loads=(128,) * 8, registers=32)), "global loads 1 → 8 (and 2 more)"),
         (launching(recompiled(registers=19, instructions=1)), "instructions 0 → 1, registers 18 → 19"),
         (launching(TRITON, grid=(9,)), "programs 8 → 9"),
         (launching(TRITON, shared=64), "shared bytes 0 → 64"),
@@ -509,14 +509,14 @@ BUSY = Kernel("busy", "triton", "c0de", registers=64, instructions=400, loads=(1
 @pytest.mark.parametrize(
     ("figures", "shape", "lead"),
     [
-        ({"spilled": 16, "loads": (128,) * 16}, {}, "spilled bytes 0 → 16, global loads 8 → 16 (+3 lesser)"),
-        ({"loads": (32,) * 32}, {}, "128-bit loads 8 → 0, global loads 8 → 32 (+2 lesser)"),
-        ({"loads": (0,) * 8}, {}, "TMA copies 0 → 8 (+3 lesser)"),
-        ({}, {"grid": (1030,)}, "programs 1000 → 1030 (+2 lesser)"),
+        ({"spilled": 16, "loads": (128,) * 16}, {}, "spilled bytes 0 → 16, global loads 8 → 16 (and 3 more)"),
+        ({"loads": (32,) * 32}, {}, "128-bit loads 8 → 0, global loads 8 → 32 (and 2 more)"),
+        ({"loads": (0,) * 8}, {}, "TMA copies 0 → 8 (and 3 more)"),
+        ({}, {"grid": (1030,)}, "programs 1000 → 1030 (and 2 more)"),
         ({"registers": 168}, {}, "registers 64 → 168, instructions 400 → 404"),
-        ({}, {"shared": 100_000}, "shared bytes 0 → 100000 (+2 lesser)"),
+        ({}, {"shared": 100_000}, "shared bytes 0 → 100000 (and 2 more)"),
         ({"instructions": 600}, {"shared": 64}, "instructions 400 → 600"),
-        ({}, {"attributes": (("cluster dimensions", "2/1/1"),)}, "cluster dimensions default → 2/1/1 (+2 lesser)"),
+        ({}, {"attributes": (("cluster dimensions", "2/1/1"),)}, "cluster dimensions default → 2/1/1 (and 2 more)"),
     ],
 )
 def test_a_cause_leads_with_what_most_likely_matters_and_the_diff_has_the_rest(figures, shape, lead):
@@ -530,7 +530,7 @@ def test_a_cause_leads_with_what_most_likely_matters_and_the_diff_has_the_rest(f
 def test_the_totals_of_a_kernel_that_was_split_follow_from_that():
     product = launching(replace(BUSY, code="d1ff", registers=62), grid=(132,))
     split = replace(product, launches=product.launches + launching(TRITON, grid=(8192,)).launches)
-    assert describe_change(launching(BUSY, grid=(132,)), split) == "1 kernel → 2 (+4 lesser)"
+    assert describe_change(launching(BUSY, grid=(132,)), split) == "1 kernel → 2 (and 4 more)"
 
 
 def test_a_context_with_other_settings_is_no_change_of_code():

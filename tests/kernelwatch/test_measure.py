@@ -190,15 +190,15 @@ def test_every_call_sees_the_same_seeded_input_and_restoring_is_not_timed(monkey
     assert len(seen) == 1
 
 
-class Stalling:
-    """A callable on a clock of its own, which stalls in every `period`-th call."""
+class Spiking:
+    """A callable on a clock of its own, which spikes in every `period`-th call."""
 
     def __init__(self, seconds, period, phase):
         self.seconds, self.period, self.calls, self.now = seconds, period, phase, 0.0
 
     def __call__(self, *_):
         self.calls += 1
-        # On average the stalls double a call's time.
+        # On average the spikes double a call's time.
         self.now += self.seconds * (1 + self.period if self.calls % self.period == 0 else 1)
 
 
@@ -208,11 +208,11 @@ def unrotated(calls=1):
 
 @pytest.mark.parametrize("seconds", [5e-5, 9e-4, 1e-2])
 @pytest.mark.parametrize("period", [2, 4, 5, 16, 100])
-def test_the_mean_of_wall_samples_counts_a_periodic_stall_in_any_phase(monkeypatch, seconds, period):
+def test_the_mean_of_wall_samples_counts_a_periodic_spike_in_any_phase(monkeypatch, seconds, period):
     monkeypatch.setattr(timers, "_random", random.Random(0))
     monkeypatch.setattr(timers, "pinned_threads", nullcontext)
     for phase in (0, 1):
-        function = Stalling(seconds, period, phase)
+        function = Spiking(seconds, period, phase)
         monkeypatch.setattr(time, "perf_counter", lambda function=function: function.now)
         timer = timers.WallTimer(function, unrotated(), statistics.fmean)
         samples = 300 if period < 100 or seconds < 1e-4 else 2000
@@ -220,8 +220,8 @@ def test_the_mean_of_wall_samples_counts_a_periodic_stall_in_any_phase(monkeypat
 
 
 def test_asv_stores_the_usual_call_and_the_gate_gets_the_mean(monkeypatch):
-    stalling = Stalling(5e-5, 5, 0)
-    monkeypatch.setattr(time, "perf_counter", lambda: stalling.now)
+    spiking = Spiking(5e-5, 5, 0)
+    monkeypatch.setattr(time, "perf_counter", lambda: spiking.now)
     for module in (asv_run, kernel):
         monkeypatch.setattr(module, "active_device", lambda: "cpu")
     monkeypatch.setattr(kernel, "share_tuning", lambda: None)
@@ -230,20 +230,20 @@ def test_asv_stores_the_usual_call_and_the_gate_gets_the_mean(monkeypatch):
     @benchmark(inputs=lambda device: (torch.ones(8),), flops=torch.numel, reference=lambda x: x.add_(1))
     def track_it(x):
         assert x[0] == 1
-        stalling()
+        spiking()
         return x.add_(1)
 
     assert track_it()["samples"] == pytest.approx([5e-5] * 20)
     gated = kernel.KernelBenchmark(SimpleNamespace(do_teardown=list), track_it.case, "suite")
     gated.prepare()
     assert [gated.sample(1) for _ in range(20)] == pytest.approx([1e-4] * 20, rel=0.1)
-    before = stalling.calls
+    before = spiking.calls
     assert any("track_it" in label for label in gated.profile(3))
-    assert stalling.calls == before + 3
+    assert spiking.calls == before + 3
 
 
 @pytest.mark.parametrize("period", [2, 4, 5, 16])
-def test_event_samples_count_a_periodic_stall_in_any_phase(monkeypatch, period):
+def test_event_samples_count_a_periodic_spike_in_any_phase(monkeypatch, period):
     class Event:
         def __init__(self, enable_timing):
             self.synchronize = lambda: None
@@ -257,7 +257,7 @@ def test_event_samples_count_a_periodic_stall_in_any_phase(monkeypatch, period):
     monkeypatch.setattr(timers, "_random", random.Random(0))
     monkeypatch.setattr(torch.cuda, "Event", Event)
     for phase in range(period):
-        function = Stalling(1e-3, period, phase)
+        function = Spiking(1e-3, period, phase)
         timer = timers.EventTimer(function, unrotated(calls=2))
         assert statistics.fmean(timer.sample() for _ in range(500)) == pytest.approx(2e-3, rel=0.2)
 

@@ -6,10 +6,19 @@ from typing import get_args
 
 import pytest
 
-from kernelwatch.analysis.rules import BROKEN, OUTCOMES, UNMEASURED, Comparison, Facts, Fate, Timing, decide_series
+from kernelwatch.analysis.rules import (
+    BROKEN,
+    OUTCOMES,
+    UNMEASURED,
+    Comparison,
+    Facts,
+    SideStatus,
+    Timing,
+    decide_series,
+)
 from kernelwatch.results.verdict import WORST_FIRST
 
-FATES, TIMINGS = get_args(Fate), get_args(Timing)
+FATES, TIMINGS = get_args(SideStatus), get_args(Timing)
 UNTIMED = [Comparison(base, head) for base, head in itertools.product(FATES, FATES)]
 # Base may stop working after some replicates, but head's are thrown away if it does.
 TIMED = [

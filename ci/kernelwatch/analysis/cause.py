@@ -35,13 +35,13 @@ def same_launches(base: Fingerprint, head: Fingerprint) -> bool:
 
 
 def describe_change(base: Fingerprint, head: Fingerprint) -> str:
-    """The one or two differences that most likely matter, such as `1 kernel → 2, global loads 1 → 8 (+3 lesser)`."""
+    """The one or two differences that most likely matter, such as `1 kernel → 2, global loads 1 → 8 (and 3 more)`."""
     differences = _differences(base, head)
     if differences:
         leading = _leading(differences)
         rest = len(differences) - len(leading)
         named = ", ".join(one.text for one in leading)
-        return f"{named} (+{rest} lesser)" if rest else named
+        return f"{named} (and {rest} more)" if rest else named
     if same_launches(base, head):
         return _describe_sameness(base, head)
     if Counter(map(_shape, base.launches)) == Counter(map(_shape, head.launches)):

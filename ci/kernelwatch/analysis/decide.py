@@ -1,4 +1,12 @@
-"""From a recording to the verdict: gathers each series' facts, lets `rules` decide, and has `rows` explain that."""
+"""From a recording to the verdict, in three steps for each series.
+
+1. `judge` computes the statistics of its samples.
+2. `rules` decides whether it passes, from those and from what happened on each side.
+3. `rows` puts that into words.
+
+If the change edits or deletes a benchmark, base's version of it has been run too. That is the *former* comparison,
+beside the *current* one. A *saved table* is samples from elsewhere, with no record of how they were taken.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,72 +16,78 @@ import msgspec
 import pandas as pd
 
 from kernelwatch.analysis.estimate import mean_cost
-from kernelwatch.analysis.excuse import Excuses
-from kernelwatch.analysis.judge import Judgement, judge_samples, table_fates
+from kernelwatch.analysis.excuse import AcceptedChanges
+from kernelwatch.analysis.judge import Statistics, judge_samples, table_statuses
 from kernelwatch.analysis.rows import Evidence, explained_row
-from kernelwatch.analysis.rules import Comparison, Decision, Facts, Fate, decide_series
+from kernelwatch.analysis.rules import Comparison, Decision, Facts, SideStatus, decide_series
 from kernelwatch.results.recording import SIDES, Observation, Record, Recording, former_key
 from kernelwatch.results.verdict import Row, SuiteMean, Verdict, worst_first
 from kernelwatch.series import benchmark_of
 
 _LEAST_SHIFT = 0.005
 """A suite that moves by less is not called better or worse, however sure the move is."""
-_ALL = "all"
 _FIGURES = ("ratio", "low", "high", "base", "head", "replicates", "detectable")
 
 
-def judge_recording(recording: Recording) -> Judgement:
+def judge_recording(recording: Recording) -> Statistics:
     records = recording.comparisons()
     slowdowns = {name: record.slowdown for name, record in records.items()}
-    rising = [name for name, record in records.items() if record.higher_is_better]
-    # The gate's own values may be counts, and so zero or less. In a bare table that is more likely a mistake.
-    return judge_samples(recording.samples, slowdowns, rising, _observed(records), recording.context.elsewhere or 0)
+    return judge_samples(
+        recording.samples,
+        slowdowns,
+        higher_is_better=[name for name, record in records.items() if record.higher_is_better],
+        # The gate's own values may be counts. In a saved table, zero or less is more likely a mistake.
+        may_be_negative=_observed(records),
+        in_other_shards=recording.context.elsewhere or 0,
+    )
 
 
 def decide(recording: Recording) -> Verdict:
-    judgement, context = judge_recording(recording), recording.context
-    excuses, strict = Excuses(context.accepted, context.broken), bool(context.strict)
-    judged = judgement.table.set_index("benchmark").join(judgement.estimates[["suspect", "stalls"]]).to_dict("index")
+    statistics, context = judge_recording(recording), recording.context
+    accepted, strict = AcceptedChanges(context.accepted, context.broken), bool(context.strict)
+    table = statistics.table.set_index("benchmark").join(statistics.estimates[["suspect", "spikes"]])
+    by_key = table.to_dict("index")
     comparisons = recording.comparisons()
-    records = recording.records | {str(name): Record() for name in judged if name not in comparisons}
+    records = recording.records | {str(name): Record() for name in by_key if name not in comparisons}
 
-    # A bare table has no observations, so what happened on each side is read off its samples.
-    bare = table_fates(recording.samples[~recording.samples["benchmark"].isin(_observed(comparisons))])
+    # A saved table has no observations, so what happened on each side is read off its samples.
+    from_table = table_statuses(recording.samples[~recording.samples["benchmark"].isin(_observed(comparisons))])
 
     rows, skipped, keys = [], dict(context.skipped), {}
     for name, record in records.items():
-        current = _evidence(name, name, record, judged.get(name), excuses, bare.get(name))
+        current = _evidence(name, name, record, by_key.get(name), accepted, from_table.get(name))
         key = former_key(name)
-        former = _evidence(name, key, record.former, judged.get(key), excuses, None) if record.former else None
+        former = _evidence(name, key, record.former, by_key.get(key), accepted, None) if record.former else None
         facts = Facts(
             current.comparison,
             former=former.comparison if former else None,
-            known_broken=excuses.known_broken(current.row),
+            known_broken=accepted.known_broken(current.row),
             strict=strict,
             is_new=record.is_new,
         )
         decision = decide_series(facts)
-        if bare.get(name) == ("measured", "absent"):
+        if from_table.get(name) == ("measured", "absent"):
             decision = Decision("removed")  # A table does not tell why.
         if decision.verdict == "skipped":
             skipped[name] = record.sides["head"].message if record.sides else "it has no value"
             continue
         shown = former if former and (decision.by_former or decision.verdict == "removed") else current
-        rows.append(explained_row(decision, shown, current, excuses))
+        rows.append(explained_row(decision, shown, current, accepted))
         keys[name] = shown.key
 
     rows.sort(key=worst_first)
     notes = list(context.notes)
     if context.shard is None:  # Another shard may hold what an entry is for.
-        notes += excuses.needless(rows, skipped)
+        notes += accepted.needless(rows, skipped)
     compared = sum(row.identical or row.detectable is not None for row in rows)
-    suites = list(_suites(rows, judgement.costs, keys))
-    kept = msgspec.structs.replace(context, notes=[], skipped={}, accepted={}, broken={})
-    return Verdict(rows, compared, suites, notes, kept, skipped)
+    suites = list(_suites(rows, statistics.costs, keys))
+    # The verdict's own notes and rows now tell these four.
+    context = msgspec.structs.replace(context, notes=[], skipped={}, accepted={}, broken={})
+    return Verdict(rows, compared, suites, notes, context, skipped)
 
 
 def _observed(records: Mapping[str, Record]) -> list[str]:
-    """The series that the gate observed. The others come from a bare table."""
+    """The series that the gate observed. The others come from a saved table."""
     return [name for name, record in records.items() if record.sides]
 
 
@@ -82,8 +96,8 @@ def _evidence(
     key: str,
     record: Record,
     judged: Mapping[Any, Any] | None,
-    excuses: Excuses,
-    fates: tuple[Fate, Fate] | None,
+    accepted: AcceptedChanges,
+    statuses: tuple[SideStatus, SideStatus] | None,
 ) -> Evidence:
     figures: dict[str, Any] = {field: judged[field] for field in _FIGURES if judged and pd.notna(judged[field])}
     row = Row(
@@ -99,12 +113,12 @@ def _evidence(
     timing: Any = "unchanged" if record.identical else None
     if judged and row.replicates:
         timing = "suspect" if judged["suspect"] else judged["verdict"]
-    base, head = fates or (_fate(record.sides[side]) for side in SIDES)
-    stalls = bool(judged and row.replicates and judged["stalls"])
-    return Evidence(key, record, row, Comparison(base, head, timing, excuses.covers(row)), stalls)
+    base, head = statuses or (_side_status(record.sides[side]) for side in SIDES)
+    spikes = bool(judged and row.replicates and judged["spikes"])
+    return Evidence(key, record, row, Comparison(base, head, timing, accepted.covers(row)), spikes)
 
 
-def _fate(seen: Observation) -> Fate:
+def _side_status(seen: Observation) -> SideStatus:
     match seen.status:
         case "ok":
             return "measured"
@@ -124,7 +138,8 @@ def _suites(rows: Sequence[Row], costs: pd.DataFrame, keys: Mapping[str, str]) -
         module, dot, _ = benchmark_of(row.series).partition(".")
         if dot:
             suites.setdefault(module, []).append(row)
-    whole = [] if any(len(members) == len(counted) for members in suites.values()) else [(_ALL, counted)]
+    one_suite_has_all = any(len(members) == len(counted) for members in suites.values())
+    whole = [] if one_suite_has_all else [("all", counted)]
     for name, members in [*whole, *suites.items()]:
         if len(members) > 1:
             timed = [keys[row.benchmark] for row in members if not row.identical]

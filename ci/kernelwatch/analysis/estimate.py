@@ -44,41 +44,41 @@ class _Trimmed(NamedTuple):
     freedom: Floats
 
 
-def estimate_with_stalls(
-    typical: pd.DataFrame, totals: pd.DataFrame, slowdowns: "pd.Series[float]", elsewhere: int = 0
+def estimate_with_spikes(
+    typical: pd.DataFrame, totals: pd.DataFrame, slowdowns: "pd.Series[float]", in_other_shards: int = 0
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """As `estimate_costs`, with a column `stalls`. Also returns the costs by which each series was judged.
+    """As `estimate_costs`, with a column `spikes`. Also returns the costs by which each series was judged.
 
-    A stall is a cost that comes only in some calls. A replicate's `typical` cost is that of its median round, which
-    ignores both noisy neighbours and stalls. Its cost by `totals` includes both. A neighbour hits either side by
-    chance, but a stall always hits the same side. So a series is judged by its totals if they differ consistently.
+    A spike is a cost that comes only in some calls. A replicate's `typical` cost is that of its median round, which
+    ignores both noisy neighbours and spikes. Its cost by `totals` includes both. A neighbour hits either side by
+    chance, but a spike always hits the same side. So a series is judged by its totals if they differ consistently.
     """
-    estimates = estimate_costs(typical, slowdowns, elsewhere)
-    excess = estimate_costs(totals - typical, slowdowns, elsewhere, _TOTALS_SHARE)
-    by_totals = estimate_costs(totals, slowdowns, elsewhere, _TOTALS_SHARE)
+    estimates = estimate_costs(typical, slowdowns, in_other_shards)
+    excess = estimate_costs(totals - typical, slowdowns, in_other_shards, _TOTALS_SHARE)
+    by_totals = estimate_costs(totals, slowdowns, in_other_shards, _TOTALS_SHARE)
     cutoff = np.log1p(slowdowns.loc[typical.index]) / 2
     on_head = (excess["cost"] >= cutoff) & (excess["likely"] | excess["suspect"])
     # Totals are noisier, so switching to them must not undo an alarm that the typical costs raise.
     on_head &= (estimates["verdict"] != "slower") | (by_totals["verdict"] == "slower")
     on_head &= ~estimates["suspect"] | is_alarming(by_totals)
-    stalls = on_head | (excess["verdict"] == "faster")
-    chosen = pd.concat([estimates[~stalls], by_totals[stalls]]).loc[typical.index]
-    return chosen.assign(stalls=stalls), typical.mask(stalls, totals, axis=0)
+    spikes = on_head | (excess["verdict"] == "faster")
+    chosen = pd.concat([estimates[~spikes], by_totals[spikes]]).loc[typical.index]
+    return chosen.assign(spikes=spikes), typical.mask(spikes, totals, axis=0)
 
 
 def estimate_costs(
-    costs: pd.DataFrame, slowdowns: "pd.Series[float]", elsewhere: int = 0, share: float = 1
+    costs: pd.DataFrame, slowdowns: "pd.Series[float]", in_other_shards: int = 0, share: float = 1
 ) -> pd.DataFrame:
     """For each series: `verdict`, `cost`, the `margin` of its interval, the `detectable` cost, `replicates`,
     whether a loss is `likely`, and whether it is `suspect`.
 
-    `elsewhere` counts the series that other shards of the run hold. `share` is the part of `FALSE_ALARMS` to spend.
+    `in_other_shards` counts the run's other series. `share` is the part of `FALSE_ALARMS` to spend.
     """
     values, catch = costs.to_numpy(dtype=float), np.log1p(slowdowns.loc[costs.index].to_numpy(dtype=float))
     count, cutoff = np.isfinite(values).sum(axis=1), catch / 2
     mean, deviations, freedom = _trim(values)
     # Bonferroni's correction, leaving out the series whose replicates stay too near zero to raise an alarm.
-    at_risk = int((np.nansum(values**2, axis=1) >= count * cutoff**2).sum()) + elsewhere
+    at_risk = int((np.nansum(values**2, axis=1) >= count * cutoff**2).sum()) + in_other_shards
     risk = share * FALSE_ALARMS / 2.0 ** (_doublings(count) + 1) / max(at_risk, 1)
     error = np.where(count >= FEWEST_REPLICATES, np.sqrt((deviations**2).sum(axis=1)), np.nan)
     critical = -stdtrit(freedom, risk)

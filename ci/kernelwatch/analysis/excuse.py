@@ -14,7 +14,7 @@ Breakages = dict[str, Breakage]
 
 
 @dataclass(frozen=True)
-class Excuses:
+class AcceptedChanges:
     slower: Mapping[str, Allowance]
     broken: Mapping[str, Breakage]
 

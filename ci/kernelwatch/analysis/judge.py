@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernelwatch.analysis.estimate import estimate_with_stalls
-from kernelwatch.analysis.rules import Fate
+from kernelwatch.analysis.estimate import estimate_with_spikes
+from kernelwatch.analysis.rules import SideStatus
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.recording import COLUMNS, SIDES
 from kernelwatch.series import Series
@@ -21,7 +21,7 @@ _COLUMNS = ["benchmark", "verdict", "ratio", "low", "high", "base", "head", "rep
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Statistics:
     table: pd.DataFrame
     """As `judge` returns it."""
     costs: pd.DataFrame
@@ -58,27 +58,27 @@ def units_of(samples: pd.DataFrame) -> dict[str, str]:
     return dict(given.to_numpy().tolist())
 
 
-def table_fates(samples: pd.DataFrame) -> dict[str, tuple[Fate, Fate]]:
-    """What a bare table tells of each benchmark on base and on head."""
-    fates = {}
+def table_statuses(samples: pd.DataFrame) -> dict[str, tuple[SideStatus, SideStatus]]:
+    """What a saved table tells of each benchmark on base and on head."""
+    statuses = {}
     for name, own in samples.groupby(samples["benchmark"].astype(str)):
         counts = own.groupby(["replicate", "side"])["value"].count().unstack("side").reindex(columns=list(SIDES))
-        base, head = map(_fate, (counts["base"], counts["head"]))
+        base, head = map(_side_status, (counts["base"], counts["head"]))
         # As in the gate, head may lose one replicate.
         lost = ((counts["base"] > 0) & (counts["head"] == 0)).sum()
-        fates[str(name)] = base, "nan" if lost > 1 else head
-    return fates
+        statuses[str(name)] = base, "nan" if lost > 1 else head
+    return statuses
 
 
 def judge_samples(
     samples: pd.DataFrame,
     slowdown: float | Mapping[str, float],
     higher_is_better: Collection[str],
-    signed: Collection[str] = (),
-    elsewhere: int = 0,
-) -> Judgement:
-    """`signed` names the benchmarks, such as counts, whose values may be zero or negative."""
-    samples = _validated(samples, signed)
+    may_be_negative: Collection[str] = (),
+    in_other_shards: int = 0,
+) -> Statistics:
+    """`may_be_negative` names the benchmarks, such as counts, whose values may be zero or negative."""
+    samples = _validated(samples, may_be_negative)
     values = samples.set_index(COLUMNS[:-1])["value"].unstack("side").reindex(columns=list(SIDES))
     medians = values.groupby("benchmark").median()
     names = medians.index.to_series()
@@ -87,11 +87,11 @@ def judge_samples(
     replicates = _log_ratios(values.dropna()).groupby(["benchmark", "replicate"]).median().unstack("replicate")
     typical = replicates.mul(sign.loc[replicates.index], axis=0)
     totals = _total_costs(values.dropna(), sign).reindex_like(typical).fillna(typical)
-    estimates, costs = estimate_with_stalls(typical, totals, _slowdowns(slowdown, names), elsewhere)
+    estimates, costs = estimate_with_spikes(typical, totals, _slowdowns(slowdown, names), in_other_shards)
 
     # Where the cost comes now and then, the two medians would look alike.
-    stalling = estimates.index[estimates["stalls"]]
-    medians.loc[stalling] = values.groupby("benchmark").mean().loc[stalling]
+    spiking = estimates.index[estimates["spikes"]]
+    medians.loc[spiking] = values.groupby("benchmark").mean().loc[spiking]
     table = estimates.reindex(names.index).join(medians)
     table["replicates"] = table["replicates"].fillna(0).astype(int)
     ran = {side: names.isin(samples.loc[samples["side"] == side, "benchmark"]) for side in SIDES}
@@ -101,10 +101,10 @@ def judge_samples(
     margin, detectable = (table[column].clip(upper=_BOUNDLESS) for column in ("margin", "detectable"))
     table = table.assign(ratio=np.exp(change), low=np.exp(change - margin), high=np.exp(change + margin))
     table["detectable"] = np.expm1(detectable)
-    return Judgement(table.reset_index()[_COLUMNS], costs, estimates)
+    return Statistics(table.reset_index()[_COLUMNS], costs, estimates)
 
 
-def _fate(counts: "pd.Series[float]") -> Fate:
+def _side_status(counts: "pd.Series[float]") -> SideStatus:
     return "measured" if counts.sum() else "nan" if counts.notna().any() else "absent"
 
 
@@ -137,12 +137,12 @@ def _slowdowns(slowdown: float | Mapping[str, float], names: "pd.Series[str]") -
     return pd.Series(given, index=names.index, dtype=float)
 
 
-def _validated(samples: pd.DataFrame, signed: Collection[str]) -> pd.DataFrame:
+def _validated(samples: pd.DataFrame, may_be_negative: Collection[str]) -> pd.DataFrame:
     if missing := [column for column in COLUMNS if column not in samples]:
         raise KernelwatchError(f"the samples lack the column {', '.join(missing)}; they need {', '.join(COLUMNS)}")
     keys = COLUMNS[:-1]
     value = pd.to_numeric(samples["value"], errors="coerce").astype(float)
-    usable = np.isfinite(value) & ((value > 0) | samples["benchmark"].isin(list(signed)))
+    usable = np.isfinite(value) & ((value > 0) | samples["benchmark"].isin(list(may_be_negative)))
     faults = {
         "lacks its benchmark, replicate, side or round": samples[keys].isna().any(axis=1),
         "has a side other than base or head": ~samples["side"].isin(SIDES),

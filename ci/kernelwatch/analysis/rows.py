@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kernelwatch.analysis.cause import describe_change, source_diff
-from kernelwatch.analysis.excuse import Excuses, percent
+from kernelwatch.analysis.excuse import AcceptedChanges, percent
 from kernelwatch.analysis.hotspots import describe_extra_time
 from kernelwatch.analysis.rules import Comparison, Decision
 from kernelwatch.results.recording import SIDES, Observation, Record
@@ -21,10 +21,10 @@ class Evidence(NamedTuple):
     row: Row
     """With its figures, and nothing decided."""
     comparison: Comparison
-    stalls: bool
+    spikes: bool
 
 
-def explained_row(decision: Decision, shown: Evidence, current: Evidence, excuses: Excuses) -> Row:
+def explained_row(decision: Decision, shown: Evidence, current: Evidence, accepted: AcceptedChanges) -> Row:
     """`shown` is the comparison that the decision rests on, and `current` the one under head's suite."""
     record, row = shown.record, shown.row
     notes = [*_explanation(decision, shown, current), *record.notes]
@@ -33,16 +33,16 @@ def explained_row(decision: Decision, shown: Evidence, current: Evidence, excuse
         notes.append(f"timed with events on {' and '.join(by_events)}, so host time counts")
     if shown is current and record.former:
         notes += _former_faults(record.former)
-    if shown.stalls and shown.comparison.timing in ("slower", "suspect", "faster"):
+    if shown.spikes and shown.comparison.timing in ("slower", "suspect", "faster"):
         notes.append("the change is in calls that come now and then, so whole runs of calls were compared")
 
-    if decision.verdict in ("wrong", "failed") and (reason := excuses.reason_if_broken(row)):
+    if decision.verdict in ("wrong", "failed") and (reason := accepted.reason_if_broken(row)):
         if decision.is_excused:
             notes.append(f"known to be broken: {reason}")
             row = replace(row, known_broken=reason)
         else:
             notes.append(f"base is not broken this way, so this entry does not apply: {reason}")
-    elif allowance := excuses.allowance(row):
+    elif allowance := accepted.allowance(row):
         limit = f"{percent(allowance.up_to)}: {allowance.reason}"
         if decision.is_excused:
             notes.insert(0, f"accepted up to {limit}")

@@ -8,21 +8,21 @@ from typing import Literal
 
 from kernelwatch.results.verdict import WORST_FIRST
 
-Fate = Literal["measured", "absent", "skipped", "nan", "raised", "crashed", "wrong"]
+SideStatus = Literal["measured", "absent", "skipped", "nan", "raised", "crashed", "wrong"]
 """What happened on one side. `raised` is an exception; `crashed` is a signal, a hang, no memory or infinity."""
 Timing = Literal["faster", "unchanged", "inconclusive", "suspect", "slower"]
 """`suspect` is inconclusive, but looks several times worse than the slowdown to catch."""
 Outcome = Literal["pass", "undecided", "fail"]
 
 OUTCOMES: tuple[Outcome, ...] = ("pass", "undecided", "fail")
-BROKEN: tuple[Fate, ...] = ("raised", "crashed", "wrong")
-UNMEASURED: tuple[Fate, ...] = ("absent", "skipped", "nan")
+BROKEN: tuple[SideStatus, ...] = ("raised", "crashed", "wrong")
+UNMEASURED: tuple[SideStatus, ...] = ("absent", "skipped", "nan")
 
 
 @dataclass(frozen=True)
 class Comparison:
-    base: Fate
-    head: Fate
+    base: SideStatus
+    head: SideStatus
     timing: Timing | None = None
     """None if no round has a value on both sides."""
     within_limit: bool = False
@@ -127,7 +127,7 @@ def _timed(facts: Facts, comparison: Comparison, by_former: bool = False) -> Dec
     return Decision(verdict, outcome, by_former)
 
 
-def _broken(facts: Facts, base: Fate, head: Fate, by_former: bool = False) -> Decision:
+def _broken(facts: Facts, base: SideStatus, head: SideStatus, by_former: bool = False) -> Decision:
     """Only an entry in the accepted changes excuses it. One that outlived its fault does not excuse the next."""
     # A crash on base is no reason to expect a wrong answer on head.
     is_broken_on_base = base == "wrong" if head == "wrong" else base in BROKEN

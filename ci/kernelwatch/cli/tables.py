@@ -1,4 +1,4 @@
-"""What the project at hand says of the series in a bare table, which holds little but their names and values."""
+"""What the project at hand says of the series in a saved table, which holds little but their names and values."""
 
 from collections.abc import Iterable
 from contextlib import suppress

@@ -10,7 +10,7 @@ from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.plan import Plan
 from kernelwatch.gate.request import Progress
 from kernelwatch.gate.trial import Trial
-from kernelwatch.gate.turns import FEWEST_FOR_STALLS
+from kernelwatch.gate.turns import FEWEST_FOR_SPIKES
 from kernelwatch.gate.worker import Worker
 from kernelwatch.results.recording import Recording
 from kernelwatch.suite import Profile, Sampling
@@ -28,7 +28,7 @@ def add_profiles(plan: Plan, recording: Recording, progress: Progress) -> None:
     chosen = [trials[key] for key in worse.index if key in trials][:_MOST_SERIES]
     for done, trial in enumerate(chosen):
         progress.step(f"profiling {trial.key}", done, len(chosen) + 1)
-        calls = _calls(trial, stalls=bool(worse.at[trial.key, "stalls"]))
+        calls = _calls(trial, spikes=bool(worse.at[trial.key, "spikes"]))
         for name, side in trial.sides.items():
             try:
                 with closing(Worker(side)) as worker:
@@ -45,11 +45,11 @@ def _is_timed_on_host(trial: Trial) -> bool:
     return trial.timers != ["graph", "graph"] and can_be_profiled(trial.record.unit, trial.record.higher_is_better)
 
 
-def _calls(trial: Trial, stalls: bool) -> int:
+def _calls(trial: Trial, spikes: bool) -> int:
     if "once" in trial.timers:
         return 1
     # The samples of a benchmark with a clock of its own need not be wall time.
     by_warm_up = [sampling.turn / sampling.number for sampling in trial.samplings if sampling.turn is not None]
     seconds = max(by_warm_up or [sample.value for sample in trial.samples])
     affordable = min(int(_SECONDS / max(seconds, 1e-6)), _MOST_CALLS)
-    return max(affordable, FEWEST_FOR_STALLS if stalls else 1)
+    return max(affordable, FEWEST_FOR_SPIKES if spikes else 1)

@@ -35,7 +35,7 @@ class Trial:
     """Base under its own suite, in case head's suite does not run there."""
     samples: list[Sample] = field(default_factory=list)
     replicates: int = 0
-    may_stall: bool = True
+    may_spike: bool = True
     """Until a replicate shows that head's calls all take about the same time."""
     setup_clash: str | None = None
     """The error that a second process got from `setup`. If there is one, only one process runs at a time."""

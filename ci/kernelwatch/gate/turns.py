@@ -12,12 +12,12 @@ from kernelwatch.suite import Sampling
 
 # A CPU's samples scatter far more than a GPU's.
 ROUNDS = {"graph": 10, "events": 10, "wall": 20, "once": 1}
-FEWEST_FOR_STALLS = 6
-"""The rounds that even a slow benchmark gets while it may stall, since a stall hits only some calls."""
+FEWEST_FOR_SPIKES = 6
+"""The rounds that even a slow benchmark gets while it may spike, since a spike hits only some calls."""
 _SECONDS_PER_SIDE = 0.25
 """A slow benchmark gets fewer rounds, so that one side of a replicate takes about this long."""
-_STALL = 1.15
-"""A sample this many times the median may be a stall."""
+_SPIKE = 1.15
+"""A sample this many times the median may be a spike."""
 
 
 class Turn(NamedTuple):
@@ -47,7 +47,7 @@ def time_replicate(trial: Trial, pair: Pair) -> list[Turn]:
     rounds = min((ROUNDS[timer] for timer in trial.timers), default=0)
     if seconds := [sampling.turn for sampling in trial.samplings if sampling.turn is not None]:
         affordable = 2 * round(_SECONDS_PER_SIDE / max(*seconds, 1e-9) / 2)
-        rounds = min(rounds, max(affordable, FEWEST_FOR_STALLS if trial.may_stall else 1))
+        rounds = min(rounds, max(affordable, FEWEST_FOR_SPIKES if trial.may_spike else 1))
     elif "once" not in trial.timers:
         take_turns(trial, pair, [random.sample(sides, len(sides))])  # Warms up, and is not kept.
     # Each side goes first in half of the rounds, or with a single round in half of the replicates.
@@ -75,8 +75,8 @@ def keep(trial: Trial, replicate: int, turns: Sequence[Turn]) -> None:
         trial.samples += [Sample(trial.key, replicate, *turn) for turn in turns]
         trial.replicates += 1
         on_head = [turn.value for turn in turns if turn.side == "head"]
-        if max(on_head) <= _STALL * statistics.median(on_head):
-            trial.may_stall = False
+        if max(on_head) <= _SPIKE * statistics.median(on_head):
+            trial.may_spike = False
 
 
 def pause_if_timed_on_host(trial: Trial, worker: Worker) -> None:

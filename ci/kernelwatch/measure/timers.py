@@ -47,7 +47,7 @@ class WallTimer:
         self.calls = 0
 
     def sample(self) -> float:
-        # Calls are counted out beforehand. A deadline would end each run of them at a stall, and so keep step with it.
+        # Calls are counted out beforehand. A deadline would end each run of them at a spike, and so keep step with it.
         pace = statistics.median_low(self._paces) if self._paces else self._first_pace()
         warm_up, self.calls = (math.ceil(seconds / pace) for seconds in (_WALL_WARM_UP_SECONDS, _WALL_SAMPLE_SECONDS))
         # Another process may have had the cores and their caches since the last sample.

@@ -24,7 +24,7 @@ def code_changes_markdown(found: CodeChanges) -> str:
 def change_blocks(change: CodeChange) -> list[str]:
     blocks = [f"### {change.status}: {code(change.benchmark)}", code(change.cause)]
     if change.diff:
-        blocks.append(folded("Generated source", fenced(change.diff, "diff")))
+        blocks.append(folded("Kernel source", fenced(change.diff, "diff")))
     return blocks
 
 
@@ -61,13 +61,13 @@ def row_blocks(verdict: Verdict, row: Row) -> Iterator[str]:
     if any(said):
         yield "\n".join(f"- {line}" for line in said if line)
     if row.diff:
-        yield folded("Generated source", fenced(row.diff, "diff"))
+        yield folded("Kernel source", fenced(row.diff, "diff"))
     if row.trace:
         yield folded("Error", fenced(row.trace, "text"))
     if command := wording.command(verdict, row):
         yield fenced(command, "sh")
     if command := wording.accept_command(verdict, row):
-        yield folded("To accept this, run the command with a reason and commit its edit", fenced(command, "sh"))
+        yield folded("How to accept this", f"{wording.HOW_TO_ACCEPT}\n\n{fenced(command, 'sh')}")
 
 
 def list_block(title: str, lines: Sequence[str]) -> str:

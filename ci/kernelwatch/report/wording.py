@@ -11,6 +11,8 @@ from kernelwatch.results.context import ComparedSide
 from kernelwatch.results.verdict import BUILD, Row, SuiteMean, Verdict
 from kernelwatch.series import benchmark_of
 
+HOW_TO_ACCEPT = "Run this with your reason between the quotes, and commit the file that it writes."
+
 
 def outcome(verdict: Verdict) -> str:
     return "PASS" if verdict.passed else "UNDECIDED" if verdict.undecided else "FAIL"

@@ -48,7 +48,7 @@ class Breakage(Struct, frozen=True):
 
 
 class Context(Struct, frozen=True, omit_defaults=True):
-    """A bare table of samples has none of it."""
+    """A saved table of samples has none of it."""
 
     base: ComparedSide | None = None
     head: ComparedSide | None = None

@@ -25,6 +25,8 @@ _KEY = b"kernelwatch"
 
 Status = Literal["ok", "skipped", "absent", "wrong", "failed"]
 Symptom = Literal["", "nan", "value", "timeout", "crash", "memory", "origin"]
+"""The kind of a skip or failure; empty for an ordinary skip or an exception. `value` is a result that is no finite
+number, and `origin` an import of the project from outside the revision under test."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,6 @@ class Observation:
     details: Sampling = field(default_factory=Sampling)
     fingerprint: Fingerprint | None = None
     symptom: Symptom = ""
-    """What kind of skip or failure it was, if not an ordinary one or an exception."""
     profile: Profile | None = None
 
     @property
@@ -51,7 +52,7 @@ class Record:
     """All that is known of one series besides its samples."""
 
     sides: dict[str, Observation] = field(default_factory=dict)
-    """`base` and `head`. Empty for a bare table of samples."""
+    """`base` and `head`. Empty for a saved table of samples."""
     unit: str = "seconds"
     slowdown: float = SLOWDOWN
     higher_is_better: bool = False
