@@ -44,13 +44,12 @@ class Kernels:
 
     def diffs(self) -> pd.DataFrame:
         """A row for each change at which the generated code is known to differ."""
-        rows, observations = [], self._findings.observations
-        for after, before, series in sorted(
-            self._findings.changes[["commit_index", "before", "series"]].values.tolist()
-        ):
+        rows, observations, metadata = [], self._findings.observations, self._findings.metadata
+        changes = self._findings.changes[["commit_index", "before", "series"]].to_numpy().tolist()
+        for after, before, series in sorted(changes) if metadata.has_details else []:
             points = observations.points_of(series)
             old, new = points.start + np.searchsorted(observations.commit_index[points], [before, after])
-            pair = self._findings.metadata.fingerprints(old, new)
+            pair = metadata.fingerprints(old, new)
             if pair and not same_launches(*pair) and (diff := source_diff(*pair)):
                 rows.append((series, after, diff))
         return pd.DataFrame(rows, columns=["series", "commitIndex", "diff"]).astype({"series": int, "commitIndex": int})

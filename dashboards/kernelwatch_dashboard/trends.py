@@ -27,17 +27,20 @@ def suite_trends(data: DashboardData) -> list[dict[str, Any]]:
     weight_of = np.where(data.series["isControl"], 0.0, 1.0)
     width = len(data.history.commits) + 1
 
-    def totals(series: Ints, commit_index: Ints, amounts: Floats | float) -> Floats:
+    def totals(group: Ints, commit_index: Ints, amounts: Floats) -> Floats:
         """A row for each group, and a column for each commit."""
-        sums = np.bincount(group_of[series] * width + commit_index, amounts * weight_of[series], len(groups) * width)
+        sums = np.bincount(group * width + commit_index, amounts, len(groups) * width)
         return sums.reshape(len(groups), width).astype(float)
 
-    rows, series, commit_index = observations.rows, observations.series, observations.commit_index
-    started, stopped = (totals(series, commit_index[ends] + 1, 1) for ends in (rows.starts, rows.stops - 1))
+    rows, commit_index = observations.rows, observations.commit_index
+    group, weight = group_of[observations.series], weight_of[observations.series]
+    started, stopped = (totals(group, commit_index[ends] + 1, weight) for ends in (rows.starts, rows.stops - 1))
     active = np.cumsum(started - stopped, axis=1)
-    measured = totals(rows.repeat(series), commit_index, _log_costs(observations))
+    log_costs = _log_ratios(observations) * rows.repeat(observations.worse_sign * weight)
+    measured = totals(rows.repeat(group), commit_index, log_costs)
     changes = changes[(changes["source"] != "benchmark") & changes["cost"].notna()]
-    found = totals(changes["series"].to_numpy(), changes["commit_index"].to_numpy(), np.log(changes["cost"].to_numpy()))
+    series, changed_at, cost = (changes[name].to_numpy() for name in ("series", "commit_index", "cost"))
+    found = totals(group_of[series], changed_at, np.log(cost) * weight_of[series])
 
     members: dict[Any, Any] = {key: [at] for at, key in enumerate(groups)}
     for suite in sorted(set(suites)):
@@ -48,14 +51,14 @@ def suite_trends(data: DashboardData) -> list[dict[str, Any]]:
     ]
 
 
-def _log_costs(observations: Observations) -> Floats:
-    """How much worse each value is than the one before it; 0 where the two cannot be compared."""
+def _log_ratios(observations: Observations) -> Floats:
+    """Of each value to the one before it; 0 where the two cannot be compared."""
     with np.errstate(all="ignore"):
         log_ratios = np.diff(np.log(observations.value), prepend=0)
     log_ratios[1:][observations.new_version(slice(-1), slice(1, None))] = 0
     log_ratios[observations.rows.starts] = 0
     log_ratios[~np.isfinite(log_ratios)] = 0
-    return log_ratios * observations.rows.repeat(observations.worse_sign)
+    return log_ratios
 
 
 def _chained(active: Floats, measured: Floats, found: Floats) -> dict[str, Any]:

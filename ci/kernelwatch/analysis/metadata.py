@@ -22,6 +22,7 @@ class Metadata:
 
     def __init__(self, history: History, observations: Observations, details_files: DetailsFiles) -> None:
         self._observations, self._details_files = observations, details_files
+        self.has_details = bool(details_files.present.any())
         self._facts = _steady_facts(history)
         # Runs with equal facts get equal numbers, which NumPy can compare.
         numbers: dict[frozenset[tuple[str, str]], int] = {}
@@ -48,8 +49,11 @@ class Metadata:
         return {name: (was, new[name]) for name, was in old.items() if new.get(name, was) != was}
 
     def details(self, point: int) -> Details | None:
+        run = self._observations.run[point]
+        if not self._details_files.present[run]:
+            return None
         row = self._observations.rows.row_of(np.array([point]))[0]
-        return self._details_files.details(self._observations.series[row], self._observations.run[point])
+        return self._details_files.details(self._observations.series[row], run)
 
     def fingerprints(self, before: int, after: int) -> tuple[Fingerprint, Fingerprint] | None:
         old, new = self.details(before), self.details(after)
