@@ -73,11 +73,9 @@ class Lab:
         path = self._write_run("gpu-box", index, gpu_levels(index), versions)
         work = {"timer": "graph", "cached": False, "bytes": BYTES, "flops": FLOPS, "dtype": "bfloat16"}
         work |= {"peak_bytes": PEAK_BYTES, "peak_flops": PEAK_FLOPS}
-        entries = {
-            f"{name}({contender})": details.Details(**work, fingerprint=fingerprint(name, contender, index)).to_json()
-            for name, contender in itertools.product(["kernels.track_softmax", "kernels.track_matmul"], CONTENDERS)
-        }
-        path.with_suffix(details.SUFFIX).write_text(json.dumps({"version": 1, "benchmarks": entries}))
+        for name, contender in itertools.product(["kernels.track_softmax", "kernels.track_matmul"], CONTENDERS):
+            entry = details.Details(**work, fingerprint=fingerprint(name, contender, index))
+            details.record_details(path.with_suffix(details.SUFFIX), f"{name}({contender})", entry)
         if index % 5 == 4:
             self._write_run("cpu-box", index, cpu_levels(index), {})
 
