@@ -1,16 +1,15 @@
 import gc
-import itertools
 import os
 import shutil
 import subprocess
-from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
+from tests.tiers import mark_slow_tests, share_out_rungs
+
 ROOT = Path(__file__).parents[1]
 KEPT_CACHES = ROOT / ".test_cache"
-SLOW_RUNGS = ["interpreter", "sm_90", "evaluator"]
 
 
 def pytest_configure():
@@ -40,30 +39,11 @@ def pytest_collection():
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects by the marks.
 def pytest_collection_modifyitems(config, items):
-    for item in items:
-        if "program" in item.fixturenames:
-            item.add_marker("slow")
+    mark_slow_tests(items)
+    left_out = share_out_rungs(items)
     if not config.getoption("--every-rung"):
-        take_rungs_in_turn(config, items)
-
-
-def take_rungs_in_turn(config, items):
-    """Keeps `make test` short: a test with several cases runs each through C++, and on one slow rung in turn."""
-    tests = defaultdict(lambda: defaultdict(list))
-    for item in items:
-        if (rung := getattr(item, "callspec", None) and item.callspec.params.get("rung")) in SLOW_RUNGS:
-            tests[item.path, item.originalname][rung].append(item)
-    kept, left_out = set(), set()
-    for by_rung in tests.values():
-        cases = [by_rung[rung] for rung in SLOW_RUNGS]
-        if len(set(map(len, cases))) == 1:
-            left_out.update(itertools.chain(*cases))
-            # Every rung keeps a case, and every case a rung.
-            turns = range(max(len(cases), len(cases[0])))
-            kept.update(cases[turn % len(cases)][turn % len(cases[0])] for turn in turns)
-    left_out -= kept
-    config.hook.pytest_deselected(items=list(left_out))
-    items[:] = [item for item in items if item not in left_out]
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -9,6 +9,7 @@ SUITE = """
 
 
 def test_diff_says_what_changed_in_the_generated_code(toy, cli):
+    toy.start_real_pythons()
     cases = "".join(f"\n    @previewed\n    def track_{name}(): return 1" for name in ("same", "split", "lost", "new"))
     toy.declare("unseen", extra=SUITE + cases)
     toy.define("SOURCES = {'same': ['a'], 'split': ['b; c'], 'lost': ['d']}")

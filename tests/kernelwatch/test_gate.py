@@ -58,9 +58,9 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.fixture(scope="module")
-def gated(new_toy):
-    """One run from end to end, by the command line, of uncommitted changes of every kind."""
+@pytest.fixture(scope="module", params=["in process", pytest.param("end to end", marks=pytest.mark.slow)])
+def gated(request, new_toy):
+    """One run of uncommitted changes of every kind."""
     toy = new_toy()
     toy.declare(*CHANGES, extra=EXTRA)
     toy.write("src/toy/memory.py", MEMORY.format(FOLDER=toy.root.parent))
@@ -68,9 +68,12 @@ def gated(new_toy):
     commit = toy.commit()
     toy.implement(**{name: "import toy; " + change[1] for name, change in CHANGES.items()})
     before, out = snapshot(toy.root), toy.root.parent / "out"
-    done = toy.run(
-        "kernelwatch", "gate", "HEAD", "--out", str(out), *["--replicates", "4", "--jobs", "2", "--budget", "0"]
-    )
+    command = ["gate", "HEAD", "--out", str(out), "--replicates", "4", "--jobs", "2", "--budget", "0"]
+    if request.param == "end to end":
+        done = toy.run("kernelwatch", *command)
+    else:
+        with pytest.MonkeyPatch.context() as patch:
+            done = toy.enter(patch).compare(*command)
     assert (out / "verdict.json").exists(), done.stderr
     verdict = json.loads((out / "verdict.json").read_text())
     rows = {row["benchmark"].removeprefix("suite.track_"): row for row in verdict["benchmarks"]}

@@ -68,7 +68,7 @@ def test_a_run_that_ends_early_leaves_no_old_pass(toy, cli, command):
     assert list(toy.root.glob(".kernelwatch/gate/[!.]*")) == []
 
 
-@pytest.mark.parametrize(("head", "status"), [(1, 0), (2, 1)])
+@pytest.mark.parametrize(("head", "status"), [(1, 0), pytest.param(2, 1, marks=pytest.mark.slow)])
 def test_a_closed_pipe_does_not_change_the_status(toy, head, status):
     toy.write("pairs.csv", PAIRS.format(head))
     reader, writer = os.pipe()

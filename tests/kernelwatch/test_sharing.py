@@ -16,25 +16,34 @@ SETTINGS = {
     "entry": ("toy.clock.OPTIONS['fast'] = True", "'fast' in toy.clock.OPTIONS"),
     "import": ("import toy.late; toy.late.FAST = True", "__import__('toy.late').late.FAST"),
 }
+# One for each way in which a change is noticed. Every setting costs twelve processes.
+OF_EACH_KIND = ["variable", "precision", "gradients", "global"]
+THE_OTHERS = [name for name in SETTINGS if name not in OF_EACH_KIND]
 
 
-def test_a_setting_left_by_one_benchmark_hides_no_loss_in_the_next(toy, gate):
+@pytest.mark.parametrize(
+    "names", [OF_EACH_KIND, pytest.param(THE_OTHERS, marks=pytest.mark.slow)], ids=["of each kind", "the others"]
+)
+def test_a_setting_left_by_one_benchmark_hides_no_loss_in_the_next(toy, gate, names):
     def implement(loss):
         bodies = {}
-        for name, (change, is_seen) in SETTINGS.items():
+        for name in names:
+            change, is_seen = SETTINGS[name]
             bodies[f"{name}_1"] = f"import torch, toy; {change}; spend(1e-3)"
             bodies[f"{name}_2"] = f"import torch, toy; spend(1e-3 if {is_seen} else {loss}e-3)"
         toy.implement(**bodies)
         return bodies
 
     toy.write("src/toy/late.py", "FAST = False")
-    extra = "import torch._inductor.config\ntoy.clock.FAST = False\ntoy.clock.OPTIONS = {}"
+    extra = "toy.clock.FAST = False\ntoy.clock.OPTIONS = {}"
+    if "inductor" in names:
+        extra += "\nimport torch._inductor.config"
     toy.declare(*implement(loss=1), extra=extra)
     toy.commit()
     implement(loss=5)
     verdicts = {1: "unchanged", 2: "slower"}
     done = gate("--jobs", 3)
-    assert done.verdicts == {f"track_{name}_{turn}": verdicts[turn] for name in SETTINGS for turn in verdicts}
+    assert done.verdicts == {f"track_{name}_{turn}": verdicts[turn] for name in names for turn in verdicts}
 
 
 def verdicts_after(toy, gate, first_module):
