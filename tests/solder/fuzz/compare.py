@@ -82,9 +82,9 @@ def solder_on(rung, program):
     """Arguments for `torch.compile`, and a list that fills with the operations that lowering leaves to ATen."""
     settings, fallbacks = {"backend": "solder", "options": options_of(program, rung)}, []
     if rung == "evaluator":
-        from tests.solder import ladder  # Importing it looks for GPUs, which must not happen before a fork.
+        from tests.solder import rungs  # Importing it looks for GPUs, which must not happen before a fork.
 
-        settings = {"backend": ladder.Evaluator(options={"matmul": program.matmul})}
+        settings = {"backend": rungs.Evaluator(options={"matmul": program.matmul})}
     lower = pipeline.lower
 
     def recording(*args, **kwargs):
