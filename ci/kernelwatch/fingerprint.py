@@ -1,5 +1,6 @@
 """What one call launches: the exact facts that stand beside a timing, and explain a change in it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -60,7 +61,7 @@ class Fingerprint:
 
 
 def share_kernels(fingerprint: Fingerprint) -> dict[str, Any]:
-    """The stored form. A model launches one kernel many times, so its source is stored once, and launches number it."""
+    """The form that is stored and sent. A model launches one kernel many times, so launches refer to it by number."""
     kernels = dict.fromkeys(launch.kernel for launch in fingerprint.launches)
     numbers = {kernel: number for number, kernel in enumerate(kernels)}
     launches = [vars(launch) | {"kernel": numbers[launch.kernel]} for launch in fingerprint.launches]
@@ -73,4 +74,6 @@ def inline_kernels(fields: dict[str, Any]) -> dict[str, Any]:
         case {"kernels": list(kernels), "launches": list(launches)}:
             for launch in launches:
                 launch["kernel"] = kernels[launch["kernel"]]
+                # Older releases stored a preview's grid as it came, which may be in floats.
+                launch["grid"] = [math.ceil(size) for size in launch.get("grid", ())]
     return fields

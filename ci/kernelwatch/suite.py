@@ -79,8 +79,8 @@ class Sampling:
     """Whether the data is small enough to be served from a cache, not from memory."""
     bytes: int = 0
     flops: int = 0
-    """The work of one call. Both are 0 without the `device` capability."""
-    dtype: str = "float32"
+    dtype: str = ""
+    """These three describe the work of one call, and need the `device` capability."""
     number: int = 1
     """How many calls fill a sample."""
     turn: float | None = None

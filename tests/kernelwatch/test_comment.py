@@ -105,9 +105,10 @@ def test_only_the_gate_is_offered_as_a_command(render, words):
     assert "--bench" not in render(slower(), command=words)
 
 
-def test_a_verdict_needs_only_its_outcome_and_rows(cli, tmp_path):
+@pytest.mark.parametrize("more", [{}, {"context": {"head": {"commit": HEAD}, "machine": None, "command": None}}])
+def test_a_verdict_needs_only_its_outcome_and_rows(cli, tmp_path, more):
     rows = [{"benchmark": "f", "verdict": "slower", "ratio": 1.2, "low": 1.1, "high": 1.3}]
-    (tmp_path / "verdict.json").write_text(json.dumps({"version": 1, "outcome": "fail", "benchmarks": rows}))
+    (tmp_path / "verdict.json").write_text(json.dumps({"version": 1, "outcome": "fail", "benchmarks": rows} | more))
     assert "| **slower** | `f` | +20.0% | +10.0% to +30.0% |" in cli("comment", tmp_path, "--dry-run").stdout
 
 

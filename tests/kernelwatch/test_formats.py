@@ -2,12 +2,18 @@
 
 import json
 import shutil
+from dataclasses import fields
+from types import SimpleNamespace
 
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
+from kernelwatch.measure import Generated
+from kernelwatch.measure.fingerprint.previewed import previewed_fingerprint
+from kernelwatch.results.details import read_details
 from kernelwatch.results.recording import read_recording, write_recording
+from kernelwatch.results.verdict import Row, read_verdict, write_verdict
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
@@ -50,3 +56,36 @@ def test_a_newer_version_is_refused_not_misread(cli, formats, tmp_path):
     for done in (cli("judge", tmp_path / "samples.parquet"), cli("show", tmp_path / "results")):
         assert done.returncode == 2
         assert "format version 9; upgrade kernelwatch" in done.stderr
+
+
+def test_a_clock_that_gives_nan_costs_only_its_own_benchmark(toy, gate):
+    toy.declare_plain("""
+        def time_it(): spend(1e-3)
+        time_it.timer, time_it.number = toy.clock, 1
+        def track_other(): return 1
+    """)
+    toy.define("from toy.clock import read as clock")
+    toy.commit()
+    toy.define("def clock(): return float('nan')")
+    assert gate().verdicts == {"time_it": "failed", "track_other": "unchanged"}
+    header = json.loads(pq.read_schema(".kernelwatch/gate/samples.parquet").metadata[b"kernelwatch"])
+    assert header["context"]["notes"] == []
+    assert list(read_recording(toy.root / ".kernelwatch/gate/samples.parquet").records) == [
+        "suite.time_it",
+        "suite.track_other",
+    ]
+
+
+def test_a_grid_that_a_preview_gave_in_floats_opens(tmp_path):
+    fingerprint = {"kernels": [{"name": "k", "kind": "cpp"}], "launches": [{"kernel": 0, "grid": [4.0]}]}
+    entry = {"timer": "wall", "cached": True, "bytes": 1, "flops": 1, "fingerprint": fingerprint}
+    (tmp_path / "a.details").write_text(json.dumps({"version": 1, "benchmarks": {"a": entry}}))
+    case = SimpleNamespace(preview=lambda *_: [Generated("k", "source", grid=(1024 / 256,))])
+    for found in (read_details(tmp_path / "a.details")["a"].fingerprint, previewed_fingerprint(case, None, "cpu")):
+        assert repr(found.launches[0].grid) == "(4,)"
+
+
+def test_an_old_verdict_is_written_again_with_every_field(formats, tmp_path):
+    write_verdict(read_verdict(formats / "v1/verdict.json"), tmp_path / "verdict.json")
+    rows = json.loads((tmp_path / "verdict.json").read_text())["benchmarks"]
+    assert set(rows[0]) == {field.name for field in fields(Row)}

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from kernelwatch.measure import WrongResult, asv_run, benchmark, timers
+from kernelwatch.measure import WrongResult, asv_run, benchmark, declare, timers
 from kernelwatch.measure.prepare import prepare
 from kernelwatch.measure.roofline import large_matmul, matmul_dtype
 from kernelwatch.measure.rotation import Plan, Rotation, plan_rotation
@@ -217,6 +217,18 @@ def test_the_mean_of_wall_samples_counts_a_periodic_spike_in_any_phase(monkeypat
         timer = timers.WallTimer(function, unrotated(), statistics.fmean)
         samples = 300 if period < 100 or seconds < 1e-4 else 2000
         assert statistics.fmean(timer.sample() for _ in range(samples)) == pytest.approx(2 * seconds, rel=0.3)
+
+
+def test_a_broken_details_file_costs_no_timing(monkeypatch, tmp_path, capsys):
+    (tmp_path / "a.details").write_text("{")
+    monkeypatch.setenv(declare.DETAILS_VARIABLE, str(tmp_path / "a.details"))
+
+    @benchmark(inputs=lambda device: (torch.ones(8, device=device),), flops=torch.numel, reference=torch.neg)
+    def track_it(x):
+        return -x
+
+    assert len(track_it()["samples"]) == 20
+    assert "a.details is not a file of details" in capsys.readouterr().err
 
 
 def test_asv_stores_the_usual_call_and_the_gate_gets_the_mean(monkeypatch):

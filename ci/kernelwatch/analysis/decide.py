@@ -76,13 +76,13 @@ def decide(recording: Recording) -> Verdict:
         keys[name] = shown.key
 
     rows.sort(key=worst_first)
-    notes = list(context.notes)
+    notes = list(context.notes or [])
     if context.shard is None:  # Another shard may hold what an entry is for.
         notes += accepted.needless(rows, skipped)
     compared = sum(row.identical or row.detectable is not None for row in rows)
     suites = list(_suites(rows, statistics.costs, keys))
     # The verdict's own notes and rows now tell these four.
-    context = msgspec.structs.replace(context, notes=[], skipped={}, accepted={}, broken={})
+    context = msgspec.structs.replace(context, notes=None, skipped={}, accepted={}, broken={})
     return Verdict(rows, compared, suites, notes, context, skipped)
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from kernelwatch.fingerprint import Fingerprint
+from kernelwatch.fingerprint import Fingerprint, inline_kernels
 from kernelwatch.gate.faults import Fault
 from kernelwatch.portable.channel import STACK_SIGNAL, receive, send
 from kernelwatch.results.recording import Observation, Symptom
@@ -70,7 +70,7 @@ class Worker:
 
     def receive_fingerprint(self, timeout: float) -> Fingerprint | None:
         answer = self._answer(timeout)
-        return None if answer is None else self._checked(answer, Fingerprint)
+        return self._checked(inline_kernels(answer), Fingerprint) if isinstance(answer, dict) else None
 
     def request(self, kind: type[T], timeout: float, request: str, *arguments: Any) -> T:
         """`kind` is the type of the answer."""

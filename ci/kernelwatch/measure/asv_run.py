@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.errors import one_line
+from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.measure.case import Case
 from kernelwatch.measure.machine import active_device
 from kernelwatch.measure.prepare import Prepared, prepare
@@ -27,7 +27,10 @@ def measure_for_asv(case: Case, contender: str | None, details_file: str | None)
     samples = [prepared.timer.sample() for _ in range(_WARM_UP_SAMPLES + _SAMPLES)][_WARM_UP_SAMPLES:]
     if details_file:
         series = Series(case.name, () if contender is None else (repr(contender),))
-        _store_details(prepared, series.name, Path(details_file))
+        try:
+            _store_details(prepared, series.name, Path(details_file))
+        except KernelwatchError as error:
+            print(f"kernelwatch: no details for {series.name}: {error}", file=sys.stderr)
     return {"samples": samples, "number": prepared.timer.calls}
 
 

@@ -66,7 +66,7 @@ class Context(Struct, frozen=True, omit_defaults=True):
     """If the run confirms a step in the history: the environment that showed the step."""
 
     # The rest is only in the samples. A verdict has it in its own notes and rows.
-    notes: list[str] = []
+    notes: list[str] | None = None
     skipped: dict[str, str] = {}
     accepted: dict[str, Allowance] = {}
     broken: dict[str, Breakage] = {}

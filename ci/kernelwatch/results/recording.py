@@ -99,7 +99,8 @@ def _migrate(header: Any) -> None:
             record["former"] = record | {"sides": {"base": unedited, "head": {"status": "skipped"}}}
 
 
-_FORMAT = Format("a gate's samples", 2, _Header, _migrate)
+# One benchmark's broken clock must not cost the whole run its samples.
+_FORMAT = Format("a gate's samples", 2, _Header, _migrate, allow_nan=True)
 
 
 def recording_version(path: Path) -> int | None:

@@ -17,7 +17,7 @@ def merge_shards(parts: Mapping[Path, Recording]) -> Recording:
         return first
     shards = _in_order(parts)
     contexts = [shard.context for shard in shards]
-    notes = [note for context in contexts for note in context.notes]
+    notes = [note for context in contexts for note in context.notes or []]
     machines = sorted({_hardware(context.machine) for context in contexts})
     if len(machines) > 1:
         notes.append(f"The shards ran on different hardware: {', '.join(machines)}.")

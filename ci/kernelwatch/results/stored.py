@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -33,6 +33,8 @@ class Format(Generic[T]):
     record: type[T]
     migrate: Callable[[Any], None] | None = None
     """Edits a parsed document from an older release, so that it fits `record`."""
+    allow_nan: bool = False
+    """Whether it may hold NaN and infinity, which strict JSON lacks."""
 
     def read(self, path: Path) -> T:
         if path.stat().st_size > MOST_BYTES or not path.is_file():
@@ -42,8 +44,9 @@ class Format(Generic[T]):
 
     def loads(self, text: str | bytes, source: str | Path) -> T:
         # msgspec's own parser refuses lone surrogates, which names from a file system may hold.
+        number = float if self.allow_nan else _finite
         with self._naming(source):
-            document = json.loads(text, parse_constant=_finite, parse_float=_finite, object_hook=inline_kernels)
+            document = json.loads(text, parse_constant=number, parse_float=number, object_hook=inline_kernels)
         return self.convert(document, source)
 
     def convert(self, document: object, source: str | Path) -> T:
@@ -60,7 +63,8 @@ class Format(Generic[T]):
         write_text(path, self.dumps(record, indent=2) + "\n")
 
     def dumps(self, record: T, indent: int | None = None) -> str:
-        return json.dumps({"version": self.version} | _fields(record), default=_fields, indent=indent, allow_nan=False)
+        document = {"version": self.version} | _fields(record)
+        return json.dumps(document, default=_fields, indent=indent, allow_nan=self.allow_nan)
 
     @contextmanager
     def _naming(self, source: str | Path) -> Iterator[None]:
@@ -70,10 +74,12 @@ class Format(Generic[T]):
             raise KernelwatchError(f"{source} is not {self.title}: {error}") from error
 
 
-def _fields(record: object) -> dict[str, Any]:
+def _fields(record: Any) -> dict[str, Any]:
     if isinstance(record, Fingerprint):
         return share_kernels(record)
-    return dict(msgspec.to_builtins(record)) if isinstance(record, msgspec.Struct) else vars(record)
+    if isinstance(record, msgspec.Struct):
+        return dict(msgspec.to_builtins(record))
+    return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
 def _finite(text: str) -> float:

@@ -134,6 +134,9 @@ def _fill_in(document: Any) -> None:
     rows = document.get("benchmarks", [])
     for row in rows:
         row.setdefault("blocks", row.get("verdict") in _FAILING)
+    context = {key: value for key, value in document.get("context", {}).items() if value is not None}
+    sides = {side: {"name": "", "commit": None} | context[side] for side in ("base", "head") if side in context}
+    document["context"] = context | sides
     document.setdefault("compared", sum(row.get("verdict") not in ("added", "removed") for row in rows))
 
 

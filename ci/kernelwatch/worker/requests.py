@@ -29,14 +29,14 @@ class Requests:
     def set_up(self, name: str, module: str, combination: int, folder: str) -> None:
         self._open(name, module, combination, folder).set_up()
 
-    def preview(self, name: str, module: str, combination: int, arch: str | None) -> Fingerprint | None:
-        return self._open(name, module, combination, os.curdir).preview(arch)
+    def preview(self, name: str, module: str, combination: int, arch: str | None) -> object:
+        return _compact(self._open(name, module, combination, os.curdir).preview(arch))
 
     def sample(self, number: int) -> float:
         return self._benchmark.sample(number)
 
-    def fingerprint(self) -> Fingerprint | None:
-        return self._benchmark.fingerprint()
+    def fingerprint(self) -> object:
+        return _compact(self._benchmark.fingerprint())
 
     def profile(self, calls: int) -> Profile:
         return self._benchmark.profile(calls)
@@ -63,3 +63,11 @@ class Requests:
         os.chdir(folder)
         self._benchmark = self._suite.find(name, module, combination)
         return self._benchmark
+
+
+def _compact(fingerprint: Fingerprint | None) -> object:
+    if fingerprint is None:
+        return None
+    from kernelwatch.fingerprint import share_kernels  # It needs a newer Python than a plain suite does.
+
+    return share_kernels(fingerprint)

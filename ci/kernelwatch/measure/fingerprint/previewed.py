@@ -1,6 +1,7 @@
 """The fingerprint that a benchmark's `preview` gives, with no GPU."""
 
 import hashlib
+import math
 
 from kernelwatch.fingerprint import Fingerprint, Kernel, Launch
 from kernelwatch.measure.case import Case, Generated
@@ -13,7 +14,8 @@ def previewed_fingerprint(case: Case, contender: str | None, arch: str) -> Finge
 
 
 def _launch(generated: Generated) -> Launch:
-    name, source, compiled, grid = generated.name, generated.source, generated.compiled, tuple(generated.grid)
+    name, source, compiled = generated.name, generated.source, generated.compiled
+    grid = tuple(math.ceil(size) for size in generated.grid)  # A preview may have divided with `/`.
     if compiled is not None:
         block = (32 * compiled.metadata.num_warps,)
         return Launch(describe_compiled(compiled, source), grid, block, compiled.metadata.shared)
