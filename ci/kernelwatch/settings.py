@@ -3,18 +3,20 @@
 import math
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from functools import partial
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Annotated, Any, NotRequired, TypedDict
+
+import msgspec
 
 from kernelwatch.errors import KernelwatchError
 
 SLOWDOWN = 0.03
 _MISSPELLING_SIMILARITY = 0.9
+_VariableName = Annotated[str, msgspec.Meta(pattern=r"^[^\W\d]\w*\Z")]
 
 
 class Override(TypedDict, total=False):
@@ -31,9 +33,9 @@ class BenchmarkSettings(TypedDict):
 class Settings:
     slowdown: float = SLOWDOWN
     """The slowdown to catch."""
-    budget: float = 60
+    budget: Annotated[float, msgspec.Meta(ge=0)] = 60
     """Seconds to spend on added replicates."""
-    private_caches: tuple[str, ...] = ()
+    private_caches: tuple[_VariableName, ...] = ()
     """Environment variables that name a cache which the two sides must not share."""
     controls: tuple[str, ...] = ("eager", "inductor")
     """Parameter values under which a benchmark runs none of the project's code."""
@@ -74,16 +76,10 @@ def parse_settings(text: str, where: str, is_past: bool = False) -> Settings:
         document = tomllib.loads(text)
         if not is_past:
             _check_table_name(document)
-        table = document.get("tool", {}).get("kernelwatch", {})
-        parsers: dict[str, Callable[..., object]] = {
-            "slowdown": parse_slowdown,
-            "budget": _seconds,
-            "private_caches": _names,
-            "controls": _controls,
-            "benchmarks": partial(_overrides, is_past=is_past),
-        }
-        return Settings(**_parse_table(table, parsers, is_past))
-    except (ValueError, AttributeError, KernelwatchError) as error:
+        table = _parse_table(document.get("tool", {}).get("kernelwatch", {}), Settings, is_past)
+        table["benchmarks"] = _parse_overrides(table.get("benchmarks", {}), is_past)
+        return msgspec.convert(table, Settings)
+    except (ValueError, msgspec.ValidationError, AttributeError, KernelwatchError) as error:
         raise KernelwatchError(f"cannot use [tool.kernelwatch] in {where}: {error}") from error
 
 
@@ -114,15 +110,16 @@ def _check_table_name(document: Mapping[str, Any]) -> None:
             raise ValueError(f"[{name}] looks like a misspelling of it")
 
 
-def _parse_table(table: object, parsers: Mapping[str, Callable[..., object]], is_past: bool) -> dict[str, Any]:
+def _parse_table(table: object, record: type, is_past: bool) -> dict[str, Any]:
+    """Checks the keys and parses the slowdown. The other values are left to msgspec."""
     if not isinstance(table, dict):
-        raise ValueError(f"expected a table with {', '.join(parsers)}, not {table!r}")
+        raise ValueError(f"expected a table with {', '.join(record.__annotations__)}, not {table!r}")
     if not is_past:
-        check_keys(table, parsers)
-    return {key: parsers[key](value) for key, value in table.items() if key in parsers}
+        check_keys(table, record.__annotations__)
+    return {key: parse_slowdown(value) if key == "slowdown" else value for key, value in table.items()}
 
 
-def _overrides(table: object, is_past: bool) -> dict[str, dict[str, Any]]:
+def _parse_overrides(table: object, is_past: bool) -> dict[str, dict[str, Any]]:
     if not isinstance(table, dict):
         raise ValueError(f"benchmarks must be a table whose keys are regular expressions, not {table!r}")
     for pattern in table:
@@ -130,29 +127,4 @@ def _overrides(table: object, is_past: bool) -> dict[str, dict[str, Any]]:
             re.compile(pattern)
         except re.error as error:
             raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
-    parsers = {"slowdown": parse_slowdown, "higher_is_better": _flag}
-    return {pattern: _parse_table(override, parsers, is_past) for pattern, override in table.items()}
-
-
-def _seconds(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
-        raise ValueError(f"budget must be a number of seconds, not {value!r}")
-    return value
-
-
-def _flag(value: object) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError(f"higher_is_better must be true or false, not {value!r}")
-    return value
-
-
-def _names(value: object) -> tuple[str, ...]:
-    if not (isinstance(value, list) and all(isinstance(name, str) and name.isidentifier() for name in value)):
-        raise ValueError(f"private_caches must list names of environment variables, not {value!r}")
-    return tuple(value)
-
-
-def _controls(value: object) -> tuple[str, ...]:
-    if not (isinstance(value, list) and all(isinstance(name, str) for name in value)):
-        raise ValueError(f'controls must list parameter values, such as ["eager"], not {value!r}')
-    return tuple(value)
+    return {pattern: _parse_table(override, Override, is_past) for pattern, override in table.items()}

@@ -23,11 +23,15 @@ def test_the_last_override_that_matches_wins():
     [
         ("slowdown = 3", "not as 3"),
         ("slowdown = '0%'", "not as '0%'"),
-        ("budget = -1", "number of seconds"),
-        ("private_caches = 'A'", "must list names"),
+        ("budget = -1", ">= 0.*budget"),
+        ("budget = nan", ">= 0.*budget"),
+        ("budget = true", "got `bool`.*budget"),
+        ("private_caches = 'A'", "Expected `array`.*private_caches"),
+        ("private_caches = ['A=1']", "matching.*private_caches"),
+        ("controls = [1]", "Expected `str`.*controls"),
         ("benchmarks = { '(' = {} }", "not a regular expression"),
         ("benchmarks = { a = '5%' }", "expected a table"),
-        ("benchmarks = { a = { higher_is_better = 1 } }", "true or false"),
+        ("benchmarks = { a = { higher_is_better = 1 } }", "Expected `bool`.*higher_is_better"),
     ],
 )
 def test_a_bad_setting_is_named(line, cause):
