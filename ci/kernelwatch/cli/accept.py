@@ -1,5 +1,6 @@
 """The command that records a known slowdown, or a benchmark that is known to be broken."""
 
+import fcntl
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,20 +15,12 @@ from kernelwatch.cli.compare import GATE_FOLDER
 from kernelwatch.cli.selection import Selection, matches, select_changes
 from kernelwatch.cli.terminal import output, say
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.accepted import is_in_the_past, is_versioned
+from kernelwatch.gate.accepted import is_checked_out, is_versioned, reaches
 from kernelwatch.gate.git import resolve, with_repository
 from kernelwatch.project import Project
 from kernelwatch.report.files import VERDICT
 from kernelwatch.report.text import literal
-from kernelwatch.results.accepted import (
-    Acceptance,
-    KnownBroken,
-    accepted_path,
-    editing,
-    read_accepted,
-    read_broken,
-    record_accepted,
-)
+from kernelwatch.results.accepted import Acceptance, KnownBroken, accepted_path, record_accepted
 from kernelwatch.results.verdict import BUILD, read_verdict
 
 
@@ -103,11 +96,10 @@ def accept(
 def _record(project: Project, slower: Sequence[Acceptance], broken: Sequence[KnownBroken]) -> None:
     if any(one.benchmark == BUILD for one in broken):
         raise KernelwatchError("a build that fails leaves nothing to measure, so it cannot be accepted")
-    with editing(project):
-        known = {*(replace(one, landed="") for one in read_accepted(project)), *read_broken(project)}
-        new_slower = [one for one in slower if one not in known]
-        new_broken = [one for one in broken if one not in known]
-        record_accepted(accepted_path(project), new_slower, new_broken)
+    # The lock is on the configuration, because each writer replaces the file itself.
+    with project.config.open("rb") as config:
+        fcntl.flock(config, fcntl.LOCK_EX)
+        record_accepted(accepted_path(project), slower, broken)
     lines = [f"accepted {one.benchmark} up to {percent(one.up_to)}" for one in slower]
     lines += [f"accepted {one.benchmark} as known to be broken" for one in broken]
     for line in lines:
@@ -120,7 +112,8 @@ def _of_history(found: Selection, commit: str, reason: str) -> list[Acceptance]:
     """A benchmark's limit is that of the machine on which it lost the most."""
     history, slower = found.history, found.changes[found.changes["state"] == "open"]
     # A drift that merely passes through the commit is not meant if a step lies there.
-    slower = slower[slower["kind"] == slower["kind"].max()]
+    if (is_step := slower["kind"] == "step").any():
+        slower = slower[is_step]
     if slower.empty:
         raise KernelwatchError(f"the history shows no open slowdown at {commit}; `kernelwatch changes` lists them")
     entries, hashes = [], history.commits["commit"]
@@ -172,7 +165,8 @@ def _of_verdict(
         raise KernelwatchError(refusals[0] if refusals else f"no {wanted} fails {path}")
     for refusal in refusals:
         say(refusal)
-    commit = _commit_to_name(project, head, is_in_the_past(project, head)) if limits else ""
+    is_merged = not is_checked_out(project, head) and reaches(project, "HEAD", str(head))
+    commit = _commit_to_name(project, head, is_merged) if limits else ""
     return [Acceptance(name, limit, reason, base, commit) for name, limit in limits.items()], broken
 
 

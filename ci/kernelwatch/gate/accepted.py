@@ -62,10 +62,6 @@ def is_checked_out(project: Project, commit: str | None) -> bool:
     return commit is None or git(project.repo, "rev-parse", "--revs-only", "HEAD") == commit
 
 
-def is_in_the_past(project: Project, commit: str | None) -> bool:
-    return not is_checked_out(project, commit) and reaches(project, "HEAD", str(commit))
-
-
 def reaches(project: Project, tip: str, commit: str) -> bool:
     """Whether `commit` is `tip` or one of its ancestors."""
     with suppress(KernelwatchError):

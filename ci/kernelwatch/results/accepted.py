@@ -1,10 +1,9 @@
 """`kernelwatch-accepted.toml`: accepted slowdowns and known broken benchmarks. See docs/reference/formats.md."""
 
-import fcntl
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -145,18 +144,12 @@ def parse_accepted(text: str, source: str | Path, is_past: bool = False) -> Acce
     return AcceptedFile(list({one.identity: one for one in slower}.values()), broken)
 
 
-@contextmanager
-def editing(project: Configured) -> Iterator[None]:
-    """Keeps other writers out. The lock is on the configuration, because each writer replaces the file itself."""
-    with project.config.open("rb") as config:
-        fcntl.flock(config, fcntl.LOCK_EX)
-        yield
-
-
 def record_accepted(path: Path, slower: Sequence[Acceptance], broken: Sequence[KnownBroken] = ()) -> None:
-    """Append entries, so that the file's comments and layout stay as they are."""
+    """Append the entries that the file lacks, so that its comments and layout stay as they are."""
     text = _read_text(path)
-    parse_accepted(text, path)
+    known = parse_accepted(text, path)
+    slower = [one for one in slower if one not in known.slower]
+    broken = [one for one in broken if one not in known.broken]
     if not tomllib.loads(text):
         text = _TITLE + tomlkit.dumps({"version": _FORMAT.version}) + text
     for kind, tables in ("accepted", _slower_tables(slower)), ("broken", _broken_tables(broken)):
