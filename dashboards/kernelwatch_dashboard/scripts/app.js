@@ -1,18 +1,18 @@
 // The frame around the pages: routing, the top bar and the global keys.
+// site.py joins all scripts into one, with this file first.
 "use strict";
 
 let renderCount = 0;
 let shownView;
 
-/** A page function returns `{title, content, shown}`. The optional `shown` is called once the content is in place. */
-const pages = () =>
-  new Map([
-    ["", overviewPage],
-    ["benchmark", benchmarkPage],
-    ["changes", changesPage],
-    ["compare", comparePage],
-    ["roofline", rooflinePage],
-  ]);
+/** `build` returns `{title, content, shown}`. The optional `shown` is called once the content is in place. */
+const PAGES = [
+  { id: "", label: "Overview", build: overviewPage },
+  { id: "benchmark", build: benchmarkPage },
+  { id: "changes", label: "Changes", build: changesPage },
+  { id: "compare", label: "Compare", build: comparePage },
+  { id: "roofline", label: "Roofline", build: rooflinePage },
+];
 
 function errorPage(title, text) {
   const home = el("a.link", { href: "#/" }, "Go to the overview");
@@ -20,11 +20,11 @@ function errorPage(title, text) {
 }
 
 async function buildPage() {
-  const page = pages().get(currentRoute().page);
+  const page = PAGES.find(({ id }) => id === currentRoute().page);
   if (!page) return errorPage("There is no such page", "The address may be mistyped, or come from another version.");
   if (!chosenMachineEnvs().length)
     return errorPage("There is no such machine", `No result here comes from ${urlParam("machine")}.`);
-  return page();
+  return page.build();
 }
 
 async function render() {
@@ -65,14 +65,10 @@ function failurePage(error) {
 }
 
 function drawFrame() {
-  const links = [
-    ["", "Overview"],
-    ["changes", "Changes"],
-    ["compare", "Compare"],
-  ];
-  if (site.work.some((work) => work.peakBytes)) links.push(["roofline", "Roofline"]);
-  const link = ([page, title]) =>
-    el("a", { href: linkTo(page), "aria-current": page === currentRoute().page && "page" }, title);
+  const hasCeilings = site.work.some((work) => work.peakBytes);
+  const links = PAGES.filter(({ id, label }) => label && (id !== "roofline" || hasCeilings));
+  const link = ({ id, label }) =>
+    el("a", { href: linkTo(id), "aria-current": id === currentRoute().page && "page" }, label);
   fill(document.querySelector(".top nav"), links.map(link));
   const machines = distinct(site.machineEnvs.map(({ machine }) => machine)).map((name) => [name, name]);
   fill(

@@ -1,6 +1,5 @@
 // Loads the data files, called chunks. They are scripts, as a page opened from disk may load nothing else.
 // chunks.py writes them.
-"use strict";
 
 const ARRAYS = {
   uint8: Uint8Array,

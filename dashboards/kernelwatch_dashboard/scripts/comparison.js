@@ -1,12 +1,11 @@
 // Two commits' results, paired series by series and judged against each series' own noise.
-"use strict";
 
 /** A difference of two results must exceed this many half noise bands, which is about three standard deviations. */
 const NOISE_BANDS = 2.5;
 
 /** Pairs of one machine, for base and head: each environment that measured both, or else the latest of each. */
 function machineEnvPairs(base, head) {
-  return [...groupBy(chosenMachineEnvs(), (machineEnv) => machineEnv.machine).values()].flatMap((machineEnvs) => {
+  return [...Map.groupBy(chosenMachineEnvs(), (machineEnv) => machineEnv.machine).values()].flatMap((machineEnvs) => {
     const [withBase, withHead] = [base, head].map((commit) =>
       machineEnvs.filter((machineEnv) => machineEnv.commits.includes(commit)),
     );

@@ -1,5 +1,4 @@
 // Tables to download.
-"use strict";
 
 const PLAIN_NUMBER = /^[-+]?\d+(\.\d*)?([eE][-+]?\d+)?$/;
 const FORMULA = /^([\t\r\n]|\s*[-+=@])/;
@@ -31,12 +30,10 @@ function csvButton(name, columns, rows) {
 const fieldColumns = (...names) => Object.fromEntries(names.map((name) => [name, (row) => row[name]]));
 
 /** The columns that name a series, as `kernelwatch export` has them. */
-function seriesColumns(seriesOf = (row) => row.series) {
-  return {
-    machine: (row) => seriesOf(row).machineEnv.machine,
-    env: (row) => seriesOf(row).machineEnv.env,
-    benchmark: (row) => seriesOf(row).benchmark.name,
-    params: (row) => seriesOf(row).reprs.join(", "),
-    unit: (row) => seriesOf(row).benchmark.unit,
-  };
-}
+const SERIES_COLUMNS = {
+  machine: (row) => seriesOf(row).machineEnv.machine,
+  env: (row) => seriesOf(row).machineEnv.env,
+  benchmark: (row) => seriesOf(row).benchmark.name,
+  params: (row) => seriesOf(row).reprs.join(", "),
+  unit: (row) => seriesOf(row).benchmark.unit,
+};

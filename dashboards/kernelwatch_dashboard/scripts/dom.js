@@ -1,5 +1,4 @@
 // All elements are made here. Strings become text nodes or attribute values, so nothing is ever parsed as HTML.
-"use strict";
 
 /** `el("a.button", {href}, "Open")`. The attributes may be left out; falsy children are dropped. */
 function el(selector, ...rest) {

@@ -1,19 +1,8 @@
 // An event is the series that moved together at one commit; a change is one series' part in it.
-"use strict";
 
 const eventAddress = (event) => linkTo("changes", { commit: event.commit.id });
 
-const STATE_BADGES = {
-  open: { tone: "bad", symbol: "alert" },
-  recovered: { tone: "good", symbol: "check" },
-  accepted: { tone: "plain", symbol: "check" },
-  retired: { tone: "plain" },
-};
-
-function stateBadge({ state }) {
-  const style = STATE_BADGES[state];
-  return style && badge(style.tone, capitalise(state), style.symbol);
-}
+const stateBadge = ({ state }) => statusBadge(state);
 
 function sourceBadge({ source }) {
   return badge(source === "code" ? "plain" : "warn", source === "benchmark" ? "Benchmark edited" : capitalise(source));
@@ -96,7 +85,7 @@ function levelsText({ series, old, new: now }) {
 }
 
 const CHANGE_COLUMNS = {
-  ...seriesColumns(),
+  ...SERIES_COLUMNS,
   before: (change) => site.commits[change.before].commit,
   commit: (change) => site.commits[change.commitIndex].commit,
   subject: (change) => site.commits[change.commitIndex].subject,

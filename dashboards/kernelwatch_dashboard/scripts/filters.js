@@ -1,12 +1,11 @@
 // The search box and the filters above a table of series.
-"use strict";
 
 function searchText(series) {
   return (series.text ??= `${fullName(series)} ${parametersText(series)} ${series.machineEnv.id}`.toLowerCase());
 }
 
 /** The rows that the address asks for. Every word of the search must occur, and none that starts with a minus. */
-function filtered(rows, seriesOf = (row) => row.series) {
+function filtered(rows) {
   const words = urlParam("q").toLowerCase().split(/\s+/).filter(Boolean);
   const [suite, parameter, value] = ["suite", "param", "value"].map(urlParam);
   const occurs = (text, word) => (/^-./.test(word) ? !text.includes(word.slice(1)) : text.includes(word));

@@ -1,5 +1,4 @@
 // Numbers and dates as text. `quantity` and `percent` agree with the command line's.
-"use strict";
 
 const SCALES = new Map([
   ["seconds", { s: 1, ms: 1e-3, µs: 1e-6, ns: 1e-9 }],

@@ -1,5 +1,4 @@
 // The zoomable history of a few series, with a readout of the commit under the pointer or the arrow keys.
-"use strict";
 
 // What the y axis can show. A rate's id names the field of `series.work` that it divides by the time.
 const VALUE = { id: "", title: "Time" };

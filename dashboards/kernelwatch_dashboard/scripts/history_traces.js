@@ -1,5 +1,4 @@
 // What the history chart draws. The x axis is the commit index, and a `line` is `{series, points, label}`.
-"use strict";
 
 const MOST_MARKERS = 120;
 const MOST_BRIGHT_MARKS = 8;

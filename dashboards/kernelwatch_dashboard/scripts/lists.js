@@ -1,18 +1,7 @@
 // The few operations on arrays that the pages share.
-"use strict";
 
 const distinct = (items) => [...new Set(items)];
 const maxBy = (items, score) => items.reduce((best, item) => (score(item) > score(best) ? item : best), items[0]);
-
-function groupBy(items, keyOf) {
-  const groups = new Map();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (groups.has(key)) groups.get(key).push(item);
-    else groups.set(key, [item]);
-  }
-  return groups;
-}
 
 /** A sorted copy. Items without a key come last in either direction. */
 function sorted(items, keyOf, descending = false) {

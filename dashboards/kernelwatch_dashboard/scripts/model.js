@@ -1,5 +1,4 @@
 // The site's data as linked objects. The index is loaded whole, and values only for the series on show.
-"use strict";
 
 /** The fields that index.py writes, such as `commits`, `machineEnvs`, `benchmarks`, `series` and `events`. */
 const site = {};
@@ -88,7 +87,7 @@ function contenders(series) {
   const { benchmark } = series;
   if (benchmark.contenderAxis < 0) return [series];
   const caseOf = ({ machineEnv, reprs }) => [machineEnv.id, ...reprs.toSpliced(benchmark.contenderAxis, 1)].join("\n");
-  return (benchmark.cases ??= groupBy(benchmark.series, caseOf)).get(caseOf(series));
+  return (benchmark.cases ??= Map.groupBy(benchmark.series, caseOf)).get(caseOf(series));
 }
 
 /** How many times as fast as the control `name`, if both were last measured in the same run. */

@@ -1,5 +1,4 @@
 // Plotly, loaded when the first chart needs it. It reads markup in its labels, so all text must be escaped.
-"use strict";
 
 const MARKERS = [
   ["circle", "●"],

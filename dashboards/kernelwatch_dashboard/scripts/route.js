@@ -1,5 +1,4 @@
 // A view's whole state is in the address, after the hash, so that it works from disk and under any path.
-"use strict";
 
 function currentRoute() {
   const [, page, query] = location.hash.match(/^#\/?([^?]*)\??(.*)$/s) ?? [];

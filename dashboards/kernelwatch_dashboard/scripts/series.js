@@ -1,6 +1,7 @@
 // How a series is named, linked and drawn small.
-"use strict";
 
+/** A row of a table is a series, or something about one. */
+const seriesOf = (row) => row.series ?? row;
 const fullName = ({ benchmark, reprs }) => benchmark.name + (reprs.length ? `(${reprs.join(", ")})` : "");
 const axisName = (benchmark, axis) => benchmark.axes[axis] ?? `param${axis + 1}`;
 
@@ -46,14 +47,14 @@ function seriesLink(series, options) {
   return el("a", { href }, breakable(series.benchmark.name), text && [" ", el("span.params", text)]);
 }
 
-const nameColumn = (seriesOf, options) => ({
+const nameColumn = (options) => ({
   title: "Benchmark",
   kind: "name",
   key: (row) => fullName(seriesOf(row)),
   cell: (row) => seriesLink(seriesOf(row), options?.(row)),
 });
 
-const machineColumn = (seriesOf, rows) => ({
+const machineColumn = (rows) => ({
   title: "Machine",
   kind: "wide",
   when: rows.some((row) => seriesOf(row).machineEnv !== seriesOf(rows[0]).machineEnv),

@@ -1,15 +1,20 @@
 // How a series is doing: its health and its most notable change.
-"use strict";
 
-const HEALTH_BADGES = {
+/** For a change's state or a series' health. The others, such as "improved" and "ok", get no badge. */
+const BADGES = {
+  open: { tone: "bad", symbol: "alert" },
+  recovered: { tone: "good", symbol: "check" },
+  accepted: { tone: "plain", symbol: "check" },
+  retired: { tone: "plain" },
+  skipped: { tone: "plain" },
   failing: { tone: "bad", symbol: "cross" },
   stale: { tone: "warn", symbol: "clock" },
   unread: { tone: "warn", symbol: "alert" },
 };
 
-function healthBadge(health) {
-  const { tone = "plain", symbol } = HEALTH_BADGES[health] ?? {};
-  return health !== "ok" && badge(tone, capitalise(health), symbol);
+function statusBadge(status) {
+  const style = BADGES[status];
+  return style && badge(style.tone, capitalise(status), style.symbol);
 }
 
 /** A series' largest open regression; failing that, its latest change. */
@@ -24,7 +29,7 @@ function changeCell(change) {
 }
 
 function statusCell(series) {
-  if (series.health !== "ok") return healthBadge(series.health);
+  if (series.health !== "ok") return statusBadge(series.health);
   const change = notableChange(series);
   return change && (isOpen(change) && change.source !== "code" ? sourceBadge(change) : stateBadge(change));
 }

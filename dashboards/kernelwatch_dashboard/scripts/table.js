@@ -1,17 +1,16 @@
 // A sortable table that draws only as many rows as the reader has asked for.
-"use strict";
 
 const FIRST_ROWS = 50;
 
 /**
  * Each column has a `title` and a `cell(row)`. It may have a `key(row)` to sort by, a `hint`, a `kind` for the CSS
  * ("name", "number", and "wide" to leave it out on a phone), and `when: false` to leave it out.
- * With `sortAs`, the order is kept in the address under that name.
+ * With `sortAs`, the order is kept in the address under that name, by the column's `id` or else its title.
  */
 function dataTable({ label, columns, rows, sortAs, first = FIRST_ROWS, empty, current }) {
   const root = el("div.table");
   const shown = columns.filter((column) => column.when ?? true);
-  const idOf = (column) => column.title.toLowerCase();
+  const idOf = (column) => column.id ?? column.title.toLowerCase();
   let order = sortAs ? urlParam(sortAs) : "";
   let limit = first;
 

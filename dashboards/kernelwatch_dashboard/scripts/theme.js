@@ -1,5 +1,4 @@
 // The theme follows the system until the reader picks the other one.
-"use strict";
 
 const DARK = matchMedia("(prefers-color-scheme: dark)");
 const THEME_KEY = "kernelwatch.theme";

@@ -1,5 +1,4 @@
 // Measured values. They lie in a grid of tiles, series by runs, so that one series or one run is cheap to load.
-"use strict";
 
 /** The points of some tiles, each a `[row, column]`, for which `wanted(seriesIndex, runIndex)` holds. */
 async function loadPoints(machineEnv, tiles, wanted) {

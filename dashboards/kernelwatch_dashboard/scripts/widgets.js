@@ -1,5 +1,4 @@
 // The parts that pages are made of.
-"use strict";
 
 const TONES = { slower: "bad", faster: "good" };
 
@@ -27,6 +26,11 @@ function heading(title, line, ...beside) {
 function stat({ label, value, note, tone = "", href }) {
   const tag = href ? "a" : "div";
   return el(`${tag}.card.stat.${tone}`, { href }, el("span.muted", label), el("b", value), el("small", note));
+}
+
+/** The tone shows only if there is something to count. */
+function countStat(label, count, note, href, tone) {
+  return stat({ label, value: integer(count), note, href, tone: count ? tone : "" });
 }
 
 const emptyState = (title, text, ...rest) => el("div.empty", el("h3", title), el("p", text), rest);

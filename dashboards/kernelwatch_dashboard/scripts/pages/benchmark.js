@@ -1,5 +1,4 @@
 // One benchmark: the history of the series that the address picks, and all that is known of the one in focus.
-"use strict";
 
 const MOST_CHOICES = 8;
 
@@ -130,7 +129,7 @@ function historyDownloads(series, lines) {
   const onSameMachine = lines.map((line) => line.series).filter((one) => one.machineEnv === series.machineEnv);
   const bench = onSameMachine.flatMap(benchOption);
   const columns = {
-    ...seriesColumns(),
+    ...SERIES_COLUMNS,
     commit: (point) => point.commit.commit,
     date: ({ commit }) => (Number.isFinite(commit.date) ? new Date(commit.date).toISOString() : ""),
     subject: (point) => point.commit.subject,

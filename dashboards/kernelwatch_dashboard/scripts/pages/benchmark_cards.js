@@ -1,5 +1,4 @@
 // The statistics and cards around a benchmark's chart.
-"use strict";
 
 function seriesStats(series) {
   const { health, noise } = series;

@@ -1,5 +1,4 @@
 // Every event, and one commit's events in full.
-"use strict";
 
 /** `none` is the text for an empty view. */
 const EVENT_VIEWS = [
@@ -84,10 +83,9 @@ async function commitPage(commit) {
 
 async function eventCard(event) {
   const [worst] = event.changes;
-  const seriesOf = (change) => change.series;
   const columns = [
-    nameColumn(seriesOf, () => ({ alone: true, at: event.commit.id })),
-    machineColumn(seriesOf, event.changes),
+    nameColumn(() => ({ alone: true, at: event.commit.id })),
+    machineColumn(event.changes),
     { title: "History", cell: ({ series }) => sparkline(series, toneOf(event)) },
     { title: "Levels", kind: "number wide", cell: levelsText },
     {

@@ -1,5 +1,4 @@
 // Any two commits, side by side.
-"use strict";
 
 const VERDICT_ORDER = ["failed", "slower", "faster", "fixed", "edited", "added", "removed", "unchanged"];
 const NOT_COMPARABLE = ["fixed", "edited", "added", "removed"];
@@ -81,23 +80,13 @@ function comparisonStats(rows) {
     .map((row) => costOf(row.series, row.ratio));
   const inHistory = (verdict) =>
     `${integer(rows.filter((row) => row.verdict === verdict && row.inHistory).length)} seen in the history too`;
-  function verdictStat(verdict, tone, note) {
-    const href = linkWith({ show: verdict });
-    return stat({
-      label: capitalise(verdict),
-      value: integer(count(verdict)),
-      tone: count(verdict) ? tone : "",
-      note,
-      href,
-    });
-  }
   const note = `of ${integer(costs.length)} series; up is worse`;
   return [
     costs.length && stat({ label: "Geometric mean", value: percent(geometricMean(costs)), note }),
-    verdictStat("slower", "bad", inHistory("slower")),
-    verdictStat("faster", "good", inHistory("faster")),
-    stat({ label: "Within noise", value: integer(count("unchanged")), note: "or under the threshold" }),
-    verdictStat("failed", "bad", "at head"),
+    countStat("Slower", count("slower"), inHistory("slower"), linkWith({ show: "slower" }), "bad"),
+    countStat("Faster", count("faster"), inHistory("faster"), linkWith({ show: "faster" }), "good"),
+    countStat("Within noise", count("unchanged"), "or under the threshold"),
+    countStat("Failed", count("failed"), "at head", linkWith({ show: "failed" }), "bad"),
   ];
 }
 
@@ -113,7 +102,6 @@ function toolchainWarning(base, head, pairs) {
 }
 
 function comparisonCard(all, base, head) {
-  const seriesOf = (row) => row.series;
   const verdictOrder = (row) => VERDICT_ORDER.indexOf(row.verdict);
   const inView = sortedBy(
     all.filter(chosenView(VERDICT_VIEWS).holds),
@@ -133,8 +121,8 @@ function comparisonCard(all, base, head) {
   const [from, to] = sorted([base, head], (commit) => commit.index).map(({ id }) => id);
   const zoom = Math.abs(head.index - base.index) > 20 ? { from, to } : {};
   const columns = [
-    nameColumn(seriesOf, () => ({ alone: true, at: head.id, ...zoom })),
-    machineColumn(seriesOf, all),
+    nameColumn(() => ({ alone: true, at: head.id, ...zoom })),
+    machineColumn(all),
     { title: "Base", kind: "number wide", key: (row) => row.base?.value, cell: (row) => reading(row.base) },
     { title: "Head", kind: "number", key: (row) => row.head?.value, cell: (row) => reading(row.head) },
     { title: "Change", kind: "number", key: (row) => row.ratio, cell: outcome },
@@ -150,7 +138,7 @@ function comparisonCard(all, base, head) {
   const rows = filtered(inView);
   const table = dataTable({ label: "Comparison", columns, rows, sortAs: "sort", empty: nothingMatches });
   const csvColumns = {
-    ...seriesColumns(),
+    ...SERIES_COLUMNS,
     base: (row) => row.base?.value,
     head: (row) => row.head?.value,
     ...fieldColumns("ratio", "verdict"),

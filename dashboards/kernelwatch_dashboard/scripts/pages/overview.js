@@ -1,5 +1,4 @@
 // What regressed, how each suite is trending, what is broken, and every series.
-"use strict";
 
 const FIRST_SUITES = 12;
 
@@ -10,10 +9,8 @@ function overviewPage() {
   const elsewhere = events.filter((event) => isOpen(event) && event.source !== "code");
   const settled = events.filter((event) => !isOpen(event) && event.source === "code");
   const recent = sorted(settled, (event) => event.commitIndex, true).slice(0, 3);
-  const commits = sorted(
-    distinct(chosenMachineEnvs().flatMap((machineEnv) => machineEnv.commits)),
-    (commit) => commit.index,
-  );
+  const measuredCommits = distinct(chosenMachineEnvs().flatMap((machineEnv) => machineEnv.commits));
+  const commits = sorted(measuredCommits, (commit) => commit.index);
   const seeAll = (show, count) =>
     el("a.link.end", { href: linkTo("changes", { show }) }, count > 3 ? `See all ${integer(count)}` : "Details");
   const hasOneCommit = commits.length === 1;
@@ -54,8 +51,6 @@ function overviewStats(series, events, commits) {
   const slowed = series.filter(hasRegressed).length;
   const gains = events.filter(({ state, source }) => state === "improved" && source === "code").length;
   const view = (show) => linkTo("", { show, go: "benchmarks" });
-  const countStat = (label, count, note, href, tone) =>
-    stat({ label, value: integer(count), note, href, tone: count ? tone : "" });
   return [
     countStat("Series", own.length, `over ${counted(commits.length, "commit")}`, view("")),
     commits.length > 1 && [
@@ -86,7 +81,7 @@ function firstSteps() {
 
 function suitesCard(series) {
   const own = series.filter((one) => !one.isControl && isActive(one));
-  const members = groupBy(own, (one) => one.benchmark.suite);
+  const members = Map.groupBy(own, (one) => one.benchmark.suite);
   const trends = site.trends.filter(
     ({ machine, suite, measured }) => machine === urlParam("machine") && members.has(suite) && measured.length > 1,
   );
@@ -100,7 +95,7 @@ function suitesCard(series) {
     more.remove();
   }
   const more = el("button.more", { onclick: showAll }, `Show all ${integer(cards.length)}`);
-  const note = el("span.muted", "Geometric means, as measured (faint) and by the changes found. Up is worse.");
+  const note = el("span.muted", "Geometric means. Faint: measured. Bold: detected changes only. Up is worse.");
   return cards.length && card(["Suites", note], grid, cards.length > FIRST_SUITES && more);
 }
 
@@ -124,16 +119,12 @@ function suiteTrend({ suite, first, last, measured, found }, members) {
 function attentionCard(series) {
   const dated = (commit) => [commitLink(commit), " ", el("span.muted.wide", day(commit.date))];
   const affected = series.filter((one) => isFailingOrStale(one) && one.machineEnv.health === "ok");
-  const benchmarks = [...groupBy(affected, (one) => `${one.health} ${one.benchmark.name}`).values()].map((members) => {
+  const groups = Map.groupBy(affected, (one) => `${one.health} ${one.benchmark.name}`);
+  const benchmarks = [...groups.values()].map((members) => {
     const { health, benchmark, since } = maxBy(members, (one) => -one.since);
     const count = el("span.params", `${integer(members.length)} series`);
-    const name = el(
-      "a",
-      { href: linkTo("benchmark", { name: benchmark.name }) },
-      breakable(benchmark.name),
-      " ",
-      count,
-    );
+    const href = linkTo("benchmark", { name: benchmark.name });
+    const name = el("a", { href }, breakable(benchmark.name), " ", count);
     return { health, what: members.length > 1 ? name : seriesLink(members[0]), when: dated(site.commits[since]) };
   });
   const machines = chosenMachineEnvs()
@@ -149,7 +140,7 @@ function attentionCard(series) {
   }));
   const rows = [...sorted(benchmarks, (row) => row.health), ...machines, ...files];
   const columns = [
-    { title: "State", cell: (row) => healthBadge(row.health) },
+    { title: "State", cell: (row) => statusBadge(row.health) },
     { title: "What", kind: "name", cell: (row) => row.what },
     { title: "Since", cell: (row) => row.when },
   ];

@@ -1,5 +1,4 @@
 // The overview's table of series.
-"use strict";
 
 const SERIES_VIEWS = [
   { id: "", label: "Active", holds: isActive },
@@ -20,7 +19,6 @@ function byUrgency(series) {
 }
 
 function overviewColumns(series, hasOneCommit) {
-  const itself = (one) => one;
   const controlColumn = (name) => ({
     title: `vs ${name}`,
     hint: `How many times as fast as ${name}`,
@@ -33,8 +31,8 @@ function overviewColumns(series, hasOneCommit) {
     return one.health === "ok" ? "" : "plain";
   }
   return [
-    nameColumn(itself),
-    machineColumn(itself, series),
+    nameColumn(),
+    machineColumn(series),
     { title: "History", when: !hasOneCommit, cell: (one) => sparkline(one, sparkTone(one)) },
     {
       title: "Latest",
@@ -43,8 +41,9 @@ function overviewColumns(series, hasOneCommit) {
       cell: (one) => quantity(one.value, one.benchmark.unit),
     },
     {
-      title: "Change",
-      hint: "The largest open regression, or else the latest change",
+      id: "change",
+      title: "Detected change",
+      hint: "The largest open regression, or else the last change that was detected",
       kind: "number",
       when: !hasOneCommit,
       key: (one) => notableChange(one)?.cost,
@@ -81,14 +80,14 @@ function seriesCard(series, hasOneCommit) {
     // Controls have columns, and get rows of their own only if a filter asks for them.
     const wantsControls =
       urlParam("show") || urlParam("value") || controlNames(series).some((name) => urlParam("q").includes(name));
-    const shown = filtered(wantsControls ? ranked : ranked.filter((one) => !one.isControl), (one) => one);
+    const shown = filtered(wantsControls ? ranked : ranked.filter((one) => !one.isControl));
     table.show(shown);
     fill(count, counted(shown.length, "series", "series"));
     fill(views, viewTabs("Which series", SERIES_VIEWS));
   }
   redraw();
   const csvColumns = {
-    ...seriesColumns((one) => one),
+    ...SERIES_COLUMNS,
     commit: (one) => one.machineEnv.commits[one.runIndex]?.commit,
     ...fieldColumns("value", "noise"),
     change: (one) => notableChange(one)?.ratio,

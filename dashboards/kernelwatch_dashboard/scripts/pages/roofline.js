@@ -1,9 +1,9 @@
 // Each series' latest result against its machine's peak bandwidth and peak FLOP/s.
-"use strict";
 
 const hasRoofline = (series) =>
   series.health !== "retired" && series.work?.bytes > 0 && series.work.flops > 0 && rooflineShare(series) > 0;
 const intensity = ({ work }) => work.flops / work.bytes;
+const byteRate = ({ work, value }) => work.bytes / value;
 const flopRate = ({ work, value }) => work.flops / value;
 
 function rooflinePage() {
@@ -15,20 +15,12 @@ function rooflinePage() {
     return { title: "Roofline", content: [heading("Roofline"), card("", emptyState("No roofline is on record", why))] };
   }
   const series = machineEnv.series.filter(hasRoofline);
-  const rows = () => filtered(series, (one) => one);
+  const rows = () => filtered(series);
   const chart = rooflineChart(series, rows);
   const columns = [
-    nameColumn(
-      (one) => one,
-      (one) => ({ y: boundingRate(one.work).id }),
-    ),
+    nameColumn((one) => ({ y: boundingRate(one.work).id })),
     { title: "Time", kind: "number wide", key: (one) => one.value, cell: (one) => quantity(one.value, "seconds") },
-    {
-      title: "Bandwidth",
-      kind: "number wide",
-      key: (one) => one.work.bytes / one.value,
-      cell: (one) => quantity(one.work.bytes / one.value, "B/s"),
-    },
+    { title: "Bandwidth", kind: "number wide", key: byteRate, cell: (one) => quantity(byteRate(one), "B/s") },
     { title: "Arithmetic", kind: "number wide", key: flopRate, cell: (one) => quantity(flopRate(one), "FLOP/s") },
     {
       title: "Bound by",
@@ -39,7 +31,7 @@ function rooflinePage() {
   ];
   const table = dataTable({ label: "Roofline", columns, rows: rows(), sortAs: "sort", empty: nothingMatches });
   const csvColumns = {
-    ...seriesColumns((one) => one),
+    ...SERIES_COLUMNS,
     value: (one) => one.value,
     bytes: ({ work }) => work.bytes,
     flops: ({ work }) => work.flops,
@@ -60,7 +52,7 @@ function rooflinePage() {
 
 function rooflineChart(all, rows) {
   const nameOf = (series) => contenderOf(series) || site.project;
-  const names = sorted([...groupBy(all, nameOf)], ([, members]) => members.length, true)
+  const names = sorted([...Map.groupBy(all, nameOf)], ([, members]) => members.length, true)
     .map(([name]) => name)
     .slice(0, MARKERS.length);
   // The ceilings are those measured last: one for memory, and one for each dtype. Several dtypes may share a peak.
@@ -68,7 +60,7 @@ function rooflineChart(all, rows) {
   const ofLastRun = all.filter(({ runIndex }) => runIndex === oldestFirst.at(-1).runIndex);
   const [, peakBytes] = extent(ofLastRun.map(({ work }) => work.peakBytes));
   const peakByDtype = new Map(oldestFirst.map(({ work }) => [work.dtype, work.peakFlops]));
-  const peaks = groupBy(peakByDtype.keys(), (dtype) => peakByDtype.get(dtype));
+  const peaks = Map.groupBy(peakByDtype.keys(), (dtype) => peakByDtype.get(dtype));
   const [unit, factor] = scaleOf(Math.max(...peaks.keys()), "FLOP/s");
   const ridges = [...peaks.keys()].map((peak) => peak / peakBytes);
   const [least, greatest] = extent([...all.map(intensity), ...ridges]);
@@ -100,9 +92,9 @@ function rooflineChart(all, rows) {
     });
     const note = (x, y, text) =>
       annotation(text, ink, { x: Math.log10(x), y: Math.log10(y / factor), xanchor: "right" });
-    const slope = Math.sqrt(left * Math.min(...ridges));
+    const midway = Math.sqrt(left * Math.min(...ridges));
     const annotations = [
-      note(slope, slope * peakBytes, `memory ${quantity(peakBytes, "B/s")}`),
+      note(midway, midway * peakBytes, `memory ${quantity(peakBytes, "B/s")}`),
       ...[...ceilingLabels(peaks)].map(([peak, texts]) => note(right, peak, texts.join(" · "))),
     ];
     const logAxis = { type: "log", dtick: 1, exponentformat: "none", fixedrange: true };
@@ -128,7 +120,7 @@ function rooflineChart(all, rows) {
   function read(series) {
     const figures = [
       quantity(flopRate(series), "FLOP/s"),
-      quantity(series.work.bytes / series.value, "B/s"),
+      quantity(byteRate(series), "B/s"),
       `${share(rooflineShare(series))} of the roofline`,
     ];
     fill(reading, el("b.clip", seriesLink(series)), el("span.muted.clip", joined(figures)));
