@@ -3,7 +3,6 @@
 import io
 import math
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
@@ -42,7 +41,7 @@ _STYLE: Any = {
 _METADATA: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
-def render(content: HistoryFigure | RooflineFigure, formats: Sequence[str]) -> dict[str, bytes]:
+def render(content: HistoryFigure | RooflineFigure, suffix: str) -> bytes:
     # The user's own matplotlibrc might ask for LaTeX, and a name may hold glyphs that the font lacks.
     with matplotlib.rc_context(), warnings.catch_warnings(action="ignore"):
         matplotlib.rcdefaults()
@@ -55,10 +54,9 @@ def render(content: HistoryFigure | RooflineFigure, formats: Sequence[str]) -> d
             _draw_history(axes, content)
         else:
             _draw_roofline(axes, content)
-        files = {suffix: io.BytesIO() for suffix in formats}
-        for suffix, file in files.items():
-            sheet.savefig(file, format=suffix, dpi=160, metadata=_METADATA.get(suffix))
-    return {suffix: file.getvalue() for suffix, file in files.items()}
+        file = io.BytesIO()
+        sheet.savefig(file, format=suffix, dpi=160, metadata=_METADATA.get(suffix))
+    return file.getvalue()
 
 
 def _draw_history(axes: Axes, history: HistoryFigure) -> None:
@@ -126,8 +124,8 @@ def _draw_roofline(axes: Axes, roofline: RooflineFigure) -> None:
         labels.setdefault(height, []).append(f"{_clipped(dtypes, 40)} {_rate(peak)}")
     for height, texts in labels.items():
         axes.annotate(" · ".join(texts), (right, height), (0, 2), **beside)
-    slope, memory = math.sqrt(left * min(ridges)), f"memory {figure(roofline.peak_bytes / 1e9)} GB/s"
-    axes.annotate(memory, (slope, slope * roofline.peak_bytes), (-6, 4), **beside)
+    midway, memory = math.sqrt(left * min(ridges)), f"memory {figure(roofline.peak_bytes / 1e9)} GB/s"
+    axes.annotate(memory, (midway, midway * roofline.peak_bytes), (-6, 4), **beside)
     axes.set(xlim=(left, right), ylim=(None, axes.get_ylim()[1] * 1.5), xlabel="Arithmetic intensity (FLOP/byte)")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _rate(value)))

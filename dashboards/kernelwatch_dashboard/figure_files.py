@@ -1,37 +1,32 @@
-"""The figures that the site offers as files."""
+"""The figures that the site offers as files. Their paths are returned without a suffix."""
 
 import pickle
 import re
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from kernelwatch_dashboard.data import DashboardData
 from kernelwatch_dashboard.figures import HistoryFigure, RooflineFigure, history_figure, roofline_figure
 from kernelwatch_dashboard.folder import Site, digest
+from kernelwatch_dashboard.machine_envs import MachineEnv
 
 _MOST_HISTORIES = 3
 _FORMATS = ("svg", "png")
 
 
-class FigurePaths(NamedTuple):
-    """Without a suffix: by series, and by the label of a machine and environment."""
-
-    histories: dict[int, str]
-    rooflines: dict[str, str]
-
-
-def add_figures(site: Site, data: DashboardData) -> FigurePaths:
-    """Drawing is slow, so only the rooflines and the most urgent events get a figure."""
-    paths, events = FigurePaths({}, {}), data.findings.events
+def add_history_figures(site: Site, data: DashboardData) -> dict[int, str]:
+    """The paths by series. Drawing is slow, so only the most urgent events get a figure."""
+    paths, events = {}, data.findings.events
     worst = events.loc[events["source"] != "benchmark", "worst"][:_MOST_HISTORIES]
     for series in data.findings.changes["series"].to_numpy()[worst].tolist():
         name = "-".join(data.history.series.loc[series, ["name", "machine", "env"]])
-        paths.histories[series] = _add(site, "history", name, history_figure(data, [series, *_controls(data, series)]))
-    for one in data.machine_envs:
-        if figure := roofline_figure(data, one.series, one):
-            paths.rooflines[one.label] = _add(site, "roofline", one.label, figure)
+        paths[series] = _add(site, "history", name, history_figure(data, [series, *_controls(data, series)]))
     return paths
+
+
+def add_roofline_figure(site: Site, data: DashboardData, machine_env: MachineEnv) -> str | None:
+    figure = roofline_figure(data, machine_env.series, machine_env)
+    return _add(site, "roofline", machine_env.label, figure) if figure else None
 
 
 def _controls(data: DashboardData, series: int) -> list[int]:
@@ -50,15 +45,11 @@ def _add(site: Site, kind: str, name: str, figure: HistoryFigure | RooflineFigur
     path = f"figures/{kind}-{slug}-{digest(ascii(name).encode())[:6]}"
     key = digest(Path(__file__).with_name("drawing.py").read_bytes() + pickle.dumps(figure))
 
-    @cache
-    def files() -> dict[str, bytes]:
+    def content(suffix: str) -> bytes:
         # matplotlib is slow to import, and a rebuild often draws nothing.
         from kernelwatch_dashboard.drawing import render
 
-        return render(figure, _FORMATS)
-
-    def content(suffix: str) -> bytes:
-        return files()[suffix]
+        return render(figure, suffix)
 
     for suffix in _FORMATS:
         site.add(f"{path}.{suffix}", key, partial(content, suffix))

@@ -10,7 +10,7 @@ from kernelwatch_dashboard import tiles
 from kernelwatch_dashboard.benchmark_data import BenchmarkData
 from kernelwatch_dashboard.chunks import add_chunk, table
 from kernelwatch_dashboard.data import DashboardData
-from kernelwatch_dashboard.figure_files import FigurePaths
+from kernelwatch_dashboard.figure_files import add_history_figures, add_roofline_figure
 from kernelwatch_dashboard.folder import Site
 from kernelwatch_dashboard.summary import sparklines
 from kernelwatch_dashboard.trends import suite_trends
@@ -19,8 +19,8 @@ _SHORTEST_HASH = 8
 _CAMEL_CASE = {"commit_index": "commitIndex", "accepted_reason": "acceptedReason"}
 
 
-def add_index(site: Site, data: DashboardData, figures: FigurePaths) -> str:
-    """Add the index and the chunks that it names. Returns the name of the index."""
+def add_index(site: Site, data: DashboardData) -> str:
+    """Add the index, and the chunks and figures that it names. Returns the name of the index."""
     history, findings, benchmark_data = data.history, data.findings, BenchmarkData(data)
     machine_envs = [
         {
@@ -31,7 +31,7 @@ def add_index(site: Site, data: DashboardData, figures: FigurePaths) -> str:
             "toolchains": [{"runIndex": index, "facts": facts} for index, facts in one.toolchains.items()],
             "tiles": tiles.add_tiles(site, history, data.machine_envs, one),
             "benchmarkData": benchmark_data.add_chunks(site, one),
-            "figure": figures.rooflines.get(one.label),
+            "figure": add_roofline_figure(site, data, one),
         }
         for one in data.machine_envs
     ]
@@ -51,7 +51,7 @@ def add_index(site: Site, data: DashboardData, figures: FigurePaths) -> str:
         "changes": table(findings.changes.drop(columns=["position", "earliest", "latest"]).rename(columns=_CAMEL_CASE)),
         "events": table(findings.events.drop(columns=["worst", "count"]).rename(columns=_CAMEL_CASE)),
         "trends": suite_trends(data),
-        "figures": figures.histories,
+        "figures": add_history_figures(site, data),
         "problems": [[os.path.relpath(path, history.folder), reason] for path, reason in history.problems],
     }
     return add_chunk(site, index)

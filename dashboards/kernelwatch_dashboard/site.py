@@ -1,15 +1,13 @@
 """Builds the site: its data, its figures, its feed and the page that shows them."""
 
-from importlib.util import find_spec
+from importlib import metadata
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from kernelwatch.errors import KernelwatchError
 from kernelwatch.report.text import printable
 from kernelwatch_dashboard.data import DashboardData
 from kernelwatch_dashboard.feed import feed_entries, feed_id, timestamp
-from kernelwatch_dashboard.figure_files import add_figures
 from kernelwatch_dashboard.folder import Site, digest
 from kernelwatch_dashboard.index import add_index
 
@@ -27,10 +25,11 @@ def build_site(data: DashboardData, folder: Path) -> Path:
         trim_blocks=True,
         finalize=lambda value: printable(value, keep="\n"),
     )
+    plotly = metadata.distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
     page = templates.get_template("index.html.jinja").render(
         project=data.name,
-        index=add_index(site, data, add_figures(site, data)),
-        plotly=_add_asset(site, "plotly.js", [_plotly_script()]),
+        index=add_index(site, data),
+        plotly=_add_asset(site, "plotly.js", [Path(str(plotly))]),
         script=_add_asset(site, "dashboard.js", sorted(_PACKAGE.glob("scripts/**/*.js"))),
         style=_add_asset(site, "dashboard.css", sorted(_PACKAGE.glob("styles/*.css"))),
         logo=_add_asset(site, "logo.svg", [_PACKAGE / "styles/logo.svg"]),
@@ -55,10 +54,3 @@ def _add_asset(site: Site, name: str, sources: list[Path]) -> str:
     path = f"assets/{stem}-{digest(content)[:8]}.{suffix}"
     site.add_bytes(path, content)
     return path
-
-
-def _plotly_script() -> Path:
-    package = find_spec("plotly")
-    if not (package and package.origin):
-        raise KernelwatchError("the dashboard's charts need the Python package plotly, which is not installed")
-    return Path(package.origin).with_name("package_data") / "plotly.min.js"

@@ -40,9 +40,10 @@ def add_tiles(site: Site, history: History, machine_envs: MachineEnvs, machine_e
                 "run": run_in_tile[members].astype(np.uint8),
                 "status": status[at].astype(np.uint8),
                 "version": checksums[version[at]],
+                "value": value[at],
+                "low": low[at],
+                "high": high[at],
             }
-            names[column[members[0]]] = add_chunk(
-                site, table(tile | {"value": value[at], "low": low[at], "high": high[at]})
-            )
+            names[column[members[0]]] = add_chunk(site, table(tile))
         grid.append(names)
     return grid

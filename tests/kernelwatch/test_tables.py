@@ -11,7 +11,7 @@ import pytest
 
 from kernelwatch import KernelwatchError
 from kernelwatch.results import tables
-from kernelwatch.results.tables import read_table
+from kernelwatch.results.tables import TableFile
 
 COLUMNS = ["series", "position", "value"]
 HEADER = "series,position,value\n"
@@ -22,7 +22,7 @@ ROWS = {"series": ["007", "NA é", "NA é"], "position": [999.0, 1000.0, 1001.0]
 def read(tmp_path, content, optional=()):
     path = tmp_path / "table.txt"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_table(path, COLUMNS, ["position", "value", "weight"], optional)
+    return TableFile(path).read(COLUMNS, ["position", "value", "weight"], optional)
 
 
 def workbook():
@@ -138,7 +138,7 @@ def test_a_table_past_a_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "MOST_BYTES", 2**20)
     os.truncate(tmp_path / "table.txt", 2**20 + 1)
     with pytest.raises(KernelwatchError, match="limit of 1 MiB"):
-        read_table(tmp_path / "table.txt", COLUMNS, [])
+        TableFile(tmp_path / "table.txt")
 
 
 def test_judge_reads_a_spreadsheets_samples(cli, tmp_path):

@@ -17,7 +17,6 @@ from kernelwatch.analysis.ragged import Floats
 from kernelwatch.analysis.sources import find_sources
 from kernelwatch.analysis.states import with_states
 from kernelwatch.results.accepted import Acceptance
-from kernelwatch.results.details_files import DetailsFiles
 from kernelwatch.results.history import History
 from kernelwatch.settings import Settings
 
@@ -63,7 +62,7 @@ def find_changes(
     """`warn` is told of broken details files. `shared_commits` is false if each series counts its own positions."""
     settings = settings or Settings()
     observations = gather_observations(history, settings)
-    metadata = Metadata(history, observations, DetailsFiles(history, warn))
+    metadata = Metadata(history, observations, warn)
     values, linear_widths = to_log_scale(observations.value, observations.rows)
 
     # A jump needs no further results to back it if the benchmark or its kernels changed with it.

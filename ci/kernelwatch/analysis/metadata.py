@@ -1,6 +1,7 @@
 """What was recorded with each point besides its value: the machine, the toolchain and the fingerprint."""
 
 from collections import Counter
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from kernelwatch.analysis.cause import same_launches
 from kernelwatch.analysis.observations import Observations
 from kernelwatch.analysis.ragged import Flags, Ints
+from kernelwatch.errors import KernelwatchError
 from kernelwatch.fingerprint import Fingerprint
-from kernelwatch.results.details import Details
-from kernelwatch.results.details_files import DetailsFiles
+from kernelwatch.results.details import SUFFIX, Details, read_details
+from kernelwatch.results.folder import Warn
 from kernelwatch.results.history import History
 
 _VOLATILE_CHANGES, _VOLATILE_SHARE = 4, 0.25
@@ -20,9 +22,14 @@ _VOLATILE_CHANGES, _VOLATILE_SHARE = 4, 0.25
 class Metadata:
     """A *fact* is one entry of a run's toolchain, such as its GPU or its version of Triton."""
 
-    def __init__(self, history: History, observations: Observations, details_files: DetailsFiles) -> None:
-        self._observations, self._details_files = observations, details_files
-        self.has_details = bool(details_files.present.any())
+    def __init__(self, history: History, observations: Observations, warn: Warn) -> None:
+        self._observations, self._warn = observations, warn
+        self._names = history.series["name"].to_numpy()[observations.series]
+        self._paths = [path and path.with_suffix(SUFFIX) for path in history.runs["path"]]
+        self.has_details = np.array([bool(path and path.is_file()) for path in self._paths], bool)
+        """For each run, whether it has a details file that is not known to be broken."""
+        # They hold generated source, so those of a long history would not fit in memory.
+        self._details_of_run = lru_cache(maxsize=128)(self._read_details)
         self._facts = _steady_facts(history)
         # Runs with equal facts get equal numbers, which NumPy can compare.
         numbers: dict[frozenset[tuple[str, str]], int] = {}
@@ -36,7 +43,7 @@ class Metadata:
     def new_kernels(self, points: Ints) -> Flags:
         """Whether each point launched other kernels than the one before it."""
         runs, differs = self._observations.run[points], np.zeros(len(points), bool)
-        recorded = np.flatnonzero(self._details_files.present[runs])
+        recorded = np.flatnonzero(self.has_details[runs])
         # Run by run, so that each details file is read once.
         for at in recorded[np.argsort(runs[recorded])]:
             pair = self.fingerprints(points[at] - 1, points[at])
@@ -49,17 +56,25 @@ class Metadata:
         return {name: (was, new[name]) for name, was in old.items() if new.get(name, was) != was}
 
     def details(self, point: int) -> Details | None:
-        run = self._observations.run[point]
-        if not self._details_files.present[run]:
+        run = int(self._observations.run[point])
+        if not self.has_details[run]:
             return None
         row = self._observations.rows.row_of(np.array([point]))[0]
-        return self._details_files.details(self._observations.series[row], run)
+        return self._details_of_run(run).get(self._names[row])
 
     def fingerprints(self, before: int, after: int) -> tuple[Fingerprint, Fingerprint] | None:
         old, new = self.details(before), self.details(after)
         if old and new and old.fingerprint and new.fingerprint:
             return old.fingerprint, new.fingerprint
         return None
+
+    def _read_details(self, run: int) -> dict[str, Details]:
+        try:
+            return read_details(self._paths[run])
+        except KernelwatchError as error:
+            self.has_details[run] = False
+            self._warn(f"{error}; its fingerprints are left out")
+            return {}
 
 
 def _steady_facts(history: History) -> list[dict[str, str]]:

@@ -112,9 +112,6 @@ class Rows:
             found.append(low + (high - low) * (position % 1))
         return found
 
-    def median(self, values: NDArray[Any]) -> Floats:
-        return self.quantiles(values, 0.5)[0]
-
     def ranks(self, values: NDArray[Any]) -> Floats:
         """Each element's rank in its row, between -1/2 and 1/2. Ties share theirs."""
         keys = self.row << 32 | _ordinals(values)

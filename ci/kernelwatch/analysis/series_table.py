@@ -7,21 +7,18 @@ import pandas as pd
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.history import History
-from kernelwatch.results.tables import read_table
+from kernelwatch.results.tables import TableFile
 
 
 def read_series_table(path: Path) -> History:
     """The history's `commits` get a column `position`. Of several values at one position, the median counts."""
-    table = read_table(path, ["series", "position", "value"], ["position", "value"], optional=["commit", "unit"])
+    table = TableFile(path).read(["series", "position", "value"], ["position", "value"], optional=["commit", "unit"])
     table = table.assign(**{name: "" for name in ("commit", "unit") if name not in table})
     table = table[np.isfinite(table["value"])]
     if table.empty:
         raise KernelwatchError(f"{path} holds no values")
-    for column, lacking in {"series": table["series"] == "", "position": ~np.isfinite(table["position"])}.items():
-        if lacking.any():
-            raise KernelwatchError(
-                f"in {path}, the row with the value {table['value'][lacking].iloc[0]} has no {column}"
-            )
+    if len(unplaced := table[~np.isfinite(table["position"])]):
+        raise KernelwatchError(f"in {path}, the row with the value {unplaced['value'].iloc[0]} has no position")
     units = table[table["unit"] != ""].drop_duplicates(["series", "unit"])
     mixed = units[units.duplicated("series", keep=False)].sort_values("series", kind="stable")
     if len(mixed):

@@ -78,7 +78,7 @@ def fit_steps(values: Floats, starts: Ints, points: Ints, stops: Ints, scale: No
     old_count, new_count = points - starts, stops - points
     halves = Rows(np.column_stack([old_count, new_count]).ravel())
     is_new = index >= rows.repeat(points)
-    medians = halves.median(values[index])
+    (medians,) = halves.quantiles(values[index], 0.5)
     centred = values[index] - halves.repeat(medians)
 
     low, high = rows.quantiles(centred, 0.1, 0.9)

@@ -9,7 +9,7 @@ import os
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,7 +28,7 @@ BRANCH = "kernelwatch-results"
 _RECORD = "kernelwatch.branch"
 _MOST_PUSHES = 100
 _MOST_REJECTIONS = 3
-"""Of pushes onto one tip. With no other writer to blame, the remote itself refuses."""
+"""If this many pushes onto the same tip fail, no other writer is to blame: the remote itself refuses."""
 _FILE_MODE = "100644"
 _IDENTITY = {
     f"GIT_{role}_{part}": value
@@ -174,9 +174,7 @@ def _credentials(url: str, token: str) -> dict[str, str]:
     """Environment variables that give git the token, so that it is in no command line and no file."""
     variables = {"GIT_TERMINAL_PROMPT": "0"}
     if token and url.startswith(("https://", "http://")):
-        count = 0
-        with suppress(ValueError):
-            count = int(os.environ.get("GIT_CONFIG_COUNT", ""))
+        count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
         header = f"Authorization: Basic {base64.b64encode(os.fsencode(f'x-access-token:{token}')).decode()}"
         # The empty value drops a header that the checkout may have left.
         for at, value in enumerate(["", header], count):

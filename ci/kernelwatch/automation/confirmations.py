@@ -37,7 +37,7 @@ _MOST_TRIES = 3
 class Suspicion:
     base: str
     head: str
-    """With `base`, it takes in every commit that may be to blame."""
+    """Every commit that may be to blame lies in `base..head`."""
     names: list[str]
     environment: str
 

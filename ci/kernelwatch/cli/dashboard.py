@@ -55,5 +55,5 @@ def plot(
     from kernelwatch_dashboard.drawing import render
 
     with replacing(out) as draft:
-        draft.write_bytes(render(figure, [suffix])[suffix])
+        draft.write_bytes(render(figure, suffix))
     say(f"wrote {out}")

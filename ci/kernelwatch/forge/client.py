@@ -48,7 +48,7 @@ class _Transient(Exception):
 
 
 class Client:
-    """Each request names the permission that it `needs`, so that a refusal can. No message holds the token."""
+    """A request's `needs` is the permission to name in the error if it is refused. No message holds the token."""
 
     def __init__(self, api_url: str, token: str, say: Callable[[str], None]) -> None:
         import httpx
@@ -144,7 +144,7 @@ class Client:
 
 
 def _json(reply: "httpx.Response") -> object:
-    """None if it holds none."""
+    """None if the body is not JSON."""
     try:
         return reply.json()
     except (ValueError, RecursionError):

@@ -25,7 +25,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def draft_in(folder: Path) -> Iterator[Path]:
-    """An unused path for a file or a folder. It is removed after the block; if this process is killed, by the next."""
+    """An unused path for a file or a folder, removed after the block. What a killed process left is removed too."""
     folder.mkdir(parents=True, exist_ok=True)
     _remove_drafts_once(folder.absolute())
     draft = folder / f".{secrets.token_hex(8)}.draft"

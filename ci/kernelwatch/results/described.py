@@ -24,7 +24,6 @@ class Benchmark:
     param_names: tuple[str, ...] = ()
     params: tuple[tuple[str, ...], ...] = ()
     """For each parameter, the reprs of its values."""
-    pretty_name: str = ""
     code: str = ""
     higher_is_better: bool | None = None
     """Stock asv records the attribute of a function. The plugin adds that of a class or a module."""
@@ -58,7 +57,6 @@ def _from_entry(name: str, entry: dict[str, Any]) -> Benchmark:
         version=as_text(entry.get("version")),
         param_names=tuple(map(as_text, _listed(entry.get("param_names")))),
         params=tuple(tuple(map(as_text, _listed(axis))) for axis in _listed(entry.get("params"))),
-        pretty_name=as_text(entry.get("pretty_name")),
         code=as_text(entry.get("pretty_source") or entry.get("code")),
         higher_is_better=higher_is_better if isinstance(higher_is_better, bool) else None,
     )

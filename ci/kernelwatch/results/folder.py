@@ -62,9 +62,8 @@ class Folder:
         try:
             return read_benchmarks(path)
         except Unreadable as reason:
-            self._report(
-                path, str(reason), f"units are taken from benchmarks' names, as {path} cannot be read: {reason}"
-            )
+            message = f"units are taken from benchmarks' names, as {path} cannot be read: {reason}"
+            self._report(path, str(reason), message)
             return {}
 
     def _walk(self, folder: Path, depth: int) -> Iterator[Path]:

@@ -21,12 +21,6 @@ MOST_ROWS = 10_000_000
 LONGEST_LINE = 100_000
 
 
-def read_table(
-    path: Path, columns: Sequence[str], numbers: Collection[str], optional: Sequence[str] = ()
-) -> pd.DataFrame:
-    return TableFile(path).read(columns, numbers, optional)
-
-
 class TableFile:
     """A table in Parquet or as text. The content tells which, not the name."""
 
