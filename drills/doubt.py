@@ -1,4 +1,4 @@
-"""`python -m drills.doubt [SAMPLES...]`: what each line for an undecided verdict would cost, and what it would stop.
+"""`python -m drills.doubt [SAMPLES...]`: the false alarms and missed slowdowns of each threshold for "undecided".
 
 SAMPLES is a gate's recording of a commit against itself, with many replicates. Without one the noise is simulated.
 """
@@ -20,7 +20,7 @@ _SERIES = 20
 _ROUNDS = 20
 _MOST_REPLICATES = 32
 _LOSSES = (1.15, 1.3, 1.5)
-_LINES = ((3, 3), (3, 5), (3, 7), (3, 10), (np.inf, np.inf))
+_THRESHOLDS = ((3, 3), (3, 5), (3, 7), (3, 10), (np.inf, np.inf))
 """Each as `SUSPECT` and `GLARING`."""
 
 Costs = NDArray[np.float64]
@@ -87,10 +87,11 @@ def rates(noise: Noise, budget: int, runs: int) -> list[float]:
 
 def main() -> None:
     noises = {path: recorded(Path(path)) for path in sys.argv[1:]}
-    print("noise, budget, line: unchanged runs stopped; losses passed of", *(f"{loss - 1:+.0%}" for loss in _LOSSES))
+    losses = (f"{loss - 1:+.0%}" for loss in _LOSSES)
+    print("noise, budget, threshold: unchanged runs stopped; losses passed of", *losses)
     for name, noise in (noises or {f"up to {spread:.0%}": simulated(spread) for spread in (0.1, 0.25)}).items():
         for budget in (0, 2 * _SERIES):
-            for suspect, glaring in _LINES:
+            for suspect, glaring in _THRESHOLDS:
                 with patch.multiple(estimate, SUSPECT=suspect, GLARING=glaring):
                     found = rates(noise, budget, _RUNS)
                 print(f"{name}, {budget}, {suspect}× and {glaring}×:", *(f"{one:.1%}" for one in found), flush=True)

@@ -1,13 +1,13 @@
 """Compares what kernelwatch reads with the counts that another reader took from the same asv results.
 
-python -m drills.expected FOLDER...    # each holds results/ and expected.json
+Run `python -m drills.expected FOLDER...` after a change to the reader; each folder holds results/ and expected.json.
 """
 
-import argparse
 import json
 import math
-import sys
 from pathlib import Path
+
+import typer
 
 from kernelwatch.results.history import History, read_history
 
@@ -52,12 +52,10 @@ def matches(folder: Path) -> bool:
     return not wrong and not history.problems
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folders", type=Path, nargs="+", metavar="FOLDER")
-    outcomes = [matches(folder) for folder in parser.parse_args().folders]
-    sys.exit(0 if all(outcomes) else 1)
+def main(folders: list[Path]) -> None:
+    outcomes = [matches(folder) for folder in folders]
+    raise typer.Exit(0 if all(outcomes) else 1)
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

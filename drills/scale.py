@@ -3,7 +3,6 @@
 python -m drills.scale [--commits N] [--cases N]
 """
 
-import argparse
 import os
 import shutil
 import subprocess
@@ -14,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import typer
 from playwright.sync_api import sync_playwright
 
 from drills.synthetic import SCIPY, Size, Synthetic
@@ -84,20 +84,14 @@ def checks(size: Size, scratch: Path, chromium: str) -> Iterator[Check]:
     yield Check("overview, in seconds", overview_seconds(site / "index.html", chromium), 2)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name in ("commits", "cases"):
-        parser.add_argument(f"--{name}", type=int, default=getattr(SCIPY, name), metavar="N")
-    size = Size(**vars(parser.parse_args()))
-    chromium = shutil.which("chromium")
-    if not chromium:
-        parser.error("chromium is not installed")
+def main(commits: int = SCIPY.commits, cases: int = SCIPY.cases) -> None:
+    chromium = shutil.which("chromium") or sys.exit("chromium is not installed")
     with tempfile.TemporaryDirectory() as scratch:
-        done = list(checks(size, Path(scratch), chromium))
+        done = list(checks(Size(commits, cases=cases), Path(scratch), chromium))
     for title, value, limit in done:
         print(f"{'pass' if value <= limit else 'FAIL'}  {title:<30}{value:6.2f}, at most {limit}")
-    return int(any(value > limit for _, value, limit in done))
+    sys.exit(any(value > limit for _, value, limit in done))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    typer.run(main)

@@ -4,15 +4,15 @@ python -m drills.synthetic FOLDER [--commits N] [--machines N] [--cases N] [--se
 python -m drills.synthetic FOLDER --add    # one more commit; give the same sizes as before
 """
 
-import argparse
 import hashlib
 import json
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+import typer
 from numpy.typing import NDArray
 
 _STATS = ["stats_ci_99_a", "stats_ci_99_b", "stats_q_25", "stats_q_75", "stats_number", "stats_repeat"]
@@ -69,7 +69,7 @@ class _Benchmark:
 class Synthetic:
     """A commit's files depend on the size and its index alone, so a history can grow past `size.commits`."""
 
-    def __init__(self, size: Size = SCIPY) -> None:
+    def __init__(self, size: Size) -> None:
         self.size = size
         random = np.random.default_rng(size.seed)
         self._suite = _draw_suite(size, random)
@@ -213,25 +213,22 @@ def _write(path: Path, document: dict[str, Any]) -> None:
     path.write_text(json.dumps(document), encoding="utf-8")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--add", action="store_true", help="add one commit to the history in the folder")
-    for field in fields(Size):
-        parser.add_argument(
-            f"--{field.name}", type=int, default=field.default, metavar="N", help="default: %(default)s"
-        )
-    arguments = parser.parse_args()
-    size = Size(*(getattr(arguments, field.name) for field in fields(Size)))
-    if min(size.commits, size.machines, size.cases) < 1 or size.seed < 0:
-        parser.error("the sizes must be positive, and the seed not negative")
-    if arguments.add:
-        Synthetic(size).add_commit(arguments.folder)
-    elif any(arguments.folder.glob("*")):
-        parser.error(f"{arguments.folder} is not empty")
+def main(
+    folder: Path,
+    add: Annotated[bool, typer.Option("--add", help="Add one commit to the history in the folder.")] = False,
+    commits: Annotated[int, typer.Option(min=1)] = SCIPY.commits,
+    machines: Annotated[int, typer.Option(min=1)] = SCIPY.machines,
+    cases: Annotated[int, typer.Option(min=1)] = SCIPY.cases,
+    seed: Annotated[int, typer.Option(min=0)] = SCIPY.seed,
+) -> None:
+    history = Synthetic(Size(commits, machines, cases, seed))
+    if add:
+        history.add_commit(folder)
+    elif any(folder.glob("*")):
+        raise typer.BadParameter(f"{folder} is not empty")
     else:
-        Synthetic(size).write(arguments.folder)
+        history.write(folder)
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)
