@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
@@ -20,6 +20,22 @@ def git(
     stdin: bytes = b"",
     variables: Mapping[str, str] | None = None,
 ) -> str:
+    return os.fsdecode(_run(folder, arguments, index, stdin, variables)).removesuffix("\n")
+
+
+def committed_text(folder: Path, commit: str, name: str) -> str:
+    """Unlike `git`, this keeps the last newline: without it, a file from Windows would end in a bare CR."""
+    content = _run(folder, ["cat-file", "blob", f"{commit}:{name}"])
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def _run(
+    folder: Path,
+    arguments: Sequence[str | Path],
+    index: Path | None = None,
+    stdin: bytes = b"",
+    variables: Mapping[str, str] | None = None,
+) -> bytes:
     environment = {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES}
     environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
     if index:
@@ -34,7 +50,7 @@ def git(
         # A push names its remote before it gives the reason.
         reason = next((line.strip() for line in lines if line.strip() and not line.startswith("To ")), "")
         raise KernelwatchError(f"git {arguments[0]} failed in {folder}: {reason}")
-    return os.fsdecode(done.stdout).removesuffix("\n")
+    return done.stdout
 
 
 def ask_git(folder: Path, *arguments: str, stdin: bytes = b"", offline: bool = False) -> str:

@@ -12,6 +12,7 @@ import pytest
 from kernelwatch import KernelwatchError
 from kernelwatch.analysis.excuse import AcceptedChanges
 from kernelwatch.gate.accepted import accepted_in_force
+from kernelwatch.gate.edits import settings_in_force
 from kernelwatch.gate.git import resolve
 from kernelwatch.project import find_project
 from kernelwatch.report import wording
@@ -306,3 +307,19 @@ def test_what_cannot_be_accepted_is_refused(toy, cli, formats, edit, arguments, 
     done = cli("accept", "--reason", "safer", *arguments)
     assert done.returncode == 2 and cause in done.stderr
     assert not (toy.root / NAME).exists()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_committed_files_from_windows_read_as_any_others(toy, encoding, newline):
+    base = toy.commit()
+    accept(toy, base)
+    toy.write("pyproject.toml", '[tool.kernelwatch]\nslowdown = "0.5%"\n')
+    for path in (toy.root / "pyproject.toml", toy.root / "kernelwatch-accepted.toml"):
+        path.write_text(path.read_text(), encoding, newline=newline)
+    head = toy.commit()
+    project = find_project(toy.root)
+    on_base, on_head, notes = settings_in_force(project, dict.fromkeys(("base", "head"), resolve(project, head)), True)
+    assert (on_base.slowdown, on_head.slowdown, notes) == (0.005, 0.005, [])
+    assert in_force(toy, base, head)[0] == {"a": 0.1}
+    assert [one.landed for one in read_accepted(project)] == [head]

@@ -70,7 +70,8 @@ def test_loads_are_counted_with_their_width():
     assert (wide.loads, wide.stores, wide.spilled) == ((128, 128), (128, 128), 0)
     assert narrow.loads == (32,) * 8
     assert 8 < wide.registers < 64
-    assert describe_change(launching(wide), launching(narrow)).startswith("128-bit loads 2 → 0, global loads 2 → 8 (+")
+    cause = describe_change(launching(wide), launching(narrow))
+    assert cause.startswith("128-bit loads 2 → 0, global loads 2 → 8 (and ")
 
 
 @triton.jit

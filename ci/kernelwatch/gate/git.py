@@ -1,14 +1,13 @@
 """Questions for git. None of them changes the user's repository."""
 
 import hashlib
-import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.git_command import ask_git, git
+from kernelwatch.git_command import ask_git, committed_text, git
 from kernelwatch.portable.cache import cache_folder
 from kernelwatch.project import Project
 from kernelwatch.results.atomic import draft_in
@@ -59,12 +58,10 @@ def require_history(repo: Path) -> None:
 def read_file(path: Path, revision: Revision, top: Path) -> str:
     """A file's text in a revision; empty if it has no such file."""
     if revision.commit is None:
-        content = path.read_bytes() if path.is_file() else b""
-    else:
-        name = path.relative_to(top).as_posix()
-        exists = git(top, "ls-tree", revision.commit, "--", name)
-        content = os.fsencode(git(top, "cat-file", "blob", f"{revision.commit}:{name}")) if exists else b""
-    return content.decode("utf-8-sig", errors="replace")
+        return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+    name = path.relative_to(top).as_posix()
+    exists = git(top, "ls-tree", revision.commit, "--", name)
+    return committed_text(top, revision.commit, name) if exists else ""
 
 
 def changes_between(project: Project, base: Revision, head: Revision) -> GitChanges:

@@ -14,7 +14,7 @@ import tomlkit
 from tomlkit.items import AoT, Table
 
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.git_command import ask_git
+from kernelwatch.git_command import ask_git, committed_text
 from kernelwatch.results.atomic import write_text
 from kernelwatch.results.history import History
 from kernelwatch.results.stored import Format
@@ -223,8 +223,8 @@ def _adding_commits(path: Path) -> dict[Identity, str]:
     """By entry, the first commit that held it. Only first parents count, so merge, squash and rebase all agree."""
     added_by: dict[Identity, str] = {}
     for commit in ask_git(path.parent, "rev-list", "--first-parent", "HEAD", "--", path.name).split():
-        text = ask_git(path.parent, "cat-file", "blob", f"{commit}:./{path.name}")
         with suppress(KernelwatchError):
+            text = committed_text(path.parent, commit, f"./{path.name}")
             added_by |= {one.identity: commit for one in parse_accepted(text, commit, is_past=True).slower}
     return added_by
 
