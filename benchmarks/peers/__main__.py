@@ -14,7 +14,7 @@ from pathlib import Path
 from kernelwatch.measure.machine import active_device
 
 from . import gpt2
-from .rival import CASES, ContenderProcess, Ready
+from .process import CASES, ContenderProcess, Ready
 
 WORKLOADS = """
     square bias_gelu decode_silu deep mm_plus_mm odd pad cat3 resize_chunks maxpool rope

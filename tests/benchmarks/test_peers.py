@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.peers.__main__ import PARTS, Table, main, render
 from benchmarks.peers.gpt2 import NAMES
-from benchmarks.peers.rival import CASES
+from benchmarks.peers.process import CASES
 
 TUNED = ":max-autotune-no-cudagraphs"
 LABELS = ["solder", "eager", "inductor", f"solder{TUNED}", f"inductor{TUNED}"]
