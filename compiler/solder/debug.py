@@ -1,7 +1,5 @@
 """With the option `debug`, writes out all that happened to a graph."""
 
-from __future__ import annotations
-
 import itertools
 import pickle
 from collections.abc import Iterable, Sequence

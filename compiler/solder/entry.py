@@ -1,7 +1,5 @@
 """The entry point that `torch.compile(backend="solder")` finds."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """What solder raises, and how an error finds the user's line."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -24,12 +22,9 @@ class TritonError(CompileError):
 class CppError(CompileError):
     """The C++ compiler failed. If its `log` names a kernel, the pipeline adds the user's line."""
 
-    def __init__(self, cause: str, log: str) -> None:
-        super().__init__(cause, log)
+    def __init__(self, cause: str, log: str = "") -> None:
+        super().__init__(cause)
         self.cause, self.log = cause, log
-
-    def __str__(self) -> str:
-        return self.cause
 
 
 class OutOfBounds(IndexError, RuntimeError):

@@ -1,7 +1,5 @@
 """`solder.explain`: what the compiler makes of a function, for any architecture, with no GPU."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,7 +15,7 @@ from solder.frontend.capture import trace
 from solder.ir.printer import format_program
 from solder.ir.program import Kernel
 from solder.ir.tiling import TritonTiling
-from solder.matmul import timed_templates
+from solder.matmul.choose import timed_templates
 from solder.options import parse_options
 from solder.pipeline import lower_graph, main_device, stages
 from solder.schedule.traffic import bytes_touched

@@ -1,7 +1,5 @@
 """What the user asks for."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -30,7 +28,7 @@ class Options:
     """None picks by device."""
     matmul: str = "auto"
     tune: bool = False
-    """Time each kernel's candidates instead of trusting the heuristics."""
+    """On a GPU, time the candidates of matmuls and large kernels instead of trusting the heuristics."""
     dropout: str = "kernel"
     debug: str | None = field(default=None, repr=False)
     """A folder to write each stage to."""

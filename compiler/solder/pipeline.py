@@ -1,7 +1,5 @@
 """The compiler, end to end."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -14,23 +12,24 @@ from solder.codegen.module import cpp_symbol, print_module
 from solder.debug import Dump
 from solder.errors import CompileError, CppError, TritonError, describe
 from solder.frontend.capture import Runner
+from solder.ir.node import leaves
 from solder.ir.printer import format_program
-from solder.ir.program import Kernel, Program, leaves
+from solder.ir.program import Kernel, Program
 from solder.ir.verify import violations
-from solder.lower import lower
-from solder.matmul import choose_matmuls, proposed_candidates
+from solder.lower.graph import lower
+from solder.matmul.choose import choose_matmuls, proposed_candidates
 from solder.options import Options
 from solder.runtime import cache, modules
 from solder.runtime.recordable import can_be_recorded, updated_inputs
 from solder.runtime.replay import Replayer
 from solder.schedule.cse import eliminate_duplicates
-from solder.schedule.direction import reverse_for_l2
 from solder.schedule.fuse import fuse
 from solder.schedule.inline import inline
 from solder.schedule.memory import plan_memory
+from solder.schedule.reverse_grid import reverse_for_l2
+from solder.schedule.size_variants import add_size_variants
 from solder.schedule.split import split_reductions
 from solder.schedule.tile import tile
-from solder.schedule.widen import widen
 from solder.target import Target, device_target
 from solder.tune import should_autotune, tune_tiles
 
@@ -45,8 +44,8 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "cse": eliminate_duplicates,
         "fuse": partial(fuse, target=target),
         "tile": partial(tune_tiles if should_autotune(options, target) else tile, target=target),
-        "direction": reverse_for_l2 if target.language == "triton" else lambda tiled: tiled,
-        "widen": partial(widen, target=target),
+        "reverse_grid": reverse_for_l2 if target.language == "triton" else lambda tiled: tiled,
+        "size_variants": partial(add_size_variants, target=target),
         "memory": plan_memory,
     }
     for name, run in passes.items():

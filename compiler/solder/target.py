@@ -1,7 +1,5 @@
 """The machine that code is generated for."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,13 +1,12 @@
 """Autotuning: times several candidates for the same work, and caches which is fastest."""
 
-from __future__ import annotations
-
 import ast
 import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from importlib import metadata
 from typing import Any
 
 import torch
@@ -27,9 +26,9 @@ from solder.options import Options
 from solder.runtime import cache, modules
 from solder.runtime.timing import benchmark
 from solder.schedule.memory import plan_memory
+from solder.schedule.size_variants import add_size_variants
 from solder.schedule.tile import tile, tilings
 from solder.schedule.traffic import bytes_touched, launch_bytes
-from solder.schedule.widen import widen
 from solder.target import Target
 
 Candidates = Sequence[Sequence[Step]]
@@ -61,7 +60,7 @@ def _worth_timing(kernel: Kernel, target: Target) -> bool:
 
 def autotune(choices: Sequence[Candidates], whole: Program, target: Target) -> list[int]:
     """For each choice, the position of its fastest candidate. All candidates are compiled before any is timed."""
-    machine = torch.cuda.get_device_name(target.device), torch.__version__, cache.triton_version()
+    machine = torch.cuda.get_device_name(target.device), torch.__version__, metadata.version("triton")
     keys: dict[int, str] = {}
     programs: dict[str, list[Program]] = {}
     for number, candidates in enumerate(choices):
@@ -91,7 +90,7 @@ def _standalone_programs(candidates: Candidates, whole: Program, target: Target)
         inputs |= dict.fromkeys(item for item in used if item not in allocated)
     symbols = sorted((item for item in whole.external if isinstance(item, Symbol)), key=lambda symbol: symbol.name)
     programs = (Program((*inputs, *symbols), tuple(steps), ()) for steps in candidates)
-    return [plan_memory(widen(tile(program, target), target)) for program in programs]
+    return [plan_memory(add_size_variants(tile(program, target), target)) for program in programs]
 
 
 def device_work(program: Program) -> list[Any]:
@@ -107,8 +106,8 @@ def device_work(program: Program) -> list[Any]:
 def _compile(groups: Iterable[Sequence[Program]], target: Target) -> list[list[Runner]]:
     paths = [[modules.save(print_module(program, target)) for program in group] for group in groups]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        loading = [pool.map(modules.execute, group) for group in paths]
-    return [[module["call"] for module in group] for group in loading]
+        loaded = [pool.map(modules.execute, group) for group in paths]
+    return [[module["call"] for module in group] for group in loaded]
 
 
 def _fastest(calls: Sequence[Runner], inputs: Sequence[Variable], target: Target) -> int:

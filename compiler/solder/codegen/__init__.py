@@ -1,1 +1,1 @@
-"""Prints a scheduled program. The printers decide nothing."""
+"""Prints a scheduled program, whose fusion, loop order and block sizes are already decided."""

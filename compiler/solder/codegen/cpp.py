@@ -1,15 +1,13 @@
 """Prints a kernel as C++: outer loops for threads, and inner loops over lanes for the vector unit."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 
 import torch
 
-from solder.codegen.cpp_lanes import LaneEmitter, LaneRange, stride_along
-from solder.codegen.cpp_values import element_type
+from solder.codegen.cpp_lanes import LaneEmitter, LaneRange
+from solder.codegen.cpp_values import element_type, stride_along
 from solder.codegen.emitter import ReductionLoop, reduction_loops
 from solder.ir.dtypes import DTYPES
 from solder.ir.effects import Store
@@ -111,14 +109,14 @@ class _CppEmitter(LaneEmitter):
 
     def _block(self, kernel: Kernel) -> None:
         """One iteration of the outer loops, a segment at a time."""
-        *crossing, vector_axis = self.blocked
+        *transposed, vector_axis = self.blocked
         self.hoist(kernel.effects)
         for segment in segments_of(vector_axis, self.tiling.split_points):
             part = replace(kernel, effects=segment.restrict(kernel.effects))
             self.lanes = self._lane_range(segment)
             with self._segment_scope(self.lanes.length):
-                if crossing:
-                    self._tile(part, self._lane_range(*segments_of(crossing[0], ())), self.lanes)
+                if transposed:
+                    self._tile(part, self._lane_range(*segments_of(transposed[0], ())), self.lanes)
                 else:
                     self._rows(part)
 
@@ -182,7 +180,7 @@ class _CppEmitter(LaneEmitter):
             combiners[node] = terms[0]
             totals[node] = self.fresh("acc")
             self._declare(totals[node], terms[0], width)
-            ranges = [reduced] if isinstance(node, Reduce) else [(depth,) for depth in reduced]
+            ranges = [reduced] if isinstance(node, Reduce) else [(k_axis,) for k_axis in reduced]
             for axes, term in zip(ranges, terms, strict=True):
                 loops.setdefault(axes, {})[totals[node]] = term
         for scan, carry in self.start_scans(loop.roots, self.in_arrays).items():

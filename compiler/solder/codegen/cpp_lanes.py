@@ -1,16 +1,14 @@
 """Prints the innermost loop of a C++ kernel, with its memory in forms that the compiler can vectorise."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 
-from solder.codegen.cpp_values import ValueEmitter, element_type
+from solder.codegen.cpp_values import ValueEmitter, element_type, stride_along
 from solder.ir.effects import Access, Check, Effect, Store
-from solder.ir.index import ONE, ZERO, Index, Var
+from solder.ir.index import ONE, ZERO, Var
 from solder.ir.invariants import loop_invariants
 from solder.ir.mask import ALWAYS
 from solder.ir.node import Node, walk
@@ -19,6 +17,7 @@ from solder.ir.values import Apply, Cast, Load, Value
 
 # Loads that are at most this far apart share a pointer, and only then are their strides worth vectorising.
 _NEAR = 8
+_MIN_FP16_LANES = 8
 _INTEGERS = {dtype.itemsize: dtype for dtype in (torch.int8, torch.int16, torch.int32, torch.int64)}
 
 
@@ -29,15 +28,8 @@ class LaneRange(NamedTuple):
     first: str
     length: str
     max_length: int
-
     repeated: int = 0
     """How many of the first lanes repeat points of the previous range."""
-
-
-def stride_along(address: Index, axis: Var) -> Index | None:
-    """How far the address moves with each step, if that is the same everywhere."""
-    stride = address.coefficient(axis)
-    return None if stride.free or axis in (address - stride * axis.index).free else stride
 
 
 class LaneEmitter(ValueEmitter):
@@ -46,11 +38,7 @@ class LaneEmitter(ValueEmitter):
         self.in_arrays: dict[Node, str] = {}
         """For each value that is stored in a local array, the current lane's element."""
         self._selectors: dict[Node, str] = {}
-        self._lane_axis: Var | None = None
-
-    @property
-    def failure_clause(self) -> str:
-        return " reduction(|:failed)" if self.kernel.checks else ""
+        self.failure_clause = " reduction(|:failed)" if kernel.checks else ""
 
     def pending(self, roots: Sequence[Node]) -> list[Node]:
         """What is still to be computed for the roots."""
@@ -83,7 +71,7 @@ class LaneEmitter(ValueEmitter):
         sources = self.in_arrays | self._widen_fp16(needed, lanes, pointers)
         for load, pointer in pointers.items():
             sources[load] = f"({pointer})[{self.grouped(load.address.coefficient(lanes.axis))}*lane]"
-        self._selectors, self._lane_axis = self._blend_masks(needed), lanes.axis
+        self._selectors, self.vector_axis = self._blend_masks(needed), lanes.axis
         if not (lanes.axis.is_reduced and (self.carries or self.kernel.may_collide)):
             self.line(f"#pragma omp simd{self.failure_clause}")
         with self.scope(f"for (i64 lane = 0; lane < {lanes.length}; lane++) {{", "}"):
@@ -98,7 +86,7 @@ class LaneEmitter(ValueEmitter):
             for value, wide in narrowed.values():
                 self.line(f"{wide}[lane] = {self.names[value]};")
             self.emit_effects(others)
-        self._selectors, self._lane_axis = {}, None
+        self._selectors, self.vector_axis = {}, None
         for store, (_, wide) in narrowed.items():
             self.line(f"narrow_fp16({self.start(store, lanes)}, {wide}, {lanes.length});")
 
@@ -116,9 +104,6 @@ class LaneEmitter(ValueEmitter):
         if value in self._selectors:
             return f"blend({self._selectors[value]}, {', '.join(self.names[item] for item in value.children[1:])})"
         return super().value(value)
-
-    def is_contiguous(self, load: Load) -> bool:
-        return self._lane_axis is not None and stride_along(load.address, self._lane_axis) is ONE
 
     def _blend_masks(self, roots: Sequence[Node]) -> dict[Node, str]:
         """GCC does not vectorise a selection by a condition that all lanes share, so that becomes a mask of bits."""
@@ -182,7 +167,7 @@ class LaneEmitter(ValueEmitter):
 
 def _is_fp16_row(access: Access, lanes: LaneRange) -> bool:
     is_contiguous = stride_along(access.address, lanes.axis) is ONE
-    return access.view.dtype == torch.float16 and lanes.max_length >= _NEAR and is_contiguous
+    return access.view.dtype == torch.float16 and lanes.max_length >= _MIN_FP16_LANES and is_contiguous
 
 
 def _are_near(load: Load, other: Load) -> bool:

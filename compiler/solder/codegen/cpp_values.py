@@ -1,7 +1,5 @@
 """Spells values, loads and stores in C++, for one point of a kernel."""
 
-from __future__ import annotations
-
 import math
 import struct
 
@@ -10,7 +8,7 @@ import torch
 from solder.codegen.emitter import Emitter
 from solder.ir.dtypes import DTYPES, HALVES, SHORT_FLOATS
 from solder.ir.effects import ATOMICS, Access, Scatter, Store
-from solder.ir.index import within
+from solder.ir.index import ONE, Index, Var, within
 from solder.ir.mask import ALWAYS
 from solder.ir.ops import OPS, spell
 from solder.ir.values import TRUE, Apply, Cast, Const, IndexValue, Indirect, Load, Value
@@ -21,8 +19,15 @@ def element_type(dtype: torch.dtype) -> str:
     return "u8" if dtype == torch.bool else DTYPES[dtype].cpp
 
 
+def stride_along(address: Index, axis: Var) -> Index | None:
+    """How far the address moves when the axis moves by one, if that is the same everywhere."""
+    stride = address.coefficient(axis)
+    return None if stride.free or axis in (address - stride * axis.index).free else stride
+
+
 class ValueEmitter(Emitter):
     DIVIDE = "/"
+    vector_axis: Var | None = None  # Set while a vector loop is printed.
 
     def assign(self, name: str, dtype: torch.dtype, text: str) -> None:
         self.line(f"const {DTYPES[dtype].cpp} {name} = {text};")
@@ -64,13 +69,10 @@ class ValueEmitter(Emitter):
         # A load that need not wait for its mask vectorises on any processor, and at any width.
         if load.mask.free >= load.address.free and within(load.address, buffer.size):
             element = self.let("v", load.dtype, element)
-        elif not self.is_contiguous(load):
+        elif self.vector_axis is None or stride_along(load.address, self.vector_axis) is not ONE:
             # GCC 12 gets masked loads wrong if it vectorises them as a group, and it finds strides that we do not.
             element = f"*(const volatile {element_type(load.dtype)}*)&{element}"
         return f"{self.names[load.mask]} ? {element} : 0"
-
-    def is_contiguous(self, load: Load) -> bool:
-        raise NotImplementedError
 
     def _cast(self, cast: Cast) -> str:
         source = cast.operand

@@ -1,7 +1,5 @@
 """What the Triton and C++ printers share: naming values, scoping them, and ordering the reduction loops."""
 
-from __future__ import annotations
-
 import itertools
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
@@ -33,7 +31,7 @@ class ReductionLoop(NamedTuple):
 
 def reduction_loops(kernel: Kernel) -> tuple[list[ReductionLoop], list[Effect]]:
     """The loops, and the effects that follow them. Stores come last, so every load sees the old memory."""
-    depth = kernel.depths
+    depth = kernel.reduction_depth
     deepest = max((depth[node] for node in kernel.reductions), default=0)
     loops = [ReductionLoop([], []) for _ in range(deepest)]
     for node in kernel.reductions:

@@ -1,7 +1,5 @@
 """A Triton kernel as the runtime takes it: its source, its signature and its grid."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from solder.codegen.emitter import kernel_name, parameters, tma_descriptors

@@ -1,7 +1,5 @@
 """Prints a whole program as a Python module: its kernels, and a straight-line `call` that launches them."""
 
-from __future__ import annotations
-
 import hashlib
 import keyword
 import math
@@ -179,12 +177,10 @@ class _ModulePrinter:
 def _function(function: Any) -> str:
     if isinstance(function, Handle):
         return function.name
-    if isinstance(function, OpOverload) and function in _BINDINGS:
-        return _BINDINGS[function]
     if isinstance(function, OpOverload):
         path = "torch.ops"
         for part in (function.namespace, function.overloadpacket.__name__, overload_name(function)):
             # An overload may be called `from`.
             path = f"getattr({path}, {part!r})" if keyword.iskeyword(part) else f"{path}.{part}"
-        return path
+        return _BINDINGS.get(function, path)
     return f"tensors.{function.__name__}" if function.__module__ == tensors.__name__ else str(function.__name__)

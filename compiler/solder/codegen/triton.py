@@ -1,10 +1,8 @@
 """Prints an elementwise kernel or a reduction as Triton."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from itertools import islice
 
 import torch
@@ -50,7 +48,8 @@ class TritonEmitter(Emitter):
     def body(self) -> None:
         self._bind_parallel_axes()
         loops, final_effects = reduction_loops(self.kernel)
-        if loops and self._fits_one_block(self.kernel.reduced[0]):
+        row_fits_one_block = all(axis.size.bounds[1] <= self.blocks[axis] for axis in self.kernel.reduced)
+        if loops and row_fits_one_block:
             self._row_in_registers(loops)
         else:
             for loop in loops:
@@ -115,13 +114,8 @@ class TritonEmitter(Emitter):
             self.tails[axis] = f"{name}_live"
             self.line(f"{name}_live = {name} < {self.index(axis.size)}")
 
-    def _fits_one_block(self, axis: Var) -> bool:
-        return axis.size.bounds[1] <= self.blocks[axis]
-
-    @contextmanager
-    def loop_over(self, axis: Var) -> Iterator[None]:
-        with self.scope(f"for start in range(0, {self.index(axis.size)}, {self.blocks[axis]}):"):
-            yield
+    def loop_over(self, axis: Var) -> AbstractContextManager[None]:
+        return self.scope(f"for start in range(0, {self.index(axis.size)}, {self.blocks[axis]}):")
 
     def shape(self, axes: Iterable[Var]) -> str:
         return f"[{', '.join(str(self.blocks[axis]) for axis in axes)}]"

@@ -1,7 +1,5 @@
 """Prints the matmul template as Triton: the tile's position, the main loop over K, and the epilogue."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -66,19 +64,19 @@ class MatmulEmitter(TritonEmitter):
     def _main_loop(self, dot: Dot) -> None:
         rows, columns = self.tile
         self.line(f"acc = {literal(const(0, dot.dtype), self.shape(self.tile))}")
-        for (left, right), depth in zip(dot.products, self.kernel.reduced, strict=True):
+        for (left, right), k_axis in zip(dot.products, self.kernel.reduced, strict=True):
             setting = ""
             if left.dtype == torch.float32:
                 setting = f', input_precision="{"tf32" if self.tiling.tf32 else "ieee"}"'
             elif left.dtype == torch.int8:
                 setting = ", out_dtype=tl.int32"
             elif left.dtype in FP8:  # Tensor cores keep few bits of an fp8 sum, so each step is added up in fp32.
-                setting = f", max_num_imprecise_acc={self.blocks[depth]}"
-            with self.loop_over(depth):
-                tiles = self._operand(left, depth, [rows, depth]), self._operand(right, depth, [depth, columns])
+                setting = f", max_num_imprecise_acc={self.blocks[k_axis]}"
+            with self.loop_over(k_axis):
+                tiles = self._operand(left, k_axis, [rows, k_axis]), self._operand(right, k_axis, [k_axis, columns])
                 self.line(f"acc = tl.dot({', '.join(tiles)}, acc{setting})")
 
-    def _operand(self, operand: Value, depth: Var, tile: list[Var]) -> str:
+    def _operand(self, operand: Value, k_axis: Var, tile: list[Var]) -> str:
         """One tile of an operand, with zeros past the end of the sum."""
         if isinstance(operand, Load) and operand in self.descriptors:
             text = f"{self.descriptors[operand]}.load({self._tma_offsets(operand)})"
@@ -96,8 +94,8 @@ class MatmulEmitter(TritonEmitter):
                 text = self.load(operand, operand.free | set(tile))
             else:
                 text = f"tl.broadcast_to({self.value(operand)}, {self.shape(tile)})"
-                if depth in self.tails:
-                    text = f"tl.where({self.tails[depth]}, {text}, {literal(const(0, operand.dtype))})"
+                if k_axis in self.tails:
+                    text = f"tl.where({self.tails[k_axis]}, {text}, {literal(const(0, operand.dtype))})"
         self.tile = result_tile
         return self.let("v", operand.dtype, text)
 

@@ -1,7 +1,5 @@
 """Turns what Dynamo captured into functional ATen graphs: forward, and backward if there is one."""
 
-from __future__ import annotations
-
 import copy
 import sys
 import types

@@ -4,8 +4,6 @@ The list is explicit because torch's stock table changes by version, and splits 
 gradients on a CPU.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any

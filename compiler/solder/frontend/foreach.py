@@ -1,6 +1,4 @@
-"""Rewrites the list operations of optimizers as one operation for each tensor, which fusion then joins."""
-
-from __future__ import annotations
+"""Rewrites the list operations of optimizers as one operation for each tensor, which the `fuse` pass merges."""
 
 from collections.abc import Callable
 from functools import partial

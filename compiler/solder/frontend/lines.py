@@ -1,7 +1,5 @@
 """Where in the user's code an operation comes from."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -3,8 +3,6 @@
 A graph is traced for the way its inputs overlap on the first call, and torch does not recompile when that changes.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Groups of operations that are lowered as one."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
@@ -15,7 +13,7 @@ def mm_plus_mm(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
     return torch.mm(a, b) + torch.mm(c, d)
 
 
-def join_matmuls(graph: fx.Graph) -> None:
+def match_mm_plus_mm(graph: fx.Graph) -> None:
     """Make one node of each `a @ b + c @ d` whose products nothing else uses."""
     for add in graph.find_nodes(op="call_function", target=aten.add.Tensor):
         terms: list[Any] = list(add.args)

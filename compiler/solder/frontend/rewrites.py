@@ -1,7 +1,5 @@
 """solder's own decompositions, for operations where torch has none or a worse one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

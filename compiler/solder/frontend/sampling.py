@@ -1,7 +1,5 @@
 """`grid_sample` as gathers. torch's rule pads with zero times the first pixel, which may be NaN."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +10,7 @@ from solder.frontend.rewrites import widened
 aten = torch.ops.aten
 _BILINEAR, _NEAREST, _BICUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
-_SHARPNESS = -0.75
+_SHARPNESS = -0.75  # The `a` of Keys' cubic kernel, as in eager.
 
 
 class _Tap(NamedTuple):

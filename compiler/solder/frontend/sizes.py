@@ -1,7 +1,5 @@
 """Translates torch's symbolic sizes into indices."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, TypeGuard
 

@@ -1,5 +1,7 @@
 """Every private part of torch that solder relies on."""
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
 from typing import Any
 
 import torch
@@ -20,36 +22,6 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_symbols
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
-
-__all__ = [
-    "FloorDiv",
-    "GuardOnDataDependentSymNode",
-    "Max",
-    "Min",
-    "Mod",
-    "OpOverload",
-    "OpOverloadPacket",
-    "PythonMod",
-    "aliased_arguments",
-    "aot_autograd",
-    "argument_names",
-    "copy_each",
-    "disable_proxy_modes_tracing",
-    "dynamo_config",
-    "empty_on_cpu",
-    "empty_on_gpu",
-    "free_symbols",
-    "get_decompositions",
-    "is_zero_without_memory",
-    "min_cut_rematerialization_partition",
-    "mutated_inputs",
-    "overload_name",
-    "reinterpret",
-    "storage_identity",
-    "tree_leaves",
-    "tree_map_only",
-    "unset_fake_temporarily",
-]
 
 # A build for CPUs has neither.
 current_device: Any = getattr(torch._C, "_cuda_getDevice", None)

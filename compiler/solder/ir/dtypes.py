@@ -1,7 +1,5 @@
 """The element types that kernels handle, one row each."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

@@ -1,9 +1,8 @@
 """What a kernel does at each point: it stores values, and checks them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cached_property
+from typing import ClassVar
 
 from solder.ir.index import Index, Shape
 from solder.ir.memory import View
@@ -21,25 +20,11 @@ class Store(Node):
     view: View
     index: Shape
     value: Value
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.value, *self.index
+    child_fields: ClassVar[tuple[str, ...]] = ("value", "index")
 
     @cached_property
     def address(self) -> Index:
         return self.view.address(self.index)
-
-    @property
-    def may_collide(self) -> bool:
-        """Whether two points can write one element."""
-        return False
-
-    def moved(self, view: View, index: Shape, new: Lookup) -> Store:
-        return Store(view, index, new(self.value))
-
-    def rebuild(self, new: Lookup) -> Store:
-        return self.moved(self.view, tuple(map(new, self.index)), new)
 
 
 class Scatter(Store):
@@ -48,17 +33,12 @@ class Scatter(Store):
     op: str
     """How colliding writes combine: by one of `ATOMICS`, or `SET` (any one wins), or `UNIQUE` (none collide)."""
     when: Value
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return *super().children, self.when
+    child_fields = ("value", "index", "when")
 
     @property
     def may_collide(self) -> bool:
+        """Whether two points can write one element."""
         return self.op != UNIQUE
-
-    def moved(self, view: View, index: Shape, new: Lookup) -> Store:
-        return Scatter(view, index, new(self.value), self.op, new(self.when))
 
 
 class Check(Node):
@@ -67,13 +47,7 @@ class Check(Node):
     condition: Value
     error: type[Exception]
     message: str
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return (self.condition,)
-
-    def rebuild(self, new: Lookup) -> Check:
-        return Check(new(self.condition), self.error, self.message)
+    child_fields = ("condition",)
 
 
 Effect = Store | Check
@@ -89,6 +63,6 @@ def flatten(roots: Iterable[N]) -> tuple[N, ...]:
         flat, address = node.view.buffer.flat, node.view.address([new(i) for i in node.index])
         if isinstance(node, Load):
             return load(flat, [address], new(node.mask))
-        return node.moved(flat, (address,), new)
+        return node.rebuild(new).replace(view=flat, index=(address,))
 
     return rewrite(roots, rule)

@@ -1,7 +1,5 @@
 """A reference evaluator in plain torch. It can run a program after any pass, which shows the pass at fault."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,9 +11,9 @@ from solder.ir.effects import Scatter, Store
 from solder.ir.index import FloorDiv, Index, Mod, Symbol, Var
 from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
-from solder.ir.node import Node, walk
+from solder.ir.node import Node, map_leaves, walk
 from solder.ir.ops import OPS, REDUCERS
-from solder.ir.program import Call, Handle, Kernel, Matmul, Program, Release, Variable, map_leaves
+from solder.ir.program import Call, Handle, Kernel, Matmul, Program, Release, Variable
 from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Indirect, Load, MaskValue, Reduce, Scan
 
 _SCATTER_REDUCTIONS = {"add": "sum", "maximum": "amax", "minimum": "amin"}
@@ -90,7 +88,7 @@ class Machine:
 
     def _store(self, store: Store, known: dict[Node, Tensor], axes: Sequence[Var]) -> None:
         live = known[store.when] if isinstance(store, Scatter) else torch.tensor(True)
-        if store.may_collide:  # It writes at every point, also along axes that its address and value ignore.
+        if isinstance(store, Scatter) and store.may_collide:  # It also writes along axes that its operands ignore.
             live = live.expand(self.argument([axis.size for axis in axes]))
         address, value, live = torch.broadcast_tensors(known[store.address], known[store.value], live)
         memory = self._memory(store.view.buffer, address[live])
@@ -135,7 +133,7 @@ class Machine:
             case IndexValue() | MaskValue() | Cast():
                 return known[node.children[0]].to(node.dtype)
             case Apply():
-                return OPS[node.op].meaning(*(known[operand] for operand in node.operands))
+                return OPS[node.op].reference(*(known[operand] for operand in node.operands))
             case Load():
                 strides, offset = self.argument((node.view.strides, node.view.offset))
                 address = torch.as_tensor(offset + sum(known[i] * s for i, s in zip(node.index, strides, strict=True)))
@@ -146,9 +144,9 @@ class Machine:
             case Dot():
                 terms = (known[left].to(node.dtype) * known[right].to(node.dtype) for left, right in node.products)
                 pairs = zip(terms, reduced, strict=True)
-                return torch.as_tensor(sum(self._reduce("add", term, axes, [depth]) for term, depth in pairs))
+                return torch.as_tensor(sum(self._reduce("add", term, axes, [k_axis]) for term, k_axis in pairs))
             case Scan():
-                return REDUCERS[node.op].running(self._expand(known[node.body], axes, reduced), -1).to(node.dtype)
+                return REDUCERS[node.op].cumulative(self._expand(known[node.body], axes, reduced), -1).to(node.dtype)
         assert isinstance(node, Reduce)
         return self._reduce(node.op, known[node.body], axes, reduced)
 
@@ -159,5 +157,5 @@ class Machine:
         result = self._expand(body, axes, over)
         for dim, axis in enumerate(axes):
             if axis in over:
-                result = REDUCERS[op].meaning(result, dim, keepdim=True)
+                result = REDUCERS[op].reference(result, dim, keepdim=True)
         return result.to(body.dtype)

@@ -93,10 +93,7 @@ class Mod(Bounded):
     """`dividend % size`"""
 
     dividend: Index
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.dividend, self.size
+    child_fields = ("dividend", "size")
 
     @property
     def hint(self) -> int:
@@ -109,10 +106,7 @@ class Mod(Bounded):
 class FloorDiv(Atom):
     dividend: Index
     divisor: Index
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.dividend, self.divisor
+    child_fields = ("dividend", "divisor")
 
     @property
     def bounds(self) -> Interval:
@@ -149,7 +143,7 @@ class Index(Node):
 
     terms: tuple[Term, ...]
 
-    @property
+    @cached_property
     def children(self) -> tuple[Atom, ...]:
         return tuple(atom for monomial, _ in self.terms for atom in monomial)
 
@@ -252,10 +246,7 @@ def total(indices: Iterable[Index]) -> Index:
 
 
 def product(indices: Iterable[Index]) -> Index:
-    result = ONE
-    for index in indices:
-        result *= index
-    return result
+    return math.prod(indices, start=ONE)
 
 
 def ceil_div(dividend: Index, divisor: Index | int) -> Index:

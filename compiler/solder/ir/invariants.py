@@ -1,7 +1,5 @@
 """Finds loop-invariant values."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from solder.ir.index import Var

@@ -10,10 +10,7 @@ class Mask(Node):
     """Holds where every one of `conditions` is at least 0."""
 
     conditions: tuple[Index, ...]
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.conditions
+    child_fields = ("conditions",)
 
     def rebuild(self, new: Lookup) -> Mask:
         return ge_zero(*map(new, self.conditions))

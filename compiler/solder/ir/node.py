@@ -1,11 +1,12 @@
-"""Interned nodes, and the two traversals that every pass is built from."""
+"""Interned nodes, and the traversals that every pass is built from."""
 
 from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast, dataclass_transform
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 from weakref import WeakValueDictionary
 
 if TYPE_CHECKING:
@@ -44,20 +45,41 @@ class Node(metaclass=Interning):
     """The loop variables that the node varies with."""
     digest: int
     """A hash of the structure, equal in every process. It orders nodes that have no name."""
+    child_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields that hold its children, singly or in tuples, in the order in which they are computed."""
+    __match_args__: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False, repr=False)(cls)
 
-    @property
+    @cached_property
     def children(self) -> tuple[Node, ...]:
-        return ()
+        return tuple(leaves([getattr(self, name) for name in self.child_fields]))
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(*(changes.get(name, getattr(self, name)) for name in self.__match_args__))
 
     def rebuild(self, new: Lookup) -> Node:
-        """This node with each child replaced by `new(child)`, and simplified again."""
-        return self
+        """This node with each child replaced by `new(child)`. Nodes that can then simplify override this."""
+        return self.replace(**{name: map_leaves(new, getattr(self, name)) for name in self.child_fields})
 
     def find_free(self) -> frozenset[Var]:
         return frozenset().union(*(child.free for child in self.children))
+
+
+def leaves(argument: Any) -> Iterator[Any]:
+    if isinstance(argument, list | tuple):
+        for item in argument:
+            yield from leaves(item)
+    else:
+        yield argument
+
+
+def map_leaves(function: Callable[[Any], Any], argument: Any) -> Any:
+    if isinstance(argument, list | tuple):
+        items = [map_leaves(function, item) for item in argument]
+        return items if isinstance(argument, list) else tuple(items)
+    return function(argument)
 
 
 def walk(roots: Iterable[Node], skip: Container[Node] = ()) -> Iterator[Node]:

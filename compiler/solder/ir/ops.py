@@ -1,6 +1,4 @@
-"""The primitive operations. A row holds the type rule, the meaning, and the spelling on each target."""
-
-from __future__ import annotations
+"""The primitive operations. A row holds the type rule, a reference in torch, and the spelling on each target."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +10,7 @@ from solder.ir.dtypes import DTYPES, FLOATS, INTEGERS, SAME_WIDTH
 
 NUMBERS = FLOATS + INTEGERS
 BITS = (*INTEGERS, torch.bool)
-_IN_CPP_PRELUDE = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "sin", "cos", "tanh", "erf")
+_VECTORISED_IN_CPP = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "sin", "cos", "tanh", "erf")
 
 Spelling = str | dict[tuple[torch.dtype, ...], str]
 """A format string over the operands, or one for each group of operand types."""
@@ -22,7 +20,7 @@ class Op(NamedTuple):
     arity: int
     accepts: tuple[torch.dtype, ...]
     """All operands have one of these types, and the same one. The condition of `where` is the exception."""
-    meaning: Callable[..., Tensor]
+    reference: Callable[..., Tensor]
     triton: Spelling
     cpp: Spelling
     cost: int = 1
@@ -36,28 +34,28 @@ def spell(spelling: Spelling, dtype: torch.dtype, *operands: str) -> str:
     return spelling.format(*operands)
 
 
-def _infix(symbol: str, accepts: tuple[torch.dtype, ...], meaning: Callable[..., Tensor]) -> Op:
-    return Op(2, accepts, meaning, f"{{}} {symbol} {{}}", f"{{}} {symbol} {{}}")
+def _infix(symbol: str, accepts: tuple[torch.dtype, ...], reference: Callable[..., Tensor]) -> Op:
+    return Op(2, accepts, reference, f"{{}} {symbol} {{}}", f"{{}} {symbol} {{}}")
 
 
-def _comparison(symbol: str, meaning: Callable[..., Tensor]) -> Op:
-    return _infix(symbol, NUMBERS, meaning)._replace(result=lambda operands: torch.bool)
+def _comparison(symbol: str, reference: Callable[..., Tensor]) -> Op:
+    return _infix(symbol, NUMBERS, reference)._replace(result=lambda operands: torch.bool)
 
 
-def _library(name: str, meaning: Callable[..., Tensor], arity: int = 1, cost: int = 16, triton: Spelling = "") -> Op:
+def _library(name: str, reference: Callable[..., Tensor], arity: int = 1, cost: int = 16, triton: Spelling = "") -> Op:
     """A function that libm and libdevice both have."""
     operands = ", ".join(["{}"] * arity)
-    single = f"vector_{name}" if name in _IN_CPP_PRELUDE else f"{name}f"
+    single = f"vector_{name}" if name in _VECTORISED_IN_CPP else f"{name}f"
     double = "vector_exp" if name == "exp" else name
     cpp = _by_width(f"{single}({operands})", f"{double}({operands})")
-    return Op(arity, FLOATS, meaning, triton or f"libdevice.{name}({operands})", cpp, cost)
+    return Op(arity, FLOATS, reference, triton or f"libdevice.{name}({operands})", cpp, cost)
 
 
 def _by_width(single: str, double: str) -> Spelling:
     return {(torch.float32,): single, (torch.float64,): double}
 
 
-def _extremum(name: str, beats: str, meaning: Callable[..., Tensor]) -> Op:
+def _extremum(name: str, beats: str, reference: Callable[..., Tensor]) -> Op:
     triton: Spelling = {
         FLOATS: f"tl.{name}({{}}, {{}}, propagate_nan=tl.PropagateNan.ALL)",
         INTEGERS: f"tl.{name}({{}}, {{}})",
@@ -66,7 +64,7 @@ def _extremum(name: str, beats: str, meaning: Callable[..., Tensor]) -> Op:
         FLOATS: f"({{0}} {beats} {{1}}) | ({{0}} != {{0}}) ? {{0}} : {{1}}",
         INTEGERS: f"{{0}} {beats} {{1}} ? {{0}} : {{1}}",
     }
-    return Op(2, NUMBERS, meaning, triton, cpp)
+    return Op(2, NUMBERS, reference, triton, cpp)
 
 
 def instruction(text: str) -> str:
@@ -88,6 +86,7 @@ _SAME_NAME_IN_TORCH = (
     "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc lgamma"
 )
 TRANSCENDENTALS = tuple(_SAME_NAME_IN_TORCH.split())
+_LOG_ADD_EXP = "tl.maximum({0}, {1}) + libdevice.log1p(libdevice.exp(tl.where({0} == {1}, 0.0, -tl.abs({0} - {1}))))"
 
 OPS: dict[str, Op] = {
     "add": _infix("+", NUMBERS, torch.add),
@@ -123,14 +122,7 @@ OPS: dict[str, Op] = {
     "fmod": _library("fmod", torch.fmod, arity=2, cost=32),
     "hypot": _library("hypot", torch.hypot, arity=2),
     **{name: _library(name, getattr(torch, name)) for name in TRANSCENDENTALS},
-    "logaddexp": Op(
-        2,
-        FLOATS,
-        torch.logaddexp,
-        "tl.maximum({0}, {1}) + libdevice.log1p(libdevice.exp(tl.where({0} == {1}, 0.0, -tl.abs({0} - {1}))))",
-        "log_add_exp({}, {})",
-        40,
-    ),
+    "logaddexp": Op(2, FLOATS, torch.logaddexp, _LOG_ADD_EXP, "log_add_exp({}, {})", cost=40),
     # A float's bits as an integer of its width, or the other way.
     "bitcast": Op(
         1,
@@ -152,13 +144,10 @@ OPS: dict[str, Op] = {
 
 
 class Reducer(NamedTuple):
-    """How an operation reduces."""
-
     identity: Callable[[float, float], float]
     """From the type's least and greatest values."""
-    meaning: Callable[..., Tensor]
-    running: Callable[[Tensor, int], Tensor]
-    """The meaning of its scan."""
+    reference: Callable[..., Tensor]
+    cumulative: Callable[[Tensor, int], Tensor]
 
 
 REDUCERS = {

@@ -1,7 +1,5 @@
 """The IR as text. Nothing is left out, so the text of a program can serve as its cache key."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import fields

@@ -1,8 +1,8 @@
-"""A program: steps that run in order. Every pass takes one and returns one."""
+"""A program is a list of steps: kernels, host calls, undecided matmuls, allocations and releases."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -11,7 +11,7 @@ from solder.ir.effects import Access, Check, Effect, Scatter, Store
 from solder.ir.index import Index, Symbol, Var, volume
 from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
-from solder.ir.node import Node, find, walk
+from solder.ir.node import Node, find, leaves, walk
 from solder.ir.tiling import Tiling
 from solder.ir.values import Dot, Load, Reduce, Reduction, Scan, Value
 
@@ -79,7 +79,7 @@ class Kernel:
         return next((node for node in self.reductions if isinstance(node, Dot)), None)
 
     @cached_property
-    def depths(self) -> dict[Node, int]:
+    def reduction_depth(self) -> dict[Node, int]:
         """For each node, how many reduction loops must finish before it can be computed."""
         depth: dict[Node, int] = {}
         for node in self.nodes:
@@ -89,12 +89,12 @@ class Kernel:
         return depth
 
     @cached_property
-    def scans(self) -> bool:
+    def has_scan(self) -> bool:
         return any(isinstance(node, Scan) for node in self.nodes)
 
     @property
     def may_collide(self) -> bool:
-        return any(store.may_collide for store in self.stores)
+        return any(isinstance(store, Scatter) and store.may_collide for store in self.stores)
 
     @cached_property
     def reads(self) -> tuple[Buffer, ...]:
@@ -107,8 +107,8 @@ class Kernel:
     @property
     def points(self) -> int:
         """The iterations of the whole loop nest, by the size hints."""
-        depth = sum(axis.size.hint for axis in self.reduced) if self.dot else volume(self.reduced).hint
-        return volume(self.axes).hint * depth
+        terms = sum(axis.size.hint for axis in self.reduced) if self.dot else volume(self.reduced).hint
+        return volume(self.axes).hint * terms
 
     @property
     def blocks(self) -> dict[Var, int]:
@@ -134,8 +134,8 @@ class Call:
     mutates: tuple[Buffer, ...] = ()
     fallback: str | None = None
     """The name of the operation that this call runs in ATen, unless it is mere bookkeeping."""
-    guards: bool = False
-    """It is a run-time assertion, which later steps rely on and must not be moved above."""
+    is_assertion: bool = False
+    """Later steps rely on a run-time assertion, and must not be moved above it."""
     may_alias: bool = True
     """Its result may share memory with an argument."""
 
@@ -220,21 +220,6 @@ def define(view: View, value: Value, origin: str, reduced: tuple[Var, ...] = ())
 
 def axes_of(index: tuple[Index, ...]) -> tuple[Var, ...]:
     return tuple(find(Var, index))
-
-
-def leaves(argument: Any) -> Iterator[Any]:
-    if isinstance(argument, list | tuple):
-        for item in argument:
-            yield from leaves(item)
-    else:
-        yield argument
-
-
-def map_leaves(function: Callable[[Any], Any], argument: Any) -> Any:
-    if isinstance(argument, list | tuple):
-        items = [map_leaves(function, item) for item in argument]
-        return items if isinstance(argument, list) else tuple(items)
-    return function(argument)
 
 
 def variables_in(argument: Any) -> tuple[Buffer | Handle, ...]:

@@ -1,7 +1,5 @@
 """Index-set splitting: cuts an axis into segments, within each of which masks, modulos and clamps simplify away."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 

@@ -29,7 +29,7 @@ class TritonTiling(Tiling):
     pdl: bool = False
     """Programmatic dependent launch: the kernel is launched while the previous one still runs, and waits for it."""
     peel_full_blocks: bool = False
-    """Full blocks of the last axis skip the bounds mask, which at an odd size prevents vectorised accesses."""
+    """Full blocks of the last axis skip the bounds mask, which at an unaligned size prevents vectorised accesses."""
     reverse_grid: bool = False
     """Program 0 takes the last block."""
 

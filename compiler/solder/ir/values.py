@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from ctypes import c_float
 from functools import cached_property
 
 import torch
@@ -17,65 +17,40 @@ from solder.ir.node import Lookup, N, Node, rewrite
 from solder.ir.ops import OPS, REDUCERS
 
 
+def _operator(op: str) -> Callable[[Value, Operand], Value]:
+    return lambda self, other: apply(op, self, other)
+
+
+def _swapped(op: str) -> Callable[[Value, Operand], Value]:
+    return lambda self, other: apply(op, other, self)
+
+
 class Value(Node):
     dtype: torch.dtype
 
-    def __add__(self, other: Operand) -> Value:
-        return apply("add", self, other)
-
-    def __sub__(self, other: Operand) -> Value:
-        return apply("sub", self, other)
-
-    def __rsub__(self, other: float) -> Value:
-        return apply("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Value:
-        return apply("mul", self, other)
-
-    def __truediv__(self, other: Operand) -> Value:
-        return apply("div", self, other)
-
-    def __rtruediv__(self, other: float) -> Value:
-        return apply("div", other, self)
+    __add__ = _operator("add")
+    __sub__ = _operator("sub")
+    __rsub__ = _swapped("sub")
+    __mul__ = _operator("mul")
+    __truediv__ = _operator("div")
+    __rtruediv__ = _swapped("div")
+    __and__ = _operator("and")
+    __or__ = _operator("or")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shift_left")
+    __rshift__ = _operator("shift_right")
+    __lt__ = _operator("lt")
+    __le__ = _operator("le")
+    __gt__ = _swapped("lt")
+    __ge__ = _swapped("le")
+    eq = _operator("eq")  # `==` compares nodes, not their values.
+    ne = _operator("ne")
 
     def __neg__(self) -> Value:
         return self * -1  # Unlike 0 - x, this flips the sign of a zero.
 
-    def __and__(self, other: Operand) -> Value:
-        return apply("and", self, other)
-
-    def __or__(self, other: Operand) -> Value:
-        return apply("or", self, other)
-
-    def __xor__(self, other: Operand) -> Value:
-        return apply("xor", self, other)
-
-    def __lshift__(self, count: int) -> Value:
-        return apply("shift_left", self, count)
-
-    def __rshift__(self, count: int) -> Value:
-        return apply("shift_right", self, count)
-
     def __invert__(self) -> Value:
         return self ^ -1
-
-    def __lt__(self, other: Operand) -> Value:
-        return apply("lt", self, other)
-
-    def __le__(self, other: Operand) -> Value:
-        return apply("le", self, other)
-
-    def __gt__(self, other: Operand) -> Value:
-        return apply("lt", other, self)
-
-    def __ge__(self, other: Operand) -> Value:
-        return apply("le", other, self)
-
-    def eq(self, other: Operand) -> Value:
-        return apply("eq", self, other)
-
-    def ne(self, other: Operand) -> Value:
-        return apply("ne", self, other)
 
     def to(self, dtype: torch.dtype) -> Value:
         return cast(self, dtype)
@@ -98,10 +73,7 @@ class Const(Value):
 
 class IndexValue(Value):
     index: Index
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return (self.index,)
+    child_fields = ("index",)
 
     def rebuild(self, new: Lookup) -> Value:
         return index_value(new(self.index), self.dtype)
@@ -109,10 +81,7 @@ class IndexValue(Value):
 
 class MaskValue(Value):
     mask: Mask
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return (self.mask,)
+    child_fields = ("mask",)
 
     def rebuild(self, new: Lookup) -> Value:
         return mask_value(new(self.mask))
@@ -127,10 +96,7 @@ class Load(Value):
     view: View
     index: Shape
     mask: Mask
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return *self.index, self.mask
+    child_fields = ("index", "mask")
 
     @cached_property
     def address(self) -> Index:
@@ -142,10 +108,7 @@ class Load(Value):
 
 class Cast(Value):
     operand: Value
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return (self.operand,)
+    child_fields = ("operand",)
 
     def rebuild(self, new: Lookup) -> Value:
         return cast(new(self.operand), self.dtype)
@@ -154,10 +117,7 @@ class Cast(Value):
 class Apply(Value):
     op: str
     operands: tuple[Value, ...]
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.operands
+    child_fields = ("operands",)
 
     def rebuild(self, new: Lookup) -> Value:
         return apply(self.op, *map(new, self.operands))
@@ -173,13 +133,7 @@ class Reduction(Value):
 class Reduce(Reduction):
     op: str
     body: Value
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return (self.body,)
-
-    def rebuild(self, new: Lookup) -> Value:
-        return Reduce(self.dtype, self.op, new(self.body))
+    child_fields = ("body",)
 
 
 class Dot(Reduction):
@@ -189,13 +143,7 @@ class Dot(Reduction):
     """
 
     products: tuple[tuple[Value, Value], ...]
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return tuple(operand for pair in self.products for operand in pair)
-
-    def rebuild(self, new: Lookup) -> Value:
-        return Dot(self.dtype, tuple((new(left), new(right)) for left, right in self.products))
+    child_fields = ("products",)
 
     @property
     def as_reductions(self) -> list[Reduce]:
@@ -208,23 +156,14 @@ class Scan(Value):
     op: str
     body: Value
     position: Index
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.body, self.position
-
-    def rebuild(self, new: Lookup) -> Value:
-        return Scan(self.dtype, self.op, new(self.body), new(self.position))
+    child_fields = ("body", "position")
 
 
 class Indirect(Bounded):
     """An integer value used as an index. It is clamped to [0, size), so that no access goes out of bounds."""
 
     value: Value
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.value, self.size
+    child_fields = ("value", "size")
 
     def rebuild(self, new: Lookup) -> Index:
         return Indirect(self.size, new(self.value)).index
@@ -239,16 +178,9 @@ def const(number: float, dtype: torch.dtype) -> Value:
     if dtype == torch.bool:
         return Const(dtype, str(int(bool(number))))
     if dtype.is_floating_point:
-        return Const(dtype, repr(float(number) if dtype == torch.float64 else _to_single(number)))
+        return Const(dtype, repr(float(number) if dtype == torch.float64 else c_float(number).value))
     least, greatest = map(int, limits(dtype))
     return Const(dtype, str((int(number) - least) % (greatest - least + 1) + least))
-
-
-def _to_single(number: float) -> float:
-    try:
-        return float(struct.unpack("<f", struct.pack("<f", float(number)))[0])
-    except OverflowError:
-        return number * float("inf")
 
 
 def _to_half(single: float, dtype: torch.dtype) -> float:

@@ -1,7 +1,5 @@
 """The rules that every program obeys, checked after each pass."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import torch

@@ -1,20 +1,8 @@
-"""From an ATen graph to a program in which every operation is still a step of its own."""
+"""From an ATen graph to a program in which nothing is fused yet."""
+
+import importlib
+import pkgutil
 
 # Importing a module of rules registers them.
-from solder.lower import (  # noqa: F401
-    activations,
-    bits,
-    creation,
-    dropout,
-    indexing,
-    matmul,
-    movement,
-    ordering,
-    pointwise,
-    pooling,
-    reductions,
-    scatter,
-)
-from solder.lower.graph import lower
-
-__all__ = ["lower"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -3,8 +3,6 @@
 Each is accurate to a fifth of an fp16 ulp, or to the error that eager's own formula has near 1.
 """
 
-from __future__ import annotations
-
 import math
 
 from solder.ir.values import Value, apply, where

@@ -1,7 +1,5 @@
 """Operations on the bits of a float."""
 
-from __future__ import annotations
-
 import math
 
 import torch
@@ -58,12 +56,12 @@ def _frexp(site: Site, operand: View) -> None:
     x = load(operand, site.index).widened()
     info = torch.finfo(x.dtype)
     digits, bias = -int(math.log2(info.eps)), -int(math.log2(info.tiny))
-    field = (2 * bias + 3) << digits
+    exponent_mask = (2 * bias + 3) << digits  # `bias` is one less than IEEE's, as frexp's fraction is in [0.5, 1).
     subnormal = apply("abs", x) < info.tiny
     bits = _bitcast(where(subnormal, x * 2.0**digits, x))
-    exponent = ((bits & field) >> digits) - where(subnormal, bias + digits, const(bias, bits.dtype))
+    exponent = ((bits & exponent_mask) >> digits) - where(subnormal, bias + digits, const(bias, bits.dtype))
     ordinary = x.ne(0) & (apply("abs", x) < math.inf)
-    site.define(site.out, where(ordinary, _bitcast(bits & ~field | bias << digits), x))
+    site.define(site.out, where(ordinary, _bitcast(bits & ~exponent_mask | bias << digits), x))
     site.define(site.results[1], where(ordinary, exponent, 0))
 
 

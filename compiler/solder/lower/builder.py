@@ -1,7 +1,5 @@
 """The program under construction, and how objects that arrive at run time get into it."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator
@@ -90,9 +88,8 @@ class Builder:
         return index if index.static is None else index.static
 
     def layout(self, example: Tensor) -> tuple[Shape, Shape]:
-        return tuple(self.index(specialize_if_0_or_1(n)) for n in example.shape), tuple(
-            map(self.index, example.stride())
-        )
+        shape = tuple(self.index(specialize_if_0_or_1(size)) for size in example.shape)
+        return shape, tuple(map(self.index, example.stride()))
 
     def buffer(self, name: str, example: Tensor, base: Buffer | None = None) -> Buffer:
         return Buffer(name, example.dtype, example.device, *self.layout(example), base)

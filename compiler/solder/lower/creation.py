@@ -1,7 +1,5 @@
 """Operations that make, copy or overwrite a tensor."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
@@ -12,18 +10,16 @@ from solder.ir.values import Value, index_value, load
 from solder.lower.rule import Argument, Site, Unsupported, aten, element, lowers
 
 
-def _constant(number: int, *ops: Any) -> None:
-    @lowers(*ops)
-    def rule(site: Site, *_layout: Any, **_options: Any) -> Value:
-        return site.read(number)
-
-
-_constant(0, aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero)
-_constant(1, aten.ones, aten.ones_like, aten.new_ones)
 # Any value will do for an empty tensor, and a constant costs nothing once it is inlined.
-_constant(
-    0, aten.empty, aten.empty_like, aten.empty_strided, aten.empty_permuted, aten.new_empty, aten.new_empty_strided
-)
+@lowers(aten.empty, aten.empty_like, aten.empty_strided, aten.empty_permuted, aten.new_empty, aten.new_empty_strided)
+@lowers(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero)
+def _zeros(site: Site, *_layout: Any, **_options: Any) -> Value:
+    return site.read(0)
+
+
+@lowers(aten.ones, aten.ones_like, aten.new_ones)
+def _ones(site: Site, *_layout: Any, **_options: Any) -> Value:
+    return site.read(1)
 
 
 @lowers(aten.full, aten.full_like, aten.new_full, aten.fill, aten.scalar_tensor)

@@ -1,7 +1,5 @@
 """Dropout, with random numbers that are made where they are used."""
 
-from __future__ import annotations
-
 import torch
 
 from solder.ir.index import ravel

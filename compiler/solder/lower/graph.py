@@ -1,7 +1,5 @@
 """Walks an ATen graph. Each node becomes a view, a size, steps of solder's own, or a call to ATen."""
 
-from __future__ import annotations
-
 import inspect
 import operator
 from collections.abc import Container
@@ -13,13 +11,14 @@ from torch import Tensor, fx
 
 from solder.errors import blame
 from solder.frontend.lines import origin_of
-from solder.frontend.patterns import join_matmuls
+from solder.frontend.patterns import match_mm_plus_mm
 from solder.frontend.sizes import is_size
 from solder.frontend.torch_private import OpOverload, aliased_arguments
 from solder.ir.dtypes import DTYPES, FP8, INTEGERS
 from solder.ir.index import ZERO, as_index
 from solder.ir.memory import Buffer, View
-from solder.ir.program import Call, Handle, Program, leaves, map_leaves, variables_in
+from solder.ir.node import leaves, map_leaves
+from solder.ir.program import Call, Handle, Program, variables_in
 from solder.lower.builder import Builder, is_plain, is_view
 from solder.lower.passthrough import pass_through
 from solder.lower.rule import CHECK_INDICES, RULES, Site, Unsupported, aten
@@ -39,7 +38,7 @@ def lower(
     Unless they are `guarded`, the inputs may arrive in other layouts than they were traced in. The operations
     `in_aten` are called even if they have a rule.
     """
-    join_matmuls(module.graph)
+    match_mm_plus_mm(module.graph)
     builder = Builder(module.graph)
     lowering = _Lowering(builder, device, in_aten)
     *nodes, output = module.graph.nodes
@@ -203,7 +202,7 @@ class _Lowering:
         label = None  # Only a call that returns tensors counts as a fallback.
         if op is not operator.getitem and any(isinstance(item, Tensor) for item in leaves(example)):
             label = op.__name__ if inspect.isfunction(op) else str(op)
-        guards = example is None and not mutated
+        is_assertion = example is None and not mutated
         may_alias = bool(aliased or mutated) or is_view(node) or not isinstance(op, OpOverload)
-        self.builder.steps.append(Call(function, args, kwargs, result, tuple(mutated), label, guards, may_alias))
+        self.builder.steps.append(Call(function, args, kwargs, result, tuple(mutated), label, is_assertion, may_alias))
         return self.builder.result(result, example, node, next(iter(aliased + mutated), None))

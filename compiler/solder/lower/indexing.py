@@ -1,7 +1,5 @@
 """Gathers: loads at positions that an index tensor holds."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch
@@ -85,9 +83,8 @@ def _gather(site: Site, x: View, dim: int, indices: View, sparse_grad: bool = Fa
 def _index_select(site: Site, x: View, dim: int, indices: View) -> Value:
     x, index = at_least_1d(x), site.index or (ZERO,)
     require_fit(at_least_1d(indices), (at_least_1d(site.out).shape[dim],))
-    return load(
-        x, replaced(index, dim % x.rank, indirect_index(site, indices, (index[dim],), x.shape[dim], from_end=False))
-    )
+    position = indirect_index(site, indices, (index[dim],), x.shape[dim], from_end=False)
+    return load(x, replaced(index, dim % x.rank, position))
 
 
 @lowers(aten.embedding.default, checks_indices=True)

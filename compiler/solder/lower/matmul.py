@@ -1,7 +1,5 @@
 """Matrix products. Each is lowered both to a kernel and to ATen calls, for `solder.matmul` to choose between."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,10 +8,11 @@ import torch
 
 from solder.frontend.patterns import mm_plus_mm
 from solder.ir.dtypes import FP8, HALVES, arithmetic_type
-from solder.ir.index import ONE, ZERO, Index, Shape, Var, nonnegative
+from solder.ir.index import ONE, ZERO, Index, Var, nonnegative
 from solder.ir.memory import View
 from solder.ir.program import Call, Matmul, define
 from solder.ir.values import Dot, Value, load
+from solder.lower.indexing import require_fit
 from solder.lower.rule import Site, Unsupported, aten, element, lowers
 
 _FLOATS = (*HALVES, torch.float32)
@@ -32,41 +31,38 @@ def _product(
     if any(left.dtype != right.dtype and left.dtype not in FP8 for left, right in products):
         raise Unsupported  # Tracing lets this pass, and ATen has the message for it.
     *batch, row, column = site.index
-    depths = tuple(Var(left.shape[-1], f"k{number or ''}", True) for number, (left, _) in enumerate(products))
+    k_axes = tuple(Var(left.shape[-1], f"k{number or ''}", True) for number, (left, _) in enumerate(products))
     operands = tuple(
-        (load(left, [*batch, row, depth.index]), load(right, [*batch, depth.index, column]))
-        for (left, right), depth in zip(products, depths, strict=True)
+        (load(left, [*batch, row, k_axis.index]), load(right, [*batch, k_axis.index, column]))
+        for (left, right), k_axis in zip(products, k_axes, strict=True)
     )
     value = finish(Dot(arithmetic_type(products[0][0].dtype), operands))
     # A template needs a row axis and a column axis even if their size is 1.
     axes = tuple(Var(size, f"i{dim}", False) for dim, size in enumerate(site.out.shape))
-    kernel = replace(define(site.out, value, site.name, depths), axes=axes)
+    kernel = replace(define(site.out, value, site.name, k_axes), axes=axes)
     site.steps.append(Matmul(site.name.lstrip("_"), tuple(products), bias, kernel, tuple(calls)))
 
 
-def _call(site: Site, name: str, *arguments: Any, overload: str = "out", **keywords: Any) -> Call:
-    op = getattr(aten, name)
-    kwargs = {**keywords, "out": site.out}
-    return Call(getattr(op, overload), arguments, kwargs, mutates=(site.out.buffer,), fallback=str(op.default))
-
-
-def _overload(site: Site, out_dtype: Sequence[torch.dtype]) -> str:
+def _call(site: Site, name: str, *arguments: Any, out_dtype: Sequence[torch.dtype] = (), **keywords: Any) -> Call:
     if out_dtype and site.out.buffer.device.type == "cpu":
         raise Unsupported  # Eager has this for CUDA alone, and says so.
-    return "dtype_out" if out_dtype else "out"
+    op = getattr(aten, name)
+    overload = op.dtype_out if out_dtype else op.out
+    kwargs = {**keywords, "out": site.out}
+    return Call(overload, (*arguments, *out_dtype), kwargs, mutates=(site.out.buffer,), fallback=str(op.default))
 
 
 @lowers(aten.mm.default, aten.bmm.default, aten.mm.dtype, aten.bmm.dtype)
 def _matmul(site: Site, left: View, right: View, *out_dtype: torch.dtype) -> None:
-    call = _call(site, site.name, left, right, *out_dtype, overload=_overload(site, out_dtype))
-    _product(site, [(left, right)], [call])
+    _product(site, [(left, right)], [_call(site, site.name, left, right, out_dtype=out_dtype)])
 
 
 @lowers(aten.addmm.default, aten.baddbmm.default, aten.addmm.dtype, aten.baddbmm.dtype)
 def _matmul_with_bias(site: Site, bias: View, left: View, right: View, *out_dtype: torch.dtype, **scales: Any) -> None:
     ignored = scales.get("beta") == 0  # Then even a NaN in the bias does not count.
-    if bias.dtype not in (left.dtype, *out_dtype) or not _broadcasts(bias, (*left.shape[:-1], right.shape[-1])):
-        raise Unsupported  # Tracing lets these pass, and ATen has the messages for them.
+    require_fit(bias, (*left.shape[:-1], right.shape[-1]), broadcasts=True)
+    if bias.dtype not in (left.dtype, *out_dtype):
+        raise Unsupported  # Tracing lets this pass, and ATen has the message for it.
     if _may_be_zero(scales.get("alpha", 1)) or (_may_be_zero(scales.get("beta", 1)) and not ignored):
         raise Unsupported  # ATen then skips the term, where multiplying would keep its NaNs.
 
@@ -78,13 +74,8 @@ def _matmul_with_bias(site: Site, bias: View, left: View, right: View, *out_dtyp
 
     # The call must read no more than the kernel does, so the output stands in for an ignored bias.
     addend = site.out if ignored else bias
-    call = _call(site, site.name, addend, left, right, *out_dtype, overload=_overload(site, out_dtype), **scales)
+    call = _call(site, site.name, addend, left, right, out_dtype=out_dtype, **scales)
     _product(site, [(left, right)], [call], finish, None if ignored else bias)
-
-
-def _broadcasts(bias: View, shape: Shape) -> bool:
-    sizes = zip(reversed(bias.shape), reversed(shape), strict=False)
-    return bias.rank <= len(shape) and all(own is ONE or own is wanted for own, wanted in sizes)
 
 
 def _may_be_zero(scale: Index | float) -> bool:

@@ -1,7 +1,5 @@
 """Operations that only move elements: each is index arithmetic and masks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

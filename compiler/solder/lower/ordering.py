@@ -1,7 +1,5 @@
 """Scans and sorts: the operations in which the order along a row matters."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
@@ -19,7 +17,7 @@ from solder.lower.rule import Site, Unsupported, aten, lowers
 _SCANS = {"cumsum": "add", "cumprod": "mul", "logcumsumexp": "logaddexp", "cummax": "maximum", "cummin": "minimum"}
 # Each element is compared with its whole row.
 _MAX_SORT_LENGTH = 128
-_UNROLL = 4
+_MAX_UNROLLED_TERMS = 4
 
 
 def _row(x: View, dim: int) -> tuple[Shape, Index]:
@@ -63,7 +61,7 @@ def _select_by_rank(site: Site, x: View, dim: int, descending: bool, first: Inde
 
     earlier = mask_value(ge_zero(x.index[dim] - 1 - position))
     before = where(earlier, ~precedes(own, other), precedes(other, own)).to(torch.int32)
-    ranks = site.reduce("add", before, axes_of((position,)), x.shape, x.memory_order, _UNROLL)
+    ranks = site.reduce("add", before, axes_of((position,)), x.shape, x.memory_order, _MAX_UNROLLED_TERMS)
     rank = load(ranks, x.index) - index_value(first, torch.int32)
     for result, value in zip(site.results, (own, index_value(x.index[dim])), strict=True):
         result = result if result.rank == x.rank else result.unsqueeze(dim)

@@ -4,13 +4,12 @@ Only kernels need the traced layout. Tracing is sometimes wrong about a result, 
 library's own backward then expects the real one.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 
 from solder.ir.memory import Buffer, View
-from solder.ir.program import Call, Handle, Program, Step, map_leaves
+from solder.ir.node import map_leaves
+from solder.ir.program import Call, Handle, Program, Step
 from solder.runtime import tensors
 
 

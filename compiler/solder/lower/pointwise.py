@@ -1,8 +1,7 @@
 """Elementwise operations, with eager's broadcasting, type promotion and rounding."""
 
-from __future__ import annotations
-
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -83,11 +82,10 @@ def _reverse_subtract(site: Site, a: Argument, b: Argument, alpha: Argument = 1)
     return operand(site, b, 1) - _scaled(operand(site, a, 0), alpha)
 
 
-def _additive(op: str) -> Formula:
-    def rule(site: Site, a: Argument, b: Argument, alpha: Argument = 1) -> Value:
-        return apply(op, operand(site, a, 0), _scaled(operand(site, b, 1), alpha))
-
-    return rule
+@lowers(aten.add, aten.sub)
+def _add_or_subtract(site: Site, a: Argument, b: Argument, alpha: Argument = 1) -> Value:
+    first, second = operand(site, a, 0), _scaled(operand(site, b, 1), alpha)
+    return first + second if site.name == "add" else first - second
 
 
 def _truncating_divide(a: Value, b: Value) -> Value:
@@ -184,10 +182,8 @@ def _shift(op: str) -> Formula:
     return formula
 
 
-lowers(aten.add)(_additive("add"))
-lowers(aten.sub)(_additive("sub"))
-elementwise(Value.__mul__, aten.mul)
-elementwise(Value.__neg__, aten.neg)
+elementwise(operator.mul, aten.mul)
+elementwise(operator.neg, aten.neg)
 elementwise(_divide, aten.div, aten.true_divide, with_site=True)
 elementwise(lambda site, x: divide(site, 1, x), aten.reciprocal, with_site=True)
 elementwise(_dividing(floor_divide), aten.floor_divide, with_site=True)
@@ -233,16 +229,16 @@ def logic(formula: Formula, logical: Any, bitwise: Any) -> None:
 
 predicate(Value.eq, aten.eq)
 predicate(Value.ne, aten.ne)
-predicate(Value.__lt__, aten.lt)
-predicate(Value.__le__, aten.le)
-predicate(Value.__gt__, aten.gt)
-predicate(Value.__ge__, aten.ge)
+predicate(operator.lt, aten.lt)
+predicate(operator.le, aten.le)
+predicate(operator.gt, aten.gt)
+predicate(operator.ge, aten.ge)
 predicate(is_nan, aten.isnan)
 predicate(lambda x: absolute(x).eq(math.inf) if x.dtype.is_floating_point else const(False, torch.bool), aten.isinf)
-logic(Value.__and__, aten.logical_and, aten.bitwise_and)
-logic(Value.__or__, aten.logical_or, aten.bitwise_or)
-logic(Value.__xor__, aten.logical_xor, aten.bitwise_xor)
-logic(Value.__invert__, aten.logical_not, aten.bitwise_not)
+logic(operator.and_, aten.logical_and, aten.bitwise_and)
+logic(operator.or_, aten.logical_or, aten.bitwise_or)
+logic(operator.xor, aten.logical_xor, aten.bitwise_xor)
+logic(operator.invert, aten.logical_not, aten.bitwise_not)
 
 
 @lowers(aten.where.self)

@@ -3,8 +3,6 @@
 The backward pass is a reduction too, over the outputs whose windows contain each input element, so it needs no atomics.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +16,7 @@ from solder.ir.values import Value, apply, const, identity, index_value, load, m
 from solder.lower.pointwise import divide, is_nan
 from solder.lower.rule import Site, Unsupported, aten, lowers, static
 
-_UNROLL = 27
+_UNROLL = 27  # Windows of up to 3×3×3 are written out.
 
 
 class Span(NamedTuple):

@@ -1,7 +1,5 @@
 """Reductions, and the normalisations that are made of them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +15,7 @@ from solder.lower.pointwise import absolute, exp, is_nan
 from solder.lower.rule import Site, Unsupported, aten, lowers
 
 Dims = int | Sequence[int] | None
-_UNROLL = 8
+_MAX_UNROLLED_TERMS = 8
 
 
 class Rows:
@@ -40,7 +38,7 @@ class Rows:
     def reduce(self, op: str, body: Value) -> Value:
         """Each row's result. It is a load, and so can be used at any element of the row."""
         over = axes_of(tuple(self.index[dim] for dim in self.x.memory_order if dim in self.dims))
-        result = self.site.reduce(op, body, over, self.shape, self.x.memory_order, _UNROLL)
+        result = self.site.reduce(op, body, over, self.shape, self.x.memory_order, _MAX_UNROLLED_TERMS)
         return load(result, result.index)
 
     def mean(self, body: Value) -> Value:
@@ -51,8 +49,8 @@ class Rows:
         x = self.element()
         mean = self.mean(x)
         lost = index_value(correction, x.dtype) if isinstance(correction, Index) else const(correction, x.dtype)
-        freedom = apply("maximum", index_value(self.length, x.dtype) - lost, 0)
-        return mean, self.reduce("add", (x - mean) * (x - mean)) / freedom
+        degrees_of_freedom = apply("maximum", index_value(self.length, x.dtype) - lost, 0)
+        return mean, self.reduce("add", (x - mean) * (x - mean)) / degrees_of_freedom
 
     def finish(self, *values: Value) -> None:
         """Define the site's last results from one value a row, whether or not they keep the reduced dimensions."""
@@ -63,17 +61,14 @@ class Rows:
             self.site.define(result, value)
 
 
-def _plain(op: str, *overloads: Any) -> None:
-    @lowers(*overloads)
-    def rule(site: Site, x: View, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> None:
-        rows = Rows(site, x, dim)
-        rows.finish(rows.reduce(op, rows.element(site.out.dtype)))
+_REDUCERS = {"sum": "add", "prod": "mul", "amax": "maximum", "max": "maximum", "amin": "minimum", "min": "minimum"}
 
 
-_plain("add", aten.sum.default, aten.sum.dim_IntList)
-_plain("mul", aten.prod.default, aten.prod.dim_int)
-_plain("maximum", aten.amax, aten.max.default)
-_plain("minimum", aten.amin, aten.min.default)
+@lowers(aten.sum.default, aten.sum.dim_IntList, aten.prod.default, aten.prod.dim_int)
+@lowers(aten.amax, aten.max.default, aten.amin, aten.min.default)
+def _reduce(site: Site, x: View, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> None:
+    rows = Rows(site, x, dim)
+    rows.finish(rows.reduce(_REDUCERS[site.name], rows.element(site.out.dtype)))
 
 
 @lowers(aten.any.default, aten.any.dim, aten.any.dims, aten.all.default, aten.all.dim, aten.all.dims)
@@ -129,9 +124,9 @@ def _norm(site: Site, x: View, ord: Any = 2, dim: Dims = None, keepdim: bool = F
 @lowers(aten._softmax)
 def _softmax(site: Site, x: View, dim: int, half_to_float: bool) -> Value:
     rows = Rows(site, x, dim)
-    peak = rows.reduce("maximum", rows.element())
-    total = rows.reduce("add", exp(site, rows.element() - peak))
-    return exp(site, load(x, site.index).widened() - peak) * (1 / total)
+    row_max = rows.reduce("maximum", rows.element())
+    total = rows.reduce("add", exp(site, rows.element() - row_max))
+    return exp(site, load(x, site.index).widened() - row_max) * (1 / total)
 
 
 @lowers(aten.native_layer_norm)

@@ -1,9 +1,8 @@
 """Lowering rules: how one is registered (`lowers`), and what it builds its steps with (`Site`)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import torch
@@ -88,10 +87,7 @@ class Site:
             self.define(result, Reduce(body.dtype, op, body), over)
             return result
         terms = [substitute([body], delinearize(as_index(n), over))[0] for n in range(count)]
-        value = terms[0] if terms else identity(op, body.dtype)
-        for term in terms[1:]:
-            value = apply(op, value, term)
-        self.define(result, value)
+        self.define(result, reduce(partial(apply, op), terms) if terms else identity(op, body.dtype))
         return result
 
 

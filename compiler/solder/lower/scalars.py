@@ -1,7 +1,5 @@
 """Run-time scalars. Eager's kernels take them by value; solder copies them to the device and loads them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +7,8 @@ import torch
 from torch import fx
 
 from solder.ir.memory import Buffer, View
-from solder.ir.program import Call, Handle, map_leaves
+from solder.ir.node import map_leaves
+from solder.ir.program import Call, Handle
 from solder.lower.builder import Builder
 from solder.lower.rule import aten
 from solder.runtime import tensors

@@ -1,7 +1,5 @@
 """Scatters: a copy of the operand, and then a kernel that stores into it at the positions in an index tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -36,8 +34,8 @@ class Writes(NamedTuple):
 
 def _scatter(site: Site, base: View, writes: Writes, reduce: str | None = None, include_self: bool = True) -> None:
     out = site.out
-    unordered = out.buffer.device.type != "cpu" and torch.are_deterministic_algorithms_enabled()
-    if reduce not in _SCATTER_OPS or unordered or writes.value.dtype != out.dtype:
+    needs_fixed_order = out.buffer.device.type != "cpu" and torch.are_deterministic_algorithms_enabled()
+    if reduce not in _SCATTER_OPS or needs_fixed_order or writes.value.dtype != out.dtype:
         raise Unsupported
     op = _SCATTER_OPS[reduce]
 
@@ -76,14 +74,6 @@ def _source(source: Argument, index: Shape, dtype: torch.dtype) -> Value:
     return load(source, index) if isinstance(source, View) else element(source, index, dtype)
 
 
-def _along(site: Site, x: View, dim: int, indices: View, source: Argument) -> Writes:
-    """`x[i][indices[i][j]] = source[i][j]`"""
-    x, indices = at_least_1d(x), at_least_1d(indices)
-    index = indices.index
-    place = replaced(index, dim % x.rank, indirect_index(site, indices, index, x.shape[dim], from_end=False))
-    return Writes(indices.shape, place, _source(source, index, x.dtype))
-
-
 def _slices(site: Site, x: View, dim: int, indices: View, source: Argument, from_end: bool = False) -> Writes:
     """`x[i][indices[j]] = source[i][j]`"""
     x, dim = at_least_1d(x), dim % max(x.rank, 1)
@@ -106,23 +96,22 @@ def _copy_if_no_indices(site: Site, x: View, indices: View) -> bool:
 
 
 @_scatters(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce)
+@_scatters(aten.scatter_reduce.two)
 def _scatter_elements(
-    site: Site, x: View, dim: int, indices: View, source: Argument, reduce: str | None = None
+    site: Site, x: View, dim: int, indices: View, source: Argument, reduce: str | None = None, include_self: bool = True
 ) -> None:
-    _scatter_reduce(site, x, dim, indices, source, reduce)
+    """`x[i][indices[i][j]] = source[i][j]`"""
+    if _copy_if_no_indices(site, x, indices):
+        return
+    indices, shape = at_least_1d(indices), at_least_1d(x).shape
+    position = indirect_index(site, indices, indices.index, shape[dim], from_end=False)
+    place = replaced(indices.index, dim % len(shape), position)
+    _scatter(site, x, Writes(indices.shape, place, _source(source, indices.index, x.dtype)), reduce, include_self)
 
 
 @_scatters(aten.scatter_add.default)
 def _scatter_add(site: Site, x: View, dim: int, indices: View, source: View) -> None:
-    _scatter_reduce(site, x, dim, indices, source, "sum")
-
-
-@_scatters(aten.scatter_reduce.two)
-def _scatter_reduce(
-    site: Site, x: View, dim: int, indices: View, source: Argument, reduce: str | None, include_self: bool = True
-) -> None:
-    if not _copy_if_no_indices(site, x, indices):
-        _scatter(site, x, _along(site, x, dim, indices, source), reduce, include_self)
+    _scatter_elements(site, x, dim, indices, source, "sum")
 
 
 @_scatters(aten.index_add.default)

@@ -3,8 +3,6 @@
 torch traces `x[3:5] = y` as a copy of `x` with one slice replaced, and then copies all of that over `x`.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +12,8 @@ from torch import fx
 from solder.frontend.sizes import is_size
 from solder.ir.index import ONE, as_index
 from solder.ir.memory import View
-from solder.ir.program import Handle, leaves
+from solder.ir.node import leaves
+from solder.ir.program import Handle
 from solder.lower.builder import is_view
 from solder.lower.movement import slice_start
 from solder.lower.rule import Unsupported, aten

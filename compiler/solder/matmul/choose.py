@@ -1,7 +1,5 @@
 """Replaces each matmul by the best of its candidates, judged together with the work that would follow it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,8 +24,6 @@ _MAX_TIMED = 8
 
 
 class _Implementation(NamedTuple):
-    """A candidate as steps."""
-
     steps: list[Step]
     """What replaces the matmul. The `fuse` pass adds the epilogue later."""
     with_epilogue: list[Step]

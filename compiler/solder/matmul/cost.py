@@ -1,10 +1,8 @@
 """Predicts a candidate's time, so that the default mode needs no timing and always chooses alike.
 
-The constants were fitted together to the times of 80 products on an H100, penalising a wrong choice as well as a wrong
+The constants were fitted together to the times of 80 matmuls on an H100, penalising a wrong choice as well as a wrong
 time, so no single one is a hardware figure. On other GPUs they rank candidates less well.
 """
-
-from __future__ import annotations
 
 import math
 from typing import NamedTuple
@@ -20,20 +18,21 @@ _LAUNCH = 0.8e-6
 _LIBRARY_LAUNCH = 4.4e-6
 _MEMORY_LATENCY = 0.95e-6
 _TILE_LATENCY = 0.55e-6
-# Per second and per SM.
-_MEMORY_BYTES = 20.6e9
-_LONE_MEMORY_BYTES = 41e9  # While most of the others are idle.
-_LIBRARY_MEMORY_BYTES = 22.4e9
-_LIBRARY_STORE_BYTES = 60e9
-_CACHE_BYTES = 98e9
-_TMA_CACHE_BYTES = 107e9
-_UNALIGNED_CACHE_BYTES = 20e9
-_EPILOGUE_LOAD_BYTES = 27e9
-_EPILOGUE_STORE_BYTES = 16e9
+# Bytes per second, for one SM.
+_DRAM_BANDWIDTH = 20.6e9
+_LONE_SM_DRAM_BANDWIDTH = 41e9  # While most other SMs are idle.
+_LIBRARY_DRAM_BANDWIDTH = 22.4e9
+_LIBRARY_STORE_BANDWIDTH = 60e9
+_L2_BANDWIDTH = 98e9
+_TMA_L2_BANDWIDTH = 107e9
+_UNALIGNED_L2_BANDWIDTH = 20e9
+_EPILOGUE_LOAD_BANDWIDTH = 27e9
+_EPILOGUE_STORE_BANDWIDTH = 16e9
+# Operations per second, for one SM.
 _EPILOGUE_OPERATIONS = 390e9
 _ELEMENTWISE_OPERATIONS = 260e9
-_MATRIX_FLOPS = 7.4e12
-_LOW_TILE_FLOPS = 1.3e12  # With under 64 rows, a tile cannot use wgmma.
+_WGMMA_FLOPS = 7.4e12
+_MMA_SYNC_FLOPS = 1.3e12  # With under 64 rows, a tile cannot use wgmma.
 _LIBRARY_FLOPS = 6.1e12
 _UNALIGNED_LIBRARY_FLOPS = 0.7e12
 _SCALAR_LIBRARY_FLOPS = 0.37e12  # fp32 without TF32
@@ -75,7 +74,7 @@ def predict_seconds(problem: Problem, candidate: Candidate, epilogue: Epilogue) 
 
 
 def _elementwise(problem: Problem, moved: float, operations: int = 0) -> float:
-    return _LAUNCH + max(moved / _MEMORY_BYTES, operations / _ELEMENTWISE_OPERATIONS) / problem.target.processors
+    return _LAUNCH + max(moved / _DRAM_BANDWIDTH, operations / _ELEMENTWISE_OPERATIONS) / problem.target.processors
 
 
 def _library(problem: Problem, template: str) -> float:
@@ -84,14 +83,13 @@ def _library(problem: Problem, template: str) -> float:
     rate = _flops(problem, _LIBRARY_FLOPS, _SCALAR_LIBRARY_FLOPS) / (2 if problem.dtype == torch.int8 else 1)
     aligned = problem.aligned and problem.n * itemsize % 16 == 0
     rate = rate if aligned else min(rate, _UNALIGNED_LIBRARY_FLOPS)
-    moved = _operand_bytes(problem) + results * itemsize
-    busy = _overlapped(
-        2 * results * problem.k / rate + results * itemsize / _LIBRARY_STORE_BYTES, moved / _LIBRARY_MEMORY_BYTES
-    )
-    seconds = _LIBRARY_LAUNCH * (1 if aligned else 2) + busy / problem.target.processors
-    if results * 4 < problem.target.processors * 128 * 128 and problem.k >= 8192:  # It uses split-K too.
+    compute_time = 2 * results * problem.k / rate + results * itemsize / _LIBRARY_STORE_BANDWIDTH
+    dram_time = (_operand_bytes(problem) + results * itemsize) / _LIBRARY_DRAM_BANDWIDTH
+    seconds = _LIBRARY_LAUNCH * (1 if aligned else 2) + _overlapped(compute_time, dram_time) / problem.target.processors
+    # With a long K and 128×128 tiles for under a quarter of the SMs, it uses split-K, which takes a second launch.
+    if results * 4 < problem.target.processors * 128 * 128 and problem.k >= 8192:
         seconds += _LIBRARY_LAUNCH
-    # Any other bias is first copied into the result, which the product then reads. So is the first of two products.
+    # Unless the addend is an unscaled bias vector, it is first written to the result, which the product reads back.
     copies_bias = problem.op == "addmm" and template == ATEN and not problem.vector_bias
     if copies_bias or problem.op in ("baddbmm", "mm_plus_mm"):
         seconds += _elementwise(problem, 2 * results * itemsize * _REREAD_SHARE)
@@ -103,9 +101,10 @@ def _template(problem: Problem, tile: Config, epilogue: Epilogue) -> float:
     if tile.tma and problem.repacked_bytes:
         seconds += _elementwise(problem, 2 * problem.repacked_bytes)
     if tile.splits > 1:
-        parts = 4 * tile.splits * problem.batch * problem.m * problem.n
-        seconds += _elementwise(problem, parts * _REREAD_SHARE + epilogue.loaded + epilogue.stored, epilogue.operations)
-        epilogue = Epilogue(0, parts, 0, 0)
+        partial_bytes = torch.float32.itemsize * tile.splits * problem.batch * problem.m * problem.n
+        moved = partial_bytes * _REREAD_SHARE + epilogue.loaded + epilogue.stored
+        seconds += _elementwise(problem, moved, epilogue.operations)
+        epilogue = Epilogue(loaded=0, stored=partial_bytes, operations=0, unfused_bytes=0)
     return seconds + _product(problem, tile, epilogue)
 
 
@@ -113,38 +112,42 @@ def _product(problem: Problem, tile: Config, epilogue: Epilogue) -> float:
     processors = problem.target.processors
     aligned = tile.tma or (problem.aligned and not (problem.uses_tensor_cores and problem.repacked_bytes))
     tiles = problem.batch * tile.splits * math.ceil(problem.m / tile.m) * math.ceil(problem.n / tile.n)
-    waves = math.ceil(tiles / processors)
-    steps = math.ceil(problem.k / tile.splits / tile.k)
-    step_bytes = tile.stage_bytes(problem.dtype)
-    fit_on_one_sm = max(problem.target.shared_memory // (step_bytes * tile.stages), 1)
-    occupancy = 1 if tile.persistent else min(fit_on_one_sm, waves)
-    rounds = math.ceil(waves / occupancy)
+    tiles_per_sm = math.ceil(tiles / processors)
+    k_steps = math.ceil(problem.k / tile.splits / tile.k)
+    stage_bytes = tile.stage_bytes(problem.dtype)
+    fit_on_one_sm = max(problem.target.shared_memory // (stage_bytes * tile.stages), 1)
+    occupancy = 1 if tile.persistent else min(fit_on_one_sm, tiles_per_sm)
+    waves = math.ceil(tiles_per_sm / occupancy)
 
-    rate = _MATRIX_FLOPS if tile.m >= 64 else _LOW_TILE_FLOPS
-    rate = _flops(problem, rate, _SCALAR_TRANSPOSED_FLOPS if problem.right_transposed else _SCALAR_FLOPS)
+    flops = _WGMMA_FLOPS if tile.m >= 64 else _MMA_SYNC_FLOPS
+    flops = _flops(problem, flops, _SCALAR_TRANSPOSED_FLOPS if problem.right_transposed else _SCALAR_FLOPS)
     if problem.dtype in FP8:  # Each step's sum waits to be added to the accumulator in fp32.
-        rate *= 0.75
-    multiplying = waves * steps * 2 * tile.m * tile.n * tile.k / rate
-    cache_rate = _CACHE_BYTES if aligned else _UNALIGNED_CACHE_BYTES
-    loading = waves * steps * step_bytes / (_TMA_CACHE_BYTES if tile.tma else cache_rate)
+        flops *= 0.75
+    mma_time = tiles_per_sm * k_steps * 2 * tile.m * tile.n * tile.k / flops
+    l2_bandwidth = _L2_BANDWIDTH if aligned else _UNALIGNED_L2_BANDWIDTH
+    l2_time = tiles_per_sm * k_steps * stage_bytes / (_TMA_L2_BANDWIDTH if tile.tma else l2_bandwidth)
     # Aligned loads run ahead of the multiplication, and tiles that share an SM wait together.
-    waiting = rounds * steps * _MEMORY_LATENCY / (max(tile.stages - 1, 1) if aligned else 1)
-    streaming = _operand_bytes(problem) / min(_LONE_MEMORY_BYTES * tiles, _MEMORY_BYTES * processors)
+    latency_time = waves * k_steps * _MEMORY_LATENCY / (max(tile.stages - 1, 1) if aligned else 1)
+    dram_time = _operand_bytes(problem) / min(_LONE_SM_DRAM_BANDWIDTH * tiles, _DRAM_BANDWIDTH * processors)
+    main_loop_time = _overlapped(mma_time, l2_time, latency_time, dram_time)
 
     tma_can_store = problem.n * problem.dtype.itemsize % 16 == 0
     exposed = _EXPOSED_IF_SHARING if occupancy > 1 else 1
-    if tile.persistent and waves > 1 and tma_can_store:
+    if tile.persistent and tiles_per_sm > 1 and tma_can_store:
         exposed = _EXPOSED_IF_PERSISTENT
-    finishing = epilogue.loaded / _EPILOGUE_LOAD_BYTES + exposed * epilogue.stored / _EPILOGUE_STORE_BYTES
-    # With tiles to load as well, too few registers are left to keep the arithmetic flowing.
-    finishing += epilogue.operations / _EPILOGUE_OPERATIONS * (2 if 2 * epilogue.loaded >= epilogue.stored else 1)
-    starting = _TILE_LATENCY * (1 if tile.persistent else rounds)
-    memory = (_operand_bytes(problem) + epilogue.loaded + epilogue.stored) / (_MEMORY_BYTES * processors)
-    return starting + max(_overlapped(multiplying, loading, waiting, streaming) + finishing * waves / tiles, memory)
+    epilogue_time = epilogue.loaded / _EPILOGUE_LOAD_BANDWIDTH + exposed * epilogue.stored / _EPILOGUE_STORE_BANDWIDTH
+    # Unlike a bias, a residual is about as large as the result. Its tiles take registers, which slows the arithmetic.
+    loads_whole_tiles = epilogue.loaded >= epilogue.stored / 2
+    epilogue_time += epilogue.operations / _EPILOGUE_OPERATIONS * (2 if loads_whole_tiles else 1)
+
+    startup_time = _TILE_LATENCY * (1 if tile.persistent else waves)
+    busiest_sm_time = main_loop_time + epilogue_time * tiles_per_sm / tiles
+    roofline_time = (_operand_bytes(problem) + epilogue.loaded + epilogue.stored) / (_DRAM_BANDWIDTH * processors)
+    return startup_time + max(busiest_sm_time, roofline_time)
 
 
 def _overlapped(*seconds: float) -> float:
-    """A soft maximum, for activities that overlap but not perfectly."""
+    """The 6-norm: a soft maximum, for activities that overlap but not perfectly."""
     return float(sum(part**6 for part in seconds) ** (1 / 6))
 
 

@@ -1,7 +1,5 @@
 """The built-in heuristics, and the rules that every config must obey."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 
@@ -14,7 +12,7 @@ from solder.target import HOPPER
 
 _MIN_BLOCK = 16
 _FIRST_WITH_FP8 = 89
-_PORTABLE_TILES = (
+_PORTABLE_TILES = (  # Here and below, `k` is for 16-bit operands. It is scaled to take the same bytes with others.
     Config(128, 256, 64, 8, 3),
     Config(128, 128, 64, 4, 3),
     Config(128, 128, 64, 8, 3),
@@ -35,7 +33,7 @@ _HOPPER_TILES = (
     Config(64, 64, 128, 4, 4, tma=True),
 )
 _MIN_STEPS_PER_SPLIT = 4
-_MAX_SPLITS_TO_BALANCE = 4
+_MAX_SPLITS_TO_BALANCE = 4  # The split-K factor allowed even if there are tiles enough for every SM.
 
 
 @REGISTRY.register(ATEN)

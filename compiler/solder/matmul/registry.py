@@ -1,7 +1,5 @@
 """The heuristics that propose matmul candidates, keyed by (template, device, operation)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -49,7 +47,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Config:
-    """A template's tile. A library's one config is the default."""
+    """How the `tiled` kernel is built. `aten` and `cublaslt` take the default."""
 
     m: int = 1
     n: int = 1
@@ -85,7 +83,7 @@ class Registry:
     def register(
         self, template: str, device: str | None = None, op: str | None = None
     ) -> Callable[[Heuristic], Heuristic]:
-        """None matches any device or operation. A heuristic takes the place of an earlier one with the same key."""
+        """A decorator for a heuristic, which replaces any with the same key. None matches any device or operation."""
         _require_one_of(TEMPLATES, "template", template)
         if device is not None:
             _require_one_of(DEVICES, "device", device)
@@ -118,10 +116,4 @@ def _require_one_of(known: Sequence[str], kind: str, name: str) -> None:
 
 
 REGISTRY = Registry()
-
-
-def matmul_heuristic(
-    template: str, device: str | None = None, op: str | None = None
-) -> Callable[[Heuristic], Heuristic]:
-    """A decorator that registers a function from a problem and the output's dtype to a list of configs."""
-    return REGISTRY.register(template, device, op)
+matmul_heuristic = REGISTRY.register

@@ -1,7 +1,5 @@
 """The steps of a `tiled` candidate: repacking operands for TMA, the product, and split-K's final sum."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import reduce
 
@@ -90,7 +88,7 @@ def _copy(view: View, inner: int, name: str) -> tuple[View, Kernel]:
     outer = view.rank - 2 if inner == view.rank - 1 else view.rank - 1
     order = [*(dim for dim in range(view.rank - 2) if view.strides[dim] is not ZERO), outer, inner]
     shape = tuple(view.shape[dim] for dim in order)
-    unit = (128 if shape[-1].hint > 256 else 16) // view.dtype.itemsize
+    unit = (128 if shape[-1].hint > 256 else 16) // view.dtype.itemsize  # A cache line, or the least that TMA takes.
     padded = (*shape[:-1], ceil_div(shape[-1], unit) * unit)
     strides = dense_buffer(name, view.dtype, view.buffer.device, padded, range(len(order))).strides
     buffer = Buffer(name, view.dtype, view.buffer.device, shape, strides, None)
@@ -102,15 +100,15 @@ def _copy(view: View, inner: int, name: str) -> tuple[View, Kernel]:
 def _split_k(kernel: Kernel, config: Config, name: str) -> list[Kernel]:
     """Each part of K is a product of its own. A second kernel adds them up, and has the epilogue."""
     dot = kernel.dot
-    (depth,) = kernel.reduced
+    (k_axis,) = kernel.reduced
     assert dot
-    chunk = ceil_div(depth.size, config.splits * config.k) * config.k
-    count = ceil_div(depth.size, chunk).static if chunk.static else config.splits
+    chunk = ceil_div(k_axis.size, config.splits * config.k) * config.k
+    count = ceil_div(k_axis.size, chunk).static if chunk.static else config.splits
     if count is None or count < 2:
         return [kernel]
-    part, step = Var(as_index(count), "part", False), Var(chunk, depth.name, True)
+    part, step = Var(as_index(count), "part", False), Var(chunk, k_axis.name, True)
     position = part.index * chunk + step.index
-    (partial,) = substitute([dot], {depth: position}, ge_zero(depth.size - 1 - position))
+    (partial,) = substitute([dot], {k_axis: position}, ge_zero(k_axis.size - 1 - position))
     axes = (part, *kernel.axes)
     shape = tuple(axis.size for axis in axes)
     parts = dense_buffer(name, dot.dtype, kernel.writes[0].device, shape, range(len(axes))).whole

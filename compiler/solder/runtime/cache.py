@@ -1,14 +1,11 @@
 """A content-addressed store on disk. An intact entry never changes, so concurrent writers of one key agree."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import shutil
 import tempfile
 from collections.abc import Callable
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 
 from solder.errors import CompileError
@@ -30,10 +27,6 @@ def compiler_version() -> str:
     package = Path(__file__).parent.parent
     files = sorted(path for pattern in ("*.py", "*.h") for path in package.rglob(pattern))
     return key(*((path.relative_to(package).as_posix(), path.read_bytes()) for path in files))
-
-
-def triton_version() -> str:
-    return metadata.version("triton")
 
 
 def entry(kind: str, name: str, create: Callable[[Path], object]) -> Path:

@@ -1,7 +1,5 @@
 """Builds and loads a graph's C++."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import platform
@@ -25,14 +23,6 @@ _FLAGS = f"-O3 {_PROCESSOR} {_STRAIGHT_LOOPS} -std=c++17 -shared -fPIC -fopenmp 
 _HEADERS = ("prelude.h", "functions.h")
 
 
-def _find_compiler() -> str:
-    wanted = os.environ.get("CXX") or "g++"
-    path = shutil.which(wanted)
-    if path is None:
-        raise CompileError(f"no C++ compiler: {wanted!r} was not found; install g++, or name another in CXX")
-    return path
-
-
 @memoize
 def _identity(compiler: str) -> list[str]:
     """The compiler's own account of its version and of this processor."""
@@ -52,7 +42,10 @@ def _run(command: list[str], failure: str) -> str:
 class Library:
     def __init__(self, kernels: str) -> None:
         source = "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in _HEADERS) + kernels
-        compiler = _find_compiler()
+        wanted = os.environ.get("CXX") or "g++"
+        compiler = shutil.which(wanted)
+        if compiler is None:
+            raise CompileError(f"no C++ compiler: {wanted!r} was not found; install g++, or name another in CXX")
 
         def build(output: Path) -> None:
             unit = cache.text_entry("source", f"{cache.key(source)}.cpp", lambda: source)

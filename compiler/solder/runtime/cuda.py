@@ -3,8 +3,6 @@
 Triton's own launcher is C that is built on first use, and asks the driver about every pointer on every launch.
 """
 
-from __future__ import annotations
-
 import ctypes
 import struct
 from collections.abc import Sequence

@@ -1,9 +1,7 @@
 """Runs generated Triton kernels on CPU tensors, in Triton's interpreter with its known faults repaired."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -128,15 +126,13 @@ def _repairs() -> Iterator[None]:
     # It would compute each integer operation a second time, for an assertion that it then skips.
     options = replace(interpreter.interpreter_builder.options, sanitize_overflow=False)
 
-    with ExitStack() as stack:
-        stack.enter_context(patch.object(interpreter.interpreter_builder, "options", options))
-        stack.enter_context(patch.object(builder, "cast_impl", cast))
-        stack.enter_context(patch.object(builder, "create_dot", dot))
-        stack.enter_context(patch.object(builder, "binary_op", binary))
-        stack.enter_context(patch.object(interpreter, "_patch_lang_tensor", patch_tensor))
-        stack.enter_context(patch.object(interpreter.ReduceOps, "apply_impl", _halve_until_reduced))
-        stack.enter_context(patch.object(interpreter.ScanOps, "apply_impl", _scan_by_doubling))
-        stack.enter_context(patch.object(tl, "device_assert", _assert))
-        stack.enter_context(patch.object(tl, "inline_asm_elementwise", _instruction))
-        stack.enter_context(patch.object(tl.extra.cuda, "gdc_wait", lambda: None))  # The interpreter has no PDL.
+    with (
+        patch.object(interpreter.interpreter_builder, "options", options),
+        patch.multiple(builder, cast_impl=cast, create_dot=dot, binary_op=binary),
+        patch.object(interpreter, "_patch_lang_tensor", patch_tensor),
+        patch.object(interpreter.ReduceOps, "apply_impl", _halve_until_reduced),
+        patch.object(interpreter.ScanOps, "apply_impl", _scan_by_doubling),
+        patch.multiple(tl, device_assert=_assert, inline_asm_elementwise=_instruction),
+        patch.object(tl.extra.cuda, "gdc_wait", lambda: None),  # The interpreter has no PDL.
+    ):
         yield

@@ -1,7 +1,5 @@
 """Runs generated Python."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

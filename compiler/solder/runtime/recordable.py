@@ -1,7 +1,5 @@
 """Decides which programs can be recorded as a CUDA graph."""
 
-from __future__ import annotations
-
 from solder.frontend.torch_private import OpOverload, argument_names
 from solder.ir.memory import Buffer
 from solder.ir.program import Call, Program

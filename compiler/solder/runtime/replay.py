@@ -3,24 +3,22 @@
 Inputs whose addresses change are copied into static buffers. Results are copied out, so no later call overwrites them.
 """
 
-from __future__ import annotations
-
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from solder.frontend.capture import Runner
 from solder.frontend.torch_private import copy_each, current_stream, empty_on_gpu, reinterpret, storage_identity
 from solder.runtime import tensors
 
-Module = Callable[[list[Any]], Sequence[Any]]
-
 # Each recording keeps the memory of its intermediate results.
 _MAX_RECORDINGS = 8
+_MAX_CALL_STATES = 64
 _LAUNCH_SECONDS = 6e-6
 _REPLAY_SECONDS = 20e-6
 _COPY_SECONDS = 2e-6
@@ -38,7 +36,7 @@ def _copy(destinations: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
 
 
 class _Recording:
-    def __init__(self, module: Module, args: Sequence[Any], moving: Collection[int]) -> None:
+    def __init__(self, module: Runner, args: Sequence[Any], moving: Collection[int]) -> None:
         self.static_inputs: dict[int, Tensor] = {}
         inputs = list(args)
         for position in moving:
@@ -102,7 +100,7 @@ class _CallState:
 class Replayer:
     """The first call with given layouts runs as usual. The second shows which inputs move, and is recorded."""
 
-    def __init__(self, module: Module, launches: int, updated: Collection[int], device: torch.device) -> None:
+    def __init__(self, module: Runner, launches: int, updated: Collection[int], device: torch.device) -> None:
         self.module, self.launches, self.updated, self.device = module, launches, set(updated), device
         self.states: dict[object, _CallState] = {}
         self.recordings = 0
@@ -111,7 +109,7 @@ class Replayer:
         layouts = tuple([(item.shape, item.stride()) if isinstance(item, Tensor) else item for item in args])
         key = threading.get_ident(), current_stream(self.device.index), layouts
         state = self.states.get(key)
-        if state is None and len(self.states) < 8 * _MAX_RECORDINGS:
+        if state is None and len(self.states) < _MAX_CALL_STATES:
             addresses = {position: item.data_ptr() for position, item in enumerate(args) if isinstance(item, Tensor)}
             usable = all(address and args[position].device == self.device for position, address in addresses.items())
             self.states[key] = _CallState(addresses, never_record=not usable)
@@ -136,5 +134,5 @@ class Replayer:
                 state.recording, state.never_record = recording, False
 
     def _is_worthwhile(self, copied: Sequence[Tensor]) -> bool:
-        copying = sum(_COPY_SECONDS + tensor.nbytes / _COPY_BYTES_PER_SECOND for tensor in copied)
-        return self.launches * _LAUNCH_SECONDS > _REPLAY_SECONDS + copying
+        copy_seconds = sum(_COPY_SECONDS + tensor.nbytes / _COPY_BYTES_PER_SECOND for tensor in copied)
+        return self.launches * _LAUNCH_SECONDS > _REPLAY_SECONDS + copy_seconds

@@ -1,7 +1,5 @@
 """The host-side tensor bookkeeping that a program may call."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

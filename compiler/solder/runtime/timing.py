@@ -1,7 +1,5 @@
 """Times candidates on a GPU."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,8 +27,8 @@ def _capture(calls: Sequence[Callable[[], object]], pool: Any) -> torch.cuda.CUD
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin(pool, capture_error_mode="thread_local")
     try:
-        for turn in range(_CALLS_IN_A_GRAPH):
-            calls[turn % len(calls)]()
+        for number in range(_CALLS_IN_A_GRAPH):
+            calls[number % len(calls)]()
     finally:
         graph.capture_end()
     return graph

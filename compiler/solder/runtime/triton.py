@@ -1,7 +1,5 @@
 """Compiles and launches generated Triton kernels."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import threading
@@ -42,7 +40,7 @@ class _Launchers(threading.local):
 class TritonKernel:
     """One kernel, compiled once for each pattern of alignment that its arguments turn out to have.
 
-    torch does not recompile when an input moves to an odd address, so alignment is looked at on every launch, and
+    torch does not recompile when an input moves to an unaligned address, so alignment is looked at on every launch, and
     never assumed.
     """
 

@@ -1,15 +1,13 @@
 """Replaces buffers in a step by others of the same size."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from solder.ir.effects import Store
 from solder.ir.memory import Buffer, View
-from solder.ir.node import Lookup, Node, rewrite
-from solder.ir.program import Call, Kernel, Step, map_leaves
+from solder.ir.node import Lookup, Node, map_leaves, rewrite
+from solder.ir.program import Call, Kernel, Step
 from solder.ir.values import Load
 
 
@@ -28,11 +26,9 @@ def replace_buffers(step: Step, replacements: dict[Buffer, Buffer]) -> Step:
     move = partial(replace_buffers_in_views, replacements=replacements)
 
     def rule(node: Node, new: Lookup) -> Node | None:
-        if isinstance(node, Load):
+        if isinstance(node, Load):  # `rebuild` would simplify it again.
             return Load(node.dtype, move(node.view), tuple(map(new, node.index)), new(node.mask))
-        if isinstance(node, Store):
-            return node.moved(move(node.view), tuple(map(new, node.index)), new)
-        return None
+        return node.rebuild(new).replace(view=move(node.view)) if isinstance(node, Store) else None
 
     def moved(kernel: Kernel) -> Kernel:
         dispatch = kernel.dispatch

@@ -1,7 +1,5 @@
 """Eliminates kernels that repeat an earlier one, such as the attention mask that every layer of a model builds."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 

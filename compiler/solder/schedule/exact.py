@@ -3,8 +3,6 @@
 Nearest resizing by 2 arrives as `int(float(i) * 0.5)`. As `i // 2` it is cheaper, and tiling can see its stride.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import NamedTuple

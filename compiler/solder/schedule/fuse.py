@@ -1,22 +1,24 @@
-"""Fusion. Every pair of kernels that shares memory is a candidate, and those that save the most bytes go first."""
-
-from __future__ import annotations
+"""Fusion. Pairs a kernel with the last writer and last reader of what it loads, and merges pairs in order of gain."""
 
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 from solder.errors import blame
-from solder.ir.effects import Check
 from solder.ir.index import Symbol, volume
 from solder.ir.memory import Buffer
 from solder.ir.program import Call, Kernel, Program, Step
 from solder.schedule.inline import drop_dead_stores
 from solder.schedule.merge import Refused, access_pattern, merge, merge_horizontally
-from solder.schedule.traffic import bytes_touched, footprint, launch_bytes, reduces_across_rows
+from solder.schedule.traffic import bytes_touched, footprint, is_outer_reduction, launch_bytes
 from solder.target import Target
+
+# Steps read and write these tokens as if they were buffers, which orders them where memory does not.
+_SIZES, _CALLS, _CHECKS = "sizes", "calls", "checks"
 
 
 def fuse(program: Program, target: Target) -> Program:
@@ -24,16 +26,17 @@ def fuse(program: Program, target: Target) -> Program:
 
 
 def _fuse_horizontally(program: Program, target: Target) -> Program:
-    """Joins independent kernels with loops of equal lengths, if each takes less time than its launch."""
+    """Merges independent kernels with loops of equal lengths, if each takes at most half the time of a launch."""
     groups = _Groups(program)
     latest: dict[object, int] = {}
     for position, step in enumerate(program.steps):
-        if not isinstance(step, Kernel) or step.dot or step.checks or step.scans or step.may_collide:
+        if not isinstance(step, Kernel) or step.dot or step.checks or step.has_scan or step.may_collide:
             continue
         if bytes_touched(step.accesses) <= launch_bytes(target) / 2:
-            loops = volume(step.axes), volume(step.reduced), reduces_across_rows(step)
+            loops = volume(step.axes), volume(step.reduced), is_outer_reduction(step)
             if loops in latest:
-                groups.join(latest[loops], position, merge_horizontally)
+                with suppress(Refused):
+                    groups.fuse(latest[loops], position, merge_horizontally)
             latest[loops] = position
     return replace(program, steps=tuple(groups.in_order()))
 
@@ -44,7 +47,12 @@ def group(program: Program, target: Target) -> Program:
     pending = [(pair.earlier, pair.later) for pair in sorted(_candidates(program.steps, target))]
     # One fusion can clear the way for another that was refused before it.
     while True:
-        refusals = {pair: refusal for pair in pending if (refusal := groups.join(*pair))}
+        refusals = {}
+        for pair in pending:
+            try:
+                groups.fuse(*pair)
+            except Refused as reason:
+                refusals[pair] = str(reason)
         if len(refusals) == len(pending):
             break
         pending = list(refusals)
@@ -52,7 +60,7 @@ def group(program: Program, target: Target) -> Program:
 
 
 class _Pair(NamedTuple):
-    """Two steps that might fuse. The most promising pair sorts first."""
+    """Two steps that might fuse. Sorting puts last resorts last, and otherwise the most bytes saved first."""
 
     last_resort: bool
     change_in_bytes: int
@@ -65,9 +73,9 @@ def _candidates(steps: Sequence[Step], target: Target) -> Iterator[_Pair]:
     writer: dict[Buffer, int] = {}
     reader: dict[object, int] = {}
     checker: dict[object, int] = {}
-    columnwise: set[int] = set()
+    outer_reductions: set[int] = set()
     for position, step in enumerate(steps):
-        # On a CPU a program can catch the error, so the check must fail before the work that it guards.
+        # On a CPU the caller can catch the error, so the check must fail before the work that it guards.
         if not isinstance(step, Kernel) or (step.checks and target.language == "cpp"):
             continue
         saved: dict[int, int] = defaultdict(int)
@@ -76,6 +84,7 @@ def _candidates(steps: Sequence[Step], target: Target) -> Iterator[_Pair]:
                 saved[writer[load.view.buffer]] += 2 * footprint(load)  # The load, and usually the store too.
             if step.dot or not (found := access_pattern(load, step)):
                 continue
+            # A bounds check fuses into the next kernel that loads the same indices, which saves its launch.
             if step.checks:
                 checker.setdefault(found.elements, position)
             elif found.elements in checker:
@@ -86,11 +95,11 @@ def _candidates(steps: Sequence[Step], target: Target) -> Iterator[_Pair]:
                     saved[reader[found.elements]] += footprint(load)
                 reader[found.elements] = position
         writer |= dict.fromkeys(step.writes, position)
-        # A GPU program that sums columns has few registers to spare, so other work goes there only as a last resort.
-        if target.language == "triton" and not step.dot and reduces_across_rows(step):
-            columnwise.add(position)
+        # A GPU's outer reduction has few registers to spare, so other work goes there only as a last resort.
+        if target.language == "triton" and not step.dot and is_outer_reduction(step):
+            outer_reductions.add(position)
         for earlier, size in saved.items():
-            yield _Pair(earlier in columnwise or position in columnwise, -size, earlier, position)
+            yield _Pair(earlier in outer_reductions or position in outer_reductions, -size, earlier, position)
 
 
 def _dependencies(program: Program) -> Iterator[set[int]]:
@@ -100,24 +109,22 @@ def _dependencies(program: Program) -> Iterator[set[int]]:
     for position, step in enumerate(program.steps):
         reads: set[object] = {item.root if isinstance(item, Buffer) else item for item in step.reads}
         writes: set[object] = {item.root if isinstance(item, Buffer) else item for item in step.writes}
-        # The classes Symbol, Call and Check serve as pseudo-buffers that order steps. Any step may use any size
-        # bound before it, and calls keep their order for the sake of random numbers and side effects.
-        reads.add(Symbol)
-        if isinstance(step, Call):
-            writes.add(Call)
+        reads.add(_SIZES)  # Any step may use any size bound before it.
+        if isinstance(step, Call):  # Calls keep their order, for random numbers and side effects.
+            writes.add(_CALLS)
         # What follows a failed check must leave the inputs and the random state alone.
         if isinstance(step, Kernel) and step.checks:
-            writes.add(Check)
+            writes.add(_CHECKS)
         elif isinstance(step, Call) or not program.external.isdisjoint(step.writes):
-            reads.add(Check)
+            reads.add(_CHECKS)
         needs = {writer[item] for item in reads | writes if item in writer}
         for item in writes:
             needs.update(readers.pop(item, ()))
         for item in reads - writes:
             readers[item].append(position)
         writer |= dict.fromkeys(writes, position)
-        if any(isinstance(item, Symbol) for item in writes) or (isinstance(step, Call) and step.guards):
-            writer[Symbol] = position
+        if any(isinstance(item, Symbol) for item in writes) or (isinstance(step, Call) and step.is_assertion):
+            writer[_SIZES] = position
         yield needs
 
 
@@ -136,32 +143,32 @@ class _Groups:
             position = self.merged_into[position]
         return position
 
-    def needed_by(self, group: int) -> set[int]:
+    def predecessors(self, group: int) -> set[int]:
         self.needs[group] = {self.group_of(position) for position in self.needs[group]} - {group}
         return self.needs[group]
 
     def waits_indirectly(self, group: int, on: int) -> bool:
-        seen = self.needed_by(group) - {on}
+        seen = self.predecessors(group) - {on}
         frontier = list(seen)
         while frontier:
-            earlier = self.needed_by(frontier.pop())
+            earlier = self.predecessors(frontier.pop())
             if on in earlier:
                 return True
             frontier += earlier - seen
             seen |= earlier
         return False
 
-    def join(self, a: int, b: int, how: Callable[[Kernel, Kernel], Kernel] = merge) -> str | None:
-        """Fuse the groups of two steps. Returns the reason if they stay apart."""
+    def fuse(self, a: int, b: int, how: Callable[[Kernel, Kernel], Kernel] = merge) -> None:
+        """Make one group of the groups of two steps, or raise `Refused`."""
         a, b = self.group_of(a), self.group_of(b)
         if a == b:
-            return None
-        if b in self.needed_by(a):
+            return
+        if b in self.predecessors(a):
             a, b = b, a
         first, second = self.steps[a], self.steps[b]
         assert isinstance(first, Kernel) and isinstance(second, Kernel)
         if (first, second) in self.refused:
-            return self.refused[first, second]
+            raise Refused(self.refused[first, second])
         try:
             with blame(first.origins + second.origins):
                 merged = how(first, second)
@@ -169,28 +176,23 @@ class _Groups:
                 raise Refused("another step has to run between them")
         except Refused as reason:
             self.refused[first, second] = f"{_label(first)} and {_label(second)}: {reason}"
-            return self.refused[first, second]
+            raise Refused(self.refused[first, second]) from None
         gone, kept = sorted((a, b))
         del self.steps[gone]
         self.steps[kept], self.merged_into[gone] = merged, kept
         self.needs[kept] |= self.needs.pop(gone)
-        return None
 
     def in_order(self) -> Iterator[Step]:
         """As close to the original order as the dependencies allow."""
-        waiting = {group: len(self.needed_by(group)) for group in self.steps}
-        unlocks = defaultdict(list)
-        for group in self.steps:
-            for earlier in self.needs[group]:
-                unlocks[earlier].append(group)
-        ready = sorted(group for group, count in waiting.items() if not count)
-        while ready:
-            group = heapq.heappop(ready)
-            yield self.steps[group]
-            for later in unlocks[group]:
-                waiting[later] -= 1
-                if not waiting[later]:
-                    heapq.heappush(ready, later)
+        sorter = TopologicalSorter({group: self.predecessors(group) for group in self.steps})
+        sorter.prepare()
+        ready: list[int] = []
+        while sorter.is_active():
+            for group in sorter.get_ready():
+                heapq.heappush(ready, group)
+            earliest = heapq.heappop(ready)
+            yield self.steps[earliest]
+            sorter.done(earliest)
 
 
 def _label(kernel: Kernel) -> str:

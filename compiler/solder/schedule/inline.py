@@ -1,7 +1,5 @@
 """Recomputes an elementwise result where it is used, when that moves fewer bytes than storing it."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from dataclasses import replace
 
@@ -20,7 +18,7 @@ from solder.target import Target
 
 # Bounds the size of a kernel, and so keeps compile time linear when results are reused at every step of a chain.
 _MAX_COPIED_NODES = 400
-_TRIVIAL_COST = 12
+_TRIVIAL_COST = 12  # In additions. A result that costs no more, and loads nothing, is always recomputed.
 
 
 def inline(program: Program, target: Target) -> Program:
@@ -75,9 +73,9 @@ def _saves_traffic(producer: Kernel, users: list[Kernel], stored_anyway: bool, t
     # A scalar is computed once, outside every loop.
     evaluations = sum(user.points * count for user, count in copies.items()) if producer.axes else 1
     bytes_read = bytes_touched(producer.loads)
-    recomputing = len(users) * bytes_read + (evaluations - producer.points) * cost * BYTES_PER_OPERATION
-    storing = bytes_read + (1 + len(users)) * buffer.bytes + launch_bytes(target)
-    return recomputing <= storing
+    recompute_bytes = len(users) * bytes_read + (evaluations - producer.points) * cost * BYTES_PER_OPERATION
+    store_bytes = bytes_read + (1 + len(users)) * buffer.bytes + launch_bytes(target)
+    return recompute_bytes <= store_bytes
 
 
 def _expand(kernel: Kernel, producers: dict[Buffer, Kernel]) -> Kernel:

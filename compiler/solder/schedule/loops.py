@@ -1,7 +1,5 @@
 """Reshapes a kernel's loops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -17,11 +15,11 @@ def next_power_of_2(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
 
 
-def join(kernel: Kernel, parallel: Groups, reduced: Groups) -> Kernel:
+def collapse_axes(kernel: Kernel, parallel: Groups, reduced: Groups) -> Kernel:
     """Make each group of axes one axis. Where a group is contiguous in memory, its divisions cancel."""
     mapping: dict[Var, Index] = {}
 
-    def joined(groups: Groups, names: str, is_reduced: bool) -> tuple[Var, ...]:
+    def collapsed(groups: Groups, names: str, is_reduced: bool) -> tuple[Var, ...]:
         groups = [group for group in groups if group]
         axes = []
         for group, name in zip(groups, names[len(names) - len(groups) :], strict=True):
@@ -30,7 +28,7 @@ def join(kernel: Kernel, parallel: Groups, reduced: Groups) -> Kernel:
             axes.append(axis)
         return tuple(axes)
 
-    kernel = replace(kernel, axes=joined(parallel, "zyx", False), reduced=joined(reduced, "pqr", True))
+    kernel = replace(kernel, axes=collapsed(parallel, "zyx", False), reduced=collapsed(reduced, "pqr", True))
     return replace(kernel, effects=substitute(kernel.effects, mapping))
 
 
@@ -39,7 +37,7 @@ def divisions(nodes: Iterable[Node], axis: Var) -> list[FloorDiv | Mod]:
 
 
 def contiguous_tail(kernel: Kernel, axes: tuple[Var, ...], cost: Callable[[Kernel, Var], int]) -> Groups:
-    """(outer axes, inner axes), with as many inner ones as can be joined without raising `cost`, in divisions."""
+    """(outer axes, inner axes), with as many inner ones as can be collapsed without raising `cost`, in divisions."""
 
     def as_one_loop(tail: tuple[Var, ...]) -> int:
         loop = Var(volume(tail), "loop", any(axis.is_reduced for axis in tail))

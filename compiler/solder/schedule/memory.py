@@ -1,7 +1,5 @@
 """Decides when each buffer is allocated and released, and which ones reuse another's memory."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass, replace
 

@@ -1,6 +1,4 @@
-"""Joins two kernels into one, or says why they cannot be joined."""
-
-from __future__ import annotations
+"""Merges two kernels into one, or says why they cannot be merged."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -23,7 +21,7 @@ _MAX_RESULTS = 64
 _MAX_REDUCTIONS = 16
 # Unless the row is in registers, each reduction loop repeats the work of the loops before it.
 _MAX_REDUCTION_DEPTH = 6
-# Kernels that are joined only to save launches must stay quick to compile.
+# Kernels that are merged only to save launches must stay quick to compile.
 _MAX_NODES_HORIZONTAL = 300
 
 
@@ -62,22 +60,22 @@ def merge(first: Kernel, second: Kernel) -> Kernel:
         raise Refused("a matmul takes only elementwise work that follows it")
     if first.stores and second.stores and (first.may_collide or second.may_collide):
         raise Refused("a scatter whose points may collide runs alone")
-    if (first.scans or second.scans) and max(len(first.reduced), len(second.reduced)) > 1:
+    if (first.has_scan or second.has_scan) and max(len(first.reduced), len(second.reduced)) > 1:
         raise Refused("a scan runs along one axis")
     if set(first.writes) & set(second.writes):
         raise Refused("both write the same buffer")
     if _too_large(first, second):
         raise Refused("the kernel would be too large")
-    # The guest's work moves into the host's loops.
-    second_hosts = not first.stores or (second.reduced and not first.reduced)
-    host, guest = (second, first) if second_hosts else (first, second)
+    # The anchor keeps its loops, and the other kernel, the guest, is rewritten in terms of them.
+    second_is_anchor = not first.stores or (second.reduced and not first.reduced)
+    anchor, guest = (second, first) if second_is_anchor else (first, second)
     origins = tuple(dict.fromkeys(first.origins + second.origins))
     refusals = []
-    for mapping in _placements(host, guest):
+    for mapping in _placements(anchor, guest):
         moved = substitute(guest.effects, mapping)
-        before, after = (first.effects, moved) if host is first else (moved, second.effects)
+        before, after = (first.effects, moved) if anchor is first else (moved, second.effects)
         try:
-            return _checked(replace(host, effects=before + _forward(before, after), origins=origins))
+            return _checked(replace(anchor, effects=before + _forward_stores(before, after), origins=origins))
         except Refused as reason:
             refusals.append(reason)
     raise refusals[0] if refusals else Refused("their loops do not line up")
@@ -109,8 +107,8 @@ def _too_large(first: Kernel, second: Kernel) -> bool:
     )
 
 
-def _placements(host: Kernel, guest: Kernel) -> Iterator[Mapping[Var, Index]]:
-    """Ways to run the guest inside the host's loops, each of which lines up one access that they share."""
+def _placements(anchor: Kernel, guest: Kernel) -> Iterator[Mapping[Var, Index]]:
+    """Ways to run the guest inside the anchor's loops, each of which lines up one access that they share."""
 
     def patterns(kernel: Kernel) -> list[AccessPattern]:
         found = (access_pattern(access, kernel) for access in largest_first(kernel))
@@ -118,16 +116,16 @@ def _placements(host: Kernel, guest: Kernel) -> Iterator[Mapping[Var, Index]]:
 
     theirs = patterns(guest)
     tried = []
-    for ours in patterns(host):
+    for ours in patterns(anchor):
         for shared in (other for other in theirs if other.elements == ours.elements):
-            mapping = _place(host, guest, ours.axes, shared.axes)
+            mapping = _place(anchor, guest, ours.axes, shared.axes)
             if mapping is not None and mapping not in tried:
                 tried.append(mapping)
                 yield mapping
 
 
-def _place(host: Kernel, guest: Kernel, ours: Sequence[Var], theirs: Sequence[Var]) -> dict[Var, Index] | None:
-    """Each of the guest's axes in terms of the host's, given that the host's `ours` run over the guest's `theirs`."""
+def _place(anchor: Kernel, guest: Kernel, ours: Sequence[Var], theirs: Sequence[Var]) -> dict[Var, Index] | None:
+    """The guest's axes in terms of the anchor's, given that the anchor's `ours` run over the guest's `theirs`."""
 
     def rest(axes: Sequence[Var], used: Sequence[Var]) -> list[Var]:
         return [axis for axis in axes if axis not in used and axis.size is not ONE]
@@ -135,16 +133,16 @@ def _place(host: Kernel, guest: Kernel, ours: Sequence[Var], theirs: Sequence[Va
     guest_rest = in_memory_order(rest(guest.axes, theirs), next(iter(guest.stores), None))
     pairs = [(ours, theirs)]
     if not guest.stores:  # A check may be repeated along any other loops.
-        if guest_rest or host.dot:
+        if guest_rest or anchor.dot:
             return None
     elif guest.reduced:
-        pairs += [(rest(host.axes, ours), guest_rest), (rest(host.reduced, ours), rest(guest.reduced, theirs))]
-    elif any(axis.is_reduced for axis in ours) or volume(guest.axes) is not volume(host.axes):
-        if host.dot:
+        pairs += [(rest(anchor.axes, ours), guest_rest), (rest(anchor.reduced, ours), rest(guest.reduced, theirs))]
+    elif any(axis.is_reduced for axis in ours) or volume(guest.axes) is not volume(anchor.axes):
+        if anchor.dot:
             return None
-        pairs.append((rest(host.axes + host.reduced, ours), guest_rest))  # It runs for each element of a row.
+        pairs.append((rest(anchor.axes + anchor.reduced, ours), guest_rest))  # It runs for each element of a row.
     else:
-        pairs.append((rest(host.axes, ours), guest_rest))  # It runs once for each row.
+        pairs.append((rest(anchor.axes, ours), guest_rest))  # It runs once for each row.
     mapping: dict[Var, Index] = {}
     for loops, axes in pairs:
         sizes = [axis.size for axis in loops]
@@ -155,7 +153,7 @@ def _place(host: Kernel, guest: Kernel, ours: Sequence[Var], theirs: Sequence[Va
     return None if guest.reduced and mixes_axes else mapping
 
 
-def _forward(before: tuple[Effect, ...], after: tuple[Effect, ...]) -> tuple[Effect, ...]:
+def _forward_stores(before: tuple[Effect, ...], after: tuple[Effect, ...]) -> tuple[Effect, ...]:
     """The later effects, with each load of an earlier result replaced by the value itself."""
     stored = {store.view.buffer.root: store for store in before if isinstance(store, Store)}
 
@@ -171,7 +169,7 @@ def _forward(before: tuple[Effect, ...], after: tuple[Effect, ...]) -> tuple[Eff
 
 
 def _checked(kernel: Kernel) -> Kernel:
-    if len(kernel.reductions) > _MAX_REDUCTION_DEPTH and max(kernel.depths.values()) > _MAX_REDUCTION_DEPTH:
+    if len(kernel.reductions) > _MAX_REDUCTION_DEPTH and max(kernel.reduction_depth.values()) > _MAX_REDUCTION_DEPTH:
         raise Refused("too many reductions would wait for each other")
     for store in kernel.stores:
         if not kernel.reads_only_where_it_writes(store.view.buffer, store):

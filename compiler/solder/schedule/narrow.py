@@ -3,8 +3,6 @@
 torch's decompositions use int64, whose arithmetic and conversions are several times slower.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import torch
@@ -20,29 +18,29 @@ _BOUNDED_TYPES = (torch.float32, torch.float64, torch.int32, torch.int64)
 
 def narrow_integers(roots: Iterable[N]) -> tuple[N, ...]:
     limits: dict[Node, float] = {}
-    twins: dict[Node, Value] = {}  # For an int64 value, its twin: the same value computed in int32.
+    as_int32: dict[Node, Value] = {}  # For an int64 value, the same value computed in int32.
 
     def in_32_bits(node: Node, new: Lookup) -> Value | None:
         """An integer or a comparison computed in int32, if all its operands are small enough."""
         if isinstance(node, Cast) and node.dtype == torch.int64 and node.operand.dtype.is_floating_point:
             return cast(new(node.operand), torch.int32) if node in limits else None
-        if not isinstance(node, Apply) or not any(operand in twins for operand in node.operands):
+        if not isinstance(node, Apply) or not any(operand in as_int32 for operand in node.operands):
             return None
         if not all(part in limits or part.dtype == torch.bool for part in (node, *node.operands)):
             return None
-        operands = (twins[operand] if operand in twins else new(operand) for operand in node.operands)
+        operands = (as_int32[operand] if operand in as_int32 else new(operand) for operand in node.operands)
         return apply(node.op, *(one.to(torch.int32) if one.dtype == torch.int64 else one for one in operands))
 
     def rule(node: Node, new: Lookup) -> Node | None:
         if isinstance(node, Value) and (limit := _limit(node, limits)) is not None and limit <= _LARGEST:
             limits[node] = max(limit, _SMALLEST)
-        if isinstance(node, Indirect) and node.value in twins:
-            return Indirect(new(node.size), twins[node.value]).index
-        if isinstance(node, Cast) and node.operand in twins:
-            return twins[node.operand].to(node.dtype)
+        if isinstance(node, Indirect) and node.value in as_int32:
+            return Indirect(new(node.size), as_int32[node.value]).index
+        if isinstance(node, Cast) and node.operand in as_int32:
+            return as_int32[node.operand].to(node.dtype)
         if (result := in_32_bits(node, new)) is None or result.dtype == torch.bool:
             return result
-        twins[node] = result
+        as_int32[node] = result
         return result.to(torch.int64)
 
     return rewrite(roots, rule)

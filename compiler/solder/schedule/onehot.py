@@ -1,7 +1,5 @@
 """Replaces a sum over a one-hot row by its one nonzero term. The gradient of cross-entropy has such a sum."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import torch

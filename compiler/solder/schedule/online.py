@@ -5,11 +5,9 @@ Instead, each part can use its own maximum or mean, and be corrected when the pa
 then serves both reductions.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from solder.ir.memory import Buffer
 from solder.ir.node import find
@@ -17,8 +15,7 @@ from solder.ir.program import Kernel, Program
 from solder.ir.values import Apply, Load, Reduce, Value, apply, where
 
 
-@dataclass(frozen=True)
-class OnlineSoftmax:
+class OnlineSoftmax(NamedTuple):
     """A kernel that sums `exp(x - row_max)`."""
 
     kernel: Kernel
@@ -35,8 +32,7 @@ class OnlineSoftmax:
         return total * apply(self.exp, part_max - self.row_max)
 
 
-@dataclass(frozen=True)
-class Welford:
+class Welford(NamedTuple):
     """A kernel that sums `(x - row_mean)²`. Its methods are those of `OnlineSoftmax`."""
 
     kernel: Kernel
@@ -102,10 +98,10 @@ def _match(kernel: Kernel, reduced_by: dict[Buffer, Kernel]) -> tuple[Kernel, On
     return None
 
 
-def _is_mean_of(value: Value, summing: Kernel) -> bool:
+def _is_mean_of(value: Value, sum_kernel: Kernel) -> bool:
     match value:
         case Apply(op="div", operands=(Load(view=view), _)):
-            return view.buffer in summing.writes
+            return view.buffer in sum_kernel.writes
     return False
 
 

@@ -1,7 +1,5 @@
 """The CPU's row cache: stack arrays of costly values that a later reduction loop needs again, as softmax's `exp`."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 
@@ -14,16 +12,16 @@ from solder.ir.tiling import CppTiling
 from solder.ir.values import Value, apply
 from solder.schedule.traffic import cost_of
 
-_MIN_COST = 6
-_MAX_KEPT = 4
+_MIN_COST = 6  # In additions. Anything cheaper is computed again.
+_MAX_CACHED = 4
 _STACK_BYTES = 1 << 19
 
 
 def cache_row_values(kernel: Kernel) -> tuple[Kernel, Mask]:
     """The kernel with those values marked by the op `keep`, and the sizes at which they fit on a thread's stack."""
-    if kernel.scans or kernel.dot or kernel.may_collide:
+    if kernel.has_scan or kernel.dot or kernel.may_collide:
         return kernel, ALWAYS
-    chosen = set(_needed_again(kernel)[:_MAX_KEPT])
+    chosen = set(_needed_again(kernel)[:_MAX_CACHED])
     if not chosen:
         return kernel, ALWAYS
 
@@ -64,7 +62,7 @@ def _roots_by_loop(kernel: Kernel) -> list[list[Node]]:
     """What each reduction loop computes for each element."""
     loops: dict[int, list[Node]] = {}
     for root in (*(child for node in kernel.reductions for child in node.children), *kernel.effects):
-        loops.setdefault(kernel.depths[root], []).append(root)
+        loops.setdefault(kernel.reduction_depth[root], []).append(root)
     return [loops[depth] for depth in sorted(loops)]
 
 

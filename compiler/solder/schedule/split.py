@@ -1,6 +1,4 @@
-"""Split reductions: cuts the rows of a long reduction or scan into parts if too few rows would fill the machine."""
-
-from __future__ import annotations
+"""Split reductions: cuts the rows of a long reduction or scan into parts if they are too few to fill the machine."""
 
 import math
 from dataclasses import replace
@@ -13,16 +11,16 @@ from solder.ir.node import replace_node
 from solder.ir.program import Kernel, Program, Step, axes_of
 from solder.ir.values import Reduce, Scan, Value, apply, identity, index_value, load, mask_value, substitute, where
 from solder.schedule.online import OnlineSum, find_online_sums
-from solder.schedule.traffic import in_memory_order, largest_reduced_load, reduces_across_rows
+from solder.schedule.traffic import in_memory_order, is_outer_reduction, largest_reduced_load
 from solder.target import Target
 
-# When reducing across rows, one program takes this many neighbouring results.
+# In an outer reduction, one program takes this many neighbouring results.
 COLUMNS_PER_PROGRAM = 64
 _MIN_WORK_PER_PROGRAM = 8192
 _PROGRAMS_PER_PROCESSOR = 8
 # A GPU's cache holds rows of up to this many bytes between one reduction loop and the next.
 _MAX_ROW_BYTES_TO_REREAD = 128 << 10
-_PART_IN_REGISTERS = 4096
+_PART_IN_REGISTERS = 4096  # The elements in a part of an online sum, which reads the part twice.
 
 
 def split_reductions(program: Program, target: Target) -> Program:
@@ -57,14 +55,14 @@ def _only_reduction(step: Step) -> Reduce | Scan | None:
 
 def _part_count(kernel: Kernel, is_online: bool, target: Target) -> int:
     results, length = volume(kernel.axes).hint, volume(kernel.reduced).hint
-    width = min(results, COLUMNS_PER_PROGRAM) if reduces_across_rows(kernel) else 1
+    width = min(results, COLUMNS_PER_PROGRAM) if is_outer_reduction(kernel) else 1
     programs = max(results // width, 1)
     wanted = 1
     if programs < 2 * target.processors and length * width >= 4 * _MIN_WORK_PER_PROGRAM:
         wanted = min(target.processors * _PROGRAMS_PER_PROCESSOR // programs, length * width // _MIN_WORK_PER_PROGRAM)
     if is_online and target.language == "triton" and width == 1 and (wanted > 1 or _too_long_to_reread(kernel)):
         wanted = math.ceil(length / _PART_IN_REGISTERS)
-        return next((n for n in range(wanted, 2 * wanted) if length % (n * 16) == 0), wanted)
+        return next((n for n in range(wanted, 2 * wanted) if length % (n * 16) == 0), wanted)  # Aligned, if possible.
     # Equal parts need no mask. Those of a multiple of 16 elements keep their alignment, and a CPU wants whole rows.
     row = in_memory_order(kernel.reduced, largest_reduced_load(kernel))[-1].size.hint
     units = (row, 16, 1) if target.language == "cpp" else (16, 1)
@@ -100,7 +98,7 @@ class _SplitRows:
         # The layout of the partial results.
         self.shape = (*(axis.size for axis in row_axes), as_index(parts))
         *row_dims, part_dim = range(len(self.shape))
-        self.order = [part_dim, *row_dims] if reduces_across_rows(kernel) else [*row_dims, part_dim]
+        self.order = [part_dim, *row_dims] if is_outer_reduction(kernel) else [*row_dims, part_dim]
 
     def reduce(self, reduction: Reduce) -> list[Kernel]:
         partials = self._partials("parts", reduction)

@@ -1,6 +1,4 @@
-"""Orders each kernel's axes by memory, and has the target join them into a few loops and choose block sizes."""
-
-from __future__ import annotations
+"""Orders each kernel's axes by memory, and has the target collapse them into a few loops and choose block sizes."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Vector lanes and threads for a CPU."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,9 +11,9 @@ from solder.ir.program import Kernel
 from solder.ir.segments import boundary_of, conditions_of, segments_of
 from solder.ir.tiling import CppTiling
 from solder.ir.values import substitute
-from solder.schedule.loops import contiguous_tail, divisions, join, next_power_of_2
+from solder.schedule.loops import collapse_axes, contiguous_tail, divisions, next_power_of_2
 from solder.schedule.row_cache import has_costly_columns
-from solder.schedule.traffic import approximate_stride, footprint, operations, reduces_across_rows
+from solder.schedule.traffic import approximate_stride, footprint, is_outer_reduction, operations
 
 Axes = Sequence[Var]
 
@@ -27,8 +25,8 @@ _POINTWISE_BLOCK = 1024
 _TRANSPOSE_TILE = 64, 16
 _PERIODS = (2, 3, 4, 8)
 """The interleavings that the C++ compiler turns into shuffles."""
-_MIN_BLOCKS = 8
-_MIN_WORK_TO_THREAD = 1 << 18
+_MIN_BLOCKS = 8  # Blocks shrink until there are about this many for the threads to share.
+_MIN_WORK_TO_THREAD = 1 << 18  # In additions.
 # These bound the copies of a kernel's body, and with them its build time.
 _MAX_SPLIT_POINTS = 8
 _MAX_COPIED_NODES = 4000
@@ -45,30 +43,30 @@ def with_threads(kernel: Kernel) -> Kernel:
 
 def tile_for_cpp(kernel: Kernel) -> Kernel:
     """The last axis with a block is the vector loop. In a reduction each of its lanes has its own accumulator."""
-    along_rows = bool(kernel.reduced) and not reduces_across_rows(kernel)
-    if factored := _factor(kernel, kernel.reduced if along_rows else kernel.axes):
-        return tile_for_cpp(factored)
-    if along_rows:
-        kernel = join(kernel, [kernel.axes], contiguous_tail(kernel, kernel.reduced, _divisions_left))
+    inner_reduction = bool(kernel.reduced) and not is_outer_reduction(kernel)
+    if unflattened := _unflatten(kernel, kernel.reduced if inner_reduction else kernel.axes):
+        return tile_for_cpp(unflattened)
+    if inner_reduction:
+        kernel = collapse_axes(kernel, [kernel.axes], contiguous_tail(kernel, kernel.reduced, _divisions_left))
         length = kernel.reduced[-1].size.static or max(kernel.reduced[-1].size.hint, _MIN_ACCUMULATORS)
         return _with_blocks(kernel, {kernel.reduced[-1]: min(_ACCUMULATORS, next_power_of_2(length + 1) // 2)})
     if not kernel.axes:
         return replace(kernel, tiling=CppTiling(()))
     outer, inner = contiguous_tail(kernel, kernel.axes, _divisions_left)
     if kernel.reduced:
-        kernel = join(kernel, [outer, inner], [kernel.reduced])
-        share = next_power_of_2(volume(kernel.axes).hint // _MIN_BLOCKS)
-        return _with_blocks(kernel, {kernel.axes[-1]: min(max(share, _ACCUMULATORS), _COLUMNS)})
+        kernel = collapse_axes(kernel, [outer, inner], [kernel.reduced])
+        block = next_power_of_2(volume(kernel.axes).hint // _MIN_BLOCKS)
+        return _with_blocks(kernel, {kernel.axes[-1]: min(max(block, _ACCUMULATORS), _COLUMNS)})
     if unrolled := _unroll_short_rows(kernel, outer, inner):
         return tile_for_cpp(unrolled)
-    if crossing := _crossing_axes(kernel, outer, inner):
-        kernel = join(kernel, [[axis for axis in outer if axis not in crossing], crossing, inner], [])
+    if transposed := _transposed_axes(kernel, outer, inner):
+        kernel = collapse_axes(kernel, [[axis for axis in outer if axis not in transposed], transposed, inner], [])
         return _with_blocks(kernel, dict(zip(kernel.axes[-2:], _TRANSPOSE_TILE, strict=True)))
-    kernel = _unroll_period(join(kernel, [outer, inner], []))
+    kernel = _unroll_period(collapse_axes(kernel, [outer, inner], []))
     *rows, lanes = kernel.axes
     if rows and has_costly_columns(kernel):
-        share = next_power_of_2(rows[0].size.hint // _MIN_BLOCKS)
-        return _with_blocks(kernel, {rows[0]: min(share, _ROWS), lanes: _COLUMNS})
+        block = next_power_of_2(rows[0].size.hint // _MIN_BLOCKS)
+        return _with_blocks(kernel, {rows[0]: min(block, _ROWS), lanes: _COLUMNS})
     return _with_blocks(kernel, {lanes: _POINTWISE_BLOCK})
 
 
@@ -92,9 +90,9 @@ def _divisors(kernel: Kernel, axis: Var) -> list[Index]:
     return [atom.size if isinstance(atom, Mod) else atom.divisor for atom in direct]
 
 
-def _factor(kernel: Kernel, axes: Axes) -> Kernel | None:
+def _unflatten(kernel: Kernel, axes: Axes) -> Kernel | None:
     """Split the innermost axis into rows and columns, if the kernel divides it by a row length anyway."""
-    if not axes or kernel.scans:
+    if not axes or kernel.has_scan:
         return None
     *outer, axis = axes
     for length in _divisors(kernel, axis):
@@ -107,7 +105,7 @@ def _factor(kernel: Kernel, axes: Axes) -> Kernel | None:
     return None
 
 
-def _crossing_axes(kernel: Kernel, outer: Axes, inner: Axes) -> Axes:
+def _transposed_axes(kernel: Kernel, outer: Axes, inner: Axes) -> Axes:
     """Find the largest load that is transposed to the inner axes. Returns the outer axes it is contiguous along."""
     for load in sorted(kernel.loads, key=footprint, reverse=True):
         if approximate_stride(load.address, inner[-1]) <= max(_PERIODS):
@@ -123,7 +121,7 @@ def _crossing_axes(kernel: Kernel, outer: Axes, inner: Axes) -> Axes:
 
 def _split_points(kernel: Kernel, lanes: Var) -> tuple[Index, ...]:
     """Where masks change along the vector loop. A point is left out unless its order among the others is provable."""
-    if kernel.scans or kernel.may_collide:
+    if kernel.has_scan or kernel.may_collide:
         return ()
     conditions = (condition for node in kernel.nodes if lanes in node.free for condition in conditions_of(node))
     boundaries = (boundary_of(condition, lanes) for condition in conditions)
@@ -141,8 +139,8 @@ def _split_points(kernel: Kernel, lanes: Var) -> tuple[Index, ...]:
 
 def _may_unroll(kernel: Kernel, times: int | None) -> bool:
     plain = not (kernel.checks or any(isinstance(store, Scatter) for store in kernel.stores))
-    apart = not {buffer.root for buffer in kernel.reads} & {buffer.root for buffer in kernel.writes}
-    return plain and apart and times in _PERIODS and len(kernel.nodes) * max(_PERIODS) <= _MAX_COPIED_NODES
+    disjoint = not {buffer.root for buffer in kernel.reads} & {buffer.root for buffer in kernel.writes}
+    return plain and disjoint and times in _PERIODS and len(kernel.nodes) * max(_PERIODS) <= _MAX_COPIED_NODES
 
 
 def _unroll_short_rows(kernel: Kernel, outer: Axes, inner: Axes) -> Kernel | None:

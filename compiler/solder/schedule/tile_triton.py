@@ -1,7 +1,5 @@
 """Blocks and warps for a GPU. The first tiling of a kernel is the default, and the others are there to be timed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,9 +8,9 @@ from solder.ir.node import find
 from solder.ir.program import Kernel
 from solder.ir.tiling import TritonTiling
 from solder.ir.values import Indirect, Load
-from solder.schedule.loops import contiguous_tail, divisions, join, next_power_of_2
+from solder.schedule.loops import collapse_axes, contiguous_tail, divisions, next_power_of_2
 from solder.schedule.split import COLUMNS_PER_PROGRAM
-from solder.schedule.traffic import approximate_stride, footprint, in_memory_order, largest_first, reduces_across_rows
+from solder.schedule.traffic import approximate_stride, footprint, in_memory_order, is_outer_reduction, largest_first
 from solder.target import HOPPER, Target
 
 _SECTOR_BYTES = 32
@@ -20,17 +18,20 @@ _MAX_ROW_IN_REGISTERS = 16384
 _MAX_SCALAR_LOADS = 3
 _MAX_SCALAR_LOADS_WITH_A_GATHER = 4
 _LONG_ROW = 2048
-_MAX_OVERHANG = 0.04
+_MAX_PADDING = 0.04  # The share of a row by which its last block may run past its end.
+_SMALL_BLOCK, _LARGE_BLOCK = 256, 1024
+_MINOR_ACCESS = 1 / 16  # An access smaller than this share of the largest does not decide the tiling.
+_MANY_PROGRAMS_PER_SM = 6  # From here on, small programs are enough to keep the memory busy.
 _MIN_POINTS_TO_PEEL = 1 << 18
 
 
 def triton_tilings(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     if not kernel.reduced:
-        candidates: Iterator[Kernel] = map(_peeled_if_odd, _pointwise(kernel, target))
-    elif reduces_across_rows(kernel):
-        candidates = _across_rows(kernel, target)
+        candidates: Iterator[Kernel] = map(_peeled_if_unaligned, _pointwise(kernel, target))
+    elif is_outer_reduction(kernel):
+        candidates = _outer_reduction(kernel, target)
     else:
-        candidates = _along_rows(kernel, target)
+        candidates = _inner_reduction(kernel, target)
     seen = set()
     for candidate in candidates:
         if (candidate.axes, candidate.tiling) not in seen:
@@ -48,24 +49,28 @@ def _tiled(kernel: Kernel, blocks: tuple[int, ...], warps: int) -> Kernel:
     return replace(kernel, tiling=TritonTiling(blocks[extra:], warps))
 
 
-def _peeled_if_odd(kernel: Kernel) -> Kernel:
+def _peeled_if_unaligned(kernel: Kernel) -> Kernel:
     if not kernel.axes or kernel.points < _MIN_POINTS_TO_PEEL:
         return kernel
     axis = kernel.axes[-1]
     # All that Triton learns about a dynamic size is whether it is a multiple of 16.
-    is_odd = axis.size.hint % (8 if axis.size.static else 16) != 0
-    if is_odd and axis.size.hint > kernel.blocks[axis]:
+    unaligned = axis.size.hint % (8 if axis.size.static else 16) != 0
+    if unaligned and axis.size.hint > kernel.blocks[axis]:
         return replace(kernel, tiling=replace(kernel.tiling_as(TritonTiling), peel_full_blocks=True))
     return kernel
 
 
-def _warps(elements: int, per_thread: int, most: int) -> int:
-    return min(max(elements // (32 * per_thread), 1), most)
+def _warps(elements: int, *, per_thread: int, at_most: int) -> int:
+    return min(max(elements // (32 * per_thread), 1), at_most)
 
 
-def _shrink_to_fill(block: int, least: int, size: int, target: Target) -> int:
-    """Halve the block size until there are two programs for each SM."""
-    while block > least and size < 2 * target.processors * block:
+def _fills_gpu(block: int, size: int, target: Target) -> bool:
+    """Whether there are two programs for each SM."""
+    return size >= 2 * target.processors * block
+
+
+def _shrink_to_fill(block: int, size: int, target: Target, *, floor: int) -> int:
+    while block > floor and not _fills_gpu(block, size, target):
         block //= 2
     return min(block, next_power_of_2(size))
 
@@ -74,12 +79,10 @@ def _transposed_axis(kernel: Kernel) -> Var | None:
     """If a large access is uncoalesced along the innermost axis, the axis along which it is contiguous."""
     accesses = largest_first(kernel)
     for access in accesses:
-        if footprint(access) * 16 >= footprint(accesses[0]) and access.address.free:
+        if footprint(access) >= _MINOR_ACCESS * footprint(accesses[0]) and access.address.free:
             fastest = in_memory_order(kernel.axes, access)[-1]
-            scattered = (
-                approximate_stride(access.address, kernel.axes[-1]) * access.view.dtype.itemsize >= _SECTOR_BYTES
-            )
-            if scattered and fastest is not kernel.axes[-1] and fastest.size.hint > 1:
+            stride_bytes = approximate_stride(access.address, kernel.axes[-1]) * access.view.dtype.itemsize
+            if stride_bytes >= _SECTOR_BYTES and fastest is not kernel.axes[-1] and fastest.size.hint > 1:
                 return fastest
     return None
 
@@ -103,61 +106,62 @@ def _pointwise(kernel: Kernel, target: Target) -> Iterator[Kernel]:
         return
     if axis := _transposed_axis(kernel):
         cut = kernel.axes.index(axis) + 1
-        kernel = join(kernel, [kernel.axes[:cut], kernel.axes[cut:]], [])
+        kernel = collapse_axes(kernel, [kernel.axes[:cut], kernel.axes[cut:]], [])
         for widest in (32, 64):
-            columns = min(next_power_of_2(kernel.axes[1].size.hint), widest)
-            rows = min(next_power_of_2(kernel.axes[0].size.hint), 4096 // columns)
-            yield _tiled(kernel, (rows, columns), _warps(rows * columns, 32, 4))
+            xblock = min(next_power_of_2(kernel.axes[1].size.hint), widest)
+            yblock = min(next_power_of_2(kernel.axes[0].size.hint), 4096 // xblock)
+            yield _tiled(kernel, (yblock, xblock), _warps(yblock * xblock, per_thread=32, at_most=4))
         return
-    block = _shrink_to_fill(256 if _has_uncoalesced_loads(kernel) else 1024, 256, kernel.points, target)
-    if block == 1024:
-        yield from _within_rows(kernel)
-    flat = join(kernel, [kernel.axes], [])
-    for size in (block, 2 * block, max(block // 2, 2)):
-        yield _tiled(flat, (size,), _warps(size, 2, 4))
+    coalesced = not _has_uncoalesced_loads(kernel)
+    if coalesced and _fills_gpu(_LARGE_BLOCK, kernel.points, target):
+        yield from _pointwise_per_row(kernel)
+    preferred = _LARGE_BLOCK if coalesced else _SMALL_BLOCK
+    block = _shrink_to_fill(preferred, kernel.points, target, floor=_SMALL_BLOCK)
+    flat = collapse_axes(kernel, [kernel.axes], [])
+    for xblock in (block, 2 * block, max(block // 2, 2)):
+        yield _tiled(flat, (xblock,), _warps(xblock, per_thread=2, at_most=4))
 
 
-def _within_rows(kernel: Kernel) -> Iterator[Kernel]:
+def _pointwise_per_row(kernel: Kernel) -> Iterator[Kernel]:
     """A block that stays within one long row needs no index division, and computes per-row values once."""
     if kernel.axes[-1].size.hint < _LONG_ROW or len(kernel.axes) == 1 or not kernel.stores:
         return
-    outer, inner = contiguous_tail(kernel, kernel.axes, lambda joined, loop: len(divisions(joined.nodes, loop)))
+    outer, inner = contiguous_tail(kernel, kernel.axes, lambda collapsed, loop: len(divisions(collapsed.nodes, loop)))
     length = volume(inner).hint
     blocks = (2048, 1024) if largest_first(kernel)[0].view.dtype.itemsize < 4 else (1024,)
     for block in blocks:
-        if outer and -length % block <= _MAX_OVERHANG * length:
-            yield _tiled(join(kernel, [outer, inner], []), (1, block), 4)
+        padding = -length % block
+        if outer and padding <= _MAX_PADDING * length:
+            yield _tiled(collapse_axes(kernel, [outer, inner], []), (1, block), warps=4)
 
 
-def _across_rows(kernel: Kernel, target: Target) -> Iterator[Kernel]:
-    """An outer reduction, such as a column sum."""
-    kernel = join(kernel, [kernel.axes], [kernel.reduced])
+def _outer_reduction(kernel: Kernel, target: Target) -> Iterator[Kernel]:
+    """As in a column sum: a program takes `xblock` neighbouring results, and `rblock` terms of each at a time."""
+    kernel = collapse_axes(kernel, [kernel.axes], [kernel.reduced])
     results, length = volume(kernel.axes).hint, next_power_of_2(kernel.reduced[0].size.hint)
-    rows = _shrink_to_fill(max(COLUMNS_PER_PROGRAM, 1024 // length), 16, results, target)
-    # Small programs if there are enough to keep the memory busy, or if large ones would run out of registers.
+    xblock = _shrink_to_fill(max(COLUMNS_PER_PROGRAM, _LARGE_BLOCK // length), results, target, floor=16)
+    # Small programs if there are many, or if large ones would run out of registers.
     small, large = (2048, 4), (4096, 8)  # (elements, warps)
-    many = results > 6 * target.processors * rows or len(kernel.reductions) > 1
-    configs = (small, large, (4096, 4)) if many else (large, small, (8192, 8))
+    prefers_small = results > _MANY_PROGRAMS_PER_SM * target.processors * xblock or len(kernel.reductions) > 1
+    configs = (small, large, (4096, 4)) if prefers_small else (large, small, (8192, 8))
     for elements, warps in configs:
-        depth = max(min(length, elements // rows), 2)
-        yield _tiled(kernel, (rows, depth), _warps(rows * depth, 16, warps))
+        rblock = max(min(length, elements // xblock), 2)
+        yield _tiled(kernel, (xblock, rblock), _warps(xblock * rblock, per_thread=16, at_most=warps))
 
 
-def _along_rows(kernel: Kernel, target: Target) -> Iterator[Kernel]:
-    """An inner reduction: persistent if a row fits in registers, and otherwise looped."""
-    kernel = join(kernel, [kernel.axes], [kernel.reduced])
+def _inner_reduction(kernel: Kernel, target: Target) -> Iterator[Kernel]:
+    """As in a row sum: persistent if a row fits in registers, and otherwise looped."""
+    kernel = collapse_axes(kernel, [kernel.axes], [kernel.reduced])
     (axis,) = kernel.reduced
-    results = volume(kernel.axes).hint
     length = next_power_of_2(axis.size.hint)
-    if length <= (_MAX_ROW_IN_REGISTERS if axis.size.static else 8192):
-        rows = _shrink_to_fill(max(2048 // length, 1), 1, results, target)
-        warps = _warps(rows * length, 16, 8 if length <= 8192 else 16)
+    if length <= (_MAX_ROW_IN_REGISTERS if axis.size.static else _MAX_ROW_IN_REGISTERS // 2):
+        xblock = _shrink_to_fill(max(2048 // length, 1), volume(kernel.axes).hint, target, floor=1)
+        warps = _warps(xblock * length, per_thread=16, at_most=8 if length <= 8192 else 16)
         for count in (warps, max(warps // 2, 1), 2 * warps):
-            yield _tiled(kernel, (rows, max(length, 2)), count)
+            yield _tiled(kernel, (xblock, max(length, 2)), count)
         return
-    # Large programs are few, so the rows that they read again are still in the cache.
-    loops = [(8192, 16), (4096, 16), (8192, 32)]
-    if max(kernel.depths.values()) > 1:
-        loops = [(min(max(length // 4, 8192), 16384), 32), (4096, 32), (8192, 16)]
-    for depth, warps in loops:
-        yield _tiled(kernel, (1, depth), warps)
+    configs = [(8192, 16), (4096, 16), (8192, 32)]  # (rblock, warps)
+    if max(kernel.reduction_depth.values()) > 1:  # Large programs are few, so a row is still in L2 when read again.
+        configs = [(min(max(length // 4, 8192), 16384), 32), (4096, 32), (8192, 16)]
+    for rblock, warps in configs:
+        yield _tiled(kernel, (1, rblock), warps)

@@ -4,8 +4,6 @@ After tiling, a TMA access is the only kind whose view is not flat. That view be
 dimension is contiguous, and each of its last two follows one axis of the tile. TMA itself clips to the view's shape.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container
 from dataclasses import replace
@@ -32,8 +30,8 @@ def use_tma(kernel: Kernel, external: Container[object]) -> Kernel:
     store_types = _staged_types(kernel) if kernel.tiling_as(MatmulTiling).persistent_programs else []
     rows, columns = kernel.axes[-2:]
     products = tuple(
-        (_operand(left, kernel, (rows, depth)), _operand(right, kernel, (depth, columns)))
-        for (left, right), depth in zip(kernel.dot.products, kernel.reduced, strict=True)
+        (_operand(left, kernel, (rows, k_axis)), _operand(right, kernel, (k_axis, columns)))
+        for (left, right), k_axis in zip(kernel.dot.products, kernel.reduced, strict=True)
     )
 
     def rule(node: Node, new: Lookup) -> Node | None:
@@ -42,7 +40,7 @@ def use_tma(kernel: Kernel, external: Container[object]) -> Kernel:
         if type(node) is not Store or node.view.buffer in external or node.view.dtype not in store_types:
             return None
         view = _store_descriptor(node, kernel.axes)
-        return node.moved(view, tuple(axis.index for axis in kernel.axes), new) if view else None
+        return Store(view, tuple(axis.index for axis in kernel.axes), new(node.value)) if view else None
 
     return replace(kernel, effects=rewrite(flatten(kernel.effects), rule))
 

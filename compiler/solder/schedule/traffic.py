@@ -1,6 +1,4 @@
-"""Estimates of how a kernel moves through memory. Every cost in scheduling is counted in bytes."""
-
-from __future__ import annotations
+"""Estimates of a kernel's memory traffic and arithmetic, and what converts launches and arithmetic to bytes."""
 
 import math
 from collections import Counter
@@ -18,7 +16,7 @@ from solder.target import Target
 
 BYTES_PER_OPERATION = 0.1
 """The bytes that memory delivers in the time of one addition."""
-_RARE = 1 / 16
+_RARE = 1 / 16  # A term that changes at fewer of an axis's points than this is a jump rather than a stride.
 
 
 def launch_bytes(target: Target) -> int:
@@ -84,7 +82,7 @@ def largest_reduced_load(kernel: Kernel) -> Load | None:
     return max((load for load in kernel.loads if load.address.free & set(kernel.reduced)), key=footprint, default=None)
 
 
-def reduces_across_rows(kernel: Kernel) -> bool:
+def is_outer_reduction(kernel: Kernel) -> bool:
     """Whether neighbours in memory belong to different results, as in a column sum."""
     load = largest_reduced_load(kernel)
     return load is not None and not in_memory_order(kernel.axes + kernel.reduced, load)[-1].is_reduced

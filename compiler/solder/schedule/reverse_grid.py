@@ -1,7 +1,5 @@
 """Reverses a large GPU kernel's grid if it reads what the previous step just touched, whose end is still in L2."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from solder.ir.program import Call, Kernel, Program, Step
@@ -14,18 +12,18 @@ _MIN_BYTES = 8 << 20
 
 def reverse_for_l2(program: Program) -> Program:
     steps: list[Step] = []
-    warm: set[object] = set()  # What was last traversed from start to end. ATen is assumed to go that way.
+    in_l2: set[object] = set()  # What was last traversed from start to end. ATen is assumed to go that way.
     for step in program.steps:
         if isinstance(step, Call) and step.fallback:
-            warm = {*step.reads, *step.writes}
-        elif isinstance(step, Call) and not warm.isdisjoint(step.reads):
-            warm.update(step.writes)  # Bookkeeping turns ATen's result from a handle into a buffer.
+            in_l2 = {*step.reads, *step.writes}
+        elif isinstance(step, Call) and not in_l2.isdisjoint(step.reads):
+            in_l2.update(step.writes)  # Bookkeeping turns ATen's result from a handle into a buffer.
         elif isinstance(step, Kernel) and bytes_touched(step.accesses) >= _MIN_BYTES:
-            reused = bytes_touched(load for load in step.loads if load.view.buffer in warm)
+            reused = bytes_touched(load for load in step.loads if load.view.buffer in in_l2)
             if reused >= _MIN_BYTES and not step.dot:
                 step = replace(step, tiling=replace(step.tiling_as(TritonTiling), reverse_grid=True))
-                warm = set()
+                in_l2 = set()
             else:
-                warm = {*step.reads, *step.writes}
+                in_l2 = {*step.reads, *step.writes}
         steps.append(step)
     return replace(program, steps=tuple(steps))

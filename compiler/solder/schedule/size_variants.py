@@ -1,10 +1,7 @@
-"""Gives a kernel 64-bit indices and sums where its sizes need them.
+"""Makes the choices that hold only for some sizes: 32- or 64-bit integers and sums, and the CPU's row cache.
 
-Both are slow, so with dynamic sizes the kernel gets variants, and each launch picks one. The CPU's row cache depends
-on sizes too, and is added here for that reason.
+The general choice is slow, so with dynamic sizes the kernel gets variants, and each launch picks one.
 """
-
-from __future__ import annotations
 
 import math
 from dataclasses import replace
@@ -27,12 +24,12 @@ _MAX_INT32_INDEX = 2**31 - 2**16
 _MAX_TERMS_IN_FP32 = 4096
 
 
-def widen(program: Program, target: Target) -> Program:
-    steps = (_widen(step, target) if isinstance(step, Kernel) else step for step in program.steps)
+def add_size_variants(program: Program, target: Target) -> Program:
+    steps = (_with_variants(step, target) if isinstance(step, Kernel) else step for step in program.steps)
     return replace(program, steps=tuple(steps))
 
 
-def _widen(kernel: Kernel, target: Target) -> Kernel:
+def _with_variants(kernel: Kernel, target: Target) -> Kernel:
     kernel = replace(kernel, effects=narrow_integers(kernel.effects))
     fp64_sums = replace(kernel, effects=rewrite(kernel.effects, _sum_in_fp64))
     short_rows = ALWAYS
