@@ -3,32 +3,11 @@
 from collections import defaultdict
 
 RUNGS = ["cpp", "interpreter", "sm_90", "evaluator"]
-# Parts of test ids.
-SLOW = [
-    # These start another Python that imports torch.
-    "test_generated_code_is_the_same_in_every_process",
-    "test_an_edit_to_the_compiler_misses_the_graph",
-    "test_the_backend_is_found_without_an_import",
-    "test_one_switch_writes_each_stage",
-    "test_a_new_repository_gets_an_example_that_asv_measures",
-    "test_a_forks_diff_of_the_example",
-    "test_the_examples_kernel_agrees",
-    # These start many Pythons.
-    "test_the_action_gates_against_the_fork_point",
-    "test_a_step_in_a_gap_is_narrowed",
-    "test_eight_writers_of_which_some_are_killed",
-    "test_accepts_at_the_same_time",
-    # Bicubic sampling traces to a very large graph.
-    "whatever_the_image_and_the_grid_hold[bicubic",
-    "test_grid_sample_reflects_at_any_size",
-    # A long simulation. The quick tier has the one in test_stopping.py.
-    "test_recorded_h100_noise",
-]
 
 
 def mark_slow_tests(items):
     for item in items:
-        if "program" in item.fixturenames or any(part in item.nodeid for part in SLOW):
+        if "program" in item.fixturenames:
             item.add_marker("slow")
 
 

@@ -20,7 +20,7 @@ from solder.lower.graph import lower
 from solder.matmul.choose import choose_matmuls, proposed_candidates
 from solder.options import Options
 from solder.runtime import cache, modules
-from solder.runtime.recordable import can_be_recorded, updated_inputs
+from solder.runtime.capturable import can_be_captured, mutated_inputs
 from solder.runtime.replay import Replayer
 from solder.schedule.cse import eliminate_duplicates
 from solder.schedule.fuse import fuse
@@ -88,8 +88,8 @@ def compile_graph(graph: GraphModule, guarded: bool, options: Options) -> Runner
     except CppError as error:
         raise with_user_line(error) from error
     call: Runner = module["call"]
-    if options.cudagraphs and target.device.type == "cuda" and can_be_recorded(program):
-        call = Replayer(call, module["launches"], updated_inputs(program), target.device)
+    if options.cudagraphs and target.device.type == "cuda" and can_be_captured(program):
+        call = Replayer(call, module["launches"], mutated_inputs(program), target.device)
 
     def run(args: list[Any]) -> Sequence[Any]:
         args.extend(constants)

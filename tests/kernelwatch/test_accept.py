@@ -134,6 +134,7 @@ def test_a_change_may_break_a_benchmark_only_if_it_says_so(toy, gate, cli):
     assert gate().returncode == 1
 
 
+@pytest.mark.slow
 def test_accepts_at_the_same_time_all_land(toy):
     toy.commit()
     entry = '[[accepted]]\nreason = "r"\nafter = "2222222"\ncommit = "3333333"\nup_to.x{} = "5%"\n'

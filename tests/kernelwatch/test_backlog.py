@@ -74,6 +74,7 @@ def test_a_commit_that_cannot_be_measured_holds_up_no_other(
     assert {path.name[:8] for path in toy.root.glob("new/box/*")} == {commits[place][:8] for place in copied}
 
 
+@pytest.mark.slow
 def test_a_step_in_a_gap_is_narrowed_to_its_commit_and_reported_once(toy, measured, cli, forge):
     toy.declare_plain("from toy import added_since")
     forge.heads[4] = "0" * 40

@@ -83,6 +83,7 @@ def fetched_values(toy, folder):
     return sorted(kernelwatch.load(folder)["value"])
 
 
+@pytest.mark.slow
 def test_eight_writers_of_which_some_are_killed_lose_and_corrupt_nothing(toy, remote, server, tmp_path):
     # Two clones among them, and every second result is of a commit that all of them measured.
     clones = [toy.root, shutil.copytree(toy.root, tmp_path / "clone")]

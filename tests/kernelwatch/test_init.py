@@ -15,6 +15,7 @@ def contents(root):
     return {path: path.read_bytes() for path in root.rglob("*") if path.is_file() and ".git" not in path.parts}
 
 
+@pytest.mark.slow
 def test_a_new_repository_gets_an_example_that_asv_measures(toy, cli):
     (toy.root / "asv.conf.json").unlink()
     (toy.root.parent / "asv.conf.json").write_text("{}")

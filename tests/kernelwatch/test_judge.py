@@ -90,6 +90,7 @@ def test_bad_samples_are_named(spoil, message):
         kernelwatch.judge(spoil(paired({"a": QUIET})))
 
 
+@pytest.mark.slow
 def test_recorded_h100_noise_hides_no_slowdown_and_raises_no_alarm(formats):
     """Both sides of the recording ran the same code, so they may be swapped."""
     recorded = pd.read_parquet(formats.parent / "h100_noise.parquet")

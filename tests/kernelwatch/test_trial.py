@@ -162,7 +162,7 @@ def test_a_fault_that_comes_and_goes_neither_raises_an_alarm_nor_erases_one(
 
     trial, log = new_trial(accepts_proof=False), []
     for number in range(6):
-        if trial.is_open:
+        if trial.can_be_timed:
             pair = Unlucky("base", log, unlucky=base), Unlucky("head", log, unlucky=head, seconds=2e-5)
             measure(trial, {number: dict(zip(SIDES, pair, strict=True))}, observe=list)
     (row,) = decide(Recording(pd.DataFrame(trial.samples, columns=COLUMNS), {trial.name: trial.record})).rows

@@ -45,6 +45,7 @@ def test_the_linters_pass(program, toy, cli, whose):
         assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_the_action_gates_against_the_fork_point_and_writes_the_summary(toy):
     toy.git("checkout", "--quiet", "-b", "main")
     toy.declare_plain("def time_work():\n    toy.work()\n\ndef time_other():\n    raise Exception\n")
@@ -72,6 +73,7 @@ def test_a_shallow_clone_is_named_as_the_reason_for_no_base(toy, cli, monkeypatc
         assert done.returncode == 2 and "fetch-depth: 0" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_forks_diff_of_the_example_shows_its_bad_block_size(toy, cli):
     pytest.importorskip("triton")
     for name in "src", "benchmarks":
@@ -88,6 +90,7 @@ def test_a_forks_diff_of_the_example_shows_its_bad_block_size(toy, cli):
     assert "128-bit loads 2 → 0" in cli("comment", runner.artifacts["kernelwatch-report"], "--dry-run").stdout
 
 
+@pytest.mark.slow
 def test_the_examples_kernel_agrees_with_its_reference(toy):
     pytest.importorskip("triton")
     check = (

@@ -18,6 +18,7 @@ def cause(error):
     return str(inner)
 
 
+@pytest.mark.slow
 def test_the_backend_is_found_without_an_import_and_needs_no_triton_on_a_cpu():
     script = """
 import sys

@@ -44,6 +44,7 @@ def test_whatever_changes_the_code_changes_the_key():
     assert len(entries("graph")) == len(calls) + 1
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_compiler_misses_the_graph_but_keeps_the_machine_code(tmp_path):
     edited = shutil.copytree(Path(solder.__file__).parent, tmp_path / "edited" / "solder")
     with (edited / "schedule" / "fuse.py").open("a") as file:
@@ -82,6 +83,7 @@ def test_a_writer_that_fails_leaves_nothing():
     assert entries("graph") == []
 
 
+@pytest.mark.slow
 def test_generated_code_is_the_same_in_every_process():
     script = """
 import solder

@@ -12,6 +12,7 @@ from solder.ir.ops import OPS
 from solder.lower.rule import RULES
 
 
+@pytest.mark.slow
 def test_one_switch_writes_each_stage_the_refusals_and_a_module_that_runs(tmp_path, monkeypatch):
     def program(x, rows):
         return (x[rows] * torch.tensor([1.0, 2.0, 3.0])).sum(0), x.sum(0) + x.sum(1).digamma().sum()

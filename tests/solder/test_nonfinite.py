@@ -12,7 +12,7 @@ NONFINITE = [math.nan, math.inf, -math.inf]
 
 
 @every_rung
-@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", pytest.param("bicubic", marks=pytest.mark.slow)])
 def test_grid_sample_pads_with_zeros_whatever_the_image_and_the_grid_hold(mode, rung):
     def program(image, grid):
         settings = [("zeros", False), ("border", True), ("reflection", False), ("reflection", True)]
@@ -23,6 +23,7 @@ def test_grid_sample_pads_with_zeros_whatever_the_image_and_the_grid_hold(mode, 
     check_own(program, image, grid, rung=rung)
 
 
+@pytest.mark.slow
 def test_grid_sample_reflects_at_any_size_and_distance():
     def program(image, grid):
         return [F.grid_sample(image, grid, mode, "reflection", mode == "bilinear") for mode in ("bilinear", "bicubic")]

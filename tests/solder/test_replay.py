@@ -8,7 +8,7 @@ from solder.frontend.capture import trace
 from solder.ir.program import Call, Program
 from solder.options import Options
 from solder.pipeline import lower_graph
-from solder.runtime.recordable import can_be_recorded, updated_inputs
+from solder.runtime.capturable import can_be_captured, mutated_inputs
 from solder.target import named_target
 from tests.solder.rungs import CPU, assert_same, needs_gpu
 
@@ -39,14 +39,14 @@ def on_gpu(*shape):
     return torch.randn(shape, device="cuda")
 
 
-def test_only_calls_that_are_known_not_to_wait_or_act_on_the_host_are_recorded():
+def test_only_calls_that_are_known_not_to_wait_or_act_on_the_host_are_captured():
     x = torch.randn(4, 4)
-    assert can_be_recorded(lowered(layers, x, x.t()))
-    assert not can_be_recorded(lowered(torch.linalg.inv, x))
+    assert can_be_captured(lowered(layers, x, x.t()))
+    assert not can_be_captured(lowered(torch.linalg.inv, x))
     attention = torch.ops.aten._scaled_dot_product_efficient_attention.default
     for rate in (0.0, 0.1):
-        assert can_be_recorded(Program((), (Call(attention, (None, None, None, None, True, rate)),), ())) == (not rate)
-    assert updated_inputs(lowered(lambda a, b: (a + 1, b[0].add_(1)), x, x.clone())) == {1}
+        assert can_be_captured(Program((), (Call(attention, (None, None, None, None, True, rate)),), ())) == (not rate)
+    assert mutated_inputs(lowered(lambda a, b: (a + 1, b[0].add_(1)), x, x.clone())) == {1}
 
 
 @needs_gpu
@@ -91,7 +91,7 @@ def test_dropout_is_drawn_anew_on_each_replay_and_follows_the_seed(replays):
 
 
 @needs_gpu
-def test_no_graph_where_it_would_not_pay_or_the_caller_is_recording_one(replays):
+def test_no_graph_where_it_would_not_pay_or_the_caller_is_capturing_one(replays):
     short, long, x = compiled(lambda x: x + 1), compiled(layers), on_gpu(32, 32)
     for _ in range(3):
         short(x)

@@ -67,7 +67,7 @@ class Deployment:
     """The environments that could not be made here, with the reason."""
 
     def make_room(self, sides: Sides) -> None:
-        """End the other environments' parents, each of which may hold all of torch. They start again when asked."""
+        """End the other environments' fork servers, which may each hold torch. They start again when asked."""
         for side in (side for others in self.matrix if others is not sides for side in others.all):
             side.close()
 

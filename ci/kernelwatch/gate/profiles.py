@@ -24,7 +24,7 @@ _SECONDS = 0.2
 def add_profiles(plan: Plan, recording: Recording, progress: Progress) -> None:
     estimates = judge_recording(recording).estimates
     worse = estimates[is_alarming(estimates)].sort_values("cost", ascending=False)
-    trials = {trial.key: trial for trial in plan.trials if trial.is_open and _is_timed_on_host(trial)}
+    trials = {trial.key: trial for trial in plan.trials if trial.can_be_timed and _is_timed_on_host(trial)}
     chosen = [trials[key] for key in worse.index if key in trials][:_MOST_SERIES]
     for done, trial in enumerate(chosen):
         progress.step(f"profiling {trial.key}", done, len(chosen) + 1)

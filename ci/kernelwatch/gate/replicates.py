@@ -28,17 +28,17 @@ def measure_together(trial: Trial, pairs: Mapping[int, Pair], observe: Observe) 
     if is_first_time and trial.works and fingerprints_first(trial):
         take_fingerprints(trial, first_pair)
         trial.record.identical = trial.accepts_proof and is_proved_identical(trial, first_pair)
-    if trial.is_open:
+    if trial.can_be_timed:
         prepare(trial, [worker for pair in unprepared for worker in pair.values()])
     elif is_first_time and not trial.works:
         take_turns(trial, first_pair, [SIDES])  # The side that still works may have a fault of its own to show.
 
     for replicate, pair in pairs.items():
-        if trial.is_open:
+        if trial.can_be_timed:
             keep(trial, replicate, time_replicate(trial, pair))
             trial.record.note(*observe())
 
-    profiled = [first_pair] if is_first_time and trial.is_open and not fingerprints_first(trial) else []
+    profiled = [first_pair] if is_first_time and trial.can_be_timed and not fingerprints_first(trial) else []
     for pair in profiled:
         take_fingerprints(trial, pair)
     _tear_down(trial, pairs)
@@ -48,7 +48,7 @@ def measure_together(trial: Trial, pairs: Mapping[int, Pair], observe: Observe) 
 def measure_alone(trial: Trial, pairs: Mapping[int, Pair], observe: Observe) -> None:
     """One process at a time, for a `setup` that two cannot hold at once."""
     for replicate, pair in pairs.items():
-        if trial.is_open:
+        if trial.can_be_timed:
             (order,) = alternating(SIDES, rounds=1, start=trial.replicates)
             keep(trial, replicate, [turn for side in order for turn in _run_alone(trial, pair[side])])
             trial.record.note(*observe())

@@ -23,7 +23,7 @@ def measure(trial: Trial, pairs: Mapping[int, Pair], observe: Observe) -> None:
             close_pairs(pairs.values())
             remaining = remaining[:1]
         attempt(trial, dict(remaining), observe)
-        if not trial.is_open and not trial.faults.forgive(trial.record, has_run=trial.replicates > 0):
+        if not trial.can_be_timed and not trial.faults.forgive(trial.record, has_run=trial.replicates > 0):
             break
     trial.faults.settle(trial.record, trial.replicates)
     if trial.works and trial.fallback_reason:

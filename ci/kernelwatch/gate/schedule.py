@@ -44,18 +44,17 @@ class Schedule:
     machine: Mapping[str, str]
     observe: Observe
     progress: Progress
-    _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
+    _replicate_ids: "itertools.count[int]" = field(default_factory=itertools.count)
     _generations: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def run(self, budget: float) -> None:
         """The first replicates take as long as they take. `budget` is the seconds for further ones."""
         for trial in self.plan.trials:
             restart_with_base_suite(trial)  # Where head's suite does not even import on base.
-        self._reach(
-            {trial: self.deployment.request.replicates for trial in self.plan.trials if trial.entries}, math.inf
-        )
+        first = self.deployment.request.replicates
+        self._reach({trial: first for trial in self.plan.trials if trial.entries}, math.inf)
         # A fault that comes in every fifth process would otherwise pass for a single flake.
-        flaky = [trial for trial in self.plan.trials if trial.is_open and trial.faults.forgiven["head"]]
+        flaky = [trial for trial in self.plan.trials if trial.can_be_timed and trial.faults.forgiven["head"]]
         self._reach({trial: trial.replicates + _AFTER_A_FLAKE for trial in flaky}, math.inf)
         deadline = monotonic() + budget
         while True:
@@ -78,10 +77,11 @@ class Schedule:
     def _most_wanted(self) -> tuple[dict[Trial, int], int]:
         """The replicates that the most suspect trials should have next, and how many are open in all."""
         estimates = judge_recording(self.recording()).estimates
-        able = {trial.key: trial for trial in self.plan.trials if trial.is_open}
-        wanted = {key: count for key, count in next_replicates(estimates).items() if key in able}
-        slowdowns = pd.Series({key: able[key].record.slowdown for key in wanted}, dtype=float)
-        return {able[key]: wanted[key] for key in most_suspect(estimates.loc[list(wanted)], slowdowns)}, len(wanted)
+        timeable = {trial.key: trial for trial in self.plan.trials if trial.can_be_timed}
+        wanted = {key: count for key, count in next_replicates(estimates).items() if key in timeable}
+        slowdowns = pd.Series({key: timeable[key].record.slowdown for key in wanted}, dtype=float)
+        urgent = most_suspect(estimates.loc[list(wanted)], slowdowns)
+        return {timeable[key]: wanted[key] for key in urgent}, len(wanted)
 
     def _reach(self, wanted: Mapping[Trial, int], deadline: float) -> None:
         """Bring each trial up to its wanted number of replicates, one wave of live pairs at a time."""
@@ -91,14 +91,15 @@ class Schedule:
             group = self._group(waiting[0])
             due = [trial for trial in waiting if self._group(trial) == group]
             pairs = self._new_pairs(wave_size(max(missing[trial] for trial in due), group.at_once), group)
-            # Those that can share a process go first, as any other leaves its process unfit.
+            # Benchmarks that share a process go first, as the others force a restart.
             for trial in sorted(due, key=lambda trial: not trial.offers("shared process")):
                 if monotonic() < deadline:
                     self.progress.step(trial.key, total - sum(missing.values()), total)
-                    share = dict(itertools.islice(pairs.items(), missing[trial]))
-                    measure(trial, share, self.observe)
-                    if not (restart_alone(trial) or restart_with_base_suite(trial)):
-                        missing[trial] = missing[trial] - len(share) if trial.is_open else 0
+                    assigned = dict(itertools.islice(pairs.items(), missing[trial]))
+                    measure(trial, assigned, self.observe)
+                    has_restarted = restart_alone(trial) or restart_with_base_suite(trial)
+                    if not has_restarted:
+                        missing[trial] = missing[trial] - len(assigned) if trial.can_be_timed else 0
             close_pairs(pairs.values())
 
     def _group(self, trial: Trial) -> _Group:
@@ -110,16 +111,16 @@ class Schedule:
         sides = group.base, group.head
         self.deployment.make_room(next(one for one in self.deployment.matrix if group.head in one.all))
         generation = next(self._generations)
-        # Forks share their parent's memory layout, which sways host time alike in all of them.
-        if (group.on_host and generation) or not all(side.is_running for side in sides):
+        # Forks inherit their server's memory layout, which sways host time. So each wave on the host gets a new one.
+        if (group.on_host and generation > 0) or not all(side.is_running for side in sides):
             for side in sides:
                 side.start(generation)
-        return {next(self._numbers): {side.name: Worker(side) for side in sides} for _ in range(count)}
+        return {next(self._replicate_ids): {side.name: Worker(side) for side in sides} for _ in range(count)}
 
 
 def room_for_pairs(machine: Mapping[str, str]) -> int:
     if machine["gpu"] == "none":
-        return 1  # So that each replicate has parents of its own.
+        return 1  # So that each replicate has fork servers of its own.
     by_host = min(int(machine["num_cpu"]) // 2, int(machine["ram"]) // _HOST_BYTES_PER_PAIR)
     return max(1, min(by_host, int(machine["gpu_ram"]) // _GPU_BYTES_PER_PAIR))
 

@@ -1,4 +1,4 @@
-"""The gate's handle on one side's parent process. `worker/server.py` is the other end."""
+"""The gate's handle on one side's fork server. `worker/server.py` is the other end."""
 
 import os
 import shutil
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 @dataclass(eq=False)
 class Side:
-    """One revision in one environment under one suite: a parent process, from which workers are forked."""
+    """One revision in one environment under one suite: a fork server, which starts its workers."""
 
     name: str
     python: str
@@ -57,7 +57,7 @@ class Side:
         return self._process is not None
 
     def start(self, generation: int) -> None:
-        """Start a new parent, and do not wait for it. `generation` seeds its hashes, alike on base and head."""
+        """Start a new server, and do not wait for it. `generation` seeds its hashes, alike on base and head."""
         self.close()
         if self.unbuilt:
             return
@@ -78,7 +78,7 @@ class Side:
             )
 
     def wait(self) -> None:
-        """Until the parent has imported the suite."""
+        """Until the server has imported the suite."""
         if self.unbuilt:
             raise Fault(self.unbuilt)
         if self._ready:

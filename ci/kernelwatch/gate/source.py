@@ -106,7 +106,7 @@ class SuiteSource:
         if benchmark_of(name) not in self._names(module) or self._is_dynamic(module):
             return [ast.dump(one.tree) for one in visible.values()]
         kept = {benchmark_of(name).rpartition(".")[2]}.union(*(one.uses for one in visible.values()))
-        # In a parent that imports them all, any module may have an effect on the others.
+        # In a fork server that imports them all, any module may have an effect on the others.
         others = [one for key, one in self._modules.items() if is_forked and key not in visible]
         lines = (line for one in visible.values() for line in _without_benchmarks(one.tree.body, kept))
         return [*lines, *(effect for one in others for effect in one.effects)]

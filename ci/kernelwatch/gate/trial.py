@@ -70,8 +70,8 @@ class Trial:
         return all(self.works_on(side) for side in SIDES)
 
     @property
-    def is_open(self) -> bool:
-        """Whether there is any use in more replicates."""
+    def can_be_timed(self) -> bool:
+        """Whether it works on both sides, and no proof has made the timing needless."""
         return self.works and not self.record.identical
 
     def offers(self, capability: Capability) -> bool:

@@ -43,23 +43,25 @@ class WallTimer:
 
     def __init__(self, function: Function, rotation: Rotation, average: Average) -> None:
         self._function, self._rotation, self._average = function, rotation, average
-        self._paces: list[float] = []
+        self._intervals: list[float] = []
         self.calls = 0
 
     def sample(self) -> float:
-        # Calls are counted out beforehand. A deadline would end each run of them at a spike, and so keep step with it.
-        pace = statistics.median_low(self._paces) if self._paces else self._first_pace()
-        warm_up, self.calls = (math.ceil(seconds / pace) for seconds in (_WALL_WARM_UP_SECONDS, _WALL_SAMPLE_SECONDS))
-        # Another process may have had the cores and their caches since the last sample.
+        # Fix the number of calls first: a time limit tends to expire on a slow call, and lock onto its period.
+        interval = statistics.median_low(self._intervals) if self._intervals else self._first_interval()
+        warm_up, self.calls = (
+            math.ceil(seconds / interval) for seconds in (_WALL_WARM_UP_SECONDS, _WALL_SAMPLE_SECONDS)
+        )
+        # Warm up, as another process may have had the cores. Unpinned threads tend to stay put.
         with pinned_threads():
             for _ in range(_random.randint(warm_up, 2 * warm_up)):
                 self._time_call()
         start = time.perf_counter()
         times = [self._time_call() for _ in range(self.calls)]
-        self._paces.append((time.perf_counter() - start) / self.calls)
+        self._intervals.append((time.perf_counter() - start) / self.calls)
         return self._average(times)
 
-    def _first_pace(self) -> float:
+    def _first_interval(self) -> float:
         """Seconds from one call to the next, with the restoring of inputs."""
         calls, start = 0, time.perf_counter()
         with pinned_threads():
@@ -93,8 +95,8 @@ class EventTimer:
 class GraphTimer:
     """CUDA events around one replay of a graph of many calls: the device's time, with no Python in it.
 
-    Where calls differ, further graphs hold the calls that follow. Each is as long as the first and is timed like it,
-    so that the cost of a replay has the same share as where they do not.
+    If the work varies between calls, several graphs cover whole cycles of it. All hold the same number of calls, so
+    a replay's overhead per call stays the same.
     """
 
     kind: ClassVar[TimerKind] = "graph"
@@ -108,9 +110,9 @@ class GraphTimer:
         pool = torch.cuda.graph_pool_handle()
         torch.cuda.synchronize()
         with torch.cuda.stream(capture_stream()):
-            for _ in range(graphs):
+            for index in range(graphs):
                 self.results = []  # The next graph takes their memory.
-                graph, self.results = capture(lambda: rotation.run(function, move_outputs=not self.graphs), pool)
+                graph, self.results = capture(partial(rotation.run, function, move_outputs=index == 0), pool)
                 self.graphs.append(graph)
             self._restore = capture(rotation.restore)[0].replay if rotation.mutates else rotation.restore
         torch.cuda.synchronize()

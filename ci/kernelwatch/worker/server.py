@@ -1,4 +1,4 @@
-"""One side's parent process. It imports the suite once, and forks a worker whenever the gate asks for one.
+"""One side's fork server. It imports the suite once, and forks a worker whenever the gate asks for one.
 
 Run as `python -m kernelwatch.worker.server FD SUITE preload|bare [MODULE...]`, where the modules are those of the
 suite to leave out. A message from the gate is `(request, *arguments)`.

@@ -1,4 +1,4 @@
-"""Has `triton.autotune` time each candidate once a run, so that equal candidates get one choice in every process.
+"""Caches the timings of `triton.autotune` for one gate run, so that every process picks the same config.
 
 Only timings are shared. Each process compiles and launches its own code.
 """
@@ -23,7 +23,7 @@ _tuners: set[Any] = set()
 
 
 def forget_tuning() -> None:
-    """A tuner's key may leave out a size, and it would give the next benchmark the choice that it made for the last."""
+    """Clear the autotuners' caches: `key=` may omit a size, so one benchmark's choice could leak into the next."""
     while _tuners:
         _tuners.pop().cache.clear()
 
@@ -43,7 +43,7 @@ def _patch(module: Any) -> None:
         _tuners.add(tuner)
         try:
             path = Path(os.environ[TUNING_VARIABLE], _key(tuner, config, args, meta))
-        except Exception:  # Another Triton, whose kernels cannot be told apart, tunes as it always does.
+        except Exception:  # With a Triton version whose internals `_key` cannot read, tuning is not shared.
             return measure(tuner, *args, config=config, **meta)
         if not path.exists():
             draft = path.with_suffix(f".{os.getpid()}")
@@ -57,9 +57,9 @@ def _patch(module: Any) -> None:
 
 
 def _key(tuner: Any, config: Any, args: tuple[Any, ...], meta: dict[str, Any]) -> str:
-    """All that makes a candidate's launch what it is."""
+    """A hash of the kernel's source, the config, the grid, the scalar arguments and the tensors' layouts."""
     function, values = tuner.fn, {**dict(zip(tuner.arg_names, args)), **meta, **config.all_kwargs()}
-    while not hasattr(function, "src"):
+    while not hasattr(function, "src"):  # Unwrap `Heuristics` down to the `JITFunction`.
         for name, heuristic in getattr(function, "values", {}).items():
             values[name] = heuristic(values)
         function = function.fn
@@ -75,10 +75,10 @@ def _describe(value: Any) -> str:
         return repr((value.dtype, getattr(value, "shape", None), value.stride() if hasattr(value, "stride") else None))
     if isinstance(value, (tuple, list)):
         return repr([_describe(item) for item in value])
-    if hasattr(value, "block_shape"):
+    if hasattr(value, "block_shape"):  # A `TensorDescriptor`.
         return repr((_describe(value.base), value.shape, value.strides))
-    if hasattr(value, "used_global_vals"):
-        # Triton's own key changes with a comment or a line number, but taking it collects the globals that are used.
+    if hasattr(value, "used_global_vals"):  # A `JITFunction`.
+        # Reading `cache_key` fills `used_global_vals`. The key itself is no use: a comment or a line number changes it.
         _ = value.cache_key
         constants = sorted((name, repr(constant)) for (name, _), (constant, _) in value.used_global_vals.items())
         return repr((ast.dump(ast.parse(jit_source(value))), constants))

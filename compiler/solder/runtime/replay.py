@@ -16,9 +16,10 @@ from solder.frontend.capture import Runner
 from solder.frontend.torch_private import copy_each, current_stream, empty_on_gpu, reinterpret, storage_identity
 from solder.runtime import tensors
 
-# Each recording keeps the memory of its intermediate results.
-_MAX_RECORDINGS = 8
+# Each captured graph keeps the memory of its intermediate results.
+_MAX_CAPTURES = 8
 _MAX_CALL_STATES = 64
+# Rough costs, which only decide whether a capture pays.
 _LAUNCH_SECONDS = 6e-6
 _REPLAY_SECONDS = 20e-6
 _COPY_SECONDS = 2e-6
@@ -35,7 +36,7 @@ def _copy(destinations: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
         copy_each(*group)
 
 
-class _Recording:
+class _CapturedGraph:
     def __init__(self, module: Runner, args: Sequence[Any], moving: Collection[int]) -> None:
         self.static_inputs: dict[int, Tensor] = {}
         inputs = list(args)
@@ -57,15 +58,17 @@ class _Recording:
         self.outputs = [self._locate(item, inputs, known) for item in outputs]
 
     def _locate(self, output: Any, inputs: list[Any], known: dict[int, int]) -> tuple[int | None, Any]:
-        """(position in `inputs + self.results`, layout there), or (None, the output) if it is not a tensor."""
+        """(position in `inputs + self.results`, layout there or None for an input itself), or (None, a non-tensor)."""
         if not isinstance(output, Tensor):
             return None, output
         same = next((position for position, item in enumerate(inputs) if item is output), None)
         if same is not None:
             return same, None
-        position = known.setdefault(storage_identity(output), len(inputs) + len(self.results))
-        if position == len(inputs) + len(self.results):
+        identity = storage_identity(output)
+        if identity not in known:
+            known[identity] = len(inputs) + len(self.results)
             self.results.append(tensors.whole_storage(output))
+        position = known[identity]
         start = inputs[position].storage_offset() if position < len(inputs) else 0
         return position, (tuple(output.shape), output.stride(), output.storage_offset() - start)
 
@@ -93,17 +96,17 @@ class _CallState:
     addresses: dict[int, int]
     """By position, the addresses of the inputs that have never moved."""
     moving: set[int] = field(default_factory=set)
-    recording: _Recording | None = None
-    never_record: bool = False
+    captured: _CapturedGraph | None = None
+    never_capture: bool = False
 
 
 class Replayer:
-    """The first call with given layouts runs as usual. The second shows which inputs move, and is recorded."""
+    """The first call with given layouts runs as usual. The second shows which inputs move, and is captured."""
 
-    def __init__(self, module: Runner, launches: int, updated: Collection[int], device: torch.device) -> None:
-        self.module, self.launches, self.updated, self.device = module, launches, set(updated), device
+    def __init__(self, module: Runner, launches: int, mutated_inputs: Collection[int], device: torch.device) -> None:
+        self.module, self.launches, self.mutated_inputs, self.device = module, launches, set(mutated_inputs), device
         self.states: dict[object, _CallState] = {}
-        self.recordings = 0
+        self.captures = 0
 
     def __call__(self, args: list[Any]) -> Sequence[Any]:
         layouts = tuple([(item.shape, item.stride()) if isinstance(item, Tensor) else item for item in args])
@@ -112,26 +115,26 @@ class Replayer:
         if state is None and len(self.states) < _MAX_CALL_STATES:
             addresses = {position: item.data_ptr() for position, item in enumerate(args) if isinstance(item, Tensor)}
             usable = all(address and args[position].device == self.device for position, address in addresses.items())
-            self.states[key] = _CallState(addresses, never_record=not usable)
-        if state is None or state.never_record or torch.cuda.is_current_stream_capturing():
+            self.states[key] = _CallState(addresses, never_capture=not usable)
+        if state is None or state.never_capture or torch.cuda.is_current_stream_capturing():
             return self.module(args)
         with torch.cuda.device(self.device):
             moved = [position for position, address in state.addresses.items() if args[position].data_ptr() != address]
-            if moved or not state.recording:
-                self._record(state, args, moved)
-            return state.recording(args) if state.recording else self.module(args)
+            if moved or not state.captured:
+                self._capture(state, args, moved)
+            return state.captured(args) if state.captured else self.module(args)
 
-    def _record(self, state: _CallState, args: list[Any], moved: Sequence[int]) -> None:
+    def _capture(self, state: _CallState, args: list[Any], moved: Sequence[int]) -> None:
         state.moving.update(moved)
         state.addresses = {position: address for position, address in state.addresses.items() if position not in moved}
-        state.recording, state.never_record = None, True
+        state.captured, state.never_capture = None, True  # Unless the capture below succeeds and pays.
         staged = [args[position] for position in state.moving]
-        if self.recordings < _MAX_RECORDINGS and self.updated.isdisjoint(moved) and self._is_worthwhile(staged):
-            self.recordings += 1
-            recording = _Recording(self.module, args, state.moving)
-            on_device = all(result.device == self.device for result in recording.results)
-            if on_device and self._is_worthwhile([*staged, *recording.results]):
-                state.recording, state.never_record = recording, False
+        if self.captures < _MAX_CAPTURES and self.mutated_inputs.isdisjoint(moved) and self._is_worthwhile(staged):
+            self.captures += 1
+            captured = _CapturedGraph(self.module, args, state.moving)
+            on_device = all(result.device == self.device for result in captured.results)
+            if on_device and self._is_worthwhile([*staged, *captured.results]):
+                state.captured, state.never_capture = captured, False
 
     def _is_worthwhile(self, copied: Sequence[Tensor]) -> bool:
         copy_seconds = sum(_COPY_SECONDS + tensor.nbytes / _COPY_BYTES_PER_SECOND for tensor in copied)

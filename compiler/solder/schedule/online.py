@@ -25,6 +25,7 @@ class OnlineSoftmax(NamedTuple):
 
     def term(self, x: Value, part_max: Value, count: Value) -> Value:
         """What a part sums for each of its `count` elements."""
+        # A fully masked part has the maximum -inf, and -inf minus -inf is NaN.
         return apply(self.exp, x - where(apply("abs", part_max).eq(math.inf), 0, part_max))
 
     def corrected(self, total: Value, part_max: Value, count: Value) -> Value:
@@ -33,7 +34,7 @@ class OnlineSoftmax(NamedTuple):
 
 
 class Welford(NamedTuple):
-    """A kernel that sums `(x - row_mean)²`. Its methods are those of `OnlineSoftmax`."""
+    """A kernel that sums `(x - row_mean)²`. Its parts combine as Welford's do. Same interface as `OnlineSoftmax`."""
 
     kernel: Kernel
     reduction: Reduce
@@ -58,7 +59,7 @@ def _mean(total: Value, count: Value) -> Value:
 def find_online_sums(program: Program) -> dict[Kernel, OnlineSum]:
     """Maps the kernel of a row's maximum or mean to the sum that waits for it."""
     found: dict[Kernel, OnlineSum] = {}
-    reduced_by: dict[Buffer, Kernel] = {}
+    source_reduction: dict[Buffer, Kernel] = {}
     readers: dict[Buffer, list[Kernel]] = defaultdict(list)
     stale: set[Kernel] = set()  # The reductions whose input has been overwritten since.
     for step in program.steps:
@@ -68,49 +69,51 @@ def find_online_sums(program: Program) -> dict[Kernel, OnlineSum]:
         if not isinstance(step, Kernel):
             continue
         is_unary_pointwise = not step.reduced and len(step.writes) == len(step.reads) == 1
-        if is_unary_pointwise and step.reads[0] in reduced_by:
-            reduced_by[step.writes[0]] = reduced_by[step.reads[0]]
+        if is_unary_pointwise and step.reads[0] in source_reduction:
+            source_reduction[step.writes[0]] = source_reduction[step.reads[0]]
         if len(step.reductions) != 1:
             continue
         if step.stores[0].value is step.reductions[0]:
-            reduced_by[step.writes[0]] = step
+            source_reduction[step.writes[0]] = step
             for item in step.reads:
                 readers[item.root].append(step)
-        if (pair := _match(step, reduced_by)) and pair[0] not in stale:
-            found.setdefault(*pair)
+        if matched := _match(step, source_reduction):
+            first, online_sum = matched
+            if first not in stale:
+                found.setdefault(first, online_sum)
     return found
 
 
-def _match(kernel: Kernel, reduced_by: dict[Buffer, Kernel]) -> tuple[Kernel, OnlineSum] | None:
+def _match(kernel: Kernel, source_reduction: dict[Buffer, Kernel]) -> tuple[Kernel, OnlineSum] | None:
     """The kernel of the earlier reduction, and `kernel` as an online sum, if it is one."""
     (reduction,) = kernel.reductions
     if not (isinstance(reduction, Reduce) and reduction.op == "add"):
         return None
     match reduction.body:
         case Apply(op="exp" | "fast_exp" as exp, operands=(Apply(op="sub", operands=(x, row_max)),)):
-            if first := _producer(row_max, Reduce(x.dtype, "maximum", x), kernel, reduced_by):
+            if first := _producer(row_max, Reduce(x.dtype, "maximum", x), kernel, source_reduction):
                 return first, OnlineSoftmax(kernel, reduction, row_max, exp)
         case Apply(op="mul", operands=(Apply(op="sub", operands=(x, row_mean)) as left, right)) if left is right:
-            first = _producer(row_mean, Reduce(x.dtype, "add", x), kernel, reduced_by)
-            # A part with an infinity gives NaN. Eager does too around the mean, but not around any other value.
-            if first and _is_mean_of(row_mean, first):
+            first = _producer(row_mean, Reduce(x.dtype, "add", x), kernel, source_reduction)
+            # With an infinity in the row this gives NaN. Eager agrees only if the centre is the row's mean.
+            if first and _is_scaled_sum_of(row_mean, first):
                 return first, Welford(kernel, reduction, row_mean)
     return None
 
 
-def _is_mean_of(value: Value, sum_kernel: Kernel) -> bool:
+def _is_scaled_sum_of(value: Value, sum_kernel: Kernel) -> bool:
     match value:
         case Apply(op="div", operands=(Load(view=view), _)):
             return view.buffer in sum_kernel.writes
     return False
 
 
-def _producer(value: Value, wanted: Reduce, kernel: Kernel, reduced_by: dict[Buffer, Kernel]) -> Kernel | None:
+def _producer(value: Value, wanted: Reduce, kernel: Kernel, source_reduction: dict[Buffer, Kernel]) -> Kernel | None:
     """The kernel that computes `wanted` in the same loops as `kernel`, and whose result `value` loads."""
     if any(axis.is_reduced for axis in value.free) or not value.dtype.is_floating_point:
         return None
     for load in find(Load, [value]):
-        source = reduced_by.get(load.view.buffer)
+        source = source_reduction.get(load.view.buffer)
         if source and (source.reductions, source.axes, source.reduced) == ((wanted,), kernel.axes, kernel.reduced):
             return source
     return None

@@ -1,4 +1,4 @@
-"""Decides which programs can be recorded as a CUDA graph."""
+"""Decides which programs can be captured as a CUDA graph."""
 
 from solder.frontend.torch_private import OpOverload, argument_names
 from solder.ir.memory import Buffer
@@ -11,22 +11,22 @@ _SAFE_FAMILIES = ("convolution", "cudnn_batch_norm", "_scaled_dot_product_")
 _BOOKKEEPING = "empty view item size stride seeds conform restore"
 
 
-def can_be_recorded(program: Program) -> bool:
+def can_be_captured(program: Program) -> bool:
     devices = {item.device for item in program.external if isinstance(item, Buffer)}
-    return len(devices) < 2 and all(_can_record(step) for step in program.steps if isinstance(step, Call))
+    return len(devices) < 2 and all(_can_capture(step) for step in program.steps if isinstance(step, Call))
 
 
-def _can_record(call: Call) -> bool:
+def _can_capture(call: Call) -> bool:
     if not isinstance(call.function, OpOverload):
         return call.function in [getattr(tensors, name) for name in _BOOKKEEPING.split()]
-    # Attention's dropout keeps its seed on the device while it is recorded, where a plain backward pass would crash.
+    # Attention's dropout keeps its seed on the device while it is captured, where a plain backward pass would crash.
     arguments = dict(zip(argument_names(call.function), call.args, strict=False)) | dict(call.kwargs)
     name = call.function.overloadpacket.__name__
     is_safe = call.function.namespace == "aten" and (name in _SAFE_OPS.split() or name.startswith(_SAFE_FAMILIES))
     return is_safe and not arguments.get("dropout_p")
 
 
-def updated_inputs(program: Program) -> set[int]:
+def mutated_inputs(program: Program) -> set[int]:
     """By position. An input that is not guarded arrives as a handle, and its buffer is the result of a call."""
     sources = {step.result: step.reads for step in program.steps if isinstance(step, Call)}
     written = (item for step in program.steps for item in (step.mutates if isinstance(step, Call) else step.writes))
