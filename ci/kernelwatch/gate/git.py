@@ -4,6 +4,7 @@ import hashlib
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
@@ -23,6 +24,7 @@ class Revision:
     """None for the working tree."""
 
 
+@cache
 def top_of(folder: Path) -> Path:
     return Path(git(folder, "rev-parse", "--show-toplevel")).resolve()
 

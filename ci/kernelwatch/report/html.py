@@ -1,6 +1,8 @@
 """`report.html`: one file, with no script and nothing to fetch."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
@@ -12,6 +14,11 @@ from kernelwatch.results.verdict import Verdict
 
 
 def verdict_html(verdict: Verdict, plot: str) -> str:
+    return _template().render(verdict=verdict, plot=Markup(plot), say=wording)
+
+
+@cache
+def _template() -> Template:
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -21,7 +28,7 @@ def verdict_html(verdict: Verdict, plot: str) -> str:
         finalize=lambda value: value if isinstance(value, Markup) else printable(value, keep="\n\t"),
     )
     templates.filters["diff"] = _highlight_diff
-    return templates.get_template("report.html.jinja").render(verdict=verdict, plot=Markup(plot), say=wording)
+    return templates.get_template("report.html.jinja")
 
 
 def _highlight_diff(text: str) -> Markup:
