@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from kernelwatch.analysis.acceptances import accepted_reasons
 from kernelwatch.analysis.ragged import Floats, Ints
 from kernelwatch.analysis.sources import Source
-from kernelwatch.results.accepted import Acceptance, place_acceptances
+from kernelwatch.results.accepted import Acceptance
 from kernelwatch.results.history import History
 
 STATES = ("open", "accepted", "recovered", "retired", "redefined", "improved")
@@ -36,13 +36,13 @@ def with_states(
     """
     is_slower = (changes["direction"] == "slower").to_numpy()
     costs = np.where(changes["cost"].isna(), np.where(is_slower, _UNBOUNDED, -_UNBOUNDED), np.log(changes["cost"]))
-    accepted_reasons = _accepted_reasons(changes, costs, history, accepted)
+    excuses = accepted_reasons(changes, costs, history, accepted)
     remaining = _remaining(changes, costs, tolerance, chain)
     conditions = {
         "redefined": (changes["source"] == "benchmark").to_numpy(),
         "improved": ~is_slower,
         "recovered": remaining == 0,
-        "accepted": accepted_reasons != "",
+        "accepted": excuses != "",
         "retired": ~history.series["current"].to_numpy()[changes["series"]],
     }
     state = np.select(list(conditions.values()), list(conditions), "open")
@@ -50,7 +50,7 @@ def with_states(
     for at in np.flatnonzero((state == "open") & (remaining < costs - tolerance) & (costs < _UNBOUNDED)):
         remark = f"partly recovered, {math.expm1(remaining[at]):.1%} remains"
         reasons[at] = f"{reasons[at]}; {remark}" if reasons[at] else remark
-    columns = {"reason": reasons, "state": state, "accepted_reason": accepted_reasons}
+    columns = {"reason": reasons, "state": state, "accepted_reason": excuses}
     return changes.drop(columns="reason").join(pd.DataFrame(columns, changes.index, dtype=str))
 
 
@@ -72,24 +72,3 @@ def _remaining(changes: pd.DataFrame, costs: Floats, tolerance: Floats, chain: I
             if undone and remaining[loss] < min(tolerance[loss], costs[loss] / 2):
                 remaining[loss] = 0
     return remaining
-
-
-def _accepted_reasons(
-    changes: pd.DataFrame, costs: Floats, history: History, accepted: Sequence[Acceptance]
-) -> NDArray[np.object_]:
-    """In each series, an acceptance covers the slowdowns nearest to its commits, until they add up to its limit."""
-    reasons = np.full(len(changes), "", object)
-    series, before, after, earliest, latest = (
-        changes[name].to_numpy() for name in ("series", "before", "commit_index", "earliest", "latest")
-    )
-    by_name = changes.groupby(history.series["name"].to_numpy()[series]).indices
-    for acceptance, first, last in place_acceptances(accepted, history):
-        near = np.asarray(by_name.get(acceptance.benchmark, []), np.int64)
-        near = near[(costs[near] > 0) & (latest[near] >= first) & (earliest[near] <= last) & (reasons[near] == "")]
-        distance = np.maximum(before[near] + 1 - last, 0) + np.maximum(first - after[near], 0)
-        total: dict[int, float] = {}
-        for at in near[np.lexsort((-after[near], distance))]:
-            total[series[at]] = total.get(series[at], 0) + costs[at]
-            if total[series[at]] <= math.log1p(acceptance.up_to):
-                reasons[at] = acceptance.reason
-    return reasons
