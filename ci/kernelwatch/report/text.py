@@ -1,6 +1,7 @@
 """Numbers and other people's text, made fit to print."""
 
 import math
+import re
 
 from rich.text import Text
 
@@ -18,6 +19,13 @@ def printable(text: object, keep: str = "") -> str:
 def literal(text: object, style: str = "") -> Text:
     """Text that is shown as it is: neither markup nor a terminal's control codes act."""
     return Text(printable(text), style)
+
+
+def exact_pattern(name: str) -> str:
+    """The `--bench` pattern for one series."""
+    escaped = re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", name)
+    # A dot for a quote or a control code keeps the pattern legible in a shell's own quotes.
+    return "^" + "".join(char if char.isprintable() and char != "'" else "." for char in escaped) + "$"
 
 
 def counted(count: int, noun: str) -> str:

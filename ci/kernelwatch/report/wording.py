@@ -1,12 +1,11 @@
 """What every report says of a verdict, as plain text."""
 
-import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
 
 from kernelwatch.analysis.excuse import limit_of, percent
-from kernelwatch.report.text import change, interval, printable, quantity
+from kernelwatch.report.text import change, exact_pattern, interval, printable, quantity
 from kernelwatch.results.context import ComparedSide
 from kernelwatch.results.verdict import BUILD, Row, SuiteMean, Verdict
 from kernelwatch.series import benchmark_of
@@ -98,12 +97,9 @@ def command(verdict: Verdict, row: Row) -> str:
         return ""
     if row.benchmark == BUILD:
         return shlex.join(words)
-    # A dot for a quote or a control code keeps the pattern legible in a shell's own quotes.
-    escaped = re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", row.series)
-    pattern = "".join(char if char.isprintable() and char != "'" else "." for char in escaped)
     if row.series != row.benchmark and not {"--env", "--base-env", "--head-env"} & set(words):
         words = [*words, f"--env={printable(row.environment)}"]
-    return shlex.join([*words, "--bench", f"^{pattern}$"])
+    return shlex.join([*words, "--bench", exact_pattern(row.series)])
 
 
 def accept_command(verdict: Verdict, row: Row) -> str:

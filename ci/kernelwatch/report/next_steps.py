@@ -1,0 +1,45 @@
+"""The commands that confirm, narrow down and accept an event of the history."""
+
+from typing import Any
+
+import pandas as pd
+
+from kernelwatch.analysis.events import suspect_span
+from kernelwatch.report.text import exact_pattern
+from kernelwatch.results.history import History
+
+WHY_SLOWER, WHY_BROKEN = "Why it is worth it", "Why it is broken"
+"""Placeholders for the user's reason, which `accept` refuses."""
+UNSETTLED = ("open", "failing", "unconfirmed", "recovering")
+_HASH_DIGITS = 12
+
+
+def next_steps(event: Any, changes: pd.DataFrame, history: History) -> dict[str, list[str]]:
+    """Each command's words, by its label. `event` is a row of `Findings.events`, and `changes` are its members."""
+    if event.state not in UNSETTLED:
+        return {}
+    base, head = suspect_span(event)
+    worst = history.series["name"].iat[changes["series"].at[event.worst]]
+    compared = [_hash(base, history), _hash(head, history), "--bench", exact_pattern(str(worst))]
+    steps = {}
+    # The gate runs both commits in the same surroundings, so it sees only what the code did.
+    if event.kind == "failure" or event.source == "code":
+        steps["Confirm"] = ["kernelwatch", "gate", *compared]
+    if event.kind != "failure" and event.source == "code" and head - base > 1:
+        steps["Narrow down"] = ["kernelwatch", "bisect", *compared]
+    return steps | {"Accept": accept_step(event, changes, history)}
+
+
+def accept_step(event: Any, changes: pd.DataFrame, history: History) -> list[str]:
+    """The command that accepts this event, and no other at the same commit."""
+    if event.kind == "failure":
+        failing = changes["series"][changes["state"] == "failing"]
+        names = sorted(set(history.series["name"].iloc[failing]))
+        options = [word for name in names for word in ("--name", name)]
+        return ["kernelwatch", "accept", "--broken", *options, "--reason", WHY_BROKEN]
+    options = ["--base", _hash(event.before, history), "--kind", event.kind, "--source", event.source]
+    return ["kernelwatch", "accept", _hash(event.commit_index, history), *options, "--reason", WHY_SLOWER]
+
+
+def _hash(commit_index: int, history: History) -> str:
+    return str(history.commits["commit"].iat[commit_index])[:_HASH_DIGITS]
