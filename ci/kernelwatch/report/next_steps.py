@@ -18,7 +18,7 @@ def next_steps(event: Any, changes: pd.DataFrame, history: History) -> dict[str,
     """Each command's words, by its label. `event` is a row of `Findings.events`, and `changes` are its members."""
     if event.state not in UNSETTLED:
         return {}
-    base, head = suspect_span(event)
+    base, head = suspect_span(event._asdict())
     worst = history.series["name"].iat[changes["series"].at[event.worst]]
     compared = [_hash(base, history), _hash(head, history), "--bench", exact_pattern(str(worst))]
     steps = {}
