@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from kernelwatch import KernelwatchError
+from kernelwatch.analysis.acceptances import place_acceptances
 from kernelwatch.analysis.excuse import AcceptedChanges
 from kernelwatch.gate.accepted import accepted_in_force
 from kernelwatch.gate.edits import settings_in_force
@@ -20,12 +21,13 @@ from kernelwatch.results.accepted import (
     NAME,
     Acceptance,
     KnownBroken,
+    Scope,
     parse_accepted,
-    place_acceptances,
     read_accepted,
-    record_accepted,
 )
+from kernelwatch.results.accepted_edits import record_accepted
 from kernelwatch.results.context import Allowance
+from kernelwatch.results.places import Places
 from kernelwatch.results.verdict import Row, read_verdict
 
 ENTRY = 'version = 1\n[[accepted]]\nreason = "r"\nafter = "abcdef0"\nup_to.a = "5%"\n'
@@ -196,7 +198,7 @@ def test_history_places_an_entry_where_it_was_merged(toy, merge):
 
     def places(measured):
         history = SimpleNamespace(commits=pd.DataFrame({"commit": measured}), repo=toy.root)
-        return [span for _, *span in place_acceptances(read_accepted(find_project(toy.root)), history)]
+        return [span for _, *span in place_acceptances(read_accepted(find_project(toy.root)), Places(history))]
 
     toy.git("switch", "--quiet", "--create", "topic")
     accept(toy, commits[0])
@@ -231,6 +233,59 @@ def test_the_version_1_file_is_read_and_written(formats, tmp_path):
     assert parse_accepted((tmp_path / NAME).read_text(), "here").slower == accepted
 
 
+def test_the_version_2_file_is_read_and_written(formats, tmp_path):
+    text = (formats / "v2" / NAME).read_text()
+    accepted = parse_accepted(text, "here")
+    scope = Scope("drift", "code", "h100", "host-py3.12")
+    limits = [(one.up_to, one.worst_value, one.scope) for one in accepted.slower]
+    assert limits == [(0.045, None, Scope()), (0.12, None, scope), (0, 8.24, scope)]
+    record_accepted(tmp_path / NAME, *accepted)
+    assert (tmp_path / NAME).read_text() == text
+
+
+def test_a_benchmark_whose_reason_changes_leaves_its_entry_with_its_comment(tmp_path):
+    entry = '[[accepted]]\nreason = "{}"\nafter = "abcdef0"\n'
+    broken = '\n# Drivers\n[[broken]]\nreason = "{}" # see the log\nbenchmarks = [{}]\n'
+    start = "version = 1\n" + entry.format("r") + 'up_to.a = "5%" # one\n'
+    (tmp_path / NAME).write_text(start + 'up_to.b = "6%" # two\n' + broken.format("r", '"c", "d"'))
+    record_accepted(tmp_path / NAME, [Acceptance("b", 0.07, "new", "abcdef0")], [KnownBroken("c", "new")])
+    record_accepted(tmp_path / NAME, [], [KnownBroken("d", "newer")])
+    moved = entry.format("new") + 'up_to.b = "7%" # two\n\n[[broken]]\nreason = "new"\nbenchmarks = [\n    "c",\n]\n'
+    assert (tmp_path / NAME).read_text() == start + broken.format("newer", '"d"') + "\n" + moved
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        'up_to = { a = "5%", b = 0.06 }',
+        '[accepted.up_to]\na = "5%"\nb = 0.06',
+        'up_to.a = "5%"\nup_to.b = 0.06\n[[broken]]\nreason = """\n[[accepted]]\n"""\nbenchmarks = []',
+        'up_to.a = "5%"\n# Between\nup_to.b = 0.06',
+        'up_to.a = "5%"\nup_to.b = "1%"\n[[accepted]]\nreason = "r"\nafter = "abcdef0"\nup_to.b = 0.06',
+    ],
+)
+@pytest.mark.parametrize("reason", ["r", "new"])
+@pytest.mark.parametrize("name", "ab")
+def test_an_entry_is_corrected_however_it_is_spelled(tmp_path, limits, reason, name):
+    (tmp_path / NAME).write_text(ENTRY.replace('up_to.a = "5%"', limits))
+    record_accepted(tmp_path / NAME, [Acceptance(name, 0.1, reason, "abcdef0")])
+    text = (tmp_path / NAME).read_text()
+    found = {one.benchmark: (one.up_to, one.reason) for one in parse_accepted(text, "here").slower}
+    assert found == {"a": (0.05, "r"), "b": (0.06, "r"), name: (0.1, reason)}
+    assert ("# Between" in text) == ("# Between" in limits)
+
+
+def test_entries_for_several_machines_do_not_compound_in_the_gate(toy):
+    commits = [toy.commit() for _ in range(4)]
+    entries = [
+        Acceptance("a", 0.1, "r", commits[0], commits[1]),
+        Acceptance("a", 0.2, "r", commits[1], commits[2], scope=Scope("step", "code", "dense", "py")),
+        Acceptance("a", 0.3, "r", commits[1], commits[3], scope=Scope("step", "code", "sparse", "py")),
+    ]
+    record_accepted(toy.root / NAME, entries)
+    assert [in_force(toy, commits[0], head)[0]["a"] for head in commits[1:]] == [0.1, 0.32, 0.43]
+
+
 def test_any_text_survives_and_comments_stay(tmp_path):
     (tmp_path / NAME).write_text("# Ask before adding.")
     odd = Acceptance("a.b('\"', \\ é😀\x7f\x1b)", 0.1, 'one\n[[accepted]]\r"""\x00', "abcdef0")
@@ -263,13 +318,17 @@ def test_new_entries_follow_the_users_text_in_the_documented_layout(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("version = 1", "version = 2", "upgrade kernelwatch"),
+        ("version = 1", "version = 3", "upgrade kernelwatch"),
         ("version = 1", "", "missing required field `version`"),
         ('"r"', '" "', "the entry needs a reason - at `$.accepted[0]`"),
         ('"abcdef0"', '"main"', "after must be a commit's hash"),
         ("up_to.a", "up_to.a.b", "needs a line for each benchmark"),
         ('"5%"', "5", "not as 5 - at `$.accepted[0]`"),
         ('"5%"', '"inf%"', "not as 'inf%'"),
+        ("up_to.a", 'kind = "step"\nup_to.a', "the key 'kind' at `$.accepted[0]` needs `version = 2`"),
+        ("up_to.a", 'kind = "jump"\nup_to.a', "'jump' - at `$.accepted[0].kind`"),
+        ('up_to.a = "5%"', "worst_value.a = inf", "worst_value must be a finite number, not inf"),
+        ('up_to.a = "5%"', "", "needs a line for each benchmark"),
         ("[[accepted]]", "[[acepted]]", "unknown key 'acepted'"),
         ("up_to.a", 'comit = "abcdef1"\nup_to.a', "unknown key 'comit' at `$.accepted[0]`"),
         ('"5%"', '"5%"\n[[broken]]\nreason = "r"\nbenchmark = "a"', "field `benchmarks` - at `$.broken[0]`"),
@@ -294,6 +353,10 @@ def test_a_bad_file_is_named_and_left_as_it_is(tmp_path, old, new, cause):
         ({"ratio": "1.1"}, [], "got `str` - at `$.benchmarks[0].ratio`"),
         ({}, ["--bench", "nothing"], "no matching slowdown"),
         ({}, ["--reason", " "], "--reason must say why"),
+        ({}, ["--reason", ""], "replace '' with your own words"),
+        ({}, ["--reason", "..."], "replace '...' with your own words"),
+        ({}, ["--reason", " why it is worth it."], "with your own words"),
+        ({}, ["--kind", "step"], "--kind and --source need a commit"),
         ({}, ["--name", "a"], "--name needs --base and --up-to"),
         ({}, ["--base", "HEAD"], "--base needs --name"),
         ({}, ["--name", "a", "--broken", "--bench", "a"], "--name cannot be combined with --bench"),

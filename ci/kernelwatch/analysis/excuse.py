@@ -1,7 +1,7 @@
 """What the accepted changes excuse in a verdict, and the limit that a new acceptance gets."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -50,13 +50,24 @@ class AcceptedChanges:
 
 def allowances(accepted: Iterable[Acceptance]) -> Allowances:
     """A range of commits may hold several accepted changes to one benchmark, which compound."""
-    found: Allowances = {}
+    by_name: dict[str, list[Acceptance]] = {}
     for one in accepted:
-        up_to, reason = one.up_to, one.reason
-        if earlier := found.get(one.benchmark):
-            up_to, reason = (1 + earlier.up_to) * (1 + up_to) - 1, f"{earlier.reason}; {reason}"
-        found[one.benchmark] = Allowance(up_to, reason)
-    return found
+        # Both sides run in the same surroundings, so what was accepted of those must not excuse the code.
+        if one.worst_value is None and "code" in (one.scope.source or "code").split("+"):
+            by_name.setdefault(one.benchmark, []).append(one)
+    return {name: max(_by_machine(own), key=lambda one: one.up_to) for name, own in by_name.items()}
+
+
+def _by_machine(entries: Sequence[Acceptance]) -> Iterator[Allowance]:
+    """One change may have an entry for each machine and environment. These do not compound."""
+    for machine, env in dict.fromkeys((one.scope.machine, one.scope.env) for one in entries):
+        own = [one for one in entries if one.scope.machine in (None, machine) and one.scope.env in (None, env)]
+        overridden = {one.commit for one in own if one.is_narrow and one.scope.kind != "drift"}
+        first, *others = [one for one in own if one.is_narrow or one.commit not in overridden]
+        up_to, reason = first.up_to, first.reason
+        for one in others:
+            up_to, reason = (1 + up_to) * (1 + one.up_to) - 1, f"{reason}; {one.reason}"
+        yield Allowance(up_to, reason)
 
 
 def breakages(entries: Iterable[KnownBroken], of_this_change: Iterable[KnownBroken]) -> Breakages:
@@ -69,8 +80,13 @@ def limit_for(cost: float, margin: float, slowdown: float) -> float:
 
     `margin` is the half-width of its interval. The room is never more than the slowdown to catch, which it would hide.
     """
-    room = min(max(margin, slowdown / 2), slowdown)
+    room = slowdown if math.isnan(margin) else min(max(margin, slowdown / 2), slowdown)
     return math.ceil(round(1000 * (cost * (1 + room) - 1), 6)) / 1000
+
+
+def worst_value_for(old: float, new: float, slowdown: float) -> float:
+    """The limit for a change that has no ratio: the new value, with the slowdown to catch as room for noise."""
+    return float(f"{new + math.copysign(slowdown * new, new - old):.6g}")
 
 
 def limit_of(row: Row) -> float | None:
@@ -82,6 +98,13 @@ def limit_of(row: Row) -> float | None:
 
 def percent(share: float) -> str:
     return f"{100 * share:.1f}".removesuffix(".0") + "%"
+
+
+def limit_text(up_to: float, higher_is_better: bool) -> str:
+    """A limit counts the time for the same work, but reports show the change in the rate itself."""
+    if not higher_is_better:
+        return percent(up_to)
+    return f"a fall of {percent(up_to / (1 + up_to))} (a slowdown of {percent(up_to)})"
 
 
 def _names(row: Row) -> tuple[str, str]:

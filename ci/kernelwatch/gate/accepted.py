@@ -42,7 +42,7 @@ def accepted_in_force(project: Project, revisions: Mapping[str, Revision], check
         known = {one.identity for one in old.slower}
         added = [one for one in new.slower if not one.commit and one.identity not in known]
     # An entry that names its commit may be written long after it, so the working tree's count too.
-    with_commit = {(one.benchmark, one.commit): one for one in (*new.slower, *here.slower) if one.commit}
+    with_commit = {one.change: one for one in (*new.slower, *here.slower) if one.commit}
     slower = _between(project, list(with_commit.values()), base, head) + _without_superseded(project, added)
 
     known_broken = {(one.benchmark, one.after) for one in old.broken} if old else set()
@@ -82,13 +82,22 @@ def _read(project: Project, revision: Revision, check: bool = False) -> Accepted
 
 
 def _between(project: Project, entries: Sequence[Acceptance], base: Revision, head: Revision) -> list[Acceptance]:
-    """The entries whose commit is in head and not in base."""
-    between = {
-        commit
-        for commit in {one.commit for one in entries}
-        if reaches(project, head.commit or "HEAD", commit) and not reaches(project, str(base.commit), commit)
-    }
-    return [one for one in entries if one.commit in between]
+    """The entries whose commit is in head and not in base. A drift must lie between the two as a whole."""
+
+    @cache
+    def has(tip: str, commit: str) -> bool:
+        return reaches(project, tip, commit)
+
+    def overlaps(one: Acceptance, other: Acceptance) -> bool:
+        is_alike = (one.benchmark, one.scope) == (other.benchmark, other.scope)
+        return is_alike and not has(one.after, other.commit) and not has(other.after, one.commit)
+
+    start, end = str(base.commit), head.commit or "HEAD"
+    between = [one for one in entries if has(end, one.commit) and not has(start, one.commit)]
+    drifts = [one for one in between if one.scope.kind == "drift" and has(one.after, start)]
+    # A drift that went on and was accepted again has two entries, and only the later may count.
+    latest = [one for at, one in enumerate(drifts) if not any(overlaps(one, other) for other in drifts[at + 1 :])]
+    return [one for one in between if one.scope.kind != "drift"] + latest
 
 
 def _without_superseded(project: Project, entries: Sequence[Acceptance]) -> list[Acceptance]:
@@ -115,14 +124,18 @@ def _slowdown_edits(old: Sequence[Acceptance], new: Sequence[Acceptance]) -> lis
     for identity, one in (was | now).items():
         before = was.get(identity)
         if before is None:
-            edits.append(f"accepts {one.benchmark} up to {percent(one.up_to)}")
+            edits.append(f"accepts {one.benchmark} up to {_limit(one)}")
         elif identity not in now:
             edits.append(f"drops {one.benchmark}")
-        elif one.up_to != before.up_to:
-            edits.append(f"moves the limit of {one.benchmark} from {percent(before.up_to)} to {percent(one.up_to)}")
+        elif (one.up_to, one.worst_value) != (before.up_to, before.worst_value):
+            edits.append(f"moves the limit of {one.benchmark} from {_limit(before)} to {_limit(one)}")
         elif one.reason != before.reason:
             edits.append(f"rewords the reason for {one.benchmark}")
     return edits
+
+
+def _limit(one: Acceptance) -> str:
+    return percent(one.up_to) if one.worst_value is None else f"the value {one.worst_value:g}"
 
 
 def _edit_notes(edits: list[str]) -> list[str]:

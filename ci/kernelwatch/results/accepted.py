@@ -2,28 +2,35 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
-import tomlkit
-from tomlkit.items import AoT, Table
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.git_command import ask_git, committed_text
-from kernelwatch.results.atomic import write_text
-from kernelwatch.results.history import History
 from kernelwatch.results.stored import Format
 from kernelwatch.settings import check_keys, parse_slowdown
 
 NAME = "kernelwatch-accepted.toml"
-_TITLE = "# Known slowdowns and broken benchmarks, recorded by `kernelwatch accept`.\n"
 
-Identity = tuple[str, str, str]
+
+class Scope(NamedTuple):
+    """Which of a history's changes an entry is about. None stands for any."""
+
+    kind: str | None = None
+    source: str | None = None
+    machine: str | None = None
+    env: str | None = None
+
+
+ANY_SCOPE = Scope()
+_KEYS_OF_VERSION_2 = (*Scope._fields, "worst_value")
+
+Identity = tuple[str, str, str, Scope, bool]
 
 
 class Configured(Protocol):
@@ -45,11 +52,24 @@ class Acceptance:
     """The first commit with the change. If empty, the change is the one that adds this entry to the repository."""
     landed: str = ""
     """The commit that added this entry, if git can tell. It is not stored."""
+    scope: Scope = ANY_SCOPE
+    worst_value: float | None = None
+    """The limit for a change to, from or across zero, which has no ratio. `up_to` is then 0."""
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it covers just one change in a series. Such an entry needs version 2."""
+        return self.scope != ANY_SCOPE or self.worst_value is not None
 
     @property
     def identity(self) -> Identity:
         """An entry stays the same one when its reason or its limit is edited."""
-        return self.benchmark, self.after, self.commit
+        return self.benchmark, self.after, self.commit, self.scope, self.worst_value is None
+
+    @property
+    def change(self) -> tuple[str, str, Scope, bool]:
+        """What is accepted. A change that was accepted again, say after a rebase, is still one change."""
+        return self.benchmark, self.commit or self.landed, self.scope, self.worst_value is None
 
 
 @dataclass(frozen=True)
@@ -61,6 +81,10 @@ class KnownBroken:
     after: str = ""
     """If a change breaks it on purpose, the last commit without that change."""
 
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.benchmark, self.after
+
 
 class AcceptedFile(NamedTuple):
     slower: Sequence[Acceptance] = ()
@@ -70,19 +94,35 @@ class AcceptedFile(NamedTuple):
 class _SlowerEntry(msgspec.Struct):
     reason: str
     after: str
-    up_to: dict[str, object]
     commit: str | None = None
+    kind: Literal["step", "drift"] | None = None
+    source: str | None = None
+    machine: str | None = None
+    env: str | None = None
+    up_to: dict[str, object] = {}
+    worst_value: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
         _check_entry(self.reason, after=self.after, commit=self.commit)
+        limits = [*self.up_to.values(), *self.worst_value.values()]
         # TOML takes a name with dots, if it has no quotes, for nested tables.
-        if not self.up_to or any(isinstance(limit, dict) for limit in self.up_to.values()):
+        if not limits or any(isinstance(limit, dict) for limit in limits):
             raise ValueError('the entry needs a line for each benchmark, such as up_to."suite.time_it" = "10%"')
+        for value in self.worst_value.values():
+            if type(value) not in (int, float) or not abs(value) < 1e300:
+                raise ValueError(f"worst_value must be a finite number, not {value!r:.40}")
         try:
             for limit in self.up_to.values():
                 parse_slowdown(limit)
         except KernelwatchError as error:
             raise ValueError(error) from error
+
+    def acceptances(self) -> list[Acceptance]:
+        scope = Scope(self.kind, self.source, self.machine, self.env)
+        shared = Acceptance("", 0, self.reason, self.after, self.commit or "", scope=scope)
+        ratios = [replace(shared, benchmark=name, up_to=parse_slowdown(limit)) for name, limit in self.up_to.items()]
+        values = [replace(shared, benchmark=name, worst_value=value) for name, value in self.worst_value.items()]
+        return ratios + values
 
 
 class _BrokenEntry(msgspec.Struct):
@@ -93,13 +133,16 @@ class _BrokenEntry(msgspec.Struct):
     def __post_init__(self) -> None:
         _check_entry(self.reason, after=self.after)
 
+    def known_broken(self) -> list[KnownBroken]:
+        return [KnownBroken(name, self.reason, self.after or "") for name in self.benchmarks]
+
 
 class _Entries(msgspec.Struct):
     accepted: tuple[_SlowerEntry, ...] = ()
     broken: tuple[_BrokenEntry, ...] = ()
 
 
-_FORMAT = Format("a valid list of accepted changes", 1, _Entries)
+_FORMAT = Format("a valid list of accepted changes", 2, _Entries)
 
 
 def accepted_path(project: Configured) -> Path:
@@ -111,76 +154,46 @@ def read_accepted(project: Configured | None) -> list[Acceptance]:
     if project is None:
         return []
     path = accepted_path(project)
-    slower = parse_accepted(_read_text(path), path).slower
+    slower = parse_accepted(read_accepted_text(path), path).slower
     added_by = _adding_commits(path) if any(not one.commit for one in slower) else {}
     return [replace(one, landed=added_by.get(one.identity, "")) for one in slower]
 
 
 def read_broken(project: Configured) -> list[KnownBroken]:
     path = accepted_path(project)
-    return list(parse_accepted(_read_text(path), path).broken)
+    return list(parse_accepted(read_accepted_text(path), path).broken)
 
 
 def parse_accepted(text: str, source: str | Path, is_past: bool = False) -> AcceptedFile:
     """Of entries with one identity, the last holds. Unknown keys are errors, except in a commit that `is_past`."""
+    slower, broken = parse_tables(text, source, is_past)
+    by_identity = {one.identity: one for table in slower for one in table}
+    return AcceptedFile(list(by_identity.values()), [one for table in broken for one in table])
+
+
+def parse_tables(
+    text: str, source: str | Path, is_past: bool = False
+) -> tuple[list[list[Acceptance]], list[list[KnownBroken]]]:
+    """What each `[[accepted]]` and each `[[broken]]` holds."""
     try:
         document = tomllib.loads(text)
         entries = _FORMAT.convert(document, source) if document else _Entries()
         if not is_past:
-            check_keys(document, ["version", *_Entries.__struct_fields__])
-            for kind, record in ("accepted", _SlowerEntry), ("broken", _BrokenEntry):
-                for index, entry in enumerate(document.get(kind, [])):
-                    check_keys(entry, record.__struct_fields__, f" at `$.{kind}[{index}]`")
+            _check_keys(document)
     except (ValueError, RecursionError) as error:
         raise KernelwatchError(f"{source} is not {_FORMAT.title}: {error}") from error
-    slower = [
-        Acceptance(name, parse_slowdown(limit), entry.reason, entry.after, entry.commit or "")
-        for entry in entries.accepted
-        for name, limit in entry.up_to.items()
-    ]
-    broken = [
-        KnownBroken(name, entry.reason, entry.after or "") for entry in entries.broken for name in entry.benchmarks
-    ]
-    return AcceptedFile(list({one.identity: one for one in slower}.values()), broken)
+    return [entry.acceptances() for entry in entries.accepted], [entry.known_broken() for entry in entries.broken]
 
 
-def record_accepted(path: Path, slower: Sequence[Acceptance], broken: Sequence[KnownBroken] = ()) -> None:
-    """Append the entries that the file lacks, so that its comments and layout stay as they are."""
-    text = _read_text(path)
-    known = parse_accepted(text, path)
-    slower = [one for one in slower if one not in known.slower]
-    broken = [one for one in broken if one not in known.broken]
-    if not tomllib.loads(text):
-        text = _TITLE + tomlkit.dumps({"version": _FORMAT.version}) + text
-    for kind, tables in ("accepted", _slower_tables(slower)), ("broken", _broken_tables(broken)):
-        if tables:
-            text = text.rstrip("\n") + "\n\n" + tomlkit.dumps({kind: AoT(tables)})
-    parse_accepted(text, f"{path}, with the new entries,")
-    # A shell can pass on bytes that are not text.
-    write_text(path.resolve(), text.encode(errors="replace").decode())
-
-
-def place_acceptances(accepted: Sequence[Acceptance], history: History) -> Iterator[tuple[Acceptance, int, int]]:
-    """Each acceptance that the history can place, with the first and the last place at which its change may show."""
-    commits = history.commits["commit"].tolist()
-    places = {commit: place for place, commit in enumerate(commits)}
-
-    @cache
-    def locate(commit: str) -> tuple[int, bool] | None:
-        """The place of this commit or else of its last measured ancestor, and whether it was measured itself."""
-        if measured := [place for place, one in enumerate(commits) if one.startswith(commit)]:
-            return measured[-1], True
-        ancestors = ask_git(history.repo, "rev-list", commit, "--").split() if history.repo else []
-        return (max(places.get(one, -1) for one in ancestors), False) if ancestors else None
-
-    # A change that was accepted again, say after a rebase, is still one change.
-    for (_, commit), one in {(one.benchmark, one.commit or one.landed): one for one in accepted}.items():
-        if commit and (end := locate(commit)):
-            place, is_measured = end
-            # A commit that was not measured shows in the next one that was.
-            last = place if is_measured else place + 1
-            start = locate(one.after)
-            yield one, min(start[0] + 1, last) if start else last, last
+def _check_keys(document: dict[str, Any]) -> None:
+    check_keys(document, ["version", *_Entries.__struct_fields__])
+    for kind, record in ("accepted", _SlowerEntry), ("broken", _BrokenEntry):
+        for index, entry in enumerate(document.get(kind, [])):
+            where = f" at `$.{kind}[{index}]`"
+            check_keys(entry, record.__struct_fields__, where)
+            for key in _KEYS_OF_VERSION_2:
+                if key in entry and document["version"] < 2:
+                    raise ValueError(f"the key {key!r}{where} needs `version = 2`")
 
 
 def _check_entry(reason: str, **hashes: str | None) -> None:
@@ -189,34 +202,6 @@ def _check_entry(reason: str, **hashes: str | None) -> None:
     for key, value in hashes.items():
         if value is not None and not re.fullmatch(r"[0-9a-f]{7,64}", value):
             raise ValueError(f"{key} must be a commit's hash, not {value!r}")
-
-
-def _slower_tables(slower: Sequence[Acceptance]) -> list[Table]:
-    limits: dict[tuple[str, str, str], dict[str, float]] = {}
-    for one in slower:
-        limits.setdefault((one.reason, one.after, one.commit), {})[one.benchmark] = one.up_to
-    tables = []
-    for (reason, after, commit), by_name in limits.items():
-        table = tomlkit.table().add("reason", reason).add("after", after)
-        if commit:
-            table.add("commit", commit)
-        for name, limit in sorted(by_name.items()):
-            table.add(tomlkit.key(["up_to", name]), f"{100 * limit:.10g}%")
-        tables.append(table)
-    return tables
-
-
-def _broken_tables(broken: Sequence[KnownBroken]) -> list[Table]:
-    names: dict[tuple[str, str], list[str]] = {}
-    for one in broken:
-        names.setdefault((one.reason, one.after), []).append(one.benchmark)
-    tables = []
-    for (reason, after), benchmarks in names.items():
-        table = tomlkit.table().add("reason", reason)
-        if after:
-            table.add("after", after)
-        tables.append(table.add("benchmarks", tomlkit.item(sorted(benchmarks)).multiline(True)))
-    return tables
 
 
 def _adding_commits(path: Path) -> dict[Identity, str]:
@@ -229,7 +214,7 @@ def _adding_commits(path: Path) -> dict[Identity, str]:
     return added_by
 
 
-def _read_text(path: Path) -> str:
+def read_accepted_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig") if path.exists() else ""
     except UnicodeDecodeError as error:
