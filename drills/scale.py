@@ -21,7 +21,7 @@ from drills.synthetic import SCIPY, Size, Synthetic
 _PARSE = (
     "import json, pathlib, sys\nfor path in pathlib.Path(sys.argv[1]).rglob('*.json'): json.loads(path.read_bytes())"
 )
-_MOST_GIGABYTES = 3
+_MOST_GIGABYTES = 1.5
 
 
 class Cost(NamedTuple):
@@ -78,7 +78,7 @@ def checks(size: Size, scratch: Path, chromium: str) -> Iterator[Check]:
     history.add_commit(results)
     again = run("rebuild", *build, cache=scratch / "cache")
     print(f"the site takes {sum(file.stat().st_size for file in site.rglob('*')) / 1e6:.0f} MB")
-    yield Check("first build, over parsing", first.seconds / parse.seconds, 10)
+    yield Check("first build, over parsing", first.seconds / parse.seconds, 4)
     yield Check("either build, in GB", max(first.gigabytes, again.gigabytes), _MOST_GIGABYTES)
     yield Check("rebuild, over first build", again.seconds / first.seconds, 0.25)
     yield Check("overview, in seconds", overview_seconds(site / "index.html", chromium), 2)
