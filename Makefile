@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+BIOME := .tools/bin/biome
 # With bytecode, even where the environment turns it off: the tests start hundreds of Pythons.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses 2 --dist worksteal
 EXAMPLE := $(BIN)/kernelwatch dashboard examples/h100-history --out .kernelwatch/example
@@ -14,12 +15,12 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[compiler,dev]'
 	touch $@
 
-# Gitea and the linters of workflows, for the tests that need them.
-tools: .tools/bin/gitea
+# Gitea, and the linters of workflows and of the dashboard's scripts.
+tools: $(BIOME)
 
-.tools/bin/gitea:
+$(BIOME):
 	.ci/micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge \
-		gitea=1.25 actionlint=1.7 zizmor=1.23
+		gitea=1.25 actionlint=1.7 zizmor=1.23 biome=2.4
 
 # Said once here, rather than by every benchmark and test in turn.
 cxx:
@@ -64,11 +65,13 @@ conformance: cxx $(INSTALLED)
 fuzz: cxx $(INSTALLED)
 	$(BIN)/python -m tests.solder.fuzz --count 5000 --jobs $$(nproc)
 
-lint: $(INSTALLED)
+# Where CI is set, Biome is installed if it is missing. Elsewhere the tests need nothing but pip.
+lint: $(INSTALLED) $(if $(CI),$(BIOME))
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(if $(CI)$(wildcard $(BIOME)),$(BIOME) ci --error-on-warnings --colors=off,@echo 'The scripts were NOT linted: `make tools` installs Biome.')
 
 # The gate's workers write none themselves. A file that does not compile is left to lint and the tests to report.
 bytecode: $(INSTALLED)

@@ -17,17 +17,50 @@ def write_script(path, body):
     path.chmod(0o755)
 
 
-@pytest.mark.parametrize("failing", [None, "pytest", "ruff", "mypy", "lint-imports"])
-def test_make_test_fails_if_the_tests_or_any_linter_does_and_shows_both(tmp_path, failing):
+def make(target, folder, failing=None, missing=None, **variables):
+    """Runs the Makefile with stand-ins for its tools."""
     for name in ("Makefile", "pyproject.toml", "constraints.txt"):
-        shutil.copy(ROOT / name, tmp_path)
-    for name in ("python", "pytest", "ruff", "mypy", "lint-imports"):
-        write_script(tmp_path / ".venv/bin" / name, f"echo {name} has run; exit {int(name == failing)}")
-    (tmp_path / ".venv/.installed").touch()
-    env = {"PATH": os.environ["PATH"]}
-    done = subprocess.run(["make", "test"], cwd=tmp_path, env=env, capture_output=True, text=True)
+        shutil.copy(ROOT / name, folder)
+    tools = [f".venv/bin/{name}" for name in ("python", "pytest", "ruff", "mypy", "lint-imports")]
+    for path in map(Path, [*tools, ".tools/bin/biome", ".ci/micromamba"]):
+        if path.name != missing:
+            write_script(folder / path, f"echo {path.name} has run; exit {int(path.name == failing)}")
+    (folder / ".venv/.installed").touch()
+    env = {"PATH": os.environ["PATH"]} | variables
+    return subprocess.run(["make", target], cwd=folder, env=env, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("failing", [None, "pytest", "ruff", "mypy", "lint-imports", "biome"])
+def test_make_test_fails_if_the_tests_or_any_linter_does_and_shows_both(tmp_path, failing):
+    done = make("test", tmp_path, failing)
     assert (done.returncode != 0) == bool(failing), done.stderr
-    assert "pytest has run" in done.stdout and f"{failing or 'lint-imports'} has run" in done.stdout
+    assert "pytest has run" in done.stdout and f"{failing or 'biome'} has run" in done.stdout
+
+
+def test_lint_without_biome_says_so_and_never_passes_in_ci(tmp_path):
+    done = make("lint", tmp_path, missing="biome")
+    assert done.returncode == 0 and "NOT linted" in done.stdout
+    done = make("lint", tmp_path, missing="biome", CI="true")
+    assert done.returncode != 0 and "micromamba has run" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("source", "rule"),
+    [
+        ("export const one = 1;", None),
+        ("export const one = stranger;", "noUndeclaredVariables"),
+        ('import { two } from "./other.js";\n\nexport const one = 1;', "noUnusedImports"),
+        ("export const one = location.hash;", "noRestrictedGlobals"),
+    ],
+)
+def test_biome_refuses_a_script_that_hides_what_it_uses(program, tmp_path, source, rule):
+    shutil.copy(ROOT / "biome.json", tmp_path)
+    (tmp_path / "dashboards").mkdir()
+    (tmp_path / "dashboards/other.js").write_text("export const two = 2;\n")
+    (tmp_path / "dashboards/page.js").write_text(f"{source}\n")
+    done = subprocess.run([program("biome"), "ci"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode != 0) == bool(rule), done.stderr
+    assert not rule or rule in done.stdout + done.stderr
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the pinned release is for x86-64")

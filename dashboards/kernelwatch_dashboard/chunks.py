@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from kernelwatch_dashboard.folder import Site, digest
 
-_SCRIPT = b'receiveChunk("%s");\n'
+_SCRIPT = b'document.currentScript.packed = "%s";\n'
 _SINGLE = np.finfo(np.float32)
 
 

@@ -12,6 +12,7 @@ from kernelwatch.results.history import History
 from kernelwatch.settings import Settings, read_settings
 from kernelwatch_dashboard.kernels import Kernels
 from kernelwatch_dashboard.machine_envs import MachineEnvs
+from kernelwatch_dashboard.roofline import Roofline, place_work
 from kernelwatch_dashboard.summary import find_controls, summarise_benchmarks, summarise_series
 
 
@@ -28,6 +29,8 @@ class DashboardData:
     benchmarks: pd.DataFrame
     series: pd.DataFrame
     """A summary of each of the history's series. `benchmark` is a row of `benchmarks`."""
+    work: pd.DataFrame
+    rooflines: dict[int, Roofline]
 
 
 def prepare_data(history: History, project: Project | None, warn: Callable[[str], None]) -> DashboardData:
@@ -42,7 +45,10 @@ def prepare_data(history: History, project: Project | None, warn: Callable[[str]
     )
     name, commit_url = (project.name, project.commit_url) if project else (_folder_name(history), "")
     kernels = Kernels(history, findings)
-    return DashboardData(name, commit_url, history, findings, machine_envs, kernels, benchmarks, series)
+    work, rooflines = place_work(kernels.work, series)
+    return DashboardData(
+        name, commit_url, history, findings, machine_envs, kernels, benchmarks, series, work, rooflines
+    )
 
 
 def _folder_name(history: History) -> str:

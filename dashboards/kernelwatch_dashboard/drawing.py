@@ -111,23 +111,29 @@ def _draw_roofline(axes: Axes, roofline: RooflineFigure) -> None:
         _, intensity, rate = zip(*points, strict=True)
         face = "none" if nth else colour
         drawn += axes.loglog(intensity, rate, marker, ms=5, color=colour, mfc=face, zorder=len(_COLOURS) + 2 - nth)
-    ridges = [peak / roofline.peak_bytes for peak in roofline.peak_flops.values()]
+    ceilings = roofline.ceilings
+    ridges = [peak / ceilings.peak_bytes for peak in ceilings.peak_flops.values()] or [axes.get_xlim()[1]]
     left, right = min(axes.get_xlim()[0], min(ridges) / 4), max(axes.get_xlim()[1], max(ridges)) * 5
     beside: dict[str, Any] = {"textcoords": "offset points", "ha": "right", "size": 8}
     labels: dict[float, list[str]] = {}
-    for peak in sorted(set(roofline.peak_flops.values()), reverse=True):
-        across = np.array([left, peak / roofline.peak_bytes, right])
-        axes.plot(across, np.minimum(across * roofline.peak_bytes, peak), color=_INK, lw=0.9)
-        dtypes = ", ".join(dtype for dtype, other in roofline.peak_flops.items() if other == peak)
+    for peak in sorted(set(ceilings.peak_flops.values()), reverse=True):
+        across = np.array([left, peak / ceilings.peak_bytes, right])
+        axes.plot(across, np.minimum(across * ceilings.peak_bytes, peak), color=_INK, lw=0.9)
+        dtypes = ", ".join(dtype for dtype, other in ceilings.peak_flops.items() if other == peak)
         # Ceilings that lie close together share one label, at the highest of them.
         height = next((other for other in labels if other < 1.6 * peak), peak)
         labels.setdefault(height, []).append(f"{_clipped(dtypes, 40)} {_rate(peak)}")
+    if not ceilings.peak_flops:
+        axes.plot([left, right], [left * ceilings.peak_bytes, right * ceilings.peak_bytes], color=_INK, lw=0.9)
     for height, texts in labels.items():
         axes.annotate(" · ".join(texts), (right, height), (0, 2), **beside)
-    midway, memory = math.sqrt(left * min(ridges)), f"memory {figure(roofline.peak_bytes / 1e9)} GB/s"
-    axes.annotate(memory, (midway, midway * roofline.peak_bytes), (-6, 4), **beside)
+    midway, memory = math.sqrt(left * min(ridges)), f"memory {figure(ceilings.peak_bytes / 1e9)} GB/s"
+    axes.annotate(memory, (midway, midway * ceilings.peak_bytes), (-6, 4), **beside)
     axes.set(xlim=(left, right), ylim=(None, axes.get_ylim()[1] * 1.5), xlabel="Arithmetic intensity (FLOP/byte)")
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    edges = {
+        f"{at:g}": text for at, text in [(ceilings.no_flops_at, "no FLOPs"), (ceilings.no_bytes_at, "no bytes")] if at
+    }
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: edges.get(f"{value:g}", f"{value:g}")))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _rate(value)))
     axes.minorticks_off()
     axes.grid()

@@ -34,7 +34,7 @@ def _controls(data: DashboardData, series: int) -> list[int]:
     table, own = data.series, data.series.iloc[series]
     axis = data.benchmarks["contenderAxis"].iloc[own["benchmark"]]
     is_beside = (table["benchmark"] == own["benchmark"]) & (table["machineEnv"] == own["machineEnv"])
-    controls = table.loc[is_beside & table["isControl"] & table["value"].notna() & (table.index != series), "reprs"]
+    controls = table.loc[is_beside & table["isControl"] & table["lastValue"].notna() & (table.index != series), "reprs"]
     case = own["reprs"][:axis], own["reprs"][axis + 1 :]
     return [other for other in controls.index if (controls[other][:axis], controls[other][axis + 1 :]) == case]
 

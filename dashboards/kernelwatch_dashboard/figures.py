@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from kernelwatch.analysis.ragged import Floats, Ints
 from kernelwatch_dashboard.data import DashboardData
 from kernelwatch_dashboard.machine_envs import MachineEnv
+from kernelwatch_dashboard.roofline import Roofline
 
 MOST_LINES = 8
 
@@ -38,9 +39,7 @@ class HistoryFigure:
 class RooflineFigure:
     title: str
     subtitle: str
-    peak_bytes: float
-    peak_flops: dict[str, float]
-    """By dtype."""
+    ceilings: Roofline
     points: dict[str, list[tuple[str, float, float]]]
     """By contender: each benchmark's name, its FLOP/byte and its FLOP/s."""
 
@@ -49,7 +48,10 @@ def history_figure(data: DashboardData, chosen: Sequence[int]) -> HistoryFigure:
     """The chosen series must have values, and one unit."""
     observations, table = data.findings.observations, data.history.series.iloc[list(chosen)]
     # What the series share goes in the titles, and the rest in the legend.
-    parts = table[["benchmark", "params", "machine", "env"]].assign(params=table["params"].str.replace("'", ""))
+    machine_envs = [list(data.machine_envs)[number] for number in data.machine_envs.of_series[list(chosen)]]
+    is_one_place = len(set(machine_envs)) == 1
+    places = [_joined([one.machine, one.env]) if is_one_place else one.short_label for one in machine_envs]
+    parts = table[["benchmark"]].assign(params=table["params"].str.replace("'", ""), place=places)
     varies = parts.nunique() > 1
     shared = parts.iloc[0].where(~varies, "")
     lines = []
@@ -58,7 +60,7 @@ def history_figure(data: DashboardData, chosen: Sequence[int]) -> HistoryFigure:
         lines.append(Line(_joined(label), observations.commit_index[points], observations.value[points]))
     segments, changes = (rows[rows["series"] == chosen[0]] for rows in (data.findings.segments, data.findings.changes))
     changes = changes[changes["source"] != "benchmark"]
-    machine_env = list(data.machine_envs)[data.machine_envs.of_series[chosen[0]]]
+    machine_env = machine_envs[0]
     first, last = min(line.commit_indexes[0] for line in lines), max(line.commit_indexes[-1] for line in lines)
     commits = data.history.commits.iloc[first : last + 1]
     labels = commits["commit"].str[:8] + "\n" + commits["date"].dt.strftime("%Y-%m-%d").fillna("")
@@ -75,10 +77,9 @@ def history_figure(data: DashboardData, chosen: Sequence[int]) -> HistoryFigure:
 
 
 def roofline_figure(data: DashboardData, chosen: Ints, machine_env: MachineEnv) -> RooflineFigure | None:
-    """None unless a chosen series is still in the suite, and has its bytes, FLOPs and ceilings recorded."""
-    work = data.kernels.work.join(data.series, on="series").sort_values("runIndex", kind="stable")
-    is_complete = (work[["bytes", "flops", "peakBytes", "peakFlops", "value"]] > 0).all(axis=1)
-    work = work[is_complete & work["series"].isin(chosen) & (work["health"] != "retired")]
+    """None unless a chosen series has a place on the roofline."""
+    work = data.work[data.work["onRoofline"] & data.work["series"].isin(chosen)].join(data.series, on="series")
+    failing, work = work["fails"].sum(), work[work["y"] > 0]
     if work.empty:
         return None
     points: dict[str, list[tuple[str, float, float]]] = {}
@@ -86,13 +87,12 @@ def roofline_figure(data: DashboardData, chosen: Ints, machine_env: MachineEnv) 
     for one in rows.sort_values(["isControl", "series"]).itertuples():
         contender = one.reprs[one.contenderAxis].strip("'") if 0 <= one.contenderAxis < len(one.reprs) else data.name
         name = one.name.rpartition(".")[2].removeprefix("track_")
-        points.setdefault(contender, []).append((name, one.flops / one.bytes, one.flops / one.value))
+        points.setdefault(contender, []).append((name, one.x, one.y))
     latest_commit = data.history.commits["commit"].iloc[machine_env.commit_indexes[-1]]
     return RooflineFigure(
         title=f"{data.name} against the roofline",
-        subtitle=_joined([machine_env.machine, latest_commit[:8]]),
-        peak_bytes=float(work.groupby("runIndex")["peakBytes"].max().iloc[-1]),
-        peak_flops={str(dtype): peak for dtype, peak in work.groupby("dtype")["peakFlops"].last().items()},
+        subtitle=_joined([machine_env.machine, latest_commit[:8], f"{failing} failing, not drawn" if failing else ""]),
+        ceilings=data.rooflines[data.machine_envs.of_series[chosen[0]]],
         points=dict(sorted(points.items(), key=lambda pair: -len(pair[1]))[:MOST_LINES]),
     )
 

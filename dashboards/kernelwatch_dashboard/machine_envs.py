@@ -22,6 +22,10 @@ STALE_AFTER = 3
 class MachineEnv:
     machine: str
     env: str
+    short_label: str
+    """The least that tells it from the others."""
+    folders: list[str]
+    """The names of its results folders, which need not be the machine's."""
     series: Ints
     runs: Ints
     commit_indexes: Ints
@@ -37,7 +41,10 @@ class MachineEnv:
 class MachineEnvs:
     def __init__(self, history: History) -> None:
         groups: Any = history.series.groupby(["machine", "env"]).indices
-        self._all = [_machine_env(history, machine, env, series) for (machine, env), series in groups.items()]
+        self._all = [
+            _machine_env(history, machine, env, _short_label(machine, env, list(groups)), series)
+            for (machine, env), series in groups.items()
+        ]
         self._all.sort(key=lambda one: (-one.commit_indexes[-1], one.machine, one.env))
         self.of_series, self.series_index = np.zeros((2, len(history.series)), np.int32)
         self.run_index = np.zeros(len(history.runs), np.int32)
@@ -61,8 +68,20 @@ class MachineEnvs:
         return "stale" if self._all[0].commit_indexes[-1] - last >= STALE_AFTER * usual_gap else "ok"
 
 
-def _machine_env(history: History, machine: str, env: str, series: Ints) -> MachineEnv:
+def _short_label(machine: str, env: str, pairs: list[tuple[str, str]]) -> str:
+    """asv joins an environment's requirements with dashes. Those that the machine's others share are left out."""
+    envs = [other_env for other, other_env in pairs if other == machine]
+    if len(envs) == 1:
+        return machine
+    shared = set.intersection(*(set(other.split("-")) for other in envs))
+    own = "-".join(part for part in env.split("-") if part not in shared) or env
+    return own if len(envs) == len(pairs) else f"{machine} · {own}"
+
+
+def _machine_env(history: History, machine: str, env: str, label: str, series: Ints) -> MachineEnv:
     runs = history.runs[(history.runs["machine"] == machine) & (history.runs["env"] == env)]
     facts = runs["toolchain"].tolist()
     toolchains = {index: now for index, now in enumerate(facts) if index == 0 or now != facts[index - 1]}
-    return MachineEnv(machine, env, series, runs.index.to_numpy(), runs["commit_index"].to_numpy(), toolchains)
+    folders = sorted({path.parent.name for path in runs["path"]})
+    commit_indexes = runs["commit_index"].to_numpy()
+    return MachineEnv(machine, env, label, folders, series, runs.index.to_numpy(), commit_indexes, toolchains)

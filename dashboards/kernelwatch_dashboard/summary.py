@@ -19,13 +19,16 @@ _FEWEST_FOR_NOISE = 5
 
 
 def summarise_series(history: History, machine_envs: MachineEnvs, findings: Findings) -> pd.DataFrame:
-    """`value` and `runIndex` are of the latest finite result. `noise` is half the latest noise band, over its level."""
+    """`lastValue` and `runIndex` are of the last finite result. `value` is that too, unless the series now `fails`.
+
+    `noise` is half the latest noise band, over its level.
+    """
     observations = findings.observations
     last = observations.rows.stops - 1
     latest = findings.segments.drop_duplicates("series", keep="last")
     noise = ((latest["high"] - latest["low"]) / 2 / latest["level"].abs()).to_numpy()
     known = {
-        "value": observations.value[last],
+        "lastValue": observations.value[last],
         "runIndex": machine_envs.run_index[observations.run[last]],
         "noise": np.where(observations.rows.sizes >= _FEWEST_FOR_NOISE, noise, np.nan),
         "slowdown": np.expm1(observations.threshold),
@@ -33,7 +36,8 @@ def summarise_series(history: History, machine_envs: MachineEnvs, findings: Find
     }
     table = pd.DataFrame(known, observations.series).reindex(history.series.index)
     table["higherIsBetter"] = table.index.isin(observations.series[observations.worse_sign < 0])
-    return table.assign(machineEnv=machine_envs.of_series).join(_health(history, machine_envs))
+    table = table.assign(machineEnv=machine_envs.of_series).join(_health(history, machine_envs))
+    return table.assign(value=table["lastValue"].mask(table["fails"]))
 
 
 def _health(history: History, machine_envs: MachineEnvs) -> pd.DataFrame:
@@ -58,26 +62,30 @@ def _health(history: History, machine_envs: MachineEnvs) -> pd.DataFrame:
         missed = len(commits) - np.searchsorted(commits, commit_of_run[run[last_attempt[one.series]]], side="right")
         stale[one.series] = (missed >= STALE_AFTER) | (health == "stale")
         retired[one.series] |= health == "retired"
+    fails = last_failure > np.maximum(last_ok, rows.starts - 1)
     cases = {
         "retired": retired,
         "skipped": last_attempt < rows.starts,
         "stale": stale,
-        "failing": last_failure > last_ok,
+        "failing": fails,
     }
     health_of = np.select(list(cases.values()), list(cases), "ok")
     since = np.where(health_of == "failing", first_failure, last_attempt)
-    return pd.DataFrame({"health": health_of, "since": commit_of_run[run[since]]})
+    return pd.DataFrame({"health": health_of, "since": commit_of_run[run[since]], "fails": fails})
 
 
 def sparklines(observations: Observations, series_count: int) -> NDArray[np.uint8]:
-    """A row of heights for each series. A height is the median of three values of its bucket, to hide outliers."""
+    """A row of heights for each series. A height is the median of three values of its bucket, to hide outliers.
+
+    The last height is the last value, which must not be hidden.
+    """
     starts, sizes = observations.rows.starts[:, None], observations.rows.sizes[:, None]
     bucket_size = sizes / np.minimum(sizes, _SPARK_LENGTH)
     edges = np.floor(bucket_size * np.arange(_SPARK_LENGTH + 1)).astype(int)
     first, last = np.minimum(edges[:, :-1], sizes - 1), np.minimum(edges[:, 1:], sizes) - 1
     a, b, c = (observations.value[starts + at] for at in (first, (first + last + 1) // 2, last))
     median = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
-    values = median / 2  # So that no difference overflows.
+    values = np.where(last == sizes - 1, c, median) / 2  # So that no difference overflows.
     low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
     middle = (low + high) / 2
     span = np.maximum(high - low, _LEAST_SPARK_SPAN * np.abs(middle))

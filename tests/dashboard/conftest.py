@@ -6,6 +6,7 @@ import pytest
 from kernelwatch.cli.app import run
 from kernelwatch_dashboard.serve import LOOPBACK, open_server
 from tests.dashboard.lab import new_lab
+from tests.dashboard.visitor import Visitor
 
 SUB_PATH = "team pages/perf"
 
@@ -46,3 +47,34 @@ def browser(program):
 
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
         yield browser
+
+
+@pytest.fixture
+def new_visitor(browser, addresses):
+    visitors = []
+
+    def start(origin="disk", **options):
+        visitors.append(Visitor(browser, addresses.get(origin, origin), **options))
+        return visitors[-1]
+
+    yield start
+    for visitor in visitors:
+        visitor.context.close()
+    assert [fault for visitor in visitors for fault in visitor.faults] == []
+
+
+@pytest.fixture
+def visitor(new_visitor):
+    return new_visitor()
+
+
+@pytest.fixture
+def visit(new_visitor, cli, tmp_path):
+    """Builds the site of some results, and gives a visitor to it."""
+
+    def build(source, *arguments, **options):
+        done = cli("dashboard", source, "--out", tmp_path / "site", *arguments)
+        assert done.returncode == 0, done.stderr
+        return new_visitor(f"{(tmp_path / 'site').as_uri()}/", **options)
+
+    return build

@@ -6,30 +6,11 @@ import pytest
 
 from tests.dashboard import lab as history
 from tests.dashboard.lab import BROKEN, COMMIT_URL, COMMITS, FORMULA, MARKED, MARKED_NAME, MARKUP, SLOWER, UPGRADE
-from tests.dashboard.visitor import Visitor
+from tests.dashboard.visitor import shown_span
 from tests.kernelwatch.test_changes import commit, switch, write
 
 expect = pytest.importorskip("playwright.sync_api").expect
 SOFTMAX = "kernels.track_softmax"
-
-
-@pytest.fixture
-def new_visitor(browser, addresses):
-    visitors = []
-
-    def start(origin="disk", **options):
-        visitors.append(Visitor(browser, addresses.get(origin, origin), **options))
-        return visitors[-1]
-
-    yield start
-    for visitor in visitors:
-        visitor.context.close()
-    assert [fault for visitor in visitors for fault in visitor.faults] == []
-
-
-@pytest.fixture
-def visitor(new_visitor):
-    return new_visitor()
 
 
 def every_view(lab):
@@ -44,13 +25,6 @@ def every_view(lab):
         ("roofline", {}),
         ("", {"show": "all"}),
     ]
-
-
-def shown_span(page):
-    """The first and last commit inside the chart's frame."""
-    left, right = page.evaluate("document.querySelector('.plot').layout.xaxis.range")
-    inside = [index for index in range(COMMITS) if left <= index <= right]
-    return inside[0], inside[-1]
 
 
 def test_the_visitor_notices_each_kind_of_fault(new_visitor, addresses):
@@ -135,11 +109,7 @@ def test_filters_and_order_are_in_the_address(visitor):
 
 def test_a_dragged_zoom_is_in_the_address(visitor, lab):
     page = visitor.open("benchmark", name=SOFTMAX)
-    box = page.locator(".nsewdrag").first.bounding_box()
-    page.mouse.move(box["x"] + 0.5 * box["width"], box["y"] + 50)
-    page.mouse.down()
-    page.mouse.move(box["x"] + 0.75 * box["width"], box["y"] + 50, steps=4)
-    page.mouse.up()
+    visitor.drag_zoom(0.5, 0.75)
     expect(page).to_have_url(re.compile("from=.*to="))
     first, last = ([commit[:8] for commit in lab.commits].index(visitor.query[end][:8]) for end in ("from", "to"))
     assert (first, last) == pytest.approx((0.5 * COMMITS, 0.75 * COMMITS), abs=1.5)
@@ -198,11 +168,10 @@ def test_any_two_commits_are_compared(visitor, lab):
     expect(visitor.rows("Comparison").filter(has_text="track_matmul").first).to_contain_text("slower")
 
 
-def test_a_change_from_zero_is_backed_by_the_history_across_environments(new_visitor, cli, tmp_path):
+def test_a_change_from_zero_is_backed_by_the_history_across_environments(visit, tmp_path):
     series = {"s.spills": switch(10, 0, 5), "s.work": switch(20, 1.0, 1.5)}
     results = write(tmp_path / "results", series, envs=switch(20, "old", "new"))
-    assert cli("dashboard", results, "--out", tmp_path / "site").returncode == 0
-    visitor = new_visitor(f"{(tmp_path / 'site').as_uri()}/")
+    visitor = visit(results)
     visitor.open("compare", base=commit(5), head=commit(30))
     expect(visitor.rows("Comparison")).to_contain_text(["a lasting change"] * 2)
     expect(visitor.go("benchmark", name="s.work").locator(".event")).to_contain_text("A new environment took over")
@@ -257,17 +226,15 @@ def test_a_dead_link_says_what_is_missing(visitor, view, query, text):
 
 
 @pytest.mark.parametrize(("last", "title"), [(BROKEN - 1, ""), (BROKEN, ", but 1 series fails")])
-def test_the_all_clear_is_not_given_while_something_fails(new_visitor, cli, tmp_path, last, title):
+def test_the_all_clear_is_not_given_while_something_fails(visit, tmp_path, last, title):
     lab = history.new_lab(tmp_path / "lab", range(UPGRADE + 2, last + 1))
-    assert cli("dashboard", lab.root, "--out", tmp_path / "site").returncode == 0
-    page = new_visitor(f"{(tmp_path / 'site').as_uri()}/").open()
+    page = visit(lab.root).open()
     expect(page.locator("h1")).to_have_text(f"No open regressions{title}")
 
 
-def test_the_first_results_say_what_to_do_next(new_visitor, cli, tmp_path):
+def test_the_first_results_say_what_to_do_next(visit, tmp_path):
     lab = history.new_lab(tmp_path / "lab", [0])
-    assert cli("dashboard", lab.root, "--out", tmp_path / "site").returncode == 0
-    visitor = new_visitor(f"{(tmp_path / 'site').as_uri()}/")
+    visitor = visit(lab.root)
     expect(visitor.open().locator("main")).to_contain_text("asv run HEAD~10..HEAD")
     expect(visitor.go("benchmark", name=SOFTMAX).locator("main")).to_contain_text("run at one commit")
     expect(visitor.go("compare").locator(".empty")).to_contain_text("Only one commit has been measured")

@@ -5,6 +5,7 @@ import pytest
 
 from kernelwatch_dashboard.drawing import render
 from kernelwatch_dashboard.figures import RooflineFigure
+from kernelwatch_dashboard.roofline import Roofline
 from tests.dashboard.lab import COMMITS
 
 
@@ -33,7 +34,7 @@ def test_a_name_with_markup_stays_text(plot, tmp_path):
 
 def test_ceilings_that_lie_close_share_a_label(tmp_path):
     peaks = {"float32": 5e13, "float16": 6e14, "bfloat16": 6.3e14}
-    figure = RooflineFigure("title", "", 3e12, peaks, {"ours": [("add", 1, 1e12)]})
+    figure = RooflineFigure("title", "", Roofline(3e12, peaks, None, None), {"ours": [("add", 1, 1e12)]})
     (tmp_path / "roof.svg").write_bytes(render(figure, "svg"))
     assert " bfloat16 630 TFLOP/s · float16 600 TFLOP/s   float32 50 TFLOP/s " in words_of(tmp_path / "roof.svg")
 

@@ -48,12 +48,13 @@ def test_the_feed_lists_each_slowdown_and_links_to_it(site, lab):
     assert f"Escape {MARKUP}" in "".join(entries[3].itertext())
 
 
-def test_a_rebuild_gives_the_site_of_a_first_build_and_lists_nothing_twice(site, cli, tmp_path):
+def test_a_rebuild_gives_the_site_of_a_first_build_and_lists_nothing_twice(site, cli, tmp_path, monkeypatch):
     lab, out = new_lab(tmp_path / "lab", range(COMMITS - 1)), tmp_path / "site"
-    assert cli("dashboard", lab.root, "--out", out).returncode == 0
+    monkeypatch.chdir(lab.root)
+    assert cli("dashboard", "--out", out).returncode == 0
     listed, written = set(feed(out)), {name: (out / name).stat().st_mtime_ns for name in contents(out)}
     lab.measure(COMMITS - 1)
-    assert cli("dashboard", lab.root, "--out", out).returncode == 0
+    assert cli("dashboard", "--out", out).returncode == 0
     assert contents(out) == contents(site)
     assert set(feed(out)) == listed
     kept = {name for name in contents(out) if (out / name).stat().st_mtime_ns == written.get(name)}

@@ -1,7 +1,16 @@
 """Drives a browser, and records console errors, dialogs and requests that leave the site as `faults`."""
 
 import csv
+import math
 from urllib.parse import parse_qsl, urlencode
+
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True}
+
+
+def shown_span(page):
+    """The indexes of the first and last commit inside the chart's frame."""
+    left, right = page.evaluate("document.querySelector('.plot').layout.xaxis.range")
+    return max(0, math.ceil(left + 0.5)), math.floor(right - 0.5)
 
 
 class Visitor:
@@ -33,6 +42,23 @@ class Visitor:
         follow = "to => new Promise(done => { addEventListener('hashchange', () => done()); location.hash = to })"
         self.page.evaluate(follow, f"#/{view}?{urlencode(query)}")
         return self.settled()
+
+    def follow(self, link):
+        """Clicks a link that leads to another address."""
+        self.page.evaluate("window.moved = new Promise(done => addEventListener('hashchange', () => done())); 0")
+        link.click()
+        self.page.evaluate("moved")
+        return self.settled()
+
+    def drag_zoom(self, start, end):
+        """Both are shares of the chart's width."""
+        area = self.page.locator(".nsewdrag").first
+        area.scroll_into_view_if_needed()
+        box, mouse = area.bounding_box(), self.page.mouse
+        mouse.move(box["x"] + start * box["width"], box["y"] + 50)
+        mouse.down()
+        mouse.move(box["x"] + end * box["width"], box["y"] + 50, steps=4)
+        mouse.up()
 
     def reload(self):
         self.page.reload()

@@ -26,7 +26,7 @@ def dashboard(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port for --serve; 0 picks a free one.")] = 8765,
 ) -> None:
     """Build a static site that shows what regressed, by how much, at which commit and why."""
-    page = build_site(prepare_data(*open_history(source), warn=say), out)
+    page = build_site(prepare_data(*open_history(source), warn=say), out, [str(source)] if source else [])
     if out == _SITE and not (out / ".gitignore").exists():
         # The default folder lies in the checkout. Another may be meant to be committed.
         (out / ".gitignore").write_text("*\n")

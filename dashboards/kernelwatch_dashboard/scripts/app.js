@@ -1,6 +1,29 @@
 // The frame around the pages: routing, the top bar and the global keys.
-// site.py joins all scripts into one, with this file first.
-"use strict";
+// This is the entry module, from which linker.py follows the imports.
+
+import { el, fill, icon, keepingFocus } from "./dom.js";
+import { distinct } from "./lists.js";
+import { chosenMachineEnvs, loadSite, site } from "./model.js";
+import { benchmarkPage } from "./pages/benchmark.js";
+import { changesPage } from "./pages/changes.js";
+import { comparePage } from "./pages/compare.js";
+import { overviewPage } from "./pages/overview.js";
+import { rooflinePage } from "./pages/roofline.js";
+import { clearCharts } from "./plotly.js";
+import {
+  currentAddress,
+  currentRoute,
+  goTo,
+  linkTo,
+  navigate,
+  onNavigation,
+  rememberedScroll,
+  rememberScroll,
+  replaceParams,
+  urlParam,
+} from "./route.js";
+import { DARK, switchTheme } from "./theme.js";
+import { dropdown, errorPage } from "./widgets.js";
 
 let renderCount = 0;
 let shownView;
@@ -14,11 +37,6 @@ const PAGES = [
   { id: "roofline", label: "Roofline", build: rooflinePage },
 ];
 
-function errorPage(title, text) {
-  const home = el("a.link", { href: "#/" }, "Go to the overview");
-  return { title, content: [el("h1.unseen", title), card("", emptyState(title, text, home))] };
-}
-
 async function buildPage() {
   const page = PAGES.find(({ id }) => id === currentRoute().page);
   if (!page) return errorPage("There is no such page", "The address may be mistyped, or come from another version.");
@@ -29,22 +47,23 @@ async function buildPage() {
 
 async function render() {
   const main = document.querySelector("main");
-  const thisRender = ++renderCount;
+  const [thisRender, builtFor] = [++renderCount, currentAddress()];
   main.setAttribute("aria-busy", "true");
   const page = await buildPage().catch(failurePage);
-  // The reader may have moved on while data was loading.
+  // The reader may have moved on while data was loading, or used a control of the page before.
   if (thisRender !== renderCount) return;
-  const focused = document.activeElement?.dataset.key;
+  if (currentAddress() !== builtFor) return render();
   const view = [currentRoute().page, urlParam("name"), urlParam("commit")].join("\n");
-  const scroll = history.state?.scroll ?? (view === shownView ? scrollY : 0);
-  clearCharts();
-  fill(main, page.content);
-  drawFrame();
+  const scroll = rememberedScroll() ?? (view === shownView ? scrollY : 0);
+  const keptFocus = keepingFocus(() => {
+    clearCharts();
+    fill(main, page.content);
+    drawFrame();
+  });
   document.title = `${page.title} · ${site.project}`;
   scrollTo(0, scroll);
   const target = scrollToTarget();
-  const refocused = [...document.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused);
-  if (shownView !== undefined) (target ?? refocused ?? main).focus({ preventScroll: true });
+  if (shownView !== undefined && (target || !keptFocus)) (target ?? main).focus({ preventScroll: true });
   shownView = view;
   await Promise.resolve(page.shown?.()).catch((error) => fill(main, failurePage(error).content));
   if (thisRender === renderCount) main.setAttribute("aria-busy", "false");
@@ -52,11 +71,11 @@ async function render() {
 
 /** The parameter `go` names an element to scroll to. It is then removed, so that a new filter does not scroll again. */
 function scrollToTarget() {
+  if (!urlParam("go")) return undefined;
   const target = document.getElementById(urlParam("go"));
-  if (!target) return undefined;
   replaceParams({ go: "" });
-  target.scrollIntoView();
-  return target.querySelector("a");
+  target?.scrollIntoView();
+  return target?.querySelector("a") ?? target;
 }
 
 function failurePage(error) {
@@ -65,7 +84,7 @@ function failurePage(error) {
 }
 
 function drawFrame() {
-  const hasCeilings = site.work.some((work) => work.peakBytes);
+  const hasCeilings = site.machineEnvs.some(({ roofline }) => roofline);
   const links = PAGES.filter(({ id, label }) => label && (id !== "roofline" || hasCeilings));
   const link = ({ id, label }) =>
     el("a", { href: linkTo(id), "aria-current": id === currentRoute().page && "page" }, label);
@@ -84,10 +103,15 @@ function drawFrame() {
     ),
     el(
       "button.button.square",
-      { onclick: switchTheme, title: "Light or dark", "aria-label": "Light or dark", "data-key": "theme" },
+      { onclick: onThemeClick, title: "Light or dark", "aria-label": "Light or dark", "data-key": "theme" },
       icon("theme"),
     ),
   );
+}
+
+function onThemeClick() {
+  switchTheme();
+  render();
 }
 
 function onKey(event) {
@@ -98,16 +122,14 @@ function onKey(event) {
   }
   if (event.key !== "/" || event.target.matches("input, select") || event.ctrlKey || event.metaKey) return;
   event.preventDefault();
-  const search = () => document.getElementById("search");
-  if (search()) return search().focus();
-  history.pushState(null, "", linkTo(""));
-  render().then(() => search()?.focus());
+  const search = document.getElementById("search");
+  if (search) search.focus();
+  else goTo(linkTo("", { go: "search" }));
 }
 
 function onClick({ target }) {
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
-  // Back draws the page anew, so it needs to be told where the reader had scrolled to.
-  if (target.closest("a[href^='#']")) history.replaceState({ scroll: scrollY }, "");
+  if (target.closest("a[href^='#']")) rememberScroll();
 }
 
 addEventListener("DOMContentLoaded", async () => {
@@ -118,9 +140,8 @@ addEventListener("DOMContentLoaded", async () => {
     fill(main, failurePage(error).content);
     return;
   }
-  history.scrollRestoration = "manual";
   document.querySelector(".skip").addEventListener("click", () => main.focus());
-  addEventListener("hashchange", render);
+  onNavigation(render);
   addEventListener("keydown", onKey);
   addEventListener("click", onClick);
   DARK.addEventListener("change", render);

@@ -1,6 +1,8 @@
 // Loads the data files, called chunks. They are scripts, as a page opened from disk may load nothing else.
 // chunks.py writes them.
 
+import { el } from "./dom.js";
+
 const ARRAYS = {
   uint8: Uint8Array,
   int32: Int32Array,
@@ -10,7 +12,7 @@ const ARRAYS = {
 };
 const chunks = new Map();
 
-function loadScript(path) {
+export function loadScript(path) {
   return new Promise((resolve, reject) => {
     const script = el("script", {
       src: path,
@@ -21,12 +23,7 @@ function loadScript(path) {
   });
 }
 
-/** A chunk's script calls this. */
-function receiveChunk(text) {
-  document.currentScript.packed = text;
-}
-
-function loadChunk(name) {
+export function loadChunk(name) {
   if (!chunks.has(name)) {
     const loading = loadScript(`data/${name}.js`).then((script) => {
       script.remove();
@@ -54,7 +51,7 @@ async function unpack(text) {
 }
 
 /** From a table's columns to an object for each row. A column of text holds each distinct value once. */
-function rowsOf({ length, columns }) {
+export function rowsOf({ length, columns }) {
   const rows = Array.from({ length }, () => ({}));
   for (const [name, column] of Object.entries(columns)) {
     for (let at = 0; at < length; at++) rows[at][name] = column.codes ? column.labels[column.codes[at]] : column[at];

@@ -1,10 +1,15 @@
 // Two commits' results, paired series by series and judged against each series' own noise.
 
+import { distinct, extent } from "./lists.js";
+import { chosenMachineEnvs } from "./model.js";
+import { fullName } from "./series.js";
+import { loadCommit } from "./values.js";
+
 /** A difference of two results must exceed this many half noise bands, which is about three standard deviations. */
 const NOISE_BANDS = 2.5;
 
 /** Pairs of one machine, for base and head: each environment that measured both, or else the latest of each. */
-function machineEnvPairs(base, head) {
+export function machineEnvPairs(base, head) {
   return [...Map.groupBy(chosenMachineEnvs(), (machineEnv) => machineEnv.machine).values()].flatMap((machineEnvs) => {
     const [withBase, withHead] = [base, head].map((commit) =>
       machineEnvs.filter((machineEnv) => machineEnv.commits.includes(commit)),
@@ -16,7 +21,7 @@ function machineEnvPairs(base, head) {
 }
 
 /** Rows of `{series, base, head, ratio, verdict, inHistory}`, where `base` and `head` are points. */
-async function compareCommits(base, head, pairs) {
+export async function compareCommits(base, head, pairs) {
   const comparing = pairs.map(async ([onBase, onHead]) => {
     const sides = await Promise.all([loadCommit(onBase, base), loadCommit(onHead, head)]);
     const [before, after] = sides.map((points) => new Map(points.map((point) => [fullName(point.series), point])));

@@ -1,5 +1,8 @@
 // Tables to download.
 
+import { el, icon } from "./dom.js";
+import { seriesOf } from "./series.js";
+
 const PLAIN_NUMBER = /^[-+]?\d+(\.\d*)?([eE][-+]?\d+)?$/;
 const FORMULA = /^([\t\r\n]|\s*[-+=@])/;
 
@@ -15,9 +18,10 @@ function csvCell(value) {
 const shortest = (value) => (Number.isInteger(value) ? value : Number(value.toPrecision(7)));
 
 /** `columns` maps each title to a function of a row. `rows` is called at the click, so the filters apply. */
-function csvButton(name, columns, rows) {
-  function download() {
-    const lines = [Object.keys(columns), ...rows().map((row) => Object.values(columns).map((cell) => cell(row)))];
+export function csvButton(name, columns, rows) {
+  async function download() {
+    const cellsOf = (row) => Object.values(columns).map((cell) => cell(row));
+    const lines = [Object.keys(columns), ...(await rows()).map(cellsOf)];
     const text = lines.map((cells) => `${cells.map(csvCell).join(",")}\r\n`).join("");
     const href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
     el("a", { href, download: `${name.replace(/[^\w.-]+/g, "_")}.csv` }).click();
@@ -27,10 +31,10 @@ function csvButton(name, columns, rows) {
 }
 
 /** Columns that each hold the row's field of the same name. */
-const fieldColumns = (...names) => Object.fromEntries(names.map((name) => [name, (row) => row[name]]));
+export const fieldColumns = (...names) => Object.fromEntries(names.map((name) => [name, (row) => row[name]]));
 
 /** The columns that name a series, as `kernelwatch export` has them. */
-const SERIES_COLUMNS = {
+export const SERIES_COLUMNS = {
   machine: (row) => seriesOf(row).machineEnv.machine,
   env: (row) => seriesOf(row).machineEnv.env,
   benchmark: (row) => seriesOf(row).benchmark.name,

@@ -1,12 +1,12 @@
 // All elements are made here. Strings become text nodes or attribute values, so nothing is ever parsed as HTML.
 
 /** `el("a.button", {href}, "Open")`. The attributes may be left out; falsy children are dropped. */
-function el(selector, ...rest) {
+export function el(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   return populate(document.createElement(tag), classes, rest);
 }
 
-function svg(selector, ...rest) {
+export function svg(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   return populate(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, rest);
 }
@@ -22,10 +22,19 @@ function populate(node, classes, rest) {
   return fill(node, ...rest);
 }
 
-function fill(node, ...children) {
+export function fill(node, ...children) {
   node.replaceChildren();
   for (const child of children.flat(Infinity)) if (child) node.append(child);
   return node;
+}
+
+/** If `redraw` replaces the element in focus, the one with the same `data-key` gets it. Returns whether one did. */
+export function keepingFocus(redraw) {
+  const key = document.activeElement?.dataset.key;
+  redraw();
+  const again = key && [...document.querySelectorAll("[data-key]")].find((node) => node.dataset.key === key);
+  if (again) again.focus({ preventScroll: true });
+  return Boolean(again);
 }
 
 const ICONS = {
@@ -42,6 +51,6 @@ const ICONS = {
   theme: "M13.5 9.5a5.8 5.8 0 0 1-7-7 5.8 5.8 0 1 0 7 7z",
 };
 
-function icon(name) {
+export function icon(name) {
   return svg("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: ICONS[name] }));
 }

@@ -1,21 +1,24 @@
 // An event is the series that moved together at one commit; a change is one series' part in it.
 
-const eventAddress = (event) => linkTo("changes", { commit: event.commit.id });
+import { fieldColumns, SERIES_COLUMNS } from "./csv.js";
+import { el } from "./dom.js";
+import { capitalise, counted, day, integer, percent, quantity } from "./format.js";
+import { isOpen, site } from "./model.js";
+import { linkTo } from "./route.js";
+import { placeNote, seriesLink, sparkline } from "./series.js";
+import { sourceBadge, stateBadge } from "./status.js";
+import { codeBlock, commitLink, delta, TONES } from "./widgets.js";
 
-const stateBadge = ({ state }) => statusBadge(state);
-
-function sourceBadge({ source }) {
-  return badge(source === "code" ? "plain" : "warn", source === "benchmark" ? "Benchmark edited" : capitalise(source));
-}
+export const eventAddress = (event) => linkTo("changes", { commit: event.commit.id });
 
 /** The measured commits that a change may lie in. */
-function commitRange(before, commit) {
+export function commitRange(before, commit) {
   return el("span", commitLink(before), el("span.muted", " → "), commitLink(commit));
 }
 
-const commitTitle = (commit) => commit.subject || `Commit ${commit.id}`;
+export const commitTitle = (commit) => commit.subject || `Commit ${commit.id}`;
 
-function eventSummary({ changes, kind, direction, source }) {
+export function eventSummary({ changes, kind, direction, source }) {
   const verb =
     source === "benchmark" ? "moved with an edit" : `${kind === "drift" ? "drifted" : "became"} ${direction}`;
   return `${counted(changes.length, "series", "series")} ${verb}`;
@@ -25,12 +28,12 @@ function eventSummary({ changes, kind, direction, source }) {
 const eventTitle = (event) => (event.kind === "step" && event.commit.subject) || eventSummary(event);
 
 /** The values on either side of an edit to the benchmark are not comparable, so the jump is neither good nor bad. */
-const directionOf = ({ source, direction }) => (source === "benchmark" ? "" : direction);
-const toneOf = (change) => TONES[directionOf(change)] ?? "plain";
+export const directionOf = ({ source, direction }) => (source === "benchmark" ? "" : direction);
+export const toneOf = (change) => TONES[directionOf(change)] ?? "plain";
 
 const FEW_RESULTS = 5;
 
-function evidenceOf({ kind, reason, points, commitIndex, series }) {
+export function evidenceOf({ kind, reason, points, commitIndex, series }) {
   const isNew = kind === "step" && points < FEW_RESULTS && series.changes.at(-1).commitIndex === commitIndex;
   return capitalise([reason, isNew && `on ${counted(points, "result")} so far`].filter(Boolean).join("; "));
 }
@@ -56,6 +59,7 @@ function eventRow(event) {
       el(
         "p",
         seriesLink(worst.series, { alone: true }),
+        placeNote(worst.series),
         others > 0 && el("a.link", { href: eventAddress(event) }, ` and ${integer(others)} more`),
       ),
       evidenceOf(worst) && el("p.muted.clamp", evidenceOf(worst)),
@@ -66,25 +70,15 @@ function eventRow(event) {
   );
 }
 
-function eventList(events) {
-  const list = el("ul", events.slice(0, FIRST_ROWS).map(eventRow));
-  function showMore() {
-    const next = list.children.length;
-    list.append(...events.slice(next, next + FIRST_ROWS).map(eventRow));
-    list.children[next].querySelector("a").focus({ preventScroll: true });
-    more.hidden = list.children.length === events.length;
-  }
-  const more = el("button.more", { onclick: showMore, hidden: events.length <= FIRST_ROWS }, "Show more");
-  return el("div", list, more);
-}
+export const eventList = (events) => el("ul", events.map(eventRow));
 
-const intervalText = ({ low, high }) => (Number.isFinite(high) ? `${percent(low)} to ${percent(high)}` : "");
+export const intervalText = ({ low, high }) => (Number.isFinite(high) ? `${percent(low)} to ${percent(high)}` : "");
 
-function levelsText({ series, old, new: now }) {
+export function levelsText({ series, old, new: now }) {
   return `${quantity(old, series.benchmark.unit)} → ${quantity(now, series.benchmark.unit)}`;
 }
 
-const CHANGE_COLUMNS = {
+export const CHANGE_COLUMNS = {
   ...SERIES_COLUMNS,
   before: (change) => site.commits[change.before].commit,
   commit: (change) => site.commits[change.commitIndex].commit,
@@ -92,7 +86,7 @@ const CHANGE_COLUMNS = {
   ...fieldColumns("kind", "old", "new", "ratio", "low", "high", "direction", "source", "reason", "state"),
 };
 
-function codeChange(change, diffs, open) {
+export function codeChange(change, diffs, open) {
   const found = diffs.find(({ commitIndex }) => commitIndex === change.commitIndex);
   if (!found) return "";
   // The first two lines only name the sides.

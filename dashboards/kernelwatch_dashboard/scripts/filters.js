@@ -1,11 +1,21 @@
 // The search box and the filters above a table of series.
 
+import { el, icon } from "./dom.js";
+import { distinct } from "./lists.js";
+import { navigate, replaceParams, urlParam, viewLink } from "./route.js";
+import { fullName, parameters, parametersText, seriesOf } from "./series.js";
+import { dropdown, emptyState } from "./widgets.js";
+
+export const NO_FILTERS = { q: "", suite: "", param: "", value: "", show: "" };
+
 function searchText(series) {
-  return (series.text ??= `${fullName(series)} ${parametersText(series)} ${series.machineEnv.id}`.toLowerCase());
+  const { id, folders } = series.machineEnv;
+  series.text ??= [fullName(series), parametersText(series), id, ...folders].join(" ").toLowerCase();
+  return series.text;
 }
 
 /** The rows that the address asks for. Every word of the search must occur, and none that starts with a minus. */
-function filtered(rows) {
+export function filtered(rows) {
   const words = urlParam("q").toLowerCase().split(/\s+/).filter(Boolean);
   const [suite, parameter, value] = ["suite", "param", "value"].map(urlParam);
   const occurs = (text, word) => (/^-./.test(word) ? !text.includes(word.slice(1)) : text.includes(word));
@@ -18,8 +28,7 @@ function filtered(rows) {
   });
 }
 
-/** Calls `redraw` whenever what `filtered` gives may have changed. */
-function filterBar(series, redraw, ...beside) {
+export function filterBar(series, ...beside) {
   const search = el("input", {
     type: "search",
     id: "search",
@@ -28,10 +37,7 @@ function filterBar(series, redraw, ...beside) {
     "aria-label": "Search benchmarks",
     autocomplete: "off",
     spellcheck: "false",
-    oninput: () => {
-      replaceParams({ q: search.value });
-      redraw();
-    },
+    oninput: () => replaceParams({ q: search.value }),
   });
   const benchmarks = distinct(series.map((one) => one.benchmark));
   const suites = distinct(benchmarks.map((one) => one.suite)).sort();
@@ -55,8 +61,7 @@ function filterBar(series, redraw, ...beside) {
   );
 }
 
-function nothingMatches() {
-  const href = linkWith({ q: "", suite: "", param: "", value: "", show: "" });
-  const clear = el("a.link", { href }, "Clear the filters");
+export function nothingMatches() {
+  const clear = viewLink(NO_FILTERS, el("a.link", "Clear the filters"));
   return emptyState("No benchmark matches", "Try fewer words, or another filter.", clear);
 }

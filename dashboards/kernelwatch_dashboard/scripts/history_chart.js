@@ -1,27 +1,38 @@
 // The zoomable history of a few series, with a readout of the commit under the pointer or the arrow keys.
 
-// What the y axis can show. A rate's id names the field of `series.work` that it divides by the time.
-const VALUE = { id: "", title: "Time" };
-const RATES = [
-  { id: "bytes", title: "Bandwidth", unit: "B/s", peak: "peakBytes" },
-  { id: "flops", title: "Arithmetic", unit: "FLOP/s", peak: "peakFlops" },
-];
-const boundingRate = (work) => (boundByMemory(work) ? RATES[0] : RATES[1]);
-const metricValue = (metric, series, value) => (metric === VALUE ? value : series.work?.[metric.id] / value);
+import { el, fill } from "./dom.js";
+import { capitalise, counted, day, quantity, scaleOf, share } from "./format.js";
+import {
+  bandTrace,
+  commitTicks,
+  historyMarks,
+  lineTraces,
+  markCeiling,
+  measured,
+  setupChanges,
+  valueRange,
+} from "./history_traces.js";
+import { distinct, extent, maxBy, sorted } from "./lists.js";
+import { metricValue } from "./metrics.js";
+import { findCommit, site } from "./model.js";
+import { axisStyle, drawChart, escapeMarkup, lineKey } from "./plotly.js";
+import { followAddress, linkTo, replaceParams, urlParam, viewLink } from "./route.js";
+import { fullName } from "./series.js";
+import { commitLink } from "./widgets.js";
+import { isWithin, zoomedSpan, zoomParams } from "./zoom.js";
 
 /** Returns the `node` to place, the `zoom` buttons, and `draw`, to be called once the node is on the page. */
-function historyChart({ lines, focus, segments, metric, logarithmic }) {
+export function historyChart({ lines, focus, segments, metric, logarithmic }) {
   const unit = metric.unit ?? focus.series.benchmark.unit;
   const indexes = sorted(distinct(lines.flatMap(({ points }) => points.map((point) => point.commit.index))), Number);
   const everything = [indexes[0], indexes.at(-1)];
-  const ends = [
-    findCommit(urlParam("from"))?.index ?? everything[0],
-    findCommit(urlParam("to"))?.index ?? everything[1],
-  ];
-  let span = sorted(ends, Number);
-  let cursor = findCommit(urlParam("at"))?.index ?? focus.points.at(-1).commit.index;
+  const span = () => zoomedSpan(everything);
+  const zoomTo = (wanted, others) => replaceParams({ ...zoomParams(wanted, everything), ...others });
+  // The commit in the readout. The pointer moves it without choosing it; a click or a key puts it in the address.
+  let cursor;
 
   const readout = el("div.readout", { "aria-live": "polite" });
+  const notice = el("p.notice", { role: "status" });
   const hairline = el("div.hairline");
   const plot = el("div.plot");
   const label = `History of ${fullName(focus.series)}. Arrow keys move between commits, plus and minus zoom, and 0 shows all.`;
@@ -31,9 +42,10 @@ function historyChart({ lines, focus, segments, metric, logarithmic }) {
     el("button.button.square", { onclick: () => zoomBy(factor), "aria-label": name }, sign);
 
   async function draw() {
-    const padding = (span[1] - span[0]) / 100;
-    const range = [span[0] - 0.5 - padding, span[1] + 0.5 + padding];
-    const visible = ({ commit }) => commit.index >= span[0] && commit.index <= span[1];
+    const [first, last] = span();
+    const padding = (last - first) / 100;
+    const range = [first - 0.5 - padding, last + 0.5 + padding];
+    const visible = ({ commit }) => isWithin(commit.index, [first, last]);
     const ceiling = focus.series.work?.[metric.peak];
     const values = lines.flatMap(({ series, points }) => {
       const shown = measured(points).filter(visible);
@@ -72,7 +84,11 @@ function historyChart({ lines, focus, segments, metric, logarithmic }) {
       // For the marks of failed runs, which have no value.
       yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
     };
-    reset.disabled = span[0] === everything[0] && span[1] === everything[1];
+    reset.disabled = !urlParam("from") && !urlParam("to");
+    const isEmpty = !values.some((value) => (logarithmic ? value > 0 : Number.isFinite(value)));
+    frame.classList.toggle("blank", isEmpty);
+    fill(notice, whatIsMissing(lines, visible, values, logarithmic));
+    showReadout(chosenCommit());
     const isFirstDrawing = !plot.on;
     if (!(await drawChart(plot, traces, layout))) return;
     if (isFirstDrawing) listen();
@@ -90,26 +106,29 @@ function historyChart({ lines, focus, segments, metric, logarithmic }) {
     plot.on("plotly_afterplot", () => showReadout(cursor));
   }
 
-  const nearest = (x) => maxBy(indexes, (index) => -Math.abs(index - x));
-
-  function zoomTo(wanted) {
-    span = wanted.map((x) => Math.max(everything[0], Math.min(everything[1], Math.round(x))));
-    const [from, to] = span.map((index, end) => (index === everything[end] ? "" : site.commits[index].id));
-    replaceParams({ from, to });
-    return draw();
+  function chosenCommit() {
+    const [at, shown] = [findCommit(urlParam("at"))?.index, span()];
+    if (isWithin(at, shown)) return at;
+    const latest = focus.points.findLast(({ commit }) => isWithin(commit.index, shown));
+    return latest?.commit.index ?? shown[1];
   }
 
+  const nearest = (x) => maxBy(indexes, (index) => -Math.abs(index - x));
+
   function zoomBy(factor) {
-    const width = Math.max(2, (span[1] - span[0]) * factor);
-    const left = Math.max(everything[0], Math.min(cursor - width / 2, everything[1] - width));
-    zoomTo([left, left + width]);
+    const [first, last] = span();
+    const [least, most] = factor < 1 ? [first, last] : everything;
+    const width = Math.max(2, (last - first) * factor);
+    const left = Math.max(least, Math.min(cursor - width / 2, most - width));
+    zoomTo([left, left + width], { at: site.commits[cursor].id });
   }
 
   function select(index) {
-    replaceParams({ at: site.commits[index].id });
-    showReadout(index);
-    const beyond = index - Math.max(span[0], Math.min(span[1], index));
-    if (beyond) zoomTo(span.map((end) => end + beyond));
+    const [first, last] = span();
+    const beyond = index - Math.max(first, Math.min(last, index));
+    const at = site.commits[index].id;
+    if (beyond) zoomTo([first + beyond, last + beyond], { at });
+    else replaceParams({ at });
   }
 
   function onkeydown(event) {
@@ -134,19 +153,34 @@ function historyChart({ lines, focus, segments, metric, logarithmic }) {
     cursor = index;
     // The transparent rectangle that takes the pointer is the plot's own area.
     const area = plot.querySelector(".nsewdrag")?.getBBox();
-    hairline.hidden = !area || index < span[0] || index > span[1];
+    hairline.hidden = !area || !isWithin(index, span());
     if (hairline.hidden) return;
     const [left, right] = plot.layout.xaxis.range;
     const x = area.x + (area.width * (index - left)) / (right - left);
     Object.assign(hairline.style, { left: `${x}px`, top: `${area.y}px`, height: `${area.height}px` });
   }
 
-  showReadout(cursor);
+  showReadout(chosenCommit());
   return {
-    node: el("div", readout, frame),
+    node: followAddress(el("div", readout, notice, frame), draw),
     zoom: [zoomButton("+", "Zoom in", 0.5), zoomButton("−", "Zoom out", 2), reset],
     draw,
   };
+}
+
+/** Says which of the lines' results the chart cannot show, and offers the way out. */
+function whatIsMissing(lines, visible, values, logarithmic) {
+  const wayOut = (changes, text) => viewLink(changes, el("a.link", text));
+  const unzoom = (urlParam("from") || urlParam("to")) && wayOut({ from: "", to: "" }, "Show all commits");
+  const absent = lines.filter(({ points }) => !points.some(visible));
+  if (absent.length === lines.length) return ["No results in this range. ", unzoom];
+  if (!values.length) return ["No run in this range gave a value. ", unzoom];
+  const undrawn = logarithmic ? values.filter((value) => value <= 0).length : 0;
+  const linear = wayOut({ scale: "" }, "Use a linear scale");
+  return [
+    absent.length && [`No results in this range for ${absent.map(({ label }) => label).join("; ")}. `, unzoom, " "],
+    undrawn && [`A log scale cannot show ${counted(undrawn, "result")} at or below zero. `, linear],
+  ];
 }
 
 /** It stays when the pointer leaves the chart, so that its links can be followed. */
@@ -160,17 +194,20 @@ function commitReadout(commit, { lines, focus, metric, unit }) {
     const hasInterval = lines.length === 1 && Number.isFinite(point?.high);
     const margin = hasInterval && share((point.high - point.low) / 2 / Math.abs(point.value));
     const value = [el("b", valueText(series, point)), margin && el("span.muted", `±${margin}`)];
-    return el("span.reading", { title: label }, lineKey(nth), el("span.clip.muted", label), value);
+    return el("span.reading", lineKey(nth), label && el("span.muted", label), value);
   }
   const previous = measured(focus.points).findLast((point) => point.commit.index < commit.index)?.commit;
   const href = previous && linkTo("compare", { base: previous.id, head: commit.id });
   const compare = previous && el("a.link.end.wide", { href }, "Compare with previous");
   const subject = el("b.clip", { title: commit.subject }, commit.subject);
-  const warnings = setupChanges(focus)
+  const setups = setupChanges(focus);
+  const warning = setups
     .filter(({ commitIndex }) => commitIndex === commit.index)
-    .map(({ text }) => el("span.clip.toned.warn", { title: text }, capitalise(text)));
+    .map(({ text }) => text)
+    .join("; ");
   return [
     el("div.commit", commitLink(commit), subject, el("span.muted", day(commit.date)), compare),
-    el("div.readings", lines.map(reading), warnings),
+    el("div.readings", lines.map(reading)),
+    setups.length && el("p.setup.clip.toned.warn", { title: warning }, capitalise(warning)),
   ];
 }

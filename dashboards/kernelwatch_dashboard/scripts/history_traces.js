@@ -1,14 +1,21 @@
 // What the history chart draws. The x axis is the commit index, and a `line` is `{series, points, label}`.
 
+import { directionOf, toneOf } from "./events.js";
+import { clipped, day, percent } from "./format.js";
+import { extent, sorted } from "./lists.js";
+import { metricValue, VALUE } from "./metrics.js";
+import { severity, site, toolchainChanges } from "./model.js";
+import { annotation, colour, escapeMarkup, MARKERS } from "./plotly.js";
+
 const MOST_MARKERS = 120;
 const MOST_BRIGHT_MARKS = 8;
 // In pixels.
 const LETTER_WIDTH = 6.5;
 const TICK_WIDTH = 110;
 
-const measured = (points) => points.filter((point) => point.status === "ok");
+export const measured = (points) => points.filter((point) => point.status === "ok");
 
-function lineTraces(line, nth, { focus, metric, factor, visible }) {
+export function lineTraces(line, nth, { focus, metric, factor, visible }) {
   const points = measured(line.points);
   const failed = line.points.filter(({ status }) => status === "failed" || status === "invalid");
   const tint = colour(`line${nth}`);
@@ -38,7 +45,7 @@ function lineTraces(line, nth, { focus, metric, factor, visible }) {
 }
 
 /** The noise band of each segment of the series in focus, which is the nth line. */
-function bandTrace({ focus, segments, metric, factor }, nth) {
+export function bandTrace({ focus, segments, metric, factor }, nth) {
   const outline = segments.map(({ first, last, low, high }) => {
     const [left, right] = [first - 0.4, last + 0.4];
     const [bottom, top] = [low, high].map((value) => metricValue(metric, focus.series, value) / factor);
@@ -49,7 +56,7 @@ function bandTrace({ focus, segments, metric, factor }, nth) {
 }
 
 /** Where a series' toolchain changed or its benchmark was edited: `{commitIndex, label, text}`. */
-function setupChanges({ series, points }) {
+export function setupChanges({ series, points }) {
   const { toolchains, commits } = series.machineEnv;
   const upgrades = toolchains.slice(1).flatMap(({ runIndex, facts }, at) => {
     const changes = toolchainChanges(toolchains[at].facts, facts);
@@ -64,7 +71,7 @@ function setupChanges({ series, points }) {
 }
 
 /** Plotly's `shapes` and `annotations`: marks for changes of value and of setup, labelled where there is room. */
-function historyMarks({ focus, metric, range: [left, right], width }) {
+export function historyMarks({ focus, metric, range: [left, right], width }) {
   const changes = sorted(focus.series.changes.filter(directionOf), severity, true).map((change) => {
     const ratio = metric === VALUE ? change.ratio : 1 / change.ratio;
     let label = Number.isFinite(ratio) ? `${ratio > 1 ? "▲" : "▼"} ${percent(ratio)}` : change.direction;
@@ -97,14 +104,14 @@ function historyMarks({ focus, metric, range: [left, right], width }) {
   };
 }
 
-function markCeiling({ shapes, annotations }, height, text, logarithmic) {
+export function markCeiling({ shapes, annotations }, height, text, logarithmic) {
   const line = { color: colour("ink"), width: 1, dash: "dash" };
   shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: height, y1: height, line });
   const y = logarithmic ? Math.log10(height) : height;
   annotations.push(annotation(text, line.color, { xref: "paper", x: 0, xanchor: "left", y }));
 }
 
-function commitTicks({ range: [left, right], width }) {
+export function commitTicks({ range: [left, right], width }) {
   const shown = site.commits.slice(Math.max(0, Math.ceil(left)), Math.floor(right) + 1);
   const every = Math.ceil(shown.length / Math.max(2, Math.floor(width / TICK_WIDTH)));
   const ticked = shown.filter((_, at) => (shown.length - 1 - at) % every === Math.floor((every - 1) / 2));
@@ -115,7 +122,7 @@ function commitTicks({ range: [left, right], width }) {
 }
 
 /** The y axis spans at least a tenth of the value, so that noise does not look like a change. */
-function valueRange(values, logarithmic) {
+export function valueRange(values, logarithmic) {
   const [low, high] = extent(logarithmic ? values.map(Math.log10) : values);
   if (low > high) return [0, 1];
   const least = logarithmic ? 0.04 : Math.abs(high) * 0.1 || 1;

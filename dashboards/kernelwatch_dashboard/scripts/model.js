@@ -1,9 +1,14 @@
 // The site's data as linked objects. The index is loaded whole, and values only for the series on show.
 
-/** The fields that index.py writes, such as `commits`, `machineEnvs`, `benchmarks`, `series` and `events`. */
-const site = {};
+import { loadChunk, rowsOf } from "./chunks.js";
+import { unquoted } from "./format.js";
+import { distinct, sortedBy } from "./lists.js";
+import { urlParam } from "./route.js";
 
-async function loadSite(indexName) {
+/** The fields that index.py writes, such as `commits`, `machineEnvs`, `benchmarks`, `series` and `events`. */
+export const site = {};
+
+export async function loadSite(indexName) {
   Object.assign(site, await loadChunk(indexName));
   for (const key of ["commits", "benchmarks", "series", "changes", "events", "work"]) site[key] = rowsOf(site[key]);
 
@@ -15,7 +20,6 @@ async function loadSite(indexName) {
     machineEnv.id = `${machineEnv.machine}/${machineEnv.env}`;
     machineEnv.commits = Array.from(machineEnv.commitIndexes, (index) => site.commits[index]);
   }
-  for (const machineEnv of site.machineEnvs) machineEnv.label = machineEnvLabel(machineEnv);
   for (const benchmark of site.benchmarks) benchmark.series = [];
   site.series.forEach((series, number) => {
     series.number = number;
@@ -38,32 +42,25 @@ async function loadSite(indexName) {
   }
 }
 
-/** The machine, the environment or both: whichever tells this pair from the others. */
-function machineEnvLabel({ machine, env }) {
-  const neighbours = site.machineEnvs.filter((other) => other.machine === machine);
-  if (neighbours.length === 1) return machine;
-  return neighbours.length === site.machineEnvs.length ? env : `${machine} · ${env}`;
-}
-
-const onMachine = (machine) => (machineEnv) => !machine || machineEnv.machine === machine;
-const chosenMachineEnvs = () => site.machineEnvs.filter(onMachine(urlParam("machine")));
-const chosenSeries = () => chosenMachineEnvs().flatMap((machineEnv) => machineEnv.series);
-const isActive = ({ health }) => health !== "retired" && health !== "skipped";
-const isFailingOrStale = ({ health }) => health === "failing" || health === "stale";
-const isOpen = ({ state }) => state === "open";
-const hasRegressed = ({ changes }) => changes.some((change) => isOpen(change) && change.source === "code");
+export const onMachine = (machine) => (machineEnv) => !machine || machineEnv.machine === machine;
+export const chosenMachineEnvs = () => site.machineEnvs.filter(onMachine(urlParam("machine")));
+export const chosenSeries = () => chosenMachineEnvs().flatMap((machineEnv) => machineEnv.series);
+export const isActive = ({ health }) => health !== "retired" && health !== "skipped";
+export const isFailingOrStale = ({ health }) => health === "failing" || health === "stale";
+export const isOpen = ({ state }) => state === "open";
+export const hasRegressed = ({ changes }) => changes.some((change) => isOpen(change) && change.source === "code");
 
 /** Above 1 is worse, whichever way the benchmark counts. */
-const costOf = (series, ratio) => (series.higherIsBetter ? 1 / ratio : ratio);
+export const costOf = (series, ratio) => (series.higherIsBetter ? 1 / ratio : ratio);
 
 /** A change to, from or across zero has no ratio, and counts as the largest. */
-const severity = ({ ratio }) => (ratio > 0 ? Math.abs(Math.log(ratio)) : Infinity);
+export const severity = ({ ratio }) => (ratio > 0 ? Math.abs(Math.log(ratio)) : Infinity);
 
-const largestFirst = (change) => -severity(change);
+export const largestFirst = (change) => -severity(change);
 const stateOrder = ({ state }) => site.states.indexOf(state);
 
 /** The events on the chosen machine, each with only that machine's changes, the most urgent first. */
-function chosenEvents() {
+export function chosenEvents() {
   const wanted = onMachine(urlParam("machine"));
   return site.events.flatMap((event) => {
     const kept = event.changes.filter((change) => wanted(change.series.machineEnv));
@@ -73,47 +70,42 @@ function chosenEvents() {
 }
 
 /** The commit that starts with this hash, or else the newest whose subject holds this text. */
-function findCommit(text) {
+export function findCommit(text) {
   const wanted = text.trim().toLowerCase();
   if (!wanted) return undefined;
   const hash = wanted.length >= 4 && site.commits.findLast(({ commit }) => commit.toLowerCase().startsWith(wanted));
   return hash || site.commits.findLast(({ id, subject }) => id === text || subject.toLowerCase().includes(wanted));
 }
 
-const contenderOf = (series) => unquoted(series.reprs[series.benchmark.contenderAxis] ?? "");
+export const contenderOf = (series) => unquoted(series.reprs[series.benchmark.contenderAxis] ?? "");
 
 /** The series that differ from this one only in the contender, and this one. */
-function contenders(series) {
+export function contenders(series) {
   const { benchmark } = series;
   if (benchmark.contenderAxis < 0) return [series];
   const caseOf = ({ machineEnv, reprs }) => [machineEnv.id, ...reprs.toSpliced(benchmark.contenderAxis, 1)].join("\n");
-  return (benchmark.cases ??= Map.groupBy(benchmark.series, caseOf)).get(caseOf(series));
+  benchmark.cases ??= Map.groupBy(benchmark.series, caseOf);
+  return benchmark.cases.get(caseOf(series));
 }
 
 /** How many times as fast as the control `name`, if both were last measured in the same run. */
-function speedOver(series, name) {
+export function speedOver(series, name) {
   const control = contenders(series).find((other) => other.isControl && contenderOf(other) === name);
   return control && !series.isControl && control.runIndex === series.runIndex
     ? costOf(series, control.value / series.value)
     : NaN;
 }
 
-const controlNames = (series) =>
+export const controlNames = (series) =>
   distinct(series.filter((one) => one.isControl && one.health !== "retired").map(contenderOf));
 
-/** The share of the roofline reached: the least time that the machine's ceilings allow, over the time taken. */
-function rooflineShare({ work, value }) {
-  if (!work?.peakBytes || !work.peakFlops) return NaN;
-  return Math.max(work.bytes / work.peakBytes, work.flops / work.peakFlops) / value;
-}
+export const rooflineShare = ({ work }) => work?.share;
 
-const inCache = (work) => work.cached && work.timer !== "wall";
-const boundByMemory = (work) => !(work.flops / work.peakFlops > work.bytes / work.peakBytes);
-
-const toolchainAt = (machineEnv, runIndex) => machineEnv.toolchains.findLast((one) => one.runIndex <= runIndex).facts;
+export const toolchainAt = (machineEnv, runIndex) =>
+  machineEnv.toolchains.findLast((one) => one.runIndex <= runIndex).facts;
 
 /** Such as `triton 3.6.0 → 3.7.1`. What only one side records does not count as changed. */
-function toolchainChanges(before, after) {
+export function toolchainChanges(before, after) {
   const names = Object.keys(before).filter((name) => Object.hasOwn(after, name) && before[name] !== after[name]);
   return names.map((name) => `${name} ${before[name] || "unset"} → ${after[name] || "unset"}`);
 }

@@ -1,6 +1,9 @@
 // Plotly, loaded when the first chart needs it. It reads markup in its labels, so all text must be escaped.
 
-const MARKERS = [
+import { loadScript } from "./chunks.js";
+import { el } from "./dom.js";
+
+export const MARKERS = [
   ["circle", "●"],
   ["square", "■"],
   ["diamond", "◆"],
@@ -12,33 +15,33 @@ const MARKERS = [
 ];
 let plotlyLoading;
 
-const escapeMarkup = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+export const escapeMarkup = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 /** The legend's symbol for the nth line of a chart. */
-const lineKey = (nth) =>
+export const lineKey = (nth) =>
   el("span.key", { style: { color: `var(--line${nth})` }, "aria-hidden": "true" }, MARKERS[nth][1]);
 
 /** The value of a CSS colour variable in the current theme. */
-function colour(name, opacity = 1) {
+export function colour(name, opacity = 1) {
   const probe = document.body.appendChild(el("i", { style: { color: `var(--${name})` } }));
   const [red, green, blue] = getComputedStyle(probe).color.match(/[\d.]+/g);
   probe.remove();
   return `rgba(${red},${green},${blue},${opacity})`;
 }
 
-function axisStyle(own) {
+export function axisStyle(own) {
   const colours = { gridcolor: colour("rule"), linecolor: colour("edge") };
   return { ...colours, zeroline: false, automargin: true, ticklabelstandoff: 6, ...own };
 }
 
 /** A label that stands above its position. */
-function annotation(text, color, position) {
+export function annotation(text, color, position) {
   return { text: escapeMarkup(text), font: { color }, showarrow: false, yanchor: "bottom", ...position };
 }
 
-const isTouch = () => matchMedia("(pointer: coarse)").matches;
+export const isTouch = () => matchMedia("(pointer: coarse)").matches;
 
-async function drawChart(node, traces, layout) {
+export async function drawChart(node, traces, layout) {
   plotlyLoading ??= loadScript(document.documentElement.dataset.plotly);
   await plotlyLoading;
   if (!node.isConnected) return false;
@@ -52,10 +55,10 @@ async function drawChart(node, traces, layout) {
     dragmode: isTouch() ? false : "zoom",
   };
   const config = { displayModeBar: false, responsive: true, showTips: false, doubleClick: false };
-  await Plotly.react(node, traces, { ...style, ...layout }, config);
+  await window.Plotly.react(node, traces, { ...style, ...layout }, config);
   return true;
 }
 
-function clearCharts() {
-  for (const node of document.querySelectorAll(".js-plotly-plot")) Plotly.purge(node);
+export function clearCharts() {
+  for (const node of document.querySelectorAll(".js-plotly-plot")) window.Plotly.purge(node);
 }

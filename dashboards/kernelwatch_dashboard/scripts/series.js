@@ -1,18 +1,23 @@
 // How a series is named, linked and drawn small.
 
+import { el, svg } from "./dom.js";
+import { quantity, unquoted } from "./format.js";
+import { chosenMachineEnvs, contenderOf, site } from "./model.js";
+import { linkTo } from "./route.js";
+
 /** A row of a table is a series, or something about one. */
-const seriesOf = (row) => row.series ?? row;
-const fullName = ({ benchmark, reprs }) => benchmark.name + (reprs.length ? `(${reprs.join(", ")})` : "");
-const axisName = (benchmark, axis) => benchmark.axes[axis] ?? `param${axis + 1}`;
+export const seriesOf = (row) => row.series ?? row;
+export const fullName = ({ benchmark, reprs }) => benchmark.name + (reprs.length ? `(${reprs.join(", ")})` : "");
+export const axisName = (benchmark, axis) => benchmark.axes[axis] ?? `param${axis + 1}`;
 
 /** Pairs of name and value. A series from an older grid may have other axes, whose names are not known. */
-function parameters({ benchmark, reprs }) {
+export function parameters({ benchmark, reprs }) {
   const named = reprs.length === benchmark.axes.length;
   return reprs.map((repr, axis) => [named ? benchmark.axes[axis] : `param${axis + 1}`, unquoted(repr)]);
 }
 
 /** The parameters along the axes for which `wanted` holds. The contender is shown without its parameter's name. */
-function parametersText(series, wanted = () => true) {
+export function parametersText(series, wanted = () => true) {
   const spelled = ([name, value], axis) => (axis === series.benchmark.contenderAxis ? value : `${name}=${value}`);
   return parameters(series)
     .map(spelled)
@@ -29,41 +34,63 @@ function shortParameters(series) {
   return parametersText(series, variesIn(series.health === "retired" ? benchmark.series : benchmark.listed));
 }
 
-/** The address of a series, with its other contenders beside it unless it is to be `alone`. */
-function seriesAddress(series, { alone, ...rest } = {}) {
+/** What tells a series from the others on show. */
+export function lineLabel(series, all) {
+  const where = all.some((other) => other.machineEnv !== series.machineEnv) && series.machineEnv.label;
+  return [parametersText(series, variesIn(all)), where].filter(Boolean).join(", ") || contenderOf(series);
+}
+
+/** The parameters that pick a series, with its other contenders beside it unless it is to be `alone`. */
+export function seriesParams(series, alone) {
   const { benchmark, machineEnv, reprs } = series;
   const fixed = reprs.map((repr, axis) => [`p${axis}`, alone || axis !== benchmark.contenderAxis ? repr : ""]);
   const on = site.machineEnvs.length > 1 ? machineEnv.id : "";
   const focus = benchmark.contenderAxis < 0 || alone ? "" : contenderOf(series);
-  return linkTo("benchmark", { name: benchmark.name, on, ...Object.fromEntries(fixed), focus, ...rest });
+  // Series of an older grid may have more parameters, and agree in all of this one's.
+  const axes = benchmark.series.some((other) => other.reprs.length !== reprs.length) ? reprs.length : "";
+  return { name: benchmark.name, on, ...Object.fromEntries(fixed), axes, focus };
 }
 
-/** Long names break after their dots. */
-const breakable = (name) => name.split(/(?<=\.)/).flatMap((part) => [part, el("wbr")]);
+export const seriesAddress = (series, { alone, ...rest } = {}) =>
+  linkTo("benchmark", { ...seriesParams(series, alone), ...rest });
 
-function seriesLink(series, options) {
+/** Long names break after their dots. */
+export const breakable = (name) => name.split(/(?<=\.)/).flatMap((part) => [part, el("wbr")]);
+
+export function seriesLink(series, options) {
   const text = shortParameters(series);
   const href = seriesAddress(series, options);
   return el("a", { href }, breakable(series.benchmark.name), text && [" ", el("span.params", text)]);
 }
 
-const nameColumn = (options) => ({
-  title: "Benchmark",
-  kind: "name",
-  key: (row) => fullName(seriesOf(row)),
-  cell: (row) => seriesLink(seriesOf(row), options?.(row)),
-});
+/** Where the series ran, if the page shows several places. */
+export const placeNote = ({ machineEnv }) =>
+  chosenMachineEnvs().length > 1 && el("span.params", ` on ${machineEnv.label}`);
 
-const machineColumn = (rows) => ({
-  title: "Machine",
-  kind: "wide",
-  when: rows.some((row) => seriesOf(row).machineEnv !== seriesOf(rows[0]).machineEnv),
-  key: (row) => seriesOf(row).machineEnv.label,
-  cell: (row) => el("span.clip.params", { title: seriesOf(row).machineEnv.id }, seriesOf(row).machineEnv.label),
-});
+/** A phone has no room for the columns of machine and state, so these go under the name. */
+export const underName = (...parts) => parts.some(Boolean) && el("div.row.narrow", parts);
+
+/** The columns of name and machine. `options(row)` are for the link, and `state(row)` is for a phone. */
+export function nameColumns(rows, { options, state }) {
+  const placeOf = (row) => seriesOf(row).machineEnv;
+  const severalPlaces = rows.some((row) => placeOf(row) !== placeOf(rows[0]));
+  const place = (row) => el("span.params", { title: placeOf(row).id }, placeOf(row).label);
+  const name = (row) => [
+    seriesLink(seriesOf(row), options?.(row)),
+    underName(severalPlaces && place(row), state?.(row)),
+  ];
+  return [
+    { title: "Benchmark", kind: "name", key: (row) => fullName(seriesOf(row)), cell: name },
+    { title: "Machine", kind: "place wide", when: severalPlaces, key: (row) => placeOf(row).label, cell: place },
+  ];
+}
+
+/** A series that now fails has no latest value. */
+export const latestText = ({ value, fails, benchmark }) =>
+  fails ? el("span.muted", "failed") : quantity(value, benchmark.unit);
 
 /** A small SVG chart. Each line is a list of heights from 0 to 1, and the last one ends in a dot. */
-function sparkChart(tone, label, ...lines) {
+export function sparkChart(tone, label, ...lines) {
   const paths = lines.map((heights) =>
     heights.flatMap((height, at) => {
       const x = heights.length > 1 ? (100 * at) / (heights.length - 1) : 100;
@@ -79,7 +106,7 @@ function sparkChart(tone, label, ...lines) {
   );
 }
 
-function sparkline(series, tone = "") {
+export function sparkline(series, tone = "") {
   const start = (series.number * site.sparks.length) / site.series.length;
   const heights = Array.from(site.sparks.subarray(start, start + series.sparkLength), (byte) => byte / 255);
   return sparkChart(tone, `History of ${fullName(series)}`, heights);

@@ -1,5 +1,9 @@
 // Measured values. They lie in a grid of tiles, series by runs, so that one series or one run is cheap to load.
 
+import { loadChunk, rowsOf } from "./chunks.js";
+import { distinct } from "./lists.js";
+import { site } from "./model.js";
+
 /** The points of some tiles, each a `[row, column]`, for which `wanted(seriesIndex, runIndex)` holds. */
 async function loadPoints(machineEnv, tiles, wanted) {
   const loading = tiles.map(async ([row, column]) => {
@@ -29,13 +33,13 @@ async function loadPoints(machineEnv, tiles, wanted) {
 const tileRow = (series) => Math.floor(series.seriesIndex / site.tile.series);
 
 /** Oldest first. */
-function loadHistory(series) {
+export function loadHistory(series) {
   const tiles = series.machineEnv.tiles[tileRow(series)].map((_, column) => [tileRow(series), column]);
   return loadPoints(series.machineEnv, tiles, (seriesIndex) => seriesIndex === series.seriesIndex);
 }
 
 /** A commit's point for each series. Of repeated measurements, the last one counts. */
-async function loadCommit(machineEnv, commit) {
+export async function loadCommit(machineEnv, commit) {
   const runs = [...machineEnv.commits.keys()].filter((runIndex) => machineEnv.commits[runIndex] === commit);
   const columns = distinct(runs.map((runIndex) => Math.floor(runIndex / site.tile.runs)));
   const tiles = columns.flatMap((column) => machineEnv.tiles.map((_, row) => [row, column]));
@@ -44,7 +48,7 @@ async function loadCommit(machineEnv, commit) {
 }
 
 /** A series' `segments`, `diffs` of generated code and latest `kernels`, and the benchmark's `code`. */
-async function loadBenchmarkData(series) {
+export async function loadBenchmarkData(series) {
   const chunk = await loadChunk(series.machineEnv.benchmarkData[tileRow(series)]);
   const [segments, diffs, kernels] = [chunk.segments, chunk.diffs, chunk.kernels].map((table) =>
     table ? rowsOf(table).filter((row) => row.seriesIndex === series.seriesIndex) : [],

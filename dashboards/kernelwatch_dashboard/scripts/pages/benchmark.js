@@ -1,8 +1,26 @@
 // One benchmark: the history of the series that the address picks, and all that is known of the one in focus.
 
+import { benchOption, figureMenu, onOption } from "../commands.js";
+import { csvButton, fieldColumns, SERIES_COLUMNS } from "../csv.js";
+import { el } from "../dom.js";
+import { capitalise, unquoted } from "../format.js";
+import { historyChart } from "../history_chart.js";
+import { measured, setupChanges } from "../history_traces.js";
+import { distinct, sorted, sortedBy } from "../lists.js";
+import { RATES, VALUE } from "../metrics.js";
+import { contenderOf, onMachine, site } from "../model.js";
+import { MARKERS } from "../plotly.js";
+import { currentRoute, linkTo, navigate, urlParam } from "../route.js";
+import { axisName, breakable, fullName, lineLabel, parametersText } from "../series.js";
+import { worstFirst } from "../status.js";
+import { loadBenchmarkData, loadHistory } from "../values.js";
+import { card, choiceLink, dropdown, emptyState, errorPage, heading, joined, tabs, underCrumb } from "../widgets.js";
+import { isWithin, zoomedRange } from "../zoom.js";
+import { aboutCard, kernelsCard, seriesChangesCard, seriesStats, siblingsCard } from "./benchmark_cards.js";
+
 const MOST_CHOICES = 8;
 
-async function benchmarkPage() {
+export async function benchmarkPage() {
   const benchmark = site.benchmarks.find(({ name }) => name === urlParam("name"));
   if (!benchmark) return errorPage("There is no such benchmark", `Nothing here is named ${urlParam("name")}.`);
   const suiteAddress = linkTo("", { suite: benchmark.suite, go: "benchmarks" });
@@ -38,7 +56,10 @@ async function benchmarkPage() {
   return {
     title: benchmark.name,
     content: [
-      top(joined([parametersText(series), series.machineEnv.label]), el("div.row", historyDownloads(series, lines))),
+      top(
+        joined([parametersText(series), series.machineEnv.label]),
+        el("div.row", historyDownloads(series, picked, lines)),
+      ),
       el("div.stats", seriesStats(series)),
       card("", pickers(benchmark, offered), plot),
       seriesChangesCard(series, data),
@@ -50,17 +71,20 @@ async function benchmarkPage() {
   };
 }
 
-/** Those with results first, and the project's own before its controls. */
+/** Those with results first, the project's own before its controls, and then the worst. */
 function pickedSeries(offered) {
   const fixed = [...currentRoute().query].filter(([name]) => /^p\d+$/.test(name));
-  const matches = ({ machineEnv, reprs }) =>
-    [machineEnv.id, ""].includes(urlParam("on")) && fixed.every(([name, repr]) => reprs[name.slice(1)] === repr);
+  const [on, axes, health] = ["on", "axes", "health"].map(urlParam);
+  const matches = (series) =>
+    (!on || on === series.machineEnv.id) &&
+    (!axes || Number(axes) === series.reprs.length) &&
+    (!health || health === series.health) &&
+    fixed.every(([name, repr]) => series.reprs[name.slice(1)] === repr);
   return sortedBy(
-    offered.filter(matches),
-    (series) => Number.isNaN(series.value),
+    worstFirst(sorted(offered.filter(matches), (series) => site.machineEnvs.indexOf(series.machineEnv))),
+    (series) => Number.isNaN(series.lastValue),
     (series) => series.health === "retired",
     (series) => series.isControl,
-    (series) => site.machineEnvs.indexOf(series.machineEnv),
   );
 }
 
@@ -68,12 +92,6 @@ function pickedSeries(offered) {
 function ofLatestVersion(points) {
   const version = measured(points).at(-1)?.version;
   return points.filter((point) => point.version === version);
-}
-
-/** What tells a series from the others on show. */
-function lineLabel(series, all) {
-  const where = all.some((other) => other.machineEnv !== series.machineEnv) && series.machineEnv.label;
-  return [parametersText(series, variesIn(all)), where].filter(Boolean).join(", ") || contenderOf(series);
 }
 
 /** A picker for the machine, and for each parameter that has more than one value. */
@@ -86,19 +104,27 @@ function pickers(benchmark, offered) {
     const values = reprs.map((repr) => [repr, unquoted(repr)]);
     all.push(picker(`p${axis}`, axisName(benchmark, axis), values));
   }
+  // Only a link sets these two, so they are shown only then.
+  if (urlParam("health")) all.push(chips("health", "state", [[urlParam("health"), capitalise(urlParam("health"))]]));
+  if (urlParam("axes")) all.push(chips("axes", "parameters", [[urlParam("axes"), urlParam("axes")]]));
   return all.some(Boolean) && el("div.bar.pickers", all);
 }
 
 function picker(name, label, values) {
   if (values.length < 2) return "";
-  const choices = [["", "All"], ...values];
-  const chip = ([value, title]) =>
-    el("a.choice.clip", { ...choiceAttributes(name, value, urlParam(name)), title }, title);
-  const fitsOneLine = values.length <= MOST_CHOICES && values.map(([, text]) => text).join().length < 70;
+  if (values.length <= MOST_CHOICES && values.map(([, text]) => text).join().length < 70)
+    return chips(name, label, values);
   const choose = (value) => navigate({ [name]: value });
-  const input = fitsOneLine ? choices.map(chip) : dropdown(label, choices, urlParam(name), choose);
-  return el("div.choices", { role: "group", "aria-label": label }, el("span.muted", label), input);
+  return choiceGroup(label, dropdown(label, [["", "All"], ...values], urlParam(name), choose));
 }
+
+function chips(name, label, values) {
+  const chip = ([value, text]) => choiceLink(name, value, urlParam(name), el("a.choice", text));
+  return choiceGroup(label, [["", "All"], ...values].map(chip));
+}
+
+const choiceGroup = (label, input) =>
+  el("div.choices", { role: "group", "aria-label": label }, el("span.muted", label), input);
 
 function chartBar(chart, rates, metric, focus, segments) {
   const metrics = [VALUE, ...rates].map(({ id, title }) => [id, title]);
@@ -125,9 +151,22 @@ function chartLegend(focus, segments) {
   );
 }
 
-function historyDownloads(series, lines) {
-  const onSameMachine = lines.map((line) => line.series).filter((one) => one.machineEnv === series.machineEnv);
-  const bench = onSameMachine.flatMap(benchOption);
+/** The options of `kernelwatch plot` for the lines. Unless these are on every machine, it draws those of one. */
+function figureOptions(series, lines) {
+  const drawn = lines.map((line) => line.series);
+  const names = drawn.map(fullName);
+  const everywhere = series.benchmark.series.every((one) => drawn.includes(one) || !names.includes(fullName(one)));
+  const kept = everywhere ? drawn : drawn.filter((one) => one.machineEnv === series.machineEnv);
+  const oneOfEachName = [...new Map(kept.map((one) => [fullName(one), one])).values()];
+  return [...oneOfEachName.flatMap(benchOption), ...(everywhere ? [] : onOption(series.machineEnv))];
+}
+
+function historyDownloads(series, picked, lines) {
+  async function zoomedPoints() {
+    const range = zoomedRange();
+    const histories = await Promise.all(picked.map(loadHistory));
+    return histories.flat().filter(({ commit }) => isWithin(commit.index, range));
+  }
   const columns = {
     ...SERIES_COLUMNS,
     commit: (point) => point.commit.commit,
@@ -136,7 +175,7 @@ function historyDownloads(series, lines) {
     ...fieldColumns("value", "low", "high", "status"),
   };
   return [
-    csvButton(series.benchmark.name, columns, () => lines.flatMap((line) => line.points)),
-    Number.isFinite(series.value) && figureMenu(site.figures[series.number], ...bench, ...onOption(series.machineEnv)),
+    csvButton(series.benchmark.name, columns, zoomedPoints),
+    Number.isFinite(series.lastValue) && figureMenu(site.figures[series.number], ...figureOptions(series, lines)),
   ];
 }

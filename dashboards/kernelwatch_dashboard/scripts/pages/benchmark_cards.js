@@ -1,6 +1,28 @@
 // The statistics and cards around a benchmark's chart.
 
-function seriesStats(series) {
+import { el } from "../dom.js";
+import {
+  codeChange,
+  commitRange,
+  commitTitle,
+  directionOf,
+  eventAddress,
+  evidenceOf,
+  intervalText,
+  levelsText,
+} from "../events.js";
+import { capitalise, counted, day, integer, plusMinus, quantity, share, times } from "../format.js";
+import { extent } from "../lists.js";
+import { boundingRate } from "../metrics.js";
+import { contenderOf, contenders, isOpen, rooflineShare, site, speedOver, toolchainAt } from "../model.js";
+import { lineKey, MARKERS } from "../plotly.js";
+import { viewLink } from "../route.js";
+import { fullName, latestText, lineLabel, seriesParams, sparkline, underName } from "../series.js";
+import { changeCell, notableChange, sourceBadge, stateBadge, statusCell } from "../status.js";
+import { dataTable } from "../table.js";
+import { card, codeBlock, delta, facts, joined, meter, stat } from "../widgets.js";
+
+export function seriesStats(series) {
   const { health, noise } = series;
   const stats = [];
   if (health !== "ok") {
@@ -10,7 +32,8 @@ function seriesStats(series) {
   const last = series.machineEnv.commits[series.runIndex];
   if (last) {
     const note = series.higherIsBetter ? `at ${last.id}; higher is better` : `at ${last.id}`;
-    stats.push({ label: "Latest", value: quantity(series.value, series.benchmark.unit), note });
+    const label = health === "ok" ? "Latest" : "Last value";
+    stats.push({ label, value: quantity(series.lastValue, series.benchmark.unit), note });
   }
   const change = notableChange(series);
   if (change) {
@@ -28,15 +51,14 @@ function seriesStats(series) {
 }
 
 /** The bandwidth or the arithmetic rate, whichever bounds the series. */
-function rateStat(series) {
-  const { work, value } = series;
-  const { id, title, unit, peak } = boundingRate(work);
-  const reached = `${share(rooflineShare(series))} of the roofline${inCache(work) ? ", from cache" : ""}`;
-  const note = work[peak] ? reached : "no roofline on record";
-  return work[id] && stat({ label: title, value: quantity(work[id] / value, unit), note });
+function rateStat({ work }) {
+  const { title, unit, latest } = boundingRate(work);
+  const reached = `${share(work.share)} of the roofline${work.inCache ? ", from cache" : ""}`;
+  const note = work.share ? reached : "no roofline on record";
+  return work[latest] && stat({ label: title, value: quantity(work[latest], unit), note });
 }
 
-function seriesChangesCard(series, { diffs }) {
+export function seriesChangesCard(series, { diffs }) {
   const newestFirst = series.changes.toReversed();
   const item = (change, nth) => {
     const commit = site.commits[change.commitIndex];
@@ -60,21 +82,19 @@ function seriesChangesCard(series, { diffs }) {
 }
 
 /** A table of the picked series. If only one is picked, it shows that one's contenders. */
-function siblingsCard(series, picked, lines) {
+export function siblingsCard(series, picked, lines) {
   const rows = picked.length > 1 ? picked : contenders(series);
   if (rows.length < 2) return "";
   const slowest = extent(rows.map((one) => one.value))[1];
-  const rateOf = (one, amount, unit) => one.work?.[amount] > 0 && quantity(one.work[amount] / one.value, unit);
   const hasWork = rows.some((one) => one.work);
+  const unpicked = Object.fromEntries(series.reprs.map((_, axis) => [`p${axis}`, ""]));
   const name = (one) => {
     const nth = lines.findIndex((line) => line.series === one);
     const symbol = nth < 0 ? el("span.key") : lineKey(nth);
-    return el("a", { href: seriesAddress(one) }, symbol, lineLabel(one, rows) || fullName(one));
+    const link = el("a", symbol, lineLabel(one, rows) || fullName(one));
+    return [viewLink({ ...unpicked, ...seriesParams(one) }, link), underName(statusCell(one))];
   };
-  const latest = ({ value, benchmark }) => {
-    const text = quantity(value, benchmark.unit);
-    return meter(value / slowest, text) || text;
-  };
+  const latest = (one) => meter(one.value / slowest, latestText(one)) || latestText(one);
   const columns = [
     { title: "Series", kind: "name", cell: name },
     { title: "History", kind: "wide", when: site.commits.length > 1, cell: (one) => sparkline(one, "plain") },
@@ -86,8 +106,8 @@ function siblingsCard(series, picked, lines) {
       key: (one) => one.value,
       cell: (one) => times(one.value / series.value),
     },
-    { title: "Bandwidth", kind: "number wide", when: hasWork, cell: (one) => rateOf(one, "bytes", "B/s") },
-    { title: "Arithmetic", kind: "number wide", when: hasWork, cell: (one) => rateOf(one, "flops", "FLOP/s") },
+    { title: "Bandwidth", kind: "number wide", when: hasWork, cell: (one) => quantity(one.work?.byteRate, "B/s") },
+    { title: "Arithmetic", kind: "number wide", when: hasWork, cell: (one) => quantity(one.work?.flopRate, "FLOP/s") },
     {
       title: "Roofline",
       kind: "number",
@@ -100,11 +120,11 @@ function siblingsCard(series, picked, lines) {
   const chartIsFull = picked.length > lines.length && lines.length === MARKERS.length;
   const note = chartIsFull && el("span.muted", `The chart shows ${lines.length} of ${integer(picked.length)}`);
   const current = (one) => one === series;
-  const table = dataTable({ label: "Side by side", columns, rows, first: 12, sortAs: "sort", current });
+  const table = dataTable({ label: "Side by side", columns, rows: () => rows, first: 12, current });
   return card(["Side by side", note], table);
 }
 
-function kernelsCard(kernels) {
+export function kernelsCard(kernels) {
   const item = (kernel) => {
     const figures = [
       { cpp: "C++", triton: "Triton" }[kernel.kind] ?? kernel.kind,
@@ -123,7 +143,7 @@ function kernelsCard(kernels) {
 
 const TIMERS = { graph: "CUDA graph replay", events: "CUDA events, with the host's time", wall: "the wall clock" };
 
-function aboutCard({ machineEnv, runIndex, work }, code) {
+export function aboutCard({ machineEnv, runIndex, work }, code) {
   const toolchain = Object.entries(toolchainAt(machineEnv, Number.isNaN(runIndex) ? Infinity : runIndex));
   const pairs = [
     ["machine", machineEnv.machine],

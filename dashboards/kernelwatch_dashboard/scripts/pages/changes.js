@@ -1,5 +1,44 @@
 // Every event, and one commit's events in full.
 
+import { benchOption, command } from "../commands.js";
+import { csvButton } from "../csv.js";
+import { el } from "../dom.js";
+import {
+  CHANGE_COLUMNS,
+  codeChange,
+  commitRange,
+  commitTitle,
+  directionOf,
+  eventList,
+  eventSummary,
+  evidenceOf,
+  intervalText,
+  levelsText,
+  toneOf,
+} from "../events.js";
+import { filterBar, filtered, nothingMatches } from "../filters.js";
+import { counted, day } from "../format.js";
+import { distinct, sorted } from "../lists.js";
+import { chosenEvents, chosenSeries, findCommit, isOpen, site } from "../model.js";
+import { linkTo, live, urlParam } from "../route.js";
+import { nameColumns, sparkline } from "../series.js";
+import { sourceBadge, stateBadge } from "../status.js";
+import { dataTable, moreButton, rowLimit } from "../table.js";
+import { loadBenchmarkData } from "../values.js";
+import {
+  card,
+  chosenView,
+  commitLink,
+  delta,
+  emptyState,
+  errorPage,
+  facts,
+  heading,
+  joined,
+  underCrumb,
+  viewTabs,
+} from "../widgets.js";
+
 /** `none` is the text for an empty view. */
 const EVENT_VIEWS = [
   {
@@ -40,20 +79,21 @@ const EVENT_VIEWS = [
   },
 ];
 
-function changesPage() {
+export function changesPage() {
   if (urlParam("commit")) return commitPage(findCommit(urlParam("commit")));
   const events = chosenEvents();
   const view = chosenView(EVENT_VIEWS);
   const inView = sorted(events.filter(view.holds), (event) => event.commitIndex, true);
   const matching = () =>
     inView.map((event) => ({ ...event, changes: filtered(event.changes) })).filter((event) => event.changes.length);
-  const list = el("div");
-  function redraw() {
-    const shown = matching();
-    if (shown.length) fill(list, eventList(shown));
-    else fill(list, inView.length ? nothingMatches() : emptyState("Nothing here", view.none));
-  }
-  redraw();
+  const list = live(el("div"), () => {
+    const [shown, limit] = [matching(), rowLimit("rows")];
+    if (!shown.length) return inView.length ? nothingMatches() : emptyState("Nothing here", view.none);
+    return [
+      eventList(shown.slice(0, limit)),
+      moreButton("rows", limit, shown.length, () => list.querySelectorAll("li")),
+    ];
+  });
   const views = viewTabs("Which changes", EVENT_VIEWS, events);
   const changes = () => matching().flatMap((event) => event.changes);
   const download = csvButton(`${site.project}-changes`, CHANGE_COLUMNS, changes);
@@ -61,7 +101,7 @@ function changesPage() {
     title: "Changes",
     content: [
       heading("Changes", "Series that moved together at one commit count as one change. The newest is first."),
-      card("", el("div.bar", views), inView.length && filterBar(chosenSeries(), redraw, download), list),
+      card("", el("div.bar", views), inView.length && filterBar(chosenSeries(), download), list),
     ],
   };
 }
@@ -81,11 +121,10 @@ async function commitPage(commit) {
   return { title: commitTitle(commit), content: [underCrumb(linkTo("changes"), "Changes", title), cards] };
 }
 
-async function eventCard(event) {
+async function eventCard(event, nth) {
   const [worst] = event.changes;
   const columns = [
-    nameColumn(() => ({ alone: true, at: event.commit.id })),
-    machineColumn(event.changes),
+    ...nameColumns(event.changes, { options: () => ({ alone: true, at: event.commit.id }), state: stateBadge }),
     { title: "History", cell: ({ series }) => sparkline(series, toneOf(event)) },
     { title: "Levels", kind: "number wide", cell: levelsText },
     {
@@ -103,7 +142,13 @@ async function eventCard(event) {
       cell: stateBadge,
     },
   ];
-  const table = dataTable({ label: "Series that moved", columns, rows: event.changes, first: 10 });
+  const table = dataTable({
+    label: "Series that moved",
+    columns,
+    rows: () => event.changes,
+    suffix: nth || "",
+    first: 10,
+  });
   const download = el("span.end", csvButton(`${site.project}-${event.commit.id}`, CHANGE_COLUMNS, table.ordered));
   const acceptedReasons = distinct(event.changes.map((change) => change.acceptedReason)).filter(Boolean);
   const { diffs } = await loadBenchmarkData(worst.series);

@@ -1,5 +1,32 @@
 // Any two commits, side by side.
 
+import { command } from "../commands.js";
+import { compareCommits, machineEnvPairs } from "../comparison.js";
+import { csvButton, fieldColumns, SERIES_COLUMNS } from "../csv.js";
+import { el, icon } from "../dom.js";
+import { filterBar, filtered, nothingMatches } from "../filters.js";
+import { capitalise, day, integer, percent, quantity } from "../format.js";
+import { geometricMean, maxBy, sorted, sortedBy } from "../lists.js";
+import { chosenMachineEnvs, costOf, findCommit, largestFirst, site, toolchainAt, toolchainChanges } from "../model.js";
+import { navigate, urlParam, viewLink } from "../route.js";
+import { nameColumns, seriesOf } from "../series.js";
+import { dataTable } from "../table.js";
+import {
+  badge,
+  card,
+  chosenView,
+  commitLink,
+  countStat,
+  delta,
+  emptyState,
+  facts,
+  heading,
+  joined,
+  stat,
+  TONES,
+  viewTabs,
+} from "../widgets.js";
+
 const VERDICT_ORDER = ["failed", "slower", "faster", "fixed", "edited", "added", "removed", "unchanged"];
 const NOT_COMPARABLE = ["fixed", "edited", "added", "removed"];
 const VERDICT_VIEWS = [
@@ -10,7 +37,7 @@ const VERDICT_VIEWS = [
   { id: "other", label: "Not comparable", holds: ({ verdict }) => NOT_COMPARABLE.includes(verdict) },
 ];
 
-async function comparePage() {
+export async function comparePage() {
   const machineEnvs = chosenMachineEnvs();
   const head = urlParam("head") ? findCommit(urlParam("head")) : machineEnvs[0].commits.at(-1);
   const earlier = machineEnvs
@@ -67,9 +94,8 @@ function commitPickers(base, head) {
     ];
     return el("div.card.side", el("label", el("span.muted", capitalise(side)), input), el("div", about));
   };
-  const href = linkWith({ base: head?.id, head: base?.id });
-  const swapAttributes = { href, "aria-label": "Swap base and head", title: "Swap", "data-key": "swap" };
-  const swap = el("a.button.square", swapAttributes, icon("swap"));
+  const swapAttributes = { "aria-label": "Swap base and head", title: "Swap", "data-key": "swap" };
+  const swap = viewLink({ base: head?.id, head: base?.id }, el("a.button.square", swapAttributes, icon("swap")));
   return el("div.sides", field("base", base), swap, field("head", head), el("datalist", { id: "commits" }, options));
 }
 
@@ -83,10 +109,22 @@ function comparisonStats(rows) {
   const note = `of ${integer(costs.length)} series; up is worse`;
   return [
     costs.length && stat({ label: "Geometric mean", value: percent(geometricMean(costs)), note }),
-    countStat("Slower", count("slower"), inHistory("slower"), linkWith({ show: "slower" }), "bad"),
-    countStat("Faster", count("faster"), inHistory("faster"), linkWith({ show: "faster" }), "good"),
-    countStat("Within noise", count("unchanged"), "or under the threshold"),
-    countStat("Failed", count("failed"), "at head", linkWith({ show: "failed" }), "bad"),
+    countStat({
+      label: "Slower",
+      count: count("slower"),
+      note: inHistory("slower"),
+      changes: { show: "slower" },
+      tone: "bad",
+    }),
+    countStat({
+      label: "Faster",
+      count: count("faster"),
+      note: inHistory("faster"),
+      changes: { show: "faster" },
+      tone: "good",
+    }),
+    countStat({ label: "Within noise", count: count("unchanged"), note: "or under the threshold" }),
+    countStat({ label: "Failed", count: count("failed"), note: "at head", changes: { show: "failed" }, tone: "bad" }),
   ];
 }
 
@@ -121,8 +159,7 @@ function comparisonCard(all, base, head) {
   const [from, to] = sorted([base, head], (commit) => commit.index).map(({ id }) => id);
   const zoom = Math.abs(head.index - base.index) > 20 ? { from, to } : {};
   const columns = [
-    nameColumn(() => ({ alone: true, at: head.id, ...zoom })),
-    machineColumn(all),
+    ...nameColumns(all, { options: () => ({ alone: true, at: head.id, ...zoom }) }),
     { title: "Base", kind: "number wide", key: (row) => row.base?.value, cell: (row) => reading(row.base) },
     { title: "Head", kind: "number", key: (row) => row.head?.value, cell: (row) => reading(row.head) },
     { title: "Change", kind: "number", key: (row) => row.ratio, cell: outcome },
@@ -135,8 +172,8 @@ function comparisonCard(all, base, head) {
       cell: evidence,
     },
   ];
-  const rows = filtered(inView);
-  const table = dataTable({ label: "Comparison", columns, rows, sortAs: "sort", empty: nothingMatches });
+  const rows = () => filtered(inView);
+  const table = dataTable({ label: "Comparison", columns, rows, empty: nothingMatches });
   const csvColumns = {
     ...SERIES_COLUMNS,
     base: (row) => row.base?.value,
@@ -147,7 +184,7 @@ function comparisonCard(all, base, head) {
   return card(
     "",
     el("div.bar", viewTabs("Which series", VERDICT_VIEWS, all)),
-    filterBar(all.map(seriesOf), () => table.show(filtered(inView)), download),
+    filterBar(all.map(seriesOf), download),
     table,
     el("div.body", facts([["Confirm", command("kernelwatch", "gate", base.id, head.id)]])),
   );

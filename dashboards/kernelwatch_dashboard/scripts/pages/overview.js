@@ -1,8 +1,37 @@
 // What regressed, how each suite is trending, what is broken, and every series.
 
+import { command, historyCommand } from "../commands.js";
+import { el, icon } from "../dom.js";
+import { eventList } from "../events.js";
+import { NO_FILTERS } from "../filters.js";
+import { counted, day, integer, times } from "../format.js";
+import { distinct, extent, geometricMean, maxBy, sorted, sortedBy } from "../lists.js";
+import {
+  chosenEvents,
+  chosenMachineEnvs,
+  chosenSeries,
+  contenders,
+  controlNames,
+  hasRegressed,
+  isActive,
+  isFailingOrStale,
+  isOpen,
+  site,
+  speedOver,
+} from "../model.js";
+import { linkTo, urlParam, viewLink } from "../route.js";
+import { breakable, placeNote, seriesLink, sparkChart } from "../series.js";
+import { statusBadge } from "../status.js";
+import { dataTable } from "../table.js";
+import { card, commitLink, countStat, delta, heading, joined, stat, TONES } from "../widgets.js";
+import { seriesCard } from "./overview_table.js";
+
 const FIRST_SUITES = 12;
 
-function overviewPage() {
+/** For a link to the table of series. It keeps the order, and replaces the filters. */
+const toTable = (changes) => ({ ...NO_FILTERS, ...changes, go: "benchmarks" });
+
+export function overviewPage() {
   const series = chosenSeries();
   const events = chosenEvents();
   const inCode = events.filter((event) => isOpen(event) && event.source === "code");
@@ -50,14 +79,31 @@ function overviewStats(series, events, commits) {
   const [failing, stale] = ["failing", "stale"].map((health) => own.filter((one) => one.health === health).length);
   const slowed = series.filter(hasRegressed).length;
   const gains = events.filter(({ state, source }) => state === "improved" && source === "code").length;
-  const view = (show) => linkTo("", { show, go: "benchmarks" });
+  const improved = linkTo("changes", { show: "improved" });
   return [
-    countStat("Series", own.length, `over ${counted(commits.length, "commit")}`, view("")),
+    countStat({
+      label: "Series",
+      count: own.length,
+      note: `over ${counted(commits.length, "commit")}`,
+      changes: toTable({}),
+    }),
     commits.length > 1 && [
-      countStat("Regressed", slowed, "series, still slower", view("regressed"), "bad"),
-      countStat("Improvements", gains, "made by commits", linkTo("changes", { show: "improved" })),
+      countStat({
+        label: "Regressed",
+        count: slowed,
+        note: "series, still slower",
+        changes: toTable({ show: "regressed" }),
+        tone: "bad",
+      }),
+      countStat({ label: "Improvements", count: gains, note: "made by commits", href: improved }),
     ],
-    countStat("Failing", failing, `and ${integer(stale)} stale`, view("attention"), "bad"),
+    countStat({
+      label: "Failing",
+      count: failing,
+      note: `and ${integer(stale)} stale`,
+      changes: toTable({ show: "attention" }),
+      tone: "bad",
+    }),
     controlNames(series).map((name) => speedStat(own, name)),
   ];
 }
@@ -67,15 +113,15 @@ function speedStat(own, name) {
   const isFirstContender = (one) => contenders(one).find((other) => !other.isControl) === one;
   const timed = own.filter((one) => one.benchmark.unit === "seconds" && isFirstContender(one));
   const speeds = timed.map((one) => speedOver(one, name)).filter((speed) => speed > 0 && Number.isFinite(speed));
-  const href = linkTo("", { sort: `-vs ${name.toLowerCase()}`, go: "benchmarks" });
+  const changes = toTable({ sort: `-vs ${name.toLowerCase()}` });
   const note = `geometric mean of ${integer(speeds.length)}`;
-  return speeds.length && stat({ label: `Speed over ${name}`, value: times(geometricMean(speeds)), note, href });
+  return speeds.length && stat({ label: `Speed over ${name}`, value: times(geometricMean(speeds)), note, changes });
 }
 
 function firstSteps() {
   const hint = "Measure some of its ancestors and build this site again, and trends and regressions appear here.";
   const text = el("div", el("h2", "One commit has nothing to be compared with"), el("p.muted", hint));
-  const commands = el("div.stack", command("asv", "run", "HEAD~10..HEAD"), command("kernelwatch", "dashboard"));
+  const commands = el("div.stack", command("asv", "run", "HEAD~10..HEAD"), historyCommand("dashboard"));
   return card("", el("div.body.steps", text, commands));
 }
 
@@ -85,18 +131,15 @@ function suitesCard(series) {
   const trends = site.trends.filter(
     ({ machine, suite, measured }) => machine === urlParam("machine") && members.has(suite) && measured.length > 1,
   );
-  const worstFirst = (trend) => -trend.found.at(-1);
-  const cards = sortedBy(trends, worstFirst, (trend) => trend.suite).map((one) =>
+  const costliestFirst = (trend) => -trend.found.at(-1);
+  const cards = sortedBy(trends, costliestFirst, (trend) => trend.suite).map((one) =>
     suiteTrend(one, members.get(one.suite)),
   );
-  const grid = el("div.suites", cards.slice(0, FIRST_SUITES));
-  function showAll() {
-    fill(grid, cards);
-    more.remove();
-  }
-  const more = el("button.more", { onclick: showAll }, `Show all ${integer(cards.length)}`);
+  const showsAll = urlParam("suites") === "all" || cards.length <= FIRST_SUITES;
+  const grid = el("div.suites", showsAll ? cards : cards.slice(0, FIRST_SUITES));
+  const more = !showsAll && viewLink({ suites: "all" }, el("a.more", `Show all ${integer(cards.length)}`));
   const note = el("span.muted", "Geometric means. Faint: measured. Bold: detected changes only. Up is worse.");
-  return cards.length && card(["Suites", note], grid, cards.length > FIRST_SUITES && more);
+  return cards.length && card(["Suites", note], grid, more);
 }
 
 function suiteTrend({ suite, first, last, measured, found }, members) {
@@ -106,13 +149,13 @@ function suiteTrend({ suite, first, last, measured, found }, members) {
   let direction = "";
   if (Math.abs(net) >= 0.005) direction = net > 0 ? "slower" : "faster";
   const size = net ? delta(Math.exp(net), direction) : el("span.muted", "steady");
-  return el(
+  const link = el(
     "a.suite",
-    { href: linkTo("", { suite, go: "benchmarks" }) },
     el("div", el("b.clip", { title: suite }, suite), size),
     sparkChart(TONES[direction] ?? "", `Trend of ${suite}`, heights(measured), heights(found)),
     el("small.muted", `${counted(members.length, "series", "series")} · ${counted(last - first + 1, "commit")}`),
   );
+  return viewLink(toTable({ suite }), link);
 }
 
 /** Failing and stale series by benchmark, stale machines, and files that could not be read. */
@@ -123,9 +166,13 @@ function attentionCard(series) {
   const benchmarks = [...groups.values()].map((members) => {
     const { health, benchmark, since } = maxBy(members, (one) => -one.since);
     const count = el("span.params", `${integer(members.length)} series`);
-    const href = linkTo("benchmark", { name: benchmark.name });
+    const href = linkTo("benchmark", { name: benchmark.name, health });
     const name = el("a", { href }, breakable(benchmark.name), " ", count);
-    return { health, what: members.length > 1 ? name : seriesLink(members[0]), when: dated(site.commits[since]) };
+    return {
+      health,
+      what: members.length > 1 ? name : [seriesLink(members[0], { alone: true }), placeNote(members[0])],
+      when: dated(site.commits[since]),
+    };
   });
   const machines = chosenMachineEnvs()
     .filter(({ health }) => health === "stale")
@@ -144,5 +191,11 @@ function attentionCard(series) {
     { title: "What", kind: "name", cell: (row) => row.what },
     { title: "Since", cell: (row) => row.when },
   ];
-  return rows.length && card("Needs attention", dataTable({ label: "Needs attention", columns, rows, first: 5 }));
+  return (
+    rows.length &&
+    card(
+      "Needs attention",
+      dataTable({ label: "Needs attention", columns, rows: () => rows, suffix: "-attention", first: 5 }),
+    )
+  );
 }

@@ -1,22 +1,32 @@
 // The overview's table of series.
 
+import { csvButton, fieldColumns, SERIES_COLUMNS } from "../csv.js";
+import { el } from "../dom.js";
+import { filterBar, filtered, nothingMatches } from "../filters.js";
+import { counted, plusMinus, times } from "../format.js";
+import { sortedBy } from "../lists.js";
+import {
+  controlNames,
+  hasRegressed,
+  isActive,
+  isFailingOrStale,
+  isOpen,
+  rooflineShare,
+  site,
+  speedOver,
+} from "../model.js";
+import { live, urlParam } from "../route.js";
+import { latestText, nameColumns, sparkline } from "../series.js";
+import { changeCell, notableChange, statusCell, worstFirst } from "../status.js";
+import { dataTable } from "../table.js";
+import { card, chosenView, meter, viewTabs } from "../widgets.js";
+
 const SERIES_VIEWS = [
   { id: "", label: "Active", holds: isActive },
   { id: "regressed", label: "Regressed", holds: hasRegressed },
-  { id: "attention", label: "Failing or stale", holds: isFailingOrStale },
+  { id: "attention", label: "Failing or stale", holds: isFailingOrStale, order: [(one) => one.health !== "failing"] },
   { id: "all", label: "All", holds: () => true },
 ];
-
-/** Open slowdowns in the code come first, then other open ones, each the largest first. Failing series follow. */
-function byUrgency(series) {
-  const withOpen = series.filter((one) => one.changes.some(isOpen));
-  const others = series.filter((one) => !one.changes.some(isOpen));
-  const inCodeFirst = (one) => notableChange(one).source !== "code";
-  return [
-    ...sortedBy(withOpen, inCodeFirst, (one) => largestFirst(notableChange(one))),
-    ...sortedBy(others, (one) => one.health !== "failing"),
-  ];
-}
 
 function overviewColumns(series, hasOneCommit) {
   const controlColumn = (name) => ({
@@ -31,14 +41,13 @@ function overviewColumns(series, hasOneCommit) {
     return one.health === "ok" ? "" : "plain";
   }
   return [
-    nameColumn(),
-    machineColumn(series),
+    ...nameColumns(series, { state: statusCell }),
     { title: "History", when: !hasOneCommit, cell: (one) => sparkline(one, sparkTone(one)) },
     {
       title: "Latest",
       kind: hasOneCommit ? "number" : "number wide",
       key: (one) => one.value,
-      cell: (one) => quantity(one.value, one.benchmark.unit),
+      cell: latestText,
     },
     {
       id: "change",
@@ -66,26 +75,25 @@ function overviewColumns(series, hasOneCommit) {
       key: rooflineShare,
       cell: (one) => meter(rooflineShare(one)),
     },
-    { title: "State", kind: hasOneCommit ? "" : "wide", when: series.some(statusCell), cell: statusCell },
+    { title: "State", kind: "wide", when: series.some(statusCell), cell: statusCell },
   ];
 }
 
-function seriesCard(series, hasOneCommit) {
-  const ranked = byUrgency(series.filter(chosenView(SERIES_VIEWS).holds));
-  const columns = overviewColumns(ranked, hasOneCommit);
-  const table = dataTable({ label: "Benchmarks", columns, rows: [], sortAs: "sort", empty: nothingMatches });
-  const count = el("span.muted", { role: "status" });
-  const views = el("div.end");
-  function redraw() {
+export function seriesCard(series, hasOneCommit) {
+  const view = chosenView(SERIES_VIEWS);
+  const ranked = sortedBy(worstFirst(series.filter(view.holds)), ...(view.order ?? []));
+  const controls = controlNames(series).map((name) => name.toLowerCase());
+  const own = ranked.filter((one) => !one.isControl);
+  function rows() {
     // Controls have columns, and get rows of their own only if a filter asks for them.
     const wantsControls =
-      urlParam("show") || urlParam("value") || controlNames(series).some((name) => urlParam("q").includes(name));
-    const shown = filtered(wantsControls ? ranked : ranked.filter((one) => !one.isControl));
-    table.show(shown);
-    fill(count, counted(shown.length, "series", "series"));
-    fill(views, viewTabs("Which series", SERIES_VIEWS));
+      view.id || urlParam("value") || controls.some((name) => urlParam("q").toLowerCase().includes(name));
+    return filtered(wantsControls ? ranked : own);
   }
-  redraw();
+  const columns = overviewColumns(ranked, hasOneCommit);
+  const table = dataTable({ label: "Benchmarks", columns, rows, empty: nothingMatches });
+  const count = live(el("span.muted", { role: "status" }), () => counted(rows().length, "series", "series"));
+  const views = el("div.end", viewTabs("Which series", SERIES_VIEWS));
   const csvColumns = {
     ...SERIES_COLUMNS,
     commit: (one) => one.machineEnv.commits[one.runIndex]?.commit,
@@ -95,7 +103,7 @@ function seriesCard(series, hasOneCommit) {
     health: (one) => one.health,
   };
   const download = csvButton(`${site.project}-benchmarks`, csvColumns, table.ordered);
-  const node = card(["Benchmarks", count, views], filterBar(series, redraw, download), table);
+  const node = card(["Benchmarks", count, views], filterBar(series, download), table);
   node.id = "benchmarks";
   return node;
 }
