@@ -2,13 +2,17 @@ import re
 import shlex
 from dataclasses import replace
 from html.parser import HTMLParser
+from io import StringIO
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
+from rich.console import Console
 
 from kernelwatch.report import wording
+from kernelwatch.report.comment import verdict_comment
 from kernelwatch.report.files import write_reports
+from kernelwatch.report.terminal import print_verdict
 from kernelwatch.report.text import change, quantity
 from kernelwatch.results.context import ComparedSide, Context
 from kernelwatch.results.verdict import Row, SuiteMean, Verdict
@@ -61,6 +65,23 @@ def test_a_report_has_the_verdict_first_and_then_the_evidence(tmp_path):
     assert "svg" in html.tags
     assert ("src", "intervals.svg") in markdown.attributes
     assert all(value.startswith("#") for name, value in html.attributes if name in ("src", "href", "xlink:href"))
+
+
+def test_a_rate_has_one_number_in_every_view(tmp_path):
+    rate = Row("s.track_a", "slower", 0.9, 0.895, 0.905, 100, 90, 16, True, unit="GB/s", higher_is_better=True)
+    suite = SuiteMean("s", 2, 1 / 0.9, 1 / 0.905, 1 / 0.895, True)
+    context = Context(ComparedSide("main", "a" * 40), command=CONTEXT.command)
+    verdict = Verdict([rate, replace(rate, benchmark="s.track_b")], 2, [suite], [], context)
+    markdown, html = pages(verdict, tmp_path)
+    plot = " ".join(ElementTree.parse(tmp_path / "intervals.svg").getroot().itertext())
+    print_verdict(verdict, console := Console(file=StringIO(), width=200))
+    for text in markdown.text, html.text, plot, verdict_comment(verdict), console.file.getvalue():
+        assert set(re.findall(r"[-+]\d+\.\d%", text)) - {"-10.5%", "-9.5%"} == {"-10.0%"}
+    assert "left is worse" in plot
+    assert "allows a fall of 11.3% (a slowdown of 12.8%)" in markdown.text and "--up-to 12.8%" in markdown.text
+
+    mixed = replace(verdict, rows=[rate, replace(SLOWER, ratio=1 / 0.9)])
+    assert wording.shifts(mixed) == ["s +11.1%"]
 
 
 def test_other_peoples_text_stays_text(tmp_path):

@@ -46,8 +46,9 @@ def _verdict_blocks(verdict: Verdict, plot: str | None) -> Iterator[str]:
         yield list_block(f"{len(verdict.skipped)} skipped", wording.skips(verdict))
     if verdict.suites:
         yield "### Suites"
-        titles = ["suite", *wording.suite_cells(verdict.suites[0])]
-        yield table(titles, ([code(one.name), *wording.suite_cells(one).values()] for one in verdict.suites), left=1)
+        titles = ["suite", *wording.suite_cells(verdict, verdict.suites[0])]
+        suites = ([code(one.name), *wording.suite_cells(verdict, one).values()] for one in verdict.suites)
+        yield table(titles, suites, left=1)
     if quiet:
         notes = [f"- {code(row.benchmark)}: {code(row.note)}" for row in quiet if row.note]
         yield folded(f"{len(quiet)} unchanged", "\n".join([row_table(quiet), "", *notes]).strip())
@@ -67,7 +68,7 @@ def row_blocks(verdict: Verdict, row: Row) -> Iterator[str]:
     if command := wording.command(verdict, row):
         yield fenced(command, "sh")
     if command := wording.accept_command(verdict, row):
-        yield folded("How to accept this", f"{wording.HOW_TO_ACCEPT}\n\n{fenced(command, 'sh')}")
+        yield folded("How to accept this", f"{wording.how_to_accept(row)}\n\n{fenced(command, 'sh')}")
 
 
 def list_block(title: str, lines: Sequence[str]) -> str:

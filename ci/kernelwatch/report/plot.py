@@ -56,21 +56,27 @@ def interval_plot(rows: Sequence[Row]) -> str:
     return svg[svg.index("<svg") :]
 
 
-def _costs(row: Row) -> list[float]:
-    """The interval's ends with the estimate between them, as logarithms turned so that positive is worse."""
-    sign = -1 if row.higher_is_better else 1
-    return sorted(sign * math.log(ratio or 1) for ratio in (row.low, row.ratio, row.high))
+def _logs(row: Row) -> list[float]:
+    """The logarithms of the interval's ends, with the estimate between them."""
+    return sorted(math.log(ratio or 1) for ratio in (row.low, row.ratio, row.high))
+
+
+def _threshold(row: Row) -> float:
+    """Where the slowdown to catch lies: for a rate, below zero."""
+    return math.log1p(row.slowdown) * (-1 if row.higher_is_better else 1)
 
 
 def _draw_rows(axes: Axes, rows: Sequence[Row]) -> None:
     for place, row in enumerate(rows):
         name, marker = _MARKS.get(row.verdict, _MARKS["unchanged"])
-        low, cost, high = _costs(row)
-        axes.plot([math.log1p(row.slowdown)] * 2, [place - 0.5, place + 0.5], color=_COLOURS["bad"], lw=0.8, ls=":")
+        low, estimate, high = _logs(row)
+        if marker in "<>":
+            marker = ">" if estimate > 0 else "<"
+        axes.plot([_threshold(row)] * 2, [place - 0.5, place + 0.5], color=_COLOURS["bad"], lw=0.8, ls=":")
         axes.plot([low, high], [place, place], color=_COLOURS[name], lw=2, solid_capstyle="butt")
-        axes.plot(cost, place, marker=marker, color=_COLOURS[name], markersize=4 if marker in "oD" else 6)
+        axes.plot(estimate, place, marker=marker, color=_COLOURS[name], markersize=4 if marker in "oD" else 6)
         margin = axes.get_yaxis_transform()
-        axes.text(1.1, place, change(row.cost), color=_COLOURS[name], transform=margin, va="center", ha="right")
+        axes.text(1.1, place, change(row.ratio), color=_COLOURS[name], transform=margin, va="center", ha="right")
     axes.set_yticks(range(len(rows)), [_label(row.benchmark) for row in rows])
     axes.set_ylim(len(rows) - 0.2, -0.8)
 
@@ -78,8 +84,8 @@ def _draw_rows(axes: Axes, rows: Sequence[Row]) -> None:
 def _draw_axis(axes: Axes, rows: Sequence[Row], left_out: int) -> None:
     axes.set_xscale("symlog", linthresh=_LINEAR)
     # The estimates set the range. A boundless interval runs off the edge rather than squeeze the others.
-    costs = [_costs(row)[1] for row in rows] + [math.log1p(row.slowdown) for row in rows]
-    left, right = min(-_LINEAR, 1.5 * min(costs)), max(_LINEAR * 1.2, 1.5 * max(costs))
+    marks = [_logs(row)[1] for row in rows] + [_threshold(row) for row in rows]
+    left, right = min(-_LINEAR, 1.5 * min(marks)), max(_LINEAR * 1.2, 1.5 * max(marks))
     ticks = [tick for tick in _TICKS if left <= math.log(tick) <= right]
     axes.set_xticks(list(map(math.log, ticks)), [f"{tick - 1:+.0%}" if tick != 1 else "0" for tick in ticks])
     axes.set_xlim(left, right)
@@ -89,7 +95,11 @@ def _draw_axis(axes: Axes, rows: Sequence[Row], left_out: int) -> None:
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0, colors=_COLOURS["ink"], pad=6)
     more = f" {left_out} more are in the table." if left_out else ""
-    caption = f"Head against base: right is worse. The dotted line is the slowdown to catch.{more}"
+    rates = {row.higher_is_better for row in rows}
+    worse = "right is worse"
+    if True in rates:
+        worse = "right is worse, but left for a rate" if False in rates else "left is worse"
+    caption = f"Head against base: {worse}. The dotted line is the slowdown to catch.{more}"
     axes.set_xlabel(caption, color=_COLOURS["muted"], labelpad=8)
 
 

@@ -38,10 +38,10 @@ def print_verdict(verdict: Verdict, console: Console) -> None:
         console.print(table, "")
 
     if verdict.suites:
-        titles = (Column(title, justify="right") for title in wording.suite_cells(verdict.suites[0]))
+        titles = (Column(title, justify="right") for title in wording.suite_cells(verdict, verdict.suites[0]))
         table = Table(Column("suite", overflow="fold"), *titles, box=None)
         for suite in verdict.suites:
-            table.add_row(literal(suite.name), *wording.suite_cells(suite).values())
+            table.add_row(literal(suite.name), *wording.suite_cells(verdict, suite).values())
         console.print(table, "")
 
     for row in verdict.rows:

@@ -4,13 +4,11 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
-from kernelwatch.analysis.excuse import limit_of, percent
+from kernelwatch.analysis.excuse import limit_of, limit_text, percent
 from kernelwatch.report.text import change, exact_pattern, interval, printable, quantity
 from kernelwatch.results.context import ComparedSide
 from kernelwatch.results.verdict import BUILD, Row, SuiteMean, Verdict
 from kernelwatch.series import benchmark_of
-
-HOW_TO_ACCEPT = "Run this with your reason between the quotes, and commit the file that it writes."
 
 
 def outcome(verdict: Verdict) -> str:
@@ -75,12 +73,13 @@ def remarks(row: Row) -> list[str]:
     return said
 
 
-def suite_cells(suite: SuiteMean) -> dict[str, str]:
+def suite_cells(verdict: Verdict, suite: SuiteMean) -> dict[str, str]:
     shift = ("worse" if suite.ratio > 1 else "better") + " as a whole" if suite.shifted else ""
+    ratio, low, high = _suite_ratios(verdict, suite)
     return {
         "benchmarks": str(suite.benchmarks),
-        "geometric mean": change(suite.ratio),
-        "interval": interval(suite.low, suite.high),
+        "geometric mean": change(ratio),
+        "interval": interval(low, high),
         "": shift,
     }
 
@@ -88,7 +87,17 @@ def suite_cells(suite: SuiteMean) -> dict[str, str]:
 def shifts(verdict: Verdict) -> list[str]:
     """Broad losses, which stand beside the verdict because no single benchmark shows them."""
     worse = (suite for suite in verdict.suites if suite.shifted and suite.ratio > 1)
-    return [f"{suite.name} {change(suite.ratio)}" for suite in worse]
+    return [f"{suite.name} {change(_suite_ratios(verdict, suite)[0])}" for suite in worse]
+
+
+def _suite_ratios(verdict: Verdict, suite: SuiteMean) -> tuple[float, float, float]:
+    """The mean and its interval. They are stored so that above 1 is worse, but a suite of rates reads like its rows."""
+    counted = [row for row in verdict.rows if row.identical or row.high is not None]
+    members = [row for row in counted if suite.name == "all" or row.series.startswith(f"{suite.name}.")]
+    is_all_rates = len(members) == suite.benchmarks and all(row.higher_is_better for row in members)
+    if is_all_rates and min(suite.ratio, suite.low, suite.high) > 0:
+        return 1 / suite.ratio, 1 / suite.high, 1 / suite.low
+    return suite.ratio, suite.low, suite.high
 
 
 def command(verdict: Verdict, row: Row) -> str:
@@ -114,6 +123,13 @@ def accept_command(verdict: Verdict, row: Row) -> str:
     # Without its commit, an entry for a merged change would also excuse the change that brings it.
     words = [str(verdict.commit_of("head"))[:12], *words] if verdict.is_merged else words
     return f"kernelwatch accept {shlex.join(words)} ''"
+
+
+def how_to_accept(row: Row) -> str:
+    text = "Run this with your reason between the quotes, and commit the file that it writes."
+    if row.higher_is_better and (limit := limit_of(row)):
+        text += f" It allows {limit_text(limit, higher_is_better=True)}."
+    return text
 
 
 def suspects(verdict: Verdict, most: int | None = None) -> dict[str, list[str]]:
