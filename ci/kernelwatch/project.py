@@ -13,6 +13,7 @@ from kernelwatch.errors import KernelwatchError, one_line
 
 MATRIX_KEYS = ("pythons", "matrix", "include", "exclude")
 BUILD_KEYS = ("build_command", "install_command", "uninstall_command")
+_REGRESSION_KEYS = ("regressions_thresholds", "regressions_first_commits")
 _NAMES = ("asv.conf.json", "asv.conf.jsonc")
 _URL = re.compile(r"\w[\w+.-]*://|[^/]+@[^/]+:")
 _WEB_ADDRESS = re.compile(r"https?://", re.IGNORECASE)
@@ -46,6 +47,10 @@ class Project:
     """The settings from which asv makes its list of environments."""
     build: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """asv's commands to build, install and uninstall the project."""
+    branches: tuple[str | None, ...] = ()
+    """Those whose history is watched. None stands for the default branch."""
+    regressions: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """asv's settings that mute regressions."""
 
     @property
     def root(self) -> Path:
@@ -67,6 +72,9 @@ class Project:
         environment_type = str(settings.get("environment_type") or "virtualenv")
         url = repo if _URL.match(repo) else None
         commit_url = str(settings.get("show_commit_url") or "")
+        branches = settings.get("branches") or []
+        if not isinstance(branches, list):
+            raise KernelwatchError(f"branches in {config} must be a list of names, not {branches!r}")
         return cls(
             config=config,
             repo=(folder if url else folder / repo).resolve(),
@@ -84,6 +92,8 @@ class Project:
             commit_url=commit_url if _WEB_ADDRESS.match(commit_url) else "",
             build={key: settings[key] for key in BUILD_KEYS if key in settings},
             matrix={key: settings[key] for key in MATRIX_KEYS if key in settings},
+            branches=tuple(None if name is None else str(name) for name in branches),
+            regressions={key: settings[key] for key in _REGRESSION_KEYS if key in settings},
         )
 
 

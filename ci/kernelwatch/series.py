@@ -8,6 +8,7 @@ from dataclasses import dataclass
 _PER_TIME = r"(?i:(/ ?|\bper[ _])(s|secs?|second|ms|[uµμ]s|ns|min|minute|h|hr|hour)\b)"
 _NAMED_RATE = r"(?i:hz|\b[fqr]ps|bps|[kmgtpe]flops)\b|\b[kKMGTPE]?(FL|I)?OPS\b"
 _RATE = re.compile(f"{_PER_TIME}|{_NAMED_RATE}")
+_COST = re.compile(r"(?i)(milli|micro|nano)?seconds?|[muµμn]?s(ecs?)?|minutes?|hours?|cycles|[kmgt]?i?b(ytes?)?")
 # The small s is a plural: GFLOPs is a count, where GFLOPS and GFLOP/s are rates.
 _PLURAL = re.compile(r"(?<=FLOP)s\b")
 
@@ -35,6 +36,11 @@ class Series:
         if self.declared_higher_is_better is not None:
             return self.declared_higher_is_better
         return bool(_RATE.search(_PLURAL.sub("", self.unit)))
+
+    def direction_in_doubt(self, setting: bool | None = None) -> bool:
+        """Whether lower is taken to be better only because nothing says otherwise."""
+        is_set = setting is not None or self.declared_higher_is_better is not None
+        return not (is_set or self.higher_is_better() or _COST.fullmatch(self.unit))
 
 
 def benchmark_of(name: str) -> str:

@@ -50,6 +50,9 @@ class Settings:
                 found.update(override)
         return found
 
+    def has_own_slowdown(self, benchmark: str) -> bool:
+        return any("slowdown" in one and re.search(pattern, benchmark) for pattern, one in self.benchmarks.items())
+
     def catching(self, slowdown: float | None) -> "Settings":
         """These settings with `slowdown`, if it is given, in place of every benchmark's own."""
         if slowdown is None:

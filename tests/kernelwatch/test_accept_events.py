@@ -71,7 +71,7 @@ class Lab:
     def events(self):
         """The slowdowns, oldest first, with their members' states and their next steps."""
         events = []
-        for found in [select_changes(None, None, None, None)]:
+        for found in select_changes(None, None, None, None):
             for event in found.events[found.events["direction"] == "slower"].itertuples():
                 members = found.changes[found.changes["event"] == event.Index]
                 states = {one.Index: (one.state, one.accepted_reason) for one in members.itertuples()}
@@ -155,7 +155,7 @@ def test_a_commit_with_two_events_is_refused_with_the_commands_that_choose(lab):
     lab.measure({"s.a": level((20, 1.5))}, "other", driver=switch(20, "550", "570"))
     done = lab.cli("accept", lab.hashes[20], "--reason", "it's new", "--up-to", "60%")
     assert done.returncode == 2 and "fits 2 events" in done.stderr and not lab.file.exists()
-    (command,) = (shlex.split(line) for line in done.stdout.splitlines() if "--source driver" in line)
+    (command,) = (shlex.split(line) for line in done.stdout.splitlines() if "--source code+driver" in line)
     assert lab.cli(*command[1:]).stdout == "accepted s.a on other up to 60%\n"
     assert {event.source: event.state for event in lab.events()} == {"code": "open", "driver": "accepted"}
     assert lab.stored()["accepted"][0]["reason"] == "it's new"

@@ -97,7 +97,22 @@ MOVED, STEADY = level((20, 1.2)), level(seed=1)
         (level(noise=0.5), {}, "code", "eager is too noisy to tell"),
         (STEADY, {"loads": switch(20, 1, 8)}, "code", "global loads 1 → 8"),
         (STEADY, {"loads": switch(20, 1, 1)}, "machine", "the same machine code"),
-        (STEADY, {"facts": {"triton": switch(20, "3.6", "3.7")}}, "toolchain", "triton 3.6 → 3.7"),
+        (STEADY, {"facts": {"triton": switch(20, "3.6", "3.7")}}, "code+toolchain", "triton 3.6 → 3.7"),
+        (MOVED, {"facts": {"triton": switch(20, "3.6", "3.7")}}, "toolchain", "triton 3.6 → 3.7; eager moved alike"),
+        (
+            STEADY,
+            {"facts": {"torch": switch(20, "1", "2")}, "loads": switch(20, 1, 8)},
+            "code+toolchain",
+            "loads 1 → 8",
+        ),
+        (
+            STEADY,
+            {"facts": {"torch": switch(20, "1", "2")}, "loads": switch(20, 1, 1)},
+            "toolchain",
+            "the same machine",
+        ),
+        (STEADY, {"facts": {"driver": switch(20, "570", "580")}}, "code+driver", "driver 570 → 580"),
+        (STEADY, {"facts": {"cpu": switch(20, "A", "B")}}, "code+machine", "cpu A → B"),
         (STEADY, {"facts": {"triton": switch(10, "3.6", "3.7")}}, "code", "eager did not move alike"),
         (MOVED, {"facts": {"driver": switch(20, "570", "580")}}, "driver", "driver 570 → 580"),
         (MOVED, {"facts": {"cpu": switch(20, "A", "B")}}, "machine", "cpu A → B"),
@@ -130,18 +145,19 @@ def test_a_change_of_metadata_does_not_explain_a_slope_through_it(find, metadata
     assert cells(changes, "kind", "source", "state") == [("drift", "code", "open")]
 
 
-def test_a_step_from_one_environment_to_the_next_is_the_toolchains(find):
+def test_a_step_from_one_environment_to_the_next_blames_both_it_and_the_code(find):
     series = {"s.a": level((20, 1.5)), "s.b": level(noise=0.03), "s.c": level((10, 1.2))}
     found = find(series, envs=switch(20, "numpy1", "numpy2"), facts={"numpy": switch(20, "1", "2")})
     assert cells(found.changes, "before", "earliest", "commit_index", "source", "state", "reason") == [
         (9, 10, 10, "code", "open", ""),
-        (19, 20, 20, "toolchain", "open", "a new environment took over; numpy 1 → 2"),
+        (19, 20, 20, "code+toolchain", "open", "a new environment took over; numpy 1 → 2"),
     ]
     assert found.changes["ratio"].tolist() == pytest.approx([1.2, 1.5], rel=0.005)
 
 
 def test_what_remains_of_a_slowdown_is_reported(find):
-    assert find({"s.a": level((10, 2), (20, 0.6), noise=0)}).changes["reason"][0] == "partly recovered, 20.0% remains"
+    reasons = find({"s.a": level((10, 2), (20, 0.6), noise=0)}).changes["reason"]
+    assert reasons[0] == f"partly recovered at {commit(20)[:8]}, 20.0% remains"
 
 
 @pytest.mark.parametrize(("unit", "declared"), [("GFlops", {}), ("Gbps", {}), ("percent", {"higher_is_better": True})])
@@ -180,12 +196,11 @@ def test_a_control_is_never_the_codes_fault(find):
     assert cells(find({"s.k": {"solder": STEADY, "eager": MOVED}}).changes, "series", "source") == [(1, "machine")]
 
 
-@pytest.mark.parametrize(("loads", "expected"), [(switch(35, 1, 8), [(35, 1)]), (switch(35, 1, 1), [])])
-def test_the_newest_result_is_enough_only_if_its_kernel_changed(find, loads, expected):
-    assert (
-        cells(find({"s.track_k": {"solder": level((35, 1.2))}}, loads=loads).changes, "commit_index", "points")
-        == expected
-    )
+@pytest.mark.parametrize("ratio", [1.05, 1.2])
+@pytest.mark.parametrize(("loads", "state"), [(switch(35, 1, 8), "open"), (switch(35, 1, 1), "unconfirmed")])
+def test_the_newest_result_is_enough_only_if_its_kernel_changed(find, ratio, loads, state):
+    changes = find({"s.track_k": {"solder": level((35, ratio))}}, loads=loads).changes
+    assert cells(changes, "commit_index", "points", "state") == [(35, 1, state)]
 
 
 def test_a_broken_details_file_is_named_and_left_out(tmp_path):
@@ -260,9 +275,9 @@ def test_the_slowdown_to_catch_sets_the_least_change(find):
     assert len(find({"s.a": level((20, 1.01), noise=0.0005)}, Settings(slowdown=0.01)).changes) == 1
 
 
-def test_a_history_of_failures_has_no_changes(cli, tmp_path):
+def test_a_history_of_failures_says_so(cli, tmp_path):
     done = cli("changes", write(tmp_path, {"s.a": [None] * COUNT}), "--out", tmp_path / "out.csv")
-    assert (done.returncode, done.stdout) == (0, "no changes in 1 series over 36 commits\n")
+    assert (done.returncode, done.stdout) == (0, "1 series failed in every run\n")
     assert list(pd.read_csv(tmp_path / "out.csv"))[:5] == ["series", "position", "commit", "ratio", "direction"]
 
 

@@ -87,11 +87,11 @@ def test_steps_that_follow_closely_are_all_found():
     assert changes["delta"].to_numpy() == pytest.approx(np.tile(0.2 * signs, 10), abs=0.02)
 
 
-def test_a_brief_segment_is_found_in_a_long_series_but_two_outliers_are_not():
+def test_a_brief_segment_is_found_in_a_long_series_but_two_outliers_only_at_the_tip():
     logs = np.random.default_rng(2).normal(0, 0.005, (2, 2000))
     logs[0, 700:704] += 0.3
     logs[1, [700, 701, 1998, 1999]] += 0.3
-    assert find(logs)[["series", "point"]].to_numpy().tolist() == [[0, 700], [0, 704]]
+    assert find(logs)[["series", "point", "is_tip"]].to_numpy().tolist() == [[0, 700, 0], [0, 704, 0], [1, 1998, 1]]
 
 
 def test_a_small_step_does_not_hide_a_large_one_just_after_it():

@@ -38,6 +38,9 @@ class ChangePoints(StepFit):
     point: Ints
     stop: Ints
     is_known: Flags
+    """The metadata changed here, so it needs no evidence."""
+    is_clear: Flags
+    """`clear_steps` found it, so it is a step and needs no more evidence."""
 
 
 def noise_scales(values: Floats, series: Rows, thresholds: Floats) -> NoiseScale:
@@ -53,24 +56,35 @@ def noise_scales(values: Floats, series: Rows, thresholds: Floats) -> NoiseScale
     )
 
 
-def find_change_points(values: Floats, series: Rows, scale: NoiseScale, known: Ints) -> ChangePoints:
-    """The `known` change points are taken as they are: they neither move nor need evidence."""
+def find_change_points(values: Floats, series: Rows, scale: NoiseScale, known: Ints, clear: Ints) -> ChangePoints:
+    """The `known` change points are taken as they are. The `clear` ones stay, and move only on good evidence."""
+    clear = clear[_is_apart(clear, known)]
     at_gaps = _large_gaps(values, series, scale.large_gap)
-    proposed = _propose(values, series, np.union1d(known, at_gaps))
+    proposed = _propose(values, series, np.unique(np.r_[known, clear, at_gaps]))
     gaps = np.where(np.isin(proposed, at_gaps), _gaps(values, proposed), 0)
-    points = np.union1d(_best_of_neighbours(series, proposed, gaps), known)
+    points = _spaced(series, proposed, gaps, known, clear)
     fitted: dict[tuple[int, ...], list[float]] = {}
     for round_number in count():
         windows = _windows(series, points)
         fit = _fit_new_windows(values, series, scale, windows, fitted)
         start, _, stop = windows.T
-        is_known = np.isin(points, known)
         found = ChangePoints(
-            **vars(fit), series=series.row_of(points), start=start, point=points, stop=stop, is_known=is_known
+            **vars(fit),
+            series=series.row_of(points),
+            start=start,
+            point=points,
+            stop=stop,
+            is_known=np.isin(points, known),
+            is_clear=np.isin(points, clear),
         )
         if round_number in _ROUNDS_THAT_MOVE:
-            free = found.take(~is_known)
-            points = np.union1d(_best_of_neighbours(series, free.best_point.astype(np.int64), free.evidence), known)
+            best = found.best_point.astype(np.int64)
+            is_near = np.abs(best - points) <= _SHORTEST_SEGMENT
+            may_move = (found.evidence > _LEAST_EVIDENCE) & (is_near | ~found.is_obvious)
+            has_room = (best - start >= _SHORTEST_SEGMENT) & (stop - best >= _SHORTEST_SEGMENT)
+            clear = np.unique(np.where(may_move & has_room, best, points)[found.is_clear])
+            is_free = ~found.is_known & ~found.is_clear
+            points = _spaced(series, best[is_free], found.evidence[is_free], known, clear)
             continue
         is_weak = _weakest(series, found)
         if round_number > _ROUNDS_THAT_MOVE[-1] and not is_weak.any():
@@ -105,6 +119,19 @@ def _fit_new_windows(
     return StepFit(*np.array([fitted[key] for key in keys]).reshape(-1, len(fields(StepFit))).T)
 
 
+def _spaced(series: Rows, free: Ints, scores: Floats, known: Ints, clear: Ints) -> Ints:
+    """The known and the clear points, and the best free ones that fit between them."""
+    fits = _is_apart(free, clear)
+    return np.unique(np.r_[_best_of_neighbours(series, free[fits], scores[fits]), known, clear])
+
+
+def _is_apart(points: Ints, others: Ints) -> Flags:
+    """Whether each point leaves room for a segment between it and all the `others`, which are in order."""
+    reach = _SHORTEST_SEGMENT - 1
+    is_apart: Flags = np.searchsorted(others, points - reach) == np.searchsorted(others, points + reach, side="right")
+    return is_apart
+
+
 def _best_of_neighbours(series: Rows, points: Ints, scores: Floats) -> Ints:
     """Of points too close for a segment between them, the best one. Those too near an end of the series are dropped."""
     order = np.argsort(points, kind="stable")
@@ -123,7 +150,7 @@ def _weakest(series: Rows, found: ChangePoints) -> Flags:
     discount[found.slope_evidence > _LEAST_EVIDENCE] = 1
     needed = np.maximum(_LEAST_EVIDENCE, _LENGTH_PENALTY * np.log(series.sizes[found.series]))
     surplus = np.where(found.is_obvious, found.evidence - _LEAST_EVIDENCE, found.evidence / discount - needed)
-    surplus[found.is_known] = np.inf
+    surplus[found.is_known | found.is_clear] = np.inf
     is_weakest = surplus < 0
     other_series = found.series[1:] != found.series[:-1]
     is_weakest[1:] &= other_series | (surplus[1:] < surplus[:-1])

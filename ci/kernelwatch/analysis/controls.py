@@ -5,7 +5,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from kernelwatch.analysis.detect import REPORTED_SHARE
+from kernelwatch.analysis.candidates import REPORTED_SHARE
 from kernelwatch.analysis.observations import Observations
 from kernelwatch.analysis.ragged import Floats, Ints
 from kernelwatch.results.history import History

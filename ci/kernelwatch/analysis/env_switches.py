@@ -3,20 +3,26 @@
 import numpy as np
 import pandas as pd
 
+from kernelwatch.analysis.candidates import REPORTED_SHARE
 from kernelwatch.analysis.change_points import HALF_WINDOW
-from kernelwatch.analysis.detect import REPORTED_SHARE, detect_changes
+from kernelwatch.analysis.detect import detect_changes
 from kernelwatch.analysis.observations import Observations
 from kernelwatch.analysis.ragged import Floats, Ints, Rows, slices
 from kernelwatch.results.history import History
 
 
-def predecessors(history: History, observations: Observations) -> Ints:
-    """For each row, the same series in the environment that its own replaced, or -1."""
-    keys = history.series[["machine", "env", "name"]].to_numpy()[observations.series].tolist()
-    rows = {tuple(key): row for row, key in enumerate(keys)}
+def previous_series(history: History) -> Ints:
+    """For each series, the same one in the environment that its own replaced, or -1."""
+    keys = history.series[["machine", "env", "name"]].to_numpy().tolist()
+    numbers = {tuple(key): number for number, key in enumerate(keys)}
     replaced = _replaced_environments(history)
-    previous = [rows.get((machine, replaced.get((machine, env)), name), -1) for machine, env, name in keys]
+    previous = [numbers.get((machine, replaced.get((machine, env)), name), -1) for machine, env, name in keys]
     return np.array(previous, np.int64)
+
+
+def previous_rows(previous: Ints, observations: Observations) -> Ints:
+    """`previous_series` in terms of rows."""
+    return pd.Index(observations.series).get_indexer(pd.Index(previous[observations.series])).astype(np.int64)
 
 
 def first_predecessors(previous: Ints) -> Ints:
@@ -44,7 +50,7 @@ def steps_between_envs(
     stops = np.column_stack([stop[old], np.minimum(stop[new], start[new] + HALF_WINDOW)])
     halves, index = slices(starts.ravel(), stops.ravel())
     joined = Rows((stops - starts).sum(axis=1))
-    changes = detect_changes(values[index], joined, observations.threshold[row], np.empty(0, np.int64)).changes
+    changes = detect_changes(values[index], joined, observations.threshold[row]).changes
     pair = joined.row_of(changes["point"].to_numpy())
     join = halves.starts[1::2][pair]
     at_join = changes["is_step"] & (changes["earliest"] <= join) & (join <= changes["latest"])

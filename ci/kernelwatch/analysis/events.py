@@ -1,6 +1,6 @@
 """Series that change together: they help to locate each other's commit, and are reported as one event."""
 
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,17 +8,18 @@ import pandas as pd
 from kernelwatch.analysis.metadata import Metadata
 from kernelwatch.analysis.observations import Observations
 from kernelwatch.analysis.ragged import Ints, Rows
-from kernelwatch.analysis.sources import Source
 from kernelwatch.analysis.states import STATES
+from kernelwatch.results.history import History
 
 _METADATA_ODDS = 20.0
 """How much likelier a step is where the benchmark's version, the toolchain or the kernels changed."""
+_NEW_COMMITS, _NEW_AGE = 5, pd.Timedelta(days=2)
 
 
 def align_steps(detected: pd.DataFrame, suspects: pd.DataFrame, observations: Observations, metadata: Metadata) -> Ints:
     """Each change's point. A step moves to a suspect at which other series moved alike, or the metadata changed."""
     points: Ints = detected["point"].to_numpy().copy()
-    is_step = detected["is_step"].to_numpy()
+    is_step = (detected["is_step"] & ~detected["is_tip"]).to_numpy()
     if not is_step.any():
         return points
     steps = Rows.of_equal(suspects["step"].to_numpy())
@@ -37,33 +38,46 @@ def align_steps(detected: pd.DataFrame, suspects: pd.DataFrame, observations: Ob
     return points
 
 
-def group_events(changes: pd.DataFrame) -> tuple[pd.DataFrame, Ints]:
+def group_events(changes: pd.DataFrame, history: History) -> tuple[pd.DataFrame, Ints]:
     """The events, most urgent first, and the event of each change."""
     label = np.zeros(len(changes), np.int64)
     spans = changes[["before", "commit_index"]].to_numpy()
     for members in changes.groupby(["kind", "direction", "source"]).indices.values():
         label[members] = label.max() + 1 + _cluster(spans[members])
-    events = describe_events(changes, label)
+    events = describe_events(changes, label, history)
     return events.reset_index(drop=True), events.index.get_indexer(pd.Index(label)).astype(np.int64)
 
 
-def describe_events(changes: pd.DataFrame, label: Ints) -> pd.DataFrame:
-    """A row for each label, most urgent first."""
+def describe_events(changes: pd.DataFrame, label: Ints, history: History) -> pd.DataFrame:
+    """A row for each label: by state, and then the worst first."""
     size = np.abs(np.log(changes["cost"])).fillna(np.inf)
     ranked = changes.assign(label=label, worst=changes.index, state_order=changes["state"].map(STATES.index), size=size)
     groups = ranked.sort_values(["state_order", "size"], ascending=[True, False], kind="stable").groupby("label")
-    events = groups[["kind", "direction", "source", "reason", "state", "worst", "state_order"]].first()
+    of_worst = ["kind", "direction", "source", "blames_code", "reason", "state", "worst", "state_order", "size"]
+    events = groups[of_worst].first()
     events["count"] = groups.size()
     # A step lies where all its series allow it. A drift lasts as long as any of them drifts.
-    is_step = events["kind"] == "step"
+    is_drift = events["kind"] == "drift"
     for start, end in ("before", "commit_index"), ("earliest", "latest"):
-        events[start] = groups[start].max().where(is_step, groups[start].min())
-        events[end] = groups[end].min().where(is_step, groups[end].max())
-    # Steps come first: a drift that goes on is always the newest, and would crowd them out.
-    order = {"source_order": events["source"].map(get_args(Source).index), "is_drift": ~is_step}
-    keys = ["state_order", *order, "commit_index"]
-    events = events.assign(**order).sort_values(keys, ascending=[True, True, True, False])
-    return events.drop(columns=["state_order", *order])
+        events[start] = groups[start].min().where(is_drift, groups[start].max())
+        events[end] = groups[end].max().where(is_drift, groups[end].min())
+
+    before, commit_index = (events[name].to_numpy(np.int64) for name in ("before", "commit_index"))
+    # Without git, only the commits that some series measured are known. In a table, each series has its own.
+    suspects = np.fmax(history.depths[commit_index] - history.depths[before], commit_index - before).astype(np.int64)
+    events["suspects"] = np.where(is_drift | history.shares_commits, suspects, 1)
+    events["unmeasured"] = np.where(is_drift, 0, (events["suspects"] - 1).clip(0))
+    is_recent = np.where(is_drift, before, commit_index) >= _first_new_commit(history)
+    events["is_new"] = is_recent | (events["state"] == "unconfirmed")
+    keys = {"state_order": True, "direction": False, "size": False, "count": False, "commit_index": False}
+    return events.sort_values(list(keys), ascending=list(keys.values())).drop(columns=["state_order", "size"])
+
+
+def _first_new_commit(history: History) -> int:
+    """The last few commits are new, and so are those of the last days, up to a quarter of the history."""
+    dates = history.commits["date"]
+    of_last_days = (dates > dates.max() - _NEW_AGE).sum() if dates.notna().any() else 0
+    return len(dates) - max(_NEW_COMMITS, min(int(of_last_days), len(dates) // 4))
 
 
 def suspect_span(event: Any) -> tuple[int, int]:

@@ -1,5 +1,7 @@
 """What was recorded with each point besides its value: the machine, the toolchain and the fingerprint."""
 
+import math
+import re
 from collections import Counter
 from functools import lru_cache
 from itertools import pairwise
@@ -17,6 +19,8 @@ from kernelwatch.results.history import History
 
 _VOLATILE_CHANGES, _VOLATILE_SHARE = 4, 0.25
 """A fact that changes this many times, and in this share of the runs, comes from a pool of runners and is ignored."""
+_MEMORY_FACTS, _MEMORY_TOLERANCE = ("ram", "gpu_ram"), 0.05
+_AMOUNT = re.compile(r"(\d+(?:\.\d+)?)(\D*)")
 
 
 class Metadata:
@@ -50,9 +54,9 @@ class Metadata:
             differs[at] = pair is not None and not same_launches(*pair)
         return differs
 
-    def changed_facts(self, before: int, after: int) -> dict[str, tuple[str, str]]:
+    def changed_facts(self, old_run: int, new_run: int) -> dict[str, tuple[str, str]]:
         """Old and new values by name. A fact that only one of the two runs records does not count as changed."""
-        old, new = (self._facts[self._observations.run[point]] for point in (before, after))
+        old, new = self._facts[old_run], self._facts[new_run]
         return {name: (was, new[name]) for name, was in old.items() if new.get(name, was) != was}
 
     def details(self, point: int) -> Details | None:
@@ -79,10 +83,23 @@ class Metadata:
 
 def _steady_facts(history: History) -> list[dict[str, str]]:
     facts: list[dict[str, str]] = history.runs["toolchain"].tolist()
-    for runs in history.runs.groupby(["machine", "env"]).indices.values():
+    for indices in history.runs.groupby(["machine", "env"]).indices.values():
+        runs = list(map(int, indices))
+        for earlier, run in pairwise(runs):
+            same = {
+                name: was for name, was in facts[earlier].items() if _is_same_memory(name, was, facts[run].get(name))
+            }
+            facts[run] = facts[run] | same
         pairs = pairwise(facts[run] for run in runs)
         changes = Counter(name for old, new in pairs for name, was in old.items() if new.get(name, was) != was)
         too_many = max(_VOLATILE_CHANGES, _VOLATILE_SHARE * len(runs))
         for run in runs:
             facts[run] = {name: value for name, value in facts[run].items() if changes[name] < too_many}
     return facts
+
+
+def _is_same_memory(name: str, old: str, new: str | None) -> bool:
+    """The memory that a system reports varies a little from boot to boot."""
+    if name not in _MEMORY_FACTS or not (was := _AMOUNT.fullmatch(old)) or not (now := _AMOUNT.fullmatch(new or "")):
+        return False
+    return was[2] == now[2] and math.isclose(float(was[1]), float(now[1]), rel_tol=_MEMORY_TOLERANCE)

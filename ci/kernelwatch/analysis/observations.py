@@ -10,6 +10,10 @@ from kernelwatch.results.history import History
 from kernelwatch.series import Series
 from kernelwatch.settings import Settings
 
+FEWEST_RESULTS = 6
+"""A step needs three on each side."""
+_FINEST_SLOWDOWN = 0.001
+
 
 @dataclass(frozen=True)
 class Observations:
@@ -23,12 +27,20 @@ class Observations:
     """The slowdown to catch, as a logarithm."""
     worse_sign: Ints
     """1, or -1 if higher is better."""
+    direction_in_doubt: Flags
     # For each point:
     value: Floats
     run: Ints
     commit_index: Ints
     version: Ints
     """A number for the benchmark's version; -1 where none is recorded."""
+    width: Floats
+    """Of the value's own 99% interval, as a share of the value; NaN where none is recorded."""
+
+    @property
+    def too_few(self) -> Flags:
+        """For each row, whether it has too few results to tell if it changed."""
+        return self.rows.sizes < FEWEST_RESULTS
 
     def points_of(self, series: int) -> slice:
         row = np.searchsorted(self.series, series)
@@ -40,7 +52,8 @@ class Observations:
         return differs
 
 
-def gather_observations(history: History, settings: Settings) -> Observations:
+def gather_observations(history: History, settings: Settings, least: Floats) -> Observations:
+    """`least` lowers the threshold of the series for which it is not NaN."""
     points = history.points
     kept = np.flatnonzero(np.isfinite(points["value"].to_numpy()))
     series, run = points["series"].to_numpy()[kept], points["run"].to_numpy()[kept]
@@ -57,17 +70,23 @@ def gather_observations(history: History, settings: Settings) -> Observations:
     names = described[:, 0]
     terms = {name: settings.of(name) for name in set(names)}
     declared = {name: one.higher_is_better for name, one in history.benchmarks.items()}
-    should_rise = [
-        Series(benchmark, values, unit, declared.get(benchmark)).higher_is_better(terms[name].get("higher_is_better"))
+    directed = [
+        (Series(benchmark, values, unit, declared.get(benchmark)), terms[name].get("higher_is_better"))
         for name, benchmark, values, unit in described
     ]
+    slowdown = np.fmin([terms[name]["slowdown"] for name in names], least[series_of_row].clip(_FINEST_SLOWDOWN))
+    value = points["value"].to_numpy()[kept]
+    with np.errstate(all="ignore"):
+        width = ((points["high"] - points["low"]) / points["value"].abs()).to_numpy(np.float32)[kept]
     return Observations(
         rows=rows,
         series=series_of_row,
-        threshold=np.log1p([terms[name]["slowdown"] for name in names]),
-        worse_sign=np.where(should_rise, -1, 1),
-        value=points["value"].to_numpy()[kept],
+        threshold=np.log1p(slowdown),
+        worse_sign=np.where([one.higher_is_better(setting) for one, setting in directed], -1, 1),
+        direction_in_doubt=np.array([one.direction_in_doubt(setting) for one, setting in directed], bool),
+        value=value,
         run=run[is_latest],
         commit_index=commit_index[is_latest],
         version=version_numbers[versions.codes[kept]],
+        width=width,
     )

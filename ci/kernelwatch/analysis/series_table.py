@@ -29,11 +29,12 @@ def read_series_table(path: Path) -> History:
     merged = table.groupby(["series", "position"], as_index=False).agg({"value": "median", "commit": "max"})
 
     by_commit = merged.groupby(["position", "commit"], as_index=False)
-    commits = by_commit.size()[["position", "commit"]].assign(date=pd.NaT, subject="")
+    commits = by_commit.size()[["position", "commit"]].assign(date=pd.NaT, subject="", hash="")
     if (commits["position"] % 1 == 0).all() and commits["position"].abs().max() < 2**63:
         commits["position"] = commits["position"].astype(np.int64)
     no_machine = {"machine": "", "env": ""}
     runs = pd.DataFrame({"commit_index": commits.index, "path": None, "toolchain": [{}] * len(commits), **no_machine})
     series = pd.DataFrame({"name": names, "benchmark": names, "param_values": [()] * len(names), **no_machine})
     series = series.assign(unit=table.groupby("series")["unit"].max(), current=True)
-    return History(path, commits, runs, series, merged.assign(run=by_commit.ngroup(), status="ok", version=""), {}, [])
+    points = merged.assign(run=by_commit.ngroup(), status="ok", version="", low=np.nan, high=np.nan)
+    return History(path, commits, runs, series, points, {}, [])

@@ -1,4 +1,4 @@
-"""Blames each change on the code, or on something around it."""
+"""Blames each change on the code, on something around it, or on both where nothing tells them apart."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -12,25 +12,61 @@ from kernelwatch.analysis.metadata import Metadata
 from kernelwatch.analysis.observations import Observations
 from kernelwatch.analysis.ragged import Flags, Floats, Ints
 
-Source = Literal["code", "toolchain", "driver", "machine", "benchmark"]
+Source = Literal["code", "code+toolchain", "code+driver", "code+machine", "toolchain", "driver", "machine", "benchmark"]
+Facts = dict[str, tuple[str, str]]
 _MACHINE_FACTS = ("arch", "cpu", "num_cpu", "ram", "os", "gpu", "gpu_ram")
 _MOST_FACTS_SHOWN = 3
 _POINTS_AROUND = 5
+_FEWEST_WITNESSES, _BROAD_SHARE = 3, 1 / 4
+"""Another machine moves many series. It takes a few that moved, or that did not, to tell."""
+
+
+def blames_code(source: str) -> bool:
+    return source.startswith("code")
 
 
 def find_sources(
     detected: pd.DataFrame, values: Floats, observations: Observations, metadata: Metadata, controls: Controls
 ) -> pd.DataFrame:
-    """Each change's `source` and `reason`."""
+    """Each change's `source`, `blames_code` and `reason`."""
+    run = observations.run[detected["point"]]
     table = detected.assign(
         new_version=_explained_by(observations.new_version, detected, values),
         new_facts=_explained_by(metadata.new_facts, detected, values),
-        run=observations.run[detected["point"]],
+        old_run=observations.run[detected["before"]],
+        run=run,
+        moved=np.bincount(run)[run],
+        measured=np.bincount(observations.run)[run],
     )
     # Run by run, so that each details file is read once.
     table = table.sort_values("run", kind="stable")
     found = [_explain(change, metadata, controls) for change in table.itertuples()]
-    return pd.DataFrame(found, table.index, ["source", "reason"], dtype=str).sort_index()
+    sources = pd.DataFrame(found, table.index, ["source", "reason"], dtype=str).sort_index()
+    return sources.assign(blames_code=sources["source"].map(blames_code).astype(bool))
+
+
+def source_of_failure(facts: Facts) -> Source:
+    surroundings = _surroundings(facts)
+    return "code" if surroundings is None else _WITH_CODE[surroundings]
+
+
+def describe_facts(facts: Facts) -> str:
+    software_first = sorted(facts.items(), key=lambda fact: fact[0] in _MACHINE_FACTS)
+    parts = [f"{name} {old or 'unset'} → {new or 'unset'}" for name, (old, new) in software_first[:_MOST_FACTS_SHOWN]]
+    if len(facts) > len(parts):
+        parts.append(f"{len(facts) - len(parts)} more")
+    return ", ".join(parts)
+
+
+_WITH_CODE: dict[Source, Source] = {"toolchain": "code+toolchain", "driver": "code+driver", "machine": "code+machine"}
+
+
+def _surroundings(facts: Facts) -> Source | None:
+    if facts.keys() - {*_MACHINE_FACTS, "driver"}:
+        return "toolchain"
+    if "driver" in facts and "gpu" not in facts:
+        return "driver"
+    return "machine" if facts else None
 
 
 def _explained_by(differs: Callable[[Ints, Ints], Flags], detected: pd.DataFrame, values: Floats) -> Flags:
@@ -49,41 +85,42 @@ def _explained_by(differs: Callable[[Ints, Ints], Flags], detected: pd.DataFrame
 def _explain(change: Any, metadata: Metadata, controls: Controls) -> tuple[Source, str]:
     if change.new_version:
         return "benchmark", "the benchmark's version changed, so its values are not comparable"
-    facts = metadata.changed_facts(change.before, change.point) if change.new_facts else {}
+    facts = metadata.changed_facts(change.old_run, change.run) if change.new_facts else {}
+    surroundings = "toolchain" if change.new_env else _surroundings(facts)
     fingerprints = metadata.fingerprints(change.before, change.point)
     control, control_result = controls.compare(change.row, change.before, change.point, change.delta) or ("", None)
     own_control_name = controls.name_of(change.row)
-    reasons = ["a new environment took over"] if change.new_env else []
-    if facts:
-        reasons.append(_describe_facts(facts))
-    if fingerprints:
-        reasons.append(describe_change(*fingerprints))
-    if control:
-        reasons.append(f"{control} {control_result}")
-    if own_control_name:
-        reasons.append(f"{own_control_name} runs none of the project's code")
-    reason = "; ".join(filter(None, reasons))
-
-    control_moved = control_result is ControlResult.MOVED
-    if change.new_env or facts.keys() - {*_MACHINE_FACTS, "driver"}:
-        return "toolchain", reason
-    if fingerprints and not same_launches(*fingerprints) and not control_moved:
-        # A machine or a driver generates no kernels, and a control's kernels are not the project's.
-        return "toolchain" if own_control_name else "code", reason
-    if facts:
-        return "driver" if "driver" in facts and "gpu" not in facts else "machine", reason
+    reasons = [
+        change.new_env and "a new environment took over",
+        describe_facts(facts),
+        fingerprints and describe_change(*fingerprints),
+        control and f"{control} {control_result}",
+        own_control_name and f"{own_control_name} runs none of the project's code",
+    ]
+    new_kernels = fingerprints and not same_launches(*fingerprints)
     is_identical = fingerprints and proves_identical(*fingerprints) and _timed_on_device(change, metadata)
-    return "machine" if own_control_name or control_moved or is_identical else "code", reason
+
+    source: Source
+    if own_control_name and new_kernels:
+        source = "toolchain"
+    elif own_control_name or control_result is ControlResult.MOVED or is_identical:
+        source = surroundings or "machine"
+    elif surroundings is None or (new_kernels and surroundings != "toolchain"):
+        # A machine or a driver generates no kernels.
+        source = "code"
+    elif surroundings != "machine":
+        source = _WITH_CODE[surroundings]
+    elif change.moved >= max(_FEWEST_WITNESSES, _BROAD_SHARE * change.measured):
+        source = "code+machine" if control_result is ControlResult.STEADY else "machine"
+        reasons.append(f"{change.moved} of {change.measured} series moved with it")
+    elif change.measured - change.moved >= _FEWEST_WITNESSES:
+        source = "code"
+        reasons.append(f"but {change.measured - change.moved} of {change.measured} series did not move")
+    else:
+        source = "code+machine"
+    return source, "; ".join(filter(None, reasons))
 
 
 def _timed_on_device(change: Any, metadata: Metadata) -> bool:
     """Identical kernels clear the code only if the host's time does not count."""
     return all(details and details.timer == "graph" for details in map(metadata.details, (change.before, change.point)))
-
-
-def _describe_facts(facts: dict[str, tuple[str, str]]) -> str:
-    software_first = sorted(facts.items(), key=lambda fact: fact[0] in _MACHINE_FACTS)
-    parts = [f"{name} {old or 'unset'} → {new or 'unset'}" for name, (old, new) in software_first[:_MOST_FACTS_SHOWN]]
-    if len(facts) > len(parts):
-        parts.append(f"{len(facts) - len(parts)} more")
-    return ", ".join(parts)

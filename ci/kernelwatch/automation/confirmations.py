@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
+import pandas as pd
 
+from kernelwatch.analysis.branches import branches_of
 from kernelwatch.analysis.decide import decide
 from kernelwatch.analysis.events import suspect_span
-from kernelwatch.analysis.findings import find_changes
-from kernelwatch.automation.new_results import CONFIRMATIONS, VERDICT_SUFFIX
+from kernelwatch.analysis.findings import find_project_changes
+from kernelwatch.analysis.tips import LONGEST_TIP
 from kernelwatch.automation.suites import suite_at
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.bisect import find_first_slow
@@ -20,13 +22,11 @@ from kernelwatch.gate.request import Progress, Request
 from kernelwatch.gate.run import run_gate
 from kernelwatch.git_command import ask_git, git
 from kernelwatch.project import Project
-from kernelwatch.results.accepted import read_accepted
+from kernelwatch.results.confirmations import CONFIRMATIONS, VERDICT_SUFFIX, stored_verdicts
 from kernelwatch.results.context import ComparedSide, Context
 from kernelwatch.results.history import read_history
 from kernelwatch.results.recording import SIDES
-from kernelwatch.results.verdict import Row, Verdict, read_verdict, write_verdict
-from kernelwatch.results.vetting import vetted
-from kernelwatch.settings import read_settings
+from kernelwatch.results.verdict import Row, Verdict, write_verdict
 
 RECENT = 50
 """Commits. An older step is no news to its author."""
@@ -47,27 +47,25 @@ def recent_commits(project: Project) -> list[str]:
     return git(project.repo, "rev-list", "--first-parent", f"--max-count={RECENT + 1}", "HEAD").split()[::-1]
 
 
-def stored_verdicts(project: Project, warn: Callable[[str], None]) -> Iterator[Verdict]:
-    for path in sorted((project.results_dir / CONFIRMATIONS).glob(f"*{VERDICT_SUFFIX}")):
-        try:
-            yield vetted(read_verdict(path))
-        except KernelwatchError as error:
-            warn(str(error))
-
-
 def blames_one_commit(project: Project, verdict: Verdict) -> bool:
     parent = ask_git(project.repo, "rev-parse", "--verify", "--quiet", f"{verdict.commit_of('head')}^")
     return parent == verdict.commit_of("base")
 
 
 def suspicions(project: Project, warn: Callable[[str], None]) -> Iterator[Suspicion]:
-    """The recent open steps in the code that no stored verdict settles, newest first."""
+    """The recent slowdowns in the code that no stored verdict settles: those at the tip first, and then the worst."""
     history = read_history(project.results_dir, warn, project.repo)
-    findings = find_changes(history, read_settings(project.root), read_accepted(project), warn)
+    if history.repo is None:
+        return
+    (history,) = branches_of(history, project, "HEAD", warn)
+    findings = find_project_changes(history, project, warn)
     hashes, order = history.commits["commit"].tolist(), {one: at for at, one in enumerate(recent_commits(project))}
-    verdicts = list(stored_verdicts(project, warn))
-    changes = findings.changes.query("state == 'open' and source == 'code' and kind == 'step'")
-    for number, event in findings.events_of(changes).to_dict("index").items():
+    verdicts = list(stored_verdicts(project.results_dir, lambda message: None))
+    changes = findings.changes.query("state in ('open', 'unconfirmed') and direction == 'slower' and kind == 'step'")
+    changes = changes[changes["blames_code"]]
+    events = findings.events_of(changes)
+    at_tip = events.index.isin(changes["event"][changes["points"] <= LONGEST_TIP])
+    for number, event in pd.concat([events[at_tip], events[~at_tip]]).to_dict("index").items():
         base, head = (hashes[place] for place in suspect_span(event))
         if base not in order or head not in order:
             continue

@@ -10,13 +10,10 @@ from pathlib import Path
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.asv_file import Catalog, Unreadable, parse_object, parse_result, read_bytes
 from kernelwatch.results.atomic import replacing
+from kernelwatch.results.confirmations import CONFIRMATIONS, VERDICT_SUFFIX
 from kernelwatch.results.details import SUFFIX, read_details
 from kernelwatch.results.folder import LISTING, MACHINE
 from kernelwatch.results.verdict import read_verdict
-
-CONFIRMATIONS = "confirmations"
-# Not `.json`, which would be read as a result.
-VERDICT_SUFFIX = ".verdict"
 
 
 def copy_results(results: Path, commit: str, out: Path) -> list[Path]:

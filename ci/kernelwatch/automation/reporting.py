@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelwatch.automation.confirmations import blames_one_commit, recent_commits, stored_verdicts
+from kernelwatch.automation.confirmations import blames_one_commit, recent_commits
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.forge.client import Locked
 from kernelwatch.forge.comments import Post, keep_current
@@ -15,6 +15,7 @@ from kernelwatch.report import wording
 from kernelwatch.report.comment import diff_comment, failure_comment, regression_comment, verdict_comment
 from kernelwatch.report.files import CODE_CHANGES, VERDICT
 from kernelwatch.results.code_changes import read_code_changes
+from kernelwatch.results.confirmations import stored_verdicts
 from kernelwatch.results.verdict import Row, Verdict, read_verdict, worst_first
 from kernelwatch.results.vetting import judged_commit, vetted
 
@@ -78,7 +79,7 @@ def announce_regressions(repository: Repository, project: Project, run_url: str,
     """A status on the commit records that it was told, so that a comment which somebody deletes stays deleted."""
     recent = set(recent_commits(project))
     found: dict[str, tuple[Verdict, dict[str, Row]]] = {}
-    for verdict in stored_verdicts(project, say):
+    for verdict in stored_verdicts(project.results_dir, say):
         head = str(verdict.commit_of("head"))
         slower = {row.benchmark: row for row in verdict.rows if row.blocks and row.verdict == "slower"}
         if slower and head in recent and blames_one_commit(project, verdict):

@@ -89,7 +89,7 @@ def accept(
         raise KernelwatchError("--name needs --base and --up-to, or --broken")
     project = options.open_project(config)
     if commit and not name:
-        selections = [select_changes(results or project.results_dir, bench, None, None)]
+        selections = select_changes(results or project.results_dir, bench, None, None)
         given = [
             ("--from", results),
             ("--config", config),

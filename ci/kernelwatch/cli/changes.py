@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+import pandas as pd
 import typer
 
 from kernelwatch.analysis.estimate import FIRST_REPLICATES
@@ -35,6 +36,7 @@ def changes(
     commit: Annotated[
         str | None, typer.Option(metavar="REV", help="Show only the events that this commit may have caused.")
     ] = None,
+    branch: options.Branch = None,
     slowdown: options.Slowdown = None,
     everything: Annotated[
         bool, typer.Option("--all", help="List every event and series, not only the first few.")
@@ -42,34 +44,44 @@ def changes(
     confirm: Annotated[
         bool,
         typer.Option(
-            "--confirm", help="Measure the first open event again with the gate. Exits with 1 if it is slower."
+            "--confirm", help="Run the gate on the first open or unconfirmed slowdown. Exits with 1 if it is real."
         ),
     ] = False,
     budget: options.Budget = None,
     replicates: options.Replicates = FIRST_REPLICATES,
 ) -> None:
-    """Find the steps and drift in a history of results, and say what caused them."""
+    """Find the steps, drifts and failures in a history of results, and say what caused them."""
     if out is not None and source is not None and out.resolve() == source.resolve():
         raise KernelwatchError(f"--out would overwrite {source}")
     threshold, seconds = options.read_slowdown(slowdown), options.read_budget(budget)
-    found = select_changes(source, bench, commit, threshold)
+    selections = select_changes(source, bench, commit, threshold, branch)
     if out is not None:
-        export_table(changes_table(found.changes, found.history), out)
-        say(f"wrote {len(found.changes)} changes to {out}")
-    print_changes(found.events, found.changes, found.history, found.measured, everything, output())
-    if confirm:
-        _confirm(found, threshold, seconds, replicates)
+        table = changes_table([(found.changes, found.history) for found in selections])
+        export_table(table, out)
+        say(f"wrote {len(table)} changes to {out}")
+    for found in selections:
+        if len(selections) > 1:
+            output().rule(literal(found.history.branch), align="left")
+        print_changes(found.events, found.changes, found.history, found.extent, everything, output())
+    if not confirm:
+        return
+    if suspect := next((found for found in selections if len(_to_confirm(found.events))), None):
+        _confirm(suspect, threshold, seconds, replicates)
+    else:
+        say("there is no open slowdown to confirm")
+
+
+def _to_confirm(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["state"].isin(["open", "unconfirmed"]) & (table["direction"] == "slower")]
 
 
 def _confirm(found: Selection, slowdown: float | None, budget: float | None, replicates: int) -> None:
-    events = found.events[found.events["state"] == "open"]
-    if events.empty:
-        say("there is no open slowdown to confirm")
-        return
+    # The gate can tell only what the code did, so events with other causes come last.
+    events = _to_confirm(found.events).sort_values("blames_code", ascending=False, kind="stable")
     if found.project is None:
         raise KernelwatchError("--confirm needs the project: run it where asv.conf.json and the commits are at hand")
     event = events.iloc[0]
-    members = found.changes[(found.changes["event"] == events.index[0]) & (found.changes["state"] == "open")]
+    members = _to_confirm(found.changes[found.changes["event"] == events.index[0]])
     series = found.history.series.iloc[members["series"]]
     base, head = found.history.commits["commit"].iloc[list(suspect_span(event))]
     out = _CONFIRM_FOLDER / head[:8]

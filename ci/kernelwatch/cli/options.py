@@ -33,6 +33,10 @@ Replicates = Annotated[int, typer.Option(min=FEWEST_REPLICATES, metavar="N", hel
 Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Replicates to run at once. Default: what fits.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Fail on an inconclusive verdict too.")]
 MergeBase = Annotated[bool, typer.Option("--merge-base", help="Compare with the commit at which HEAD left BASE.")]
+Branch = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The branch whose history to show. Default: asv's `branches`, and HEAD's."),
+]
 Source = Annotated[Path | None, typer.Argument(help="An asv results folder. Default: the one in asv.conf.json.")]
 
 

@@ -16,6 +16,8 @@ class Commit(NamedTuple):
     date: int | None
     """In milliseconds since 1970."""
     subject: str
+    hash: str
+    """In full, as git has it. Empty, like `subject`, if git lacks the commit."""
 
 
 def order_commits(dates: Mapping[str, int | None], repos: Iterable[Path]) -> tuple[list[Commit], Path | None]:
@@ -27,7 +29,7 @@ def order_commits(dates: Mapping[str, int | None], repos: Iterable[Path]) -> tup
         if len(found) > len(held):
             best, held = repo, found
     lacking = dates.keys() - {one.commit for one in held}
-    others = sorted((Commit(commit, dates[commit], "") for commit in lacking), key=_by_date)
+    others = sorted((Commit(commit, dates[commit], "", "") for commit in lacking), key=_by_date)
     return list(heapq.merge(held, others, key=_by_date)), best
 
 
@@ -46,6 +48,6 @@ def _in_git_order(repo: Path, dates: Mapping[str, int | None]) -> list[Commit]:
     for line in listed.split("\n")[1::2]:
         for length in lengths:
             if commit := hashes.pop(line[:length], None):
-                _, seconds, subject = line.split(" ", 2)
-                held.append(Commit(commit, dates[commit] or int(seconds or 0) * 1000, subject))
+                full_hash, seconds, subject = line.split(" ", 2)
+                held.append(Commit(commit, dates[commit] or int(seconds or 0) * 1000, subject, full_hash))
     return held

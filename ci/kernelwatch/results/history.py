@@ -1,13 +1,16 @@
 """An asv results folder as a few linked tables."""
 
 import os
+import re
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from kernelwatch.results.asv_file import Catalog, ResultFile, parse_result, read_bytes
 from kernelwatch.results.commits import order_commits
@@ -26,7 +29,7 @@ class History:
 
     folder: Path
     commits: pd.DataFrame
-    """Oldest first: `commit`, `date` (UTC), and `subject`, which is empty if git lacks the commit."""
+    """Oldest first: `commit`, `date` (UTC), and from git, if it has the commit, `subject` and the full `hash`."""
     runs: pd.DataFrame
     """A row for each result file, sorted by `commit_index`, `machine`, `env` and `measured`.
 
@@ -52,6 +55,48 @@ class History:
     """The files that were skipped, wholly or in part."""
     repo: Path | None = None
     """The repository that gave the order and the subjects."""
+    branch: str = ""
+    """Empty unless the history was narrowed to one branch."""
+    path: Sequence[str] = ()
+    """That branch's chain of commits, measured or not, oldest first."""
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it was read from a saved table, whose commits have a `position`."""
+        return "position" in self.commits
+
+    @property
+    def shares_commits(self) -> bool:
+        """False for a table in which each series counts its own positions."""
+        return not self.is_table or (all(self.commits["commit"]) and self.commits["position"].is_unique)
+
+    @cached_property
+    def depths(self) -> NDArray[np.float64]:
+        """Each commit's index in `path`, or NaN."""
+        depths = {commit: depth for depth, commit in enumerate(self.path)}
+        return np.array([depths.get(commit, np.nan) for commit in self.commits["hash"]], float)
+
+    def name_of(self, commit_index: int) -> str:
+        """A short hash, or what a table has in its place."""
+        commit = str(self.commits["commit"].iat[commit_index])
+        if not commit:
+            return f"position {self.commits['position'].iat[commit_index]}"
+        return commit[:8] if re.fullmatch("[0-9a-fA-F]{20,}", commit) else commit
+
+    def of_commits(self, is_kept: NDArray[np.bool_]) -> "History":
+        """Only these commits, and the series that they have points of."""
+        if is_kept.all():
+            return self
+        has_run = is_kept[self.runs["commit_index"]]
+        points = self.points[has_run[self.points["run"]]]
+        has_series = np.bincount(points["series"], minlength=len(self.series)) > 0
+        runs = self.runs[has_run].assign(commit_index=_new_indexes(is_kept)[self.runs["commit_index"][has_run]])
+        points = points.assign(
+            run=_new_indexes(has_run)[points["run"]], series=_new_indexes(has_series)[points["series"]]
+        )
+        commits, series = self.commits[is_kept], self.series[has_series]
+        commits, runs, series, points = (one.reset_index(drop=True) for one in (commits, runs, series, points))
+        return replace(self, commits=commits, runs=runs, series=series, points=points)
 
     def table(self) -> pd.DataFrame:
         """The exported `COLUMNS`, oldest commit first and then in each file's order. Text is categorical."""
@@ -144,6 +189,10 @@ def _link(source: Folder, files: Mapping[Path, ResultFile], catalog: Catalog, re
     benchmarks = source.benchmarks(in_order[-1])
     series, points = gather([files[path] for path in in_order], catalog.entries, benchmarks)
     return History(source.path, commits, pd.DataFrame(runs), series, points, benchmarks, source.problems, repo)
+
+
+def _new_indexes(is_kept: NDArray[np.bool_]) -> NDArray[np.int32]:
+    return np.cumsum(is_kept, dtype=np.int32) - 1
 
 
 def _times(milliseconds: list[int | None]) -> pd.DatetimeIndex:

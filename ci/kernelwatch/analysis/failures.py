@@ -1,0 +1,80 @@
+"""Benchmarks that worked and then began to fail."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from kernelwatch.analysis.metadata import Metadata
+from kernelwatch.analysis.ragged import Flags, Ints, Rows
+from kernelwatch.analysis.sources import blames_code, describe_facts, source_of_failure
+from kernelwatch.results.accepted import KnownBroken
+from kernelwatch.results.history import History
+from kernelwatch.results.verdict import in_environment
+
+_SHORTEST_PAST_SPELL = 3
+"""Fewer failures, once they are over, were more likely the machine's."""
+
+
+def find_failures(history: History, previous: Ints, metadata: Metadata, broken: Sequence[KnownBroken]) -> pd.DataFrame:
+    """Rows of `Findings.changes`: the spells of failure that go on, and the longer ones of the past."""
+    spells = _spells(history, previous)
+    series = history.series.iloc[spells["series"]]
+    is_retired = ~series["current"].to_numpy() | np.isin(spells["series"], previous)
+    excuses = {one.benchmark: one.reason for one in broken}
+    accepted_reasons = np.array(
+        [excuses.get(in_environment(name, env), excuses.get(name, "")) for name, env in series[["name", "env"]].values],
+        object,
+    )
+    has_ended = spells["recovered_at"] >= 0
+    state = np.select([has_ended, is_retired, accepted_reasons != ""], ["recovered", "retired", "accepted"], "failing")
+    facts = [metadata.changed_facts(old, new) for old, new in spells[["old_run", "run"]].to_numpy()]
+    sources = list(map(source_of_failure, facts))
+    reasons = [
+        "; ".join(filter(None, [describe_facts(own), end >= 0 and f"works again at {history.name_of(end)}"]))
+        for own, end in zip(facts, spells["recovered_at"], strict=True)
+    ]
+    return spells.drop(columns=["old_run", "run"]).assign(
+        kind="failure",
+        direction="slower",
+        earliest=spells["before"] + 1,
+        latest=spells["commit_index"],
+        source=sources,
+        blames_code=np.array(list(map(blames_code, sources)), bool),
+        reason=reasons,
+        state=state,
+        accepted_reason=np.where(state == "accepted", accepted_reasons, ""),
+    )
+
+
+def _spells(history: History, previous: Ints) -> pd.DataFrame:
+    """Each run of failures that follows a value, of its own series or of the one in the environment before."""
+    points = history.points
+    failing = np.unique(points["series"][points["status"].isin(["failed", "invalid"])])
+    wanted = np.isin(points["series"], np.r_[failing, previous[failing]]) & (points["status"] != "skipped")
+    tries = points.loc[wanted, ["series", "run", "value"]]
+    tries = tries.assign(commit_index=history.runs["commit_index"].to_numpy()[tries["run"]])
+    tries = tries.drop_duplicates(["series", "commit_index"], keep="last")
+    series, run, value, commit_index = (tries[name].to_numpy() for name in ("series", "run", "value", "commit_index"))
+    works = np.isfinite(value)
+
+    spells = Rows.of_equal(2 * series.astype(np.int64) + works)
+    first, stop = spells.starts[~works[spells.starts]], spells.stops[~works[spells.starts]]
+    own_start, own_stop = (np.searchsorted(series, series[first], side) for side in ("left", "right"))
+    last_before = np.where(first > own_start, first, np.searchsorted(series, previous[series[first]], "right")) - 1
+    is_related = (first > own_start) | (series[last_before] == previous[series[first]])
+    has_ended = stop < own_stop
+    values_before = np.cumsum(works) - works
+    table = {
+        "series": series[first],
+        "position": values_before[first] - values_before[own_start],
+        "points": stop - first,
+        "commit_index": commit_index[first],
+        "before": commit_index[last_before],
+        "old": value[last_before],
+        "recovered_at": np.where(has_ended, commit_index.take(stop, mode="clip") if len(stop) else stop, -1),
+        "old_run": run[last_before],
+        "run": run[first],
+    }
+    is_reported: Flags = is_related & works[last_before] & (~has_ended | (stop - first >= _SHORTEST_PAST_SPELL))
+    return pd.DataFrame(table)[is_reported].reset_index(drop=True)

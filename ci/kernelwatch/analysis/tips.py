@@ -1,0 +1,124 @@
+"""The tip of a series: its last one or two results, which are too few to show a step by themselves.
+
+They are judged against the noise of the results before them, and take no part in estimating it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows, slices
+
+LONGEST_TIP = 2
+_FEWEST_BEFORE = 3
+_DEVIATIONS = 7.0
+"""Benchmarks have outliers, so this is far more than Gaussian noise would need."""
+_CHANCE = 1e-4
+"""Of a false tip in Gaussian noise. It sets the limit while there are few results to estimate the noise from."""
+_FEW, _LOOK_BACK = 10, 200
+_RECENT, _RECENT_DEVIATIONS = 40, 30.0
+"""A noisy era that is over must not hide a jump for ever."""
+_NOISIER = 2.0
+"""A last level that is so much noisier than the whole is judged by its own noise."""
+_LONE_OUTLIER = 3.0
+"""The largest residual counts for at most this many times the second largest."""
+_DISTURBED_WIDTH = 3.0
+_USUAL_SHARE = 0.75
+
+
+class Noise(NamedTuple):
+    deviation: Floats
+    """The standard deviation, outliers included."""
+    limit: Floats
+    """A result further than this from its level is far outside the noise."""
+
+
+def tip_lengths(values: Floats, series: Rows, least: Floats, known: Ints) -> Ints:
+    """For each series, how many of its last results may be a tip: 0, 1 or 2. `known` change points are none."""
+    level_start = series.starts.copy()
+    level_start[series.row_of(known)] = known
+    lengths = np.zeros(len(series), np.int64)
+    for length in 1, LONGEST_TIP:
+        first = series.stops - length
+        before = np.maximum(first[:, None] - np.arange(1, 6), level_start[:, None])
+        level = np.median(values[before], axis=1)
+        previous, new, last = (
+            values[np.maximum(at, series.starts)] - level for at in (first - 1, first, series.stops - 1)
+        )
+        # The result before must be on the old level, or else the jump is older.
+        jumps = (new * last > 0) & (np.minimum(np.abs(new), np.abs(last)) > least)
+        jumps &= (previous * np.sign(new) < np.abs(new) / 2) & (np.abs(new) > _scatter(values, series, first))
+        lengths[jumps & (first > level_start) & (series.sizes - length >= _FEWEST_BEFORE)] = length
+    return lengths
+
+
+def _scatter(values: Floats, series: Rows, stops: Ints) -> Floats:
+    """A distance that plain noise rarely exceeds, from the jumps just before `stops`."""
+    before = np.maximum(stops[:, None] - np.arange(1, _FEW + 1), series.starts[:, None])
+    scatter: Floats = 4 * np.median(np.abs(np.diff(values[before], axis=1)), axis=1)
+    return scatter
+
+
+def noise_of(residuals: Floats, series: Rows, segment_starts: Ints) -> Noise:
+    """From each result's distance to the level of its segment."""
+
+    def since(starts: Ints) -> Noise:
+        starts = np.maximum(series.starts, starts)
+        rows, index = slices(starts, series.stops)
+        sizes = np.abs(residuals[index])
+        (second_largest,) = rows.quantiles(sizes, 1 - 1 / np.maximum(rows.sizes - 1, 1))
+        cap = np.where(rows.sizes >= _FEW, _LONE_OUTLIER * second_largest, np.inf)
+        steps = np.searchsorted(segment_starts, series.stops) - np.searchsorted(segment_starts, starts, "right")
+        freedom = np.maximum(rows.sizes - 1 - steps, 1)
+        deviation = np.sqrt(rows.sum(np.minimum(sizes, rows.repeat(cap)) ** 2) / freedom)
+        factor = np.maximum(_DEVIATIONS, stdtrit(freedom, 1 - _CHANCE / 2) * np.sqrt(1 + 1 / freedom))
+        return Noise(deviation, factor * deviation)
+
+    overall = since(series.stops - _LOOK_BACK)
+    recent = np.where(series.sizes > _RECENT, _RECENT_DEVIATIONS * since(series.stops - _RECENT).deviation, np.inf)
+    last_level = since(segment_starts[np.searchsorted(segment_starts, series.stops) - 1])
+    is_noisier = last_level.deviation > _NOISIER * overall.deviation
+    return Noise(*np.where(is_noisier, last_level, [overall.deviation, np.minimum(overall.limit, recent)]))
+
+
+def find_outliers(residuals: Floats, series: Rows, least: Floats) -> pd.DataFrame:
+    """Each `point` that lies far from the level of its segment, and the `distance`."""
+    distance = np.abs(residuals)
+    (usual,) = series.quantiles(distance, _USUAL_SHARE)
+    points = np.flatnonzero(distance > series.repeat(np.maximum(_DEVIATIONS * usual, 2 * least)))
+    return pd.DataFrame({"point": points, "distance": distance[points]})
+
+
+def judge_tips(
+    values: Floats, widths: Floats, series: Rows, lengths: Ints, level: Floats, noise: Noise, least: Floats
+) -> pd.DataFrame:
+    """The tips that lie far from the `level` before them, as rows of `Detection.changes`.
+
+    `widths` are those of each result's own confidence interval, or NaN.
+    """
+    last = series.stops - 1
+    (usual_width,) = series.quantiles(np.where(np.isfinite(widths), widths, 0), 0.5)
+
+    def is_far(points: Ints) -> Floats:
+        distance = values[points] - level
+        # A result whose own samples scatter as widely as it jumped was disturbed while it was measured.
+        least_width = np.maximum(np.abs(distance), _DISTURBED_WIDTH * usual_width)
+        is_disturbed = np.isfinite(widths[points]) & (widths[points] > least_width)
+        return np.sign(distance) * ((np.abs(distance) > np.maximum(noise.limit, least)) & ~is_disturbed)
+
+    latest, earlier = is_far(last), is_far(last - (lengths == 2)) * (lengths == 2)
+    before_last = values[last - (lengths == 2)] - level
+    # Once one of two results is far out, the other need only lie nearer to it than to the old level.
+    latest_follows = (earlier != 0) & ((values[last] - level) * earlier > np.abs(before_last) / 2)
+    earlier_leads = (lengths == 2) & (latest != 0) & (before_last * latest > np.abs(values[last] - level) / 2)
+    is_pair = latest_follows | earlier_leads | (earlier * latest > 0)
+    agree = is_pair & (np.abs(values[last] - level - before_last) <= noise.limit)
+    delta = np.where(agree, (values[last] - level + before_last) / 2, values[last] - level)
+    point = last - is_pair
+    margin = np.minimum(2.6 * noise.deviation * np.sqrt(np.where(agree, 0.5, 1) + 1 / series.sizes), np.abs(delta) / 2)
+    columns = {"point": point, "points": 1 + is_pair, "old": level, "delta": delta, "earliest": point, "latest": point}
+    table = pd.DataFrame(columns).assign(margin=margin, is_step=True, is_tip=True)
+    is_tip: Flags = (lengths > 0) & (is_pair | (latest != 0))
+    return table[is_tip]
