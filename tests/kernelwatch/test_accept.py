@@ -286,6 +286,13 @@ def test_entries_for_several_machines_do_not_compound_in_the_gate(toy):
     assert [in_force(toy, commits[0], head)[0]["a"] for head in commits[1:]] == [0.1, 0.32, 0.43]
 
 
+@pytest.mark.parametrize(("source", "allowed"), [("code", {"a": 0.1}), ("code+driver", {"a": 0.1}), ("driver", {})])
+def test_what_was_accepted_of_the_surroundings_does_not_excuse_the_code(toy, source, allowed):
+    base, head = toy.commit(), toy.commit()
+    record_accepted(toy.root / NAME, [Acceptance("a", 0.1, "r", base, head, scope=Scope(source=source))])
+    assert in_force(toy, base, head)[0] == allowed
+
+
 def test_any_text_survives_and_comments_stay(tmp_path):
     (tmp_path / NAME).write_text("# Ask before adding.")
     odd = Acceptance("a.b('\"', \\ é😀\x7f\x1b)", 0.1, 'one\n[[accepted]]\r"""\x00', "abcdef0")

@@ -51,7 +51,7 @@ class Lab:
         git(self.toy.root, "fast-import", "--quiet", stdin="".join(commits).encode())
         return self.toy.git("rev-list", "--reverse", f"{parent}..{branch}").split()
 
-    def measure(self, series, machine="rig", only=range(COUNT), driver=None, unit="seconds", hashes=None):
+    def measure(self, series, machine="rig", only=range(COUNT), driver=None, unit="seconds", hashes=None, env="py"):
         (self.folder / machine).mkdir(parents=True, exist_ok=True)
         self.units |= {name: {"unit": unit, "params": [], "type": "track"} for name in series}
         (self.folder / "benchmarks.json").write_text(json.dumps(self.units))
@@ -60,13 +60,13 @@ class Lab:
             document = {
                 "version": 2,
                 "commit_hash": commit,
-                "env_name": "py",
+                "env_name": env,
                 "date": 10**12 + index * 10**8,
                 "params": {"machine": machine} | ({"driver": driver[index]} if driver else {}),
                 "result_columns": ["result", "params", "version"],
                 "results": {name: [[values[index]], [], "1"] for name, values in series.items()},
             }
-            (self.folder / machine / f"{commit[:8]}-py.json").write_text(json.dumps(document))
+            (self.folder / machine / f"{commit[:8]}-{env}.json").write_text(json.dumps(document))
 
     def events(self):
         """The slowdowns, oldest first, with their members' states and their next steps."""
@@ -157,9 +157,8 @@ def test_a_commit_with_two_events_is_refused_with_the_commands_that_choose(lab):
     assert done.returncode == 2 and "fits 2 events" in done.stderr and not lab.file.exists()
     (command,) = (shlex.split(line) for line in done.stdout.splitlines() if "--source code+driver" in line)
     assert lab.cli(*command[1:]).stdout == "accepted s.a on other up to 60%\n"
-    assert {event.source: event.state for event in lab.events()} == {"code": "open", "driver": "accepted"}
+    assert {event.source: event.state for event in lab.events()} == {"code": "open", "code+driver": "accepted"}
     assert lab.stored()["accepted"][0]["reason"] == "it's new"
-    assert in_force(lab.toy, lab.hashes[19], lab.hashes[20])[0] == {}, "the driver's limit does not excuse the code"
 
 
 @pytest.mark.parametrize(
@@ -182,6 +181,7 @@ def test_a_change_at_zero_is_bounded_by_its_new_value(lab, unit, old, new, worse
 @pytest.mark.parametrize("culprit", [21, 23, 25])
 def test_a_culprit_without_results_is_accepted_where_bisect_found_it(lab, culprit):
     lab.measure({"s.a": level((culprit, 1.25), noise=0)}, only=range(0, COUNT, 5))
+    assert lab.events()[0].steps["Narrow down"][2:4] == [lab.hashes[20][:12], lab.hashes[25][:12]]
     assert "no open slowdown" in lab.cli("accept", lab.hashes[19], "--reason", "safer").stderr
     assert lab.cli("accept", lab.hashes[culprit][:9], "--reason", "safer").returncode == 0
     assert lab.states() == [("step", "accepted")]
@@ -211,6 +211,46 @@ def test_an_entry_for_another_branch_excuses_nothing_here(lab):
     named = "--base", lab.hashes[19], "--name", "s.a", "--up-to", "20%"
     assert lab.cli("accept", elsewhere, *named, "--reason", "safer").returncode == 0
     assert lab.states() == [("step", "open")]
+
+
+def test_an_event_on_any_branch_is_accepted(lab):
+    release = lab.hashes[:30] + lab.grow(lab.hashes[29], 30, "release")
+    lab.toy.configure(branches=["grown", "release"])
+    lab.measure({"s.a": level((15, 1.2), (30, 1.1))})
+    lab.measure({"s.a": level((15, 1.2), (30, 1.1))}, only=range(30, COUNT), hashes=release)
+    shared, _, on_main, on_release = lab.events()
+    lab.paste(on_release)
+    assert [event.state for event in lab.events()] == ["open", "open", "open", "accepted"]
+    lab.paste(shared)
+    assert [event.state for event in lab.events()] == ["accepted", "accepted", "open", "accepted"]
+    assert [entry["commit"] for entry in lab.stored()["accepted"]] == [release[30], lab.hashes[15]]
+    assert on_main.steps["Accept"] != on_release.steps["Accept"]
+
+
+def test_an_unconfirmed_jump_stays_accepted_once_it_is_confirmed(lab):
+    values = {"s.a": level((40, 1.5)), "s.b": level((40, 0.5))}
+    lab.measure(values, only=range(41))
+    (found,) = select_changes(None, None, None, None)
+    (gain,) = found.events[found.events["direction"] == "faster"].itertuples()
+    assert next_steps(gain, found.changes[found.changes["event"] == gain.Index], found.history) == {}
+    (event,) = lab.events()
+    assert event.state == "unconfirmed"
+    lab.paste(event)
+    lab.measure(values)
+    assert lab.states() == [("step", "accepted")]
+
+
+def test_a_failure_is_accepted_as_broken_where_it_began(lab):
+    lab.measure({"s.a": switch(20, 1, None), "s.b": switch(20, 1, None)})
+    lab.measure({"s.a": switch(40, 1, None), "s.b": switch(20, 1, None)}, env="nightly")
+    event, _ = lab.events()
+    assert event.steps.keys() == {"Confirm", "Accept"}
+    assert "with your own words" in lab.cli(*event.steps["Accept"][1:]).stderr
+    assert "run: kernelwatch accept --broken --name" in lab.cli("accept", lab.hashes[20], "--reason", "old").stderr
+    lab.paste(event, reason="typo")
+    lab.paste(event, reason="old driver")
+    assert lab.stored()["broken"] == [{"reason": "old driver", "benchmarks": ["s.a [py]", "s.b"]}]
+    assert lab.states() == [("failure", "accepted"), ("failure", "failing")]
 
 
 def test_a_recovered_events_command_does_not_pass_to_its_neighbour(lab):

@@ -7,25 +7,26 @@ import pandas as pd
 from kernelwatch.analysis.events import suspect_span
 from kernelwatch.report.text import exact_pattern
 from kernelwatch.results.history import History
+from kernelwatch.results.verdict import in_environment
 
 WHY_SLOWER, WHY_BROKEN = "Why it is worth it", "Why it is broken"
 """Placeholders for the user's reason, which `accept` refuses."""
-UNSETTLED = ("open", "failing", "unconfirmed", "recovering")
+_UNSETTLED = ("open", "failing", "unconfirmed", "recovering")
 _HASH_DIGITS = 12
 
 
 def next_steps(event: Any, changes: pd.DataFrame, history: History) -> dict[str, list[str]]:
     """Each command's words, by its label. `event` is a row of `Findings.events`, and `changes` are its members."""
-    if event.state not in UNSETTLED:
+    if event.state not in _UNSETTLED or event.direction != "slower":
         return {}
     base, head = suspect_span(event._asdict())
     worst = history.series["name"].iat[changes["series"].at[event.worst]]
     compared = [_hash(base, history), _hash(head, history), "--bench", exact_pattern(str(worst))]
     steps = {}
     # The gate runs both commits in the same surroundings, so it sees only what the code did.
-    if event.kind == "failure" or event.source == "code":
+    if event.kind == "failure" or event.blames_code:
         steps["Confirm"] = ["kernelwatch", "gate", *compared]
-    if event.kind != "failure" and event.source == "code" and head - base > 1:
+    if event.kind != "failure" and event.blames_code and max(head - base, event.suspects) > 1:
         steps["Narrow down"] = ["kernelwatch", "bisect", *compared]
     return steps | {"Accept": accept_step(event, changes, history)}
 
@@ -33,12 +34,21 @@ def next_steps(event: Any, changes: pd.DataFrame, history: History) -> dict[str,
 def accept_step(event: Any, changes: pd.DataFrame, history: History) -> list[str]:
     """The command that accepts this event, and no other at the same commit."""
     if event.kind == "failure":
-        failing = changes["series"][changes["state"] == "failing"]
-        names = sorted(set(history.series["name"].iloc[failing]))
-        options = [word for name in names for word in ("--name", name)]
+        options = [word for name in _broken_names(event, changes, history) for word in ("--name", name)]
         return ["kernelwatch", "accept", "--broken", *options, "--reason", WHY_BROKEN]
     options = ["--base", _hash(event.before, history), "--kind", event.kind, "--source", event.source]
     return ["kernelwatch", "accept", _hash(event.commit_index, history), *options, "--reason", WHY_SLOWER]
+
+
+def _broken_names(event: Any, changes: pd.DataFrame, history: History) -> list[str]:
+    """A benchmark that also runs in other environments is named with those in which it began to fail here."""
+    series, runs = history.series, history.runs
+    failing = series.iloc[changes["series"][changes["state"] == "failing"]]
+    in_use = runs["env"][runs["commit_index"] >= event.commit_index].unique()
+    namesakes = series[series["name"].isin(failing["name"]) & series["env"].isin(in_use)]
+    broken = set(zip(failing["name"], failing["env"], strict=True))
+    elsewhere = {name for name, _ in set(zip(namesakes["name"], namesakes["env"], strict=True)) - broken}
+    return sorted({in_environment(name, env) if name in elsewhere else name for name, env in broken})
 
 
 def _hash(commit_index: int, history: History) -> str:
