@@ -14,7 +14,7 @@ from kernelwatch_dashboard.machine_envs import MachineEnv
 class BenchmarkData:
     def __init__(self, data: DashboardData) -> None:
         self._data = data
-        tables = {"segments": data.findings.segments, "diffs": data.kernels.diffs(), "kernels": data.kernels.launched()}
+        tables = {"segments": data.bands, "diffs": data.kernels.diffs(), "kernels": data.kernels.launched()}
         # Arrays, as a large history has hundreds of chunks and pandas would be slow to select each one's rows.
         self._tables = {
             title: {str(name): column.to_numpy() for name, column in rows.items()}

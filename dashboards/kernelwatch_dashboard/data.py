@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
-from kernelwatch.analysis.findings import Findings, find_changes
+from kernelwatch.analysis.findings import Findings, find_project_changes
 from kernelwatch.project import Project
-from kernelwatch.results.accepted import read_accepted
 from kernelwatch.results.history import History
 from kernelwatch.settings import Settings, read_settings
 from kernelwatch_dashboard.kernels import Kernels
@@ -32,10 +32,16 @@ class DashboardData:
     work: pd.DataFrame
     rooflines: dict[int, Roofline]
 
+    @cached_property
+    def bands(self) -> pd.DataFrame:
+        """The segments of the series whose noise is known."""
+        segments = self.findings.segments
+        return segments.loc[~self.findings.too_few[segments["series"].to_numpy()]]
+
 
 def prepare_data(history: History, project: Project | None, warn: Callable[[str], None]) -> DashboardData:
     settings = read_settings(project.root) if project else Settings()
-    findings = find_changes(history, settings, read_accepted(project), warn)
+    findings = find_project_changes(history, project, warn)
     machine_envs = MachineEnvs(history)
     benchmarks = summarise_benchmarks(history, settings.controls)
     series = summarise_series(history, machine_envs, findings).assign(

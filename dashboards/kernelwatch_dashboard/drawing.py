@@ -14,11 +14,12 @@ from matplotlib.ticker import FuncFormatter
 from matplotlib.transforms import Bbox
 
 from kernelwatch.report.text import change, figure, printable, quantity
-from kernelwatch_dashboard.figures import HistoryFigure, RooflineFigure
+from kernelwatch_dashboard.figures import HistoryFigure, Mark, RooflineFigure
 
 # The page's light theme.
 _INK, _MUTED, _RULE, _WARN = "#14171f", "#5d6678", "#e3e6ec", "#8f5a00"
 _TONES = {"slower": "#c4262e", "faster": "#11753f"}
+_IN_DOUBT = ("unconfirmed", "recovering")
 _COLOURS = ["#4148d8", "#c96a00", "#00897b", "#b63f9a", "#1686cf", "#6c8300", "#8a5a44", "#5d6678"]
 _MARKERS = "osD^vPX*"
 _TICKS, _LABELS_ACROSS, _MOST_MARKERS = 6, 12, 60
@@ -91,18 +92,32 @@ def _draw_history(axes: Axes, history: HistoryFigure) -> None:
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: quantity(value, scaled) if value else "0"))
     axes.set_ylabel("" if scaled == history.unit else _clipped(history.unit, 50))
     axes.grid(axis="y")
-    axes.legend(*zip(*legend, strict=True), frameon=True, edgecolor=_RULE)
+    if legend:
+        axes.legend(*zip(*legend, strict=True), frameon=True, edgecolor=_RULE)
 
 
 def _mark_changes(axes: Axes, history: HistoryFigure) -> None:
-    """The largest are labelled first, and the others where there is room."""
+    """Those in doubt and the largest are labelled first, and the others where there is room."""
     labelled: list[int] = []
-    for commit, ratio, direction in sorted(history.changes, key=lambda one: -abs(math.log(one[1]))):
-        axes.axvline(commit - 0.5, color=_TONES[direction], lw=0.8)
-        if ratio > 0 and all(abs(commit - other) > len(history.commit_labels) / _LABELS_ACROSS for other in labelled):
+    room, end = len(history.commit_labels) / _LABELS_ACROSS, max(history.commit_labels)
+    for mark in sorted(history.changes, key=lambda one: (one.state not in _IN_DOUBT, -_size(one))):
+        commit, tone = mark.commit_index, _WARN if mark.state in _IN_DOUBT else _TONES[mark.direction]
+        axes.axvline(commit - 0.5, color=tone, lw=0.8, ls="--" if mark.state == "unconfirmed" else "-")
+        if all(abs(commit - other) > room for other in labelled):
             labelled.append(commit)
-            text, above = f"{'▲' if ratio > 1 else '▼'} {change(ratio)}", axes.get_xaxis_transform()
-            axes.text(commit - 0.5, 1.01, text, color=_TONES[direction], ha="center", transform=above)
+            side, above = "right" if commit > end - room else "center", axes.get_xaxis_transform()
+            axes.text(commit - 0.5, 1.01, _label(mark), color=tone, ha=side, transform=above)
+
+
+def _size(mark: Mark) -> float:
+    return abs(math.log(mark.ratio)) if mark.ratio > 0 else math.inf
+
+
+def _label(mark: Mark) -> str:
+    if mark.kind == "failure":
+        return "fails"
+    size = f"{'▲' if mark.ratio > 1 else '▼'} {change(mark.ratio)}" if mark.ratio > 0 else mark.direction
+    return f"{mark.state}\n{size}" if mark.state in _IN_DOUBT else size
 
 
 def _draw_roofline(axes: Axes, roofline: RooflineFigure) -> None:

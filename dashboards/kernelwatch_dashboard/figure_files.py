@@ -1,10 +1,10 @@
 """The figures that the site offers as files. Their paths are returned without a suffix."""
 
 import pickle
-import re
 from functools import partial
 from pathlib import Path
 
+from kernelwatch_dashboard.branch_pages import BranchPage, slug
 from kernelwatch_dashboard.data import DashboardData
 from kernelwatch_dashboard.figures import HistoryFigure, RooflineFigure, history_figure, roofline_figure
 from kernelwatch_dashboard.folder import Site, digest
@@ -14,19 +14,19 @@ _MOST_HISTORIES = 3
 _FORMATS = ("svg", "png")
 
 
-def add_history_figures(site: Site, data: DashboardData) -> dict[int, str]:
+def add_history_figures(site: Site, data: DashboardData, page: BranchPage) -> dict[int, str]:
     """The paths by series. Drawing is slow, so only the most urgent events get a figure."""
     paths, events = {}, data.findings.events
     worst = events.loc[events["source"] != "benchmark", "worst"][:_MOST_HISTORIES]
     for series in data.findings.changes["series"].to_numpy()[worst].tolist():
         name = "-".join(data.history.series.loc[series, ["name", "machine", "env"]])
-        paths[series] = _add(site, "history", name, history_figure(data, [series, *_controls(data, series)]))
+        paths[series] = _add(site, f"history{page.tag}", name, history_figure(data, [series, *_controls(data, series)]))
     return paths
 
 
-def add_roofline_figure(site: Site, data: DashboardData, machine_env: MachineEnv) -> str | None:
+def add_roofline_figure(site: Site, data: DashboardData, page: BranchPage, machine_env: MachineEnv) -> str | None:
     figure = roofline_figure(data, machine_env.series, machine_env)
-    return _add(site, "roofline", machine_env.label, figure) if figure else None
+    return _add(site, f"roofline{page.tag}", machine_env.label, figure) if figure else None
 
 
 def _controls(data: DashboardData, series: int) -> list[int]:
@@ -40,9 +40,7 @@ def _controls(data: DashboardData, series: int) -> list[int]:
 
 
 def _add(site: Site, kind: str, name: str, figure: HistoryFigure | RooflineFigure) -> str:
-    # The same path in every build, so that a figure can be linked to.
-    slug = re.sub(r"[^A-Za-z0-9_]+", "-", name)[:60].strip("-")
-    path = f"figures/{kind}-{slug}-{digest(ascii(name).encode())[:6]}"
+    path = f"figures/{kind}-{slug(name)}"
     key = digest(Path(__file__).with_name("drawing.py").read_bytes() + pickle.dumps(figure))
 
     def content(suffix: str) -> bytes:

@@ -18,6 +18,16 @@ class Line(NamedTuple):
     values: Floats
 
 
+class Mark(NamedTuple):
+    """A change, with its fields as in `Findings.changes`."""
+
+    commit_index: int
+    ratio: float
+    direction: str
+    kind: str
+    state: str
+
+
 @dataclass(frozen=True)
 class HistoryFigure:
     """The bands, changes and upgrades are those of the first line. Commits are given by their index."""
@@ -28,8 +38,7 @@ class HistoryFigure:
     lines: list[Line]
     bands: list[list[float]]
     """Each noise band's first and last commit, and its low and high."""
-    changes: list[tuple[int, float, str]]
-    """Each change's commit, ratio and direction."""
+    changes: list[Mark]
     upgrades: list[int]
     """The commits at which the toolchain changed."""
     commit_labels: dict[int, str]
@@ -58,10 +67,13 @@ def history_figure(data: DashboardData, chosen: Sequence[int]) -> HistoryFigure:
     for series, label in zip(chosen, parts.loc[:, varies].to_numpy().tolist(), strict=True):
         points = observations.points_of(series)
         lines.append(Line(_joined(label), observations.commit_index[points], observations.value[points]))
-    segments, changes = (rows[rows["series"] == chosen[0]] for rows in (data.findings.segments, data.findings.changes))
+    segments, changes = (rows[rows["series"] == chosen[0]] for rows in (data.bands, data.findings.changes))
     changes = changes[changes["source"] != "benchmark"]
     machine_env = machine_envs[0]
     first, last = min(line.commit_indexes[0] for line in lines), max(line.commit_indexes[-1] for line in lines)
+    marks = list(map(Mark._make, changes[list(Mark._fields)].itertuples(index=False)))
+    # A failure has no value, so it may lie beyond the lines.
+    last = max([last, *(mark.commit_index for mark in marks)])
     commits = data.history.commits.iloc[first : last + 1]
     labels = commits["commit"].str[:8] + "\n" + commits["date"].dt.strftime("%Y-%m-%d").fillna("")
     return HistoryFigure(
@@ -70,7 +82,7 @@ def history_figure(data: DashboardData, chosen: Sequence[int]) -> HistoryFigure:
         unit=table["unit"].iloc[0],
         lines=lines,
         bands=segments[["first", "last", "low", "high"]].to_numpy(float).tolist(),
-        changes=list(changes[["commit_index", "ratio", "direction"]].itertuples(index=False, name=None)),
+        changes=marks,
         upgrades=[int(machine_env.commit_indexes[run]) for run in machine_env.toolchains if run > 0],
         commit_labels=dict(zip(labels.index, labels, strict=True)),
     )

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from kernelwatch.analysis.states import STATES
+from kernelwatch.report.changes import headline
+from kernelwatch.report.next_steps import next_steps
 from kernelwatch_dashboard import tiles
 from kernelwatch_dashboard.benchmark_data import BenchmarkData
+from kernelwatch_dashboard.branch_pages import BranchPage
 from kernelwatch_dashboard.chunks import add_chunk, table
 from kernelwatch_dashboard.data import DashboardData
 from kernelwatch_dashboard.figure_files import add_history_figures, add_roofline_figure
@@ -20,13 +23,11 @@ from kernelwatch_dashboard.summary import sparklines
 from kernelwatch_dashboard.trends import suite_trends
 
 _SHORTEST_HASH = 8
+_UNRESOLVED = STATES[: STATES.index("accepted")]
 
 
-def add_index(site: Site, data: DashboardData, arguments: list[str]) -> str:
-    """Add the index, and the chunks and figures that it names. Returns the name of the index.
-
-    `arguments` make a kernelwatch command read the same results.
-    """
+def add_index(site: Site, data: DashboardData, page: BranchPage, pages: list[BranchPage]) -> str:
+    """Add the index of `page`, and the chunks and figures that it names. Returns the name of the index."""
     history, findings, benchmark_data = data.history, data.findings, BenchmarkData(data)
     machine_envs = [
         {
@@ -39,32 +40,60 @@ def add_index(site: Site, data: DashboardData, arguments: list[str]) -> str:
             "toolchains": [{"runIndex": index, "facts": facts} for index, facts in one.toolchains.items()],
             "tiles": tiles.add_tiles(site, history, data.machine_envs, one),
             "benchmarkData": benchmark_data.add_chunks(site, one),
-            "figure": add_roofline_figure(site, data, one),
+            "levels": _add_levels(site, data, number),
+            "figure": add_roofline_figure(site, data, page, one),
             "roofline": _roofline(data.rooflines.get(number)),
         }
         for number, one in enumerate(data.machine_envs)
     ]
+    events = findings.events.assign(headline=[headline(event, history) for event in findings.events.itertuples()])
     index = {
         "project": data.name,
-        "arguments": arguments,
+        "arguments": page.arguments,
+        "branch": page.branch,
+        "branches": [[one.branch, one.page] for one in pages],
+        "feed": page.feed,
         "commitUrl": data.commit_url,
         "hashLength": _hash_length(history.commits["commit"].tolist()),
         "statuses": history.points["status"].cat.categories.tolist(),
         "states": STATES,
+        "unresolvedStates": _UNRESOLVED,
         "tile": {"series": tiles.SERIES, "runs": tiles.RUNS},
-        "commits": table(history.commits),
+        "commits": table(history.commits[["commit", "date", "subject"]]),
         "machineEnvs": machine_envs,
         "benchmarks": table({str(name): column.tolist() for name, column in data.benchmarks.items()}),
         "series": table(data.series),
         "sparks": sparklines(findings.observations, len(history.series)).ravel(),
         "work": table(data.work),
         "changes": table(findings.changes.drop(columns=["position", "earliest", "latest"]).rename(columns=_camel_case)),
-        "events": table(findings.events.drop(columns=["worst", "count"]).rename(columns=_camel_case)),
+        "events": table(events.rename(columns=_camel_case)),
+        "nextSteps": _add_next_steps(site, data),
+        "muted": findings.muted,
         "trends": suite_trends(data),
-        "figures": add_history_figures(site, data),
+        "figures": add_history_figures(site, data, page),
         "problems": [[os.path.relpath(path, history.folder), reason] for path, reason in history.problems],
     }
     return add_chunk(site, index)
+
+
+def _add_levels(site: Site, data: DashboardData, machine_env: int) -> str:
+    """In double precision, as rounding could make two ranges touch."""
+    levels = data.findings.levels
+    levels = levels[data.machine_envs.of_series[levels["series"]] == machine_env]
+    types = {"first": np.int32, "last": np.int32, "floor": np.float64, "ceiling": np.float64, "lasting": np.uint8}
+    columns = {name: levels[name].to_numpy(dtype) for name, dtype in types.items()}
+    return add_chunk(site, columns | {"seriesIndex": data.machine_envs.series_index[levels["series"]]})
+
+
+def _add_next_steps(site: Site, data: DashboardData) -> str:
+    """The labelled commands of each event that has any, by its row."""
+    events, changes = data.findings.events, data.findings.changes
+    members: Any = changes.groupby("event").indices
+    steps = {
+        event.Index: list(next_steps(event, changes.iloc[members[event.Index]], data.history).items())
+        for event in events[events["state"].isin(_UNRESOLVED)].itertuples()
+    }
+    return add_chunk(site, {"steps": steps})
 
 
 def _roofline(roofline: Roofline | None) -> dict[str, Any] | None:

@@ -45,7 +45,8 @@ class Kernels:
     def diffs(self) -> pd.DataFrame:
         """A row for each change at which the generated code is known to differ."""
         rows, observations, metadata = [], self._findings.observations, self._findings.metadata
-        changes = self._findings.changes[["commit_index", "before", "series"]].to_numpy().tolist()
+        moves = self._findings.changes.query("kind != 'failure'")
+        changes = moves[["commit_index", "before", "series"]].to_numpy().tolist()
         for after, before, series in sorted(changes) if metadata.has_details.any() else []:
             points = observations.points_of(series)
             old, new = points.start + np.searchsorted(observations.commit_index[points], [before, after])

@@ -15,7 +15,6 @@ from kernelwatch_dashboard.machine_envs import STALE_AFTER, MachineEnvs
 _SPARK_LENGTH = 32
 _LEAST_SPARK_SPAN = 0.2
 """As a share of the value, so that a steady series looks steady."""
-_FEWEST_FOR_NOISE = 5
 
 
 def summarise_series(history: History, machine_envs: MachineEnvs, findings: Findings) -> pd.DataFrame:
@@ -25,23 +24,28 @@ def summarise_series(history: History, machine_envs: MachineEnvs, findings: Find
     """
     observations = findings.observations
     last = observations.rows.stops - 1
-    latest = findings.segments.drop_duplicates("series", keep="last")
-    noise = ((latest["high"] - latest["low"]) / 2 / latest["level"].abs()).to_numpy()
+    # A segment of one result has no spread, which says nothing of the noise.
+    segments = findings.segments[findings.segments["first"] < findings.segments["last"]]
+    latest = segments.drop_duplicates("series", keep="last").set_index("series")
+    noise = (latest["high"] - latest["low"]) / 2 / latest["level"].abs()
     known = {
         "lastValue": observations.value[last],
         "runIndex": machine_envs.run_index[observations.run[last]],
-        "noise": np.where(observations.rows.sizes >= _FEWEST_FOR_NOISE, noise, np.nan),
-        "slowdown": np.expm1(observations.threshold),
         "sparkLength": np.minimum(observations.rows.sizes, _SPARK_LENGTH),
     }
     table = pd.DataFrame(known, observations.series).reindex(history.series.index)
     table["higherIsBetter"] = table.index.isin(observations.series[observations.worse_sign < 0])
-    table = table.assign(machineEnv=machine_envs.of_series).join(_health(history, machine_envs))
+    table["directionInDoubt"] = table.index.isin(observations.series[observations.direction_in_doubt])
+    table["tooFew"] = findings.too_few
+    table["noise"] = noise.reindex(table.index).mask(table["tooFew"])
+    table = table.assign(machineEnv=machine_envs.of_series, listed=history.series["current"]).join(
+        _health(history, machine_envs)
+    )
     return table.assign(value=table["lastValue"].mask(table["fails"]))
 
 
 def _health(history: History, machine_envs: MachineEnvs) -> pd.DataFrame:
-    """Each series' `health`. `since` is the commit at which it began to fail, or else the last one that ran it."""
+    """Each series' `health`. `since` is the commit at which it began to fail, or else its `lastCommit`."""
     rows, status = machine_envs.points, history.points["status"]
     run, commit_of_run = history.points["run"].to_numpy(), history.runs["commit_index"].to_numpy()
 
@@ -71,7 +75,12 @@ def _health(history: History, machine_envs: MachineEnvs) -> pd.DataFrame:
     }
     health_of = np.select(list(cases.values()), list(cases), "ok")
     since = np.where(health_of == "failing", first_failure, last_attempt)
-    return pd.DataFrame({"health": health_of, "since": commit_of_run[run[since]], "fails": fails})
+    ends = {
+        "since": commit_of_run[run[since]],
+        "firstCommit": commit_of_run[run[rows.starts]],
+        "lastCommit": np.where(last_attempt < rows.starts, -1, commit_of_run[run[last_attempt]]),
+    }
+    return pd.DataFrame({"health": health_of, "fails": fails, **ends})
 
 
 def sparklines(observations: Observations, series_count: int) -> NDArray[np.uint8]:

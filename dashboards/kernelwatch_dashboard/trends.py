@@ -16,12 +16,14 @@ from kernelwatch.analysis.ragged import Floats, Ints
 from kernelwatch_dashboard.data import DashboardData
 
 _MOST_PLOT_POINTS = 150
+_LEAST_TREND = 0.005
+"""A smaller net change has no direction."""
 
 
 def suite_trends(data: DashboardData) -> list[dict[str, Any]]:
     """The trend of each `suite` on each `machine`, and on all machines as "". Controls are left out.
 
-    A trend is the logarithm of the cost, starting at 0. `measured` follows every value, `found` only detected changes.
+    A trend is the logarithm of the cost, starting at 0. `measured` follows every value, `found` only confirmed changes.
     """
     observations, changes = data.findings.observations, data.findings.changes
     suites = data.benchmarks["suite"].to_numpy()[data.series["benchmark"]]
@@ -42,7 +44,9 @@ def suite_trends(data: DashboardData) -> list[dict[str, Any]]:
     active = np.cumsum(totals(group, first_commit + 1, weight) - totals(group, last_commit + 1, weight), axis=1)
     log_costs = _log_ratios(observations) * by_series.repeat(observations.worse_sign * weight)
     measured = totals(by_series.repeat(group), commit_index, log_costs)
-    changes = changes[(changes["source"] != "benchmark") & changes["cost"].notna()]
+    changes = changes[
+        (changes["source"] != "benchmark") & (changes["state"] != "unconfirmed") & changes["cost"].notna()
+    ]
     series, changed_at, cost = (changes[name].to_numpy() for name in ("series", "commit_index", "cost"))
     found = totals(group_of[series], changed_at, np.log(cost) * weight_of[series])
 
@@ -74,4 +78,7 @@ def _chained(active: Floats, measured: Floats, found: Floats) -> dict[str, Any]:
     def line(log_costs: Floats) -> NDArray[np.float32]:
         return np.cumsum(log_costs / np.maximum(active, 1)).take(plotted).astype(np.float32)
 
-    return {"first": int(first), "last": int(last), "measured": line(measured), "found": line(found)}
+    lines = {"measured": line(measured), "found": line(found)}
+    net = lines["found"][-1]
+    direction = "" if abs(net) < _LEAST_TREND else "slower" if net > 0 else "faster"
+    return {"first": int(first), "last": int(last), "direction": direction} | lines

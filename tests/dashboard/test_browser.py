@@ -62,13 +62,10 @@ def test_a_search_leads_to_the_benchmark_and_the_code_that_changed(new_visitor, 
 
 def test_the_overview_puts_open_regressions_first_and_names_what_is_broken(visitor):
     page = visitor.open()
-    expect(page.locator("h1")).to_have_text("2 open regressions")
-    expect(page.locator("h2")).to_have_text(
-        ["Open regressions", "Slower, but not from the code", "Suites", "Needs attention", "Benchmarks"]
-    )
-    regressions, others = (page.locator("section").nth(nth).locator(".event") for nth in (0, 1))
-    expect(regressions).to_contain_text([history.SUBJECTS[SLOWER], "Escape"])
-    expect(others).to_have_text([re.compile(r"Triton 3.6.* → 3\.7")])
+    expect(page.locator("h1")).to_have_text("3 open regressions")
+    expect(page.locator("h2")).to_have_text(["Open regressions", "Needs attention", "Suites", "Benchmarks"])
+    upgrade = re.compile(r"Code and toolchain.*riton 3.6.* → 3\.7")
+    expect(page.locator(".event")).to_contain_text([upgrade, history.SUBJECTS[SLOWER], "Escape"])
     expect(visitor.rows("Needs attention")).to_have_text(
         [re.compile("Failing.*time_broken"), re.compile("Stale.*time_forgotten")]
     )
@@ -160,7 +157,7 @@ def test_any_two_commits_are_compared(visitor, lab):
         "host.time_compile": "slower",
         "kernels.track_matmul": "faster",
         "host.time_broken": "failed",
-        "host.time_forgotten": "removed",
+        "host.time_forgotten": "not measured",
     }
     assert float(rows[SOFTMAX, "'solder'"]["ratio"]) == pytest.approx(1.2, rel=0.005)
 
@@ -228,7 +225,7 @@ def test_a_dead_link_says_what_is_missing(visitor, view, query, text):
 @pytest.mark.parametrize(("last", "title"), [(BROKEN - 1, ""), (BROKEN, ", but 1 series fails")])
 def test_the_all_clear_is_not_given_while_something_fails(visit, tmp_path, last, title):
     lab = history.new_lab(tmp_path / "lab", range(UPGRADE + 2, last + 1))
-    page = visit(lab.root).open()
+    page = visit(lab.root).open(machine="gpu-box")
     expect(page.locator("h1")).to_have_text(f"No open regressions{title}")
 
 

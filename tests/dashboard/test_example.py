@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.dashboard.visitor import Visitor
-
 EXAMPLE = Path(__file__).parents[2] / "examples/h100-history"
 
 
@@ -21,8 +19,8 @@ def results(tmp_path, monkeypatch):
 def test_the_example_has_steps_with_causes_and_counts_no_skipped_series(results, cli):
     done = cli("changes", results)
     assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.endswith("0 open, 4 improved in 12 series over 12 commits\n")
-    assert done.stdout.count("source: code") == 4
+    assert done.stdout.endswith("1 open, 1 unconfirmed, 4 improved in 12 series over 12 commits\n")
+    assert done.stdout.count("source: code") == 5
     assert "5 kernels → 3" in done.stdout.partition("c3c5bcb7")[2].partition("track_vocab_softmax")[0]
     assert cli("changes", results, "--bench", "vocab_softmax").stdout.endswith("in 1 series over 12 commits\n")
 
@@ -36,11 +34,11 @@ def test_show_takes_the_last_measured_of_a_checkout_until_another_is_written(res
         assert commit in cli("show", results).stdout
 
 
-def test_the_examples_site_shows_a_step_with_the_code_that_changed(results, cli, browser, tmp_path):
-    assert cli("dashboard", results, "--out", "site").returncode == 0
-    visitor = Visitor(browser, f"{(tmp_path / 'site').as_uri()}/")
-    visitor.open()
+def test_the_examples_site_shows_its_regression_with_the_code_that_changed(results, visit):
+    visitor = visit(results)
+    page = visitor.open()
+    assert page.inner_text("h1") == "1 open regression"
     assert visitor.rows("Benchmarks").count() == 12
-    text = visitor.open("benchmark", name="index0_loads.track_vocab_softmax").locator("main").inner_text()
-    assert "5 kernels → 3" in text and "tl.arange(0, 4096)" in text
-    assert visitor.faults == []
+    event = page.locator(".event").first
+    assert all(text in event.inner_text() for text in ("+5.7%", "track_cat3", "loads 40 → 33"))
+    assert "tl.load" in visitor.follow(event.locator("h3 a")).inner_text("pre")

@@ -1,6 +1,7 @@
 import http.client
 import json
 import shutil
+import uuid
 from xml.etree import ElementTree
 
 import numpy as np
@@ -12,7 +13,7 @@ from kernelwatch.results.history import read_history
 from kernelwatch_dashboard import chunks, folder
 from kernelwatch_dashboard.folder import MANIFEST, Site
 from kernelwatch_dashboard.serve import LOOPBACK, open_server
-from tests.dashboard.lab import COMMITS, MARKED, MARKED_NAME, MARKUP, SLOWER, UPGRADE, new_lab
+from tests.dashboard.lab import BROKEN, COMMITS, MARKED, MARKED_NAME, MARKUP, SLOWER, UPGRADE, new_lab
 from tests.kernelwatch.test_changes import COUNT, commit, level, write
 
 ATOM = {"": "http://www.w3.org/2005/Atom"}
@@ -22,8 +23,8 @@ def contents(root):
     return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
 
-def feed(site):
-    entries = ElementTree.parse(site / "regressions.xml").findall("entry", ATOM)
+def feed(site, name="regressions.xml"):
+    entries = ElementTree.parse(site / name).findall("entry", ATOM)
     return {entry.findtext("id", namespaces=ATOM): entry for entry in entries}
 
 
@@ -38,14 +39,21 @@ def test_the_feed_lists_each_slowdown_and_links_to_it(site, lab):
     entries = list(feed(site).values())
     titles = [entry.findtext("title", namespaces=ATOM) for entry in entries]
     assert [title.partition(" in ")[2] for title in titles] == [
-        f"host.time_compile at {lab.short(UPGRADE)} (toolchain)",
+        f"host.time_compile at {lab.short(UPGRADE)} (code+toolchain)",
         f"kernels.track_softmax('solder') at {lab.short(SLOWER)}",
-        f"host.time_launch at {lab.short(26)} (recovered)",
         f"{MARKED_NAME}(=1+cmd|' /C calc'!A0) at {lab.short(MARKED)}",
+        f"host.time_broken at {lab.short(BROKEN)} (failing)",
         f"host.time_guard at {lab.short(10)} (accepted)",
+        f"host.time_launch at {lab.short(26)} (recovered)",
     ]
     assert entries[1].find("link", ATOM).get("href") == f"index.html#/changes?commit={lab.commits[SLOWER]}"
-    assert f"Escape {MARKUP}" in "".join(entries[3].itertext())
+    assert f"Escape {MARKUP}" in "".join(entries[2].itertext())
+
+
+def test_entries_keep_the_ids_of_the_first_release(site, lab):
+    for index, source in (SLOWER, "code"), (UPGRADE, "toolchain"):
+        name = ascii(("kernelwatch", f"lab {MARKUP}", lab.commits[index], "step", source))
+        assert uuid.uuid5(uuid.NAMESPACE_URL, name).urn in feed(site)
 
 
 def test_a_rebuild_gives_the_site_of_a_first_build_and_lists_nothing_twice(site, cli, tmp_path, monkeypatch):

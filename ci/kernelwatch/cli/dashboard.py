@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch.cli.options import Bench, Out, Source, open_history, read_patterns
+from kernelwatch.analysis.branches import branches_of
+from kernelwatch.cli.options import Bench, Branch, Out, Source, open_history, read_patterns
 from kernelwatch.cli.terminal import say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.atomic import replacing
+from kernelwatch_dashboard.branch_pages import branch_pages
 from kernelwatch_dashboard.data import prepare_data
 from kernelwatch_dashboard.selection import choose_history, choose_roofline
 from kernelwatch_dashboard.serve import LOOPBACK, open_server
@@ -22,11 +24,18 @@ _FORMATS = ("svg", "png", "pdf")
 def dashboard(
     source: Source = None,
     out: Out = _SITE,
+    branch: Branch = None,
     serve: Annotated[bool, typer.Option("--serve", help="Also serve the site on 127.0.0.1 until Ctrl-C.")] = False,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port for --serve; 0 picks a free one.")] = 8765,
 ) -> None:
     """Build a static site that shows what regressed, by how much, at which commit and why."""
-    page = build_site(prepare_data(*open_history(source), warn=say), out, [str(source)] if source else [])
+    history, project = open_history(source)
+    branches = branches_of(history, project, branch, say)
+    arguments = [str(source)] if source else []
+    if branch:
+        arguments += ["--branch", branch]
+    pages = branch_pages([one.branch for one in branches], arguments)
+    page = build_site((prepare_data(one, project, say) for one in branches), pages, out)
     if out == _SITE and not (out / ".gitignore").exists():
         # The default folder lies in the checkout. Another may be meant to be committed.
         (out / ".gitignore").write_text("*\n")
@@ -41,6 +50,7 @@ def plot(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write: .svg, .png or .pdf.")],
     source: Source = None,
     bench: Bench = None,
+    branch: Branch = None,
     on: Annotated[str, typer.Option(metavar="MACHINE[/ENV]", help="Draw only this machine's results.")] = "",
     roofline: Annotated[bool, typer.Option("--roofline", help="Draw the latest results on a roofline chart.")] = False,
 ) -> None:
@@ -49,7 +59,8 @@ def plot(
     if suffix not in _FORMATS:
         raise KernelwatchError(f"cannot tell the format of {out}: its name must end in .svg, .png or .pdf")
     patterns = read_patterns(bench)
-    data = prepare_data(*open_history(source), warn=say)
+    history, project = open_history(source)
+    data = prepare_data(branches_of(history, project, branch, say)[0], project, say)
     figure = (choose_roofline if roofline else choose_history)(data, patterns, on)
     # matplotlib takes longer to import than most commands take to run.
     from kernelwatch_dashboard.drawing import render

@@ -23,7 +23,7 @@ import {
   urlParam,
 } from "./route.js";
 import { DARK, switchTheme } from "./theme.js";
-import { dropdown, errorPage } from "./widgets.js";
+import { dropdown, errorPage, menu } from "./widgets.js";
 
 let renderCount = 0;
 let shownView;
@@ -92,13 +92,14 @@ function drawFrame() {
   const machines = distinct(site.machineEnvs.map(({ machine }) => machine)).map((name) => [name, name]);
   fill(
     document.querySelector(".tools"),
+    site.branches.length > 1 && branchMenu(),
     machines.length > 1 &&
       dropdown("Machine", [["", "All machines"], ...machines], urlParam("machine"), (machine) =>
         navigate({ machine, on: "" }),
       ),
     el(
       "a.button.square",
-      { href: "regressions.xml", title: "Feed of regressions", "aria-label": "Feed of regressions" },
+      { href: site.feed, title: "Feed of regressions", "aria-label": "Feed of regressions" },
       icon("feed"),
     ),
     el(
@@ -107,6 +108,13 @@ function drawFrame() {
       icon("theme"),
     ),
   );
+}
+
+/** Each branch has a page of its own. */
+function branchMenu() {
+  const link = ([name, href]) => el("a.link", { href, "aria-current": name === site.branch && "true" }, name);
+  const label = [icon("branch"), el("span.unseen", "Branch "), el("span.clip", site.branch)];
+  return menu(label, el("h3", "Branches"), site.branches.map(link));
 }
 
 function onThemeClick() {

@@ -39,6 +39,7 @@ export function keepingFocus(redraw) {
 
 const ICONS = {
   alert: "M8 2 14.5 13.5h-13zM8 6.5v3M8 11.5v.1",
+  branch: "M4.5 2v12M11.5 5.5c0 4-7 2-7 6M11.5 2a1.7 1.7 0 1 0 0 3.4 1.7 1.7 0 0 0 0-3.4z",
   check: "M3 8.5l3.2 3.2L13 4.8",
   clock: "M8 1.8a6.2 6.2 0 1 0 0 12.4A6.2 6.2 0 0 0 8 1.8zM8 4.8V8l2.2 1.4",
   copy: "M5.5 5.5h8v8h-8zM3.5 10.5h-1v-8h8v1",

@@ -2,12 +2,12 @@
 
 import { fieldColumns, SERIES_COLUMNS } from "./csv.js";
 import { el } from "./dom.js";
-import { capitalise, counted, day, integer, percent, quantity } from "./format.js";
+import { capitalise, counted, day, integer, patternOf, percent, quantity } from "./format.js";
 import { isOpen, site } from "./model.js";
 import { linkTo } from "./route.js";
 import { placeNote, seriesLink, sparkline } from "./series.js";
-import { sourceBadge, stateBadge } from "./status.js";
-import { codeBlock, commitLink, delta, TONES } from "./widgets.js";
+import { changeSize, directionOf, newBadge, sourceBadge, stateBadge, toneOf } from "./status.js";
+import { codeBlock, commitLink, joined } from "./widgets.js";
 
 export const eventAddress = (event) => linkTo("changes", { commit: event.commit.id });
 
@@ -16,43 +16,60 @@ export function commitRange(before, commit) {
   return el("span", commitLink(before), el("span.muted", " → "), commitLink(commit));
 }
 
-export const commitTitle = (commit) => commit.subject || `Commit ${commit.id}`;
+/** Whether the event can be laid at one commit's door. If not, only its range is named. */
+export const hasCulprit = ({ kind, unmeasured }) => kind !== "drift" && !unmeasured;
+export const eventCommits = (event) =>
+  hasCulprit(event) ? commitLink(event.commit) : commitRange(event.before, event.commit);
+export const eventPlace = (event) =>
+  hasCulprit(event) ? `at ${event.commit.id}` : `in ${event.before.id} → ${event.commit.id}`;
 
-export function eventSummary({ changes, kind, direction, source }) {
-  const verb =
-    source === "benchmark" ? "moved with an edit" : `${kind === "drift" ? "drifted" : "became"} ${direction}`;
-  return `${counted(changes.length, "series", "series")} ${verb}`;
+export function eventSummary({ changes, kind, direction, source, state }) {
+  const count = counted(changes.length, "series", "series");
+  if (kind === "failure") return `${count} started to fail`;
+  if (source === "benchmark") return `${count} moved with an edit`;
+  if (state === "unconfirmed") return `${count} ${changes.length > 1 ? "look" : "looks"} ${direction}`;
+  return `${count} ${kind === "drift" ? "drifted" : "became"} ${direction}`;
 }
 
 /** The commit's subject, if one commit is to blame and git gave its subject. */
-const eventTitle = (event) => (event.kind === "step" && event.commit.subject) || eventSummary(event);
+export const eventTitle = (event) =>
+  (hasCulprit(event) && event.blamesCode && event.commit.subject) || eventSummary(event);
 
-/** The values on either side of an edit to the benchmark are not comparable, so the jump is neither good nor bad. */
-export const directionOf = ({ source, direction }) => (source === "benchmark" ? "" : direction);
-export const toneOf = (change) => TONES[directionOf(change)] ?? "plain";
+const unmeasuredText = ({ unmeasured, suspects }) =>
+  unmeasured &&
+  `${integer(unmeasured)} of the ${integer(suspects)} commits in this range ${unmeasured > 1 ? "were" : "was"} not measured`;
 
-const FEW_RESULTS = 5;
-
-export function evidenceOf({ kind, reason, points, commitIndex, series }) {
-  const isNew = kind === "step" && points < FEW_RESULTS && series.changes.at(-1).commitIndex === commitIndex;
-  return capitalise([reason, isNew && `on ${counted(points, "result")} so far`].filter(Boolean).join("; "));
+function recoveryLink({ series, commitIndex, recoveredAt }) {
+  const commit = site.commits[recoveredAt];
+  if (!commit) return "";
+  const gain = series.changes.find((change) => change.commitIndex === recoveredAt);
+  const href = gain
+    ? eventAddress(gain.event)
+    : linkTo("compare", { base: site.commits[commitIndex].id, head: commit.id });
+  return el("a.link", { href }, "See the recovery");
 }
+
+/** All that is said of a change besides its size. */
+export const remarksOn = (change) =>
+  joined([capitalise(change.reason), unmeasuredText(change.event), recoveryLink(change)]);
 
 function eventRow(event) {
   const [worst] = event.changes;
   const others = event.changes.length - 1;
+  const remarks = remarksOn(worst);
   return el(
     "li.event",
     el(
       "div.size",
-      delta(worst.ratio, directionOf(worst)),
-      others > 0 && el("small", `largest of ${integer(others + 1)}`),
+      changeSize(worst),
+      others > 0 && event.kind !== "failure" && el("small", `largest of ${integer(others + 1)}`),
     ),
     el(
       "div.story",
       el(
         "div.row",
         el("h3", el("a", { href: eventAddress(event) }, eventTitle(event))),
+        newBadge(event),
         event.source !== "code" && sourceBadge(event),
         !isOpen(event) && stateBadge(event),
       ),
@@ -62,20 +79,38 @@ function eventRow(event) {
         placeNote(worst.series),
         others > 0 && el("a.link", { href: eventAddress(event) }, ` and ${integer(others)} more`),
       ),
-      evidenceOf(worst) && el("p.muted.clamp", evidenceOf(worst)),
+      remarks.length && el("p.muted", remarks),
+      needsDirection(worst) &&
+        el("p.muted", "Lower is assumed to be better. ", el("a.link", { href: eventAddress(event) }, "How to set it")),
       worst.acceptedReason && el("p.muted.clamp", `Accepted: ${worst.acceptedReason}`),
     ),
-    el("div.when", commitLink(event.commit), el("small", day(event.commit.date))),
+    el("div.when", eventCommits(event), el("small", day(event.commit.date))),
     sparkline(worst.series, toneOf(worst)),
   );
 }
 
 export const eventList = (events) => el("ul", events.map(eventRow));
 
+export const needsDirection = (change) =>
+  change.series.directionInDoubt && change.kind !== "failure" && directionOf(change);
+
+export function directionHelp({ name }) {
+  const setting = `[tool.kernelwatch.benchmarks]\n'^${patternOf(name)}(\\(|$)' = { higher_is_better = true }`;
+  const how = [
+    "Nothing says which way is better for this benchmark, so lower is assumed. If higher is better, set ",
+    el("code", "higher_is_better = True"),
+    " on the benchmark or its class, or put this in pyproject.toml. ",
+    el("code", "false"),
+    " confirms that lower is.",
+  ];
+  return el("div.body.direction", el("p.muted", how), codeBlock(setting));
+}
+
 export const intervalText = ({ low, high }) => (Number.isFinite(high) ? `${percent(low)} to ${percent(high)}` : "");
 
-export function levelsText({ series, old, new: now }) {
-  return `${quantity(old, series.benchmark.unit)} → ${quantity(now, series.benchmark.unit)}`;
+export function levelsText({ series, kind, old, new: now }) {
+  const { unit } = series.benchmark;
+  return `${quantity(old, unit)} → ${kind === "failure" ? "failed" : quantity(now, unit)}`;
 }
 
 export const CHANGE_COLUMNS = {
@@ -89,8 +124,7 @@ export const CHANGE_COLUMNS = {
 export function codeChange(change, diffs, open) {
   const found = diffs.find(({ commitIndex }) => commitIndex === change.commitIndex);
   if (!found) return "";
-  // The first two lines only name the sides.
-  const lines = found.diff.split("\n").slice(2);
+  const lines = found.diff.split("\n").filter((line) => line !== "--- base" && line !== "+++ head");
   const count = (sign, tone) =>
     el(`span.toned.${tone}`, ` ${sign}${lines.filter((line) => line.startsWith(sign)).length}`);
   const lineTone = (line) => ({ "+": "good", "-": "bad", "@": "plain" })[line[0]] ?? "";

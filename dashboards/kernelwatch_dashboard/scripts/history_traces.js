@@ -1,11 +1,11 @@
 // What the history chart draws. The x axis is the commit index, and a `line` is `{series, points, label}`.
 
-import { directionOf, toneOf } from "./events.js";
 import { clipped, day, percent } from "./format.js";
-import { extent, sorted } from "./lists.js";
+import { extent, sortedBy } from "./lists.js";
 import { metricValue, VALUE } from "./metrics.js";
-import { severity, site, toolchainChanges } from "./model.js";
+import { isInDoubt, isUnresolved, largestFirst, site, toolchainChanges } from "./model.js";
 import { annotation, colour, escapeMarkup, MARKERS } from "./plotly.js";
+import { directionOf, toneOf } from "./status.js";
 
 const MOST_MARKERS = 120;
 const MOST_BRIGHT_MARKS = 8;
@@ -72,13 +72,19 @@ export function setupChanges({ series, points }) {
 
 /** Plotly's `shapes` and `annotations`: marks for changes of value and of setup, labelled where there is room. */
 export function historyMarks({ focus, metric, range: [left, right], width }) {
-  const changes = sorted(focus.series.changes.filter(directionOf), severity, true).map((change) => {
+  const changes = sortedBy(
+    focus.series.changes.filter(directionOf),
+    (change) => !isUnresolved(change) && !isInDoubt(change),
+    largestFirst,
+  ).map((change) => {
     const ratio = metric === VALUE ? change.ratio : 1 / change.ratio;
     let label = Number.isFinite(ratio) ? `${ratio > 1 ? "▲" : "▼"} ${percent(ratio)}` : change.direction;
-    if (change.kind !== "step") label += ` ${change.kind}`;
+    if (change.kind === "failure") label = "fails";
+    if (change.kind === "drift") label += " drift";
+    if (isInDoubt(change)) label += ` ${change.state}`;
     if (change.source !== "code") label += ` ${change.source}`;
     const color = colour(toneOf(change));
-    return { ...change, label, color, labelColor: color, dash: "solid" };
+    return { ...change, label, color, labelColor: color, dash: change.state === "unconfirmed" ? "dash" : "solid" };
   });
   const setups = setupChanges(focus);
   const faded = colour("warn", setups.length > MOST_BRIGHT_MARKS ? 0.35 : 1);
@@ -97,8 +103,8 @@ export function historyMarks({ focus, metric, range: [left, right], width }) {
         ? { ...upright, type: "rect", x0: before, x1: commitIndex, fillcolor: color, opacity: 0.07, line: { width: 0 } }
         : { ...upright, type: "line", x0: x, x1: x, line: { color, width: 1, dash } },
     ),
-    annotations: labelled.map(({ x, commitIndex, label, labelColor }) => {
-      const xanchor = commitIndex > right - (right - left) / 12 ? "right" : "center";
+    annotations: labelled.map(({ x, label, labelColor }) => {
+      const xanchor = pixelsBetween({ x }, { x: right }) < (label.length * LETTER_WIDTH) / 2 ? "right" : "center";
       return annotation(label, labelColor, { x, xanchor, y: 1, yref: "paper" });
     }),
   };

@@ -40,6 +40,11 @@ export async function loadSite(indexName) {
     change.series.changes.push(change);
     change.event.changes.push(change);
   }
+  site.events.forEach((event, number) => {
+    const worst = site.changes[event.worst];
+    event.number = number;
+    event.changes = sortedBy(event.changes, (change) => change !== worst, stateOrder, largestFirst);
+  });
 }
 
 export const onMachine = (machine) => (machineEnv) => !machine || machineEnv.machine === machine;
@@ -48,25 +53,38 @@ export const chosenSeries = () => chosenMachineEnvs().flatMap((machineEnv) => ma
 export const isActive = ({ health }) => health !== "retired" && health !== "skipped";
 export const isFailingOrStale = ({ health }) => health === "failing" || health === "stale";
 export const isOpen = ({ state }) => state === "open";
-export const hasRegressed = ({ changes }) => changes.some((change) => isOpen(change) && change.source === "code");
+export const isInDoubt = ({ state }) => state === "unconfirmed" || state === "recovering";
+export const isRegression = (change) => isOpen(change) && change.blamesCode;
+export const isUnresolved = ({ state, direction }) => direction === "slower" && site.unresolvedStates.includes(state);
+export const hasRegressed = ({ changes }) => changes.some(isRegression);
 
 /** Above 1 is worse, whichever way the benchmark counts. */
 export const costOf = (series, ratio) => (series.higherIsBetter ? 1 / ratio : ratio);
 
 /** A change to, from or across zero has no ratio, and counts as the largest. */
-export const severity = ({ ratio }) => (ratio > 0 ? Math.abs(Math.log(ratio)) : Infinity);
+const severity = ({ ratio }) => (ratio > 0 ? Math.abs(Math.log(ratio)) : Infinity);
 
 export const largestFirst = (change) => -severity(change);
-const stateOrder = ({ state }) => site.states.indexOf(state);
+export const stateOrder = ({ state }) => site.states.indexOf(state);
 
-/** The events on the chosen machine, each with only that machine's changes, the most urgent first. */
-export function chosenEvents() {
-  const wanted = onMachine(urlParam("machine"));
-  return site.events.flatMap((event) => {
-    const kept = event.changes.filter((change) => wanted(change.series.machineEnv));
-    const changes = sortedBy(kept, stateOrder, largestFirst);
+/** The events with only the changes that `keep` returns. Python's order holds, unless an event has lost its worst. */
+export function narrowedEvents(events, keep) {
+  const narrowed = events.flatMap((event) => {
+    const changes = keep(event.changes);
     return changes.length ? [{ ...event, changes, state: changes[0].state }] : [];
   });
+  if (narrowed.every(({ changes }) => changes[0] === changes[0].event.changes[0])) return narrowed;
+  return sortedBy(
+    narrowed,
+    stateOrder,
+    ({ direction }) => direction !== "slower",
+    ({ changes }) => largestFirst(changes[0]),
+  );
+}
+
+export function chosenEvents() {
+  const wanted = onMachine(urlParam("machine"));
+  return narrowedEvents(site.events, (changes) => changes.filter((change) => wanted(change.series.machineEnv)));
 }
 
 /** The commit that starts with this hash, or else the newest whose subject holds this text. */
@@ -109,3 +127,6 @@ export function toolchainChanges(before, after) {
   const names = Object.keys(before).filter((name) => Object.hasOwn(after, name) && before[name] !== after[name]);
   return names.map((name) => `${name} ${before[name] || "unset"} → ${after[name] || "unset"}`);
 }
+
+/** Whether it has too few results to tell how it is doing. */
+export const isUntold = (series) => series.tooFew && isActive(series) && !series.fails;

@@ -54,8 +54,8 @@ export function seriesParams(series, alone) {
 export const seriesAddress = (series, { alone, ...rest } = {}) =>
   linkTo("benchmark", { ...seriesParams(series, alone), ...rest });
 
-/** Long names break after their dots. */
-export const breakable = (name) => name.split(/(?<=\.)/).flatMap((part) => [part, el("wbr")]);
+/** Long names break after their dots and underscores. */
+export const breakable = (name) => name.split(/(?<=[._])/).flatMap((part) => [part, el("wbr")]);
 
 export function seriesLink(series, options) {
   const text = shortParameters(series);

@@ -1,20 +1,24 @@
-// How a series is doing: its health and its most notable change.
+// How a change and a series are doing, in words and colours. The states themselves come from Python.
 
+import { el } from "./dom.js";
 import { capitalise } from "./format.js";
-import { maxBy, sortedBy } from "./lists.js";
-import { isOpen, largestFirst, severity } from "./model.js";
-import { badge, delta } from "./widgets.js";
+import { sortedBy } from "./lists.js";
+import { isInDoubt, isOpen, isUnresolved, largestFirst, site, stateOrder } from "./model.js";
+import { badge, delta, TONES } from "./widgets.js";
 
 /** For a change's state or a series' health. The others, such as "improved" and "ok", get no badge. */
 const BADGES = {
   open: { tone: "bad", symbol: "alert" },
+  failing: { tone: "bad", symbol: "cross" },
+  unconfirmed: { tone: "warn", symbol: "clock" },
+  recovering: { tone: "warn", symbol: "clock" },
   recovered: { tone: "good", symbol: "check" },
   accepted: { tone: "plain", symbol: "check" },
   retired: { tone: "plain" },
   skipped: { tone: "plain" },
-  failing: { tone: "bad", symbol: "cross" },
   stale: { tone: "warn", symbol: "clock" },
   unread: { tone: "warn", symbol: "alert" },
+  "too few to tell": { tone: "plain" },
 };
 
 export function statusBadge(status) {
@@ -23,35 +27,52 @@ export function statusBadge(status) {
 }
 
 export const stateBadge = ({ state }) => statusBadge(state);
+export const newBadge = ({ isNew }) => isNew && badge("accent", "New");
 
 export function sourceBadge({ source }) {
-  return badge(source === "code" ? "plain" : "warn", source === "benchmark" ? "Benchmark edited" : capitalise(source));
+  const text = source === "benchmark" ? "Benchmark edited" : capitalise(source.replace("+", " and "));
+  return badge(source === "code" ? "plain" : "warn", text);
 }
 
-/** A series' largest open regression; failing that, its latest change. */
+/** The values on either side of an edit to the benchmark are not comparable, so the jump is neither good nor bad. */
+export const directionOf = ({ source, direction }) => (source === "benchmark" ? "" : direction);
+
+export function toneOf(change) {
+  if (!directionOf(change)) return "plain";
+  return isInDoubt(change) ? "warn" : TONES[change.direction];
+}
+
+export function changeSize(change, tone = toneOf(change)) {
+  if (change.kind === "failure") return el(`span.delta.${tone}`, change.state === "failing" ? "fails" : "failed");
+  return delta(change.ratio, directionOf(change), tone);
+}
+
+/** A series' most urgent slowdown; failing that, its latest change. */
 export function notableChange({ changes }) {
-  return maxBy(changes.filter(isOpen), severity) ?? changes.findLast(({ source }) => source !== "benchmark");
+  const [urgent] = sortedBy(changes.filter(isUnresolved), stateOrder, largestFirst);
+  return urgent ?? changes.findLast(directionOf);
 }
 
 export function changeCell(change) {
   if (!change) return "";
-  const settled = ["accepted", "recovered", "retired"].includes(change.state);
-  return delta(change.ratio, settled ? "" : change.direction);
+  const isPast = ["accepted", "recovered", "retired"].includes(change.state);
+  return changeSize(change, isPast ? "plain" : toneOf(change));
 }
 
 export function statusCell(series) {
   if (series.health !== "ok") return statusBadge(series.health);
   const change = notableChange(series);
-  return change && (isOpen(change) && change.source !== "code" ? sourceBadge(change) : stateBadge(change));
+  if (change && isOpen(change) && !change.blamesCode) return sourceBadge(change);
+  return (change && stateBadge(change)) || (series.tooFew && site.commits.length > 1 && statusBadge("too few to tell"));
 }
 
-/** Open slowdowns in the code come first, then other open ones, each the largest first. Failing series follow. */
+/** In the order of the events. A series that has never worked has no event, and goes with those that fail. */
 export function worstFirst(series) {
-  const withOpen = series.filter((one) => one.changes.some(isOpen));
-  const others = series.filter((one) => !one.changes.some(isOpen));
-  const inCodeFirst = (one) => notableChange(one).source !== "code";
-  return [
-    ...sortedBy(withOpen, inCodeFirst, (one) => largestFirst(notableChange(one))),
-    ...sortedBy(others, (one) => one.health !== "failing"),
-  ];
+  const urgent = new Map(
+    series.filter((one) => one.changes.some(isUnresolved)).map((one) => [one, notableChange(one)]),
+  );
+  const failure = { state: "failing" };
+  for (const one of series) if (one.health === "failing" && !urgent.has(one)) urgent.set(one, failure);
+  const keys = [stateOrder, largestFirst].map((key) => (one) => key(urgent.get(one)));
+  return [...sortedBy([...urgent.keys()], ...keys), ...series.filter((one) => !urgent.has(one))];
 }

@@ -47,6 +47,18 @@ export async function loadCommit(machineEnv, commit) {
   return [...new Map(points.filter(({ status }) => status !== "skipped").map((one) => [one.series, one])).values()];
 }
 
+/** By series, the `{floor, ceiling, lasting}` that holds a commit. A level that is not lasting overrides one that is. */
+export async function loadLevels(machineEnv, { index }) {
+  const { seriesIndex, first, last, floor, ceiling, lasting } = await loadChunk(machineEnv.levels);
+  const levels = new Map();
+  for (let at = 0; at < seriesIndex.length; at++) {
+    const series = machineEnv.series[seriesIndex[at]];
+    if (index < first[at] || index > last[at] || (lasting[at] && levels.has(series))) continue;
+    levels.set(series, { floor: floor[at], ceiling: ceiling[at], lasting: Boolean(lasting[at]) });
+  }
+  return levels;
+}
+
 /** A series' `segments`, `diffs` of generated code and latest `kernels`, and the benchmark's `code`. */
 export async function loadBenchmarkData(series) {
   const chunk = await loadChunk(series.machineEnv.benchmarkData[tileRow(series)]);

@@ -10,10 +10,9 @@ export const TONES = { slower: "bad", faster: "good" };
 export const badge = (tone, text, symbol) => el(`span.badge.${tone}`, symbol && icon(symbol), text);
 
 /** A ratio. The triangle shows which way the value went, and the colour whether that is bad. */
-export function delta(ratio, direction) {
-  const tone = TONES[direction];
-  if (!tone) return el("span.delta.plain", percent(ratio));
-  if (!Number.isFinite(ratio)) return el(`span.delta.${tone}`, tone === "bad" ? "worse" : "better");
+export function delta(ratio, direction, tone = TONES[direction] ?? "plain") {
+  if (!Number.isFinite(ratio)) return el(`span.delta.${tone}`, { slower: "worse", faster: "better" }[direction]);
+  if (tone === "plain") return el("span.delta.plain", percent(ratio));
   const arrow = el("i", { "aria-hidden": "true" }, ratio > 1 ? "▲" : "▼");
   return el(`span.delta.${tone}`, { title: direction }, arrow, percent(ratio), el("span.unseen", ` ${direction}`));
 }

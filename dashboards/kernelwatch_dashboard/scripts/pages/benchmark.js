@@ -3,6 +3,7 @@
 import { benchOption, figureMenu, onOption } from "../commands.js";
 import { csvButton, fieldColumns, SERIES_COLUMNS } from "../csv.js";
 import { el } from "../dom.js";
+import { directionHelp } from "../events.js";
 import { capitalise, unquoted } from "../format.js";
 import { historyChart } from "../history_chart.js";
 import { measured, setupChanges } from "../history_traces.js";
@@ -63,6 +64,7 @@ export async function benchmarkPage() {
       el("div.stats", seriesStats(series)),
       card("", pickers(benchmark, offered), plot),
       seriesChangesCard(series, data),
+      series.directionInDoubt && card("Which way is better?", directionHelp(benchmark)),
       siblingsCard(series, picked, lines),
       kernelsCard(data.kernels),
       aboutCard(series, data.code),

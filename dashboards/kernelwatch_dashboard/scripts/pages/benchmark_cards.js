@@ -3,24 +3,33 @@
 import { el } from "../dom.js";
 import {
   codeChange,
-  commitRange,
-  commitTitle,
-  directionOf,
   eventAddress,
-  evidenceOf,
+  eventCommits,
+  eventPlace,
+  eventTitle,
   intervalText,
   levelsText,
+  remarksOn,
 } from "../events.js";
 import { capitalise, counted, day, integer, plusMinus, quantity, share, times } from "../format.js";
-import { extent } from "../lists.js";
+import { extent, sortedBy } from "../lists.js";
 import { boundingRate } from "../metrics.js";
-import { contenderOf, contenders, isOpen, rooflineShare, site, speedOver, toolchainAt } from "../model.js";
+import {
+  contenderOf,
+  contenders,
+  largestFirst,
+  rooflineShare,
+  site,
+  speedOver,
+  stateOrder,
+  toolchainAt,
+} from "../model.js";
 import { lineKey, MARKERS } from "../plotly.js";
 import { viewLink } from "../route.js";
 import { fullName, latestText, lineLabel, seriesParams, sparkline, underName } from "../series.js";
-import { changeCell, notableChange, sourceBadge, stateBadge, statusCell } from "../status.js";
+import { changeCell, changeSize, newBadge, notableChange, sourceBadge, stateBadge, statusCell } from "../status.js";
 import { dataTable } from "../table.js";
-import { card, codeBlock, delta, facts, joined, meter, stat } from "../widgets.js";
+import { card, codeBlock, facts, joined, meter, stat } from "../widgets.js";
 
 export function seriesStats(series) {
   const { health, noise } = series;
@@ -37,11 +46,17 @@ export function seriesStats(series) {
   }
   const change = notableChange(series);
   if (change) {
-    const label = isOpen(change) ? "Open regression" : "Last change";
-    const note = `at ${change.event.commit.id}`;
-    stats.push({ label, value: changeCell(change), note, href: eventAddress(change.event) });
+    const labels = {
+      open: "Open regression",
+      failing: "Started to fail",
+      unconfirmed: "Unconfirmed",
+      recovering: "Recovering",
+    };
+    const label = labels[change.state] ?? "Last change";
+    stats.push({ label, value: changeCell(change), note: eventPlace(change.event), href: eventAddress(change.event) });
   }
   if (Number.isFinite(noise)) stats.push({ label: "Noise", value: plusMinus(noise), note: "holds 9 in 10 results" });
+  if (last && series.tooFew) stats.push({ label: "Noise", value: "Unknown", note: "too few results to tell" });
   for (const control of contenders(series).filter((other) => other.isControl)) {
     const speed = speedOver(series, contenderOf(control));
     if (speed)
@@ -58,27 +73,29 @@ function rateStat({ work }) {
   return work[latest] && stat({ label: title, value: quantity(work[latest], unit), note });
 }
 
+/** A change is named by its event's commit, which other machines may have narrowed down. */
 export function seriesChangesCard(series, { diffs }) {
-  const newestFirst = series.changes.toReversed();
+  const changes = sortedBy(series.changes, stateOrder, largestFirst);
   const item = (change, nth) => {
-    const commit = site.commits[change.commitIndex];
-    const title = el("h3", el("a", { href: eventAddress(change.event) }, commitTitle(commit)));
+    const { event } = change;
+    const title = el("h3", el("a", { href: eventAddress(event) }, eventTitle(event)));
     const interval = Number.isFinite(change.high) && el("span.muted", ` · 99% interval ${intervalText(change)}`);
+    const remarks = remarksOn(change);
     return el(
       "li.event",
-      el("div.size", delta(change.ratio, directionOf(change)), el("small", change.kind)),
+      el("div.size", changeSize(change), el("small", change.kind)),
       el(
         "div.story",
-        el("div.row", title, sourceBadge(change), stateBadge(change)),
+        el("div.row", title, newBadge(event), sourceBadge(change), stateBadge(change)),
         el("p", levelsText(change), interval),
-        evidenceOf(change) && el("p.muted", evidenceOf(change)),
+        remarks.length && el("p.muted", remarks),
         change.acceptedReason && el("p.muted", `Accepted: ${change.acceptedReason}`),
       ),
-      el("div.when", commitRange(site.commits[change.before], commit), el("small", day(commit.date))),
+      el("div.when", eventCommits(event), el("small", day(event.commit.date))),
       el("div.diff", codeChange(change, diffs, nth === 0)),
     );
   };
-  return newestFirst.length && card("Changes", el("ul", newestFirst.map(item)));
+  return changes.length && card("Changes", el("ul", changes.map(item)));
 }
 
 /** A table of the picked series. If only one is picked, it shows that one's contenders. */

@@ -4,12 +4,13 @@ import { command } from "../commands.js";
 import { compareCommits, machineEnvPairs } from "../comparison.js";
 import { csvButton, fieldColumns, SERIES_COLUMNS } from "../csv.js";
 import { el, icon } from "../dom.js";
-import { filterBar, filtered, nothingMatches } from "../filters.js";
+import { filterBar, filtered, NO_FILTERS, nothingMatches } from "../filters.js";
 import { capitalise, day, integer, percent, quantity } from "../format.js";
 import { geometricMean, maxBy, sorted, sortedBy } from "../lists.js";
 import { chosenMachineEnvs, costOf, findCommit, largestFirst, site, toolchainAt, toolchainChanges } from "../model.js";
 import { navigate, urlParam, viewLink } from "../route.js";
 import { nameColumns, seriesOf } from "../series.js";
+import { statusBadge } from "../status.js";
 import { dataTable } from "../table.js";
 import {
   badge,
@@ -27,15 +28,20 @@ import {
   viewTabs,
 } from "../widgets.js";
 
-const VERDICT_ORDER = ["failed", "slower", "faster", "fixed", "edited", "added", "removed", "unchanged"];
-const NOT_COMPARABLE = ["fixed", "edited", "added", "removed"];
+const NOT_COMPARABLE = ["fixed", "edited", "added", "removed", "not measured"];
+const VERDICT_ORDER = ["failed", "slower", "faster", "too few to tell", ...NOT_COMPARABLE, "unchanged"];
 const VERDICT_VIEWS = [
   { id: "", label: "All", holds: () => true },
   { id: "slower", label: "Slower", holds: ({ verdict }) => verdict === "slower" },
   { id: "faster", label: "Faster", holds: ({ verdict }) => verdict === "faster" },
   { id: "failed", label: "Failed", holds: ({ verdict }) => verdict === "failed" },
+  { id: "few", label: "Too few to tell", holds: ({ verdict }) => verdict === "too few to tell" },
   { id: "other", label: "Not comparable", holds: ({ verdict }) => NOT_COMPARABLE.includes(verdict) },
 ];
+
+const differs = ({ verdict }) => verdict in TONES;
+const isUnconfirmed = (row) => differs(row) && !row.lasting;
+const rowTone = (row) => (isUnconfirmed(row) ? "warn" : (TONES[row.verdict] ?? "plain"));
 
 export async function comparePage() {
   const machineEnvs = chosenMachineEnvs();
@@ -66,8 +72,15 @@ export async function comparePage() {
   }
 
   const rows = await compareCommits(base, head, pairs);
+  if (!rows.length) return message("Not measured", "The result files of both commits are empty.");
   const stats = el("div.stats", comparisonStats(rows));
-  const content = [top, stats, toolchainWarning(base, head, pairs), comparisonCard(rows, base, head)];
+  const content = [
+    top,
+    stats,
+    toolchainWarning(base, head, pairs),
+    oneSidedNote(base, head, pairs),
+    comparisonCard(rows, base, head),
+  ];
   return { title: `${base.id} → ${head.id}`, content };
 }
 
@@ -100,32 +113,42 @@ function commitPickers(base, head) {
 }
 
 function comparisonStats(rows) {
-  const count = (verdict) => rows.filter((row) => row.verdict === verdict).length;
+  const having = (verdict) => rows.filter((row) => row.verdict === verdict);
   const costs = rows
     .filter((row) => !row.series.isControl && Number.isFinite(row.ratio))
     .map((row) => costOf(row.series, row.ratio));
-  const inHistory = (verdict) =>
-    `${integer(rows.filter((row) => row.verdict === verdict && row.inHistory).length)} seen in the history too`;
+  const tile = (verdict, show, note, tone) =>
+    countStat({
+      label: capitalise(verdict),
+      count: having(verdict).length,
+      note,
+      tone,
+      changes: { ...NO_FILTERS, show },
+    });
+  function differing(verdict) {
+    const unconfirmed = having(verdict).filter(isUnconfirmed).length;
+    const tone = unconfirmed === having(verdict).length ? "warn" : TONES[verdict];
+    return tile(verdict, verdict, unconfirmed ? `${integer(unconfirmed)} unconfirmed` : "series", tone);
+  }
   const note = `of ${integer(costs.length)} series; up is worse`;
   return [
     costs.length && stat({ label: "Geometric mean", value: percent(geometricMean(costs)), note }),
-    countStat({
-      label: "Slower",
-      count: count("slower"),
-      note: inHistory("slower"),
-      changes: { show: "slower" },
-      tone: "bad",
-    }),
-    countStat({
-      label: "Faster",
-      count: count("faster"),
-      note: inHistory("faster"),
-      changes: { show: "faster" },
-      tone: "good",
-    }),
-    countStat({ label: "Within noise", count: count("unchanged"), note: "or under the threshold" }),
-    countStat({ label: "Failed", count: count("failed"), note: "at head", changes: { show: "failed" }, tone: "bad" }),
+    differing("slower"),
+    differing("faster"),
+    countStat({ label: "Within noise", count: having("unchanged").length, note: "or under the threshold" }),
+    tile("failed", "failed", "at head", "bad"),
+    having("too few to tell").length && tile("too few to tell", "few", "their noise is unknown", "warn"),
+    having("not measured").length && tile("not measured", "other", "at base or at head", "warn"),
   ];
+}
+
+/** Machines and environments that measured only one of the two have no rows, and must not pass for unchanged. */
+function oneSidedNote(base, head, pairs) {
+  const left = chosenMachineEnvs().filter(
+    (one) => !pairs.flat().includes(one) && (one.commits.includes(base) || one.commits.includes(head)),
+  );
+  const labels = left.map(({ label }) => label).join(", ");
+  return left.length && el("p.muted", `Not compared, as only one of the two was measured there: ${labels}.`);
 }
 
 function toolchainWarning(base, head, pairs) {
@@ -144,29 +167,29 @@ function comparisonCard(all, base, head) {
   const inView = sortedBy(
     all.filter(chosenView(VERDICT_VIEWS).holds),
     verdictOrder,
-    (row) => !row.inHistory,
+
     largestFirst,
   );
   const reading = (point) =>
     point &&
     (point.status === "ok" ? quantity(point.value, point.series.benchmark.unit) : el("span.muted", point.status));
-  const outcome = ({ ratio, verdict }) =>
-    ["slower", "faster", "unchanged"].includes(verdict)
-      ? delta(ratio, verdict)
-      : badge(verdict === "failed" ? "bad" : "plain", capitalise(verdict));
-  const evidence = ({ inHistory, verdict }) =>
-    inHistory ? "a lasting change" : ["slower", "faster"].includes(verdict) && el("span.muted", "unconfirmed");
+  function outcome(row) {
+    if (differs(row) || row.verdict === "unchanged") return delta(row.ratio, row.verdict, rowTone(row));
+    return badge(row.verdict === "failed" ? "bad" : "plain", capitalise(row.verdict));
+  }
+  const state = (row) => isUnconfirmed(row) && statusBadge("unconfirmed");
+  const evidence = (row) => state(row) || (differs(row) && "a lasting change");
   const [from, to] = sorted([base, head], (commit) => commit.index).map(({ id }) => id);
   const zoom = Math.abs(head.index - base.index) > 20 ? { from, to } : {};
   const columns = [
-    ...nameColumns(all, { options: () => ({ alone: true, at: head.id, ...zoom }) }),
+    ...nameColumns(all, { options: () => ({ alone: true, at: head.id, ...zoom }), state }),
     { title: "Base", kind: "number wide", key: (row) => row.base?.value, cell: (row) => reading(row.base) },
     { title: "Head", kind: "number", key: (row) => row.head?.value, cell: (row) => reading(row.head) },
     { title: "Change", kind: "number", key: (row) => row.ratio, cell: outcome },
     { title: "Size", kind: "middle wide", cell: ratioBar },
     {
       title: "History",
-      hint: "Whether the whole history shows a change between the two",
+      hint: "Whether both results lie on levels that lasted",
       kind: "wide",
       when: inView.some(evidence),
       cell: evidence,
@@ -178,7 +201,7 @@ function comparisonCard(all, base, head) {
     ...SERIES_COLUMNS,
     base: (row) => row.base?.value,
     head: (row) => row.head?.value,
-    ...fieldColumns("ratio", "verdict"),
+    ...fieldColumns("ratio", "verdict", "lasting"),
   };
   const download = csvButton(`${site.project}-${base.id}-${head.id}`, csvColumns, table.ordered);
   return card(
@@ -191,10 +214,10 @@ function comparisonCard(all, base, head) {
 }
 
 /** A bar from the middle of the cell. Its scale is a square root, so that 3% still shows beside 300%. */
-function ratioBar({ ratio, verdict }) {
+function ratioBar(row) {
+  const { ratio } = row;
   if (!Number.isFinite(ratio)) return "";
   const width = `${50 * Math.min(1, Math.sqrt(Math.abs(Math.log2(ratio))))}%`;
-  const tone = TONES[verdict] ?? "plain";
   const style = ratio > 1 ? { width, left: "50%" } : { width, right: "50%" };
-  return el(`span.ratio.${tone}`, { "aria-hidden": "true" }, el("i", { style }));
+  return el(`span.ratio.${rowTone(row)}`, { "aria-hidden": "true" }, el("i", { style }));
 }

@@ -1,11 +1,10 @@
 // What regressed, how each suite is trending, what is broken, and every series.
 
 import { command, historyCommand } from "../commands.js";
-import { el, icon } from "../dom.js";
+import { el } from "../dom.js";
 import { eventList } from "../events.js";
-import { NO_FILTERS } from "../filters.js";
 import { counted, day, integer, times } from "../format.js";
-import { distinct, extent, geometricMean, maxBy, sorted, sortedBy } from "../lists.js";
+import { distinct, geometricMean, maxBy, sorted } from "../lists.js";
 import {
   chosenEvents,
   chosenMachineEnvs,
@@ -15,70 +14,64 @@ import {
   hasRegressed,
   isActive,
   isFailingOrStale,
+  isInDoubt,
   isOpen,
+  isRegression,
+  isUnresolved,
   site,
   speedOver,
 } from "../model.js";
-import { linkTo, urlParam, viewLink } from "../route.js";
-import { breakable, placeNote, seriesLink, sparkChart } from "../series.js";
+import { linkTo } from "../route.js";
+import { breakable, placeNote, seriesLink } from "../series.js";
 import { statusBadge } from "../status.js";
 import { dataTable } from "../table.js";
-import { card, commitLink, countStat, delta, heading, joined, stat, TONES } from "../widgets.js";
-import { seriesCard } from "./overview_table.js";
-
-const FIRST_SUITES = 12;
-
-/** For a link to the table of series. It keeps the order, and replaces the filters. */
-const toTable = (changes) => ({ ...NO_FILTERS, ...changes, go: "benchmarks" });
+import { card, commitLink, countStat, stat } from "../widgets.js";
+import { suitesCard } from "./overview_suites.js";
+import { seriesCard, toTable } from "./overview_table.js";
+import { verdictHeading } from "./overview_verdict.js";
 
 export function overviewPage() {
   const series = chosenSeries();
   const events = chosenEvents();
-  const inCode = events.filter((event) => isOpen(event) && event.source === "code");
-  const elsewhere = events.filter((event) => isOpen(event) && event.source !== "code");
-  const settled = events.filter((event) => !isOpen(event) && event.source === "code");
-  const recent = sorted(settled, (event) => event.commitIndex, true).slice(0, 3);
+  const inCode = events.filter(isRegression);
+  const inDoubt = events.filter(isInDoubt);
+  const elsewhere = events.filter((event) => isOpen(event) && !event.blamesCode);
+  const settled = events.filter((event) => event.blamesCode && !isUnresolved(event) && !isInDoubt(event));
   const measuredCommits = distinct(chosenMachineEnvs().flatMap((machineEnv) => machineEnv.commits));
   const commits = sorted(measuredCommits, (commit) => commit.index);
-  const seeAll = (show, count) =>
-    el("a.link.end", { href: linkTo("changes", { show }) }, count > 3 ? `See all ${integer(count)}` : "Details");
   const hasOneCommit = commits.length === 1;
   return {
     title: "Overview",
     content: [
-      verdictHeading(inCode, series, commits),
+      verdictHeading(series, events, commits),
       el("div.stats", overviewStats(series, events, commits)),
       hasOneCommit && firstSteps(),
-      inCode.length && card(["Open regressions", seeAll("", inCode.length)], eventList(inCode.slice(0, 5))),
-      elsewhere.length &&
-        card(["Slower, but not from the code", seeAll("outside", elsewhere.length)], eventList(elsewhere.slice(0, 2))),
-      !inCode.length && recent.length && card(["Recent changes", seeAll("all", events.length)], eventList(recent)),
-      !hasOneCommit && suitesCard(series),
+      eventsCard("Open regressions", inCode, "", 5),
+      eventsCard("Unconfirmed", inDoubt, "unconfirmed", 5),
+      eventsCard("Slower, but not from the code", elsewhere, "outside", 2),
       attentionCard(series),
+      !inCode.length && eventsCard("Settled changes", settled, "all", 3),
+      !hasOneCommit && suitesCard(series),
       seriesCard(series, hasOneCommit),
     ],
   };
 }
 
-function verdictHeading(regressions, series, commits) {
-  const latest = commits.at(-1);
-  const machines = distinct(chosenMachineEnvs().map(({ machine }) => machine));
-  const where = machines.length > 1 ? counted(machines.length, "machine") : machines[0];
-  const line = el("span.clamp", joined([where, ["up to ", commitLink(latest)], day(latest.date), latest.subject]));
-  if (commits.length === 1) return heading("The first results are in", line);
-  const verdict = (tone, symbol, title) => el(`div.${tone}`, heading([icon(symbol), title], line));
-  if (regressions.length) return verdict("bad", "alert", counted(regressions.length, "open regression"));
-  // A series that fails could be hiding a regression.
-  const failing = series.filter((one) => !one.isControl && one.health === "failing").length;
-  if (!failing) return verdict("good", "check", "No open regressions");
-  return verdict("warn", "alert", `No open regressions, but ${counted(failing, "series fails", "series fail")}`);
+/** The worst `count` events, and as many new ones that would otherwise be out of sight. */
+function eventsCard(title, events, show, count) {
+  const newOnes = events.slice(count).filter(({ isNew }) => isNew);
+  const shown = [...events.slice(0, count), ...newOnes.slice(0, count)];
+  const text = events.length > shown.length ? `See all ${integer(events.length)}` : "Details";
+  return (
+    events.length && card([title, el("a.link.end", { href: linkTo("changes", { show }) }, text)], eventList(shown))
+  );
 }
 
 function overviewStats(series, events, commits) {
   const own = series.filter((one) => !one.isControl && isActive(one));
-  const [failing, stale] = ["failing", "stale"].map((health) => own.filter((one) => one.health === health).length);
+  const [failing, stale] = ["failing", "stale"].map((health) => series.filter((one) => one.health === health).length);
   const slowed = series.filter(hasRegressed).length;
-  const gains = events.filter(({ state, source }) => state === "improved" && source === "code").length;
+  const gains = events.filter(({ state, blamesCode }) => state === "improved" && blamesCode).length;
   const improved = linkTo("changes", { show: "improved" });
   return [
     countStat({
@@ -123,39 +116,6 @@ function firstSteps() {
   const text = el("div", el("h2", "One commit has nothing to be compared with"), el("p.muted", hint));
   const commands = el("div.stack", command("asv", "run", "HEAD~10..HEAD"), historyCommand("dashboard"));
   return card("", el("div.body.steps", text, commands));
-}
-
-function suitesCard(series) {
-  const own = series.filter((one) => !one.isControl && isActive(one));
-  const members = Map.groupBy(own, (one) => one.benchmark.suite);
-  const trends = site.trends.filter(
-    ({ machine, suite, measured }) => machine === urlParam("machine") && members.has(suite) && measured.length > 1,
-  );
-  const costliestFirst = (trend) => -trend.found.at(-1);
-  const cards = sortedBy(trends, costliestFirst, (trend) => trend.suite).map((one) =>
-    suiteTrend(one, members.get(one.suite)),
-  );
-  const showsAll = urlParam("suites") === "all" || cards.length <= FIRST_SUITES;
-  const grid = el("div.suites", showsAll ? cards : cards.slice(0, FIRST_SUITES));
-  const more = !showsAll && viewLink({ suites: "all" }, el("a.more", `Show all ${integer(cards.length)}`));
-  const note = el("span.muted", "Geometric means. Faint: measured. Bold: detected changes only. Up is worse.");
-  return cards.length && card(["Suites", note], grid, more);
-}
-
-function suiteTrend({ suite, first, last, measured, found }, members) {
-  const [low, high] = extent([...measured, ...found]);
-  const heights = (line) => Array.from(line, (cost) => 0.5 + (cost - (low + high) / 2) / Math.max(high - low, 0.1));
-  const net = found.at(-1);
-  let direction = "";
-  if (Math.abs(net) >= 0.005) direction = net > 0 ? "slower" : "faster";
-  const size = net ? delta(Math.exp(net), direction) : el("span.muted", "steady");
-  const link = el(
-    "a.suite",
-    el("div", el("b.clip", { title: suite }, suite), size),
-    sparkChart(TONES[direction] ?? "", `Trend of ${suite}`, heights(measured), heights(found)),
-    el("small.muted", `${counted(members.length, "series", "series")} · ${counted(last - first + 1, "commit")}`),
-  );
-  return viewLink(toTable({ suite }), link);
 }
 
 /** Failing and stale series by benchmark, stale machines, and files that could not be read. */

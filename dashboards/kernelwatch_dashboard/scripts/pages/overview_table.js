@@ -2,7 +2,7 @@
 
 import { csvButton, fieldColumns, SERIES_COLUMNS } from "../csv.js";
 import { el } from "../dom.js";
-import { filterBar, filtered, nothingMatches } from "../filters.js";
+import { filterBar, filtered, NO_FILTERS, nothingMatches } from "../filters.js";
 import { counted, plusMinus, times } from "../format.js";
 import { sortedBy } from "../lists.js";
 import {
@@ -10,14 +10,16 @@ import {
   hasRegressed,
   isActive,
   isFailingOrStale,
-  isOpen,
+  isInDoubt,
+  isUnresolved,
+  isUntold,
   rooflineShare,
   site,
   speedOver,
 } from "../model.js";
 import { live, urlParam } from "../route.js";
 import { latestText, nameColumns, sparkline } from "../series.js";
-import { changeCell, notableChange, statusCell, worstFirst } from "../status.js";
+import { changeCell, notableChange, statusCell, toneOf, worstFirst } from "../status.js";
 import { dataTable } from "../table.js";
 import { card, chosenView, meter, viewTabs } from "../widgets.js";
 
@@ -37,7 +39,8 @@ function overviewColumns(series, hasOneCommit) {
     cell: (one) => times(speedOver(one, name)),
   });
   function sparkTone(one) {
-    if (one.changes.some(isOpen)) return "bad";
+    const change = notableChange(one);
+    if (change && (isUnresolved(change) || isInDoubt(change))) return toneOf(change);
     return one.health === "ok" ? "" : "plain";
   }
   return [
@@ -52,7 +55,7 @@ function overviewColumns(series, hasOneCommit) {
     {
       id: "change",
       title: "Detected change",
-      hint: "The largest open regression, or else the last change that was detected",
+      hint: "The most urgent slowdown, or else the last change that was detected",
       kind: "number",
       when: !hasOneCommit,
       key: (one) => notableChange(one)?.cost,
@@ -99,7 +102,7 @@ export function seriesCard(series, hasOneCommit) {
     commit: (one) => one.machineEnv.commits[one.runIndex]?.commit,
     ...fieldColumns("value", "noise"),
     change: (one) => notableChange(one)?.ratio,
-    state: (one) => notableChange(one)?.state,
+    state: (one) => notableChange(one)?.state ?? (isUntold(one) ? "too few to tell" : ""),
     health: (one) => one.health,
   };
   const download = csvButton(`${site.project}-benchmarks`, csvColumns, table.ordered);
@@ -107,3 +110,6 @@ export function seriesCard(series, hasOneCommit) {
   node.id = "benchmarks";
   return node;
 }
+
+/** For a link to the table of series. It keeps the order, and replaces the filters. */
+export const toTable = (changes) => ({ ...NO_FILTERS, ...changes, go: "benchmarks" });
