@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from kernelwatch.analysis.states import STATES
 from kernelwatch.report.changes import headline
@@ -46,7 +47,10 @@ def add_index(site: Site, data: DashboardData, page: BranchPage, pages: list[Bra
         }
         for number, one in enumerate(data.machine_envs)
     ]
-    events = findings.events.assign(headline=[headline(event, history) for event in findings.events.itertuples()])
+    # Only an event with no single commit to blame needs a headline.
+    ranges = findings.events.query("kind == 'drift' or unmeasured > 0")
+    headlines = pd.Series([headline(event, history) for event in ranges.itertuples()], ranges.index, str)
+    events = findings.events.assign(headline=headlines.reindex(findings.events.index, fill_value=""))
     index = {
         "project": data.name,
         "arguments": page.arguments,

@@ -12,11 +12,11 @@ export function zoomedRange() {
 
 export const isWithin = (index, [first, last]) => index >= first && index <= last;
 
-/** The zoomed range, with its open ends at those of `everything`. */
-export function zoomedSpan(everything) {
+/** The zoomed range. An open end lies at that of `everything`, or at the history's if the range is beyond it. */
+export function zoomedSpan([first, last]) {
   const [from, to] = zoomedRange();
-  const first = Number.isFinite(from) ? from : Math.min(everything[0], to);
-  return [first, Number.isFinite(to) ? to : Math.max(everything[1], first)];
+  const open = [to < first ? 0 : first, from > last ? site.commits.length - 1 : last];
+  return [from, to].map((index, end) => (Number.isFinite(index) ? index : open[end]));
 }
 
 /** The parameters for a span. An end that reaches that of `everything` stays open, and so takes in later results. */

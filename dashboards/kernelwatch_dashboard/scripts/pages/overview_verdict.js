@@ -3,7 +3,7 @@
 import { el, icon } from "../dom.js";
 import { counted, day } from "../format.js";
 import { distinct } from "../lists.js";
-import { chosenMachineEnvs, isActive, isRegression, isUntold } from "../model.js";
+import { chosenMachineEnvs, isActive, isRegression, isUntold, site } from "../model.js";
 import { commitLink, heading, joined } from "../widgets.js";
 
 /** What keeps the all-clear from being given, in words. */
@@ -21,7 +21,10 @@ export function verdictHeading(series, events, commits) {
   const latest = commits.at(-1);
   const machines = distinct(chosenMachineEnvs().map(({ machine }) => machine));
   const where = machines.length > 1 ? counted(machines.length, "machine") : machines[0];
-  const line = el("span.clamp", joined([where, ["up to ", commitLink(latest)], day(latest.date), latest.subject]));
+  const line = el(
+    "span.clamp",
+    joined([site.branch, where, ["up to ", commitLink(latest)], day(latest.date), latest.subject]),
+  );
   if (commits.length === 1) return heading("The first results are in", line);
   const verdict = (tone, symbol, title) => el(`div.verdict.${tone}`, heading([icon(symbol), title], line));
   const open = events.filter(isRegression).length;
