@@ -1,10 +1,12 @@
-"""The detector on simulated series. Run as a script, this prints the table in docs/method/history.md."""
+"""The detector on simulated series. `make detection` gives the rates in full."""
 
 import numpy as np
 import pytest
-from scipy.signal import lfilter
 from scipy.stats import rankdata
 
+from drills import detection
+from drills.noises import NOISES
+from drills.shapes import SHAPES
 from kernelwatch.analysis import detect, search_cache
 from kernelwatch.analysis.ragged import Rows
 
@@ -16,31 +18,6 @@ def nothing_is_cached(monkeypatch):
     monkeypatch.setattr(search_cache, "WORTH_KEEPING", np.inf)
 
 
-def correlated(random, shape, correlation, size):
-    shocks = random.normal(0, size * np.sqrt(1 - correlation**2), (shape[0], shape[1] + 50))
-    return lfilter([1], [1, -correlation], shocks)[:, 50:]
-
-
-NOISES = {
-    "Gaussian, 1%": lambda random, shape: random.normal(0, 0.01, shape),
-    "Gaussian, 3%": lambda random, shape: random.normal(0, 0.03, shape),
-    "Student's with 2 degrees, 1%": lambda random, shape: 0.01 * random.standard_t(2, shape),
-    "1%, and a tenth are outliers": lambda random, shape: (
-        random.normal(0, 0.01, shape) + (random.random(shape) < 0.1) * random.uniform(0.1, 1, shape)
-    ),
-    "Two modes 15% apart": lambda random, shape: random.normal(0, 0.005, shape) + 0.15 * (random.random(shape) < 0.4),
-    "The same in streaks": lambda random, shape: (
-        random.normal(0, 0.005, shape) + 0.15 * (correlated(random, shape, 0.6, 1) > 0.3)
-    ),
-    "Modes of 0.1% in longer streaks": lambda random, shape: (
-        random.normal(0, 0.001, shape) + 0.15 * (correlated(random, shape, 0.8, 1) > 0.3)
-    ),
-    "1.5%, correlated at 0.5": lambda random, shape: correlated(random, shape, 0.5, 0.015),
-    "1.5%, correlated at 0.8": lambda random, shape: correlated(random, shape, 0.8, 0.015),
-    "Rounded to multiples of 4%": lambda random, shape: np.log(
-        np.round(25 * np.exp(random.normal(0.02, 0.015, shape)))
-    ),
-}
 # The most false alarms, the least share found, and the least share covered.
 HARD = {
     "Gaussian, 3%": (0.2, 0.75, 0.9),
@@ -52,29 +29,35 @@ HARD = {
 
 def find(logs):
     """The changes in a matrix with a series in each row."""
-    count, length = logs.shape
-    found = detect.detect_changes(logs.ravel(), Rows(np.full(count, length)), np.full(count, 0.03), np.empty(0, int))
-    changes = found.changes.assign(series=found.changes["point"] // length)
-    return changes.assign(**{name: changes[name] % length for name in ("point", "earliest", "latest")})
-
-
-def rates(noise, count):
-    """False alarms in 1,000 points; the share of 5% steps found; and of those, how many the two intervals cover."""
-    random, size = np.random.default_rng(2024), np.log(1.05)
-    alarms = (find(NOISES[noise](random, (count, 150)))["delta"] > 0).sum() / (count * 0.15)
-    changes = find(NOISES[noise](random, (count, 150)) + size * (np.arange(150) >= 90))
-    near = changes[changes["is_step"] & (changes["delta"] > 0) & ((changes["point"] - 90).abs() < 15)]
-    sized, ranged = (near["delta"] - size).abs() <= near["margin"], (near["earliest"] <= 90) & (near["latest"] >= 90)
-    return alarms, ((near["point"] - 90).abs() <= 2).sum() / count, sized.mean(), ranged.mean()
+    return detection.find(list(np.exp(logs)))
 
 
 @pytest.mark.parametrize("noise", NOISES)
 def test_noise_is_quiet_and_a_step_in_it_is_found(noise):
-    alarms, placed, sized, ranged = rates(noise, 150)
+    alarms, placed, sized, ranged = detection.noise_rates(np.random.default_rng(2024), noise, 150)
     most_alarms, least_placed, least_covered = HARD.get(noise, (0.2, 0.9, 0.9))
     assert alarms < most_alarms
     assert placed > least_placed
     assert min(sized, ranged) > least_covered
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_large_step_is_found_whatever_lies_beside_it(shape):
+    assert detection.large_steps_found(np.random.default_rng(77), SHAPES[shape], 200) >= 0.96
+
+
+@pytest.mark.parametrize("length", [12, 40, 200])
+def test_a_jump_of_ten_deviations_at_the_tip_is_found_and_noise_is_not(length):
+    logs = np.random.default_rng(12).normal(0, 0.01, (1000, length))
+    assert find(logs)["is_tip"].sum() <= 1
+    logs[:, -1] += 0.1
+    assert find(logs)["is_tip"].sum() >= (950 if length > 12 else 850)
+
+
+@pytest.mark.parametrize(("usual", "own", "is_tip"), [(0.01, 0.02, True), (0.01, 0.5, False), (0.5, 0.5, True)])
+def test_a_result_whose_own_interval_is_unusually_wide_is_no_tip(usual, own, is_tip):
+    values = np.r_[np.random.default_rng(13).normal(1, 0.005, 50), 1.3]
+    assert detection.find([values], [np.r_[np.full(50, usual), own]])["is_tip"].any() == is_tip
 
 
 def test_steps_that_follow_closely_are_all_found():
@@ -158,8 +141,3 @@ def test_ragged_rows_agree_with_numpy():
     assert rows.ranks(values) == pytest.approx(np.concatenate([(rankdata(row) - 0.5) / len(row) - 0.5 for row in each]))
     assert rows.cumsum(values) == pytest.approx(np.concatenate(list(map(np.cumsum, each))))
     assert (rows.argmax(values) - rows.starts).tolist() == list(map(np.argmax, each))
-
-
-if __name__ == "__main__":
-    for name in NOISES:
-        print("| {} | {:.2f} | {:.1%} | {:.1%} | {:.1%} |".format(name, *rates(name, 4000)))

@@ -13,41 +13,92 @@ _NEAR, _FAR = 5, 60
 _FEWEST = 3
 _LEAST_SIZE = 2.0
 """In slowdowns to catch."""
-_LEAST_SPREADS, _SHARP_SPREADS = 2.0, 8.0
-"""A step must be so many times the spread of the results near it. A sharp one needs no other evidence."""
+_LONG = 8
+_PLAIN_SPREADS, _SHARP_SPREADS = 2.0, 8.0
+"""A step's size over the spread of the results near it. A plain one may be brief, and a sharp one needs no evidence."""
 _SUDDEN_SHARE = 0.4
 """So much of a step comes with one result. On a slope it is a fifth."""
-_LEAST_EVIDENCE = 11.0
+_LEAST_EVIDENCE, _EVIDENCE_TO_HOLD = 11.0, 9.0
+"""From both sides together; and from one side, if the series has two modes."""
 _STRAY_PENALTY = 2.0
 _MOST_VISITS = 2
 _MODE_WIDTH = 0.1
+_SPAN, _ESCAPE_RANGES = 20, 2.5
+"""An escape lies this many times the range of so many results beyond them."""
+_BATCH = 4096
 _IS_AFTER = np.arange(-_FAR, _FAR) >= 0
 
 
 def clear_steps(values: Floats, series: Rows, thresholds: Floats) -> Ints:
     """The first point of each new level."""
-    least = series.repeat(_LEAST_SIZE * thresholds)
     has_room = (series.column >= _FEWEST) & (series.column <= series.repeat(series.sizes - _FEWEST))
-    points = np.flatnonzero((series.jumps(values) > _SUDDEN_SHARE * least) & has_room)
+    least = series.repeat(thresholds)
+    points = np.flatnonzero((series.jumps(values) > _SUDDEN_SHARE * _LEAST_SIZE * least) & has_room)
+    lasting = _lasting_steps(values, series, points, _LEAST_SIZE * least)
+    escapes = _escapes(values, series, points, least)
+    found = np.union1d(lasting, escapes[has_room[escapes]])
+    neighbours = Rows.split_at(np.diff(found, prepend=-_FEWEST) >= _FEWEST)
+    best: Ints = found[neighbours.argmax(np.isin(found, escapes).astype(float))]
+    return best
+
+
+def _escapes(values: Floats, series: Rows, points: Ints, least: Floats) -> Ints:
+    """Where three results in a row lie far beyond all before them, however they differ; and where they return.
+
+    Only near the end of a series, where the general search has too few later results to tell noise from change.
+    """
+    points = points[(series.column[points] >= _LONG) & (series.stops[series.row[points]] - points <= _SPAN)]
+    before, after = np.hsplit(_around(values, series, points, _SPAN)[0], 2)
+    # One earlier outlier is let off.
+    low, high = np.sort(before, axis=1)[:, [1, -2]].T
+    side = np.sign(values[points] - high)
+    edge = np.where(side > 0, high, low)
+    beyond = (after - edge[:, None]) * side[:, None]
+    gap = beyond[:, :_FEWEST].min(axis=1)
+    kept = gap > np.maximum(least[points], _ESCAPE_RANGES * (high - low))
+    points, beyond, gap, edge, side = points[kept], beyond[kept], gap[kept], edge[kept], side[kept]
+
+    around, exists = _around(values, series, points, _FAR)
+    kept = _visits(((around - edge[:, None]) * side[:, None] > gap[:, None] / 2) & exists & ~_IS_AFTER) < _MOST_VISITS
+    is_back = (beyond < gap[:, None] / 2) & exists[:, _FAR : _FAR + _SPAN]
+    # A lone result on the old level is an outlier.
+    returns = is_back[:, :-2] & (is_back[:, 1:-1] | is_back[:, 2:])
+    return np.r_[points[kept], (points + returns.argmax(axis=1))[kept & returns.any(axis=1)]]
+
+
+def _lasting_steps(values: Floats, series: Rows, points: Ints, least: Floats) -> Ints:
     old, size, spread = local_steps(values, series, points)
     last_old, first_new = (np.sign(size) * (values[at] - old - size / 2) for at in (points - 1, points))
     is_sudden = (last_old <= 0) & (first_new > 0) & (first_new - last_old > _SUDDEN_SHARE * np.abs(size))
-    kept = is_sudden & (np.abs(size) > np.maximum(least[points], _LEAST_SPREADS * spread))
+    kept = is_sudden & (np.abs(size) > np.maximum(least[points], spread))
     points, old, size, spread = points[kept], old[kept], size[kept], spread[kept]
 
-    around, exists = _around(values, series, points, _FAR)
-    # From here on, the old level is 0 and the new one 1.
-    heights = (around - old[:, None]) / size[:, None]
-    is_new = heights > 0.5
-    streaks = _streaks(is_new, exists)
-    evidence = _evidence(heights, exists, streaks)
-    shorter = np.minimum(*(side.sum(axis=1) for side in np.hsplit(streaks & (is_new == _IS_AFTER), 2)))
-    is_sharp = (np.abs(size) > _SHARP_SPREADS * spread) & (shorter >= _NEAR)
-    kept = (is_sharp | (evidence > _LEAST_EVIDENCE)) & (shorter >= _FEWEST) & ~_has_two_modes(heights, exists)
-    points = points[kept]
+    evidence = np.zeros(len(points))
+    for start in range(0, len(points), _BATCH):
+        at = slice(start, start + _BATCH)
+        around, exists = _around(values, series, points[at], _FAR)
+        heights = (around - old[at, None]) / size[at, None]
+        evidence[at] = _weigh(heights, exists, spread[at] / np.abs(size[at]))
+    points, evidence = points[evidence > 0], evidence[evidence > 0]
     neighbours = Rows.split_at(np.diff(points, prepend=-_FEWEST) >= _FEWEST)
-    best: Ints = points[neighbours.argmax(evidence[kept])]
+    best: Ints = points[neighbours.argmax(evidence)]
     return best
+
+
+def _weigh(heights: Floats, exists: Flags, spread: Floats) -> Floats:
+    """The evidence for each step, or 0 if it is not clear. The old level is at height 0, and the new one at 1."""
+    keeps = exists & ((heights > 0.5) == _IS_AFTER)
+    streaks = _streaks(keeps, exists)
+    by_side = _evidence(heights, exists, keeps, streaks)
+    shorter = _outwards(streaks & keeps).sum(axis=2).min(axis=0)
+    is_long_enough = shorter >= np.where(_PLAIN_SPREADS * spread < 1, _FEWEST, _LONG)
+    is_sharp = (_SHARP_SPREADS * spread < 1) & (shorter >= _NEAR)
+    # Between two modes, only a level that holds for good is a step.
+    shares = _outwards(keeps).sum(axis=2) / _outwards(exists).sum(axis=2)
+    holds = ((shares == 1) & (by_side > _EVIDENCE_TO_HOLD) & (shares[::-1] > 0.5)).any(axis=0)
+    evidence = by_side.sum(axis=0)
+    is_clear = is_long_enough & (is_sharp | (evidence > _LEAST_EVIDENCE)) & (holds | ~_has_two_modes(heights, exists))
+    return np.where(is_clear, evidence, 0)
 
 
 def local_steps(values: Floats, series: Rows, points: Ints) -> tuple[Floats, Floats, Floats]:
@@ -70,9 +121,9 @@ def _outwards(table: Flags) -> Flags:
     return np.stack([table[:, _FAR - 1 :: -1], table[:, _FAR:]])
 
 
-def _streaks(is_new: Flags, exists: Flags) -> Flags:
+def _streaks(keeps: Flags, exists: Flags) -> Flags:
     """The results next to the step that keep to their level. A lone stray does not end a streak; two close ones do."""
-    strays = _outwards(is_new != _IS_AFTER)
+    strays = _outwards(exists & ~keeps)
     ends = ~_outwards(exists)
     for gap in 1, 2:
         ends[:, :, :-gap] |= strays[:, :, :-gap] & strays[:, :, gap:]
@@ -80,19 +131,18 @@ def _streaks(is_new: Flags, exists: Flags) -> Flags:
     return np.hstack([before[:, ::-1], after])
 
 
-def _evidence(heights: Floats, exists: Flags, streaks: Flags) -> Floats:
-    """The log likelihood against two such long streaks, given how soon other visits to the same levels end."""
+def _evidence(heights: Floats, exists: Flags, keeps: Flags, streaks: Flags) -> Floats:
+    """For each side, the log likelihood against so long a streak, given how soon other visits to the same levels end."""
     is_new = heights > 0.5
-    keeps = is_new == _IS_AFTER
     # Results far beyond both levels visit neither.
     elsewhere = exists & ~(streaks & keeps) & (np.abs(heights - 0.5) < 2)
-    evidence = np.zeros(len(is_new))
+    evidence = []
     for on_level, kept, counted in zip((~is_new, is_new), _outwards(keeps), _outwards(streaks), strict=True):
         visits = (elsewhere & on_level)[:, :-1] & exists[:, 1:]
         chance_to_stay = ((visits & on_level[:, 1:]).sum(axis=1) + 0.5) / (visits.sum(axis=1) + 1.5)
         gains = np.where(kept, -np.log(chance_to_stay)[:, None], -_STRAY_PENALTY) * counted
-        evidence += np.cumsum(gains, axis=1).max(axis=1)
-    return evidence
+        evidence.append(np.cumsum(gains, axis=1).max(axis=1))
+    return np.array(evidence)
 
 
 def _has_two_modes(heights: Floats, exists: Flags) -> Flags:
@@ -101,6 +151,11 @@ def _has_two_modes(heights: Floats, exists: Flags) -> Flags:
     last_stray = np.maximum.accumulate(np.where(strays, np.arange(2 * _FAR), -1), axis=1)[:, :-1]
     is_alike = np.abs(heights[:, 1:] - np.take_along_axis(heights, last_stray, axis=1)) < _MODE_WIDTH
     repeats = (strays[:, 1:] & (last_stray >= 0) & is_alike).sum(axis=1)
-    visits = (np.diff(strays.astype(np.int8), prepend=0) > 0).sum(axis=1)
-    switches: Flags = (visits >= _MOST_VISITS) & (2 * repeats >= strays.sum(axis=1))
+    switches: Flags = (_visits(strays) >= _MOST_VISITS) & (2 * repeats >= strays.sum(axis=1))
     return switches
+
+
+def _visits(flags: Flags) -> Ints:
+    """How many runs of flags each row has."""
+    runs: Ints = (np.diff(flags.astype(np.int8), prepend=0) > 0).sum(axis=1)
+    return runs

@@ -90,9 +90,12 @@ def _renumbered(table: pd.DataFrame, index: Ints) -> pd.DataFrame:
 def _detect(values: Floats, widths: Floats, sizes: Ints, thresholds: Floats, known: Ints) -> Detection:
     """Searches each series without its tip, and then judges the tip against what was found."""
     series, least = Rows(sizes), REPORTED_SHARE * thresholds
-    lengths = tip_lengths(values, series, least, known)
+    clear = clear_steps(values, series, thresholds)
+    lengths = tip_lengths(values, series, least, known, clear)
     body, index = slices(series.starts, series.stops - lengths)
-    changes, suspects, segments = _search(values[index], body, thresholds, np.searchsorted(index, known))
+    changes, suspects, segments = _search(
+        values[index], body, thresholds, np.searchsorted(index, known), np.searchsorted(index, clear)
+    )
 
     levels = segments["level"].to_numpy().repeat(segments["stop"] - segments["start"])
     residuals = values[index] - levels
@@ -105,10 +108,10 @@ def _detect(values: Floats, widths: Floats, sizes: Ints, thresholds: Floats, kno
     return Detection(changes.sort_values("point", kind="stable"), suspects, segments, outliers)
 
 
-def _search(values: Floats, series: Rows, thresholds: Floats, known: Ints) -> tuple[pd.DataFrame, ...]:
+def _search(values: Floats, series: Rows, thresholds: Floats, known: Ints, clear: Ints) -> tuple[pd.DataFrame, ...]:
     """The changes, suspects and segments."""
     scale = noise_scales(values, series, thresholds)
-    points = find_change_points(values, series, scale, known, clear_steps(values, series, thresholds))
+    points = find_change_points(values, series, scale, known, clear)
     edges = segment_edges(series, points.point)
     low, level, high = Rows(np.diff(edges)).quantiles(values, 0.05, 0.5, 0.95)
     segments = pd.DataFrame({"start": edges[:-1], "stop": edges[1:], "level": level, "low": low, "high": high})

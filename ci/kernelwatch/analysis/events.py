@@ -16,7 +16,9 @@ _METADATA_ODDS = 20.0
 _NEW_COMMITS, _NEW_AGE = 5, pd.Timedelta(days=2)
 
 
-def align_steps(detected: pd.DataFrame, suspects: pd.DataFrame, observations: Observations, metadata: Metadata) -> Ints:
+def align_steps(
+    detected: pd.DataFrame, suspects: pd.DataFrame, shifts: pd.DataFrame, observations: Observations, metadata: Metadata
+) -> Ints:
     """Each change's point. A step moves to a suspect at which other series moved alike, or the metadata changed."""
     points: Ints = detected["point"].to_numpy().copy()
     is_step = (detected["is_step"] & ~detected["is_tip"]).to_numpy()
@@ -26,7 +28,9 @@ def align_steps(detected: pd.DataFrame, suspects: pd.DataFrame, observations: Ob
     point, probability = suspects["point"].to_numpy(), suspects["probability"].to_numpy()
     is_slower = steps.repeat(detected["log_cost"].to_numpy()[is_step] > 0)
     commit_and_direction = 2 * observations.commit_index[point] + is_slower
-    other_steps = np.bincount(commit_and_direction, probability)[commit_and_direction] - probability
+    of_shifts = 2 * observations.commit_index[shifts["point"]] + (shifts["log_cost"].to_numpy() > 0)
+    all_steps = np.bincount(np.r_[commit_and_direction, of_shifts], np.r_[probability, np.ones(len(shifts))])
+    other_steps = all_steps[commit_and_direction] - probability
     # Unrelated steps also coincide, so the more steps a commit has on average, the less a coincidence counts.
     steps_per_commit = len(steps) / (observations.commit_index.max() + 1)
     prior = other_steps + max(steps_per_commit, 0.1)

@@ -145,10 +145,11 @@ def _detect_within_series(
     detected = _with_rows(detection.changes, observations)
     tips = detected[detected["is_tip"] & ~observations.too_few[detected["row"]]]
     if history.shares_commits:
-        aligned = align_steps(detected, detection.suspects, observations, metadata)
+        shifts = _with_rows(find_shifts(values, observations, history, detected), observations)
+        aligned = align_steps(detected, detection.suspects, shifts, observations, metadata)
         detected = detected.assign(point=aligned, points=(detected["points"] + detected["point"] - aligned).clip(1))
-        if len(shifts := find_shifts(values, observations, history, detected)):
-            detected = pd.concat([detected, _with_rows(shifts, observations)], ignore_index=True)
+        if len(shifts):
+            detected = pd.concat([detected, shifts], ignore_index=True)
     detected.loc[tips.index[metadata.new_kernels(tips["point"].to_numpy())], "is_tip"] = False
     detected["before"] = detected["point"].where(detected["is_step"], detected["earliest"]) - 1
     return detected.sort_values("point", kind="stable", ignore_index=True), detection

@@ -5,6 +5,7 @@ moved there then make the event.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ _LEAST_SHARE = 1 / 4
 """Of the slowdown to catch: what a series must move by to count."""
 _MEAN_THRESHOLD = 1e-4
 _LEAST_ERRORS = 1.5
+_REACH = 3
 
 
 class _Moves(NamedTuple):
@@ -35,6 +37,16 @@ class _Moves(NamedTuple):
     error: Floats
     least: Floats
     row: Ints
+    size: Floats
+    """`delta`, positive where it goes the way of the mean."""
+
+    @property
+    def is_clear(self) -> Flags:
+        return np.abs(self.size) > np.maximum(self.least, _LEAST_ERRORS * self.error)
+
+    @property
+    def strength(self) -> float:
+        return float(np.sum(self.size / np.maximum(self.error, self.least / 10)))
 
 
 def find_shifts(values: Floats, observations: Observations, history: History, detected: pd.DataFrame) -> pd.DataFrame:
@@ -44,14 +56,30 @@ def find_shifts(values: Floats, observations: Observations, history: History, de
     costs = _costs(values, stretches, observations.threshold[row]) * stretches.repeat(observations.worse_sign[row])
     found = [pd.DataFrame(columns=_Moves._fields, dtype=np.int64)]
     for members, commits, steps in _steps_of_means(costs, stretches, is_level, row, observations, history):
-        tried = [
-            (_moves(values, observations, stretches, members, first, commit, stop), np.sign(delta))
-            for first, commit, stop, delta in zip(commits, commits[1:], commits[2:], steps, strict=False)
-        ]
-        found += _shifts(tried, observations)
+        moved = np.empty(0, np.int64)
+        for first, commit, stop, direction in zip(commits, commits[1:], commits[2:], np.sign(steps), strict=False):
+            moves_at = partial(_moves, values, observations, stretches, direction, first, stop)
+            moves = moves_at(members, commit)
+            along, against = (moves.is_clear & (moves.size > 0)), (moves.is_clear & (moves.size < 0))
+            if along.sum() - against.sum() < max(MANY, 3 * np.sqrt(moves.is_clear.sum()) * against.any()):
+                continue
+            # The series that moved place the shift better than the mean of all does.
+            nearby = range(max(commit - _REACH, first), min(commit + _REACH + 1, stop))
+            clear = members[np.isin(row[members], moves.row[along])]
+            moves = moves_at(members, max(nearby, key=lambda at: moves_at(clear, at).strength))  # noqa: B023
+            # A series that took part in one shift needs less to take part in the next, which may be its recovery.
+            takes_part = np.where(
+                np.isin(moves.row, moved), moves.size > moves.least / 2, moves.is_clear & (moves.size > 0)
+            )
+            moved = np.union1d(moved, moves.row[takes_part])
+            found.append(pd.DataFrame(moves._asdict())[takes_part])
     table = pd.concat(found).drop_duplicates("point").sort_values("point")
     # The mean of a suite and that of its machine may place one shift a little apart.
     table = table[table["point"].diff().fillna(_FEWEST) >= _FEWEST]
+    # A step that may lie at a shift is that series' part in it.
+    suspects = detected[detected["is_step"]]
+    nearest = np.searchsorted(suspects["latest"].cummax(), table["point"])
+    table = table[np.r_[suspects["earliest"], len(values)][nearest] > table["point"]]
     half_width = np.minimum(margin(table["error"].to_numpy(), table["points"].to_numpy() + 2), table["delta"].abs() / 2)
     table = table[["point", "points", "old", "delta"]].assign(margin=half_width, is_step=True, is_tip=False)
     return table.assign(earliest=table["point"], latest=table["point"])
@@ -101,7 +129,14 @@ def _steps_of_means(
 
 
 def _moves(
-    values: Floats, observations: Observations, stretches: Rows, members: Ints, first: int, commit: int, stop: int
+    values: Floats,
+    observations: Observations,
+    stretches: Rows,
+    direction: float,
+    first: int,
+    stop: int,
+    members: Ints,
+    commit: int,
 ) -> _Moves:
     """Of the `members` that have enough results from the commit `first` to `commit`, and from there to `stop`."""
     starts, stops = stretches.starts[members], stretches.stops[members]
@@ -117,7 +152,9 @@ def _moves(
     variance = (squares[::2] + squares[1::2]) / (high - low - 2)
     error = np.sqrt(variance * (1 / (point - low) + 1 / (high - point)))
     least = _LEAST_SHARE * observations.threshold[row]
-    return _Moves(point, high - point, levels[::2], levels[1::2] - levels[::2], error, least, row)
+    delta = levels[1::2] - levels[::2]
+    size = delta * observations.worse_sign[row] * direction
+    return _Moves(point, high - point, levels[::2], delta, error, least, row, size)
 
 
 def _search(commit_index: Ints, starts: Ints, stops: Ints, commit: int) -> Ints:
@@ -127,19 +164,3 @@ def _search(commit_index: Ints, starts: Ints, stops: Ints, commit: int) -> Ints:
         is_before = is_open & (commit_index.take(middle, mode="clip") < commit)
         starts, stops = np.where(is_before, middle + 1, starts), np.where(is_open & ~is_before, middle, stops)
     return starts
-
-
-def _shifts(tried: list[tuple[_Moves, float]], observations: Observations) -> list[pd.DataFrame]:
-    """The series that moved with their mean, wherever many more did so than moved against it."""
-    shifts, moved = [], np.empty(0, np.int64)
-    for moves, direction in tried:
-        size = moves.delta * observations.worse_sign[moves.row] * direction
-        is_clear = np.abs(size) > np.maximum(moves.least, _LEAST_ERRORS * moves.error)
-        along, against = (is_clear & (size > 0)).sum(), (is_clear & (size < 0)).sum()
-        if along - against < max(MANY, 3 * np.sqrt(along + against) * (against > 0)):
-            continue
-        # A series that took part in one shift needs less to take part in the next, which may be its recovery.
-        takes_part = (is_clear & (size > 0)) | (np.isin(moves.row, moved) & (size > moves.least / 2))
-        moved = np.union1d(moved, moves.row[takes_part])
-        shifts.append(pd.DataFrame(moves._asdict())[takes_part])
-    return shifts

@@ -15,6 +15,8 @@ LONGEST_TIP = 2
 _FEWEST_BEFORE = 3
 _DEVIATIONS = 7.0
 """Benchmarks have outliers, so this is far more than Gaussian noise would need."""
+_PAIR_SHARE = 0.6
+"""Two outliers in a row are rarer than one, so they need to lie only this share as far out."""
 _CHANCE = 1e-4
 """Of a false tip in Gaussian noise. It sets the limit while there are few results to estimate the noise from."""
 _FEW, _LOOK_BACK = 10, 200
@@ -24,7 +26,8 @@ _NOISIER = 2.0
 """A last level that is so much noisier than the whole is judged by its own noise."""
 _LONE_OUTLIER = 3.0
 """The largest residual counts for at most this many times the second largest."""
-_DISTURBED_WIDTH = 3.0
+_DISTURBED_SHARE, _DISTURBED_WIDTH = 0.8, 3.0
+"""The width of a disturbed result's own interval: as a share of its jump, and in usual widths."""
 _USUAL_SHARE = 0.75
 
 
@@ -35,10 +38,15 @@ class Noise(NamedTuple):
     """A result further than this from its level is far outside the noise."""
 
 
-def tip_lengths(values: Floats, series: Rows, least: Floats, known: Ints) -> Ints:
-    """For each series, how many of its last results may be a tip: 0, 1 or 2. `known` change points are none."""
-    level_start = series.starts.copy()
-    level_start[series.row_of(known)] = known
+def tip_lengths(values: Floats, series: Rows, least: Floats, known: Ints, clear: Ints) -> Ints:
+    """For each series, how many of its last results may be a tip: 0, 1 or 2.
+
+    A tip leaves the level before it one result if that starts at a `known` change point, and otherwise three.
+    """
+    level_start, earliest = series.starts.copy(), series.starts + _FEWEST_BEFORE
+    for points, fewest in (known, 1), (clear, _FEWEST_BEFORE):
+        np.maximum.at(level_start, series.row_of(points), points)
+        np.maximum.at(earliest, series.row_of(points), points + fewest)
     lengths = np.zeros(len(series), np.int64)
     for length in 1, LONGEST_TIP:
         first = series.stops - length
@@ -50,7 +58,7 @@ def tip_lengths(values: Floats, series: Rows, least: Floats, known: Ints) -> Int
         # The result before must be on the old level, or else the jump is older.
         jumps = (new * last > 0) & (np.minimum(np.abs(new), np.abs(last)) > least)
         jumps &= (previous * np.sign(new) < np.abs(new) / 2) & (np.abs(new) > _scatter(values, series, first))
-        lengths[jumps & (first > level_start) & (series.sizes - length >= _FEWEST_BEFORE)] = length
+        lengths[jumps & (first >= earliest)] = length
     return lengths
 
 
@@ -101,19 +109,21 @@ def judge_tips(
     last = series.stops - 1
     (usual_width,) = series.quantiles(np.where(np.isfinite(widths), widths, 0), 0.5)
 
-    def is_far(points: Ints) -> Floats:
+    def is_far(points: Ints, share: float = 1) -> Floats:
         distance = values[points] - level
         # A result whose own samples scatter as widely as it jumped was disturbed while it was measured.
-        least_width = np.maximum(np.abs(distance), _DISTURBED_WIDTH * usual_width)
+        least_width = np.maximum(_DISTURBED_SHARE * np.abs(distance), _DISTURBED_WIDTH * usual_width)
         is_disturbed = np.isfinite(widths[points]) & (widths[points] > least_width)
-        return np.sign(distance) * ((np.abs(distance) > np.maximum(noise.limit, least)) & ~is_disturbed)
+        return np.sign(distance) * ((np.abs(distance) > np.maximum(share * noise.limit, least)) & ~is_disturbed)
 
-    latest, earlier = is_far(last), is_far(last - (lengths == 2)) * (lengths == 2)
-    before_last = values[last - (lengths == 2)] - level
+    second_last = last - (lengths == 2)
+    latest, earlier = is_far(last), is_far(second_last) * (lengths == 2)
+    both = (lengths == 2) & (is_far(last, _PAIR_SHARE) * is_far(second_last, _PAIR_SHARE) > 0)
+    before_last = values[second_last] - level
     # Once one of two results is far out, the other need only lie nearer to it than to the old level.
     latest_follows = (earlier != 0) & ((values[last] - level) * earlier > np.abs(before_last) / 2)
     earlier_leads = (lengths == 2) & (latest != 0) & (before_last * latest > np.abs(values[last] - level) / 2)
-    is_pair = latest_follows | earlier_leads | (earlier * latest > 0)
+    is_pair = latest_follows | earlier_leads | both
     agree = is_pair & (np.abs(values[last] - level - before_last) <= noise.limit)
     delta = np.where(agree, (values[last] - level + before_last) / 2, values[last] - level)
     point = last - is_pair

@@ -1,0 +1,231 @@
+"""What a history says of today: its tip, recoveries, failures, shifts, blame, and the order of events."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from kernelwatch.analysis.findings import find_changes
+from kernelwatch.analysis.levels import compare_levels
+from kernelwatch.results.accepted import KnownBroken
+from kernelwatch.results.history import read_history
+from kernelwatch.series import Series
+from tests.kernelwatch.test_changes import COUNT, cells, commit, level, switch, write
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+LAST = COUNT - 1
+
+
+@pytest.fixture
+def find(tmp_path):
+    folders = (tmp_path / str(number) for number in itertools.count())
+
+    def invoke(series, broken=(), **options):
+        count = len(next(iter(series.values())))
+        folder = write(next(folders), series, hashes=list(map(commit, range(count))), **options)
+        return find_changes(read_history(folder, pytest.fail), broken=broken)
+
+    return invoke
+
+
+def steady(count, noise=0.002):
+    return {f"s.steady{at}": level(noise=noise, seed=100 + at) for at in range(count)}
+
+
+@pytest.mark.parametrize("ratio", [1.05, 10, 1000, 0.5])
+@pytest.mark.parametrize("results", [1, 2])
+def test_a_jump_at_the_tip_is_reported_at_once(find, ratio, results):
+    found = find({"s.a": level((COUNT - results, ratio))})
+    assert cells(found.changes, "commit_index", "points", "state") == [(COUNT - results, results, "unconfirmed")]
+    assert found.changes["low"][0] < ratio < found.changes["high"][0] < 1.02 * ratio
+    assert found.segments["high"][0] < 1.01 and found.segments["last"][0] == LAST - results
+
+
+@pytest.mark.parametrize("later", [[2, 2, 2], [2, 3, 2.5], [2, 10, 50], [1.3, 1.2, 1.6, 1.25], [5, 2, 5, 2, 5]])
+def test_a_tip_stays_reported_while_its_results_stay_high(find, later):
+    for count in range(1, len(later) + 1):
+        changes = find({"s.a": np.r_[level(), later[:count]]}).changes
+        # If they go on rising, the first may count as a result between two levels.
+        assert changes["commit_index"][0] - COUNT <= (later[0] < later[-1] / 10) and changes["direction"][0] == "slower"
+    assert changes["state"][0] == "open"
+
+
+def test_a_tip_that_does_not_last_is_dropped(find):
+    assert find({"s.a": np.r_[level(), 2, 1]}).changes.empty
+
+
+@pytest.mark.parametrize("past", ["outlier", "step", "zero"])
+def test_what_went_before_does_not_hide_a_tip(find, past):
+    values = level((LAST, 1.2))
+    if past == "step":
+        values[30:] *= 5
+    else:
+        values[12] *= {"outlier": 1000, "zero": 0}[past]
+    assert cells(find({"s.a": values}).changes, "commit_index", "state")[-1] == (LAST, "unconfirmed")
+
+
+@pytest.mark.parametrize(("results", "states"), [(1, ["recovering", "unconfirmed"]), (3, ["recovered", "improved"])])
+def test_a_fresh_recovery_is_unconfirmed_and_names_its_commit(find, results, states):
+    changes = find({"s.a": level((20, 1.3), (COUNT - results, 1 / 1.3))}).changes
+    assert changes["state"].tolist() == states
+    assert changes["recovered_at"].tolist() == [COUNT - results, -1]
+    assert changes["reason"][0].startswith(f"recovered at {commit(COUNT - results)[:8]}")
+
+
+@pytest.mark.parametrize("noisy", [0.8, 1.08, 1.15, 1.5])
+def test_a_regression_does_not_vanish_when_a_noisy_result_follows_its_fix(find, noisy):
+    series = {}
+    for slow, fixed, later in itertools.product([3, 4, 6, 10], [1, 2, 3, 5], [0, 1]):
+        end = COUNT - later - 1
+        values = level((end - fixed - slow, 1.15), (end - fixed, 1 / 1.15), noise=0.004, seed=len(series))
+        values[end] *= noisy
+        series[f"s.at{end - fixed - slow}_{slow}_{fixed}"] = values
+    for name, values in series.items():
+        slower = find({name: values}).changes.query("direction == 'slower'")
+        assert name.startswith(tuple(f"s.at{index}_" for index in slower["commit_index"]))
+
+
+def test_few_results_are_too_few_to_tell(cli, tmp_path):
+    hashes = list(map(commit, range(4)))
+    series = {f"s.a{at}": level(noise=0.06, seed=at) for at in range(50)}
+    assert cli("changes", write(tmp_path, series, hashes=hashes)).stdout == (
+        "too few to tell: 50 series with under 6 results\n"
+    )
+
+
+def test_new_kernels_make_no_verdict_of_too_few_results(find, tmp_path):
+    write(tmp_path, {"s.track_k": {"solder": [1, 1.001, 1, 1.1]}}, loads=[1, 1, 1, 8], hashes=map(commit, range(4)))
+    assert find_changes(read_history(tmp_path, pytest.fail)).changes["state"].tolist() in ([], ["unconfirmed"])
+
+
+@pytest.mark.parametrize("noise", [0, 0.002])
+@pytest.mark.parametrize("start", [0, 15, 24])
+def test_a_drift_is_measured_to_its_end(find, start, noise):
+    values = level(noise=noise) * np.r_[np.full(start, 10.0), np.linspace(10, 11.1, COUNT - start)]
+    (drift,) = find({"s.a": values}).changes.itertuples()
+    assert (drift.kind, drift.old, drift.new) == ("drift", pytest.approx(10, abs=0.04), pytest.approx(11.1, abs=0.05))
+    assert drift.commit_index >= LAST - 1
+
+
+@pytest.mark.parametrize(("moved", "others", "noise"), [(30, 0, 0.003), (8, 60, 0.003), (60, 0, 0.015)])
+def test_many_small_moves_at_one_commit_are_one_event(find, moved, others, noise):
+    sizes = np.linspace(1.011, 1.019, moved)
+    series = {f"s.a{at}": level((18, size), noise=noise, seed=at) for at, size in enumerate(sizes)}
+    found = find(series | steady(others, noise))
+    assert cells(found.events, "commit_index", "direction", "state") == [(18, "slower", "open")]
+    assert 0.8 * moved <= found.events["count"][0] <= moved
+
+
+def test_a_shift_recovers_as_a_whole(find):
+    found = find({f"s.a{at}": level((12, 1.014), (24, 1 / 1.014), noise=0.006, seed=at) for at in range(40)})
+    assert cells(found.events, "commit_index", "state") == [(12, "recovered"), (24, "improved")]
+
+
+def test_few_small_moves_and_shared_noise_are_no_event(find):
+    assert find({f"s.a{at}": level((18, 1.015), seed=at) for at in range(3)} | steady(20)).events.empty
+    for seed in range(10):
+        machine = level(noise=0.01, seed=seed)
+        assert find({name: values * machine for name, values in steady(30).items()}).events.empty
+
+
+@pytest.mark.parametrize("value", [None, float("inf")])
+def test_a_benchmark_that_starts_to_fail_is_an_event(cli, tmp_path, value):
+    write(tmp_path, {"s.a": switch(30, 1.0, value), "s.b": switch(30, 2.0, value), "s.c": level()})
+    done = cli("changes", tmp_path, "--out", tmp_path / "out.csv")
+    assert "2 series began to fail" in done.stdout and "s.a  (1.00 s → 6 failures)" in done.stdout
+    assert done.stdout.endswith("0 open, 1 failing in 3 series over 36 commits\n")
+    assert set(cells(pd.read_csv(tmp_path / "out.csv"), "commit", "kind", "state")) == {
+        (commit(30), "failure", "failing")
+    }
+
+
+def test_a_failure_may_end_be_accepted_or_come_with_an_environment(find):
+    series = {
+        "s.brief": switch(10, 1, None)[:12] + [1] * 24,
+        "s.ended": switch(10, 1, None)[:14] + [1] * 22,
+        "s.known": switch(30, 1, None),
+        "s.skipped": switch(30, 1, float("nan")),
+        "s.upgraded": switch(20, 1, None),
+    }
+    found = find(series, [KnownBroken("s.known", "needs a driver")], envs=switch(20, "a", "b"))
+    assert cells(found.changes, "commit_index", "state", "recovered_at", "accepted_reason") == [
+        (10, "recovered", 14, ""),
+        (30, "accepted", -1, "needs a driver"),
+        (20, "failing", -1, ""),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("steps", "reason"),
+    [
+        ([(10, 0.5), (20, 2)], "back at its old level, from before the gain at 0b0b0b0b"),
+        ([(10, 0.5), (18, 0.8), (26, 2.5)], "back at its old level, from before the gain at 0b0b0b0b"),
+        ([(10, 0.5), (20, 2.2)], "10.0% worse than its old level, from before the gain at 0b0b0b0b"),
+        ([(10, 0.5), (20, 1.2)], ""),
+    ],
+)
+def test_a_lost_gain_says_that_the_old_level_is_back(find, steps, reason):
+    assert cells(find({"s.a": level(*steps, noise=0)}).changes, "state", "reason")[-1] == ("open", reason)
+
+
+@pytest.mark.parametrize(
+    ("facts", "moved", "source", "reason"),
+    [
+        ({"ram": switch(20, "16384000", "16384012")}, 1, "code", ""),
+        ({"ram": switch(20, "15.6GB", "15.5GB")}, 21, "code", ""),
+        ({"ram": switch(20, "16GB", "8GB")}, 1, "code", "ram 16GB → 8GB; but 20 of 21 series did not move"),
+        ({"os": switch(20, "6.8.0-1", "6.8.0-2")}, 2, "code", "os 6.8.0-1 → 6.8.0-2; but 19 of 21 series did not move"),
+        ({"cpu": switch(20, "A", "B")}, 15, "machine", "cpu A → B; 15 of 21 series moved with it"),
+        ({"torch": switch(20, "2.11", "2.12")}, 1, "code+toolchain", "torch 2.11 → 2.12"),
+    ],
+)
+def test_blame_needs_evidence(find, facts, moved, source, reason):
+    series = {f"s.a{at}": level((20, 3), seed=at) for at in range(moved)} | steady(21 - moved)
+    events = find(series, facts=facts).events
+    assert cells(events, "source", "reason", "blames_code") == [(source, reason, source != "machine")]
+
+
+def test_the_worst_comes_first_and_what_is_new_is_marked_and_shown(cli, tmp_path):
+    series = {f"s.small{at}": level((4 + at, 1.1 + at / 100), seed=at) for at in range(24)}
+    write(tmp_path, series | {"s.huge": level((3, 21)), "s.fresh": level((32, 1.04))})
+    lines = cli("changes", tmp_path).stdout.splitlines()
+    assert "×21" in lines[3] and "NEW" not in lines[1]
+    assert [line.split()[1] for line in lines if "NEW" in line] == [commit(32)[:8]]
+    assert "  and 5 more; --all lists them" in lines
+
+
+def test_two_results_differ_where_the_history_says_so(find):
+    spiked = level()
+    spiked[[20, 21]] *= 1.3
+    series = {
+        "s.0": level((10, 1.2), (20, 1 / 1.2), (34, 1.3)),
+        "s.1": spiked,
+        "s.2": level(noise=0.06),
+        "s.3": level() * np.linspace(1, 1.1, COUNT),
+        "s.4": np.r_[level(noise=0.06)[:4], np.full(COUNT - 4, np.nan)],
+        "s.5": switch(20, 0, 5),
+    }
+    levels = find(series).levels
+
+    def verdicts(series, *pairs):
+        return [compare_levels(levels, series, *pair) for pair in pairs]
+
+    assert verdicts(0, (9, 10), (19, 20), (5, 25), (12, 18), (33, 34), (34, 35)) == [
+        *("higher", "lower", "same", "same", "higher", "same")
+    ]
+    assert verdicts(1, (19, 20), (20, 21), (21, 22), (0, LAST)) == ["higher", "same", "lower", "same"]
+    assert set(verdicts(2, *itertools.pairwise(range(COUNT)))) == {"same"}
+    assert set(verdicts(3, *itertools.pairwise(range(COUNT)))) == {"same"}
+    assert verdicts(3, (0, 18), (18, LAST)) == ["higher", "higher"]
+    assert verdicts(4, (0, 3)) == [None]
+    assert verdicts(5, (0, 19), (19, 20), (20, LAST)) == ["same", "higher", "same"]
+
+
+@pytest.mark.parametrize(
+    ("unit", "in_doubt"), [("seconds", False), ("ms", False), ("MiB", False), ("GB/s", False), ("%", True), ("", True)]
+)
+def test_a_unit_may_leave_the_direction_in_doubt(unit, in_doubt):
+    assert Series("a", unit=unit).direction_in_doubt() == in_doubt
+    assert not Series("a", unit=unit).direction_in_doubt(setting=False)
+    assert not Series("a", unit=unit, declared_higher_is_better=False).direction_in_doubt()
