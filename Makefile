@@ -6,7 +6,7 @@ BIOME := .tools/bin/biome
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses 2 --dist worksteal
 EXAMPLE := $(BIN)/kernelwatch dashboard examples/h100-history --out .kernelwatch/example
 
-.PHONY: install tools bench example peers drills trust scale adoption conformance fuzz test test-slow lint cxx bytecode
+.PHONY: install tools bench example peers drills trust detection scale adoption conformance fuzz test test-slow lint cxx bytecode
 
 install: $(INSTALLED)
 
@@ -44,6 +44,9 @@ drills: cxx $(INSTALLED)
 
 trust: $(INSTALLED)
 	$(BIN)/python -m drills.trust
+
+detection: $(INSTALLED)
+	$(BIN)/python -m drills.detection
 
 scale: $(INSTALLED)
 	$(BIN)/python -m drills.scale

@@ -7,10 +7,13 @@ from dataclasses import replace
 import pytest
 
 import kernelwatch
+from kernelwatch.analysis.branches import branches_of
+from kernelwatch.analysis.findings import find_project_changes
 from kernelwatch.automation import backlog, confirmations
 from kernelwatch.automation.confirmations import Suspicion, suspicions
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.project import find_project
+from kernelwatch.results.history import read_history
 from tests.kernelwatch.mock_forge import Fault
 from tests.kernelwatch.verdicts import save_verdict, slower, unchanged
 
@@ -102,6 +105,32 @@ def test_a_step_is_gated_until_it_is_settled_or_old(toy, measured, monkeypatch):
     assert pending() == step
     monkeypatch.setattr(confirmations, "RECENT", 4)
     assert pending() == []
+
+
+def test_a_tip_is_gated_before_an_older_and_larger_step(toy, commits):
+    for place, commit in enumerate(commits):
+        store_result(toy, commit, 1 if place < 3 else 5 if place < 9 else 6)
+    assert [one.head for one in suspicions(find_project(toy.root), print)] == [commits[9], commits[3]]
+
+
+@pytest.mark.parametrize(
+    ("row", "base", "expected"),
+    [
+        (slower(NAME), 8, ("open", "code", "the gate traced it to")),
+        (slower(NAME), 7, ("open", "code", "the gate confirmed it")),
+        (unchanged(NAME), 7, ("unconfirmed", "machine", "the gate found the code no slower")),
+        (unchanged(NAME), 8, ("unconfirmed", "code", "")),
+        (slower("another"), 7, ("unconfirmed", "code", "")),
+    ],
+)
+def test_a_stored_verdict_settles_a_tip(toy, commits, row, base, expected):
+    for place in (*range(8), 9):
+        store_result(toy, commits[place], 2 if place == 9 else 1)
+    store_verdict(toy, "tip", row, commits[base], commits[9])
+    project = find_project(toy.root)
+    (history,) = branches_of(read_history(project.results_dir, print, toy.root), project, None, print)
+    (change,) = find_project_changes(history, project, print).changes.itertuples()
+    assert (change.state, change.source, change.reason.removesuffix(f" {commits[9][:8]}")) == expected
 
 
 def test_only_a_slowdown_pinned_on_one_commit_is_reported(toy, commits, cli, forge):

@@ -63,7 +63,7 @@ def _escapes(values: Floats, series: Rows, points: Ints, least: Floats) -> Ints:
     is_back = (beyond < gap[:, None] / 2) & exists[:, _FAR : _FAR + _SPAN]
     # A lone result on the old level is an outlier.
     returns = is_back[:, :-2] & (is_back[:, 1:-1] | is_back[:, 2:])
-    return np.r_[points[kept], (points + returns.argmax(axis=1))[kept & returns.any(axis=1)]]
+    return np.union1d(points[kept], (points + returns.argmax(axis=1))[kept & returns.any(axis=1)])
 
 
 def _lasting_steps(values: Floats, series: Rows, points: Ints, least: Floats) -> Ints:
@@ -132,7 +132,7 @@ def _streaks(keeps: Flags, exists: Flags) -> Flags:
 
 
 def _evidence(heights: Floats, exists: Flags, keeps: Flags, streaks: Flags) -> Floats:
-    """For each side, the log likelihood against so long a streak, given how soon other visits to the same levels end."""
+    """For each side, the log likelihood against so long a streak, given how soon other visits to its level end."""
     is_new = heights > 0.5
     # Results far beyond both levels visit neither.
     elsewhere = exists & ~(streaks & keeps) & (np.abs(heights - 0.5) < 2)

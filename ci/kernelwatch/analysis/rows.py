@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kernelwatch.analysis.cause import describe_change, source_diff
-from kernelwatch.analysis.excuse import AcceptedChanges, percent
+from kernelwatch.analysis.excuse import AcceptedChanges, limit_text
 from kernelwatch.analysis.hotspots import describe_extra_time
 from kernelwatch.analysis.rules import Comparison, Decision
 from kernelwatch.results.recording import SIDES, Observation, Record
@@ -43,7 +43,7 @@ def explained_row(decision: Decision, shown: Evidence, current: Evidence, accept
         else:
             notes.append(f"base is not broken this way, so this entry does not apply: {reason}")
     elif allowance := accepted.allowance(row):
-        limit = f"{percent(allowance.up_to)}: {allowance.reason}"
+        limit = f"{limit_text(allowance.up_to, row.higher_is_better)}: {allowance.reason}"
         if decision.is_excused:
             notes.insert(0, f"accepted up to {limit}")
             row = replace(row, accepted=allowance.reason if decision.verdict == "slower" else "")

@@ -66,14 +66,14 @@ def find_shifts(values: Floats, observations: Observations, history: History, de
             # The series that moved place the shift better than the mean of all does.
             nearby = range(max(commit - _REACH, first), min(commit + _REACH + 1, stop))
             clear = members[np.isin(row[members], moves.row[along])]
-            moves = moves_at(members, max(nearby, key=lambda at: moves_at(clear, at).strength))  # noqa: B023
+            moves = moves_at(members, max(nearby, key=lambda at: moves_at(clear, at).strength))
             # A series that took part in one shift needs less to take part in the next, which may be its recovery.
             takes_part = np.where(
                 np.isin(moves.row, moved), moves.size > moves.least / 2, moves.is_clear & (moves.size > 0)
             )
             moved = np.union1d(moved, moves.row[takes_part])
             found.append(pd.DataFrame(moves._asdict())[takes_part])
-    table = pd.concat(found).drop_duplicates("point").sort_values("point")
+    table: pd.DataFrame = pd.concat(found).drop_duplicates("point").sort_values("point")
     # The mean of a suite and that of its machine may place one shift a little apart.
     table = table[table["point"].diff().fillna(_FEWEST) >= _FEWEST]
     # A step that may lie at a shift is that series' part in it.
