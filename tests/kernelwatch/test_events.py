@@ -94,7 +94,7 @@ def test_few_results_are_too_few_to_tell(cli, tmp_path):
     )
 
 
-def test_new_kernels_make_no_verdict_of_too_few_results(find, tmp_path):
+def test_new_kernels_make_no_verdict_of_too_few_results(tmp_path):
     write(tmp_path, {"s.track_k": {"solder": [1, 1.001, 1, 1.1]}}, loads=[1, 1, 1, 8], hashes=map(commit, range(4)))
     assert find_changes(read_history(tmp_path, pytest.fail)).changes["state"].tolist() in ([], ["unconfirmed"])
 
@@ -115,6 +115,13 @@ def test_many_small_moves_at_one_commit_are_one_event(find, moved, others, noise
     found = find(series | steady(others, noise))
     assert cells(found.events, "commit_index", "direction", "state") == [(18, "slower", "open")]
     assert 0.8 * moved <= found.events["count"][0] <= moved
+
+
+def test_an_outlier_beside_a_step_does_not_make_an_event_at_an_innocent_commit(tmp_path):
+    grid = {size: level((20, 2), seed=size) for size in range(8)}
+    grid[0][19] *= 2
+    events = find_changes(read_history(write(tmp_path, {"s.a": grid, "s.b": level((19, 2))}), pytest.fail)).events
+    assert sorted(cells(events, "commit_index", "count")) == [(19, 1), (20, 8)]
 
 
 def test_a_shift_recovers_as_a_whole(find):

@@ -14,7 +14,7 @@ from kernelwatch.analysis.step_fit import OBVIOUS
 REPORTED_SHARE = 2 / 3
 """A step is reported from this share of the threshold, so that noise hides no step of the threshold's size."""
 CONFIDENCE = 0.99
-_EVIDENCE_TO_REPORT = 5.5
+_EVIDENCE_TO_REPORT = 5.0
 """For a change of just the threshold's size."""
 _LAG = 8
 

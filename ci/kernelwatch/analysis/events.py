@@ -1,45 +1,15 @@
-"""Series that change together: they help to locate each other's commit, and are reported as one event."""
+"""Groups the series that change together into events."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from kernelwatch.analysis.metadata import Metadata
-from kernelwatch.analysis.observations import Observations
-from kernelwatch.analysis.ragged import Ints, Rows
+from kernelwatch.analysis.ragged import Ints
 from kernelwatch.analysis.states import STATES
 from kernelwatch.results.history import History
 
-_METADATA_ODDS = 20.0
-"""How much likelier a step is where the benchmark's version, the toolchain or the kernels changed."""
 _NEW_COMMITS, _NEW_AGE = 5, pd.Timedelta(days=2)
-
-
-def align_steps(
-    detected: pd.DataFrame, suspects: pd.DataFrame, shifts: pd.DataFrame, observations: Observations, metadata: Metadata
-) -> Ints:
-    """Each change's point. A step moves to a suspect at which other series moved alike, or the metadata changed."""
-    points: Ints = detected["point"].to_numpy().copy()
-    is_step = (detected["is_step"] & ~detected["is_tip"]).to_numpy()
-    if not is_step.any():
-        return points
-    steps = Rows.of_equal(suspects["step"].to_numpy())
-    point, probability = suspects["point"].to_numpy(), suspects["probability"].to_numpy()
-    is_slower = steps.repeat(detected["log_cost"].to_numpy()[is_step] > 0)
-    commit_and_direction = 2 * observations.commit_index[point] + is_slower
-    of_shifts = 2 * observations.commit_index[shifts["point"]] + (shifts["log_cost"].to_numpy() > 0)
-    all_steps = np.bincount(np.r_[commit_and_direction, of_shifts], np.r_[probability, np.ones(len(shifts))])
-    other_steps = all_steps[commit_and_direction] - probability
-    # Unrelated steps also coincide, so the more steps a commit has on average, the less a coincidence counts.
-    steps_per_commit = len(steps) / (observations.commit_index.max() + 1)
-    prior = other_steps + max(steps_per_commit, 0.1)
-    new_metadata = observations.new_version(point - 1, point) | metadata.new_facts(point - 1, point)
-    in_doubt = steps.repeat(steps.sizes > 1)
-    new_metadata[in_doubt] |= metadata.new_kernels(point[in_doubt])
-    posterior = steps.normalise(probability * prior * np.where(new_metadata, _METADATA_ODDS, 1))
-    points[is_step] = point[steps.first(steps.cumsum(posterior) >= 0.5)]
-    return points
 
 
 def group_events(changes: pd.DataFrame, history: History) -> tuple[pd.DataFrame, Ints]:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from kernelwatch.analysis.alignment import align_steps
 from kernelwatch.analysis.asv_limits import asv_limits
 from kernelwatch.analysis.candidates import REPORTED_SHARE
 from kernelwatch.analysis.controls import Controls
 from kernelwatch.analysis.detect import Detection, detect_changes, sudden_jumps
 from kernelwatch.analysis.env_switches import first_predecessors, previous_rows, previous_series, steps_between_envs
-from kernelwatch.analysis.events import align_steps, describe_events, group_events
+from kernelwatch.analysis.events import describe_events, group_events
 from kernelwatch.analysis.failures import find_failures
 from kernelwatch.analysis.gated import with_verdicts
 from kernelwatch.analysis.levels import find_levels
@@ -146,8 +147,8 @@ def _detect_within_series(
     tips = detected[detected["is_tip"] & ~observations.too_few[detected["row"]]]
     if history.shares_commits:
         shifts = _with_rows(find_shifts(values, observations, history, detected), observations)
-        aligned = align_steps(detected, detection.suspects, shifts, observations, metadata)
-        detected = detected.assign(point=aligned, points=(detected["points"] + detected["point"] - aligned).clip(1))
+        benchmarks = pd.factorize(history.series["benchmark"])[0][observations.series]
+        detected = align_steps(detected, detection.suspects, shifts, benchmarks, observations, metadata)
         if len(shifts):
             detected = pd.concat([detected, shifts], ignore_index=True)
     detected.loc[tips.index[metadata.new_kernels(tips["point"].to_numpy())], "is_tip"] = False

@@ -77,7 +77,8 @@ def gather_observations(history: History, settings: Settings, least: Floats) -> 
     slowdown = np.fmin([terms[name]["slowdown"] for name in names], least[series_of_row].clip(_FINEST_SLOWDOWN))
     value = points["value"].to_numpy()[kept]
     with np.errstate(all="ignore"):
-        width = ((points["high"] - points["low"]) / points["value"].abs()).to_numpy(np.float32)[kept]
+        width = np.subtract(points["high"].to_numpy(), points["low"].to_numpy(), dtype=np.float32)[kept]
+        width /= np.abs(value)
     return Observations(
         rows=rows,
         series=series_of_row,

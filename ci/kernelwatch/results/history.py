@@ -78,10 +78,11 @@ class History:
 
     def name_of(self, commit_index: int) -> str:
         """A short hash, or what a table has in its place."""
-        commit = str(self.commits["commit"].iat[commit_index])
-        if not commit:
-            return f"position {self.commits['position'].iat[commit_index]}"
-        return commit[:8] if re.fullmatch("[0-9a-fA-F]{20,}", commit) else commit
+        return self._names[commit_index] or f"position {self.commits['position'].iat[commit_index]}"
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [one[:8] if re.fullmatch("[0-9a-fA-F]{20,}", one) else one for one in self.commits["commit"]]
 
     def of_commits(self, is_kept: NDArray[np.bool_]) -> "History":
         """Only these commits, and the series that they have points of."""
