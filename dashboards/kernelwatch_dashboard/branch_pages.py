@@ -10,8 +10,19 @@ from kernelwatch_dashboard.folder import digest
 class BranchPage:
     branch: str
     is_first: bool
-    arguments: list[str]
-    """They make a kernelwatch command read this branch's results."""
+    source: str | None
+    """The results folder, if the user named one."""
+    branch_option: list[str]
+    """What a command needs to read this branch."""
+
+    @property
+    def arguments(self) -> list[str]:
+        """They make `changes` or `plot` read this page's results."""
+        return [self.source, *self.branch_option] if self.source else self.branch_option
+
+    @property
+    def accept_options(self) -> list[str]:
+        return ["--from", *self.arguments] if self.source else self.branch_option
 
     @property
     def tag(self) -> str:
@@ -27,9 +38,11 @@ class BranchPage:
         return f"regressions{self.tag}.xml"
 
 
-def branch_pages(branches: list[str], arguments: list[str]) -> list[BranchPage]:
+def branch_pages(branches: list[str], source: str | None, wanted: str | None) -> list[BranchPage]:
+    """`source` and `wanted` are the folder and the branch as the user gave them."""
+    is_named = wanted is not None or len(branches) > 1
     return [
-        BranchPage(branch, nth == 0, [*arguments, "--branch", branch] if len(branches) > 1 else arguments)
+        BranchPage(branch, nth == 0, source, ["--branch", branch] if is_named else [])
         for nth, branch in enumerate(branches)
     ]
 

@@ -71,7 +71,7 @@ def add_index(site: Site, data: DashboardData, page: BranchPage, pages: list[Bra
         "work": table(data.work),
         "changes": table(findings.changes.drop(columns=["position", "earliest", "latest"]).rename(columns=_camel_case)),
         "events": table(events.rename(columns=_camel_case)),
-        "nextSteps": _add_next_steps(site, data),
+        "nextSteps": _add_next_steps(site, data, page),
         "muted": findings.muted,
         "trends": suite_trends(data),
         "figures": add_history_figures(site, data, page),
@@ -89,12 +89,14 @@ def _add_levels(site: Site, data: DashboardData, machine_env: int) -> str:
     return add_chunk(site, columns | {"seriesIndex": data.machine_envs.series_index[levels["series"]]})
 
 
-def _add_next_steps(site: Site, data: DashboardData) -> str:
+def _add_next_steps(site: Site, data: DashboardData, page: BranchPage) -> str:
     """The labelled commands of each event that has any, by its row."""
     events, changes = data.findings.events, data.findings.changes
     members: Any = changes.groupby("event").indices
     steps = {
-        event.Index: list(next_steps(event, changes.iloc[members[event.Index]], data.history).items())
+        event.Index: list(
+            next_steps(event, changes.iloc[members[event.Index]], data.history, page.accept_options).items()
+        )
         for event in events[events["state"].isin(_UNRESOLVED)].itertuples()
     }
     return add_chunk(site, {"steps": steps})

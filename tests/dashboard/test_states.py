@@ -177,3 +177,14 @@ def test_each_branch_has_its_own_page_feed_and_commands(visit, cli, tmp_path):
     assert cli(*words, tmp_path / "a.svg").returncode == 0
     assert commits["release/1.x"][-1][:8] in words_of(tmp_path / "a.svg")
     expect(visit(tmp_path / "toy", "--branch", "release/1.x").open().locator("h1")).to_have_text("1 open regression")
+
+
+def test_a_cards_accept_command_finds_a_named_folder_and_branch(visit, cli, tmp_path, monkeypatch):
+    commits = new_project(tmp_path / "toy", {"main": (None, 12), "topic": (11, 12)})["topic"]
+    (tmp_path / "toy/asv.conf.json").write_text(json.dumps({"repo": ".", "branches": ["main"]}))
+    results = write(tmp_path / "elsewhere", {"s.a": level((18, 1.5))}, hashes=commits)
+    monkeypatch.chdir(tmp_path / "toy")
+    page = visit(results, "--branch", "topic").go("changes", commit=commits[18])
+    _, *words, _ = shlex.split(page.locator("code", has_text="kernelwatch accept").text_content())
+    assert cli(*words, "Safer").returncode == 0
+    assert "0 open, 1 accepted" in cli("changes", results, "--branch", "topic").stdout

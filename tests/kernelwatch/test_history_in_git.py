@@ -182,3 +182,21 @@ def test_bad_settings_are_refused_with_the_cause(repo, stepped, cli, settings, c
     repo.configure(**settings)
     done = cli("changes")
     assert done.returncode == 2 and cause in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "direction"),
+    [
+        ("pkg.m.S.track_x", "class S:\n    higher_is_better = True", "faster"),
+        ("pkg.m.S.track_x", "class B:\n    higher_is_better: bool = True\nclass S(B): pass", "faster"),
+        ("pkg.m.track_x", "import missing\nhigher_is_better = True", "faster"),
+        ("pkg.m.S.track_x", "higher_is_better = True\nclass S:\n    higher_is_better = False", "slower"),
+        ("pkg.m.S.track_x", "class Other:\n    higher_is_better = True\nclass S: pass", "slower"),
+        ("pkg.m.S.track_x", "class S(", "slower"),
+    ],
+)
+def test_a_class_or_a_module_gives_the_direction_under_stock_asv(repo, name, source, direction):
+    (repo.root / "benchmarks/pkg").mkdir(parents=True)
+    (repo.root / "benchmarks/pkg/m.py").write_text(source)
+    repo.add("main", [{name: 50}] * 4 + [{name: 90}] * 4)
+    assert repo.changes()["direction"].tolist() == [direction]

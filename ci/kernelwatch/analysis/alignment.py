@@ -73,8 +73,8 @@ def _with_majority(detected: pd.DataFrame, benchmarks: Ints, observations: Obser
     first = np.maximum(np.minimum(earliest, own) - _REACH, np.minimum(own, (edges[at - 1] + own) // 2 + 1))
     stop = np.minimum(np.maximum(latest, own) + _REACH, (own + edges[at + 1]) // 2) + 1
     nearby, point = slices(first, stop)
-    counts = votes.reindex(nearby.repeat(group) + observations.commit_index[point], fill_value=0).to_numpy(float)
-    best = nearby.argmax(counts)
+    counts = votes.reindex(nearby.repeat(group) + observations.commit_index[point], fill_value=0).to_numpy()
+    best = nearby.argmax(counts.astype(float))
     moves = (counts[best] >= _MAJORITY * counts[nearby.starts + own - first]) & ~steps["is_tip"].to_numpy(bool)
     moves[moves] = ~observations.new_version(own[moves] - 1, own[moves]) & ~metadata.new_kernels(own[moves])
     points[detected["is_step"].to_numpy(bool)] = np.where(moves, point[best], own)

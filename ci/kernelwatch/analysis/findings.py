@@ -1,7 +1,7 @@
 """The analysis of a history, from its results to changes, events and segments."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from kernelwatch.analysis.alignment import align_steps
 from kernelwatch.analysis.asv_limits import asv_limits
 from kernelwatch.analysis.candidates import REPORTED_SHARE
 from kernelwatch.analysis.controls import Controls
+from kernelwatch.analysis.declared import with_declared_directions
 from kernelwatch.analysis.detect import Detection, detect_changes, sudden_jumps
 from kernelwatch.analysis.env_switches import first_predecessors, previous_rows, previous_series, steps_between_envs
 from kernelwatch.analysis.events import describe_events, group_events
@@ -84,6 +85,8 @@ def find_project_changes(
     verdicts = list(stored_verdicts(history.folder, warn))
     if project is None:
         return find_changes(history, settings, warn=warn, verdicts=verdicts)
+    names = set(history.series["benchmark"].unique())
+    history = replace(history, benchmarks=with_declared_directions(names, history.benchmarks, project.benchmark_dir))
     limits = asv_limits(history, project, settings, warn)
     limits = limits if slowdown is None else limits.assign(least=np.nan)
     return find_changes(history, settings, read_accepted(project), warn, read_broken(project), verdicts, limits)

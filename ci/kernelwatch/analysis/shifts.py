@@ -73,7 +73,7 @@ def find_shifts(values: Floats, observations: Observations, history: History, de
             )
             moved = np.union1d(moved, moves.row[takes_part])
             found.append(pd.DataFrame(moves._asdict())[takes_part])
-    table: pd.DataFrame = pd.concat(found).drop_duplicates("point").sort_values("point")
+    table = pd.concat(found).drop_duplicates("point").sort_values("point")
     # The mean of a suite and that of its machine may place one shift a little apart.
     table = table[table["point"].diff().fillna(_FEWEST) >= _FEWEST]
     # A step that may lie at a shift is that series' part in it.
@@ -82,7 +82,8 @@ def find_shifts(values: Floats, observations: Observations, history: History, de
     table = table[np.r_[suspects["earliest"], len(values)][nearest] > table["point"]]
     half_width = np.minimum(margin(table["error"].to_numpy(), table["points"].to_numpy() + 2), table["delta"].abs() / 2)
     table = table[["point", "points", "old", "delta"]].assign(margin=half_width, is_step=True, is_tip=False)
-    return table.assign(earliest=table["point"], latest=table["point"])
+    shifts: pd.DataFrame = table.assign(earliest=table["point"], latest=table["point"])
+    return shifts
 
 
 def _stretches(series: Rows, detected: pd.DataFrame) -> tuple[Rows, Flags]:

@@ -73,6 +73,7 @@ def accept(
     source: Annotated[
         str | None, typer.Option(metavar="code", help="With COMMIT: the event's source, if several fit.")
     ] = None,
+    branch: options.Branch = None,
     config: options.Config = None,
 ) -> None:
     """Record a known slowdown or broken benchmark in kernelwatch-accepted.toml, so that the gate passes it."""
@@ -81,17 +82,18 @@ def accept(
         raise KernelwatchError("--broken cannot be combined with --up-to or a commit")
     if base and not (name or commit):
         raise KernelwatchError("--base needs --name or a commit")
-    if (kind or source) and (name or not commit):
-        raise KernelwatchError("--kind and --source need a commit, and cannot be combined with --name")
+    if (kind or source or branch) and (name or not commit):
+        raise KernelwatchError("--kind, --source and --branch need a commit, and cannot be combined with --name")
     if name and (bench or results):
         raise KernelwatchError("--name cannot be combined with --bench or --from")
     if name and not broken and not (base and limit):
         raise KernelwatchError("--name needs --base and --up-to, or --broken")
     project = options.open_project(config)
     if commit and not name:
-        selections = select_changes(results or project.results_dir, bench, None, None)
+        selections = select_changes(results or project.results_dir, bench, None, None, branch)
         given = [
             ("--from", results),
+            ("--branch", branch),
             ("--config", config),
             ("--up-to", up_to),
             *(("--bench", one) for one in bench or []),

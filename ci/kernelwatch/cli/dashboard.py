@@ -31,10 +31,7 @@ def dashboard(
     """Build a static site that shows what regressed, by how much, at which commit and why."""
     history, project = open_history(source)
     branches = branches_of(history, project, branch, say)
-    arguments = [str(source)] if source else []
-    if branch:
-        arguments += ["--branch", branch]
-    pages = branch_pages([one.branch for one in branches], arguments)
+    pages = branch_pages([one.branch for one in branches], str(source) if source else None, branch)
     page = build_site((prepare_data(one, project, say) for one in branches), pages, out)
     if out == _SITE and not (out / ".gitignore").exists():
         # The default folder lies in the checkout. Another may be meant to be committed.

@@ -35,7 +35,7 @@ Strict = Annotated[bool, typer.Option("--strict", help="Fail on an inconclusive 
 MergeBase = Annotated[bool, typer.Option("--merge-base", help="Compare with the commit at which HEAD left BASE.")]
 Branch = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="The branch whose history to show. Default: asv's `branches`, and HEAD's."),
+    typer.Option(metavar="NAME", help="The branch whose history to read. Default: asv's `branches`, and HEAD's."),
 ]
 Source = Annotated[Path | None, typer.Argument(help="An asv results folder. Default: the one in asv.conf.json.")]
 

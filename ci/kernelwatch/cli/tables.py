@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from kernelwatch.analysis.declared import with_declared_directions
 from kernelwatch.project import NoProject, find_project
 from kernelwatch.results.asv_file import Unreadable
 from kernelwatch.results.described import Benchmark, read_benchmarks
@@ -21,5 +22,7 @@ def terms_at_hand(names: Iterable[str]) -> tuple[Settings, dict[str, Benchmark]]
     listed: dict[str, Benchmark] = {}
     with suppress(Unreadable):
         listed = read_benchmarks(project.results_dir / LISTING)
+    names = set(names)
+    listed = with_declared_directions(set(map(benchmark_of, names)), listed, project.benchmark_dir)
     benchmarks = {name: listed[benchmark_of(name)] for name in names if benchmark_of(name) in listed}
     return read_settings(project.root), benchmarks

@@ -1,5 +1,6 @@
 """The commands that confirm, narrow down and accept an event of the history."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -15,8 +16,11 @@ _UNSETTLED = ("open", "failing", "unconfirmed", "recovering")
 _HASH_DIGITS = 12
 
 
-def next_steps(event: Any, changes: pd.DataFrame, history: History) -> dict[str, list[str]]:
-    """Each command's words, by its label. `event` is a row of `Findings.events`, and `changes` are its members."""
+def next_steps(event: Any, changes: pd.DataFrame, history: History, where: Sequence[str] = ()) -> dict[str, list[str]]:
+    """Each command's words, by its label. `event` is a row of `Findings.events`, and `changes` are its members.
+
+    `where` are the options with which `accept` finds this history.
+    """
     if event.state not in _UNSETTLED or event.direction != "slower":
         return {}
     base, head = suspect_span(event._asdict())
@@ -28,15 +32,15 @@ def next_steps(event: Any, changes: pd.DataFrame, history: History) -> dict[str,
         steps["Confirm"] = ["kernelwatch", "gate", *compared]
     if event.kind != "failure" and event.blames_code and max(head - base, event.suspects) > 1:
         steps["Narrow down"] = ["kernelwatch", "bisect", *compared]
-    return steps | {"Accept": accept_step(event, changes, history)}
+    return steps | {"Accept": accept_step(event, changes, history, where)}
 
 
-def accept_step(event: Any, changes: pd.DataFrame, history: History) -> list[str]:
+def accept_step(event: Any, changes: pd.DataFrame, history: History, where: Sequence[str] = ()) -> list[str]:
     """The command that accepts this event, and no other at the same commit."""
     if event.kind == "failure":
         options = [word for name in _broken_names(event, changes, history) for word in ("--name", name)]
         return ["kernelwatch", "accept", "--broken", *options, "--reason", WHY_BROKEN]
-    options = ["--base", _hash(event.before, history), "--kind", event.kind, "--source", event.source]
+    options = ["--base", _hash(event.before, history), "--kind", event.kind, "--source", event.source, *where]
     return ["kernelwatch", "accept", _hash(event.commit_index, history), *options, "--reason", WHY_SLOWER]
 
 
