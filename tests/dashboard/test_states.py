@@ -184,7 +184,7 @@ def test_a_cards_accept_command_finds_a_named_folder_and_branch(visit, cli, tmp_
     (tmp_path / "toy/asv.conf.json").write_text(json.dumps({"repo": ".", "branches": ["main"]}))
     results = write(tmp_path / "elsewhere", {"s.a": level((18, 1.5))}, hashes=commits)
     monkeypatch.chdir(tmp_path / "toy")
-    page = visit(results, "--branch", "topic").go("changes", commit=commits[18])
+    page = visit(results, "--branch", "topic").open("changes", commit=commits[18])
     _, *words, _ = shlex.split(page.locator("code", has_text="kernelwatch accept").text_content())
     assert cli(*words, "Safer").returncode == 0
     assert "0 open, 1 accepted" in cli("changes", results, "--branch", "topic").stdout
