@@ -4,7 +4,7 @@ The mean of a group of series is far less noisy than any of them, so its steps s
 moved there then make the event.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from kernelwatch.analysis.observations import Observations
 from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows, slices
 from kernelwatch.results.history import History
 
-MANY = 5
+_MANY = 5
 _FEWEST, _HALF_WINDOW = 4, 20
 """Results on each side."""
 _LEAST_SHARE = 1 / 4
@@ -45,6 +45,10 @@ class _Moves(NamedTuple):
         return np.abs(self.size) > np.maximum(self.least, _LEAST_ERRORS * self.error)
 
     @property
+    def goes_along(self) -> Flags:
+        return self.is_clear & (self.size > 0)
+
+    @property
     def strength(self) -> float:
         return float(np.sum(self.size / np.maximum(self.error, self.least / 10)))
 
@@ -56,23 +60,9 @@ def find_shifts(values: Floats, observations: Observations, history: History, de
     costs = _costs(values, stretches, observations.threshold[row]) * stretches.repeat(observations.worse_sign[row])
     found = [pd.DataFrame(columns=_Moves._fields, dtype=np.int64)]
     for members, commits, steps in _steps_of_means(costs, stretches, is_level, row, observations, history):
-        moved = np.empty(0, np.int64)
-        for first, commit, stop, direction in zip(commits, commits[1:], commits[2:], np.sign(steps), strict=False):
-            moves_at = partial(_moves, values, observations, stretches, direction, first, stop)
-            moves = moves_at(members, commit)
-            along, against = (moves.is_clear & (moves.size > 0)), (moves.is_clear & (moves.size < 0))
-            if along.sum() - against.sum() < max(MANY, 3 * np.sqrt(moves.is_clear.sum()) * against.any()):
-                continue
-            # The series that moved place the shift better than the mean of all does.
-            nearby = range(max(commit - _REACH, first), min(commit + _REACH + 1, stop))
-            clear = members[np.isin(row[members], moves.row[along])]
-            moves = moves_at(members, max(nearby, key=lambda at: moves_at(clear, at).strength))
-            # A series that took part in one shift needs less to take part in the next, which may be its recovery.
-            takes_part = np.where(
-                np.isin(moves.row, moved), moves.size > moves.least / 2, moves.is_clear & (moves.size > 0)
-            )
-            moved = np.union1d(moved, moves.row[takes_part])
-            found.append(pd.DataFrame(moves._asdict())[takes_part])
+        found += _shifts_of_group(
+            partial(_moves, values, observations, stretches), members, row[members], commits, steps
+        )
     table = pd.concat(found).drop_duplicates("point").sort_values("point")
     # The mean of a suite and that of its machine may place one shift a little apart.
     table = table[table["point"].diff().fillna(_FEWEST) >= _FEWEST]
@@ -84,6 +74,27 @@ def find_shifts(values: Floats, observations: Observations, history: History, de
     table = table[["point", "points", "old", "delta"]].assign(margin=half_width, is_step=True, is_tip=False)
     shifts: pd.DataFrame = table.assign(earliest=table["point"], latest=table["point"])
     return shifts
+
+
+def _shifts_of_group(
+    moves_of: Callable[..., _Moves], members: Ints, rows: Ints, commits: Ints, steps: Floats
+) -> Iterator[pd.DataFrame]:
+    """At each step of a group's mean, the series that moved with it, if they are many more than moved against it."""
+    moved = np.empty(0, np.int64)
+    for first, commit, stop, direction in zip(commits, commits[1:], commits[2:], np.sign(steps), strict=False):
+        moves_at = partial(moves_of, direction, first, stop)
+        moves = moves_at(members, commit)
+        along, against = moves.goes_along.sum(), (moves.is_clear & ~moves.goes_along).sum()
+        if along - against < max(_MANY, 3 * np.sqrt(along + against) if against else 0):
+            continue
+        # The series that moved place the shift better than the mean of all does.
+        movers = members[np.isin(rows, moves.row[moves.goes_along])]
+        nearby = range(max(commit - _REACH, first), min(commit + _REACH + 1, stop))
+        moves = moves_at(members, nearby[np.argmax([moves_at(movers, at).strength for at in nearby])])
+        # A series that took part in one shift needs less to take part in the next, which may be its recovery.
+        takes_part = moves.goes_along | (np.isin(moves.row, moved) & (moves.size > moves.least / 2))
+        moved = np.union1d(moved, moves.row[takes_part])
+        yield pd.DataFrame(moves._asdict())[takes_part]
 
 
 def _stretches(series: Rows, detected: pd.DataFrame) -> tuple[Rows, Flags]:
@@ -113,7 +124,7 @@ def _steps_of_means(
     for keys in ["machine", "env"], ["machine", "env", suites]:
         group_of_row = series.groupby(keys, sort=False).ngroup().to_numpy()
         sizes = np.bincount(group_of_row)
-        number = np.where(sizes >= MANY, np.cumsum(sizes >= MANY), 0)[group_of_row[row]]
+        number = np.where(sizes >= _MANY, np.cumsum(sizes >= _MANY), 0)[group_of_row[row]]
         cell = stretches.repeat(number * count) + observations.commit_index
         total, weight = np.bincount(cell, weighted), np.bincount(cell, stretches.repeat(weights))
         cells = np.flatnonzero(weight[count:]) + count

@@ -13,9 +13,9 @@ from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows, slices
 
 LONGEST_TIP = 2
 _FEWEST_BEFORE = 3
-_DEVIATIONS = 7.0
+_DEVIATIONS = 6.5
 """Benchmarks have outliers, so this is far more than Gaussian noise would need."""
-_PAIR_SHARE = 0.6
+_PAIR_SHARE = 0.65
 """Two outliers in a row are rarer than one, so they need to lie only this share as far out."""
 _CHANCE = 1e-4
 """Of a false tip in Gaussian noise. It sets the limit while there are few results to estimate the noise from."""
@@ -29,6 +29,7 @@ _LONE_OUTLIER = 3.0
 _DISTURBED_SHARE, _DISTURBED_WIDTH = 0.8, 3.0
 """The width of a disturbed result's own interval: as a share of its jump, and in usual widths."""
 _USUAL_SHARE = 0.75
+_ERRORS_AT_99 = 2.6
 
 
 class Noise(NamedTuple):
@@ -127,7 +128,8 @@ def judge_tips(
     agree = is_pair & (np.abs(values[last] - level - before_last) <= noise.limit)
     delta = np.where(agree, (values[last] - level + before_last) / 2, values[last] - level)
     point = last - is_pair
-    margin = np.minimum(2.6 * noise.deviation * np.sqrt(np.where(agree, 0.5, 1) + 1 / series.sizes), np.abs(delta) / 2)
+    error = noise.deviation * np.sqrt(np.where(agree, 0.5, 1) + 1 / series.sizes)
+    margin = np.minimum(_ERRORS_AT_99 * error, np.abs(delta) / 2)
     columns = {"point": point, "points": 1 + is_pair, "old": level, "delta": delta, "earliest": point, "latest": point}
     table = pd.DataFrame(columns).assign(margin=margin, is_step=True, is_tip=True)
     is_tip: Flags = (lengths > 0) & (is_pair | (latest != 0))
