@@ -39,12 +39,12 @@ def summarise_series(history: History, machine_envs: MachineEnvs, findings: Find
     table["tooFew"] = findings.too_few
     table["noise"] = noise.reindex(table.index).mask(table["tooFew"])
     table = table.assign(machineEnv=machine_envs.of_series, listed=history.series["current"]).join(
-        _health(history, machine_envs)
+        _health(history, machine_envs, findings.changes)
     )
     return table.assign(value=table["lastValue"].mask(table["fails"]))
 
 
-def _health(history: History, machine_envs: MachineEnvs) -> pd.DataFrame:
+def _health(history: History, machine_envs: MachineEnvs, changes: pd.DataFrame) -> pd.DataFrame:
     """Each series' `health`. `since` is the commit at which it began to fail, or else its `lastCommit`."""
     rows, status = machine_envs.points, history.points["status"]
     run, commit_of_run = history.points["run"].to_numpy(), history.runs["commit_index"].to_numpy()
@@ -67,14 +67,20 @@ def _health(history: History, machine_envs: MachineEnvs) -> pd.DataFrame:
         stale[one.series] = (missed >= STALE_AFTER) | (health == "stale")
         retired[one.series] |= health == "retired"
     fails = last_failure > np.maximum(last_ok, rows.starts - 1)
+    spells = changes[changes["kind"] == "failure"]
+
+    def has_spell(state: str) -> Flags:
+        return history.series.index.isin(spells["series"][spells["state"] == state])
+
     cases = {
-        "retired": retired,
+        "retired": retired & ~has_spell("failing"),
         "skipped": last_attempt < rows.starts,
-        "stale": stale,
+        "known broken": has_spell("accepted"),
         "failing": fails,
+        "stale": stale,
     }
     health_of = np.select(list(cases.values()), list(cases), "ok")
-    since = np.where(health_of == "failing", first_failure, last_attempt)
+    since = np.where(fails & (health_of != "retired"), first_failure, last_attempt)
     ends = {
         "since": commit_of_run[run[since]],
         "firstCommit": commit_of_run[run[rows.starts]],

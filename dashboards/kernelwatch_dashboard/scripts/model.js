@@ -57,6 +57,9 @@ export const isInDoubt = ({ state }) => state === "unconfirmed" || state === "re
 export const isRegression = (change) => isOpen(change) && change.blamesCode;
 export const isUnresolved = ({ state, direction }) => direction === "slower" && site.unresolvedStates.includes(state);
 export const hasRegressed = ({ changes }) => changes.some(isRegression);
+/** The change with which a series began to fail, if it still does. One that has never worked has none. */
+export const lastingFailure = ({ changes }) =>
+  changes.find(({ kind, state }) => kind === "failure" && (state === "failing" || state === "accepted"));
 
 /** Above 1 is worse, whichever way the benchmark counts. */
 export const costOf = (series, ratio) => (series.higherIsBetter ? 1 / ratio : ratio);

@@ -14,6 +14,7 @@ const BADGES = {
   recovering: { tone: "warn", symbol: "clock" },
   recovered: { tone: "good", symbol: "check" },
   accepted: { tone: "plain", symbol: "check" },
+  "known broken": { tone: "plain", symbol: "cross" },
   retired: { tone: "plain" },
   skipped: { tone: "plain" },
   stale: { tone: "warn", symbol: "clock" },

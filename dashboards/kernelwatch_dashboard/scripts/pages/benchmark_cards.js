@@ -18,6 +18,7 @@ import {
   contenderOf,
   contenders,
   largestFirst,
+  lastingFailure,
   rooflineShare,
   site,
   speedOver,
@@ -34,9 +35,16 @@ import { card, codeBlock, facts, joined, meter, stat } from "../widgets.js";
 export function seriesStats(series) {
   const { health, noise } = series;
   const stats = [];
+  const failure = lastingFailure(series);
   if (health !== "ok") {
-    const note = health === "skipped" ? "in every run" : `since ${site.commits[series.since].id}`;
-    stats.push({ label: "State", value: capitalise(health), tone: health === "failing" ? "bad" : "", note });
+    const since = failure ? `began ${eventPlace(failure.event)}` : `since ${site.commits[series.since].id}`;
+    stats.push({
+      label: "State",
+      value: capitalise(health),
+      tone: health === "failing" ? "bad" : "",
+      note: health === "skipped" ? "in every run" : since,
+      href: failure && eventAddress(failure.event),
+    });
   }
   const last = series.machineEnv.commits[series.runIndex];
   if (last) {
@@ -45,13 +53,9 @@ export function seriesStats(series) {
     stats.push({ label, value: quantity(series.lastValue, series.benchmark.unit), note });
   }
   const change = notableChange(series);
-  if (change) {
-    const labels = {
-      open: "Open regression",
-      failing: "Started to fail",
-      unconfirmed: "Unconfirmed",
-      recovering: "Recovering",
-    };
+  if (change && change !== failure) {
+    const open = change.blamesCode ? "Open regression" : "Slower, not from the code";
+    const labels = { open, unconfirmed: "Unconfirmed", recovering: "Recovering" };
     const label = labels[change.state] ?? "Last change";
     stats.push({ label, value: changeCell(change), note: eventPlace(change.event), href: eventAddress(change.event) });
   }

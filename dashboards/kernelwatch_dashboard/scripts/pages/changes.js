@@ -11,7 +11,7 @@ import {
   findCommit,
   isActive,
   isInDoubt,
-  isRegression,
+  isUnresolved,
   isUntold,
   narrowedEvents,
   site,
@@ -26,8 +26,8 @@ const EVENT_VIEWS = [
   {
     id: "",
     label: "Unresolved",
-    holds: (event) => isRegression(event) || isInDoubt(event) || event.state === "failing",
-    none: "No slowdown in the code is waiting for a fix.",
+    holds: (event) => isUnresolved(event) || isInDoubt(event),
+    none: "No slowdown or failure is waiting for a fix.",
   },
   { id: "new", label: "New", holds: (event) => event.isNew, none: "The latest results have brought no change." },
   {

@@ -2,7 +2,7 @@
 
 import { command, historyCommand } from "../commands.js";
 import { el } from "../dom.js";
-import { eventList } from "../events.js";
+import { eventCommits, eventList } from "../events.js";
 import { counted, day, integer, times } from "../format.js";
 import { distinct, geometricMean, maxBy, sorted } from "../lists.js";
 import {
@@ -13,11 +13,11 @@ import {
   controlNames,
   hasRegressed,
   isActive,
-  isFailingOrStale,
   isInDoubt,
   isOpen,
   isRegression,
   isUnresolved,
+  lastingFailure,
   site,
   speedOver,
 } from "../model.js";
@@ -120,18 +120,23 @@ function firstSteps() {
 
 /** Failing and stale series by benchmark, stale machines, and files that could not be read. */
 function attentionCard(series) {
-  const dated = (commit) => [commitLink(commit), " ", el("span.muted.wide", day(commit.date))];
-  const affected = series.filter((one) => isFailingOrStale(one) && one.machineEnv.health === "ok");
+  const dated = (commit, link = commitLink(commit)) => [link, " ", el("span.muted.wide", day(commit.date))];
+  // A stale machine has one row for all its stale series.
+  const affected = series.filter(
+    ({ health, machineEnv }) => health === "failing" || (health === "stale" && machineEnv.health === "ok"),
+  );
   const groups = Map.groupBy(affected, (one) => `${one.health} ${one.benchmark.name}`);
   const benchmarks = [...groups.values()].map((members) => {
-    const { health, benchmark, since } = maxBy(members, (one) => -one.since);
+    const earliest = maxBy(members, (one) => -one.since);
+    const { health, benchmark, since } = earliest;
+    const event = lastingFailure(earliest)?.event;
     const count = el("span.params", `${integer(members.length)} series`);
     const href = linkTo("benchmark", { name: benchmark.name, health });
     const name = el("a", { href }, breakable(benchmark.name), " ", count);
     return {
       health,
       what: members.length > 1 ? name : [seriesLink(members[0], { alone: true }), placeNote(members[0])],
-      when: dated(site.commits[since]),
+      when: event ? dated(event.commit, eventCommits(event)) : dated(site.commits[since]),
     };
   });
   const machines = chosenMachineEnvs()

@@ -1,0 +1,76 @@
+"""The overview agrees with `kernelwatch changes`, and gives no all-clear for what was not seen."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from tests.dashboard.test_states import LAST, new_project
+from tests.kernelwatch.test_changes import COUNT, commit, level, switch, write
+
+expect = pytest.importorskip("playwright.sync_api").expect
+STEADY = {"s.a": level(), "s.b": level(seed=1)}
+
+
+def result_file(results, index):
+    return results / "rig" / f"{commit(index)[:8]}-py.json"
+
+
+def leave_out(results, name, indexes):
+    for path in (result_file(results, index) for index in indexes):
+        document = json.loads(path.read_text())
+        del document["results"][name]
+        path.write_text(json.dumps(document))
+
+
+def test_an_open_slowdown_that_is_not_from_the_code_is_amber_and_unresolved(visit, cli, tmp_path):
+    results = write(tmp_path / "results", {"s.a": {"solder": level((20, 1.5)), "eager": level((20, 1.5), seed=1)}})
+    assert "1 open in" in cli("changes", results).stdout
+    visitor = visit(results)
+    expect(visitor.open().locator(".verdict.warn h1")).to_have_text("1 slowdown not from the code")
+    expect(visitor.go("changes").locator(".event")).to_contain_text(["Machine"])
+    expect(visitor.go("benchmark", name="s.a").locator(".stats")).not_to_contain_text("Open regression")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "doubt"),
+    [
+        (lambda results: leave_out(results, "s.a", [LAST]), "1 series is missing from the latest run"),
+        (lambda results: leave_out(results, "s.a", range(25, COUNT)), "1 series is missing from the latest run"),
+        (lambda results: result_file(results, LAST).write_text("{"), "1 file could not be read"),
+        (
+            lambda results: write(results, STEADY, machine="gpu", hashes=list(map(commit, range(20)))),
+            "1 environment has stopped reporting",
+        ),
+    ],
+)
+def test_results_that_are_missing_are_no_all_clear(visit, tmp_path, spoil, doubt):
+    spoil(results := write(tmp_path / "results", STEADY))
+    expect(visit(results).open().locator(".verdict.warn h1")).to_have_text(f"No open regressions, but {doubt}")
+
+
+def test_a_series_that_failed_and_then_was_not_run_is_still_failing(visit, cli, tmp_path):
+    results = write(tmp_path / "results", STEADY | {"s.c": switch(20, 1.0, None)})
+    leave_out(results, "s.c", range(25, COUNT))
+    write(results, STEADY | {"s.c": switch(10, 1.0, None)}, machine="gpu", hashes=list(map(commit, range(15))))
+    assert "2 failing" in cli("changes", results).stdout
+    visitor = visit(results)
+    expect(visitor.open().locator(".stat", has_text="Failing").locator("b")).to_have_text("2")
+    expect(visitor.rows("Needs attention").first).to_contain_text(re.compile("Failing.*s.c 2 series"))
+
+
+def test_a_failure_is_named_by_its_range_and_settled_by_accepting_it(visit, cli, tmp_path, monkeypatch):
+    hashes = new_project(tmp_path / "toy", {"main": (None, 2 * COUNT)})["main"][::2]
+    write(tmp_path / "toy/results", STEADY | {"s.c": switch(20, 1.0, None)}, hashes=hashes)
+    monkeypatch.chdir(tmp_path / "toy")
+    visitor, span = visit(tmp_path / "toy"), f"{hashes[19][:8]} → {hashes[20][:8]}"
+    visitor.open()
+    expect(visitor.rows("Needs attention")).to_contain_text([span])
+    tile = visitor.go("benchmark", name="s.c").locator(".stat", has_text="Failing")
+    expect(tile).to_contain_text(span)
+    _, *words, _ = shlex.split(visitor.follow(tile).locator("code", has_text="kernelwatch accept").text_content())
+    assert cli(*words, "Needs a newer driver").returncode == 0
+    visitor = visit(tmp_path / "toy")
+    expect(visitor.open().locator(".verdict.good h1")).to_have_text("No open regressions")
+    expect(visitor.rows("Benchmarks").filter(has_text="s.c")).to_contain_text("Known broken")
