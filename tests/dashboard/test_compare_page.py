@@ -85,3 +85,9 @@ def test_every_verdict_is_pythons(visit, tmp_path):
                 assert shown[name] == words[rise]
                 seen.add(shown[name])
     assert len(seen) == 4
+
+
+def test_what_broke_between_the_two_comes_before_what_was_broken_already(visit, tmp_path):
+    visitor = visit(write(tmp_path / "results", {"s.a": switch(10, 1.0, None), "s.b": switch(COUNT - 1, 1.0, None)}))
+    visitor.open("compare")
+    expect(visitor.rows("Comparison")).to_contain_text(["s.b", "s.a"])

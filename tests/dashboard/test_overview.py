@@ -74,3 +74,27 @@ def test_a_failure_is_named_by_its_range_and_settled_by_accepting_it(visit, cli,
     visitor = visit(tmp_path / "toy")
     expect(visitor.open().locator(".verdict.good h1")).to_have_text("No open regressions")
     expect(visitor.rows("Benchmarks").filter(has_text="s.c")).to_contain_text("Known broken")
+
+
+def test_a_size_is_called_the_largest_only_among_those_in_its_state(visit, tmp_path):
+    series = {"s.undone": level((10, 3), (20, 1 / 3)), "s.a": level((10, 1.2), seed=1), "s.b": level((10, 1.1), seed=2)}
+    page = visit(write(tmp_path / "results", series)).open()
+    expect(page.locator(".event .size").first).to_have_text(re.compile(r"\+(19|20)\.\d%.*largest of 2 open"))
+
+
+def test_a_table_names_the_machine_even_if_all_its_rows_share_it(visit, tmp_path):
+    results = write(tmp_path / "results", {"s.a": level((20, 1.5))}, machine="slowed")
+    visitor = visit(write(results, {"s.a": level()}))
+    visitor.open("changes", commit=commit(20))
+    expect(visitor.rows("Series that moved")).to_contain_text(["slowed"])
+    visitor.go(show="regressed")
+    expect(visitor.rows("Benchmarks")).to_contain_text(["slowed"])
+
+
+def test_suites_that_need_a_look_come_before_the_steady_ones(visit, tmp_path):
+    series = {f"calm{seed}.a": level(seed=seed) for seed in range(14)}
+    series |= {"w.gain": level((LAST, 0.5)), "x.tip": level((LAST, 30)), "y.fails": switch(30, 1.0, None)}
+    series |= {"z.slower": level((20, 1.2)), "z.faster": level((10, 0.1), seed=1)}
+    suites = visit(write(tmp_path / "results", series)).open().locator(".suite")
+    for nth, text in enumerate(["^z.*Open", "^y.*Failing", "^x.*Unconfirmed", "^w.*Unconfirmed", "^calm0.*steady"]):
+        expect(suites.nth(nth)).to_have_text(re.compile(text))

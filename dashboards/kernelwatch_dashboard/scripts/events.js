@@ -53,17 +53,21 @@ function recoveryLink({ series, commitIndex, recoveredAt }) {
 export const remarksOn = (change) =>
   joined([capitalise(change.reason), unmeasuredText(change.event), recoveryLink(change)]);
 
+/** The size on show is the largest only among the changes in the event's own state. */
+function largestText({ changes }) {
+  const [{ state }] = changes;
+  const alike = changes.filter((change) => change.state === state).length;
+  if (alike === changes.length) return `largest of ${integer(alike)}`;
+  return alike > 1 ? `largest of ${integer(alike)} ${state}` : `the only one ${state}`;
+}
+
 function eventRow(event) {
   const [worst] = event.changes;
   const others = event.changes.length - 1;
   const remarks = remarksOn(worst);
   return el(
     "li.event",
-    el(
-      "div.size",
-      changeSize(worst),
-      others > 0 && event.kind !== "failure" && el("small", `largest of ${integer(others + 1)}`),
-    ),
+    el("div.size", changeSize(worst), others > 0 && event.kind !== "failure" && el("small", largestText(event))),
     el(
       "div.story",
       el(

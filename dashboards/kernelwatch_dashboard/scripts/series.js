@@ -71,9 +71,8 @@ export const placeNote = ({ machineEnv }) =>
 export const underName = (...parts) => parts.some(Boolean) && el("div.row.narrow", parts);
 
 /** The columns of name and machine. `options(row)` are for the link, and `state(row)` is for a phone. */
-export function nameColumns(rows, { options, state }) {
+export function nameColumns({ options, state, severalPlaces = chosenMachineEnvs().length > 1 }) {
   const placeOf = (row) => seriesOf(row).machineEnv;
-  const severalPlaces = rows.some((row) => placeOf(row) !== placeOf(rows[0]));
   const place = (row) => el("span.params", { title: placeOf(row).id }, placeOf(row).label);
   const name = (row) => [
     seriesLink(seriesOf(row), options?.(row)),

@@ -48,7 +48,7 @@ export async function commitPage(commit) {
 async function eventCard(event, nth) {
   const [worst] = event.changes;
   const columns = [
-    ...nameColumns(event.changes, { options: () => ({ alone: true, at: event.commit.id }), state: stateBadge }),
+    ...nameColumns({ options: () => ({ alone: true, at: event.commit.id }), state: stateBadge }),
     { title: "History", cell: ({ series }) => sparkline(series, toneOf(event)) },
     { title: "Levels", kind: "number wide", cell: levelsText },
     {

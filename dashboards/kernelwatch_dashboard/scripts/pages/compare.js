@@ -167,7 +167,8 @@ function comparisonCard(all, base, head) {
   const inView = sortedBy(
     all.filter(chosenView(VERDICT_VIEWS).holds),
     verdictOrder,
-
+    // What broke between the two goes before what was broken already.
+    (row) => row.base?.status !== "ok",
     largestFirst,
   );
   const reading = (point) =>
@@ -182,7 +183,7 @@ function comparisonCard(all, base, head) {
   const [from, to] = sorted([base, head], (commit) => commit.index).map(({ id }) => id);
   const zoom = Math.abs(head.index - base.index) > 20 ? { from, to } : {};
   const columns = [
-    ...nameColumns(all, { options: () => ({ alone: true, at: head.id, ...zoom }), state }),
+    ...nameColumns({ options: () => ({ alone: true, at: head.id, ...zoom }), state }),
     { title: "Base", kind: "number wide", key: (row) => row.base?.value, cell: (row) => reading(row.base) },
     { title: "Head", kind: "number", key: (row) => row.head?.value, cell: (row) => reading(row.head) },
     { title: "Change", kind: "number", key: (row) => row.ratio, cell: outcome },

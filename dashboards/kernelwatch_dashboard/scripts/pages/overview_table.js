@@ -44,7 +44,7 @@ function overviewColumns(series, hasOneCommit) {
     return one.health === "ok" ? "" : "plain";
   }
   return [
-    ...nameColumns(series, { state: statusCell }),
+    ...nameColumns({ state: statusCell }),
     { title: "History", when: !hasOneCommit, cell: (one) => sparkline(one, sparkTone(one)) },
     {
       title: "Latest",

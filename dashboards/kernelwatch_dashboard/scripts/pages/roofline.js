@@ -40,7 +40,7 @@ export function rooflinePage() {
     cell: ({ work }) => quantity(work[latest], unit),
   });
   const columns = [
-    ...nameColumns(series, { options: (one) => ({ y: boundingRate(one.work).id }), state }),
+    ...nameColumns({ options: (one) => ({ y: boundingRate(one.work).id }), state, severalPlaces: false }),
     { title: "Time", kind: "number wide", key: (one) => one.value, cell: latestText },
     ...RATES.map(rateColumn),
     { title: "Bound by", key: ({ work }) => work.boundByMemory, cell: (one) => el("span.muted", boundText(one)) },
