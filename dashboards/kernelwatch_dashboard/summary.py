@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from kernelwatch.analysis.findings import Findings
-from kernelwatch.analysis.observations import Observations
+from kernelwatch.analysis.observations import FEWEST_RESULTS, Observations
 from kernelwatch.analysis.ragged import Flags, Ints
 from kernelwatch.results.history import History
 from kernelwatch_dashboard.machine_envs import STALE_AFTER, MachineEnvs
@@ -18,16 +18,9 @@ _LEAST_SPARK_SPAN = 0.2
 
 
 def summarise_series(history: History, machine_envs: MachineEnvs, findings: Findings) -> pd.DataFrame:
-    """`lastValue` and `runIndex` are of the last finite result. `value` is that too, unless the series now `fails`.
-
-    `noise` is half the latest noise band, over its level.
-    """
+    """`lastValue` and `runIndex` are of the last finite result. `value` is that too, unless the series now `fails`."""
     observations = findings.observations
     last = observations.rows.stops - 1
-    # A segment of one result has no spread, which says nothing of the noise.
-    segments = findings.segments[findings.segments["first"] < findings.segments["last"]]
-    latest = segments.drop_duplicates("series", keep="last").set_index("series")
-    noise = (latest["high"] - latest["low"]) / 2 / latest["level"].abs()
     known = {
         "lastValue": observations.value[last],
         "runIndex": machine_envs.run_index[observations.run[last]],
@@ -37,11 +30,27 @@ def summarise_series(history: History, machine_envs: MachineEnvs, findings: Find
     table["higherIsBetter"] = table.index.isin(observations.series[observations.worse_sign < 0])
     table["directionInDoubt"] = table.index.isin(observations.series[observations.direction_in_doubt])
     table["tooFew"] = findings.too_few
-    table["noise"] = noise.reindex(table.index).mask(table["tooFew"])
+    table["noise"] = _noise(findings).reindex(table.index).mask(table["tooFew"])
     table = table.assign(machineEnv=machine_envs.of_series, listed=history.series["current"]).join(
         _health(history, machine_envs, findings.changes)
     )
     return table.assign(value=table["lastValue"].mask(table["fails"]))
+
+
+def _noise(findings: Findings) -> pd.Series:
+    """By series: half a noise band, over its level.
+
+    The spread of a few results understates the noise. So the band is the latest with enough, or else the fullest.
+    """
+    segments, observations = findings.segments, findings.observations
+    # Points are in the order of series and then of commits, so one key finds a segment's ends.
+    stride = len(findings.history.commits)
+    keys = observations.rows.repeat(observations.series.astype(np.int64)) * stride + observations.commit_index
+    offset = segments["series"].to_numpy(np.int64) * stride
+    counts = keys.searchsorted(offset + segments["last"], "right") - keys.searchsorted(offset + segments["first"])
+    ranked = segments.assign(count=np.minimum(counts, FEWEST_RESULTS)).sort_values("count", kind="stable")
+    best = ranked[ranked["count"] > 1].drop_duplicates("series", keep="last").set_index("series")
+    return (best["high"] - best["low"]) / 2 / best["level"].abs()
 
 
 def _health(history: History, machine_envs: MachineEnvs, changes: pd.DataFrame) -> pd.DataFrame:

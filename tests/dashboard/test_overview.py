@@ -98,3 +98,14 @@ def test_suites_that_need_a_look_come_before_the_steady_ones(visit, tmp_path):
     suites = visit(write(tmp_path / "results", series)).open().locator(".suite")
     for nth, text in enumerate(["^z.*Open", "^y.*Failing", "^x.*Unconfirmed", "^w.*Unconfirmed", "^calm0.*steady"]):
         expect(suites.nth(nth)).to_have_text(re.compile(text))
+
+
+def test_the_noise_is_not_taken_from_a_short_last_level(visit, tmp_path):
+    noisy = level(noise=0.01)
+    noisy[-3:] = 2
+    series = {"s.noisy": noisy, "s.quiet": level(noise=0.0001), "s.settled": [*noisy[:20], *level(seed=1)[20:] * 2]}
+    visitor = visit(write(tmp_path / "results", series))
+    visitor.open()
+    noise = {row["benchmark"]: float(row["noise"]) for row in visitor.download_csv()}
+    assert 0.01 < noise["s.noisy"] < 0.02 and noise["s.settled"] < 0.005
+    expect(visitor.rows("Benchmarks").filter(has_text="s.quiet")).to_contain_text("under 0.1%")

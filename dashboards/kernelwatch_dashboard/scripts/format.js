@@ -36,7 +36,11 @@ export function percent(ratio) {
 }
 
 export const share = (part) => (Number.isFinite(part) ? `${(100 * part).toFixed(part < 0.0995 ? 1 : 0)}%` : "");
-export const plusMinus = (part) => (part > 1 ? "over 100%" : `±${share(part)}`);
+export function plusMinus(part) {
+  if (part > 1) return "over 100%";
+  // Only a series that never varies may read as zero.
+  return part > 0 && part < 0.0005 ? "under 0.1%" : `±${share(part)}`;
+}
 export const times = (ratio) => (Number.isFinite(ratio) ? `${ratio < 10 ? ratio.toFixed(2) : figure(ratio)}×` : "");
 export const integer = (count) => count.toLocaleString("en");
 export const counted = (count, one, many = `${one}s`) => `${integer(count)} ${count === 1 ? one : many}`;

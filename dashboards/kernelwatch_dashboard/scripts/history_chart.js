@@ -1,7 +1,7 @@
 // The zoomable history of a few series, with a readout of the commit under the pointer or the arrow keys.
 
 import { el, fill } from "./dom.js";
-import { capitalise, counted, day, quantity, scaleOf, share } from "./format.js";
+import { capitalise, counted, day, plusMinus, quantity, scaleOf } from "./format.js";
 import {
   bandTrace,
   commitTicks,
@@ -191,9 +191,9 @@ function commitReadout(commit, { lines, focus, metric, unit }) {
   }
   function reading({ series, points, label }, nth) {
     const point = points.findLast((one) => one.commit === commit);
-    const hasInterval = lines.length === 1 && Number.isFinite(point?.high);
-    const margin = hasInterval && share((point.high - point.low) / 2 / Math.abs(point.value));
-    const value = [el("b", valueText(series, point)), margin && el("span.muted", `±${margin}`)];
+    const margin = lines.length === 1 && point && (point.high - point.low) / 2 / Math.abs(point.value);
+    const interval = Number.isFinite(margin) && margin >= 0.0005 && el("span.muted", plusMinus(margin));
+    const value = [el("b", valueText(series, point)), interval];
     return el("span.reading", lineKey(nth), label && el("span.muted", label), value);
   }
   const previous = measured(focus.points).findLast((point) => point.commit.index < commit.index)?.commit;
