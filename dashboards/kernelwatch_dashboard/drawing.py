@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 from matplotlib.transforms import Bbox
 
 from kernelwatch.report.text import change, figure, printable, quantity
@@ -88,6 +88,8 @@ def _draw_history(axes: Axes, history: HistoryFigure) -> None:
     low, high = axes.get_ylim()
     margin = max(0, abs(high) * 0.1 - (high - low)) / 2
     axes.set_ylim(low - margin, high + margin)
+    # Three digits cannot label steps of 2.5.
+    axes.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
     scaled = history.unit if history.unit in ("seconds", "bytes") else "unit"
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: quantity(value, scaled) if value else "0"))
     axes.set_ylabel("" if scaled == history.unit else _clipped(history.unit, 50))
@@ -102,7 +104,10 @@ def _mark_changes(axes: Axes, history: HistoryFigure) -> None:
     room, end = len(history.commit_labels) / _LABELS_ACROSS, max(history.commit_labels)
     for mark in sorted(history.changes, key=lambda one: (one.state not in _IN_DOUBT, -_size(one))):
         commit, tone = mark.commit_index, _WARN if mark.state in _IN_DOUBT else _TONES[mark.direction]
-        axes.axvline(commit - 0.5, color=tone, lw=0.8, ls="--" if mark.state == "unconfirmed" else "-")
+        if mark.kind == "drift":
+            axes.axvspan(mark.before, commit, color=tone, alpha=0.07, lw=0)
+        else:
+            axes.axvline(commit - 0.5, color=tone, lw=0.8, ls="--" if mark.state == "unconfirmed" else "-")
         if all(abs(commit - other) > room for other in labelled):
             labelled.append(commit)
             side, above = "right" if commit > end - room else "center", axes.get_xaxis_transform()
@@ -117,7 +122,12 @@ def _label(mark: Mark) -> str:
     if mark.kind == "failure":
         return "fails"
     size = f"{'▲' if mark.ratio > 1 else '▼'} {change(mark.ratio)}" if mark.ratio > 0 else mark.direction
-    return f"{mark.state}\n{size}" if mark.state in _IN_DOUBT else size
+    notes = [
+        mark.state * (mark.state in _IN_DOUBT),
+        "drift" * (mark.kind == "drift"),
+        mark.source * (mark.source != "code"),
+    ]
+    return f"{', '.join(filter(None, notes))}\n{size}".lstrip()
 
 
 def _draw_roofline(axes: Axes, roofline: RooflineFigure) -> None:

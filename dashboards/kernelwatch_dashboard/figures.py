@@ -1,5 +1,6 @@
 """What a figure shows, as plain data. `drawing.py` draws it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,11 +22,13 @@ class Line(NamedTuple):
 class Mark(NamedTuple):
     """A change, with its fields as in `Findings.changes`."""
 
+    before: int
     commit_index: int
     ratio: float
     direction: str
     kind: str
     state: str
+    source: str
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ def history_figure(data: DashboardData, chosen: Sequence[int]) -> HistoryFigure:
     machine_envs = [list(data.machine_envs)[number] for number in data.machine_envs.of_series[list(chosen)]]
     is_one_place = len(set(machine_envs)) == 1
     places = [_joined([one.machine, one.env]) if is_one_place else one.short_label for one in machine_envs]
-    parts = table[["benchmark"]].assign(params=table["params"].str.replace("'", ""), place=places)
+    parts = table[["benchmark"]].assign(params=table["param_values"].map(_unquoted), place=places)
     varies = parts.nunique() > 1
     shared = parts.iloc[0].where(~varies, "")
     lines = []
@@ -107,6 +110,10 @@ def roofline_figure(data: DashboardData, chosen: Ints, machine_env: MachineEnv) 
         ceilings=data.rooflines[data.machine_envs.of_series[chosen[0]]],
         points=dict(sorted(points.items(), key=lambda pair: -len(pair[1]))[:MOST_LINES]),
     )
+
+
+def _unquoted(reprs: Sequence[str]) -> str:
+    return ", ".join(re.sub(r"""^(['"])(.*)\1$""", r"\2", one) for one in reprs)
 
 
 def _joined(parts: list[str]) -> str:

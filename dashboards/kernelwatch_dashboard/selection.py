@@ -23,8 +23,10 @@ def choose_history(data: DashboardData, patterns: Patterns, on: str) -> HistoryF
         )
     if table["unit"].nunique() > 1:
         raise KernelwatchError(f"the series that match differ in unit: {', '.join(table['unit'].unique())}")
-    controls_last = np.argsort(data.series["isControl"].to_numpy()[chosen], kind="stable")
-    return history_figure(data, chosen[controls_last].tolist())
+    # Only the first line's changes are marked, so it is the project's own series with the most urgent event.
+    most_urgent = data.findings.changes.groupby("series")["event"].min().reindex(chosen).to_numpy(float)
+    order = np.lexsort((most_urgent, data.series["isControl"].to_numpy()[chosen]))
+    return history_figure(data, chosen[order].tolist())
 
 
 def choose_roofline(data: DashboardData, patterns: Patterns, on: str) -> RooflineFigure:

@@ -1,12 +1,14 @@
 import html
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from kernelwatch_dashboard.drawing import render
 from kernelwatch_dashboard.figures import RooflineFigure
 from kernelwatch_dashboard.roofline import Roofline
 from tests.dashboard.lab import COMMITS
+from tests.kernelwatch.test_changes import COUNT, level, switch, write
 
 
 @pytest.fixture
@@ -25,6 +27,20 @@ def test_a_history_shows_the_contenders_and_the_change(plot, lab, tmp_path):
     words = words_of(tmp_path / "figure.svg")
     for word in "kernels.track_softmax", "solder", "eager", "inductor", "µs", "+20.0%", lab.short(COMMITS - 1):
         assert word in words
+
+
+@pytest.mark.parametrize(
+    ("series", "facts", "words"),
+    [
+        ({"s.a": {1: level(), 2: level((20, 2), noise=0)}}, None, ["+100.0%"]),
+        ({"s.a": level() * np.linspace(1, 1.2, COUNT)}, None, ["drift"]),
+        ({"s.a": level((20, 2))}, {"torch": switch(20, "2.8", "2.9")}, ["code+toolchain"]),
+        ({"s.a": {"it's": level(), "plain": level(seed=1)}}, None, ["it's", "plain"]),
+    ],
+)
+def test_a_figure_says_what_the_page_says(cli, tmp_path, series, facts, words):
+    assert cli("plot", write(tmp_path / "results", series, facts), "--out", tmp_path / "a.svg").returncode == 0
+    assert set(words) <= set(words_of(tmp_path / "a.svg").split())
 
 
 def test_a_name_with_markup_stays_text(plot, tmp_path):
