@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 from tests.dashboard.test_states import LAST, new_project
+from tests.dashboard.visitor import PHONE
 from tests.kernelwatch.test_changes import COUNT, commit, level, switch, write
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -74,6 +75,16 @@ def test_a_failure_is_named_by_its_range_and_settled_by_accepting_it(visit, cli,
     visitor = visit(tmp_path / "toy")
     expect(visitor.open().locator(".verdict.good h1")).to_have_text("No open regressions")
     expect(visitor.rows("Benchmarks").filter(has_text="s.c")).to_contain_text("Known broken")
+
+
+def test_a_failures_range_and_state_are_in_view_on_a_phone(visit, tmp_path):
+    hashes = new_project(tmp_path / "toy", {"main": (None, 2 * COUNT)})["main"][::2]
+    write(tmp_path / "toy/results", {"model_benchmarks.ModelCreate.time_create": switch(20, 1.0, None)}, hashes=hashes)
+    visitor = visit(tmp_path / "toy", **PHONE)
+    visitor.open()
+    row = visitor.rows("Needs attention")
+    assert re.search(f"Failing.*{hashes[19][:8]} → {hashes[20][:8]}", row.inner_text(), re.S)
+    assert row.evaluate("row => row.getBoundingClientRect().right <= innerWidth")
 
 
 def test_a_size_is_called_the_largest_only_among_those_in_its_state(visit, tmp_path):

@@ -22,7 +22,7 @@ import {
   speedOver,
 } from "../model.js";
 import { linkTo } from "../route.js";
-import { breakable, placeNote, seriesLink } from "../series.js";
+import { breakable, placeNote, seriesLink, underName } from "../series.js";
 import { statusBadge } from "../status.js";
 import { dataTable } from "../table.js";
 import { card, commitLink, countStat, stat } from "../widgets.js";
@@ -136,7 +136,7 @@ function attentionCard(series) {
     return {
       health,
       what: members.length > 1 ? name : [seriesLink(members[0], { alone: true }), placeNote(members[0])],
-      when: event ? dated(event.commit, eventCommits(event)) : dated(site.commits[since]),
+      when: () => (event ? dated(event.commit, eventCommits(event)) : dated(site.commits[since])),
     };
   });
   const machines = chosenMachineEnvs()
@@ -144,7 +144,7 @@ function attentionCard(series) {
     .map((machineEnv) => ({
       health: "stale",
       what: [el("b", machineEnv.machine), " ", el("span.params", `${machineEnv.env} has stopped reporting`)],
-      when: dated(machineEnv.commits.at(-1)),
+      when: () => dated(machineEnv.commits.at(-1)),
     }));
   const files = site.problems.map(([path, reason]) => ({
     health: "unread",
@@ -152,9 +152,9 @@ function attentionCard(series) {
   }));
   const rows = [...sorted(benchmarks, (row) => row.health), ...machines, ...files];
   const columns = [
-    { title: "State", cell: (row) => statusBadge(row.health) },
-    { title: "What", kind: "name", cell: (row) => row.what },
-    { title: "Since", cell: (row) => row.when },
+    { title: "State", kind: "wide", cell: (row) => statusBadge(row.health) },
+    { title: "What", kind: "name", cell: (row) => [row.what, underName(statusBadge(row.health), row.when?.())] },
+    { title: "Since", kind: "wide", cell: (row) => row.when?.() },
   ];
   return (
     rows.length &&
