@@ -363,7 +363,7 @@ def test_a_bad_file_is_named_and_left_as_it_is(tmp_path, old, new, cause):
         ({}, ["--reason", ""], "replace '' with your own words"),
         ({}, ["--reason", "..."], "replace '...' with your own words"),
         ({}, ["--reason", " why it is worth it."], "with your own words"),
-        ({}, ["--kind", "step"], "--kind and --source need a commit"),
+        ({}, ["--kind", "step"], "--kind, --source and --branch need a commit"),
         ({}, ["--name", "a"], "--name needs --base and --up-to"),
         ({}, ["--base", "HEAD"], "--base needs --name"),
         ({}, ["--name", "a", "--broken", "--bench", "a"], "--name cannot be combined with --bench"),

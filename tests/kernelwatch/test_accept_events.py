@@ -249,7 +249,9 @@ def test_a_failure_is_accepted_as_broken_where_it_began(lab):
     assert "run: kernelwatch accept --broken --name" in lab.cli("accept", lab.hashes[20], "--reason", "old").stderr
     lab.paste(event, reason="typo")
     lab.paste(event, reason="old driver")
-    assert lab.stored()["broken"] == [{"reason": "old driver", "benchmarks": ["s.a [py]", "s.b"]}]
+    assert lab.stored()["broken"] == [
+        {"reason": "old driver", "after": lab.hashes[19], "benchmarks": ["s.a [py]", "s.b"]}
+    ]
     assert lab.states() == [("failure", "accepted"), ("failure", "failing")]
 
 

@@ -29,6 +29,10 @@ def find(tmp_path):
     return invoke
 
 
+def noisy(levels, seed=0):
+    return np.array(levels) * np.random.default_rng(seed).normal(1, 0.005, len(levels))
+
+
 def steady(count, noise=0.002):
     return {f"s.steady{at}": level(noise=noise, seed=100 + at) for at in range(count)}
 
@@ -65,6 +69,96 @@ def test_what_went_before_does_not_hide_a_tip(find, past):
     assert cells(find({"s.a": values}).changes, "commit_index", "state")[-1] == (LAST, "unconfirmed")
 
 
+@pytest.mark.parametrize(
+    "levels",
+    [
+        [1] * 20 + [10, 10] + [1] * 30 + [10],
+        [1] * 20 + [2, 2] + [1] * 15 + [2],
+        [1] * 10 + [0, 0] + [1] * 10 + [1000],
+        [1] * 10 + [50] + [1] * 10 + [50] + [1] * 20 + [3],
+        [1] * 30 + [2, 2, 1, 2],
+        [*np.linspace(2, 1, 40), *[1] * 30, 1.15],
+    ],
+)
+def test_earlier_excursions_and_drifts_do_not_hide_a_tip(find, levels):
+    changes = find({"s.a": noisy(levels)}).changes
+    assert cells(changes, "direction")[-1] == ("slower",) and changes["latest"].iloc[-1] >= len(levels) - 4
+
+
+@pytest.mark.parametrize(
+    ("levels", "point"),
+    [
+        ([1] * 7 + [2, 3, 4], 7),
+        ([1, 1] + [5] * 30, 2),
+        ([1.2, 1, 1, 1, 1.2, 2, 2.4, 2, 2.4, 2, 2, 2.4, 2, 2, 2, 2], 5),
+        ([1] * 8 + [1.5] * 4 + [0, 0] + [1.5] * 2, 8),
+    ],
+)
+def test_a_large_step_in_a_short_series_is_found(find, levels, point):
+    assert cells(find({"s.a": noisy(levels)}).changes, "commit_index", "state")[0] == (point, "open")
+
+
+def test_a_drift_that_was_reverted_has_recovered_whatever_else_is_analysed(find):
+    levels = [*[1] * 20, *np.linspace(1, 1.3, 40), *[1] * 15]
+    together = find({f"s.a{seed}": noisy(levels, seed) for seed in range(20)}).changes
+    assert set(together["state"]) == {"recovered", "improved"}
+    assert together.query("direction == 'faster'")["new"].to_numpy() == pytest.approx(1, abs=0.01)
+    alone = find({"s.a0": noisy(levels)}).changes
+    assert alone[["old", "new"]].equals(together[together["series"] == 0][["old", "new"]])
+
+
+def test_every_loss_recovers_when_the_old_level_is_back(find):
+    changes = find({"s.a": [0] * 9 + [5] * 9 + [10] * 9 + [0] * 9}).changes
+    assert changes["state"].tolist() == ["recovered", "recovered", "improved"]
+    assert "back at its old level" in find({"s.a": [1] * 9 + [0] * 9 + [1] * 9}).changes["reason"][1]
+    changes = find({"s.a": level((10, 2), (20, 0.5))}, facts={"os": switch(20, "5", "6")}).changes
+    assert (changes["state"][0], changes["reason"][0][:21]) == ("open", "the old level is back")
+
+
+@pytest.mark.parametrize(
+    ("values", "step", "source"),
+    [
+        (level((18, 3)), 18, "code"),
+        (level((19, 3)), 19, "code"),
+        (level((22, 10)), 22, "code"),
+        (switch(20, 0, 64), 20, "code+toolchain"),
+    ],
+)
+def test_a_step_at_or_beside_a_new_environment_is_found(find, values, step, source):
+    changes = find({"s.a": values}, envs=switch(20, "a", "b")).changes
+    assert cells(changes, "commit_index", "source", "state") == [(step, source, "open")]
+
+
+def test_a_commit_that_both_environments_measured_clears_the_code(tmp_path):
+    write(tmp_path, {"s.a": level()}, hashes=map(commit, range(21)), envs=["a"] * 21)
+    (tmp_path / "rig" / f"{commit(20)[:8]}-py.json").rename(tmp_path / "rig" / "old.json")
+    write(tmp_path, {"s.a": level((20, 2))}, envs=switch(20, "a", "b"))
+    changes = find_changes(read_history(tmp_path, pytest.fail)).changes
+    assert cells(changes, "before", "commit_index", "source") == [(19, 20, "toolchain")]
+
+
+@pytest.mark.parametrize(("results", "states"), [(12, {"retired"}), (30, {"open", "failing", "unconfirmed"})])
+def test_only_a_machine_that_stopped_long_ago_has_its_events_retired(tmp_path, results, states):
+    series = {"s.a": level((6, 2)), "s.b": switch(9, 1, None), "s.c": level((results - 1, 2))}
+    write(tmp_path, series, machine="old", hashes=map(commit, range(results)))
+    write(tmp_path, dict.fromkeys(series, level()))
+    assert set(find_changes(read_history(tmp_path, pytest.fail)).changes["state"]) == states
+
+
+@pytest.mark.parametrize(
+    ("entry", "state"),
+    [
+        ({"after": commit(29)}, "accepted"),
+        ({"after": commit(9)}, "failing"),
+        ({"landed": commit(32)}, "accepted"),
+        ({"landed": commit(12)}, "failing"),
+        ({"after": commit(27), "landed": commit(30)}, "accepted"),
+    ],
+)
+def test_a_broken_entry_covers_only_the_failure_that_it_was_written_for(find, entry, state):
+    assert find({"s.a": switch(30, 1, None)}, [KnownBroken("s.a", "why", **entry)]).changes["state"][0] == state
+
+
 @pytest.mark.parametrize(("results", "states"), [(1, ["recovering", "unconfirmed"]), (3, ["recovered", "improved"])])
 def test_a_fresh_recovery_is_unconfirmed_and_names_its_commit(find, results, states):
     changes = find({"s.a": level((20, 1.3), (COUNT - results, 1 / 1.3))}).changes
@@ -73,13 +167,13 @@ def test_a_fresh_recovery_is_unconfirmed_and_names_its_commit(find, results, sta
     assert changes["reason"][0].startswith(f"recovered at {commit(COUNT - results)[:8]}")
 
 
-@pytest.mark.parametrize("noisy", [0.8, 1.08, 1.15, 1.5])
-def test_a_regression_does_not_vanish_when_a_noisy_result_follows_its_fix(find, noisy):
+@pytest.mark.parametrize("stray", [0.8, 1.08, 1.15, 1.5])
+def test_a_regression_does_not_vanish_when_a_noisy_result_follows_its_fix(find, stray):
     series = {}
     for slow, fixed, later in itertools.product([3, 4, 6, 10], [1, 2, 3, 5], [0, 1]):
         end = COUNT - later - 1
         values = level((end - fixed - slow, 1.15), (end - fixed, 1 / 1.15), noise=0.004, seed=len(series))
-        values[end] *= noisy
+        values[end] *= stray
         series[f"s.at{end - fixed - slow}_{slow}_{fixed}"] = values
     for name, values in series.items():
         slower = find({name: values}).changes.query("direction == 'slower'")

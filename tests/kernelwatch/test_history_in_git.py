@@ -73,7 +73,7 @@ def test_another_branch_neither_closes_a_regression_nor_invents_one(repo, branch
     topic = repo.add("topic", [1] * 4, start=main[3])
     repo.add("main", [2], merge=topic[-1] if merged else None)
     assert cells(repo.changes(), "commit", "state", "branch") == [(main[8], "open", "main")]
-    assert "left out 8 measured commits not on main" in repo.done.stderr
+    assert "left out 8 measured commits" in repo.done.stderr
     assert repo.changes("--branch", "topic").empty
     assert repo.changes("--branch", "slow")["new"].astype(float).round().tolist() == [2, 5]
 
@@ -102,13 +102,22 @@ def test_results_that_only_a_merged_parent_has_are_kept(repo):
     assert cells(repo.changes("--branch", "stale"), "commit", "state") == [(main[8], "open")]
 
 
-def test_a_commit_that_git_lacks_counts_only_if_it_is_newer_than_the_branch(repo):
-    main = repo.add("main", [1] * 8)
-    for digit in "abc":
-        repo.measure(digit * 40, 3)
-    main += repo.add("main", [1] * 8)
-    repo.measure("d" * 40, 2)
-    assert cells(repo.changes(), "commit", "state") == [("d" * 40, "unconfirmed")]
+def test_a_commit_that_git_lacks_counts_only_if_it_is_older_than_the_branch(repo):
+    for digit in "abcd":
+        repo.measure(digit * 40, 1)
+    main = repo.add("main", [2] * 8)
+    for digit in "ef12":
+        repo.measure(digit * 40, 1)
+    assert cells(repo.changes(), "commit", "state") == [(main[0], "open")]
+    assert "left out 4 measured commits (the last is 22222222) that this clone lacks" in repo.done.stderr
+    assert "lacks 4 measured commits (the last is dddddddd), which may be on other branches" in repo.done.stderr
+
+
+def test_a_run_on_another_branch_retires_nothing(repo):
+    main = repo.add("main", [{"s.a": 1, "s.gone": 1}] * 6 + [{"s.a": 2, "s.gone": 2}] * 6 + [2])
+    repo.add("topic", [{"s.renamed": 2}], start=main[-1])
+    (repo.root / "results/benchmarks.json").write_text(json.dumps({"s.renamed": {}}))
+    assert cells(repo.changes(), "series", "state") == [("s.a", "open"), ("s.gone", "retired")]
 
 
 def test_a_local_branch_that_lags_stands_for_its_remote(repo):
@@ -193,10 +202,15 @@ def test_bad_settings_are_refused_with_the_cause(repo, stepped, cli, settings, c
         ("pkg.m.S.track_x", "higher_is_better = True\nclass S:\n    higher_is_better = False", "slower"),
         ("pkg.m.S.track_x", "class Other:\n    higher_is_better = True\nclass S: pass", "slower"),
         ("pkg.m.S.track_x", "class S(", "slower"),
+        ("pkg.m.S.track_x", "from ..common import Base as B\nclass S(object, B): pass", "faster"),
+        ("pkg.m.S.track_x", "from benchmarks.common import *\nclass S(Base): pass", "faster"),
+        ("pkg.m.S.track_x", "from .. import common\nclass S(common.Base): pass", "faster"),
+        ("pkg.m.S.track_x", "from .m import S\nclass S(S, other.Base): pass", "slower"),
     ],
 )
 def test_a_class_or_a_module_gives_the_direction_under_stock_asv(repo, name, source, direction):
     (repo.root / "benchmarks/pkg").mkdir(parents=True)
     (repo.root / "benchmarks/pkg/m.py").write_text(source)
+    (repo.root / "benchmarks/common.py").write_text("class Base:\n    higher_is_better = True")
     repo.add("main", [{name: 50}] * 4 + [{name: 90}] * 4)
     assert repo.changes()["direction"].tolist() == [direction]

@@ -33,10 +33,23 @@ def branches_of(history: History, project: Project | None, wanted: str | None, w
 
     branches = {name: graph.history_of(name, line) for name, line in _lines(graph, project, warn)}
     shown = {commit for branch in branches.values() for commit in branch.commits["commit"]}
-    if left_out := [commit for commit in history.commits["commit"] if commit not in shown]:
-        count = "1 measured commit" if len(left_out) == 1 else f"{len(left_out)} measured commits"
-        warn(f"left out {count} not on {' or '.join(branches)}, such as {left_out[-1][:8]}; --branch shows another")
+    is_shown, is_known = history.commits["commit"].isin(shown), history.commits["hash"] != ""
+    if (elsewhere := ~is_shown & is_known).any():
+        warn(f"left out {_some(history, elsewhere)} not on {' or '.join(branches)}; --branch shows another")
+    if (lacking := ~is_shown & ~is_known).any():
+        warn(f"left out {_some(history, lacking)} that this clone lacks; `git fetch` may bring them")
+    if (guessed := is_shown & ~is_known).any():
+        warn(f"this clone lacks {_some(history, guessed)}, which may be on other branches; fetch the whole history")
     return list(branches.values())
+
+
+def _some(history: History, which: pd.Series) -> str:
+    newest = history.name_of(int(which.to_numpy().nonzero()[0][-1]))
+    return (
+        f"the measured commit {newest}"
+        if which.sum() == 1
+        else f"{which.sum()} measured commits (the last is {newest})"
+    )
 
 
 def _lines(graph: "_Ancestry", project: Project | None, warn: Warn) -> Iterator[tuple[str, list[str]]]:
@@ -79,11 +92,11 @@ class _Ancestry:
 
     def history_of(self, name: str, line: list[str]) -> History:
         commits, on_line = self._history.commits, self.measured_on(line)
-        # A commit that git lacks is not on the branch, unless it is older than a shallow clone or not fetched yet.
-        tip_date = pd.Timestamp(int(self._git("log", "-1", "--format=%ct", line[-1]) or 0), unit="s", tz="UTC")
-        within = (commits["date"] > commits["date"][on_line].min()) & (commits["date"] < tip_date)
-        is_kept = on_line | ((commits["hash"] == "") & ~within).to_numpy()
-        return replace(self._history.of_commits(is_kept), branch=name, path=line)
+        # A commit that git lacks may be on any branch, unless it is older than this one, as in a shallow clone.
+        is_older = (commits["hash"] == "") & (commits.index < on_line.argmax())
+        is_kept = on_line | is_older.to_numpy()
+        history = self._history if is_kept.all() else _with_latest_current(self._history.of_commits(is_kept))
+        return replace(history, branch=name, path=line)
 
     def _tip(self, name: str) -> str:
         """A branch that lags behind its remote, or exists only there, stands for the remote one."""
@@ -116,6 +129,14 @@ class _Ancestry:
 
     def _git(self, *arguments: str) -> str:
         return ask_git(self.repo, *arguments, offline=True)
+
+
+def _with_latest_current(history: History) -> History:
+    """`benchmarks.json` describes the branch that ran last. What this one's newest commit ran is still in its suite."""
+    is_newest = (history.runs["commit_index"] == len(history.commits) - 1).to_numpy()
+    has_run = history.series.index.isin(history.points["series"][is_newest[history.points["run"]]])
+    current = history.series["current"] | history.series["name"].isin(history.series["name"][has_run])
+    return replace(history, series=history.series.assign(current=current))
 
 
 def _reference(name: str) -> str:

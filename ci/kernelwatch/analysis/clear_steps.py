@@ -38,8 +38,23 @@ def clear_steps(values: Floats, series: Rows, thresholds: Floats) -> Ints:
     escapes = _escapes(values, series, points, least)
     found = np.union1d(lasting, escapes[has_room[escapes]])
     neighbours = Rows.split_at(np.diff(found, prepend=-_FEWEST) >= _FEWEST)
-    best: Ints = found[neighbours.argmax(np.isin(found, escapes).astype(float))]
-    return best
+    best = found[neighbours.argmax(np.isin(found, escapes).astype(float))]
+    early = _early_steps(values, series, _LEAST_SIZE * thresholds)
+    return np.union1d(best, early[~np.isin(early + 1, best) & ~np.isin(early + 2, best)])
+
+
+def _early_steps(values: Floats, series: Rows, least: Floats) -> Ints:
+    """Where the first two results agree, and lie far beyond the many that follow."""
+    is_long = series.sizes >= 2 + _LONG
+    starts, last = series.starts[is_long], series.stops[is_long] - 1
+    later = values[np.minimum(starts[:, None] + np.arange(2, 2 + _SPAN), last[:, None])]
+    low, high = np.quantile(later, [0.1, 0.9], axis=1)
+    first, second, third, fourth = values[starts + np.arange(4)[:, None]]
+    gap = np.maximum(np.minimum(first, second) - high, low - np.maximum(first, second))
+    has_moved = np.maximum(np.abs(third - (low + high) / 2), np.abs(fourth - (low + high) / 2)) < gap / 4
+    is_far = gap > np.maximum(least[is_long], _SHARP_SPREADS * (high - low))
+    early: Ints = starts[is_far & has_moved & (np.abs(first - second) < gap / 4)] + 2
+    return early
 
 
 def _escapes(values: Floats, series: Rows, points: Ints, least: Floats) -> Ints:
@@ -47,15 +62,18 @@ def _escapes(values: Floats, series: Rows, points: Ints, least: Floats) -> Ints:
 
     Only near the end of a series, where the general search has too few later results to tell noise from change.
     """
-    points = points[(series.column[points] >= _LONG) & (series.stops[series.row[points]] - points <= _SPAN)]
-    before, after = np.hsplit(_around(values, series, points, _SPAN)[0], 2)
-    # One earlier outlier is let off.
-    low, high = np.sort(before, axis=1)[:, [1, -2]].T
+    points = points[series.stops[series.row[points]] - points <= _SPAN]
+    around, exists = _around(values, series, points, _SPAN)
+    before, after = np.hsplit(around, 2)
+    before = np.sort(np.where(exists[:, :_SPAN], before, np.median(before[:, -_FEWEST:], axis=1)[:, None]), axis=1)
+    # Of enough results, one outlier is let off. The range of a few says little of the noise.
+    are_few = series.column[points] < _LONG
+    low, high = np.where(are_few, before[:, [0, -1]].T, before[:, [1, -2]].T)
     side = np.sign(values[points] - high)
     edge = np.where(side > 0, high, low)
     beyond = (after - edge[:, None]) * side[:, None]
     gap = beyond[:, :_FEWEST].min(axis=1)
-    kept = gap > np.maximum(least[points], _ESCAPE_RANGES * (high - low))
+    kept = gap > np.maximum(least[points], np.where(are_few, _SHARP_SPREADS, _ESCAPE_RANGES) * (high - low))
     points, beyond, gap, edge, side = points[kept], beyond[kept], gap[kept], edge[kept], side[kept]
 
     around, exists = _around(values, series, points, _FAR)
@@ -91,12 +109,12 @@ def _weigh(heights: Floats, exists: Flags, spread: Floats) -> Floats:
     streaks = _streaks(keeps, exists)
     by_side = _evidence(heights, exists, keeps, streaks)
     shorter = _outwards(streaks & keeps).sum(axis=2).min(axis=0)
-    is_long_enough = shorter >= np.where(_PLAIN_SPREADS * spread < 1, _FEWEST, _LONG)
     is_sharp = (_SHARP_SPREADS * spread < 1) & (shorter >= _NEAR)
     # Between two modes, only a level that holds for good is a step.
     shares = _outwards(keeps).sum(axis=2) / _outwards(exists).sum(axis=2)
     holds = ((shares == 1) & (by_side > _EVIDENCE_TO_HOLD) & (shares[::-1] > 0.5)).any(axis=0)
-    evidence = by_side.sum(axis=0)
+    fewest = np.select([_PLAIN_SPREADS * spread < 1, (shares == 1).all(axis=0)], [_FEWEST, _NEAR], _LONG)
+    is_long_enough, evidence = shorter >= fewest, by_side.sum(axis=0)
     is_clear = is_long_enough & (is_sharp | (evidence > _LEAST_EVIDENCE)) & (holds | ~_has_two_modes(heights, exists))
     return np.where(is_clear, evidence, 0)
 

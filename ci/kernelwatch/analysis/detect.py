@@ -16,7 +16,7 @@ from kernelwatch.analysis.change_points import (
     segment_edges,
 )
 from kernelwatch.analysis.clear_steps import clear_steps
-from kernelwatch.analysis.drifts import find_drifts, lies_on_slope, without_slope
+from kernelwatch.analysis.drifts import beside_drifts, find_drifts, fitted_levels, lies_on_slope, without_slope
 from kernelwatch.analysis.ragged import Floats, Ints, Rows, slices
 from kernelwatch.analysis.search_cache import cached_search
 from kernelwatch.analysis.step_fit import NoiseScale, fit_steps
@@ -93,11 +93,10 @@ def _detect(values: Floats, widths: Floats, sizes: Ints, thresholds: Floats, kno
     clear = clear_steps(values, series, thresholds)
     lengths = tip_lengths(values, series, least, known, clear)
     body, index = slices(series.starts, series.stops - lengths)
-    changes, suspects, segments = _search(
+    changes, suspects, segments, levels = _search(
         values[index], body, thresholds, np.searchsorted(index, known), np.searchsorted(index, clear)
     )
 
-    levels = segments["level"].to_numpy().repeat(segments["stop"] - segments["start"])
     residuals = values[index] - levels
     noise = noise_of(residuals, body, segments["start"].to_numpy())
     tips = judge_tips(values, widths, series, lengths, levels[body.stops - 1], noise, least)
@@ -108,8 +107,10 @@ def _detect(values: Floats, widths: Floats, sizes: Ints, thresholds: Floats, kno
     return Detection(changes.sort_values("point", kind="stable"), suspects, segments, outliers)
 
 
-def _search(values: Floats, series: Rows, thresholds: Floats, known: Ints, clear: Ints) -> tuple[pd.DataFrame, ...]:
-    """The changes, suspects and segments."""
+def _search(
+    values: Floats, series: Rows, thresholds: Floats, known: Ints, clear: Ints
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, Floats]:
+    """The changes, suspects and segments, and each point's level."""
     scale = noise_scales(values, series, thresholds)
     points = find_change_points(values, series, scale, known, clear)
     edges = segment_edges(series, points.point)
@@ -126,7 +127,9 @@ def _search(values: Floats, series: Rows, thresholds: Floats, known: Ints, clear
     table = table.assign(earliest=span.min().to_numpy(), latest=span.max().to_numpy(), is_step=True)
     table["margin"] = margin(steps.error, steps.stop - steps.start)
     drifts = find_drifts(values, series, thresholds, found, may_drift, steps.point)
-    return pd.concat([table, drifts]), suspects, segments
+    levels = fitted_levels(segments, drifts)
+    changes = pd.concat([beside_drifts(table, drifts, levels), drifts.drop(columns=["start", "stop"])])
+    return changes, suspects, segments, levels
 
 
 def _suspects(values: Floats, scale: NoiseScale, steps: ChangePoints) -> pd.DataFrame:

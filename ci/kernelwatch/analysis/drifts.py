@@ -1,6 +1,7 @@
 """Tells slopes from steps, and measures the drifts that the slopes make."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,7 +42,8 @@ def without_slope(found: Candidates, may_drift: Flags) -> Candidates:
     """A step on a slope looks larger than it is. Subtract the slope of its two neighbours, if they agree."""
     length = (found.stop - found.start) / 2
     slopes = np.where(may_drift, found.delta / length, 0)
-    left, right = (np.where(np.roll(found.series, by) == found.series, np.roll(slopes, by), 0) for by in (1, -1))
+    is_inner = np.diff(found.series, prepend=-1, append=-1) == 0
+    left, right = np.roll(slopes, 1) * is_inner[:-1], np.roll(slopes, -1) * is_inner[1:]
     slope = np.where(left * right > 0, (left + right) / 2, 0)
     slope[np.abs(slope * length) >= np.abs(found.delta) * 2 / 3] = 0
     return replace(
@@ -55,7 +57,10 @@ def without_slope(found: Candidates, may_drift: Flags) -> Candidates:
 def find_drifts(
     values: Floats, series: Rows, thresholds: Floats, found: Candidates, may_drift: Flags, steps: Ints
 ) -> pd.DataFrame:
-    """Rows of `Detection.changes`: the runs of change points that add up to the threshold, and the clear slopes."""
+    """Rows of `Detection.changes`: the runs of change points that add up to the threshold, and the clear slopes.
+
+    Each has the `start` and `stop` of the window that its ramp was fitted to.
+    """
     parts, (runs, first, last) = found.take(may_drift), _runs(found, may_drift)
     totals = replace(parts.take(runs.starts), delta=runs.sum(parts.delta), evidence=runs.sum(parts.evidence))
     is_proven = totals.is_significant & (np.abs(totals.delta) >= totals.threshold)
@@ -74,7 +79,27 @@ def find_drifts(
     columns = {"point": ramps.end, "points": stops - ramps.end, "old": ramps.old, "delta": ramps.delta}
     table = pd.DataFrame(columns).assign(earliest=ramps.before + 1, latest=ramps.end, is_step=False)
     table["margin"] = np.minimum(margin(error, stops - starts), size / 2)
-    return table[(is_proven | ramps.is_clear) & (size >= thresholds[series.row_of(starts)])]
+    is_reported = (is_proven | ramps.is_clear) & (size >= thresholds[series.row_of(starts)])
+    return table.assign(start=starts, stop=stops)[is_reported]
+
+
+def beside_drifts(steps: pd.DataFrame, drifts: pd.DataFrame, levels: Floats) -> pd.DataFrame:
+    """A step at either end of a drift runs between the `levels` just around it, not between those of whole segments."""
+    point = steps["point"].to_numpy()
+    is_beside = np.isin(point, drifts["start"]) | np.isin(point, drifts["stop"])
+    old, delta = levels[point - 1], levels[point] - levels[point - 1]
+    is_beside &= delta * steps["delta"].to_numpy() > 0
+    return steps.assign(old=np.where(is_beside, old, steps["old"]), delta=np.where(is_beside, delta, steps["delta"]))
+
+
+def fitted_levels(segments: pd.DataFrame, drifts: pd.DataFrame) -> Floats:
+    """For each point, the level of its segment, or else of the ramp that it lies on."""
+    levels: Floats = segments["level"].to_numpy().repeat(segments["stop"] - segments["start"])
+    drift: Any
+    for drift in drifts.itertuples():
+        ends = [drift.earliest - 1, drift.point], [drift.old, drift.old + drift.delta]
+        levels[drift.start : drift.stop] = np.interp(np.arange(drift.start, drift.stop), *ends)
+    return levels
 
 
 def _runs(found: Candidates, which: Flags) -> tuple[Rows, Ints, Ints]:

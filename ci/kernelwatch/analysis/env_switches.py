@@ -8,6 +8,7 @@ from kernelwatch.analysis.change_points import HALF_WINDOW
 from kernelwatch.analysis.detect import detect_changes
 from kernelwatch.analysis.observations import Observations
 from kernelwatch.analysis.ragged import Floats, Ints, Rows, slices
+from kernelwatch.analysis.tips import LONGEST_TIP
 from kernelwatch.results.history import History
 
 
@@ -34,38 +35,52 @@ def first_predecessors(previous: Ints) -> Ints:
 
 
 def steps_between_envs(
-    values: Floats, observations: Observations, segments: pd.DataFrame, previous: Ints, linear_widths: Floats
+    values: Floats, observations: Observations, segments: pd.DataFrame, previous: Ints
 ) -> pd.DataFrame:
-    """The steps from a predecessor's last segment to a row's first: `Detection.changes`, with the point `before`."""
+    """The steps between a predecessor's last segment and a row's first, which neither shows alone.
+
+    They are rows of `Detection.changes`, with the point `before`. `new_env` is false for one just before or after the
+    switch. `both_ran` marks a commit that the old environment measured too, and found at the old level.
+    """
     start, stop, level = (segments[name].to_numpy() for name in ("start", "stop", "level"))
-    # Series that reach zero each have a scale of their own, so they cannot be compared.
-    row = np.flatnonzero((previous >= 0) & (linear_widths == 0) & (linear_widths[previous] == 0))
+    row, commit_index = np.flatnonzero(previous >= 0), observations.commit_index
     old = np.searchsorted(stop, observations.rows.stops[previous[row]])
     new = np.searchsorted(start, observations.rows.starts[row])
+    old_stop = stop[old] - (commit_index[stop[old] - 1] >= commit_index[start[new]])
     differs = np.abs(level[new] - level[old]) >= REPORTED_SHARE * observations.threshold[row]
-    row, old, new = row[differs], old[differs], new[differs]
+    row, old, new, old_stop = (one[differs & (old_stop > start[old])] for one in (row, old, new, old_stop))
 
-    # Join each pair of segments into one series, and keep the steps that may lie at the join.
-    starts = np.column_stack([np.maximum(start[old], stop[old] - HALF_WINDOW), start[new]])
-    stops = np.column_stack([stop[old], np.minimum(stop[new], start[new] + HALF_WINDOW)])
+    starts = np.column_stack([np.maximum(start[old], old_stop - HALF_WINDOW), start[new]])
+    stops = np.column_stack([old_stop, np.minimum(stop[new], start[new] + HALF_WINDOW)])
     halves, index = slices(starts.ravel(), stops.ravel())
     joined = Rows((stops - starts).sum(axis=1))
     changes = detect_changes(values[index], joined, observations.threshold[row]).changes
-    pair = joined.row_of(changes["point"].to_numpy())
+    point, earliest, latest, delta = (changes[name].to_numpy() for name in ("point", "earliest", "latest", "delta"))
+    pair = joined.row_of(point)
     join = halves.starts[1::2][pair]
-    at_join = changes["is_step"] & (changes["earliest"] <= join) & (join <= changes["latest"])
-    changes = changes.assign(point=start[new][pair], before=stop[old][pair] - 1, points=(stop - start)[new][pair])
-    changes = changes[at_join].drop_duplicates("point")
+    new_env = (earliest <= join) & (join <= latest)
+    point = np.where(new_env, join, point)
+    has_stayed = np.abs(values[stop[old] - 1] - level[old])[pair] < np.abs(delta) / 2
+    changes = changes.assign(
+        point=index[point], before=index[point - 1], points=(stop - start)[new][pair] + join - point
+    )
+    changes = changes.assign(new_env=new_env, both_ran=new_env & (old_stop < stop[old])[pair] & has_stayed)
+    changes = changes[changes["is_step"] & (np.abs(point - join) <= LONGEST_TIP)].drop_duplicates("point")
     return changes.assign(earliest=changes["before"] + 1, latest=changes["point"])
 
 
 def _replaced_environments(history: History) -> dict[tuple[str, str], str]:
-    """By machine and environment, one that had stopped before it started: the latest, and then the most alike."""
+    """By machine and environment, one that had stopped when it started: the latest, and then the most alike."""
     replaced = {}
     for machine, runs in history.runs.groupby("machine"):
+        first, last = runs.groupby("env")["commit_index"].min(), runs.groupby("env")["commit_index"].max()
         last_runs = runs.drop_duplicates("env", keep="last").to_dict("records")
         for new in runs.drop_duplicates("env", keep="first").to_dict("records"):
-            stopped = [old for old in last_runs if old["commit_index"] < new["commit_index"]]
+            # At an upgrade, both may measure one commit.
+            start = min(new["commit_index"], last[new["env"]] - 1)
+            stopped = [
+                old for old in last_runs if old["commit_index"] <= start and first[old["env"]] < new["commit_index"]
+            ]
             if stopped:
                 keys = [
                     (-old["commit_index"], len(old["toolchain"].items() ^ new["toolchain"].items())) for old in stopped

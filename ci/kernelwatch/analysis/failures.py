@@ -4,28 +4,27 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from kernelwatch.analysis.metadata import Metadata
 from kernelwatch.analysis.ragged import Flags, Ints, Rows
 from kernelwatch.analysis.sources import blames_code, describe_facts, source_of_failure
 from kernelwatch.results.accepted import KnownBroken
 from kernelwatch.results.history import History
+from kernelwatch.results.places import Places
 from kernelwatch.results.verdict import in_environment
 
 _SHORTEST_PAST_SPELL = 3
 """Fewer failures, once they are over, were more likely the machine's."""
 
 
-def find_failures(history: History, previous: Ints, metadata: Metadata, broken: Sequence[KnownBroken]) -> pd.DataFrame:
+def find_failures(
+    history: History, previous: Ints, is_retired: Flags, metadata: Metadata, broken: Sequence[KnownBroken]
+) -> pd.DataFrame:
     """Rows of `Findings.changes`: the spells of failure that go on, and the longer ones of the past."""
     spells = _spells(history, previous)
-    series = history.series.iloc[spells["series"]]
-    is_retired = ~series["current"].to_numpy() | np.isin(spells["series"], previous)
-    excuses = {one.benchmark: one.reason for one in broken}
-    accepted_reasons = np.array(
-        [excuses.get(in_environment(name, env), excuses.get(name, "")) for name, env in series[["name", "env"]].values],
-        object,
-    )
+    is_retired = is_retired[spells["series"]] | np.isin(spells["series"], previous)
+    accepted_reasons = _accepted_reasons(spells.join(history.series[["name", "env"]], on="series"), history, broken)
     has_ended = spells["recovered_at"] >= 0
     state = np.select([has_ended, is_retired, accepted_reasons != ""], ["recovered", "retired", "accepted"], "failing")
     facts = [metadata.changed_facts(old, new) for old, new in spells[["old_run", "run"]].to_numpy()]
@@ -47,6 +46,24 @@ def find_failures(history: History, previous: Ints, metadata: Metadata, broken: 
     )
 
 
+def _accepted_reasons(spells: pd.DataFrame, history: History, broken: Sequence[KnownBroken]) -> NDArray[np.object_]:
+    """An entry covers the spell that it was written for, and no later one."""
+    reasons, places = np.full(len(spells), "", object), Places(history)
+    names, start, end = (spells[column].to_numpy() for column in ("name", "before", "commit_index"))
+    full_names = np.array(list(map(in_environment, names, spells["env"])), object)
+    for one in broken:
+        landed = places.first_with(one.landed) if one.landed else None
+        if not one.after:
+            covers = end <= (len(history.commits) if landed is None else landed)
+        else:
+            # The first commit that fails is the one after `after`, or the one that brought the entry.
+            after = places.last_in(one.after)
+            firsts = [place for place in (None if after is None else after + 1, landed) if place is not None]
+            covers = np.any([(start < place) & (place <= end) for place in firsts], axis=0)
+        reasons[covers & ((names == one.benchmark) | (full_names == one.benchmark))] = one.reason
+    return reasons
+
+
 def _spells(history: History, previous: Ints) -> pd.DataFrame:
     """Each run of failures that follows a value, of its own series or of the one in the environment before."""
     points = history.points
@@ -62,6 +79,9 @@ def _spells(history: History, previous: Ints) -> pd.DataFrame:
     first, stop = spells.starts[~works[spells.starts]], spells.stops[~works[spells.starts]]
     own_start, own_stop = (np.searchsorted(series, series[first], side) for side in ("left", "right"))
     last_before = np.where(first > own_start, first, np.searchsorted(series, previous[series[first]], "right")) - 1
+    last_before = last_before.clip(0)
+    # The environment before may have measured the same commit.
+    last_before -= commit_index[last_before] >= commit_index[first]
     is_related = (first > own_start) | (series[last_before] == previous[series[first]])
     has_ended = stop < own_stop
     values_before = np.cumsum(works) - works

@@ -21,6 +21,7 @@ from kernelwatch.analysis.log_scale import from_log_scale, to_log_scale
 from kernelwatch.analysis.metadata import Metadata
 from kernelwatch.analysis.observations import Observations, gather_observations
 from kernelwatch.analysis.ragged import Flags, Floats
+from kernelwatch.analysis.retired import retired_series
 from kernelwatch.analysis.shifts import find_shifts
 from kernelwatch.analysis.sources import find_sources
 from kernelwatch.analysis.states import with_states
@@ -106,29 +107,30 @@ def find_changes(
     limits = pd.DataFrame({"least": np.nan, "first": 0}, history.series.index) if limits is None else limits
     observations = gather_observations(history, settings, limits["least"].to_numpy())
     metadata = Metadata(history, observations, warn)
-    values, linear_widths = to_log_scale(observations.value, observations.rows)
-    detected, detection = _detect_within_series(values, history, observations, metadata)
-    levels = find_levels(values, detected, detection, observations, linear_widths)
-    segments = _segments(detection, observations, linear_widths)
-
     earlier_series = previous_series(history)
     previous = previous_rows(earlier_series, observations)
-    between_envs = steps_between_envs(values, observations, detection.segments, previous, linear_widths)
-    # Nothing will confirm the tip of an environment that was replaced. If it lasted, the next one starts with a step.
-    detected = detected[~(detected["is_tip"] & detected["row"].isin(previous))]
-    detected = pd.concat([detected.assign(new_env=False), _with_rows(between_envs, observations).assign(new_env=True)])
+    chain = first_predecessors(previous)
+    values, linear_widths = to_log_scale(observations.value, observations.rows, chain)
+    detected, detection = _detect_within_series(values, history, observations, metadata)
+    between_envs = _with_rows(steps_between_envs(values, observations, detection.segments, previous), observations)
+    # Nothing will confirm the tip of an environment that was replaced. If it lasted, it is among those between them.
+    detected = detected[~(detected["is_tip"] & detected["row"].isin(previous))].assign(new_env=False, both_ran=False)
+    detected = pd.concat([detected, between_envs[~between_envs["point"].isin(detected["point"])]])
     detected = detected.sort_values("point", kind="stable", ignore_index=True)
+    levels = find_levels(values, detected[~detected["new_env"]], detection, observations, linear_widths)
+    segments = _segments(detection, observations, linear_widths)
 
     changes = _in_history_terms(detected, observations, linear_widths, history.shares_commits)
     controls = Controls(history, observations, values, detection.segments["start"].to_numpy(), settings.controls)
     changes = changes.join(find_sources(detected, values, observations, metadata, controls))
     changes = with_verdicts(changes, history, verdicts)
+    is_retired = retired_series(history, earlier_series)
     tolerance = np.maximum(REPORTED_SHARE * observations.threshold[detected["row"]], detected["margin"].to_numpy())
-    changes = with_states(changes, tolerance, first_predecessors(previous)[detected["row"]], history, accepted)
+    changes = with_states(changes, tolerance, chain[detected["row"]], is_retired, history, accepted)
 
     is_muted = _is_muted(changes, limits)
     changes = changes[~is_muted].drop(columns="is_tip")
-    if len(failures := find_failures(history, earlier_series, metadata, broken)):
+    if len(failures := find_failures(history, earlier_series, is_retired, metadata, broken)):
         changes = pd.concat([changes, failures])
     changes = changes.sort_values(["series", "commit_index"], kind="stable", ignore_index=True)
     events, changes["event"] = group_events(changes, history)

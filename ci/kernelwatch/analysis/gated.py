@@ -34,15 +34,15 @@ def with_verdicts(changes: pd.DataFrame, history: History, verdicts: Sequence[Ve
         if slower:
             culprits = [history.path[one.head][:8] for one in slower if one.head == one.base + 1]
             remark = f"the gate traced it to {culprits[0]}" if culprits else "the gate confirmed it"
-            changes.loc[step.Index, ["is_tip", "reason"]] = False, with_remark(step.reason, remark)
+            changes.loc[step.Index, ["is_tip", "reason"]] = False, _with_remark(step.reason, remark)
         elif step.is_tip and any(_clears(one, base, head, step.machine) for one in runs):
             source = step.source.partition("+")[2] or "machine"
-            reason = with_remark(step.reason, "the gate found the code no slower")
+            reason = _with_remark(step.reason, "the gate found the code no slower")
             changes.loc[step.Index, ["source", "blames_code", "reason"]] = source, False, reason
     return changes
 
 
-def with_remark(reason: str, remark: str) -> str:
+def _with_remark(reason: str, remark: str) -> str:
     return "; ".join(filter(None, [reason, remark]))
 
 

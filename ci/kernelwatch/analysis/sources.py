@@ -92,6 +92,7 @@ def _explain(change: Any, metadata: Metadata, controls: Controls) -> tuple[Sourc
     own_control_name = controls.name_of(change.row)
     reasons = [
         change.new_env and "a new environment took over",
+        change.both_ran and "the old one shows no change at this commit",
         describe_facts(facts),
         fingerprints and describe_change(*fingerprints),
         control and f"{control} {control_result}",
@@ -103,7 +104,7 @@ def _explain(change: Any, metadata: Metadata, controls: Controls) -> tuple[Sourc
     source: Source
     if own_control_name and new_kernels:
         source = "toolchain"
-    elif own_control_name or control_result is ControlResult.MOVED or is_identical:
+    elif own_control_name or control_result is ControlResult.MOVED or is_identical or change.both_ran:
         source = surroundings or "machine"
     elif surroundings is None or (new_kernels and surroundings != "toolchain"):
         # A machine or a driver generates no kernels.

@@ -15,9 +15,9 @@ LONGEST_TIP = 2
 _FEWEST_BEFORE = 3
 _DEVIATIONS = 6.5
 """Benchmarks have outliers, so this is far more than Gaussian noise would need."""
-_PAIR_SHARE = 0.65
-"""Two outliers in a row are rarer than one, so they need to lie only this share as far out."""
-_CHANCE = 1e-4
+_PAIR_DEVIATIONS = 4.2
+"""Two outliers in a row are rarer than one."""
+_CHANCE, _CHANCE_IF_TOO_FEW = 1e-3, 1e-4
 """Of a false tip in Gaussian noise. It sets the limit while there are few results to estimate the noise from."""
 _FEW, _LOOK_BACK = 10, 200
 _RECENT, _RECENT_DEVIATIONS = 40, 30.0
@@ -25,7 +25,9 @@ _RECENT, _RECENT_DEVIATIONS = 40, 30.0
 _NOISIER = 2.0
 """A last level that is so much noisier than the whole is judged by its own noise."""
 _LONE_OUTLIER = 3.0
-"""The largest residual counts for at most this many times the second largest."""
+"""The largest excursion counts for at most this many times the largest residual elsewhere."""
+_GROSS, _MOST_GROSS = 0.5, 4
+"""No residual counts for more than this logarithm, as long as only so many exceed it."""
 _DISTURBED_SHARE, _DISTURBED_WIDTH = 0.8, 3.0
 """The width of a disturbed result's own interval: as a share of its jump, and in usual widths."""
 _USUAL_SHARE = 0.75
@@ -37,6 +39,8 @@ class Noise(NamedTuple):
     """The standard deviation, outliers included."""
     limit: Floats
     """A result further than this from its level is far outside the noise."""
+    pair_limit: Floats
+    """The same for two results in a row."""
 
 
 def tip_lengths(values: Floats, series: Rows, least: Floats, known: Ints, clear: Ints) -> Ints:
@@ -76,20 +80,28 @@ def noise_of(residuals: Floats, series: Rows, segment_starts: Ints) -> Noise:
     def since(starts: Ints) -> Noise:
         starts = np.maximum(series.starts, starts)
         rows, index = slices(starts, series.stops)
-        sizes = np.abs(residuals[index])
-        (second_largest,) = rows.quantiles(sizes, 1 - 1 / np.maximum(rows.sizes - 1, 1))
-        cap = np.where(rows.sizes >= _FEW, _LONE_OUTLIER * second_largest, np.inf)
         steps = np.searchsorted(segment_starts, series.stops) - np.searchsorted(segment_starts, starts, "right")
         freedom = np.maximum(rows.sizes - 1 - steps, 1)
-        deviation = np.sqrt(rows.sum(np.minimum(sizes, rows.repeat(cap)) ** 2) / freedom)
-        factor = np.maximum(_DEVIATIONS, stdtrit(freedom, 1 - _CHANCE / 2) * np.sqrt(1 + 1 / freedom))
-        return Noise(deviation, factor * deviation)
+        deviation = np.sqrt(rows.sum(_capped(np.abs(residuals[index]), rows) ** 2) / freedom)
+        chance = np.where(rows.sizes > _FEWEST_BEFORE + 1, _CHANCE, _CHANCE_IF_TOO_FEW)
+        factor = stdtrit(freedom, 1 - chance / 2) * np.sqrt(1 + 1 / rows.sizes)
+        return Noise(deviation, *(np.maximum(factor, least) * deviation for least in (_DEVIATIONS, _PAIR_DEVIATIONS)))
 
     overall = since(series.stops - _LOOK_BACK)
     recent = np.where(series.sizes > _RECENT, _RECENT_DEVIATIONS * since(series.stops - _RECENT).deviation, np.inf)
+    overall = Noise(overall.deviation, np.minimum(overall.limit, recent), np.minimum(overall.pair_limit, recent))
     last_level = since(segment_starts[np.searchsorted(segment_starts, series.stops) - 1])
-    is_noisier = last_level.deviation > _NOISIER * overall.deviation
-    return Noise(*np.where(is_noisier, last_level, [overall.deviation, np.minimum(overall.limit, recent)]))
+    return Noise(*np.where(last_level.deviation > _NOISIER * overall.deviation, last_level, overall))
+
+
+def _capped(sizes: Floats, rows: Rows) -> Floats:
+    """A bad commit that was soon reverted is no noise, and must not hide the next one."""
+    is_in_largest = np.abs(np.arange(len(sizes)) - rows.repeat(rows.argmax(sizes))) < LONGEST_TIP
+    is_in_largest &= sizes > rows.repeat(rows.max(sizes)) / 2
+    cap = _LONE_OUTLIER * rows.max(np.where(is_in_largest, 0, sizes))
+    are_rare = rows.sum(sizes > _GROSS) <= np.minimum(_MOST_GROSS, rows.sizes / _FEW)
+    cap = np.where(are_rare, np.minimum(cap, _GROSS), cap)
+    return np.minimum(sizes, rows.repeat(np.where(rows.sizes >= _FEW, cap, np.inf)))
 
 
 def find_outliers(residuals: Floats, series: Rows, least: Floats) -> pd.DataFrame:
@@ -110,16 +122,16 @@ def judge_tips(
     last = series.stops - 1
     (usual_width,) = series.quantiles(np.where(np.isfinite(widths), widths, 0), 0.5)
 
-    def is_far(points: Ints, share: float = 1) -> Floats:
+    def is_far(points: Ints, limit: Floats = noise.limit) -> Floats:
         distance = values[points] - level
         # A result whose own samples scatter as widely as it jumped was disturbed while it was measured.
         least_width = np.maximum(_DISTURBED_SHARE * np.abs(distance), _DISTURBED_WIDTH * usual_width)
         is_disturbed = np.isfinite(widths[points]) & (widths[points] > least_width)
-        return np.sign(distance) * ((np.abs(distance) > np.maximum(share * noise.limit, least)) & ~is_disturbed)
+        return np.sign(distance) * ((np.abs(distance) > np.maximum(limit, least)) & ~is_disturbed)
 
     second_last = last - (lengths == 2)
     latest, earlier = is_far(last), is_far(second_last) * (lengths == 2)
-    both = (lengths == 2) & (is_far(last, _PAIR_SHARE) * is_far(second_last, _PAIR_SHARE) > 0)
+    both = (lengths == 2) & (is_far(last, noise.pair_limit) * is_far(second_last, noise.pair_limit) > 0)
     before_last = values[second_last] - level
     # Once one of two results is far out, the other need only lie nearer to it than to the old level.
     latest_follows = (earlier != 0) & ((values[last] - level) * earlier > np.abs(before_last) / 2)

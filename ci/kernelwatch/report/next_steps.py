@@ -39,7 +39,16 @@ def accept_step(event: Any, changes: pd.DataFrame, history: History, where: Sequ
     """The command that accepts this event, and no other at the same commit."""
     if event.kind == "failure":
         options = [word for name in _broken_names(event, changes, history) for word in ("--name", name)]
-        return ["kernelwatch", "accept", "--broken", *options, "--reason", WHY_BROKEN]
+        return [
+            "kernelwatch",
+            "accept",
+            "--broken",
+            *options,
+            "--base",
+            _hash(event.before, history),
+            "--reason",
+            WHY_BROKEN,
+        ]
     options = ["--base", _hash(event.before, history), "--kind", event.kind, "--source", event.source, *where]
     return ["kernelwatch", "accept", _hash(event.commit_index, history), *options, "--reason", WHY_SLOWER]
 

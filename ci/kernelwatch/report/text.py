@@ -54,7 +54,9 @@ def figure(value: float) -> str:
 def change(ratio: float | None) -> str:
     if ratio is None:
         return ""
-    return f"{ratio - 1:+.1%}".replace("-0.0%", "+0.0%") if ratio < 11 else f"×{ratio:.3g}"
+    if ratio < 11:
+        return f"{ratio - 1:+.1%}".replace("-0.0%", "+0.0%")
+    return f"×{float(f'{ratio:.3g}'):g}"
 
 
 def interval(low: float | None, high: float | None) -> str:

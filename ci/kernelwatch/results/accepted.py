@@ -2,9 +2,9 @@
 
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -80,6 +80,8 @@ class KnownBroken:
     reason: str
     after: str = ""
     """If a change breaks it on purpose, the last commit without that change."""
+    landed: str = field(default="", compare=False)
+    """The commit that added this entry, if git can tell. It is not stored."""
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -161,7 +163,9 @@ def read_accepted(project: Configured | None) -> list[Acceptance]:
 
 def read_broken(project: Configured) -> list[KnownBroken]:
     path = accepted_path(project)
-    return list(parse_accepted(read_accepted_text(path), path).broken)
+    broken = parse_accepted(read_accepted_text(path), path).broken
+    added_by = _adding_commits(path) if broken else {}
+    return [replace(one, landed=added_by.get(one.identity, "")) for one in broken]
 
 
 def parse_accepted(text: str, source: str | Path, is_past: bool = False) -> AcceptedFile:
@@ -204,13 +208,13 @@ def _check_entry(reason: str, **hashes: str | None) -> None:
             raise ValueError(f"{key} must be a commit's hash, not {value!r}")
 
 
-def _adding_commits(path: Path) -> dict[Identity, str]:
+def _adding_commits(path: Path) -> dict[Hashable, str]:
     """By entry, the first commit that held it. Only first parents count, so merge, squash and rebase all agree."""
-    added_by: dict[Identity, str] = {}
+    added_by: dict[Hashable, str] = {}
     for commit in ask_git(path.parent, "rev-list", "--first-parent", "HEAD", "--", path.name).split():
         with suppress(KernelwatchError):
             text = committed_text(path.parent, commit, f"./{path.name}")
-            added_by |= {one.identity: commit for one in parse_accepted(text, commit, is_past=True).slower}
+            added_by |= {one.identity: commit for kind in parse_accepted(text, commit, is_past=True) for one in kind}
     return added_by
 
 
