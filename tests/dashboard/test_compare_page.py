@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from kernelwatch.analysis.findings import find_changes
-from kernelwatch.analysis.levels import compare_levels
 from kernelwatch.results.history import read_history
+from tests.kernelwatch.levels import compare_levels
 from tests.kernelwatch.test_changes import COUNT, commit, level, switch, write
 
 expect = pytest.importorskip("playwright.sync_api").expect

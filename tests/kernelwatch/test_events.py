@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from kernelwatch.analysis.findings import find_changes
-from kernelwatch.analysis.levels import compare_levels
 from kernelwatch.results.accepted import KnownBroken
 from kernelwatch.results.history import read_history
 from kernelwatch.series import Series
+from tests.kernelwatch.levels import compare_levels
 from tests.kernelwatch.test_changes import COUNT, cells, commit, level, switch, write
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -216,6 +216,15 @@ def test_an_outlier_beside_a_step_does_not_make_an_event_at_an_innocent_commit(t
     grid[0][19] *= 2
     events = find_changes(read_history(write(tmp_path, {"s.a": grid, "s.b": level((19, 2))}), pytest.fail)).events
     assert sorted(cells(events, "commit_index", "count")) == [(19, 1), (20, 8)]
+
+
+def test_a_machine_that_skips_commits_joins_its_own_benchmarks_event(tmp_path):
+    sparse = level((21, 2))
+    sparse[np.arange(COUNT) % 3 > 0] = np.nan
+    write(tmp_path, {"s.a": sparse}, machine="sparse")
+    write(tmp_path, {"s.a": level((21, 2)), "s.b": level((19, 2)), "s.c": level((19, 2))})
+    events = find_changes(read_history(tmp_path, pytest.fail)).events
+    assert sorted(cells(events, "commit_index", "count")) == [(19, 2), (21, 2)]
 
 
 def test_a_shift_recovers_as_a_whole(find):

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from kernelwatch.analysis.ragged import Ints
 from kernelwatch.analysis.states import STATES
@@ -16,8 +17,9 @@ def group_events(changes: pd.DataFrame, history: History) -> tuple[pd.DataFrame,
     """The events, most urgent first, and the event of each change."""
     label = np.zeros(len(changes), np.int64)
     spans = changes[["before", "commit_index"]].to_numpy()
+    names = history.series["name"].to_numpy()[changes["series"]]
     for members in changes.groupby(["kind", "direction", "source"]).indices.values():
-        label[members] = label.max() + 1 + _cluster(spans[members])
+        label[members] = label.max() + 1 + _cluster(_narrowed(spans[members], names[members]))
     events = describe_events(changes, label, history)
     return events.reset_index(drop=True), events.index.get_indexer(pd.Index(label)).astype(np.int64)
 
@@ -57,6 +59,17 @@ def _first_new_commit(history: History) -> int:
 def suspect_span(event: Any) -> tuple[int, int]:
     """The indexes of the base and head to gate. They take in every suspect, as the likeliest may be innocent."""
     return min(event["before"], event["earliest"] - 1), event["latest"]
+
+
+def _narrowed(spans: Ints, names: NDArray[np.object_]) -> Ints:
+    """Each span, or the narrowest within it that the same benchmark has on another machine."""
+    table = pd.DataFrame({"name": names, "before": spans[:, 0], "after": spans[:, 1]})
+    pairs = table[table["after"] - table["before"] > 1].reset_index().merge(table, on="name", suffixes=("_own", ""))
+    pairs = pairs[(pairs["before"] >= pairs["before_own"]) & (pairs["after"] <= pairs["after_own"])]
+    pairs = pairs.assign(width=pairs["after"] - pairs["before"]).sort_values("width").drop_duplicates("index")
+    narrowed = spans.copy()
+    narrowed[pairs["index"]] = pairs[["before", "after"]]
+    return narrowed
 
 
 def _cluster(spans: Ints) -> Ints:

@@ -1,7 +1,5 @@
 """The levels that the changes divide a series into. They judge any two of its results, as the history judges them."""
 
-from typing import Literal
-
 import numpy as np
 import pandas as pd
 
@@ -13,17 +11,6 @@ from kernelwatch.analysis.ragged import Floats, Ints, Rows
 
 _GAP = 0.01
 """The share of a change that lies between the ranges of its two levels."""
-
-
-def compare_levels(levels: pd.DataFrame, series: int, base: int, head: int) -> Literal["higher", "lower", "same", None]:
-    """How a series' result at the commit `head` lies to that at `base`. None if there are too few results to tell."""
-    own = levels[levels["series"] == series].sort_values("lasting")
-    old, new = (own[(own["first"] <= commit) & (commit <= own["last"])] for commit in (base, head))
-    if old.empty or new.empty:
-        return None
-    if new["floor"].iloc[0] > old["ceiling"].iloc[0]:
-        return "higher"
-    return "lower" if new["ceiling"].iloc[0] < old["floor"].iloc[0] else "same"
 
 
 def find_levels(
