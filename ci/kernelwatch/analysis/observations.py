@@ -66,15 +66,8 @@ def gather_observations(history: History, settings: Settings, least: Floats) -> 
 
     versions = pd.Categorical(points["version"])
     version_numbers = np.where(versions.categories == "", -1, np.arange(len(versions.categories), dtype=np.int32))
-    described = history.series[["name", "benchmark", "param_values", "unit"]].to_numpy()[series_of_row]
-    names = described[:, 0]
-    terms = {name: settings.of(name) for name in set(names)}
-    declared = {name: one.higher_is_better for name, one in history.benchmarks.items()}
-    directed = [
-        (Series(benchmark, values, unit, declared.get(benchmark)), terms[name].get("higher_is_better"))
-        for name, benchmark, values, unit in described
-    ]
-    slowdown = np.fmin([terms[name]["slowdown"] for name in names], least[series_of_row].clip(_FINEST_SLOWDOWN))
+    terms = _terms(history, settings).loc[history.series["name"].to_numpy()[series_of_row]]
+    slowdown = np.fmin(terms["slowdown"].to_numpy(), least[series_of_row].clip(_FINEST_SLOWDOWN))
     value = points["value"].to_numpy()[kept]
     with np.errstate(all="ignore"):
         width = np.subtract(points["high"].to_numpy(), points["low"].to_numpy(), dtype=np.float32)[kept]
@@ -83,11 +76,23 @@ def gather_observations(history: History, settings: Settings, least: Floats) -> 
         rows=rows,
         series=series_of_row,
         threshold=np.log1p(slowdown),
-        worse_sign=np.where([one.higher_is_better(setting) for one, setting in directed], -1, 1),
-        direction_in_doubt=np.array([one.direction_in_doubt(setting) for one, setting in directed], bool),
+        worse_sign=np.where(terms["higher_is_better"], -1, 1),
+        direction_in_doubt=terms["direction_in_doubt"].to_numpy(bool),
         value=value,
         run=run[is_latest],
         commit_index=commit_index[is_latest],
         version=version_numbers[versions.codes[kept]],
         width=width,
     )
+
+
+def _terms(history: History, settings: Settings) -> pd.DataFrame:
+    """By a series' name, which is the same on every machine: its slowdown to catch, and its direction."""
+    described = history.series.drop_duplicates("name").set_index("name")[["benchmark", "param_values", "unit"]]
+    declared = {name: one.higher_is_better for name, one in history.benchmarks.items()}
+    rows = []
+    for name, benchmark, values, unit in described.itertuples():
+        series, own = Series(benchmark, values, unit, declared.get(benchmark)), settings.of(name)
+        setting = own.get("higher_is_better")
+        rows.append((own["slowdown"], series.higher_is_better(setting), series.direction_in_doubt(setting)))
+    return pd.DataFrame(rows, described.index, ["slowdown", "higher_is_better", "direction_in_doubt"])
