@@ -4,6 +4,8 @@ import pickle
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from kernelwatch_dashboard.branch_pages import BranchPage, slug
 from kernelwatch_dashboard.data import DashboardData
 from kernelwatch_dashboard.figures import HistoryFigure, RooflineFigure, history_figure, roofline_figure
@@ -18,7 +20,9 @@ def add_history_figures(site: Site, data: DashboardData, page: BranchPage) -> di
     """The paths by series. Drawing is slow, so only the most urgent events get a figure."""
     paths, events = {}, data.findings.events
     worst = events.loc[events["source"] != "benchmark", "worst"][:_MOST_HISTORIES]
-    for series in data.findings.changes["series"].to_numpy()[worst].tolist():
+    chosen = data.findings.changes["series"].to_numpy()[worst]
+    # A series that has failed since its environment's first run has nothing to draw.
+    for series in chosen[np.isin(chosen, data.findings.observations.series)].tolist():
         name = "-".join(data.history.series.loc[series, ["name", "machine", "env"]])
         paths[series] = _add(site, f"history{page.tag}", name, history_figure(data, [series, *_controls(data, series)]))
     return paths

@@ -72,6 +72,7 @@ def add_index(site: Site, data: DashboardData, page: BranchPage, pages: list[Bra
         "changes": table(findings.changes.drop(columns=["position", "earliest", "latest"]).rename(columns=_camel_case)),
         "events": table(events.rename(columns=_camel_case)),
         "nextSteps": _add_next_steps(site, data, page),
+        "unfetched": history.unfetched,
         "muted": findings.muted,
         "trends": suite_trends(data),
         "figures": add_history_figures(site, data, page),

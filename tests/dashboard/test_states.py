@@ -188,3 +188,15 @@ def test_a_cards_accept_command_finds_a_named_folder_and_branch(visit, cli, tmp_
     _, *words, _ = shlex.split(page.locator("code", has_text="kernelwatch accept").text_content())
     assert cli(*words, "Safer").returncode == 0
     assert "0 open, 1 accepted" in cli("changes", results, "--branch", "topic").stdout
+
+
+def test_a_series_that_fails_from_its_environments_first_run_gets_no_figure(visit, tmp_path):
+    results = write(tmp_path / "results", {"s.a": switch(30, 1, None)}, envs=switch(30, "old", "new"))
+    expect(visit(results).open().locator("h1")).to_contain_text("1 series fails")
+    assert not list((tmp_path / "site").glob("figures/history*"))
+
+
+def test_results_that_are_newer_than_the_clone_are_no_all_clear(visit, tmp_path):
+    commits = new_project(tmp_path / "toy", {"main": (None, 12)})["main"]
+    write(tmp_path / "toy/results", {"s.a": level((12, 2))}, hashes=[*commits, *map(commit, range(3))])
+    expect(visit(tmp_path / "toy").open().locator(".verdict.warn h1")).to_contain_text("3 newer commits are not in")

@@ -107,9 +107,10 @@ def test_a_step_is_gated_until_it_is_settled_or_old(toy, measured, monkeypatch):
     assert pending() == []
 
 
-def test_a_tip_is_gated_before_an_older_and_larger_step(toy, commits):
+@pytest.mark.parametrize("digits", [40, 10])
+def test_a_tip_is_gated_before_an_older_and_larger_step(toy, commits, digits):
     for place, commit in enumerate(commits):
-        store_result(toy, commit, 1 if place < 3 else 5 if place < 9 else 6)
+        store_result(toy, commit[:digits], 1 if place < 3 else 5 if place < 9 else 6)
     assert [one.head for one in suspicions(find_project(toy.root), print)] == [commits[9], commits[3]]
 
 
@@ -131,6 +132,16 @@ def test_a_stored_verdict_settles_a_tip(toy, commits, row, base, expected):
     (history,) = branches_of(read_history(project.results_dir, print, toy.root), project, None, print)
     (change,) = find_project_changes(history, project, print).changes.itertuples()
     assert (change.state, change.source, change.reason.removesuffix(f" {commits[9][:8]}")) == expected
+
+
+@pytest.mark.parametrize(("ratio", "source"), [(2, "machine"), (1.025, "code")])
+def test_a_step_that_the_gate_refuted_stays_cleared(toy, commits, ratio, source):
+    for place, commit in enumerate(commits):
+        store_result(toy, commit, ratio if place >= 5 else 1)
+    store_verdict(toy, "step", unchanged(NAME), commits[4], commits[5])
+    project = find_project(toy.root)
+    (history,) = branches_of(read_history(project.results_dir, print, toy.root), project, None, print)
+    assert find_project_changes(history, project, print).changes["source"].tolist() == [source]
 
 
 def test_only_a_slowdown_pinned_on_one_commit_is_reported(toy, commits, cli, forge):

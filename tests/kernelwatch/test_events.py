@@ -90,6 +90,7 @@ def test_earlier_excursions_and_drifts_do_not_hide_a_tip(find, levels):
     [
         ([1] * 7 + [2, 3, 4], 7),
         ([1, 1] + [5] * 30, 2),
+        ([1] * 6 + [0.91] * 2 + [1.1] * 10, 8),
         ([1.2, 1, 1, 1, 1.2, 2, 2.4, 2, 2.4, 2, 2, 2.4, 2, 2, 2, 2], 5),
         ([1] * 8 + [1.5] * 4 + [0, 0] + [1.5] * 2, 8),
     ],
@@ -127,6 +128,26 @@ def test_every_loss_recovers_when_the_old_level_is_back(find):
 def test_a_step_at_or_beside_a_new_environment_is_found(find, values, step, source):
     changes = find({"s.a": values}, envs=switch(20, "a", "b")).changes
     assert cells(changes, "commit_index", "source", "state") == [(step, source, "open")]
+
+
+@pytest.mark.parametrize(
+    ("values", "envs", "expected"),
+    [
+        (level((21, 2)), ["a"] * 20 + ["b"] + ["c"] * 15, [(21, "open")]),
+        (level((20, 2)), ["a"] * 20 + ["b"] * 2 + ["c"] * 14, [(20, "open")]),
+        (level((LAST, 10)), switch(LAST - 2, "a", "b"), [(LAST, "unconfirmed")]),
+        ([1] * 20 + [None] * 2 + [2] * 14, ["a"] * 20 + ["b"] * 2 + ["c"] * 14, [(20, "retired"), (22, "open")]),
+        (switch(15, 1, None), switch(20, "a", "b"), [(15, "failing")]),
+        (level((17, 2), (23, 2)), switch(20, "a", "b"), [(17, "open"), (23, "open")]),
+    ],
+)
+def test_a_series_is_followed_through_a_chain_of_environments(find, values, envs, expected):
+    assert cells(find({"s.a": values}, envs=envs).changes, "commit_index", "state") == expected
+
+
+def test_a_rate_that_fell_to_zero_recovers_only_at_its_old_level(find):
+    for last, state in (10, "open"), (99.5, "recovered"):
+        assert find({"s.a": [100] * 12 + [0] * 12 + [last] * 12}, unit="GB/s").changes["state"][0] == state
 
 
 def test_a_commit_that_both_environments_measured_clears_the_code(tmp_path):

@@ -110,6 +110,7 @@ def test_a_commit_that_git_lacks_counts_only_if_it_is_older_than_the_branch(repo
         repo.measure(digit * 40, 1)
     assert cells(repo.changes(), "commit", "state") == [(main[0], "open")]
     assert "left out 4 measured commits (the last is 22222222) that this clone lacks" in repo.done.stderr
+    assert "not judged: 4 newer commits that this clone lacks" in repo.done.stdout
     assert "lacks 4 measured commits (the last is dddddddd), which may be on other branches" in repo.done.stderr
 
 

@@ -114,6 +114,24 @@ def test_a_slope_is_not_counted_into_the_step_on_it(slope):
     assert len(steps) > 150 and ((steps["delta"] - 0.06).abs() <= steps["margin"]).mean() > 0.8
 
 
+@pytest.mark.parametrize(("ratio", "length", "noise"), [(1.4, 30, 0.01), (1.4, 30, 0.02), (2, 60, 0.02)])
+def test_a_steep_slope_blames_no_commit(ratio, length, noise):
+    levels = np.r_[np.ones(20), np.linspace(1, ratio, length), np.full(20, ratio)]
+    changes = find(np.log(levels) + np.random.default_rng(14).normal(0, noise, (50, len(levels))))
+    assert changes["is_step"].sum() <= 1 and changes["series"].nunique() == 50
+
+
+@pytest.mark.parametrize(("noise", "length"), [(0.05, 15), (0.05, 100), (0.1, 100)])
+def test_heavy_noise_makes_no_large_steps(noise, length):
+    changes = find(np.random.default_rng(15).normal(0, noise, (500, length)))
+    assert (changes["delta"] > 0).sum() <= 3
+
+
+def test_two_rounded_values_rarely_make_a_step():
+    changes = find(np.log(np.random.default_rng(16).integers(10, 12, (1000, 15))))
+    assert (changes["delta"] > 0).sum() <= 30
+
+
 def test_small_steps_are_silent_until_they_add_up():
     noise = np.random.default_rng(6).normal(0, 0.001, (1, 160))
     assert find(noise + 0.012 * (np.arange(160) // 80)).empty

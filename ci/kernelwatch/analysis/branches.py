@@ -96,7 +96,8 @@ class _Ancestry:
         is_older = (commits["hash"] == "") & (commits.index < on_line.argmax())
         is_kept = on_line | is_older.to_numpy()
         history = self._history if is_kept.all() else _with_latest_current(self._history.of_commits(is_kept))
-        return replace(history, branch=name, path=line)
+        is_newer = (commits["hash"] == "") & (commits.index > np.flatnonzero(on_line)[-1])
+        return replace(history, branch=name, path=line, unfetched=int(is_newer.sum()))
 
     def _tip(self, name: str) -> str:
         """A branch that lags behind its remote, or exists only there, stands for the remote one."""

@@ -6,7 +6,9 @@ one only asks on which side of a step's midpoint the results lie, and for how lo
 
 import numpy as np
 
+from kernelwatch.analysis.escapes import early_steps, late_escapes
 from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows
+from kernelwatch.analysis.windows import count_runs, windows_around
 
 _NEAR, _FAR = 5, 60
 """The results on each side that give its level, and those that show whether it lasts."""
@@ -16,6 +18,10 @@ _LEAST_SIZE = 2.0
 _LONG = 8
 _PLAIN_SPREADS, _SHARP_SPREADS = 2.0, 8.0
 """A step's size over the spread of the results near it. A plain one may be brief, and a sharp one needs no evidence."""
+_MIDDLE, _PLAIN_JUMPS, _SHARP_JUMPS = 20, 2.0, 4.0
+"""The same, over the usual jump among more results: on the noisier side, and on the quieter."""
+_BEYOND_CHANCE = 0.03
+_SLOPE_SHARE = 0.25
 _SUDDEN_SHARE = 0.4
 """So much of a step comes with one result. On a slope it is a fifth."""
 _LEAST_EVIDENCE, _EVIDENCE_TO_HOLD = 11.0, 9.0
@@ -23,8 +29,6 @@ _LEAST_EVIDENCE, _EVIDENCE_TO_HOLD = 11.0, 9.0
 _STRAY_PENALTY = 2.0
 _MOST_VISITS = 2
 _MODE_WIDTH = 0.1
-_SPAN, _ESCAPE_RANGES = 20, 2.5
-"""An escape lies this many times the range of so many results beyond them."""
 _BATCH = 4096
 _IS_AFTER = np.arange(-_FAR, _FAR) >= 0
 
@@ -35,53 +39,12 @@ def clear_steps(values: Floats, series: Rows, thresholds: Floats) -> Ints:
     least = series.repeat(thresholds)
     points = np.flatnonzero((series.jumps(values) > _SUDDEN_SHARE * _LEAST_SIZE * least) & has_room)
     lasting = _lasting_steps(values, series, points, _LEAST_SIZE * least)
-    escapes = _escapes(values, series, points, least)
+    escapes = late_escapes(values, series, points, least)
     found = np.union1d(lasting, escapes[has_room[escapes]])
     neighbours = Rows.split_at(np.diff(found, prepend=-_FEWEST) >= _FEWEST)
     best = found[neighbours.argmax(np.isin(found, escapes).astype(float))]
-    early = _early_steps(values, series, _LEAST_SIZE * thresholds)
+    early = early_steps(values, series, _LEAST_SIZE * thresholds)
     return np.union1d(best, early[~np.isin(early + 1, best) & ~np.isin(early + 2, best)])
-
-
-def _early_steps(values: Floats, series: Rows, least: Floats) -> Ints:
-    """Where the first two results agree, and lie far beyond the many that follow."""
-    is_long = series.sizes >= 2 + _LONG
-    starts, last = series.starts[is_long], series.stops[is_long] - 1
-    later = values[np.minimum(starts[:, None] + np.arange(2, 2 + _SPAN), last[:, None])]
-    low, high = np.quantile(later, [0.1, 0.9], axis=1)
-    first, second, third, fourth = values[starts + np.arange(4)[:, None]]
-    gap = np.maximum(np.minimum(first, second) - high, low - np.maximum(first, second))
-    has_moved = np.maximum(np.abs(third - (low + high) / 2), np.abs(fourth - (low + high) / 2)) < gap / 4
-    is_far = gap > np.maximum(least[is_long], _SHARP_SPREADS * (high - low))
-    early: Ints = starts[is_far & has_moved & (np.abs(first - second) < gap / 4)] + 2
-    return early
-
-
-def _escapes(values: Floats, series: Rows, points: Ints, least: Floats) -> Ints:
-    """Where three results in a row lie far beyond all before them, however they differ; and where they return.
-
-    Only near the end of a series, where the general search has too few later results to tell noise from change.
-    """
-    points = points[series.stops[series.row[points]] - points <= _SPAN]
-    around, exists = _around(values, series, points, _SPAN)
-    before, after = np.hsplit(around, 2)
-    before = np.sort(np.where(exists[:, :_SPAN], before, np.median(before[:, -_FEWEST:], axis=1)[:, None]), axis=1)
-    # Of enough results, one outlier is let off. The range of a few says little of the noise.
-    are_few = series.column[points] < _LONG
-    low, high = np.where(are_few, before[:, [0, -1]].T, before[:, [1, -2]].T)
-    side = np.sign(values[points] - high)
-    edge = np.where(side > 0, high, low)
-    beyond = (after - edge[:, None]) * side[:, None]
-    gap = beyond[:, :_FEWEST].min(axis=1)
-    kept = gap > np.maximum(least[points], np.where(are_few, _SHARP_SPREADS, _ESCAPE_RANGES) * (high - low))
-    points, beyond, gap, edge, side = points[kept], beyond[kept], gap[kept], edge[kept], side[kept]
-
-    around, exists = _around(values, series, points, _FAR)
-    kept = _visits(((around - edge[:, None]) * side[:, None] > gap[:, None] / 2) & exists & ~_IS_AFTER) < _MOST_VISITS
-    is_back = (beyond < gap[:, None] / 2) & exists[:, _FAR : _FAR + _SPAN]
-    # A lone result on the old level is an outlier.
-    returns = is_back[:, :-2] & (is_back[:, 1:-1] | is_back[:, 2:])
-    return np.union1d(points[kept], (points + returns.argmax(axis=1))[kept & returns.any(axis=1)])
 
 
 def _lasting_steps(values: Floats, series: Rows, points: Ints, least: Floats) -> Ints:
@@ -94,7 +57,7 @@ def _lasting_steps(values: Floats, series: Rows, points: Ints, least: Floats) ->
     evidence = np.zeros(len(points))
     for start in range(0, len(points), _BATCH):
         at = slice(start, start + _BATCH)
-        around, exists = _around(values, series, points[at], _FAR)
+        around, exists = windows_around(values, series, points[at], _FAR)
         heights = (around - old[at, None]) / size[at, None]
         evidence[at] = _weigh(heights, exists, spread[at] / np.abs(size[at]))
     points, evidence = points[evidence > 0], evidence[evidence > 0]
@@ -109,29 +72,42 @@ def _weigh(heights: Floats, exists: Flags, spread: Floats) -> Floats:
     streaks = _streaks(keeps, exists)
     by_side = _evidence(heights, exists, keeps, streaks)
     shorter = _outwards(streaks & keeps).sum(axis=2).min(axis=0)
-    is_sharp = (_SHARP_SPREADS * spread < 1) & (shorter >= _NEAR)
+    jumps = _usual_jumps(heights, exists)
+    # Five results may lie close together by chance, or because they are rounded.
+    is_quiet = (_SHARP_JUMPS * jumps.min(axis=0) < 1) | ((spread > 0) & (spread < _BEYOND_CHANCE))
+    is_sharp = (_SHARP_SPREADS * spread < 1) & (shorter >= _NEAR) & is_quiet
+    stands_out = (_PLAIN_JUMPS * jumps.max(axis=0) < 1) | ((shorter >= _NEAR) & is_quiet)
     # Between two modes, only a level that holds for good is a step.
     shares = _outwards(keeps).sum(axis=2) / _outwards(exists).sum(axis=2)
     holds = ((shares == 1) & (by_side > _EVIDENCE_TO_HOLD) & (shares[::-1] > 0.5)).any(axis=0)
     fewest = np.select([_PLAIN_SPREADS * spread < 1, (shares == 1).all(axis=0)], [_FEWEST, _NEAR], _LONG)
     is_long_enough, evidence = shorter >= fewest, by_side.sum(axis=0)
-    is_clear = is_long_enough & (is_sharp | (evidence > _LEAST_EVIDENCE)) & (holds | ~_has_two_modes(heights, exists))
+    is_clear = is_long_enough & (is_sharp | (stands_out & (evidence > _LEAST_EVIDENCE) & ~_is_slope(heights)))
+    is_clear &= holds | ~_has_two_modes(heights, exists)
     return np.where(is_clear, evidence, 0)
+
+
+def _usual_jumps(heights: Floats, exists: Flags) -> Floats:
+    """For each side, the upper quartile of the jumps between the results near the step."""
+    near = slice(_FAR - _MIDDLE, _FAR + _MIDDLE)
+    sides, known = np.stack(np.hsplit(heights[:, near], 2)), np.stack(np.hsplit(exists[:, near], 2))
+    counted = known[:, :, 1:] & known[:, :, :-1]
+    jumps = np.sort(np.where(counted, np.abs(np.diff(sides)), np.inf))
+    return np.take_along_axis(jumps, 3 * counted.sum(axis=2, keepdims=True) // 4, axis=2)[:, :, 0]
+
+
+def _is_slope(heights: Floats) -> Flags:
+    """Whether the series goes on in the step's direction on both sides of it."""
+    before = np.median(heights[:, _FAR - 3 * _NEAR : _FAR - _NEAR], axis=1)
+    after = np.median(heights[:, _FAR + _NEAR : _FAR + 3 * _NEAR], axis=1)
+    goes_on: Flags = np.minimum(-before, after - 1) > _SLOPE_SHARE
+    return goes_on
 
 
 def local_steps(values: Floats, series: Rows, points: Ints) -> tuple[Floats, Floats, Floats]:
     """At each point: the level of the few results before it, the step to those from it on, and their spread."""
-    old, new = (np.sort(side, axis=1) for side in np.hsplit(_around(values, series, points, _NEAR)[0], 2))
+    old, new = (np.sort(side, axis=1) for side in np.hsplit(windows_around(values, series, points, _NEAR)[0], 2))
     return old[:, 2], new[:, 2] - old[:, 2], old[:, 3] - old[:, 1] + new[:, 3] - new[:, 1]
-
-
-def _around(values: Floats, series: Rows, points: Ints, reach: int) -> tuple[Floats, Flags]:
-    """A row of the values on both sides of each point, and which exist. Beyond its ends, a series is mirrored."""
-    row = series.row[points]
-    first, last = series.starts[row][:, None], series.stops[row][:, None] - 1
-    index = points[:, None] + np.arange(-reach, reach)
-    inside = index.clip(first, last)
-    return values[(2 * inside - index).clip(first, last)], inside == index
 
 
 def _outwards(table: Flags) -> Flags:
@@ -169,11 +145,7 @@ def _has_two_modes(heights: Floats, exists: Flags) -> Flags:
     last_stray = np.maximum.accumulate(np.where(strays, np.arange(2 * _FAR), -1), axis=1)[:, :-1]
     is_alike = np.abs(heights[:, 1:] - np.take_along_axis(heights, last_stray, axis=1)) < _MODE_WIDTH
     repeats = (strays[:, 1:] & (last_stray >= 0) & is_alike).sum(axis=1)
-    switches: Flags = (_visits(strays) >= _MOST_VISITS) & (2 * repeats >= strays.sum(axis=1))
+    # Rounded values make two modes too. There one stray that ties with the other level is enough.
+    ties = (strays & np.isclose(heights, ~_IS_AFTER, rtol=0, atol=1e-9)).any(axis=1)
+    switches: Flags = ties | ((count_runs(strays) >= _MOST_VISITS) & (2 * repeats >= strays.sum(axis=1)))
     return switches
-
-
-def _visits(flags: Flags) -> Ints:
-    """How many runs of flags each row has."""
-    runs: Ints = (np.diff(flags.astype(np.int8), prepend=0) > 0).sum(axis=1)
-    return runs

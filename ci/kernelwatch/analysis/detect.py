@@ -118,8 +118,9 @@ def _search(
     segments = pd.DataFrame({"start": edges[:-1], "stop": edges[1:], "level": level, "low": low, "high": high})
 
     found = candidates(values, series, thresholds, points, segments)
-    is_step = found.is_significant & ~lies_on_slope(values, series, found)
-    may_drift = ~is_step & ~found.is_known & ~found.is_clear
+    on_slope = lies_on_slope(values, series, found)
+    is_step = found.is_significant & ~on_slope
+    may_drift = ~is_step & ~found.is_known & (on_slope | ~found.is_clear)
     steps = without_slope(found, may_drift).take(is_step)
     suspects = _suspects(values, scale, steps)
     span = suspects.groupby("step")["point"]

@@ -27,7 +27,7 @@ def lies_on_slope(values: Floats, series: Rows, found: Candidates) -> Flags:
     on_slope = (found.slope_evidence > np.where(in_slope, -_STEP_EVIDENCE_ON_SLOPE, _SLOPE_EVIDENCE)) & ~is_fixed
 
     # Each fit above saw one change point. Where that leaves steps in doubt, a ramp is fitted to the whole run.
-    in_doubt = ~is_fixed & (found.slope_evidence > -2 * _STEP_EVIDENCE_ON_SLOPE)
+    in_doubt = ~found.is_known & (found.slope_evidence > -2 * _STEP_EVIDENCE_ON_SLOPE)
     runs, first, last = _runs(found, in_doubt)
     has_step = runs.max((found.is_significant & ~on_slope)[in_doubt])
     starts, stops = _between(segment_edges(series, found.point), first[has_step], last[has_step])

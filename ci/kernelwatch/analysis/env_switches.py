@@ -11,6 +11,8 @@ from kernelwatch.analysis.ragged import Floats, Ints, Rows, slices
 from kernelwatch.analysis.tips import LONGEST_TIP
 from kernelwatch.results.history import History
 
+_MOST_SHARED = 3
+
 
 def previous_series(history: History) -> Ints:
     """For each series, the same one in the environment that its own replaced, or -1."""
@@ -22,8 +24,11 @@ def previous_series(history: History) -> Ints:
 
 
 def previous_rows(previous: Ints, observations: Observations) -> Ints:
-    """`previous_series` in terms of rows."""
-    return pd.Index(observations.series).get_indexer(pd.Index(previous[observations.series])).astype(np.int64)
+    """`previous_series` in terms of rows. An environment in which a series has no values is passed over."""
+    earlier = previous[observations.series]
+    while (is_empty := (earlier >= 0) & ~np.isin(earlier, observations.series)).any():
+        earlier[is_empty] = previous[earlier[is_empty]]
+    return pd.Index(observations.series).get_indexer(pd.Index(earlier)).astype(np.int64)
 
 
 def first_predecessors(previous: Ints) -> Ints:
@@ -35,49 +40,68 @@ def first_predecessors(previous: Ints) -> Ints:
 
 
 def steps_between_envs(
-    values: Floats, observations: Observations, segments: pd.DataFrame, previous: Ints
+    values: Floats, observations: Observations, segments: pd.DataFrame, previous: Ints, seen: Ints
 ) -> pd.DataFrame:
-    """The steps between a predecessor's last segment and a row's first, which neither shows alone.
+    """The steps at or near the start of a row that show only when it is joined to its predecessors and successors.
 
-    They are rows of `Detection.changes`, with the point `before`. `new_env` is false for one just before or after the
-    switch. `both_ran` marks a commit that the old environment measured too, and found at the old level.
+    They are rows of `Detection.changes`, with the point `before`. `new_env` marks those right at a switch, and
+    `both_ran` those at a commit that the old environment measured too, and found at the old level. `seen` are the
+    points of the changes that the rows show alone.
     """
+    rows, is_short = observations.rows, observations.too_few
     start, stop, level = (segments[name].to_numpy() for name in ("start", "stop", "level"))
-    row, commit_index = np.flatnonzero(previous >= 0), observations.commit_index
-    old = np.searchsorted(stop, observations.rows.stops[previous[row]])
-    new = np.searchsorted(start, observations.rows.starts[row])
-    old_stop = stop[old] - (commit_index[stop[old] - 1] >= commit_index[start[new]])
-    differs = np.abs(level[new] - level[old]) >= REPORTED_SHARE * observations.threshold[row]
-    row, old, new, old_stop = (one[differs & (old_stop > start[old])] for one in (row, old, new, old_stop))
+    old, new = np.searchsorted(stop, rows.stops[previous]), np.searchsorted(start, rows.starts)
+    differs = np.abs(level[new] - level[old]) >= REPORTED_SHARE * observations.threshold
+    row = np.flatnonzero((previous >= 0) & (differs | is_short | is_short[previous]))
 
-    starts = np.column_stack([np.maximum(start[old], old_stop - HALF_WINDOW), start[new]])
-    stops = np.column_stack([old_stop, np.minimum(stop[new], start[new] + HALF_WINDOW)])
-    halves, index = slices(starts.ravel(), stops.ravel())
-    joined = Rows((stops - starts).sum(axis=1))
-    changes = detect_changes(values[index], joined, observations.threshold[row]).changes
-    point, earliest, latest, delta = (changes[name].to_numpy() for name in ("point", "earliest", "latest", "delta"))
-    pair = joined.row_of(point)
-    join = halves.starts[1::2][pair]
-    new_env = (earliest <= join) & (join <= latest)
-    point = np.where(new_env, join, point)
-    has_stayed = np.abs(values[stop[old] - 1] - level[old])[pair] < np.abs(delta) / 2
+    chains, chained = _chained_points(observations, previous, row)
+    order = np.argsort(chained)
+    join = order[np.searchsorted(chained, rows.starts[row], sorter=order)]
+    chain = chains.row_of(join)
+    first = np.maximum(join - HALF_WINDOW, chains.starts[chain])
+    windows, index = slices(first, np.minimum(join + HALF_WINDOW, chains.stops[chain]))
+    changes = detect_changes(values[chained[index]], windows, observations.threshold[row]).changes
+
+    window = windows.row_of(changes["point"].to_numpy())
+    at, earliest, latest = (index[changes[name]] for name in ("point", "earliest", "latest"))
+    seen_before = np.r_[0, np.cumsum(np.isin(chained, seen))]
+    is_seen = seen_before[latest + 1] > seen_before[earliest]
+    at = np.where((earliest <= join[window]) & (join[window] <= latest), join[window], at)
+    point, before = chained[at], chained[at - 1]
+    new_env, last_old = rows.row_of(point) != rows.row_of(before), rows.stops[rows.row_of(before)] - 1
+    has_stayed = np.abs(values[last_old] - changes["old"]) < changes["delta"].abs() / 2
     changes = changes.assign(
-        point=index[point], before=index[point - 1], points=(stop - start)[new][pair] + join - point
+        point=point, before=before, new_env=new_env, both_ran=new_env & (last_old > before) & has_stayed
     )
-    changes = changes.assign(new_env=new_env, both_ran=new_env & (old_stop < stop[old])[pair] & has_stayed)
-    changes = changes[changes["is_step"] & (np.abs(point - join) <= LONGEST_TIP)].drop_duplicates("point")
-    return changes.assign(earliest=changes["before"] + 1, latest=changes["point"])
+    is_near = (np.abs(at - join[window]) <= LONGEST_TIP) | is_short[rows.row_of(point)]
+    changes = changes[changes["is_step"] & is_near & ~is_seen].drop_duplicates("point")
+    steps: pd.DataFrame = changes.assign(earliest=changes["before"] + 1, latest=changes["point"])
+    return steps
+
+
+def _chained_points(observations: Observations, previous: Ints, wanted: Ints) -> tuple[Rows, Ints]:
+    """The points of the chains of the `wanted` rows, in order. Of two rows with one commit, the later counts."""
+    rows, commit_index = observations.rows, observations.commit_index
+    chain = first_predecessors(previous)
+    members = np.flatnonzero(np.isin(chain, chain[wanted]))
+    members = members[np.lexsort((commit_index[rows.starts[members]], chain[members]))]
+    next_start = np.full(len(rows), np.inf)
+    next_start[previous[previous >= 0]] = commit_index[rows.starts[previous >= 0]]
+    parts, points = slices(rows.starts[members], rows.stops[members])
+    is_kept = (commit_index[points] < parts.repeat(next_start[members])) | (parts.column == 0)
+    return Rows.of_equal(parts.repeat(chain[members])[is_kept]), points[is_kept]
 
 
 def _replaced_environments(history: History) -> dict[tuple[str, str], str]:
     """By machine and environment, one that had stopped when it started: the latest, and then the most alike."""
     replaced = {}
     for machine, runs in history.runs.groupby("machine"):
-        first, last = runs.groupby("env")["commit_index"].min(), runs.groupby("env")["commit_index"].max()
+        first = runs.groupby("env")["commit_index"].min()
         last_runs = runs.drop_duplicates("env", keep="last").to_dict("records")
         for new in runs.drop_duplicates("env", keep="first").to_dict("records"):
-            # At an upgrade, both may measure one commit.
-            start = min(new["commit_index"], last[new["env"]] - 1)
+            # At an upgrade, both may measure a few commits.
+            own = runs["commit_index"][runs["env"] == new["env"]].unique()
+            start = min(own[:_MOST_SHARED][-1], own[-1] - 1)
             stopped = [
                 old for old in last_runs if old["commit_index"] <= start and first[old["env"]] < new["commit_index"]
             ]

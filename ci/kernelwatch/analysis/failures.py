@@ -23,7 +23,7 @@ def find_failures(
 ) -> pd.DataFrame:
     """Rows of `Findings.changes`: the spells of failure that go on, and the longer ones of the past."""
     spells = _spells(history, previous)
-    is_retired = is_retired[spells["series"]] | np.isin(spells["series"], previous)
+    is_retired = is_retired[spells["series"]] | np.isin(spells["series"], _outlived(history, previous))
     accepted_reasons = _accepted_reasons(spells.join(history.series[["name", "env"]], on="series"), history, broken)
     has_ended = spells["recovered_at"] >= 0
     state = np.select([has_ended, is_retired, accepted_reasons != ""], ["recovered", "retired", "accepted"], "failing")
@@ -44,6 +44,16 @@ def find_failures(
         state=state,
         accepted_reason=np.where(state == "accepted", accepted_reasons, ""),
     )
+
+
+def _outlived(history: History, previous: Ints) -> Ints:
+    """The series that a later environment has taken over, other than with nothing but failures."""
+    points = history.points
+    has_worked = np.bincount(points["series"][points["status"] == "ok"], minlength=len(previous)) > 0
+    outlived, earlier = np.empty(0, np.int64), previous[has_worked]
+    while len(earlier := earlier[earlier >= 0]):
+        outlived, earlier = np.r_[outlived, earlier], previous[earlier]
+    return outlived
 
 
 def _accepted_reasons(spells: pd.DataFrame, history: History, broken: Sequence[KnownBroken]) -> NDArray[np.object_]:

@@ -112,10 +112,10 @@ def find_changes(
     chain = first_predecessors(previous)
     values, linear_widths = to_log_scale(observations.value, observations.rows, chain)
     detected, detection = _detect_within_series(values, history, observations, metadata)
-    between_envs = _with_rows(steps_between_envs(values, observations, detection.segments, previous), observations)
-    # Nothing will confirm the tip of an environment that was replaced. If it lasted, it is among those between them.
+    # Nothing will confirm the tip of an environment that was replaced. If it lasted, it is found between them.
     detected = detected[~(detected["is_tip"] & detected["row"].isin(previous))].assign(new_env=False, both_ran=False)
-    detected = pd.concat([detected, between_envs[~between_envs["point"].isin(detected["point"])]])
+    between_envs = steps_between_envs(values, observations, detection.segments, previous, detected["point"].to_numpy())
+    detected = pd.concat([detected, _with_rows(between_envs, observations)])
     detected = detected.sort_values("point", kind="stable", ignore_index=True)
     levels = find_levels(values, detected[~detected["new_env"]], detection, observations, linear_widths)
     segments = _segments(detection, observations, linear_widths)

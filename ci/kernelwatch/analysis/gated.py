@@ -8,7 +8,7 @@ import pandas as pd
 from kernelwatch.results.context import Context
 from kernelwatch.results.history import History
 from kernelwatch.results.recording import SIDES
-from kernelwatch.results.verdict import Verdict
+from kernelwatch.results.verdict import Row, Verdict
 
 
 class _Gated(NamedTuple):
@@ -16,12 +16,12 @@ class _Gated(NamedTuple):
 
     base: int
     head: int
-    verdict: str
+    row: Row
     context: Context
 
 
 def with_verdicts(changes: pd.DataFrame, history: History, verdicts: Sequence[Verdict]) -> pd.DataFrame:
-    """A paired run that was slower confirms a step. One that was not clears the code of an unconfirmed one."""
+    """A paired run that was slower confirms a step. One that was not clears the code of it."""
     gated = _by_series(history, verdicts)
     steps = changes[(changes["direction"] == "slower") & (changes["kind"] == "step") & changes["blames_code"]]
     steps = steps.join(history.series[["name", "machine", "env"]], on="series")
@@ -30,12 +30,12 @@ def with_verdicts(changes: pd.DataFrame, history: History, verdicts: Sequence[Ve
     for step in steps[steps["name"].isin(list(gated))].itertuples():
         base, head = history.depths[[step.earliest - 1, step.latest]]
         runs = [one for one in gated[step.name] if one.context.measured_in in (None, step.env)]
-        slower = [one for one in runs if one.verdict == "slower" and one.base < head and base < one.head]
+        slower = [one for one in runs if one.row.verdict == "slower" and one.base < head and base < one.head]
         if slower:
             culprits = [history.path[one.head][:8] for one in slower if one.head == one.base + 1]
             remark = f"the gate traced it to {culprits[0]}" if culprits else "the gate confirmed it"
             changes.loc[step.Index, ["is_tip", "reason"]] = False, _with_remark(step.reason, remark)
-        elif step.is_tip and any(_clears(one, base, head, step.machine) for one in runs):
+        elif any(_clears(one, base, head, step) for one in runs):
             source = step.source.partition("+")[2] or "machine"
             reason = _with_remark(step.reason, "the gate found the code no slower")
             changes.loc[step.Index, ["source", "blames_code", "reason"]] = source, False, reason
@@ -52,10 +52,13 @@ def _by_series(history: History, verdicts: Sequence[Verdict]) -> dict[str, list[
     for verdict in verdicts:
         base, head = (depths.get(str(verdict.commit_of(side)), -1) for side in SIDES)
         for row in verdict.rows if 0 <= base < head else []:
-            gated.setdefault(row.benchmark, []).append(_Gated(base, head, row.verdict, verdict.context))
+            gated.setdefault(row.benchmark, []).append(_Gated(base, head, row, verdict.context))
     return gated
 
 
-def _clears(gated: _Gated, base: float, head: float, machine: str) -> bool:
-    is_same_machine = gated.context.machine.get("machine", machine) == machine
-    return gated.verdict in ("unchanged", "faster") and gated.base <= base and head <= gated.head and is_same_machine
+def _clears(gated: _Gated, base: float, head: float, step: Any) -> bool:
+    """The gate would pass a step under its slowdown to catch, so it cannot refute a lasting one."""
+    is_same_machine = gated.context.machine.get("machine", step.machine) == step.machine
+    would_fail = step.is_tip or not step.cost < 1 + gated.row.slowdown
+    spans_it = gated.base <= base and head <= gated.head
+    return gated.row.verdict in ("unchanged", "faster") and spans_it and is_same_machine and would_fail

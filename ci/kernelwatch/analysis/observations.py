@@ -43,7 +43,10 @@ class Observations:
         return self.rows.sizes < FEWEST_RESULTS
 
     def points_of(self, series: int) -> slice:
+        """Empty if the series has no values."""
         row = np.searchsorted(self.series, series)
+        if row == len(self.series) or self.series[row] != series:
+            return slice(0, 0)
         return slice(self.rows.starts[row], self.rows.stops[row])
 
     def new_version(self, before: Ints | slice, after: Ints | slice) -> Flags:

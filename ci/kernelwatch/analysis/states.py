@@ -44,6 +44,8 @@ class _Moves(NamedTuple):
     def is_no_worse(self, after: int, before: int) -> bool:
         """Whether one change ends on a level that is no worse than that which another started from."""
         room = min(self.tolerance[before], abs(self.cost[before]) / 2) * abs(self.old[before])
+        if self.cost[before] == _UNBOUNDED:
+            room = self.tolerance[before] * abs(self.new[before] - self.old[before])
         return bool(self.new[after] <= self.old[before] + room)
 
     def can_undo(self, gain: int, loss: int) -> bool:
@@ -123,7 +125,8 @@ def _undo(moves: _Moves, chains: list[list[int]]) -> _Undoing:
             gain = -costs[at]
             losses = [one for one in chain[:place][::-1] if gain > 0 and remaining[one] and moves.can_undo(at, one)]
             losses.sort(key=lambda loss: (abs(remaining[loss] - gain) > tolerance[loss], sources[loss] != sources[at]))
-            for loss in losses:
+            # Only the levels can tell what a change to or from zero undoes.
+            for loss in (one for one in losses if _UNBOUNDED not in (costs[one], -costs[at])):
                 undone = min(gain, remaining[loss])
                 gain -= undone
                 remaining[loss] -= undone

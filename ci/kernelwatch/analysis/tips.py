@@ -28,6 +28,7 @@ _LONE_OUTLIER = 3.0
 """The largest excursion counts for at most this many times the largest residual elsewhere."""
 _GROSS, _MOST_GROSS = 0.5, 4
 """No residual counts for more than this logarithm, as long as only so many exceed it."""
+_ROUNDING = 0.12
 _DISTURBED_SHARE, _DISTURBED_WIDTH = 0.8, 3.0
 """The width of a disturbed result's own interval: as a share of its jump, and in usual widths."""
 _USUAL_SHARE = 0.75
@@ -70,7 +71,9 @@ def tip_lengths(values: Floats, series: Rows, least: Floats, known: Ints, clear:
 def _scatter(values: Floats, series: Rows, stops: Ints) -> Floats:
     """A distance that plain noise rarely exceeds, from the jumps just before `stops`."""
     before = np.maximum(stops[:, None] - np.arange(1, _FEW + 1), series.starts[:, None])
-    scatter: Floats = 4 * np.median(np.abs(np.diff(values[before], axis=1)), axis=1)
+    jumps = np.sort(np.abs(np.diff(values[before], axis=1)))
+    # Rounded values mostly tie, so their median jump is 0. Two large jumps are one excursion; three are a habit.
+    scatter: Floats = np.maximum(4 * np.median(jumps, axis=1), 1.1 * jumps[:, -3])
     return scatter
 
 
@@ -99,6 +102,8 @@ def _capped(sizes: Floats, rows: Rows) -> Floats:
     is_in_largest = np.abs(np.arange(len(sizes)) - rows.repeat(rows.argmax(sizes))) < LONGEST_TIP
     is_in_largest &= sizes > rows.repeat(rows.max(sizes)) / 2
     cap = _LONE_OUTLIER * rows.max(np.where(is_in_largest, 0, sizes))
+    # If all others tie, a small excursion may be the rounding of a value that lies near the edge.
+    cap[(cap < 1e-6) & (rows.max(sizes) < _ROUNDING)] = np.inf
     are_rare = rows.sum(sizes > _GROSS) <= np.minimum(_MOST_GROSS, rows.sizes / _FEW)
     cap = np.where(are_rare, np.minimum(cap, _GROSS), cap)
     return np.minimum(sizes, rows.repeat(np.where(rows.sizes >= _FEW, cap, np.inf)))

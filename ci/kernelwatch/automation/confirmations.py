@@ -59,7 +59,7 @@ def suspicions(project: Project, warn: Callable[[str], None]) -> Iterator[Suspic
         return
     (history,) = branches_of(history, project, "HEAD", warn)
     findings = find_project_changes(history, project, warn)
-    hashes, order = history.commits["commit"].tolist(), {one: at for at, one in enumerate(recent_commits(project))}
+    hashes, order = history.commits["hash"].tolist(), {one: at for at, one in enumerate(recent_commits(project))}
     verdicts = list(stored_verdicts(project.results_dir, lambda message: None))
     changes = findings.changes.query("state in ('open', 'unconfirmed') and direction == 'slower' and kind == 'step'")
     changes = changes[changes["blames_code"]]

@@ -114,6 +114,8 @@ def _summary(events: pd.DataFrame, history: History, extent: Extent) -> str:
         parts.append(f"too few to tell: {extent.too_few} series with under {FEWEST_RESULTS} results")
     if extent.never_worked:
         parts.append(f"{extent.never_worked} series failed in every run")
+    if history.unfetched:
+        parts.append(f"not judged: {counted(history.unfetched, 'newer commit')} that this clone lacks, so fetch first")
     if extent.muted:
         parts.append(f"{counted(extent.muted, 'slowdown')} muted by asv's configuration")
     return "; ".join(parts)

@@ -59,6 +59,8 @@ class History:
     """Empty unless the history was narrowed to one branch."""
     path: Sequence[str] = ()
     """That branch's chain of commits, measured or not, oldest first."""
+    unfetched: int = 0
+    """How many newer measured commits are left out of the branch, only because git lacks them."""
 
     @property
     def is_table(self) -> bool:

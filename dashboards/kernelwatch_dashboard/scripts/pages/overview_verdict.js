@@ -21,6 +21,7 @@ function doubts(series, events, latest) {
       ? count(series, wasLeftOut, "series is missing from the latest run", "series are missing from the latest run")
       : "the newest commit has no results",
     count(chosenMachineEnvs(), stopped, "environment has stopped reporting", "environments have stopped reporting"),
+    site.unfetched && `${counted(site.unfetched, "newer commit is", "newer commits are")} not in this clone`,
     count(site.problems, Boolean, "file could not be read", "files could not be read"),
   ].filter(Boolean);
 }
