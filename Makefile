@@ -48,7 +48,7 @@ trust: $(INSTALLED)
 detection: $(INSTALLED)
 	$(BIN)/python -m drills.detection
 
-scale: $(INSTALLED)
+scale: bytecode
 	$(BIN)/python -m drills.scale
 
 adoption: cxx $(INSTALLED)
@@ -78,7 +78,7 @@ lint: $(INSTALLED) $(if $(CI),$(BIOME))
 
 # The gate's workers write none themselves. A file that does not compile is left to lint and the tests to report.
 bytecode: $(INSTALLED)
-	@$(BIN)/python -m compileall -qq ci compiler || true
+	@$(BIN)/python -m compileall -qq ci compiler dashboards || true
 
 # The quick tier. Lint runs beside it, and its output is held back until the tests have ended.
 test: cxx bytecode

@@ -73,7 +73,8 @@ def detect_changes(
         own_known = points[(points >= start) & (points < stop)] - start
         own_widths = np.full(stop - start, np.nan, np.float32) if widths is None else widths[start:stop]
         inputs = values[start:stop], own_widths, series.sizes[first:last], thresholds[first:last], own_known
-        return [_renumbered(table, np.arange(start, stop + 1)) for table in cached_search(_detect, *inputs)]
+        index = np.arange(start, stop + 1)
+        return [_renumbered(table, index) for table in cached_search(_detect, *inputs)]
 
     # Rounded down to a power of two, so that a batch keeps its series, and its cache entry, while others grow.
     series_that_fit = max(_BATCH_POINTS * len(series) // max(len(values), 1), 1)
