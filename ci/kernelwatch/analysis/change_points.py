@@ -14,12 +14,12 @@ from kernelwatch.analysis.step_fit import OBVIOUS, NoiseScale, StepFit, fit_step
 HALF_WINDOW = 60
 """A step is fitted to at most this many points on each side."""
 _SHORTEST_SEGMENT = 3
-_FREQUENCIES = 5
-_PROPOSAL_THRESHOLD = 14.0
+_FREQUENCIES = 4
+_PROPOSAL_THRESHOLD = 16.0
 """For a chi-squared statistic with `_FREQUENCIES` degrees of freedom."""
 _BURST_WIDTHS = (8, 24)
 _LEAST_EVIDENCE = 4.0
-_LENGTH_PENALTY = 1.4
+_LENGTH_PENALTY = 1.2
 """A long series gives noise more chances, so the evidence must also exceed this times the logarithm of its length."""
 _BRIEF_SEGMENT = 10
 _BRIEF_PENALTY = 4.0

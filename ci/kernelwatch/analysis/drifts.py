@@ -11,7 +11,7 @@ from kernelwatch.analysis.change_points import segment_edges
 from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows
 from kernelwatch.analysis.ramps import CLEAR_DEVIATIONS, fit_ramps
 
-_SLOPE_EVIDENCE = 3.0
+_SLOPE_EVIDENCE = 2.0
 """The log likelihood by which a slope must beat a step."""
 _STEP_EVIDENCE_ON_SLOPE = 5.0
 """The log likelihood by which a step must beat a slope, if its neighbours form one."""

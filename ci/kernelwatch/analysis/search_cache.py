@@ -21,7 +21,10 @@ def cached_search(search: Callable[..., Sequence[pd.DataFrame]], *inputs: NDArra
     """`search(*inputs)`: tables of numbers that depend only on the inputs and on this package's source."""
     if sum(one.nbytes for one in inputs) < WORTH_KEEPING:
         return search(*inputs)
-    path = entry_path("searches", [_version(), search.__qualname__.encode(), *(one.tobytes() for one in inputs)])
+    path = entry_path(
+        "searches",
+        [_version(), f"{search.__module__}.{search.__qualname__}".encode(), *(one.tobytes() for one in inputs)],
+    )
     if stored := load_arrays(path):
         return [pd.DataFrame(records) for records in stored]
     tables = search(*inputs)

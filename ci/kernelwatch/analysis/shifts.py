@@ -4,7 +4,9 @@ The mean of a group of series is far less noisy than any of them, so its steps s
 moved there then make the event.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ from kernelwatch.analysis.candidates import margin
 from kernelwatch.analysis.detect import detect_changes
 from kernelwatch.analysis.observations import Observations
 from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows, slices
+from kernelwatch.analysis.search_cache import cached_search
 from kernelwatch.results.history import History
 
 _MANY = 5
@@ -36,7 +39,7 @@ class _Moves(NamedTuple):
     delta: Floats
     error: Floats
     least: Floats
-    row: Ints
+    stretch: Ints
     size: Floats
     """`delta`, positive where it goes the way of the mean."""
 
@@ -53,16 +56,35 @@ class _Moves(NamedTuple):
         return float(np.sum(self.size / np.maximum(self.error, self.least / 10)))
 
 
+@dataclass(frozen=True)
+class _Stretches:
+    """The stretches between the changes of one environment's series, which hold each of its points."""
+
+    rows: Rows
+    threshold: Floats
+    worse_sign: Ints
+    # For each point:
+    values: Floats
+    commit_index: Ints
+
+
 def find_shifts(values: Floats, observations: Observations, history: History, detected: pd.DataFrame) -> pd.DataFrame:
     """Rows of `Detection.changes`, beside those `detected` already."""
-    stretches, is_level = _stretches(observations.rows, detected)
-    row = observations.rows.row_of(stretches.starts)
-    costs = _costs(values, stretches, observations.threshold[row]) * stretches.repeat(observations.worse_sign[row])
+    drifts = detected[~detected["is_step"]]
+    edges = np.unique(np.r_[0, observations.rows.stops, detected["point"], drifts["earliest"]]).astype(np.int64)
+    sizes, row = np.diff(edges), observations.rows.row_of(edges[:-1])
+    is_level = (sizes >= 2 * _FEWEST) & ~np.isin(edges[:-1], drifts["earliest"])
+    series = history.series.iloc[observations.series]
+    suites = series["benchmark"].map(lambda name: name.partition(".")[0]).to_numpy()
+    environments = Rows.of_equal(series.groupby(["machine", "env"]).ngroup().to_numpy()[row])
+
     found = [pd.DataFrame(columns=_Moves._fields, dtype=np.int64)]
-    for members, commits, steps in _steps_of_means(costs, stretches, is_level, row, observations, history):
-        found += _shifts_of_group(
-            partial(_moves, values, observations, stretches), members, row[members], commits, steps
-        )
+    for first, last in zip(environments.starts, environments.stops, strict=True):
+        own, points = slice(first, last), slice(edges[first], edges[last])
+        terms = observations.threshold[row[own]], observations.worse_sign[row[own]]
+        groups = row[own] - row[first], pd.factorize(suites[row[own]])[0], is_level[own]
+        tables = cached_search(_search, sizes[own], *terms, values[points], observations.commit_index[points], *groups)
+        found += [table.assign(point=table["point"] + edges[first]) for table in tables]
     table = pd.concat(found).drop_duplicates("point").sort_values("point")
     # The mean of a suite and that of its machine may place one shift a little apart.
     table = table[table["point"].diff().fillna(_FEWEST) >= _FEWEST]
@@ -76,100 +98,94 @@ def find_shifts(values: Floats, observations: Observations, history: History, de
     return shifts
 
 
+def _search(
+    sizes: Ints,
+    threshold: Floats,
+    worse_sign: Ints,
+    values: Floats,
+    commit_index: Ints,
+    series: Ints,
+    suite: Ints,
+    is_level: Flags,
+) -> list[pd.DataFrame]:
+    """The shifts in one environment. `series`, `suite` and `is_level` (long enough, and no drift) are by stretch."""
+    stretches = _Stretches(Rows(sizes), threshold, worse_sign, values, commit_index)
+    found = [pd.DataFrame(columns=_Moves._fields, dtype=np.int64)]
+    for in_group, commits, steps in _steps_of_means(stretches, series, suite, is_level):
+        found += _shifts_of_group(stretches, np.flatnonzero(in_group & is_level), series, commits, steps)
+    return [pd.concat(found)]
+
+
+def _steps_of_means(
+    stretches: _Stretches, series: Ints, suite: Ints, is_level: Flags
+) -> Iterator[tuple[Flags, Ints, Floats]]:
+    """For all series, and each suite: its stretches; where its mean starts, steps and stops; and the steps' sizes."""
+    rows, count = stretches.rows, stretches.commit_index.max() + 1
+    costs = _residuals(stretches.values, rows, stretches.threshold)[1] * rows.repeat(stretches.worse_sign)
+    # A quiet series says more than a noisy one.
+    weights = rows.repeat(is_level / (rows.sum(costs**2) / rows.sizes + (stretches.threshold / 6) ** 2))
+    cell, shape = rows.repeat(suite * count) + stretches.commit_index, (suite.max() + 1, count)
+    by_suite = (np.bincount(cell, one, math.prod(shape)).reshape(shape) for one in (costs * weights, weights))
+    total, weight = (np.vstack([one.sum(axis=0), one]) for one in by_suite)
+    members = np.bincount(suite[Rows.of_equal(series).starts])
+    group, commit = np.nonzero((weight > 0) & (np.r_[members.sum(), members] >= _MANY)[:, None])
+    if not len(group):
+        return
+    means = Rows.of_equal(group)
+    mean = total[group, commit] / weight[group, commit]
+    changes = detect_changes(mean, means, np.full(len(means), _MEAN_THRESHOLD)).changes
+    steps = changes[changes["is_step"] & ~changes["is_tip"]]
+    group_of_step = group[steps["point"]]
+    for number in np.unique(group_of_step):
+        own = steps[group_of_step == number]
+        yield (number == 0) | (suite + 1 == number), np.r_[0, commit[own["point"]], count], own["delta"].to_numpy()
+
+
 def _shifts_of_group(
-    moves_of: Callable[..., _Moves], members: Ints, rows: Ints, commits: Ints, steps: Floats
+    stretches: _Stretches, members: Ints, series: Ints, commits: Ints, steps: Floats
 ) -> Iterator[pd.DataFrame]:
     """At each step of a group's mean, the series that moved with it, if they are many more than moved against it."""
     moved = np.empty(0, np.int64)
     for first, commit, stop, direction in zip(commits, commits[1:], commits[2:], np.sign(steps), strict=False):
-        moves_at = partial(moves_of, direction, first, stop)
+        moves_at = partial(_moves, stretches, direction, first, stop)
         moves = moves_at(members, commit)
         along, against = moves.goes_along.sum(), (moves.is_clear & ~moves.goes_along).sum()
         if along - against < max(_MANY, 3 * np.sqrt(along + against) if against else 0):
             continue
         # The series that moved place the shift better than the mean of all does.
-        movers = members[np.isin(rows, moves.row[moves.goes_along])]
+        movers = moves.stretch[moves.goes_along]
         nearby = range(max(commit - _REACH, first), min(commit + _REACH + 1, stop))
         moves = moves_at(members, nearby[np.argmax([moves_at(movers, at).strength for at in nearby])])
         # A series that took part in one shift needs less to take part in the next, which may be its recovery.
-        takes_part = moves.goes_along | (np.isin(moves.row, moved) & (moves.size > moves.least / 2))
-        moved = np.union1d(moved, moves.row[takes_part])
+        takes_part = moves.goes_along | (np.isin(series[moves.stretch], moved) & (moves.size > moves.least / 2))
+        moved = np.union1d(moved, series[moves.stretch[takes_part]])
         yield pd.DataFrame(moves._asdict())[takes_part]
 
 
-def _stretches(series: Rows, detected: pd.DataFrame) -> tuple[Rows, Flags]:
-    """The stretches between changes, and which of them are long enough and no drift."""
-    drifts = detected[~detected["is_step"]]
-    edges = np.unique(np.r_[0, series.stops, detected["point"], drifts["earliest"]])
-    return Rows(np.diff(edges)), (np.diff(edges) >= 2 * _FEWEST) & ~np.isin(edges[:-1], drifts["earliest"])
-
-
-def _costs(values: Floats, stretches: Rows, thresholds: Floats) -> Floats:
-    """Each value's distance from the level of its stretch, cut off so that outliers count for little."""
-    limit = stretches.repeat(thresholds)
-    distances = values - stretches.repeat(stretches.quantiles(values, 0.5)[0])
-    return distances.clip(-limit, limit, out=distances)
-
-
-def _steps_of_means(
-    costs: Floats, stretches: Rows, is_level: Flags, row: Ints, observations: Observations, history: History
-) -> Iterator[tuple[Ints, Ints, Floats]]:
-    """For each group: its stretches; the commits at which its mean starts, steps and stops; and the steps' sizes."""
-    series = history.series.iloc[observations.series]
-    suites = series["benchmark"].map(lambda name: name.partition(".")[0])
-    count = len(history.commits)
-    # A quiet series says more than a noisy one.
-    weights = is_level / (stretches.sum(costs**2) / stretches.sizes + (observations.threshold[row] / 6) ** 2)
-    weighted = costs * stretches.repeat(weights)
-    for keys in ["machine", "env"], ["machine", "env", suites]:
-        group_of_row = series.groupby(keys, sort=False).ngroup().to_numpy()
-        sizes = np.bincount(group_of_row)
-        number = np.where(sizes >= _MANY, np.cumsum(sizes >= _MANY), 0)[group_of_row[row]]
-        cell = stretches.repeat(number * count) + observations.commit_index
-        total, weight = np.bincount(cell, weighted), np.bincount(cell, stretches.repeat(weights))
-        cells = np.flatnonzero(weight[count:]) + count
-        if not len(cells):
-            continue
-        means = Rows.of_equal(cells // count)
-        changes = detect_changes(total[cells] / weight[cells], means, np.full(len(means), _MEAN_THRESHOLD)).changes
-        changes = changes[changes["is_step"] & ~changes["is_tip"]]
-        at = cells[changes["point"]]
-        for group in np.unique(at // count):
-            is_own = at // count == group
-            commits = np.r_[0, at[is_own] % count, count]
-            yield np.flatnonzero((number == group) & is_level), commits, changes["delta"].to_numpy()[is_own]
-
-
-def _moves(
-    values: Floats,
-    observations: Observations,
-    stretches: Rows,
-    direction: float,
-    first: int,
-    stop: int,
-    members: Ints,
-    commit: int,
-) -> _Moves:
+def _moves(stretches: _Stretches, direction: float, first: int, stop: int, members: Ints, commit: int) -> _Moves:
     """Of the `members` that have enough results from the commit `first` to `commit`, and from there to `stop`."""
-    starts, stops = stretches.starts[members], stretches.stops[members]
-    low, point, high = (_search(observations.commit_index, starts, stops, at) for at in (first, commit, stop))
+    starts, stops = stretches.rows.starts[members], stretches.rows.stops[members]
+    low, point, high = (_first_at(stretches.commit_index, starts, stops, at) for at in (first, commit, stop))
     low, high = np.maximum(low, point - _HALF_WINDOW), np.minimum(high, point + _HALF_WINDOW)
     kept = (point - low >= _FEWEST) & (high - point >= _FEWEST)
-    low, point, high = low[kept], point[kept], high[kept]
+    members, low, point, high = members[kept], low[kept], point[kept], high[kept]
     halves, index = slices(np.column_stack([low, point]).ravel(), np.column_stack([point, high]).ravel())
-    row = observations.rows.row_of(point)
-    medians = halves.quantiles(values[index], 0.5)[0]
-    residuals = _costs(values[index], halves, observations.threshold[row].repeat(2))
+    medians, residuals = _residuals(stretches.values[index], halves, stretches.threshold[members].repeat(2))
     levels, squares = medians + halves.sum(residuals) / halves.sizes, halves.sum(residuals**2)
     variance = (squares[::2] + squares[1::2]) / (high - low - 2)
     error = np.sqrt(variance * (1 / (point - low) + 1 / (high - point)))
-    least = _LEAST_SHARE * observations.threshold[row]
     delta = levels[1::2] - levels[::2]
-    size = delta * observations.worse_sign[row] * direction
-    return _Moves(point, high - point, levels[::2], delta, error, least, row, size)
+    least, size = _LEAST_SHARE * stretches.threshold[members], delta * stretches.worse_sign[members] * direction
+    return _Moves(point, high - point, levels[::2], delta, error, least, members, size)
 
 
-def _search(commit_index: Ints, starts: Ints, stops: Ints, commit: int) -> Ints:
+def _residuals(values: Floats, rows: Rows, thresholds: Floats) -> tuple[Floats, Floats]:
+    """Each row's median, and each value's distance from it, cut off so that outliers count for little."""
+    (medians,), limit = rows.quantiles(values, 0.5), rows.repeat(thresholds)
+    return medians, (values - rows.repeat(medians)).clip(-limit, limit)
+
+
+def _first_at(commit_index: Ints, starts: Ints, stops: Ints, commit: int) -> Ints:
     """In each stretch, the first point at or after `commit`, by bisection."""
     while (is_open := starts < stops).any():
         middle = (starts + stops) // 2
