@@ -181,6 +181,10 @@ def _in_history_terms(
     level = change["old"] + change["delta"]
     levels = np.array([change["old"], level, level - change["margin"], level + change["margin"]])
     old, new, *bounds = from_log_scale(levels, linear_widths[row])
+    # A fit may overshoot zero, which would give a count or a time the wrong sign.
+    has_negatives = observations.rows.max(-observations.value) > 0
+    old = np.where(has_negatives[observations.rows.row_of(change["before"])], old, old.clip(0))
+    new = np.where(has_negatives[row], new, new.clip(0))
     with np.errstate(all="ignore"):
         ratio, *bounds = np.where(np.isfinite(np.log(new / old)), np.array([new, *bounds]) / old, np.nan)
     # The commits that this series skipped just before its earliest suspect are suspects too.
