@@ -73,8 +73,7 @@ class Project:
         url = repo if _URL.match(repo) else None
         commit_url = str(settings.get("show_commit_url") or "")
         branches = settings.get("branches") or []
-        if not isinstance(branches, list):
-            raise KernelwatchError(f"branches in {config} must be a list of names, not {branches!r}")
+        branches = branches if isinstance(branches, list) else [branches]
         return cls(
             config=config,
             repo=(folder if url else folder / repo).resolve(),

@@ -64,7 +64,7 @@ def repo(tmp_path, cli, monkeypatch):
     return Repository(tmp_path, cli)
 
 
-@pytest.mark.parametrize("branches", [["main"], ["HEAD"], None, ["gone", "main"]])
+@pytest.mark.parametrize("branches", [["main"], "main", ["HEAD"], None, ["gone", "main"]])
 @pytest.mark.parametrize("merged", [False, True])
 def test_another_branch_neither_closes_a_regression_nor_invents_one(repo, branches, merged):
     repo.configure(branches=branches)
@@ -185,7 +185,6 @@ def test_asvs_first_commits_hold(repo, stepped, start, expected):
         ({"regressions_thresholds": {"s": "5%"}}, "such as 0.05 for 5%, not '5%'"),
         ({"regressions_thresholds": {"(": 0.1}}, "'(' is no regular expression"),
         ({"regressions_first_commits": ["s"]}, "must map regular expressions"),
-        ({"branches": "main"}, "must be a list of names"),
     ],
 )
 def test_bad_settings_are_refused_with_the_cause(repo, stepped, cli, settings, cause):
