@@ -85,7 +85,7 @@ def _health(history: History, machine_envs: MachineEnvs, changes: pd.DataFrame) 
         "retired": retired & ~has_spell("failing"),
         "skipped": last_attempt < rows.starts,
         "known broken": has_spell("accepted"),
-        "failing": fails,
+        "failing": fails & ~has_spell("retired"),
         "stale": stale,
     }
     health_of = np.select(list(cases.values()), list(cases), "ok")

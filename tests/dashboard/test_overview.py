@@ -54,11 +54,18 @@ def test_results_that_are_missing_are_no_all_clear(visit, tmp_path, spoil, doubt
 def test_a_series_that_failed_and_then_was_not_run_is_still_failing(visit, cli, tmp_path):
     results = write(tmp_path / "results", STEADY | {"s.c": switch(20, 1.0, None)})
     leave_out(results, "s.c", range(25, COUNT))
-    write(results, STEADY | {"s.c": switch(10, 1.0, None)}, machine="gpu", hashes=list(map(commit, range(15))))
+    write(results, STEADY | {"s.c": switch(10, 1.0, None)}, machine="gpu", hashes=list(map(commit, range(20))))
     assert "2 failing" in cli("changes", results).stdout
     visitor = visit(results)
     expect(visitor.open().locator(".stat", has_text="Failing").locator("b")).to_have_text("2")
     expect(visitor.rows("Needs attention").first).to_contain_text(re.compile("Failing.*s.c 2 series"))
+
+
+def test_a_failure_on_a_machine_that_stopped_long_ago_is_retired_here_too(visit, cli, tmp_path):
+    results = write(tmp_path / "results", STEADY | {"s.c": switch(20, 1.0, None)})
+    write(results, STEADY | {"s.c": switch(10, 1.0, None)}, machine="gpu", hashes=list(map(commit, range(15))))
+    assert "1 failing, 1 retired" in cli("changes", results).stdout
+    expect(visit(results).open().locator(".stat", has_text="Failing").locator("b")).to_have_text("1")
 
 
 def test_a_failure_is_named_by_its_range_and_settled_by_accepting_it(visit, cli, tmp_path, monkeypatch):
