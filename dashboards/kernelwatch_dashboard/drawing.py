@@ -123,9 +123,9 @@ def _label(mark: Mark) -> str:
         return "fails"
     size = f"{'▲' if mark.ratio > 1 else '▼'} {change(mark.ratio)}" if mark.ratio > 0 else mark.direction
     notes = [
-        mark.state * (mark.state in _IN_DOUBT),
-        "drift" * (mark.kind == "drift"),
-        mark.source * (mark.source != "code"),
+        mark.state if mark.state in _IN_DOUBT else "",
+        "drift" if mark.kind == "drift" else "",
+        mark.source if mark.source != "code" else "",
     ]
     return f"{', '.join(filter(None, notes))}\n{size}".lstrip()
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kernelwatch.analysis.states import STATES
+from kernelwatch.analysis.states import STATES, UNRESOLVED
 from kernelwatch.report.changes import headline
 from kernelwatch.report.next_steps import next_steps
 from kernelwatch_dashboard import tiles
@@ -24,7 +24,6 @@ from kernelwatch_dashboard.summary import sparklines
 from kernelwatch_dashboard.trends import suite_trends
 
 _SHORTEST_HASH = 8
-_UNRESOLVED = STATES[: STATES.index("accepted")]
 
 
 def add_index(site: Site, data: DashboardData, page: BranchPage, pages: list[BranchPage]) -> str:
@@ -61,7 +60,7 @@ def add_index(site: Site, data: DashboardData, page: BranchPage, pages: list[Bra
         "hashLength": _hash_length(history.commits["commit"].tolist()),
         "statuses": history.points["status"].cat.categories.tolist(),
         "states": STATES,
-        "unresolvedStates": _UNRESOLVED,
+        "unresolvedStates": UNRESOLVED,
         "tile": {"series": tiles.SERIES, "runs": tiles.RUNS},
         "commits": table(history.commits[["commit", "date", "subject"]]),
         "machineEnvs": machine_envs,
@@ -98,7 +97,7 @@ def _add_next_steps(site: Site, data: DashboardData, page: BranchPage) -> str:
         event.Index: list(
             next_steps(event, changes.iloc[members[event.Index]], data.history, page.accept_options).items()
         )
-        for event in events[events["state"].isin(_UNRESOLVED)].itertuples()
+        for event in events[events["state"].isin(UNRESOLVED)].itertuples()
     }
     return add_chunk(site, {"steps": steps})
 

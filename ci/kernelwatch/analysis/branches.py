@@ -101,11 +101,12 @@ class _Ancestry:
 
     def _tip(self, name: str) -> str:
         """A branch that lags behind its remote, or exists only there, stands for the remote one."""
+        branch = self.full_name(name)
         local, remote = (
             self._git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{one}^{{commit}}")
-            for one in (name, f"origin/{self.full_name(name)}")
+            for one in (name, f"origin/{branch}")
         )
-        if name == "HEAD" and self.full_name(name) == name:
+        if branch == name == "HEAD":
             return local
         lags = remote and (not local or self._git("merge-base", local, remote) == local)
         return remote if lags else local
@@ -141,4 +142,4 @@ def _with_latest_current(history: History) -> History:
 
 
 def _reference(name: str) -> str:
-    return "refs/remotes/origin/HEAD" if name == "origin/HEAD" else "HEAD" if name == "HEAD" else f"refs/heads/{name}"
+    return {"HEAD": "HEAD", "origin/HEAD": "refs/remotes/origin/HEAD"}.get(name, f"refs/heads/{name}")

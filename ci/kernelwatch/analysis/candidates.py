@@ -84,7 +84,7 @@ def _series_inflation(values: Floats, series: Rows, found: ChangePoints) -> Floa
     near, far = rows.jumps(noise), rows.jumps(noise, _LAG)
     cap = rows.repeat(3 * rows.quantiles(near, 0.75)[0])
     near, far = (rows.sum(np.minimum(jumps, cap) ** 2) + 1e-12 for jumps in (near, far))
-    # Independent noise gives a ratio of 1, within this margin. The cube makes up for the margin and the steps.
-    margin = 1 + 4 / np.sqrt(rows.sizes)
-    inflation: Floats = (far / near / margin).clip(1) ** 3
+    # Independent noise gives a ratio of 1, within this allowance. The cube makes up for it and the steps.
+    allowance = 1 + 4 / np.sqrt(rows.sizes)
+    inflation: Floats = (far / near / allowance).clip(1) ** 3
     return inflation[row]

@@ -9,11 +9,11 @@ from itertools import count
 import numpy as np
 
 from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows, slices
+from kernelwatch.analysis.spacing import SHORTEST_SEGMENT, best_of_neighbours, has_room
 from kernelwatch.analysis.step_fit import OBVIOUS, NoiseScale, StepFit, fit_steps
 
 HALF_WINDOW = 60
 """A step is fitted to at most this many points on each side."""
-_SHORTEST_SEGMENT = 3
 _FREQUENCIES = 4
 _PROPOSAL_THRESHOLD = 16.0
 """For a chi-squared statistic with `_FREQUENCIES` degrees of freedom."""
@@ -79,10 +79,10 @@ def find_change_points(values: Floats, series: Rows, scale: NoiseScale, known: I
         )
         if round_number in _ROUNDS_THAT_MOVE:
             best = found.best_point.astype(np.int64)
-            is_near = np.abs(best - points) <= _SHORTEST_SEGMENT
+            is_near = np.abs(best - points) <= SHORTEST_SEGMENT
             may_move = (found.evidence > _LEAST_EVIDENCE) & (is_near | ~found.is_obvious)
-            has_room = (best - start >= _SHORTEST_SEGMENT) & (stop - best >= _SHORTEST_SEGMENT)
-            clear = np.unique(np.where(may_move & has_room, best, points)[found.is_clear])
+            fits = (best - start >= SHORTEST_SEGMENT) & (stop - best >= SHORTEST_SEGMENT)
+            clear = np.unique(np.where(may_move & fits, best, points)[found.is_clear])
             is_free = ~found.is_known & ~found.is_clear
             points = _spaced(series, best[is_free], found.evidence[is_free], known, clear)
             continue
@@ -121,24 +121,17 @@ def _fit_new_windows(
 
 def _spaced(series: Rows, free: Ints, scores: Floats, known: Ints, clear: Ints) -> Ints:
     """The known and the clear points, and the best free ones that fit between them."""
-    fits = _is_apart(free, clear)
-    return np.unique(np.r_[_best_of_neighbours(series, free[fits], scores[fits]), known, clear])
+    fits = _is_apart(free, clear) & has_room(series)[free]
+    free, scores = free[fits], scores[fits]
+    order = np.argsort(free, kind="stable")
+    return np.unique(np.r_[best_of_neighbours(free[order], scores[order]), known, clear])
 
 
 def _is_apart(points: Ints, others: Ints) -> Flags:
     """Whether each point leaves room for a segment between it and all the `others`, which are in order."""
-    reach = _SHORTEST_SEGMENT - 1
+    reach = SHORTEST_SEGMENT - 1
     is_apart: Flags = np.searchsorted(others, points - reach) == np.searchsorted(others, points + reach, side="right")
     return is_apart
-
-
-def _best_of_neighbours(series: Rows, points: Ints, scores: Floats) -> Ints:
-    """Of points too close for a segment between them, the best one. Those too near an end of the series are dropped."""
-    order = np.argsort(points, kind="stable")
-    order = order[_has_room(series)[points[order]]]
-    points = points[order]
-    neighbours = Rows.split_at(np.diff(points, prepend=-_SHORTEST_SEGMENT) >= _SHORTEST_SEGMENT)
-    return points[neighbours.argmax(scores[order])]
 
 
 def _weakest(series: Rows, found: ChangePoints) -> Flags:
@@ -161,28 +154,24 @@ def _weakest(series: Rows, found: ChangePoints) -> Flags:
 def _large_gaps(values: Floats, series: Rows, large_gap: Floats) -> Ints:
     """Where the next few points all lie far from the last few. Ranks ignore distance, so they miss a brief segment."""
     least = series.repeat(large_gap)
-    points = np.flatnonzero((series.jumps(values) > least) & _has_room(series))
+    points = np.flatnonzero((series.jumps(values) > least) & has_room(series))
     at_gaps: Ints = points[_gaps(values, points) > least[points]]
     return at_gaps
 
 
 def _gaps(values: Floats, points: Ints) -> Floats:
     """The distance between the few values before each point and the few from it on; negative if they overlap."""
-    around = values.take(points[:, None] + np.arange(-_SHORTEST_SEGMENT, _SHORTEST_SEGMENT), mode="clip")
+    around = values.take(points[:, None] + np.arange(-SHORTEST_SEGMENT, SHORTEST_SEGMENT), mode="clip")
     old, new = np.hsplit(around, 2)
     gaps: Floats = np.maximum(new.min(axis=1) - old.max(axis=1), old.min(axis=1) - new.max(axis=1))
     return gaps
-
-
-def _has_room(rows: Rows) -> Flags:
-    return (rows.column >= _SHORTEST_SEGMENT) & (rows.column <= rows.repeat(rows.sizes - _SHORTEST_SEGMENT))
 
 
 def _propose(values: Floats, series: Rows, known: Ints) -> Ints:
     """Binary segmentation, of all series at once."""
     edges = segment_edges(series, known)
     starts, stops, found = edges[:-1], edges[1:], [known]
-    while (is_long := stops - starts >= 2 * _SHORTEST_SEGMENT).any():
+    while (is_long := stops - starts >= 2 * SHORTEST_SEGMENT).any():
         starts, stops = starts[is_long], stops[is_long]
         rows, index = slices(starts, stops)
         scores = _split_scores(rows, rows.ranks(values[index]))
@@ -213,4 +202,4 @@ def _split_scores(rows: Rows, ranks: Floats) -> Floats:
         burst = 2 * (cusums[0][width:] - cusums[0][:-width]) ** 2 / (width * _PROPOSAL_THRESHOLD)
         burst[(size - left <= width)[:-width]] = 0
         scores[:-width] = np.maximum(scores[:-width], np.minimum(1.1 * burst, 1 + burst / 100))
-    return np.where(_has_room(rows), scores, 0)
+    return np.where(has_room(rows), scores, 0)

@@ -8,11 +8,11 @@ import numpy as np
 
 from kernelwatch.analysis.escapes import early_steps, late_escapes
 from kernelwatch.analysis.ragged import Flags, Floats, Ints, Rows
+from kernelwatch.analysis.spacing import SHORTEST_SEGMENT, best_of_neighbours, has_room
 from kernelwatch.analysis.windows import count_runs, windows_around
 
 _NEAR, _FAR = 5, 60
 """The results on each side that give its level, and those that show whether it lasts."""
-_FEWEST = 3
 _LEAST_SIZE = 2.0
 """In slowdowns to catch."""
 _LONG = 8
@@ -35,14 +35,13 @@ _IS_AFTER = np.arange(-_FAR, _FAR) >= 0
 
 def clear_steps(values: Floats, series: Rows, thresholds: Floats) -> Ints:
     """The first point of each new level."""
-    has_room = (series.column >= _FEWEST) & (series.column <= series.repeat(series.sizes - _FEWEST))
+    is_inside = has_room(series)
     least = series.repeat(thresholds)
-    points = np.flatnonzero((series.jumps(values) > _SUDDEN_SHARE * _LEAST_SIZE * least) & has_room)
+    points = np.flatnonzero((series.jumps(values) > _SUDDEN_SHARE * _LEAST_SIZE * least) & is_inside)
     lasting = _lasting_steps(values, series, points, _LEAST_SIZE * least)
     escapes = late_escapes(values, series, points, least)
-    found = np.union1d(lasting, escapes[has_room[escapes]])
-    neighbours = Rows.split_at(np.diff(found, prepend=-_FEWEST) >= _FEWEST)
-    best = found[neighbours.argmax(np.isin(found, escapes).astype(float))]
+    found = np.union1d(lasting, escapes[is_inside[escapes]])
+    best = best_of_neighbours(found, np.isin(found, escapes).astype(float))
     early = early_steps(values, series, _LEAST_SIZE * thresholds)
     return np.union1d(best, early[~np.isin(early + 1, best) & ~np.isin(early + 2, best)])
 
@@ -60,10 +59,7 @@ def _lasting_steps(values: Floats, series: Rows, points: Ints, least: Floats) ->
         around, exists = windows_around(values, series, points[at], _FAR)
         heights = (around - old[at, None]) / size[at, None]
         evidence[at] = _weigh(heights, exists, spread[at] / np.abs(size[at]))
-    points, evidence = points[evidence > 0], evidence[evidence > 0]
-    neighbours = Rows.split_at(np.diff(points, prepend=-_FEWEST) >= _FEWEST)
-    best: Ints = points[neighbours.argmax(evidence)]
-    return best
+    return best_of_neighbours(points[evidence > 0], evidence[evidence > 0])
 
 
 def _weigh(heights: Floats, exists: Flags, spread: Floats) -> Floats:
@@ -80,7 +76,7 @@ def _weigh(heights: Floats, exists: Flags, spread: Floats) -> Floats:
     # Between two modes, only a level that holds for good is a step.
     shares = _outwards(keeps).sum(axis=2) / _outwards(exists).sum(axis=2)
     holds = ((shares == 1) & (by_side > _EVIDENCE_TO_HOLD) & (shares[::-1] > 0.5)).any(axis=0)
-    fewest = np.select([_PLAIN_SPREADS * spread < 1, (shares == 1).all(axis=0)], [_FEWEST, _NEAR], _LONG)
+    fewest = np.select([_PLAIN_SPREADS * spread < 1, (shares == 1).all(axis=0)], [SHORTEST_SEGMENT, _NEAR], _LONG)
     is_long_enough, evidence = shorter >= fewest, by_side.sum(axis=0)
     is_clear = is_long_enough & (is_sharp | (stands_out & (evidence > _LEAST_EVIDENCE) & ~_is_slope(heights)))
     is_clear &= holds | ~_has_two_modes(heights, exists)

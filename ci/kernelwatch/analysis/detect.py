@@ -103,7 +103,8 @@ def _detect(values: Floats, widths: Floats, sizes: Ints, thresholds: Floats, kno
     tips = judge_tips(values, widths, series, lengths, levels[body.stops - 1], noise, least)
 
     tables = changes, suspects, segments, find_outliers(residuals, body, least)
-    changes, suspects, segments, outliers = (_renumbered(one, np.r_[index, len(values)]) for one in tables)
+    old_points = np.r_[index, len(values)]
+    changes, suspects, segments, outliers = (_renumbered(one, old_points) for one in tables)
     changes = pd.concat([changes.assign(is_tip=False), tips])
     return Detection(changes.sort_values("point", kind="stable"), suspects, segments, outliers)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from kernelwatch.analysis.metadata import Metadata
 from kernelwatch.analysis.ragged import Flags, Ints, Rows
-from kernelwatch.analysis.sources import blames_code, describe_facts, source_of_failure
+from kernelwatch.analysis.sources import describe_facts, source_of_failure
 from kernelwatch.results.accepted import KnownBroken
 from kernelwatch.results.history import History
 from kernelwatch.results.places import Places
@@ -28,7 +28,6 @@ def find_failures(
     has_ended = spells["recovered_at"] >= 0
     state = np.select([has_ended, is_retired, accepted_reasons != ""], ["recovered", "retired", "accepted"], "failing")
     facts = [metadata.changed_facts(old, new) for old, new in spells[["old_run", "run"]].to_numpy()]
-    sources = list(map(source_of_failure, facts))
     reasons = [
         "; ".join(filter(None, [describe_facts(own), end >= 0 and f"works again at {history.name_of(end)}"]))
         for own, end in zip(facts, spells["recovered_at"], strict=True)
@@ -38,8 +37,7 @@ def find_failures(
         direction="slower",
         earliest=spells["before"] + 1,
         latest=spells["commit_index"],
-        source=sources,
-        blames_code=np.array(list(map(blames_code, sources)), bool),
+        source=list(map(source_of_failure, facts)),
         reason=reasons,
         state=state,
         accepted_reason=np.where(state == "accepted", accepted_reasons, ""),

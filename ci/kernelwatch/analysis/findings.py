@@ -23,7 +23,7 @@ from kernelwatch.analysis.observations import Observations, gather_observations
 from kernelwatch.analysis.ragged import Flags, Floats
 from kernelwatch.analysis.retired import retired_series
 from kernelwatch.analysis.shifts import find_shifts
-from kernelwatch.analysis.sources import find_sources
+from kernelwatch.analysis.sources import blames_code, find_sources
 from kernelwatch.analysis.states import with_states
 from kernelwatch.project import Project
 from kernelwatch.results.accepted import Acceptance, KnownBroken, read_accepted, read_broken
@@ -133,6 +133,7 @@ def find_changes(
     if len(failures := find_failures(history, earlier_series, is_retired, metadata, broken)):
         changes = pd.concat([changes, failures])
     changes = changes.sort_values(["series", "commit_index"], kind="stable", ignore_index=True)
+    changes["blames_code"] = blames_code(changes)
     events, changes["event"] = group_events(changes, history)
     too_few = ~history.series.index.isin(observations.series[~observations.too_few])
     return Findings(changes, events, segments, levels, too_few, int(is_muted.sum()), observations, metadata, history)

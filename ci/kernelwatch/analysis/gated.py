@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from kernelwatch.analysis.sources import blames_code
 from kernelwatch.results.context import Context
 from kernelwatch.results.history import History
 from kernelwatch.results.recording import SIDES
@@ -23,7 +24,7 @@ class _Gated(NamedTuple):
 def with_verdicts(changes: pd.DataFrame, history: History, verdicts: Sequence[Verdict]) -> pd.DataFrame:
     """A paired run that was slower confirms a step. One that was not clears the code of it."""
     gated = _by_series(history, verdicts)
-    steps = changes[(changes["direction"] == "slower") & (changes["kind"] == "step") & changes["blames_code"]]
+    steps = changes[(changes["direction"] == "slower") & (changes["kind"] == "step") & blames_code(changes)]
     steps = steps.join(history.series[["name", "machine", "env"]], on="series")
     changes = changes.copy()
     step: Any
@@ -38,7 +39,7 @@ def with_verdicts(changes: pd.DataFrame, history: History, verdicts: Sequence[Ve
         elif any(_clears(one, base, head, step) for one in runs):
             source = step.source.partition("+")[2] or "machine"
             reason = _with_remark(step.reason, "the gate found the code no slower")
-            changes.loc[step.Index, ["source", "blames_code", "reason"]] = source, False, reason
+            changes.loc[step.Index, ["source", "reason"]] = source, reason
     return changes
 
 

@@ -14,6 +14,7 @@ from kernelwatch.analysis.ragged import Flags, Floats, Ints
 
 Source = Literal["code", "code+toolchain", "code+driver", "code+machine", "toolchain", "driver", "machine", "benchmark"]
 Facts = dict[str, tuple[str, str]]
+_WITH_CODE: dict[Source, Source] = {"toolchain": "code+toolchain", "driver": "code+driver", "machine": "code+machine"}
 _MACHINE_FACTS = ("arch", "cpu", "num_cpu", "ram", "os", "gpu", "gpu_ram")
 _MOST_FACTS_SHOWN = 3
 _POINTS_AROUND = 5
@@ -21,14 +22,14 @@ _FEWEST_WITNESSES, _BROAD_SHARE = 3, 1 / 4
 """Another machine moves many series. It takes a few that moved, or that did not, to tell."""
 
 
-def blames_code(source: str) -> bool:
-    return source.startswith("code")
+def blames_code(changes: pd.DataFrame) -> pd.Series:
+    return changes["source"].str.startswith("code")
 
 
 def find_sources(
     detected: pd.DataFrame, values: Floats, observations: Observations, metadata: Metadata, controls: Controls
 ) -> pd.DataFrame:
-    """Each change's `source`, `blames_code` and `reason`."""
+    """Each change's `source` and `reason`."""
     run = observations.run[detected["point"]]
     table = detected.assign(
         new_version=_explained_by(observations.new_version, detected, values),
@@ -41,8 +42,7 @@ def find_sources(
     # Run by run, so that each details file is read once.
     table = table.sort_values("run", kind="stable")
     found = [_explain(change, metadata, controls) for change in table.itertuples()]
-    sources = pd.DataFrame(found, table.index, ["source", "reason"], dtype=str).sort_index()
-    return sources.assign(blames_code=sources["source"].map(blames_code).astype(bool))
+    return pd.DataFrame(found, table.index, ["source", "reason"], dtype=str).sort_index()
 
 
 def source_of_failure(facts: Facts) -> Source:
@@ -56,9 +56,6 @@ def describe_facts(facts: Facts) -> str:
     if len(facts) > len(parts):
         parts.append(f"{len(facts) - len(parts)} more")
     return ", ".join(parts)
-
-
-_WITH_CODE: dict[Source, Source] = {"toolchain": "code+toolchain", "driver": "code+driver", "machine": "code+machine"}
 
 
 def _surroundings(facts: Facts) -> Source | None:

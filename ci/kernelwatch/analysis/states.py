@@ -14,7 +14,8 @@ from kernelwatch.analysis.sources import Source
 from kernelwatch.results.accepted import Acceptance
 from kernelwatch.results.history import History
 
-STATES = ("open", "failing", "unconfirmed", "recovering", "accepted", "recovered", "retired", "redefined", "improved")
+UNRESOLVED = ("open", "failing", "unconfirmed", "recovering")
+STATES = (*UNRESOLVED, "accepted", "recovered", "retired", "redefined", "improved")
 """The most urgent first."""
 _UNBOUNDED = 1e3
 """Stands for the logarithm of a change to or from zero."""

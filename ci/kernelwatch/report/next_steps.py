@@ -6,13 +6,13 @@ from typing import Any
 import pandas as pd
 
 from kernelwatch.analysis.events import suspect_span
+from kernelwatch.analysis.states import UNRESOLVED
 from kernelwatch.report.text import exact_pattern
 from kernelwatch.results.history import History
 from kernelwatch.results.verdict import in_environment
 
 WHY_SLOWER, WHY_BROKEN = "Why it is worth it", "Why it is broken"
 """Placeholders for the user's reason, which `accept` refuses."""
-_UNSETTLED = ("open", "failing", "unconfirmed", "recovering")
 _HASH_DIGITS = 12
 
 
@@ -21,7 +21,7 @@ def next_steps(event: Any, changes: pd.DataFrame, history: History, where: Seque
 
     `where` are the options with which `accept` finds this history.
     """
-    if event.state not in _UNSETTLED or event.direction != "slower":
+    if event.state not in UNRESOLVED or event.direction != "slower":
         return {}
     base, head = suspect_span(event._asdict())
     worst = history.series["name"].iat[changes["series"].at[event.worst]]

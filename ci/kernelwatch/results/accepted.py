@@ -151,10 +151,8 @@ def accepted_path(project: Configured) -> Path:
     return project.config.parent.resolve() / NAME
 
 
-def read_accepted(project: Configured | None) -> list[Acceptance]:
-    """The working tree's accepted slowdowns; none without a project or a file. An invalid file is an error."""
-    if project is None:
-        return []
+def read_accepted(project: Configured) -> list[Acceptance]:
+    """The working tree's accepted slowdowns; none without a file. An invalid file is an error."""
     path = accepted_path(project)
     slower = parse_accepted(read_accepted_text(path), path).slower
     added_by = _adding_commits(path) if any(not one.commit for one in slower) else {}

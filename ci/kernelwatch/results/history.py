@@ -88,8 +88,6 @@ class History:
 
     def of_commits(self, is_kept: NDArray[np.bool_]) -> "History":
         """Only these commits, and the series that they have points of."""
-        if is_kept.all():
-            return self
         has_run = is_kept[self.runs["commit_index"]]
         points = self.points[has_run[self.points["run"]]]
         has_series = np.bincount(points["series"], minlength=len(self.series)) > 0
