@@ -158,6 +158,22 @@ def test_a_commit_that_both_environments_measured_clears_the_code(tmp_path):
     assert cells(changes, "before", "commit_index", "source") == [(19, 20, "toolchain")]
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_no_change_runs_backwards_where_environments_overlap(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    for env, measured in {"a": range(20), "b": [rng.integers(1, 17), *range(18, COUNT)]}.items():
+        levels = rng.choice([1.0, 3.0, None], (100, 2))
+        series = {f"s.n{at}": [old] * rng.integers(20) + [new] * COUNT for at, (old, new) in enumerate(levels)}
+        folder = write(tmp_path / env, series, envs=[env] * COUNT)
+        (tmp_path / "all" / "rig").mkdir(parents=True, exist_ok=True)
+        (folder / "benchmarks.json").replace(tmp_path / "all" / "benchmarks.json")
+        for name in (commit(at)[:8] for at in measured):
+            (folder / "rig" / f"{name}-py.json").rename(tmp_path / "all" / "rig" / f"{name}-{env}.json")
+    changes = find_changes(read_history(tmp_path / "all", pytest.fail)).changes
+    assert {"step", "failure"} <= set(changes["kind"])
+    assert changes.query("not before < earliest <= commit_index <= latest").empty
+
+
 @pytest.mark.parametrize(("results", "states"), [(12, {"retired"}), (30, {"open", "failing", "unconfirmed"})])
 def test_only_a_machine_that_stopped_long_ago_has_its_events_retired(tmp_path, results, states):
     series = {"s.a": level((6, 2)), "s.b": switch(9, 1, None), "s.c": level((results - 1, 2))}

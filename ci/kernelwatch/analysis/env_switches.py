@@ -28,7 +28,10 @@ def previous_rows(previous: Ints, observations: Observations) -> Ints:
     earlier = previous[observations.series]
     while (is_empty := (earlier >= 0) & ~np.isin(earlier, observations.series)).any():
         earlier[is_empty] = previous[earlier[is_empty]]
-    return pd.Index(observations.series).get_indexer(pd.Index(earlier)).astype(np.int64)
+    row = pd.Index(observations.series).get_indexer(pd.Index(earlier))
+    # Where environments overlap, the old one may have no value from before the new one's first.
+    start = observations.commit_index[observations.rows.starts]
+    return np.where((row >= 0) & (start[row] < start), row, -1).astype(np.int64)
 
 
 def first_predecessors(previous: Ints) -> Ints:

@@ -86,11 +86,11 @@ def _spells(history: History, previous: Ints) -> pd.DataFrame:
     spells = Rows.of_equal(2 * series.astype(np.int64) + works)
     first, stop = spells.starts[~works[spells.starts]], spells.stops[~works[spells.starts]]
     own_start, own_stop = (np.searchsorted(series, series[first], side) for side in ("left", "right"))
-    last_before = np.where(first > own_start, first, np.searchsorted(series, previous[series[first]], "right")) - 1
-    last_before = last_before.clip(0)
-    # The environment before may have measured the same commit.
-    last_before -= commit_index[last_before] >= commit_index[first]
-    is_related = (first > own_start) | (series[last_before] == previous[series[first]])
+    # The environment before may have measured the same commit, and later ones.
+    earlier, count = np.where(first > own_start, series[first], previous[series[first]]), np.int64(len(history.commits))
+    keys = series.astype(np.int64) * count + commit_index
+    last_before = np.searchsorted(keys, earlier.astype(np.int64) * count + commit_index[first]) - 1
+    is_related = (last_before >= 0) & (series[last_before] == earlier)
     has_ended = stop < own_stop
     values_before = np.cumsum(works) - works
     table = {
