@@ -156,6 +156,42 @@ def test_tensors_in_a_dataclass_are_checked_and_get_gradients(device):
         prepared(lambda one: Batch(custom_square()(one.x) + 9), device, "backward", **options)
 
 
+@dataclasses.dataclass
+class Packed:
+    values: torch.Tensor
+    again: torch.Tensor
+    scale: float = 0.5
+    length: int = 3
+    zero: int | None = None
+    _seconds: float = 0.0
+
+
+def packed(x):
+    doubled = x * 2
+    return Packed(doubled, doubled)
+
+
+@pytest.mark.parametrize("field", [{"scale": 0.6}, {"length": 4}, {"zero": 0}, {"again": torch.zeros(256)}])
+def test_every_public_field_of_an_output_is_checked(field):
+    with pytest.raises(WrongResult, match=rf"output\.{next(iter(field))} "):
+        prepared(lambda x: dataclasses.replace(packed(x), **field), reference=packed)
+
+
+def test_an_output_may_differ_in_rounding_private_fields_and_sharing():
+    def other(x):
+        return Packed(x + x, x + x, scale=0.5 + 1e-7, _seconds=9.0)
+
+    assert prepared(other, reference=packed).timer.sample() > 0
+    assert prepared(packed, reference=other).timer.sample() > 0
+
+
+@pytest.mark.parametrize("convert", [lambda x: x.numpy()[::-1], lambda x: x.numpy()[0], lambda x: Batch(x.numpy())])
+def test_numpys_arrays_are_checked_as_tensors_are(convert):
+    assert prepared(lambda x: convert(x * (1 + 1e-6)), reference=lambda x: convert(x * 1)).timer.sample() > 0
+    with pytest.raises(WrongResult, match="relative error"):
+        prepared(lambda x: convert(x * 2), reference=lambda x: convert(x * 1))
+
+
 class Cached(nn.Module):
     def __init__(self, grows):
         super().__init__()

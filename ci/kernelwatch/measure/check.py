@@ -1,5 +1,6 @@
 """Whether a call did what the reference does."""
 
+import sys
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from kernelwatch.measure.tensors import (
     Arguments,
     address,
     copy_arguments,
+    named_fields,
     named_tensors,
     tensors_in,
     whole_storage,
@@ -23,6 +25,7 @@ from kernelwatch.measure.tensors import (
 _TOLERANCES = {torch.bfloat16: 1e-2, torch.float16: 2e-3, torch.float32: 1e-4, torch.float64: 1e-10}
 # One element may be off by this many tolerances. The norm alone would hide a few bad elements among millions.
 _ELEMENT_SLACK = 8
+_SCALARS = (int, float, complex, str, bytes, type(None))
 
 
 class Expectation:
@@ -109,6 +112,8 @@ class Expectation:
             self._compare(what, torch.tensor(got), torch.tensor(want))
         elif _kind(got) != _kind(want):
             raise WrongResult(f"{what} is {_kind(got)}, not {_kind(want)}")
+        elif _is_numpy_numbers(want):
+            self._compare(what, *(torch.from_numpy(one.__array__().copy()) for one in (got, want)))
         elif not isinstance(want, Tensor):
             self._compare_objects(what, got, want)
         elif wrapped := wrapped_tensors(want):
@@ -125,11 +130,13 @@ class Expectation:
             _refuse_any(got != want, what, "differ", got, want)
 
     def _compare_objects(self, what: str, got: Any, want: Any) -> None:
-        """One that holds tensors, such as a dataclass or a model's cache, is judged by them."""
-        if wanted := dict(named_tensors(want, what)):
-            given = dict(named_tensors(got, what))
-            for name, tensor in wanted.items():
-                self._compare(name, given.get(name), tensor)
+        """One that holds arrays, such as a dataclass or a model's cache, is judged by them and its public fields."""
+        given, wanted = (named_fields(one, what, _SCALARS + _numpy_kinds()) for one in (got, want))
+        arrays = {name for name, field in wanted.items() if isinstance(field, Tensor) or _is_numpy_numbers(field)}
+        if arrays:
+            for name, field in wanted.items():
+                if name in arrays or "._" not in name.removeprefix(what):
+                    self._compare(name, given.get(name), field)
         elif got != want:
             raise WrongResult(f"{what} is {got!r}, not {want!r}")
 
@@ -202,6 +209,16 @@ def _refuse_any(bad: Tensor, what: str, fault: str, got: Tensor, want: Tensor) -
             f"{int(bad.sum())} of {bad.numel()} elements of {what} {fault}: "
             f"{list(first)} is {got[first].item():.6g}, not {want[first].item():.6g}"
         )
+
+
+def _numpy_kinds() -> tuple[Any, ...]:
+    """A project's environment may have torch without NumPy."""
+    numpy = sys.modules.get("numpy")
+    return (numpy.ndarray, numpy.generic) if numpy else ()
+
+
+def _is_numpy_numbers(value: Any) -> bool:
+    return isinstance(value, _numpy_kinds()) and value.dtype.kind in "biufc"
 
 
 def _keys(container: Any) -> list[Any]:

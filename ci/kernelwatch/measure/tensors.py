@@ -20,12 +20,26 @@ def named_tensors(value: Any, name: str = "", enter: Callable[[Any], bool] | Non
 
     It looks into containers, and into the attributes of objects: of all, or of those that `enter` accepts.
     """
-    found: list[tuple[str, Tensor]] = []
+    return _walk(value, name, enter)
+
+
+def named_fields(value: Any, name: str, kinds: tuple[type, ...]) -> dict[str, Any]:
+    """The tensors in a value, and all else of these kinds, under every name that each has."""
+    return dict(_walk(value, name, None, every=(Tensor, *kinds)))
+
+
+def _walk(
+    value: Any, name: str, enter: Callable[[Any], bool] | None, every: tuple[type, ...] = ()
+) -> list[tuple[str, Any]]:
+    found: list[tuple[str, Any]] = []
     seen: set[int] = set()
     # A loop, as a nested function that called itself would keep the tensors alive until the next collection.
     waiting = [(value, name, False, 0)]
     while waiting:
         value, name, in_object, depth = waiting.pop()
+        if isinstance(value, every):
+            found.append((name, value))
+            continue
         is_object = not isinstance(value, (*_CONTAINERS, Tensor))
         # Objects refer to each other, as an optimiser does to a module's parameters.
         if depth > _DEEPEST or (id(value) in seen and (in_object or is_object)):
