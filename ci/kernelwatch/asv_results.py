@@ -3,13 +3,13 @@
 import itertools
 import json
 import math
-from contextlib import suppress
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from kernelwatch.asv_internals import Results, util
 from kernelwatch.measure import measured
-from kernelwatch.results.versions import Workloads, with_workloads, workloads_in
+from kernelwatch.results.versions import NewerWorkloads, Workloads, with_workloads, workloads_in
 from kernelwatch.series import memory_name
 
 _stock_add_result, _stock_save = Results.add_result, Results.save
@@ -34,11 +34,20 @@ def add_result(results: Any, benchmark: dict[str, Any], result: Any, **options: 
 def save(results: Any, result_dir: str) -> None:
     """A run of some benchmarks keeps what the file holds for the others, as asv does."""
     path = Path(result_dir, results._filename)
-    workloads: Workloads = {}
-    with suppress(OSError, ValueError):
-        workloads = workloads_in(json.loads(path.read_bytes()))
+    workloads = _stored_workloads(path)
     for name, own in vars(results).get("workloads", {}).items():
         workloads[name] = workloads.get(name, {}) | own
-    _stock_save(results, result_dir)
-    if workloads:
-        util.write_json(str(path), with_workloads(json.loads(path.read_bytes()), workloads), compact=True)
+    # Elsewhere first, so that a kill cannot leave the file without its workloads.
+    with tempfile.TemporaryDirectory() as folder:
+        _stock_save(results, folder)
+        document = json.loads(Path(folder, results._filename).read_bytes())
+    util.write_json(str(path), with_workloads(document, workloads) if workloads else document, compact=True)
+
+
+def _stored_workloads(path: Path) -> Workloads:
+    try:
+        return workloads_in(json.loads(path.read_bytes()))
+    except (OSError, ValueError):
+        return {}
+    except NewerWorkloads as error:
+        raise util.UserError(f"{path} is left as it is, as {error}") from error

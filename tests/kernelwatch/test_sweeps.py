@@ -243,6 +243,23 @@ def test_a_history_follows_a_sweep_its_memory_and_its_workload(toy, cli):
     assert cli("dashboard").returncode == 0
 
 
+@pytest.mark.slow
+def test_asv_points_out_unchecked_gradients_and_keeps_a_later_releases_workloads(toy, cli):
+    inputs = "lambda device: (torch.ones(4, requires_grad=True),)"
+    body = "(y := toy.work(x).sum()).backward()\n    return y"
+    toy.declare(extra=f"@benchmark(inputs={inputs}, reference=lambda x: 2 * x.sum())\ndef track_it(x):\n    {body}")
+    define(toy)
+    toy.commit()
+    assert "the reference gives no gradient for x" in asv(toy, "run", "--show-stderr")
+
+    (path,) = toy.root.glob(".asv/results/*/*-*.json")
+    later = json.dumps(json.loads(path.read_text()) | {"kernelwatch": {"version": 9}})
+    path.write_text(later)
+    assert "format version 9; upgrade kernelwatch" in asv(toy, "run", status=1)
+    assert path.read_text() == later
+    assert "format version 9; upgrade kernelwatch" in cli("show").stderr
+
+
 def write_history(folder, results):
     """Each result is a version, a workload's hash or None, and a value."""
     (folder / "box").mkdir(parents=True)

@@ -33,8 +33,8 @@ def measure_for_asv(case: Case, values: Sequence[Any], details_file: str | None)
         return float("nan")
     samples = [prepared.timer.sample() for _ in range(_WARM_UP_SAMPLES + _SAMPLES)][_WARM_UP_SAMPLES:]
     series = Series(case.name, tuple(map(sweep.label, values)))
-    if case.unchecked:
-        print(f"kernelwatch: {series.name} is not checked: {case.unchecked}", file=sys.stderr)
+    if reason := prepared.details.unchecked:
+        print(f"kernelwatch: {series.name} is not checked: {reason}", file=sys.stderr)
     workload = series_workload(case.function, case.inputs, case.params, chosen.values, prepared.details.inputs)
     leave(Measured(list(series.params), workload, prepared.details.memory))
     if details_file:

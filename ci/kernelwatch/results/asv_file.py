@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kernelwatch.errors import one_line
-from kernelwatch.results.versions import workloads_in
+from kernelwatch.results.versions import NewerWorkloads, workloads_in
 from kernelwatch.series import memory_name
 
 MOST_BYTES = 128 * 2**20
@@ -126,6 +126,8 @@ def parse_result(content: bytes, catalog: Catalog) -> ResultFile:
     document = parse_object(content)
     try:
         return _flatten(document, catalog)
+    except NewerWorkloads as error:
+        raise Unreadable(str(error)) from error
     except RecursionError as error:
         raise Unreadable("it is nested too deeply") from error
 

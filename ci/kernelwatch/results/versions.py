@@ -16,6 +16,10 @@ _SECTION, _FORMAT = "kernelwatch", 1
 _TWO_PARTS = re.compile(r"([0-9a-f]{16})\.[0-9a-f]{8}")
 
 
+class NewerWorkloads(Exception):
+    """A later release wrote them."""
+
+
 class _Entry(Protocol):
     @property
     def benchmark(self) -> str: ...
@@ -33,6 +37,8 @@ def with_workloads(document: dict[str, Any], workloads: Workloads) -> dict[str, 
 
 def workloads_in(document: Any) -> Workloads:
     match document:
+        case {"kernelwatch": {"version": int(version)}} if version > _FORMAT:
+            raise NewerWorkloads(f"its workloads have format version {version}; upgrade kernelwatch to read them")
         case {"kernelwatch": {"workloads": dict(workloads)}}:
             return {
                 name: own
