@@ -290,23 +290,52 @@ def test_an_input_that_needs_a_gradient_can_be_updated_as_scratch(only, device):
 
 @everywhere
 @pytest.mark.parametrize("only", ["backward", "both"])
-def test_the_harness_adds_no_copy_of_a_gradient(only, device):
+@pytest.mark.parametrize("into", ["an alias", "the saved tensor", "the gradient"])
+def test_the_harness_adds_no_copy_of_a_gradient(into, only, device):
     written = []
 
     class InPlace(torch.autograd.Function):
         @staticmethod
         def forward(ctx, x):
-            ctx.save_for_backward(x)
+            ctx.save_for_backward(x.detach())
             return x * x
 
         @staticmethod
         def backward(ctx, gradient):
             (x,) = ctx.saved_tensors
-            written.append(x.data_ptr())
-            return x.data.mul_(2).mul_(gradient)
+            result = {"an alias": x.data, "the saved tensor": x, "the gradient": gradient}[into]
+            result.data.copy_(2 * x * gradient)
+            written.append(result.data_ptr())
+            return result
 
     ready = prepared(InPlace.apply, device, only, reference=square, scratch="x")
     assert ready.run()[1]["x"].data_ptr() == written[-1]
+
+
+@everywhere
+@pytest.mark.parametrize("only", ["backward", "both"])
+def test_a_backward_pass_may_write_to_its_output_and_still_gets_its_gradient_as_it_is(only, device):
+    seen = []
+
+    class Exp(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(y := x.exp())
+            return y
+
+        @staticmethod
+        def backward(ctx, gradient):
+            seen.append((gradient.data_ptr(), gradient.stride()))
+            return ctx.saved_tensors[0].mul_(gradient)
+
+    options = {"inputs": lambda device: (torch.randn(4, 8, device=device).t(),), "reference": torch.exp}
+    with pytest.raises(WrongResult, match="output has a relative error"):
+        prepared(Exp.apply, device, only, **options | {"reference": lambda x: x.exp() + 1})
+    ready = prepared(Exp.apply, device, only, **options)
+    seen.clear()
+    results = [ready.restore() or ready.run()[1]["x"].clone() for _ in range(3)]
+    assert len(set(seen)) == 1 and seen[0][1] == (1, 8)
+    assert torch.equal(results[0], results[2])
 
 
 @everywhere

@@ -21,8 +21,19 @@ def recording_saved() -> Iterator[list[Tensor]]:
         saved.append(tensor.detach())
         return saved[-1]
 
-    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+    # Unpacked as a new tensor, for the reason that `handing_over` gives.
+    with torch.autograd.graph.saved_tensors_hooks(pack, Tensor.detach):
         yield saved
+
+
+def handing_over(output: Tensor) -> Tensor:
+    """A view whose backward pass gives the output a gradient that nothing else holds, as a next layer would.
+
+    A backward pass may return the tensor that it got. If the harness held that, autograd would copy it into `grad`.
+    """
+    is_dense = type(output) is Tensor and output.layout == torch.strided and not output.is_nested
+    # A tracked view would get a slower backward pass once something wrote to the output.
+    return torch.ops.aten._unsafe_view.default(output, output.shape) if is_dense and output.ndim else output
 
 
 def other_leaves(outputs: Iterable[Tensor], known: Mapping[str, Tensor]) -> list[Tensor]:

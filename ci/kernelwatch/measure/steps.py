@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kernelwatch.measure import autograd, seeds
 from kernelwatch.measure.case import Function, WrongResult
+from kernelwatch.measure.fingerprint.checksum import checksum
 from kernelwatch.measure.inputs import Inputs, Shift, stay
 from kernelwatch.measure.outcome import Gradients, Outcome, input_tensors
 from kernelwatch.measure.tensors import Arguments, copy_arguments, named_tensors, tensors_in
@@ -124,6 +125,8 @@ class BothStep(TapedStep):
         self._output_gradients = dict(output_gradients)
         self._outside: dict[str, Tensor] | None = None
         """Leaves that are no arguments, such as the parameters of a global module."""
+        self._overwrites_output: bool | None = None
+        """Whether the backward pass does. The first call tells."""
 
     def operands(self, shift: Shift = stay) -> Arguments:
         operands = super().operands(shift)
@@ -132,10 +135,18 @@ class BothStep(TapedStep):
         tape.extend(tape.output_gradients.values())
         return operands
 
+    def outcome(self, result: Any, operands: Arguments) -> Outcome:
+        outcome = super().outcome(result, operands)
+        if not self._overwrites_output:
+            return outcome
+        arguments = self._inputs.copy()
+        seeds.reseed(seeds.CALL)
+        return outcome._replace(output=self._function(*arguments))
+
     def _call(self, *operands: Any) -> tuple[Any, Gradients]:
         tape: Tape = operands[-1]
         output = self._function(*operands[:-1])
-        return output, self._backward(self._roots(output, tape), tape, retain=False)
+        return output, self._backward(output, self._roots(output, tape), tape, retain=False)
 
     def _roots(self, output: Any, tape: Tape) -> list[Tensor]:
         """The outputs that get a gradient."""
@@ -145,14 +156,17 @@ class BothStep(TapedStep):
                 raise WrongResult(f"{name} is no tensor of the shape {list(gradient.shape)}, as the reference's is")
             if not outputs[name].requires_grad:
                 raise WrongResult(f"{name} has no backward pass; if it needs none, detach it in the reference")
-            roots.append(outputs[name])
+            roots.append(autograd.handing_over(outputs[name]))
         if self._outside is None:
             others = autograd.other_leaves(roots, tape.leaves)
             self._outside = {f"a tensor at {id(leaf):#x} that is no argument": leaf for leaf in others}
         return roots
 
-    def _backward(self, roots: list[Tensor], tape: Tape, retain: bool) -> Gradients:
+    def _backward(self, output: Any, roots: list[Tensor], tape: Tape, retain: bool) -> Gradients:
+        before = checksum((output,)) if self._overwrites_output is None else None
         torch.autograd.backward(roots, list(tape.output_gradients.values()), retain_graph=retain)
+        if before:
+            self._overwrites_output = checksum((output,)) != before
         return autograd.take_gradients(tape.leaves) | autograd.take_gradients(self._outside or {})
 
 
@@ -172,7 +186,7 @@ class BackwardStep(BothStep):
     def _call(self, *operands: Any) -> tuple[Any, Gradients]:
         tape: Tape = operands[-1]
         tape.contexts.restore()
-        return tape.output, self._backward(tape.roots, tape, retain=True)
+        return tape.output, self._backward(tape.output, tape.roots, tape, retain=True)
 
 
 def on_writable(function: Function, positions: Collection[int]) -> Function:
