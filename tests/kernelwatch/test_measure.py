@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from kernelwatch.measure import WrongResult, asv_run, benchmark, declare, timers
+from kernelwatch.measure import WrongResult, asv_run, benchmark, closeness, declare, timers
 from kernelwatch.measure.prepare import prepare
 from kernelwatch.measure.roofline import large_matmul, matmul_dtype
 from kernelwatch.measure.rotation import Plan, Rotation, plan_rotation
@@ -118,6 +118,23 @@ def test_the_roofline_multiplies_in_the_dtype_that_the_device_would(dtype, capab
 def test_the_check_does_not_depend_on_magnitude(scale):
     with pytest.raises(WrongResult, match=r"relative error of 0\.01"):
         prepared(lambda x: x * scale * 1.01, lambda x: x * scale)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (1 + 1e-5, None),
+        (1.001, r"1 of 1000 elements of output are far off: \[19, 49\] is 1\.001, not 1"),
+        (2, r"a relative error of 0\.032;"),
+        (math.inf, r"1 of 1000 elements of output are wrongly NaN or infinite: \[19, 49\]"),
+    ],
+)
+def test_a_large_tensor_is_judged_as_a_whole_though_in_parts(value, message, monkeypatch):
+    monkeypatch.setattr(closeness, "_ELEMENTS_AT_ONCE", 64)
+    got, want = torch.ones(50, 20).t(), torch.ones(20, 50)
+    got[19, 49] = value
+    with pytest.raises(WrongResult, match=message) if message else nullcontext():
+        closeness.require_close("output", got, want, 5e-5)
 
 
 def test_nested_outputs_and_matching_infinities():

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kernelwatch.errors import one_line
 from kernelwatch.measure.case import Compare, Function, Tolerance, WrongResult
+from kernelwatch.measure.closeness import require_close, require_equal
 from kernelwatch.measure.outcome import Gradients, Outcome
 from kernelwatch.measure.tensors import (
     Arguments,
@@ -23,8 +24,6 @@ from kernelwatch.measure.tensors import (
 
 # A few roundings of the dtype for the short ones; room for another order of summation, but not for TF32, in float32.
 _TOLERANCES = {torch.bfloat16: 1e-2, torch.float16: 2e-3, torch.float32: 1e-4, torch.float64: 1e-10}
-# One element may be off by this many tolerances. The norm alone would hide a few bad elements among millions.
-_ELEMENT_SLACK = 8
 _SCALARS = (int, float, complex, str, bytes, type(None))
 
 
@@ -125,9 +124,9 @@ class Expectation:
         elif want.is_complex():
             self._compare(what, torch.view_as_real(got), torch.view_as_real(want))
         elif want.is_floating_point():
-            _compare_numbers(what, got.detach(), want.detach(), self._tolerance_for(want.dtype))
+            require_close(what, got.detach(), want.detach(), self._tolerance_for(want.dtype))
         else:
-            _refuse_any(got != want, what, "differ", got, want)
+            require_equal(what, got, want)
 
     def _compare_objects(self, what: str, got: Any, want: Any) -> None:
         """One that holds arrays, such as a dataclass or a model's cache, is judged by them and its public fields."""
@@ -180,35 +179,6 @@ def _compare_by(comparator: Function, what: str, got: Tensor, want: Tensor) -> N
         raise TypeError(f"compare must assert, or return true or false, not {answer!r:.60}")
     if not truth.all():
         raise WrongResult(f"{what} fails the benchmark's own comparison")
-
-
-def _compare_numbers(what: str, got: Tensor, want: Tensor, tolerance: float) -> None:
-    wide = torch.float64 if want.dtype == torch.float64 else torch.float32
-    got, want = got.to(wide), want.to(wide)
-    if want.isnan().any():
-        raise ValueError(f"{what} cannot be checked, as the reference has NaN in it")
-    finite = want.isfinite()
-    _refuse_any(torch.where(finite, ~got.isfinite(), got != want), what, "are wrongly NaN or infinite", got, want)
-    if not finite.any():
-        return
-    size = want.abs().masked_fill_(~finite, 0)
-    # In units of the largest element, so that no square overflows.
-    unit = size.max().clamp(min=torch.finfo(wide).tiny)
-    size /= unit
-    error = (got - want).abs_().masked_fill_(~finite, 0).div_(unit)
-    typical, typical_error = size.square().mean().sqrt(), error.square().mean().sqrt()
-    if typical_error > tolerance * typical:
-        raise WrongResult(f"{what} has a relative error of {typical_error / typical:.2g}; {tolerance:.2g} is allowed")
-    _refuse_any(error > size.add_(typical).mul_(_ELEMENT_SLACK * tolerance), what, "are far off", got, want)
-
-
-def _refuse_any(bad: Tensor, what: str, fault: str, got: Tensor, want: Tensor) -> None:
-    if bad.any():
-        first = tuple(int(index) for index in torch.unravel_index(bad.flatten().byte().argmax(), bad.shape))
-        raise WrongResult(
-            f"{int(bad.sum())} of {bad.numel()} elements of {what} {fault}: "
-            f"{list(first)} is {got[first].item():.6g}, not {want[first].item():.6g}"
-        )
 
 
 def _numpy_kinds() -> tuple[Any, ...]:
