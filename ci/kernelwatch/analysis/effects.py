@@ -5,13 +5,15 @@ between the sides, times a factor for how closely time tends to follow that figu
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from kernelwatch.fingerprint import Attributes, Fingerprint, Launch
 
 _MOST_NAMES = 3
-_LONGEST_NAME = 80
+_LONGEST_NAME = 100
+_NAMESPACE = re.compile(r"(\w+|\(anonymous namespace\))::")
 
 # No figure outweighs a change in what is launched.
 _PERIOD, _KERNELS, _LIBRARY, _MOST_FOR_A_FIGURE, _ATTRIBUTE = 5.0, 4.0, 3.5, 3.0, 1.0
@@ -41,9 +43,17 @@ def launch_differences(before: int, after: int, gone: Sequence[Launch], new: Seq
     was, now = ({one.kernel.name: None for one in side if one.kernel.kind == "library"} for side in (gone, new))
     if was.keys() != now.keys():
         # A library's loads and instructions are unknown, so totals that leave them out would mislead.
-        yield Difference(_LIBRARY, f"library kernels {_some(list(was))} → {_some(list(now))}")
+        yield Difference(_LIBRARY, _library_change(list(was), list(now)))
     else:
         yield from _figure_differences(gone, new)
+
+
+def _library_change(gone: Sequence[str], new: Sequence[str]) -> str:
+    # Namespaces would fill the room before a template's arguments tell which operation it is.
+    was, now = (_some([_NAMESPACE.sub("", name) for name in names]) for names in (gone, new))
+    if gone and new:
+        return f"library kernels {was} → {now}"
+    return f"library kernels added: {now}" if new else f"library kernels removed: {was}"
 
 
 def attribute_differences(base: Fingerprint, head: Fingerprint) -> Iterator[Difference]:
