@@ -173,6 +173,13 @@ def test_what_was_counted_before_the_time_ran_out_is_kept(gate, slower):
 
 
 @pytest.mark.slow
+def test_a_slow_import_does_not_use_up_the_time_for_counters(toy, gate, slower):
+    toy.write("benchmarks/__init__.py", "import time\ntime.sleep(8)")
+    slower()
+    assert notes(gate("--counter-budget", "8")) == ["", ""]
+
+
+@pytest.mark.slow
 def test_a_call_with_too_many_launches_and_no_graph_is_not_replayed(toy, gate, launches):
     toy.write(
         "benchmarks/many.py",

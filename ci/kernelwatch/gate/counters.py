@@ -44,7 +44,6 @@ def add_counters(deployment: Deployment, plan: Plan, worse: pd.DataFrame, progre
     """`worse` holds the alarming estimates, worst first."""
     asked = deployment.request.counter_budget
     budget = deployment.settings.counter_budget if asked is None else asked
-    deadline = monotonic() + budget
     slower = _slower_on_gpu(plan, worse) if budget else []
     if not slower:
         return
@@ -58,6 +57,8 @@ def add_counters(deployment: Deployment, plan: Plan, worse: pd.DataFrame, progre
     by_sides: dict[tuple[Side, ...], list[Trial]] = {}
     for trial in affordable[:_MOST_SERIES]:
         by_sides.setdefault(tuple(trial.sides[side] for side in SIDES), []).append(trial)
+    # The new servers import the suite again, which for a large library could take the whole budget.
+    deadline = monotonic() + budget + sum(max(side.import_seconds for side in sides) for sides in by_sides)
     for sides, trials in by_sides.items():
         _collect(program, sides, trials, deadline, progress)
 

@@ -53,6 +53,8 @@ class Side:
     deadline: float = math.inf
     """By the monotonic clock. No answer is awaited for long after it."""
     workers: set[int] = field(default_factory=set)
+    import_seconds: float = 0
+    """How long its first server took to import the suite."""
     _caches: SetupCaches = field(default_factory=SetupCaches)
     _process: subprocess.Popen[bytes] | None = None
     _listing: Listing | None = None
@@ -81,6 +83,7 @@ class Side:
         if self.unbuilt:
             return
         self._generation, self._log_start, self._home = generation, self.log.stat().st_size, self.new_folder()
+        self._started = monotonic()
         self._control, theirs = Pipe()
         mode = "bare" if self.launch_method == "spawn" else "preload"
         server = [*self.launcher, self.python, "-m", "kernelwatch.worker.server"]
@@ -111,6 +114,7 @@ class Side:
         except (EOFError, ConnectionError):
             raise Fault(self.failure("the process died as it imported the suite", self._log_start, "crash")) from None
         self._ready = True
+        self.import_seconds = self.import_seconds or monotonic() - self._started
         if not is_fit_to_fork and self.launch_method == "auto":
             self.launch_method = "spawn"
             self.start(self._generation)
