@@ -591,3 +591,8 @@ def test_on_a_gpu_any_triton_kernel_is_recognised(contender, capture):
         contender == "eager"
     ]
     assert proves_identical(first, second) == (capture and contender != "eager")
+
+
+def test_library_kernels_that_differ_only_in_their_namespace_keep_it():
+    base, head = (launching(Kernel(f"{space}::attend", "library")) for space in ("flash", "other"))
+    assert describe_change(base, head) == "library kernels flash::attend → other::attend"

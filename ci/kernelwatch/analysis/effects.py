@@ -52,7 +52,7 @@ def _library_change(gone: Sequence[str], new: Sequence[str]) -> str:
     # Namespaces would fill the room before a template's arguments tell which operation it is.
     was, now = (_some([_NAMESPACE.sub("", name) for name in names]) for names in (gone, new))
     if gone and new:
-        return f"library kernels {was} → {now}"
+        return f"library kernels {was} → {now}" if was != now else f"library kernels {_some(gone)} → {_some(new)}"
     return f"library kernels added: {now}" if new else f"library kernels removed: {was}"
 
 
