@@ -1,15 +1,19 @@
 """What the harness needs to know of autograd's graph, in order to run one backward pass many times."""
 
+import functools
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.nn import Parameter
 
 from kernelwatch.measure.tensors import loose_tensors
+
+_ORIGINAL = "original"
 
 
 @contextmanager
@@ -19,6 +23,8 @@ def recording_saved() -> Iterator[list[Tensor]]:
 
     def pack(tensor: Tensor) -> Tensor:
         saved.append(tensor.detach())
+        if tensor.is_leaf and type(tensor) in (Tensor, Parameter) and vars(tensor):
+            vars(saved[-1])[_ORIGINAL] = tensor
         return saved[-1]
 
     # Unpacked as a new tensor, for the reason that `handing_over` gives.
@@ -46,7 +52,15 @@ class Contexts:
     """The attributes that custom functions keep on `ctx`. A backward pass may well clear them."""
 
     def __init__(self, outputs: Iterable[Tensor]) -> None:
-        self._held = [(node, dict(vars(node))) for node in _nodes(outputs) if getattr(node, "__dict__", None)]
+        self._nodes: list[Any] = [node for node in _nodes(outputs) if isinstance(node, BackwardCFunction)]
+        self._held = [(node, dict(vars(node))) for node in self._nodes if vars(node)]
+
+    def show_attributes(self, saved: Iterable[Tensor]) -> None:
+        """A recorded tensor comes back as a new one, and a backward pass may look for a weight's `main_grad`."""
+        leaves = {_place(one): vars(one)[_ORIGINAL] for one in saved if _ORIGINAL in vars(one) and _place(one)}
+        for node in self._nodes if leaves else ():
+            node.__class__ = _with_leaves(node.__class__)
+            node.kernelwatch_leaves = leaves
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -55,6 +69,21 @@ class Contexts:
     def restore(self) -> None:
         for node, attributes in self._held:
             vars(node).update(attributes)
+
+
+@functools.cache
+def _with_leaves(kind: Any) -> Any:
+    def saved_tensors(node: Any) -> tuple[Tensor | None, ...]:
+        unpacked = kind.saved_tensors.__get__(node)
+        return tuple(node.kernelwatch_leaves.get(_place(one), one) for one in unpacked)
+
+    return type(kind.__name__, (kind,), {"saved_tensors": property(saved_tensors)})
+
+
+def _place(tensor: Tensor | None) -> Hashable:
+    if type(tensor) is not Tensor or tensor.layout != torch.strided or tensor.is_nested:
+        return None
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
 def take_gradients(leaves: Mapping[str, Tensor]) -> dict[str, Tensor | None]:

@@ -1,6 +1,5 @@
 """Whether a call did what the reference does."""
 
-import sys
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -10,12 +9,13 @@ from torch import Tensor
 from kernelwatch.errors import one_line
 from kernelwatch.measure.case import Compare, Function, Tolerance, WrongResult
 from kernelwatch.measure.closeness import require_close, require_equal
+from kernelwatch.measure.fields import is_record, paired_fields
 from kernelwatch.measure.outcome import Gradients, Outcome
 from kernelwatch.measure.tensors import (
     Arguments,
     address,
     copy_arguments,
-    named_fields,
+    is_numpy,
     named_tensors,
     tensors_in,
     whole_storage,
@@ -24,7 +24,6 @@ from kernelwatch.measure.tensors import (
 
 # A few roundings of the dtype for the short ones; room for another order of summation, but not for TF32, in float32.
 _TOLERANCES = {torch.bfloat16: 1e-2, torch.float16: 2e-3, torch.float32: 1e-4, torch.float64: 1e-10}
-_SCALARS = (int, float, complex, str, bytes, type(None))
 
 
 class Expectation:
@@ -108,10 +107,10 @@ class Expectation:
             for key in _keys(want):
                 self._compare(f"{what}[{key!r}]", got[key], want[key])
         elif isinstance(want, float) and isinstance(got, float):
-            self._compare(what, torch.tensor(got), torch.tensor(want))
+            self._compare_floats(what, got, want)
         elif _kind(got) != _kind(want):
             raise WrongResult(f"{what} is {_kind(got)}, not {_kind(want)}")
-        elif _is_numpy_numbers(want):
+        elif is_numpy(want):
             self._compare(what, *(torch.from_numpy(one.__array__().copy()) for one in (got, want)))
         elif not isinstance(want, Tensor):
             self._compare_objects(what, got, want)
@@ -122,20 +121,24 @@ class Expectation:
         elif comparator := _for_dtype(self._comparator, want.dtype):
             _compare_by(comparator, what, got.detach(), want.detach())
         elif want.is_complex():
-            self._compare(what, torch.view_as_real(got), torch.view_as_real(want))
+            self._compare(what, *(torch.view_as_real(one.resolve_conj()) for one in (got, want)))
         elif want.is_floating_point():
             require_close(what, got.detach(), want.detach(), self._tolerance_for(want.dtype))
         else:
             require_equal(what, got, want)
 
+    def _compare_floats(self, what: str, got: float, want: float) -> None:
+        """As float32, from which they most often come, but with their whole range."""
+        pair = torch.tensor([got, want], dtype=torch.float64)
+        if comparator := _for_dtype(self._comparator, torch.float32):
+            _compare_by(comparator, what, *pair.float())
+        else:
+            require_close(what, pair[0], pair[1], self._tolerance_for(torch.float32))
+
     def _compare_objects(self, what: str, got: Any, want: Any) -> None:
-        """One that holds arrays, such as a dataclass or a model's cache, is judged by them and its public fields."""
-        given, wanted = (named_fields(one, what, _SCALARS + _numpy_kinds()) for one in (got, want))
-        arrays = {name for name, field in wanted.items() if isinstance(field, Tensor) or _is_numpy_numbers(field)}
-        if arrays:
-            for name, field in wanted.items():
-                if name in arrays or "._" not in name.removeprefix(what):
-                    self._compare(name, given.get(name), field)
+        if is_record(want):
+            for field in paired_fields(what, got, want):
+                self._compare(*field)
         elif got != want:
             raise WrongResult(f"{what} is {got!r}, not {want!r}")
 
@@ -179,16 +182,6 @@ def _compare_by(comparator: Function, what: str, got: Tensor, want: Tensor) -> N
         raise TypeError(f"compare must assert, or return true or false, not {answer!r:.60}")
     if not truth.all():
         raise WrongResult(f"{what} fails the benchmark's own comparison")
-
-
-def _numpy_kinds() -> tuple[Any, ...]:
-    """A project's environment may have torch without NumPy."""
-    numpy = sys.modules.get("numpy")
-    return (numpy.ndarray, numpy.generic) if numpy else ()
-
-
-def _is_numpy_numbers(value: Any) -> bool:
-    return isinstance(value, _numpy_kinds()) and value.dtype.kind in "biufc"
 
 
 def _keys(container: Any) -> list[Any]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kernelwatch.measure import seeds
-from kernelwatch.measure.case import Case, Function
+from kernelwatch.measure.case import Case, Function, WrongResult
 from kernelwatch.measure.check import Expectation, changed_inputs
 from kernelwatch.measure.graphs import capture, capture_stream
 from kernelwatch.measure.inputs import Shift, stay
@@ -34,7 +34,7 @@ class _Call(NamedTuple):
 
 def _watched_call(step: Step, operands: Arguments) -> _Call:
     inputs, addresses = step.inputs_of(operands), list(map(address, tensors_in(operands)))
-    seeds.reseed(seeds.CALL)
+    seeds.reseed(step.seed)
     seeded = seeds.generator_state()
     outcome = step.outcome(step.call(*operands), operands)
     return _Call(inputs, addresses, outcome, seeds.generator_state() != seeded)
@@ -71,7 +71,7 @@ class CheckedStep:
         operands = self.step.operands(shift)
         if self._is_lazy:
             kept = _snapshot(one for place, one in enumerate(tensors_in(operands)) if place in self._first_mutated)
-            seeds.reseed(seeds.CALL)
+            seeds.reseed(self.step.seed)
             self.step.call(*operands)
             for memory, original in kept:
                 memory.copy_(original)
@@ -85,11 +85,11 @@ class CheckedStep:
         operands, result = rotation.sets[-1], timer.results[-1]
         if self._is_random:
             # Only the first call after seeding draws what the reference drew.
-            seeds.reseed(seeds.CALL)
+            seeds.reseed(self.step.seed)
             with torch.cuda.stream(capture_stream()):
                 graph, result = capture(partial(self.step.call, *operands))
             rotation.restore()
-            seeds.reseed(seeds.CALL)
+            seeds.reseed(self.step.seed)
             graph.replay()
         self._expectation.check(self.step.outcome(result, operands))
 
@@ -107,6 +107,8 @@ class CheckedStep:
         """The GPU memory of one set of operands with its result."""
         if self._expectation:
             self._expectation.check(call.outcome)
+            if missing := [name for name in workload.owed(self.expected) if name not in call.outcome.inputs]:
+                raise WrongResult(f"the reference sets {missing[0]}, and the function does not")
             self._require_gradients_checked(self._expectation.unmatched_gradients(call.outcome))
         self.mutated = self._first_mutated = self._places(call, changed_inputs(workload.before, self.expected.inputs))
         """The places, among the operands' tensors, of those to restore."""

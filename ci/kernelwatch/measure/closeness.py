@@ -9,6 +9,8 @@ from kernelwatch.measure.case import WrongResult
 
 # One element may be off by this many tolerances. The norm alone would hide a few bad elements among millions.
 _ELEMENT_SLACK = 8
+# An 8-bit float's tolerance is so wide that eight of them would let a zero pass for any value.
+_EIGHT_BIT_SLACK = 2
 # Many processes check at once on one GPU, and a whole tensor's temporaries would take ten times its memory.
 _ELEMENTS_AT_ONCE = 1 << 23
 
@@ -34,7 +36,8 @@ def require_close(what: str, got: Tensor, want: Tensor, tolerance: float) -> Non
     typical, typical_error = (torch.stack(squares).sum(0) / want.numel()).sqrt()
     if typical_error > tolerance * typical:
         raise WrongResult(f"{what} has a relative error of {typical_error / typical:.2g}; {tolerance:.2g} is allowed")
-    far = [error > size.add_(typical).mul_(_ELEMENT_SLACK * tolerance) for size, error in _errors(got, want, largest)]
+    slack = _EIGHT_BIT_SLACK if want.itemsize == 1 else _ELEMENT_SLACK
+    far = [error > size.add_(typical).mul_(slack * tolerance) for size, error in _errors(got, want, largest)]
     _refuse_any(far, what, "are far off", got, want)
 
 

@@ -35,8 +35,10 @@ def stay() -> None:
 class Inputs:
     """Plain tensors are copied. For anything more, such as a module and its optimiser, `inputs` is called again."""
 
-    def __init__(self, case: Case, device: str) -> None:
+    def __init__(self, case: Case, device: str, remake: bool = False) -> None:
+        """`remake` is for arguments that look plain, but hold tensors once they have been used."""
         self._case, self._device = case, device
+        self._names = dict(enumerate(case.argument_names))
         made = self._make()
         free = set(map(id, _outside_modules(made)))
         results = [name for name, tensor in self.named(made) if tensor.grad_fn and id(tensor) in free]
@@ -47,7 +49,7 @@ class Inputs:
             )
         self.is_resumed = bool(results)
         """Whether some are results of a forward pass, which the function may go on with."""
-        self.can_be_copied = can_be_copied(made)
+        self.can_be_copied = not remake and can_be_copied(made)
         # A graph that is kept would tie a global module's gradients to the stream that is current now.
         self.arguments = copy_arguments(made, only=_detachable(made)) if self.is_resumed else self._marked(made)
         """No call gets these, only copies."""
@@ -72,11 +74,19 @@ class Inputs:
 
     def named(self, arguments: Arguments) -> list[tuple[str, Tensor]]:
         """Each tensor, by the name that the function has for it."""
-        names, found = dict(enumerate(self._case.argument_names)), []
+        found = []
         for path, tensor in named_tensors(arguments):
             position, _, rest = path.removeprefix("[").partition("]")
-            found.append((names.get(int(position), f"argument {position}") + rest, tensor))
+            found.append((self.name_at(int(position)) + rest, tensor))
         return found
+
+    def name_at(self, position: int) -> str:
+        return self._names.get(position, f"argument {position}")
+
+    @property
+    def has_gained_tensors(self) -> bool:
+        """Whether a call has put some in an object that all copies share, such as a cache that began empty."""
+        return self.can_be_copied and not can_be_copied(self.arguments)
 
     def _make(self) -> Arguments:
         seeds.reseed(seeds.INPUTS)

@@ -22,6 +22,7 @@ from kernelwatch.measure.fingerprint.survey import survey_calls
 from kernelwatch.measure.graphs import capture_stream
 from kernelwatch.measure.memory import peak_memory
 from kernelwatch.measure.rotation import Plan, Rotation, plan_rotation
+from kernelwatch.measure.shared import SharedByCopies
 from kernelwatch.measure.tensors import Arguments, describe_tensors, tensors_in
 from kernelwatch.measure.timers import Average, EventTimer, GraphTimer, Timer, WallTimer
 from kernelwatch.measure.workload import Workload
@@ -55,7 +56,8 @@ def prepare(case: Case, contender: str | None, device: str, average: Average = s
     """
     function = case.function if contender is None else case.contenders[contender](case.function)
     with ExitStack() as held:
-        workload = Workload(case, device, function if case.unchecked else case.reference)
+        model = function if case.unchecked else case.reference
+        workload = Workload(case, device, model)
         if case.pass_ == "backward" or workload.inputs.is_resumed:
             held.enter_context(undonated_buffers())
         if device == "cuda" and case.capture and (case.passes or workload.inputs.is_resumed):
@@ -63,7 +65,11 @@ def prepare(case: Case, contender: str | None, device: str, average: Average = s
             torch.cuda.synchronize()
             held.callback(torch.cuda.synchronize)
             held.enter_context(torch.cuda.stream(capture_stream()))
-        checked = CheckedStep(case, workload, function)
+        try:
+            checked = CheckedStep(case, workload, function)
+        except SharedByCopies:
+            workload = Workload(case, device, model, remake=True)
+            checked = CheckedStep(case, workload, function)
         prove_origin()
         details = _describe(case, workload, checked)
         if device == "cpu":

@@ -5,8 +5,8 @@ import sys
 
 import torch
 
-INPUTS, CALL, GRADIENTS = range(3)
-"""A seed for each purpose, or a kernel's noise would repeat its input."""
+INPUTS, CALL, GRADIENTS, BACKWARD = range(4)
+"""A seed for each purpose, or a kernel's noise would repeat its input, and a redrawn mask pass for the saved one."""
 
 
 def reseed(seed: int) -> None:

@@ -3,6 +3,7 @@
 Its *operands* are one copy of all that the call reads: the function's arguments, and a `Tape` unless they are plain.
 """
 
+import itertools
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -14,7 +15,15 @@ from kernelwatch.measure.case import Function, WrongResult
 from kernelwatch.measure.fingerprint.checksum import checksum
 from kernelwatch.measure.inputs import Inputs, Shift, stay
 from kernelwatch.measure.outcome import Gradients, Outcome, input_tensors
-from kernelwatch.measure.tensors import Arguments, copy_arguments, named_tensors, tensors_in
+from kernelwatch.measure.tensors import (
+    Arguments,
+    address,
+    copy_arguments,
+    is_plain,
+    named_outputs,
+    named_tensors,
+    tensors_in,
+)
 
 
 class Tape(list[Tensor]):
@@ -34,6 +43,7 @@ class Tape(list[Tensor]):
 
     def keep(self, roots: list[Tensor], saved: list[Tensor]) -> None:
         self.roots, self.contexts = roots, autograd.Contexts(roots)
+        self.contexts.show_attributes(saved)
         self.extend(tensors_in((saved, self.contexts.tensors)))
 
 
@@ -42,6 +52,8 @@ class Step:
 
     runs_backward = False
     """Whether it may overwrite its tape."""
+    seed = seeds.CALL
+    """For a call that is checked."""
 
     def __init__(self, function: Function, inputs: Inputs) -> None:
         self._function, self._inputs = function, inputs
@@ -63,7 +75,7 @@ class Step:
     def run(self) -> Outcome:
         """One call on new operands, with the generators seeded."""
         operands = self.operands()
-        seeds.reseed(seeds.CALL)
+        seeds.reseed(self.seed)
         return self.outcome(self.call(*operands), operands)
 
 
@@ -125,23 +137,34 @@ class BothStep(TapedStep):
         self._output_gradients = dict(output_gradients)
         self._outside: dict[str, Tensor] | None = None
         """Leaves that are no arguments, such as the parameters of a global module."""
-        self._overwrites_output: bool | None = None
-        """Whether the backward pass does. The first call tells."""
+        self._overwritten: list[bool] | None = None
+        """For each tensor of the output, whether the backward pass writes to it. The first call tells."""
 
     def operands(self, shift: Shift = stay) -> Arguments:
         operands = super().operands(shift)
         tape: Tape = operands[-1]
-        (tape.output_gradients,) = copy_arguments((self._output_gradients,), shift)
+        for name, gradient in self._output_gradients.items():
+            is_dense = is_plain(gradient)
+            tape.output_gradients[name] = copy_arguments((gradient,), shift)[0] if is_dense else gradient.clone()
         tape.extend(tape.output_gradients.values())
         return operands
 
     def outcome(self, result: Any, operands: Arguments) -> Outcome:
+        """A backward pass may use up an output that was saved for it. Another forward pass then gives the output."""
         outcome = super().outcome(result, operands)
-        if not self._overwrites_output:
+        if not (self._overwritten and any(self._overwritten)):
             return outcome
-        arguments = self._inputs.copy()
+        tape = Tape([])
+        self._forward(self._inputs.copy(), tape)
+        saved = set(map(address, tape))
+        used = itertools.compress(tensors_in(tape.output), self._overwritten)
+        return outcome._replace(output=tape.output) if saved.issuperset(map(address, used)) else outcome
+
+    def _forward(self, arguments: Arguments, tape: Tape) -> None:
         seeds.reseed(seeds.CALL)
-        return outcome._replace(output=self._function(*arguments))
+        with autograd.recording_saved() as saved:
+            tape.output = self._function(*arguments)
+        tape.keep(self._roots(tape.output, tape), saved)
 
     def _call(self, *operands: Any) -> tuple[Any, Gradients]:
         tape: Tape = operands[-1]
@@ -150,8 +173,8 @@ class BothStep(TapedStep):
 
     def _roots(self, output: Any, tape: Tape) -> list[Tensor]:
         """The outputs that get a gradient."""
-        outputs, roots = dict(named_tensors(output, "output")), []
-        for name, gradient in tape.output_gradients.items():
+        outputs, roots = named_outputs(output), []
+        for name, gradient in self._output_gradients.items():
             if name not in outputs or outputs[name].shape != gradient.shape:
                 raise WrongResult(f"{name} is no tensor of the shape {list(gradient.shape)}, as the reference's is")
             if not outputs[name].requires_grad:
@@ -163,24 +186,23 @@ class BothStep(TapedStep):
         return roots
 
     def _backward(self, output: Any, roots: list[Tensor], tape: Tape, retain: bool) -> Gradients:
-        before = checksum((output,)) if self._overwrites_output is None else None
+        watched = list(tensors_in(output)) if self._overwritten is None else []
+        before = [checksum((tensor,)) for tensor in watched]
         torch.autograd.backward(roots, list(tape.output_gradients.values()), retain_graph=retain)
-        if before:
-            self._overwrites_output = checksum((output,)) != before
+        if self._overwritten is None:
+            self._overwritten = [checksum((one,)) != total for one, total in zip(watched, before, strict=True)]
         return autograd.take_gradients(tape.leaves) | autograd.take_gradients(self._outside or {})
 
 
 class BackwardStep(BothStep):
     """The backward pass alone. Each set of operands has been through the forward pass, once."""
 
+    seed = seeds.BACKWARD
+
     def operands(self, shift: Shift = stay) -> Arguments:
         operands = super().operands(shift)
-        tape: Tape = operands[-1]
         shift()
-        seeds.reseed(seeds.CALL)
-        with autograd.recording_saved() as saved:
-            tape.output = self._function(*operands[:-1])
-        tape.keep(self._roots(tape.output, tape), saved)
+        self._forward(operands[:-1], operands[-1])
         return operands
 
     def _call(self, *operands: Any) -> tuple[Any, Gradients]:

@@ -2,7 +2,9 @@
 
 import inspect
 import random
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -20,41 +22,38 @@ def named_tensors(value: Any, name: str = "", enter: Callable[[Any], bool] | Non
 
     It looks into containers, and into the attributes of objects: of all, or of those that `enter` accepts.
     """
-    return _walk(value, name, enter)
+    return _walk(value, name, enter, repeats=False)
 
 
-def named_fields(value: Any, name: str, kinds: tuple[type, ...]) -> dict[str, Any]:
-    """The tensors in a value, and all else of these kinds, under every name that each has."""
-    return dict(_walk(value, name, None, every=(Tensor, *kinds)))
+def named_outputs(output: Any) -> dict[str, Tensor]:
+    """Under every name that each has, as what one implementation returns twice may be two tensors in another."""
+    found = _walk(output, "output", None, repeats=True)
+    # A jagged tensor's shape is tied to its own offsets, so no other tensor would fit it as a gradient.
+    return {name: tensor.values() if tensor.layout == torch.jagged else tensor for name, tensor in found}
 
 
-def _walk(
-    value: Any, name: str, enter: Callable[[Any], bool] | None, every: tuple[type, ...] = ()
-) -> list[tuple[str, Any]]:
-    found: list[tuple[str, Any]] = []
+def _walk(value: Any, name: str, enter: Callable[[Any], bool] | None, repeats: bool) -> list[tuple[str, Tensor]]:
+    found: list[tuple[str, Tensor]] = []
     seen: set[int] = set()
     # A loop, as a nested function that called itself would keep the tensors alive until the next collection.
     waiting = [(value, name, False, 0)]
     while waiting:
         value, name, in_object, depth = waiting.pop()
-        if isinstance(value, every):
-            found.append((name, value))
-            continue
         is_object = not isinstance(value, (*_CONTAINERS, Tensor))
         # Objects refer to each other, as an optimiser does to a module's parameters.
-        if depth > _DEEPEST or (id(value) in seen and (in_object or is_object)):
+        if depth > _DEEPEST or (id(value) in seen and (is_object or (in_object and not repeats))):
             continue
         seen.add(id(value))
         if isinstance(value, Tensor):
             found.append((name, value))
         elif not is_object:
-            waiting += reversed([(item, f"{name}[{key!r}]", in_object, depth + 1) for key, item in _items(value)])
+            waiting += reversed([(item, f"{name}[{key!r}]", in_object, depth + 1) for key, item in items(value)])
         elif enter is None or enter(value):
             waiting += reversed([(item, f"{name}.{key}", True, depth + 1) for key, item in attributes(value).items()])
     return found
 
 
-def _items(container: Any) -> Iterable[tuple[Any, Any]]:
+def items(container: Any) -> Iterable[tuple[Any, Any]]:
     if not isinstance(container, dict):
         return enumerate(container)
     # An optimiser's state is keyed by tensors, which print as their values.
@@ -65,12 +64,28 @@ def attributes(value: Any) -> dict[str, Any]:
     """Of an object that may hold data. A module's parameters, buffers and children are among them."""
     if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
         return {}
+    if is_numpy(value):
+        return _numpy_memory(value)
     slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()))
     found: dict[str, Any] = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
     found |= getattr(value, "__dict__", {})
     for registry in _REGISTRIES if isinstance(value, Module) else ():
         found |= dict(found.pop(registry).items())
     return found
+
+
+def is_numpy(value: Any) -> bool:
+    """An array of numbers, or a scalar. A project's environment may have torch without NumPy."""
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(value, numpy.ndarray | numpy.generic) and value.dtype.kind in "biufc"
+
+
+def _numpy_memory(array: Any) -> dict[str, Any]:
+    """As a tensor, through which an update of the array is seen and undone."""
+    if array.flags.writeable:
+        with suppress(ValueError, TypeError):  # Such as a negative stride.
+            return {"data": torch.from_numpy(array)}
+    return {"base": array.base}
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -112,7 +127,7 @@ def can_be_copied(arguments: Arguments) -> bool:
 
 def is_plain(tensor: Tensor) -> bool:
     is_dense = type(tensor) in (Tensor, Parameter) and tensor.layout == torch.strided and not tensor.is_nested
-    return is_dense and tensor.is_leaf and tensor.grad is None
+    return is_dense and tensor.is_leaf and tensor.grad is None and not (tensor.is_conj() or tensor.is_neg())
 
 
 def address(tensor: Tensor) -> int:

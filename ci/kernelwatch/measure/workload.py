@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 
 from kernelwatch.measure import seeds
 from kernelwatch.measure.case import Case, Count, Function
@@ -13,14 +14,14 @@ from kernelwatch.measure.flops import counted_flops
 from kernelwatch.measure.inputs import Inputs
 from kernelwatch.measure.outcome import Outcome, input_tensors
 from kernelwatch.measure.steps import BackwardStep, BothStep, ResumedStep, Step, TapedStep, on_writable
-from kernelwatch.measure.tensors import address, named_tensors, tensors_in
+from kernelwatch.measure.tensors import address, named_outputs, tensors_in
 
 
 class Workload:
-    def __init__(self, case: Case, device: str, model: Function) -> None:
+    def __init__(self, case: Case, device: str, model: Function, remake: bool = False) -> None:
         """`model` gives the outputs their shapes. It is the reference, unless the check is waived."""
         self._case, self._model = case, model
-        self.inputs = Inputs(case, device)
+        self.inputs = Inputs(case, device, remake)
         self.arguments = self.inputs.arguments
         self.before = input_tensors(self.inputs.named(self.arguments))
         """As every call gets them."""
@@ -33,6 +34,13 @@ class Workload:
         """The names of the tensors whose memory the function may overwrite."""
         memory = {address(tensor) for position in self._scratch for tensor in tensors_in(self.arguments[position])}
         return [name for name, tensor in self.before.items() if address(tensor) in memory]
+
+    def owed(self, expected: Outcome) -> list[str]:
+        """The names of the tensors that the reference adds to its arguments, but for what may be a cache of its own."""
+        own = [at for at, one in enumerate(self.arguments) if at in self._scratch or isinstance(one, Module)]
+        prefixes = tuple(self.inputs.name_at(at) + mark for at in own for mark in ".[")
+        added = (name for name in expected.inputs if name not in self.before)
+        return [name for name in added if "._" not in name and not name.startswith(prefixes)]
 
     def step(self, function: Function) -> Step:
         function = self._with_scratch(function)
@@ -78,7 +86,7 @@ class Workload:
     def _output_gradients(self) -> dict[str, Tensor]:
         arguments = self.inputs.copy()
         seeds.reseed(seeds.CALL)
-        outputs = named_tensors(self._with_scratch(self._model)(*arguments), "output")
+        outputs = named_outputs(self._with_scratch(self._model)(*arguments)).items()
         seeds.reseed(seeds.GRADIENTS)
         if gradients := {name: _gradient_for(output) for name, output in outputs if output.requires_grad}:
             return gradients
@@ -90,4 +98,6 @@ def _gradient_for(output: Tensor) -> Tensor:
     if output.ndim == 0:
         return torch.ones_like(output)
     dtype = output.dtype if output.itemsize > 1 else torch.float32
-    return torch.empty_like(output, dtype=dtype).normal_().to(output.dtype)
+    if output.is_sparse:
+        return torch.randn(output.shape, dtype=dtype, device=output.device).sparse_mask(output.detach().coalesce())
+    return torch.randn_like(output, dtype=dtype).to(output.dtype)
