@@ -170,3 +170,9 @@ def test_a_backward_pass_finds_the_attributes_of_a_saved_weight(only, device):
 
     prepared(Scale.apply, device, only, inputs, reference=torch.mul).timer.sample()
     assert seen == {True}
+
+
+def test_a_dataclass_without_tensors_must_be_equal():
+    prepared(lambda x: Record(range(3)), reference=lambda x: Record(range(3)))
+    with pytest.raises(WrongResult, match=r"output is Record\(first=range\(0, 4\)"):
+        prepared(lambda x: Record(range(4)), reference=lambda x: Record(range(3)))

@@ -9,7 +9,7 @@ from torch import Tensor
 from kernelwatch.errors import one_line
 from kernelwatch.measure.case import Compare, Function, Tolerance, WrongResult
 from kernelwatch.measure.closeness import require_close, require_equal
-from kernelwatch.measure.fields import is_record, paired_fields
+from kernelwatch.measure.fields import paired_fields
 from kernelwatch.measure.outcome import Gradients, Outcome
 from kernelwatch.measure.tensors import (
     Arguments,
@@ -136,7 +136,7 @@ class Expectation:
             require_close(what, pair[0], pair[1], self._tolerance_for(torch.float32))
 
     def _compare_objects(self, what: str, got: Any, want: Any) -> None:
-        if is_record(want):
+        if named_tensors(want):
             for field in paired_fields(what, got, want):
                 self._compare(*field)
         elif got != want:

@@ -19,21 +19,21 @@ _CONTAINERS = (list, tuple, dict)
 _PLAIN = (Number, str, bytes, type(None), Enum, set, frozenset, torch.dtype, torch.device)
 
 
-def is_record(value: Any) -> bool:
-    """Whether an object is judged by its fields, as a dataclass or a model's cache is, and not by `==`."""
-    return dataclasses.is_dataclass(value) or bool(named_tensors(value))
-
-
 def paired_fields(name: str, got: Any, want: Any) -> Iterator[Field]:
-    """A record's arrays, and those of its plain values that are public. Others, such as its functions, may differ."""
+    """An object's arrays, and those of its plain values that are public. Others, such as its functions, may differ."""
     waiting, seen = [(name, got, want, True)], set()
     while waiting:
         name, got, want, is_public = waiting.pop()
         if isinstance(want, Tensor) or is_numpy(want) or (is_public and isinstance(want, _PLAIN)):
             yield name, got, want
-        elif (id(got), id(want)) not in seen and (is_record(want) or (is_public and isinstance(want, _CONTAINERS))):
+        elif (id(got), id(want)) not in seen and _has_parts(want, is_public):
             seen.add((id(got), id(want)))
             waiting += reversed(_parts(name, got, want, is_public))
+
+
+def _has_parts(value: Any, is_public: bool) -> bool:
+    is_structure = dataclasses.is_dataclass(value) or (is_public and isinstance(value, _CONTAINERS))
+    return is_structure or bool(named_tensors(value))
 
 
 def _parts(name: str, got: Any, want: Any, is_public: bool) -> list[tuple[str, Any, Any, bool]]:
