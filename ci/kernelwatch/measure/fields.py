@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from kernelwatch.measure.case import WrongResult
-from kernelwatch.measure.tensors import attributes, is_numpy, items, named_tensors
+from kernelwatch.measure.tensors import CONTAINERS, attributes, is_numpy, items, named_tensors
 
 Field = tuple[str, Any, Any]
 """A name, the function's value and the reference's."""
 
-_CONTAINERS = (list, tuple, dict)
 _PLAIN = (Number, str, bytes, type(None), Enum, set, frozenset, torch.dtype, torch.device)
 
 
@@ -32,15 +31,15 @@ def paired_fields(name: str, got: Any, want: Any) -> Iterator[Field]:
 
 
 def _has_parts(value: Any, is_public: bool) -> bool:
-    is_structure = dataclasses.is_dataclass(value) or (is_public and isinstance(value, _CONTAINERS))
+    is_structure = dataclasses.is_dataclass(value) or (is_public and isinstance(value, CONTAINERS))
     return is_structure or bool(named_tensors(value))
 
 
 def _parts(name: str, got: Any, want: Any, is_public: bool) -> list[tuple[str, Any, Any, bool]]:
-    if not isinstance(want, _CONTAINERS):
+    if not isinstance(want, CONTAINERS):
         given, wanted = attributes(got), attributes(want)
         return [(f"{name}.{key}", given.get(key), one, is_public and key[0] != "_") for key, one in wanted.items()]
     wanted = dict(items(want))
-    if not isinstance(got, _CONTAINERS) or (given := dict(items(got))).keys() != wanted.keys():
+    if not isinstance(got, CONTAINERS) or (given := dict(items(got))).keys() != wanted.keys():
         raise WrongResult(f"{name} does not hold the reference's {len(want)} items")
     return [(f"{name}[{key!r}]", given[key], one, is_public) for key, one in wanted.items()]

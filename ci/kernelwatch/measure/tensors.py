@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 Arguments = tuple[Any, ...]
-_CONTAINERS = (list, tuple, dict)
+CONTAINERS = (list, tuple, dict)
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _DEEPEST = 32
 
@@ -39,7 +39,7 @@ def _walk(value: Any, name: str, enter: Callable[[Any], bool] | None, repeats: b
     waiting = [(value, name, False, 0)]
     while waiting:
         value, name, in_object, depth = waiting.pop()
-        is_object = not isinstance(value, (*_CONTAINERS, Tensor))
+        is_object = not isinstance(value, (*CONTAINERS, Tensor))
         # Objects refer to each other, as an optimiser does to a module's parameters.
         if depth > _DEEPEST or (id(value) in seen and (is_object or (in_object and not repeats))):
             continue
