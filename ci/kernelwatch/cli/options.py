@@ -31,7 +31,9 @@ Slowdown = Annotated[str | None, typer.Option(metavar="3%", help="The slowdown t
 Budget = Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="Time for more replicates. Default: 60.")]
 CounterBudget = Annotated[
     float | None,
-    typer.Option(min=0, metavar="SECONDS", help="Time limit for hardware counters; 0 collects none. Default: 30."),
+    typer.Option(
+        min=0, metavar="SECONDS", help="Time limit for hardware counters, after imports; 0 collects none. Default: 30."
+    ),
 ]
 Replicates = Annotated[int, typer.Option(min=FEWEST_REPLICATES, metavar="N", help="Replicates to start with.")]
 Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Replicates to run at once. Default: what fits.")]
