@@ -35,7 +35,7 @@ class Tape(list[Tensor]):
         leaves = {name: one for name, one in named if one.is_leaf and first[id(one)] == name}
         super().__init__(one.grad for one in leaves.values() if one.grad is not None)
         self.leaves = {name: one for name, one in leaves.items() if one.requires_grad and one.grad is None}
-        self.output_gradients: list[Tensor] = []
+        self.output_gradients: dict[str, Tensor] = {}
         # The rest is of a forward pass that has run.
         self.output: Any = None
         self.roots: list[Tensor] = []
@@ -143,11 +143,10 @@ class BothStep(TapedStep):
     def operands(self, shift: Shift = stay) -> Arguments:
         operands = super().operands(shift)
         tape: Tape = operands[-1]
-        tape.output_gradients = [
-            copy_arguments((one,), shift)[0] if is_plain(one) else one.clone()
-            for one in self._output_gradients.values()
-        ]
-        tape.extend(tape.output_gradients)
+        for name, gradient in self._output_gradients.items():
+            is_dense = is_plain(gradient)
+            tape.output_gradients[name] = copy_arguments((gradient,), shift)[0] if is_dense else gradient.clone()
+        tape.extend(tape.output_gradients.values())
         return operands
 
     def outcome(self, result: Any, operands: Arguments) -> Outcome:
@@ -189,7 +188,7 @@ class BothStep(TapedStep):
     def _backward(self, output: Any, roots: list[Tensor], tape: Tape, retain: bool) -> Gradients:
         watched = list(tensors_in(output)) if self._overwritten is None else []
         before = [checksum((tensor,)) for tensor in watched]
-        torch.autograd.backward(roots, tape.output_gradients, retain_graph=retain)
+        torch.autograd.backward(roots, list(tape.output_gradients.values()), retain_graph=retain)
         if self._overwritten is None:
             self._overwritten = [checksum((one,)) != total for one, total in zip(watched, before, strict=True)]
         return autograd.take_gradients(tape.leaves) | autograd.take_gradients(self._outside or {})
