@@ -1,6 +1,7 @@
-"""The settings that kernelwatch takes from a project's `asv.conf.json`."""
+"""The settings that kernelwatch takes from a project's `asv.conf.json`, or assumes for a project without one."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,13 +10,19 @@ from typing import Any
 
 import json5
 
+from kernelwatch.command import lies_within
 from kernelwatch.errors import KernelwatchError, one_line
+from kernelwatch.git_command import ask_git
+from kernelwatch.settings import read_settings
 
 MATRIX_KEYS = ("pythons", "matrix", "include", "exclude")
 BUILD_KEYS = ("build_command", "install_command", "uninstall_command")
+BUILD_SECONDS = 3600
+"""asv's ten minutes are too few for many a CUDA extension."""
 _EXTENSIONS_KEY = "build_extensions"
 _REGRESSION_KEYS = ("regressions_thresholds", "regressions_first_commits")
 _NAMES = ("asv.conf.json", "asv.conf.jsonc")
+_RESULTS = ".asv/results"
 _URL = re.compile(r"\w[\w+.-]*://|[^/]+@[^/]+:")
 _WEB_ADDRESS = re.compile(r"https?://", re.IGNORECASE)
 
@@ -27,6 +34,7 @@ class NoProject(KernelwatchError):
 @dataclass(frozen=True)
 class Project:
     config: Path
+    """`asv.conf.json`. Without one, `pyproject.toml`, which need not exist."""
     repo: Path
     """The repository's working tree. With a `url`, only the folder of the configuration."""
     url: str | None
@@ -54,6 +62,10 @@ class Project:
     """asv's settings that mute regressions."""
 
     @property
+    def uses_asv(self) -> bool:
+        return self.config.name != "pyproject.toml"
+
+    @property
     def root(self) -> Path:
         """The top of the project in the working tree."""
         return (self.repo / self.subdir).resolve()
@@ -73,7 +85,7 @@ class Project:
         """Paths in the settings are relative to the folder of `config`; the defaults are asv's."""
         folder, repo = config.parent, settings.get("repo", ".")
         source_dirs = settings.get("source_dirs", ["."])
-        if not (isinstance(source_dirs, list) and source_dirs and all(map(_lies_within, source_dirs))):
+        if not (isinstance(source_dirs, list) and source_dirs and all(map(lies_within, source_dirs))):
             raise KernelwatchError(f"source_dirs must list folders inside the repository, not {source_dirs!r}")
         if not isinstance(settings.get(_EXTENSIONS_KEY, True), bool):
             raise KernelwatchError(f"{_EXTENSIONS_KEY} must be true or false, not {settings[_EXTENSIONS_KEY]!r}")
@@ -119,16 +131,65 @@ def read_project(config: Path) -> Project:
 
 
 def find_project(start: Path) -> Project:
-    """The project configured in `start` or the nearest folder above it; failing that, in one folder just below."""
+    """The project configured in `start` or the nearest folder above it; failing that, in one folder just below.
+
+    A project without asv is known by its commands, or by its results.
+    """
     for folder in (start, *start.parents):
         if found := configs_in(folder):
             return read_project(found[0])
+    assumed = assumed_project(start)
+    if _names_commands(assumed.root):
+        return assumed
     below = configs_below(start)
     if len(below) > 1:
         raise NoProject(f"{below[0]} and {below[1]} are both asv configurations; name one with --config")
-    if not below:
-        raise NoProject(f"there is no asv.conf.json in {start}, above it or just below it")
-    return read_project(below[0])
+    if below:
+        return read_project(below[0])
+    if assumed.results_dir.is_dir():
+        return assumed
+    raise NoProject(
+        f"there is no asv.conf.json in {start}, above it or just below it, and no commands in [tool.kernelwatch]"
+    )
+
+
+def project_at(start: Path) -> Project:
+    """For what needs no configuration: as `find_project`, but any folder will do."""
+    try:
+        return find_project(start)
+    except NoProject:
+        return assumed_project(start)
+
+
+def assumed_project(start: Path) -> Project:
+    """At the nearest folder whose settings have commands, or else at the top of the repository."""
+    start = start.resolve()
+    top = Path(ask_git(start, "rev-parse", "--show-toplevel") or start).resolve()
+    inside = (folder for folder in (start, *start.parents) if folder.is_relative_to(top))
+    root = next(filter(_names_commands, inside), top)
+    settings = {
+        "repo": os.path.relpath(top, root),
+        "repo_subdir": os.path.relpath(root, top),
+        "environment_type": "host",
+        "source_dirs": [source_folder(root)],
+        "results_dir": _RESULTS,
+        "install_timeout": BUILD_SECONDS,
+    }
+    return Project.from_settings(settings, root / "pyproject.toml")
+
+
+def source_folder(root: Path) -> str:
+    if any(root.glob("src/**/*.py")):
+        return "src"
+    # Beside C++, packages often lie in a folder named after their language.
+    holds_packages = any(root.glob("python/*/__init__.py")) and not (root / "python/__init__.py").exists()
+    return "python" if holds_packages else "."
+
+
+def _names_commands(folder: Path) -> bool:
+    path = folder / "pyproject.toml"
+    # Another tool's broken file is none of our business.
+    return path.is_file() and b"kernelwatch" in path.read_bytes() and bool(read_settings(folder).commands)
 
 
 def configs_in(folder: Path) -> list[Path]:
@@ -137,7 +198,3 @@ def configs_in(folder: Path) -> list[Path]:
 
 def configs_below(folder: Path) -> list[Path]:
     return sorted(path for name in _NAMES for path in folder.glob(f"*/{name}"))
-
-
-def _lies_within(folder: object) -> bool:
-    return isinstance(folder, str) and not Path(folder).is_absolute() and ".." not in Path(folder).parts

@@ -12,6 +12,7 @@ from typing import Annotated, Any, NotRequired, TypedDict
 
 import msgspec
 
+from kernelwatch.command import Command, Words, lies_within, split_words
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.series import is_memory, timed_name
 
@@ -48,6 +49,14 @@ class Settings:
     """Parameter values under which a benchmark runs none of the project's code."""
     benchmarks: Mapping[str, Override] = field(default_factory=dict)
     """Overrides, by regular expression."""
+    commands: tuple[Command, ...] = ()
+    """Those that run the project's own benchmarks."""
+    build: tuple[Words, ...] = ()
+    """The steps that build what the commands run."""
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 600
+    """Seconds that a command may run without reaching a timing or its end."""
+    source_dirs: tuple[str, ...] = ()
+    """The folders that go on a command's import path."""
 
     def of(self, benchmark: str) -> BenchmarkSettings:
         """Of several overrides that match, the last wins. A memory series' `slowdown` is the setting `memory`."""
@@ -94,7 +103,12 @@ def parse_settings(text: str, where: str, is_past: bool = False) -> Settings:
             _check_table_name(document)
         table = _parse_table(document.get("tool", {}).get("kernelwatch", {}), Settings, is_past)
         table["benchmarks"] = _parse_overrides(table.get("benchmarks", {}), is_past)
-        return msgspec.convert(table, Settings)
+        commands = tuple(dict.fromkeys(_parse_command(one, is_past) for one in _pop_list(table, "commands")))
+        build = tuple(map(split_words, _pop_list(table, "build")))
+        settings = replace(msgspec.convert(table, Settings), commands=commands, build=build)
+        if not all(map(lies_within, settings.source_dirs)):
+            raise ValueError(f"source_dirs must list folders inside the project, not {list(settings.source_dirs)}")
+        return settings
     except (ValueError, msgspec.ValidationError, AttributeError, KernelwatchError) as error:
         raise KernelwatchError(f"cannot use [tool.kernelwatch] in {where}: {error}") from error
 
@@ -133,6 +147,23 @@ def _parse_table(table: object, record: type, is_past: bool) -> dict[str, Any]:
     if not is_past:
         check_keys(table, record.__annotations__)
     return {key: parse_slowdown(value, _SHARES[key]) if key in _SHARES else value for key, value in table.items()}
+
+
+def _pop_list(table: dict[str, Any], key: str) -> list[object]:
+    value = table.pop(key, [])
+    if not isinstance(value, list):
+        raise ValueError(f"{key} must be a list of commands, such as [{value!r}]")
+    return value
+
+
+def _parse_command(given: object, is_past: bool) -> Command:
+    if not isinstance(given, dict):
+        return Command(split_words(given))
+    if not is_past:
+        check_keys(given, ("run", "name", "folder"), " in a command")
+    if "run" not in given:
+        raise ValueError(f"the command {given!r} lacks the key run")
+    return Command(split_words(given["run"]), str(given.get("name", "")), str(given.get("folder", ".")))
 
 
 def _parse_overrides(table: object, is_past: bool) -> dict[str, dict[str, Any]]:

@@ -9,14 +9,13 @@ from typing import Any
 import json5
 
 from kernelwatch.gate.extensions.detect import find_extensions
+from kernelwatch.project import BUILD_SECONDS, source_folder
 
 PLUGIN = ".kernelwatch.asv_plugin"
-_BUILD_SECONDS = 3600
-"""asv's ten minutes are too few for many a CUDA extension."""
 
 
 def new_config(root: Path) -> str:
-    source = _source_folder(root)
+    source = source_folder(root)
     settings = {
         "version": 1,
         "project": root.name,
@@ -33,17 +32,9 @@ def new_config(root: Path) -> str:
         "html_dir": ".asv/html",
     }
     if find_extensions(root, [source]):
-        settings["install_timeout"] = _BUILD_SECONDS
+        settings["install_timeout"] = BUILD_SECONDS
     lines = ",\n".join(f"    {json.dumps(key)}: {json.dumps(value)}" for key, value in settings.items())
     return f"{{\n{lines}\n}}\n"
-
-
-def _source_folder(root: Path) -> str:
-    if any(root.glob("src/**/*.py")):
-        return "src"
-    # Beside C++, packages often lie in a folder named after their language.
-    holds_packages = any(root.glob("python/*/__init__.py")) and not (root / "python/__init__.py").exists()
-    return "python" if holds_packages else "."
 
 
 def with_plugin(text: str) -> str | None:

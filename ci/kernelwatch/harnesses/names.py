@@ -1,0 +1,54 @@
+"""Names for the benchmarks of other harnesses. A result gets the same name whether it is measured or imported."""
+
+import re
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+
+from kernelwatch.series import CASE, Series
+
+_SUITE_FOLDERS = ("bench", "benchmark", "benchmarks")
+_ADDRESS = re.compile(r" (object )?at 0x[0-9a-f]+")
+_UNSERIALIZABLE = re.compile(r"UNSERIALIZABLE\[(.*)\]", re.DOTALL)
+_LONGEST_VALUE = 80
+
+
+def benchmark_name(*parts: str) -> str:
+    """Dotted, and without the brackets that would start its parameters."""
+    text = ".".join(part for part in parts if part).translate(str.maketrans("()", "[]"))
+    return " ".join("".join(one if one.isprintable() else " " for one in text).split())
+
+
+def module_name(file: str) -> str:
+    """`norm.bench_rms` for `benchmarks/norm/bench_rms.py`."""
+    *folders, name = PurePosixPath(file).parts
+    return ".".join([*(folder for folder in folders if folder not in (*_SUITE_FOLDERS, "/")), name.removesuffix(".py")])
+
+
+def series_of(benchmark: str, params: Mapping[str, str], unit: str = "seconds", higher: bool | None = None) -> Series:
+    """`params` holds each value's repr."""
+    return Series(benchmark, tuple(params.values()), unit, higher, tuple(params))
+
+
+def pytest_series(node_id: str, params: Mapping[str, object] | None, by_id: bool = False) -> Series:
+    """`params` are as pytest-benchmark writes them in JSON.
+
+    Their values name the series, as an id such as `shape0` shifts when a size is added. `by_id` is for tests that
+    their values do not tell apart.
+    """
+    file, _, test = node_id.partition("::")
+    path, _, case = test.partition("[")
+    benchmark = benchmark_name(module_name(file), *path.split("::"))
+    values = {name: _json_repr(value) for name, value in sorted((params or {}).items())}
+    if by_id or not values or any(len(value) > _LONGEST_VALUE for value in values.values()):
+        values = {CASE: repr(case.removesuffix("]"))} if case else {}
+    return series_of(benchmark, values)
+
+
+def _json_repr(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return f"({', '.join(map(_json_repr, value))}{',' if len(value) == 1 else ''})"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_json_repr(item)}" for key, item in sorted(value.items())) + "}"
+    if isinstance(value, str) and (other := _UNSERIALIZABLE.fullmatch(value)):
+        return " ".join(_ADDRESS.sub("", other[1]).split())
+    return repr(value)
