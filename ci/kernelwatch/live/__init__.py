@@ -1,1 +1,0 @@
-"""Runs inside a project's own script, and takes the place of its timers."""
