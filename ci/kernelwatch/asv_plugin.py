@@ -33,6 +33,8 @@ from kernelwatch.portable.origin import source_variables
 from kernelwatch.project import Project
 from kernelwatch.results import details
 from kernelwatch.results.atomic import replacing
+from kernelwatch.results.described import LISTING
+from kernelwatch.results.register import asv_entries, read_register
 
 _stock_run = Run.run.__func__
 _stock_write_json = util.write_json
@@ -152,6 +154,12 @@ def _run(cls: Any, /, conf: Any, **options: Any) -> Any:
             del os.environ[measured.FOLDER_VARIABLE]
 
 
-def _write_json(path: str, *args: Any, **kwargs: Any) -> None:
+def _write_json(path: str, data: Any, *args: Any, **kwargs: Any) -> None:
+    """asv would drop the recorded and imported benchmarks from its list, and so from its own pages."""
+    if Path(path).name == LISTING:
+        try:
+            data = asv_entries(read_register(Path(path).parent)) | data
+        except KernelwatchError as error:
+            raise util.UserError(str(error)) from error
     with replacing(Path(path)) as draft:
-        _stock_write_json(str(draft), *args, **kwargs)
+        _stock_write_json(str(draft), data, *args, **kwargs)

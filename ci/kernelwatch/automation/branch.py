@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import msgspec
 from tenacity import RetryCallState, RetryError, Retrying, TryAgain, retry_never, stop_after_attempt
@@ -19,9 +20,20 @@ from tenacity import RetryCallState, RetryError, Retrying, TryAgain, retry_never
 from kernelwatch.automation.new_results import publishable_files
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.git_command import git
-from kernelwatch.results.atomic import draft_in
+from kernelwatch.results.asv_file import Unreadable, parse_object
+from kernelwatch.results.atomic import draft_in, sole_writer, write_if_changed
 from kernelwatch.results.details import SUFFIX
 from kernelwatch.results.folder import LISTING, MACHINE
+from kernelwatch.results.register import (
+    REGISTER,
+    Register,
+    description_texts,
+    merged,
+    parse_register,
+    read_register,
+    read_suite,
+    suite_of,
+)
 from kernelwatch.results.stored import Format
 
 BRANCH = "kernelwatch-results"
@@ -63,12 +75,18 @@ class ResultsBranch:
         if tip is None:
             return 0
         self._record(tip)
-        names = [name for name in self._files(tip) if name != _RECORD]
+        theirs = self._files(tip)
+        names = [name for name in theirs if name != _RECORD]
         names = [name for name in names if Path(name).name in (LISTING, MACHINE) or not (folder / name).exists()]
-        with self._index(tip) as index, draft_in(folder) as draft:
+        with sole_writer(folder), self._index(tip) as index, draft_in(folder) as draft:
+            joined = {}
+            if register := merged(self._register(theirs), read_register(folder)):
+                joined = description_texts(self._suite(theirs) or read_suite(folder), register)
+            for name, text in joined.items():
+                write_if_changed(folder / name, text)
             copy = "checkout-index", f"--prefix={draft.absolute()}/", "-z", "--stdin"
             git(self._repo, *copy, index=index, stdin=os.fsencode("".join(f"{name}\0" for name in names)))
-            for name in names:
+            for name in (name for name in names if name not in joined):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (draft / name).replace(folder / name)
         return len(names)
@@ -89,12 +107,14 @@ class ResultsBranch:
             if len(rejections[tip]) == _MOST_REJECTIONS:
                 raise KernelwatchError(f"{rejections[tip][-1]}; pushing needs the permission `contents: write`")
             record = self._record(tip) if tip else _Record()
-            added = _additions(ours, self._files(tip), is_newest=suite_time >= record.suite_time)
+            theirs, is_newest = self._files(tip), suite_time >= record.suite_time
+            added = _additions(ours, theirs, is_newest) | self._joined_descriptions(ours, theirs, is_newest)
+            added = {name: blob for name, blob in added.items() if theirs.get(name) != blob}
             if not added:
                 return 0
-            if LISTING in ours:
+            if self._suite(ours):
                 record.suite_time = max(record.suite_time, suite_time)
-            blob = git(self._repo, "hash-object", "-w", "--stdin", stdin=f"{_FORMAT.dumps(record)}\n".encode())
+            blob = self._blob(f"{_FORMAT.dumps(record)}\n")
             commit = self._commit(tip, added | {_RECORD: blob}, f"Add results from the run at {head[:12]}")
             try:
                 self._git("push", "--quiet", "--no-verify", "origin", f"{commit}:{self._ref}")
@@ -108,6 +128,31 @@ class ResultsBranch:
         except RetryError as error:
             message = f"other writers came first {_MOST_PUSHES} times; the results are still in {folder}"
             raise KernelwatchError(message) from error
+
+    def _joined_descriptions(self, ours: Blobs, theirs: Blobs, is_newest: bool) -> Blobs:
+        """Each writer knows only some of the recorded and imported benchmarks, and may know nothing of asv's suite."""
+        register = merged(self._register(theirs), self._register(ours))
+        if not register:
+            return {}
+        newer, older = (ours, theirs) if is_newest else (theirs, ours)
+        texts = description_texts(self._suite(newer) or self._suite(older), register)
+        return {name: self._blob(text) for name, text in texts.items()}
+
+    def _register(self, files: Blobs) -> Register:
+        if REGISTER not in files:
+            return {}
+        return parse_register(git(self._repo, "cat-file", "blob", files[REGISTER]), f"{REGISTER} of {self._ref}")
+
+    def _suite(self, files: Blobs) -> dict[str, Any]:
+        if LISTING not in files:
+            return {}
+        try:
+            return suite_of(parse_object(os.fsencode(git(self._repo, "cat-file", "blob", files[LISTING]))))
+        except Unreadable as reason:
+            raise KernelwatchError(f"cannot read {LISTING} of {self._ref}: {reason}") from reason
+
+    def _blob(self, text: str) -> str:
+        return git(self._repo, "hash-object", "-w", "--stdin", stdin=text.encode())
 
     def _git(self, *arguments: str) -> str:
         return git(self._repo, *arguments, variables=self._variables)
@@ -158,7 +203,7 @@ def _additions(ours: Blobs, theirs: Mapping[str, str], is_newest: bool) -> Blobs
     placed = {}
     for name, blob in ours.items():
         path = Path(name)
-        if path.name in (LISTING, MACHINE):
+        if path.name in (LISTING, MACHINE, REGISTER):
             if is_newest or name not in theirs:
                 placed[name] = blob
             continue
@@ -167,7 +212,7 @@ def _additions(ours: Blobs, theirs: Mapping[str, str], is_newest: bool) -> Blobs
             path = path.with_stem(f"{path.stem}-{ours[result][:12]}")
         if str(path) not in theirs:
             placed[str(path)] = blob
-    return {name: blob for name, blob in placed.items() if theirs.get(name) != blob}
+    return placed
 
 
 def _credentials(url: str, token: str) -> dict[str, str]:

@@ -13,6 +13,7 @@ from kernelwatch.results.atomic import replacing
 from kernelwatch.results.confirmations import CONFIRMATIONS, VERDICT_SUFFIX
 from kernelwatch.results.details import SUFFIX, read_details
 from kernelwatch.results.folder import LISTING, MACHINE
+from kernelwatch.results.register import REGISTER, read_register
 from kernelwatch.results.verdict import read_verdict
 
 
@@ -21,7 +22,8 @@ def copy_results(results: Path, commit: str, out: Path) -> list[Path]:
     found = list(results.glob(f"*/{commit[:8]}-*.json"))
     for result in found:
         # The result comes last, so that a cancelled run never leaves one without the files that describe it.
-        for path in (results / LISTING, result.with_name(MACHINE), result.with_suffix(SUFFIX), result):
+        descriptions = results / REGISTER, results / LISTING, result.with_name(MACHINE), result.with_suffix(SUFFIX)
+        for path in (*descriptions, result):
             if path.is_file():
                 with replacing(out / path.relative_to(results)) as draft:
                     shutil.copyfile(path, draft)
@@ -36,7 +38,7 @@ def publishable_files(folder: Path, warn: Callable[[str], None]) -> dict[str, in
     if not folder.is_dir():
         raise KernelwatchError(f"{folder} is not a folder of results")
     files = {}
-    for path in sorted([*folder.glob(LISTING), *folder.glob("[!.]*/[!.]*")]):
+    for path in sorted([*folder.glob(LISTING), *folder.glob(REGISTER), *folder.glob("[!.]*/[!.]*")]):
         name = path.relative_to(folder).as_posix()
         try:
             if not name.isprintable() or path.resolve() != folder.resolve() / name:
@@ -53,6 +55,8 @@ def _checked_time(path: Path) -> int:
     content = read_bytes(path)
     if path.name in (LISTING, MACHINE):
         parse_object(content)
+    elif path.name == REGISTER:
+        read_register(path.parent)
     elif path.suffix == ".json":
         header = parse_result(content, Catalog()).header
         return (header.measured or header.date or 0) // 1000

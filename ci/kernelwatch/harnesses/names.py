@@ -1,7 +1,9 @@
 """Names for the benchmarks of other harnesses. A result gets the same name whether it is measured or imported."""
 
+import hashlib
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 from kernelwatch.series import CASE, Series
@@ -10,12 +12,18 @@ _SUITE_FOLDERS = ("bench", "benchmark", "benchmarks")
 _ADDRESS = re.compile(r" (object )?at 0x[0-9a-f]+")
 _UNSERIALIZABLE = re.compile(r"UNSERIALIZABLE\[(.*)\]", re.DOTALL)
 _LONGEST_VALUE = 80
+_DOT_IN_A_WORD = re.compile(r"\.(?![A-Za-z_])|\.(?=[^<(\[]*[>)\]])")
 
 
 def benchmark_name(*parts: str) -> str:
     """Dotted, and without the brackets that would start its parameters."""
     text = ".".join(part for part in parts if part).translate(str.maketrans("()", "[]"))
     return " ".join("".join(one if one.isprintable() else " " for one in text).split())
+
+
+def native_name(*parts: str) -> str:
+    """For names from C++, where a dot in a number or a template's arguments starts no suite."""
+    return benchmark_name(*(_DOT_IN_A_WORD.sub("_", part) for part in parts))
 
 
 def module_name(file: str) -> str:
@@ -42,6 +50,25 @@ def pytest_series(node_id: str, params: Mapping[str, object] | None, by_id: bool
     if by_id or not values or any(len(value) > _LONGEST_VALUE for value in values.values()):
         values = {CASE: repr(case.removesuffix("]"))} if case else {}
     return series_of(benchmark, values)
+
+
+def whole_series(words: Sequence[str]) -> Series:
+    """For a command that is timed whole: `whole.python('train.py --steps 10')`.
+
+    A program that is given with its folder keeps the whole command, so `old/sort` and `new/sort` stay apart.
+    """
+    program = PurePosixPath(words[0])
+    benchmark = benchmark_name("whole", _shortened(program.name or words[0]).replace(".", "_"))
+    rest = words if len(program.parts) > 1 else words[1:]
+    return series_of(benchmark, {"command": repr(_shortened(shlex.join(rest)))} if rest else {})
+
+
+def _shortened(text: str) -> str:
+    """Different texts stay different."""
+    if len(text) <= _LONGEST_VALUE:
+        return text
+    digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
+    return f"{text[: _LONGEST_VALUE - 12]}... {digest}"
 
 
 def _json_repr(value: object) -> str:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kernelwatch.errors import one_line
-from kernelwatch.results.versions import NewerWorkloads, workloads_in
+from kernelwatch.results.versions import SECTION, NewerWorkloads, workloads_in
 from kernelwatch.series import memory_name
 
 MOST_BYTES = 128 * 2**20
@@ -83,6 +83,8 @@ class Header(NamedTuple):
     toolchain: dict[str, str]
     faults: list[str]
     """What was wrong with the parts that are left out or invalid."""
+    sources: list[str]
+    """The commands that ran to their end."""
 
 
 class ResultFile(NamedTuple):
@@ -191,7 +193,9 @@ def _header(document: dict[str, Any], starts: list[object], faults: list[str]) -
     if date is None:
         faults = [*faults, "the commit has no date, so it comes last unless git or another file dates it"]
     env, commit = as_text(document.get("env_name")), as_text(document["commit_hash"])
-    return Header(machine, env, commit, date, measured, toolchain, faults)
+    complete = _section(document, SECTION).get("complete")
+    sources = list(map(as_text, complete)) if isinstance(complete, list) else []
+    return Header(machine, env, commit, date, measured, toolchain, faults, sources)
 
 
 def _rows(document: dict[str, Any]) -> Iterator[tuple[str, tuple[Any, ...] | None]]:

@@ -58,6 +58,32 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
+def write_if_changed(path: Path, text: str) -> bool:
+    with suppress(FileNotFoundError):
+        if path.read_bytes() == text.encode():
+            return False
+    write_text(path, text)
+    return True
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Waits for the folder's other writers. The lock is a file, as drafts take a lock on the folder itself."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / ".lock"
+    while True:
+        with path.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            # The writer before this one has removed the file that this one waited on.
+            if not os.fstat(file.fileno()).st_nlink:
+                continue
+            try:
+                yield
+            finally:
+                path.unlink()
+            return
+
+
 @contextmanager
 def _locked(folder: Path, kind: int) -> Iterator[bool]:
     """Yields whether the lock is held. Some network file systems cannot lock a folder."""

@@ -3,13 +3,16 @@
 import operator
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from kernelwatch.results.asv_file import Unreadable, as_text, parse_object, read_bytes
 from kernelwatch.series import is_memory, timed_name
 
+LISTING = "benchmarks.json"
+LISTED_BY = "kernelwatch"
+"""Marks the entries that asv did not write."""
 # asv takes a benchmark's type from the start of its name. For a removed benchmark, only the name is left.
 _PREFIX = re.compile(r"(?:(time(?:raw)?|mem|peakmem)_|(Time(?:raw)?|Mem|PeakMem)[A-Z_])")
 _KINDS = {"time": "time", "timeraw": "time", "mem": "memory", "peakmem": "peakmemory"}
@@ -29,8 +32,16 @@ class Benchmark:
     code: str = ""
     higher_is_better: bool | None = None
     """Stock asv records the attribute of a function. The plugin adds that of a class or a module."""
+    series: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    """If it was recorded or imported: the reprs of each series, by their joined text. They need not fill a grid."""
+    sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    """The commands that gave each of those series."""
+    in_suite: bool = True
+    """Whether asv runs it."""
 
     def has(self, param_values: tuple[str, ...]) -> bool:
+        if not self.in_suite:
+            return ", ".join(param_values) in self.series
         return len(param_values) == len(self.params) and all(map(operator.contains, self.params, param_values))
 
 
@@ -43,12 +54,17 @@ def read_benchmarks(path: Path) -> dict[str, Benchmark]:
         raise Unreadable("it is nested too deeply") from error
 
 
+def is_in_suite(entry: object) -> bool:
+    return isinstance(entry, dict) and entry.get("listed_by") != LISTED_BY
+
+
 def with_memory(listed: Mapping[str, Benchmark], measured: Iterable[str]) -> dict[str, Benchmark]:
     """Adds the peak memory of listed benchmarks, where it was measured. asv does not list it, as it does not run it."""
     timed = {name: listed[timed_name(name)] for name in measured if is_memory(name) and timed_name(name) in listed}
     return dict(listed) | {
         name: replace(one, name=name, kind="peakmemory", unit="bytes", higher_is_better=False)
         for name, one in timed.items()
+        if one.in_suite or name not in listed
     }
 
 
@@ -72,6 +88,7 @@ def _from_entry(name: str, entry: dict[str, Any]) -> Benchmark:
         params=tuple(tuple(map(as_text, _listed(axis))) for axis in _listed(entry.get("params"))),
         code=as_text(entry.get("pretty_source") or entry.get("code")),
         higher_is_better=higher_is_better if isinstance(higher_is_better, bool) else None,
+        in_suite=is_in_suite(entry),
     )
 
 

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.asv_file import ResultFile, Unreadable, as_text
+from kernelwatch.results.described import LISTING as LISTING
 from kernelwatch.results.described import Benchmark, read_benchmarks
+from kernelwatch.results.register import REGISTER, read_register, with_registered
 
 MOST_VALUES = 50_000_000
 _MOST_DEPTH = 3
-MACHINE, LISTING = "machine.json", "benchmarks.json"
+MACHINE = "machine.json"
 
 Warn = Callable[[str], None]
 Parse = Callable[[Path], ResultFile]
@@ -59,6 +61,10 @@ class Folder:
         """From the `benchmarks.json` in this folder, or else the one beside the machine folder that holds `result`."""
         candidates = [self.path / LISTING, result.parent.resolve().parent / LISTING]
         path = next(filter(os.path.exists, candidates), candidates[0])
+        top = next((one.parent for one in candidates if os.path.exists(one.with_name(REGISTER))), self.path)
+        return with_registered(self._listed(path), read_register(top))
+
+    def _listed(self, path: Path) -> dict[str, Benchmark]:
         try:
             return read_benchmarks(path)
         except Unreadable as reason:

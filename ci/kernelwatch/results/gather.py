@@ -32,7 +32,7 @@ def gather(
     files: Sequence[ResultFile], entries: Sequence[Entry], benchmarks: Mapping[str, Benchmark]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A history's `series` and `points`, from its files in order."""
-    keys, numbers = _number_cells(files, entries)
+    keys, numbers = _number_cells(files, entries, benchmarks)
     by_name = sorted(range(len(keys)), key=lambda number: keys[number][:3])
     counts = np.zeros(len(keys), np.int64)
     for of_file in numbers:
@@ -68,7 +68,28 @@ def gather(
         "high": high,
         "cell": cell,
     }
-    return _describe([keys[number] for number in by_name], benchmarks), pd.DataFrame(points, copy=False)
+    series = _describe([keys[number] for number in by_name], benchmarks)
+    last_runs = run[np.cumsum(counts[by_name]) - 1]
+    series.loc[_dropped(series, last_runs, files, benchmarks), "current"] = False
+    return series, pd.DataFrame(points, copy=False)
+
+
+def _dropped(
+    series: pd.DataFrame, last_runs: NDArray[np.int32], files: Sequence[ResultFile], benchmarks: Mapping[str, Benchmark]
+) -> list[int]:
+    """The series whose command has run to its end at a later commit, without them."""
+    headers = [file.header for file in files]
+    newest = {(one.machine, one.env, source): run for run, one in enumerate(headers) for source in one.sources}
+    if not newest:
+        return []
+    dropped = []
+    for row, (machine, env, name, params) in enumerate(series[["machine", "env", "benchmark", "params"]].to_numpy()):
+        sources = benchmarks[name].sources.get(params, ()) if name in benchmarks else ()
+        runs = [newest[machine, env, source] for source in sources if (machine, env, source) in newest]
+        last = last_runs[row]
+        if runs and max(runs) > last and headers[max(runs)].commit != headers[last].commit:
+            dropped.append(row)
+    return dropped
 
 
 def _marked_cells(
@@ -92,7 +113,9 @@ def _marked_cells(
     return [of_file(file.header.machine, file.header.env, file.entries.tobytes()) for file in files]
 
 
-def _number_cells(files: Sequence[ResultFile], entries: Sequence[Entry]) -> tuple[list[_Key], list[NDArray[np.intp]]]:
+def _number_cells(
+    files: Sequence[ResultFile], entries: Sequence[Entry], benchmarks: Mapping[str, Benchmark]
+) -> tuple[list[_Key], list[NDArray[np.intp]]]:
     """The series in order of appearance, and for each file which of them its cells belong to."""
     numbers: dict[_Key, int] = {}
 
@@ -100,7 +123,9 @@ def _number_cells(files: Sequence[ResultFile], entries: Sequence[Entry]) -> tupl
     def of_entry(machine: str, env: str, number: int) -> list[int]:
         entry, found = entries[number], []
         seen = Counter[tuple[str, ...]]()
-        for values in itertools.product(*entry.axes):
+        registered = benchmarks[entry.benchmark].series if entry.benchmark in benchmarks else {}
+        for stored in itertools.product(*entry.axes):
+            values = registered.get(", ".join(stored), stored) if registered else stored
             key = _Key(machine, env, entry.benchmark, values, seen[values])
             found.append(numbers.setdefault(key, len(numbers)))
             seen[values] += 1
@@ -119,13 +144,14 @@ def _number_cells(files: Sequence[ResultFile], entries: Sequence[Entry]) -> tupl
 
 def _describe(keys: Sequence[_Key], benchmarks: Mapping[str, Benchmark]) -> pd.DataFrame:
     described = {name: benchmarks.get(name) or from_name(name) for name in {key.benchmark for key in keys}}
+    knows_suite = any(one.in_suite for one in benchmarks.values())
     rows = []
     for machine, env, benchmark, values, duplicate in keys:
         known, params = described[benchmark], ", ".join(values)
         name = Series(benchmark, values).name
         if duplicate:
             name += f" #{duplicate + 1}"
-        current = not benchmarks or (benchmark in benchmarks and known.has(values))
+        current = known.has(values) if benchmark in benchmarks else not knows_suite
         rows.append((name, machine, env, benchmark, params, values, known.unit, known.kind, current))
     columns = ["name", "machine", "env", "benchmark", "params", "param_values", "unit", "kind", "current"]
     return pd.DataFrame(rows, columns=columns)

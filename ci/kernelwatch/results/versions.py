@@ -12,7 +12,7 @@ from typing import Any, Protocol
 Workloads = dict[str, dict[str, str]]
 """Hashes, by benchmark and then by the joined reprs of its parameters."""
 
-_SECTION, _FORMAT = "kernelwatch", 1
+SECTION, SECTION_VERSION = "kernelwatch", 1
 _TWO_PARTS = re.compile(r"([0-9a-f]{16})\.[0-9a-f]{8}")
 
 
@@ -32,12 +32,12 @@ class _Entry(Protocol):
 
 
 def with_workloads(document: dict[str, Any], workloads: Workloads) -> dict[str, Any]:
-    return document | {_SECTION: {"version": _FORMAT, "workloads": workloads}}
+    return document | {SECTION: document.get(SECTION, {}) | {"version": SECTION_VERSION, "workloads": workloads}}
 
 
 def workloads_in(document: Any) -> Workloads:
     match document:
-        case {"kernelwatch": {"version": int(version)}} if version > _FORMAT:
+        case {"kernelwatch": {"version": int(version)}} if version > SECTION_VERSION:
             raise NewerWorkloads(f"its workloads have format version {version}; upgrade kernelwatch to read them")
         case {"kernelwatch": {"workloads": dict(workloads)}}:
             return {
