@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from kernelwatch.analysis.findings import Findings, find_project_changes
+from kernelwatch.analysis.findings import Findings, find_changes, find_project_changes
 from kernelwatch.project import Project
 from kernelwatch.results.history import History
 from kernelwatch.settings import Settings, read_settings
@@ -14,6 +14,7 @@ from kernelwatch_dashboard.kernels import Kernels
 from kernelwatch_dashboard.machine_envs import MachineEnvs
 from kernelwatch_dashboard.roofline import Roofline, place_work
 from kernelwatch_dashboard.summary import find_controls, summarise_benchmarks, summarise_series
+from kernelwatch_dashboard.tables import presentable
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,16 @@ class DashboardData:
 
 def prepare_data(history: History, project: Project | None, warn: Callable[[str], None]) -> DashboardData:
     settings = read_settings(project.root) if project else Settings()
-    findings = find_project_changes(history, project, warn)
+    name, commit_url = (project.name, project.commit_url) if project else (_folder_name(history), "")
+    return _prepare(name, commit_url, history, find_project_changes(history, project, warn), settings)
+
+
+def prepare_table(table: History, settings: Settings) -> DashboardData:
+    """The changes are found in the table as it is, so they are those that `changes` reports."""
+    return _prepare(table.folder.stem, "", presentable(table), find_changes(table, settings), settings)
+
+
+def _prepare(name: str, commit_url: str, history: History, findings: Findings, settings: Settings) -> DashboardData:
     machine_envs = MachineEnvs(history)
     benchmarks = summarise_benchmarks(history, settings.controls)
     series = summarise_series(history, machine_envs, findings).assign(
@@ -49,7 +59,6 @@ def prepare_data(history: History, project: Project | None, warn: Callable[[str]
         isControl=find_controls(history, benchmarks, settings.controls),
         reprs=history.series["param_values"],
     )
-    name, commit_url = (project.name, project.commit_url) if project else (_folder_name(history), "")
     kernels = Kernels(history, findings)
     work, rooflines = place_work(kernels.work, series)
     return DashboardData(

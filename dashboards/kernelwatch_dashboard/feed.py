@@ -70,13 +70,11 @@ def _identity(data: DashboardData, event: Any, changes: list[Any]) -> list[str]:
 
 def _entry(data: DashboardData, page: BranchPage, entry_id: str, event: Any, changes: list[Any]) -> Entry:
     commits = data.history.commits
-    before, commit = (str(commits["commit"].iat[index]) for index in (event.before, event.commit_index))
+    before, after = map(data.history.name_of, (event.before, event.commit_index))
     title = f"{_size(changes[0])} in {changes[0].name}"
     if event.count > 1:
         title += f" and {event.count - 1} more"
-    title += (
-        f" between {before[:8]} and {commit[:8]}" if event.unmeasured or event.kind == "drift" else f" at {commit[:8]}"
-    )
+    title += f" between {before} and {after}" if event.unmeasured or event.kind == "drift" else f" at {after}"
     if event.source != "code":
         title += f" ({event.source})"
     if event.state != "open":
@@ -85,7 +83,7 @@ def _entry(data: DashboardData, page: BranchPage, entry_id: str, event: Any, cha
     return Entry(
         id=entry_id,
         title=title,
-        link=f"{page.page}#/changes?" + urlencode({"commit": commit}),
+        link=f"{page.page}#/changes?" + urlencode({"commit": commits["commit"].iat[event.commit_index]}),
         updated=timestamp(commits["date"].iat[event.commit_index]),
         lines=[line for line in lines if line],
     )

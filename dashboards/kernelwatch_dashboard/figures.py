@@ -78,7 +78,9 @@ def history_figure(data: DashboardData, chosen: Sequence[int]) -> HistoryFigure:
     # A failure has no value, so it may lie beyond the lines.
     last = max([last, *(mark.commit_index for mark in marks)])
     commits = data.history.commits.iloc[first : last + 1]
-    labels = commits["commit"].str[:8] + "\n" + commits["date"].dt.strftime("%Y-%m-%d").fillna("")
+    labels = (
+        commits.index.to_series().map(data.history.name_of) + "\n" + commits["date"].dt.strftime("%Y-%m-%d").fillna("")
+    )
     return HistoryFigure(
         title=shared["benchmark"] or data.name,
         subtitle=_joined(shared[1:].tolist()),

@@ -24,6 +24,7 @@ from kernelwatch_dashboard.summary import sparklines
 from kernelwatch_dashboard.trends import suite_trends
 
 _SHORTEST_HASH = 8
+_HASH = re.compile("[0-9a-fA-F]{7,}")
 
 
 def add_index(site: Site, data: DashboardData, page: BranchPage, pages: list[BranchPage]) -> str:
@@ -92,6 +93,9 @@ def _add_levels(site: Site, data: DashboardData, machine_env: int) -> str:
 def _add_next_steps(site: Site, data: DashboardData, page: BranchPage) -> str:
     """The labelled commands of each event that has any, by its row."""
     events, changes = data.findings.events, data.findings.changes
+    if data.history.is_table:
+        # Its commits need not be git's.
+        events = events.iloc[:0]
     members: Any = changes.groupby("event").indices
     steps = {
         event.Index: list(
@@ -111,5 +115,6 @@ def _camel_case(name: str) -> str:
 
 
 def _hash_length(hashes: list[str]) -> int:
-    """The fewest characters that tell all commits apart."""
-    return next(size for size in count(_SHORTEST_HASH) if len({one[:size] for one in hashes}) == len(hashes))
+    """The fewest characters that tell all commits apart, and leave a name such as `nightly-17` whole."""
+    shortest = max([_SHORTEST_HASH, *(len(one) for one in hashes if not _HASH.fullmatch(one))])
+    return next(size for size in count(shortest) if len({one[:size] for one in hashes}) == len(hashes))

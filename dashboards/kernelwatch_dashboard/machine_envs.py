@@ -82,6 +82,6 @@ def _machine_env(history: History, machine: str, env: str, label: str, series: I
     runs = history.runs[(history.runs["machine"] == machine) & (history.runs["env"] == env)]
     facts = runs["toolchain"].tolist()
     toolchains = {index: now for index, now in enumerate(facts) if index == 0 or now != facts[index - 1]}
-    folders = sorted({path.parent.name for path in runs["path"]})
+    folders = sorted({path.parent.name for path in runs["path"] if path})
     commit_indexes = runs["commit_index"].to_numpy()
     return MachineEnv(machine, env, label, folders, series, runs.index.to_numpy(), commit_indexes, toolchains)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -11,9 +11,8 @@ import pandas as pd
 from kernelwatch.analysis.branches import branches_of
 from kernelwatch.analysis.findings import Findings, find_changes, find_project_changes
 from kernelwatch.analysis.ragged import Flags
-from kernelwatch.analysis.series_table import read_series_table
 from kernelwatch.cli import options
-from kernelwatch.cli.tables import terms_at_hand
+from kernelwatch.cli.tables import open_table
 from kernelwatch.cli.terminal import say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.git import resolve
@@ -39,7 +38,7 @@ def select_changes(
     """A selection for each branch that has such series and such a commit."""
     patterns = options.read_patterns(bench)
     if source is not None and source.is_file():
-        project, (history, settings) = None, _open_table(source)
+        project, (history, settings) = None, open_table(source)
     else:
         history, project = options.open_history(source)
         settings = read_settings(project.root) if project else Settings()
@@ -87,16 +86,6 @@ def _extent(findings: Findings, wanted: Flags) -> Extent:
 
 def matches(name: str, patterns: Sequence[re.Pattern[str]]) -> bool:
     return not patterns or any(pattern.search(name) for pattern in patterns)
-
-
-def _open_table(path: Path) -> tuple[History, Settings]:
-    history = read_series_table(path)
-    series = history.series
-    settings, listed = terms_at_hand(series["name"])
-    units = [
-        unit or (listed[name].unit if name in listed else "") for name, unit in series[["name", "unit"]].to_numpy()
-    ]
-    return replace(history, series=series.assign(unit=units), benchmarks=listed), settings
 
 
 def _indexes_of(commit: str, history: History, project: Project | None) -> list[int]:

@@ -12,6 +12,7 @@ _SUITE_FOLDERS = ("bench", "benchmark", "benchmarks")
 _ADDRESS = re.compile(r" (object )?at 0x[0-9a-f]+")
 _UNSERIALIZABLE = re.compile(r"UNSERIALIZABLE\[(.*)\]", re.DOTALL)
 _LONGEST_VALUE = 80
+_LITERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?|True|False|None")
 _DOT_IN_A_WORD = re.compile(r"\.(?![A-Za-z_])|\.(?=[^<(\[]*[>)\]])")
 
 
@@ -35,6 +36,11 @@ def module_name(file: str) -> str:
 def series_of(benchmark: str, params: Mapping[str, str], unit: str = "seconds", higher: bool | None = None) -> Series:
     """`params` holds each value's repr."""
     return Series(benchmark, tuple(params.values()), unit, higher, tuple(params))
+
+
+def text_repr(text: str) -> str:
+    """For a parameter that a file gives as text, whatever its type was."""
+    return text if _LITERAL.fullmatch(text) else repr(text)
 
 
 def pytest_series(node_id: str, params: Mapping[str, object] | None, by_id: bool = False) -> Series:

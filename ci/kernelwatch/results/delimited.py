@@ -26,7 +26,7 @@ def column_name(title: str) -> str:
 
 
 def find_header(lines: Sequence[str], columns: Sequence[str]) -> Header:
-    """The line near the top, and the separator, that give the most of `columns`."""
+    """The line near the top, and the separator, that give the most of `columns`; among equals, the most words."""
     candidates = [
         Header(number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
         for number, line in enumerate(lines[:LINES_TO_HEADER], 1)
@@ -35,7 +35,8 @@ def find_header(lines: Sequence[str], columns: Sequence[str]) -> Header:
     ]
     if not candidates:
         raise ValueError(f"it has no header in its first {LINES_TO_HEADER} lines" if lines else "it is empty")
-    return max(candidates, key=lambda header: len(set(columns).intersection(map(column_name, header.titles))))
+    wanted = set(columns)
+    return max(candidates, key=lambda header: (len(wanted & set(map(column_name, header.titles))), _words(header)))
 
 
 def read_rows(lines: Sequence[str], header: Header) -> pd.DataFrame:
@@ -67,6 +68,11 @@ def read_rows(lines: Sequence[str], header: Header) -> pd.DataFrame:
 def first_marked(flags: "pd.Series[bool]") -> int | None:
     """The number of the first line or row whose flag is set."""
     return int(flags.index[int(flags.argmax())]) if flags.any() else None
+
+
+def _words(header: Header) -> int:
+    """Spaces do not count, or a sentence above the table would be its header."""
+    return sum(any(map(str.isalpha, title)) for title in header.titles) if header.separator != " " else 0
 
 
 def _parse(lines: Sequence[str], header: Header) -> pd.DataFrame:

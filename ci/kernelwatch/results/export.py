@@ -34,6 +34,11 @@ def export_table(table: pd.DataFrame, path: Path) -> None:
         write(table, draft)
 
 
+def without_guard(text: str) -> str:
+    """Takes off the apostrophe that keeps a spreadsheet from running a cell."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text[1:]) else text
+
+
 def _write_parquet(table: pd.DataFrame, path: Path) -> None:
     arrow = pa.Table.from_pandas(table, preserve_index=False)
     # Categories save memory here, but a reader of the file expects plain text.

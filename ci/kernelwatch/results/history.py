@@ -18,6 +18,7 @@ from kernelwatch.results.described import Benchmark, with_memory
 from kernelwatch.results.folder import Folder, Problem, Warn
 from kernelwatch.results.gather import gather
 from kernelwatch.results.parse_cache import CachedParser
+from kernelwatch.series import Series
 
 COLUMNS = ["machine", "env", "benchmark", "params", "version", "commit", "date", "value", "unit", "status"]
 _SECONDS_OF_ONE_COPY = 10
@@ -112,14 +113,27 @@ class History:
             columns[name] = pd.Categorical(self.series[name])[series]
         columns["commit"] = pd.Categorical(self.commits["commit"])[commit_index]
         columns["date"] = self.commits["date"].dt.as_unit("us").array[commit_index]
-        return pd.DataFrame({name: columns[name] for name in COLUMNS}, copy=False)
+        table = pd.DataFrame({name: columns[name] for name in COLUMNS}, copy=False)
+        if directions := self._stated_directions():
+            stated = pd.Categorical([directions.get(name, "") for name in self.series["benchmark"]])
+            table["higher_is_better"] = stated[series]
+        return table
+
+    def _stated_directions(self) -> dict[str, str]:
+        """Of the benchmarks whose unit would suggest the other direction."""
+        return {
+            name: str(one.higher_is_better).lower()
+            for name, one in self.benchmarks.items()
+            if one.higher_is_better not in (None, Series(name, unit=one.unit).higher_is_better())
+        }
 
 
 def load(folder: str | os.PathLike[str], *, repo: str | os.PathLike[str] | None = None) -> pd.DataFrame:
     """An asv results folder, in format 1 or 2, as a table with a row for each value, oldest commit first.
 
     The columns are `machine, env, benchmark, params, version, commit, date, value, unit, status`; those of text are
-    categorical. A broken file is left out with a warning. Raises `KernelwatchError` if nothing can be read.
+    categorical. If a benchmark's direction is not the one that its unit suggests, `higher_is_better` follows them.
+    A broken file is left out with a warning. Raises `KernelwatchError` if nothing can be read.
 
     Args:
         repo: the git repository that orders the commits; by default the one around `folder`. Without one that holds

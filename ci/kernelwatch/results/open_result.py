@@ -88,6 +88,13 @@ class OpenResult:
         skipped = math.isnan(old.get("result", 0)) and all(map(is_skipped, readings))
         self._set(name, key, cell_of(runs) if runs else valueless_cell(skipped), time)
 
+    def has_other_runs(self, readings: Sequence[Reading]) -> bool:
+        """Whether these runs of one series would be pooled with any that are not among them."""
+        name, key = readings[0].series.benchmark, ", ".join(readings[0].series.params)
+        old = split_runs(self._cells.get(name, {}).get(key, {}), self.section.imported.get(name, {}).get(key, []))
+        new = set(filter(None, map(samples_of, readings)))
+        return bool(old and new) and old != new
+
     def set_version(self, benchmark: str, version: str) -> None:
         if not self._rows.get(benchmark, {}).get("version"):
             self._versions[benchmark] = version

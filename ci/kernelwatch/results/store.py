@@ -59,6 +59,10 @@ class Imported:
     versions: Mapping[str, str] = field(default_factory=dict)
     """By benchmark, if the values came from asv."""
     workloads: Mapping[Series, str] = field(default_factory=dict)
+    origin: str = ""
+    """The file that it came from."""
+    knows_machine: bool = True
+    """If not, another run at its commit may be another machine's, and is not pooled with it."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ def store_readings(
     for name, count in Counter(reading.series.name for reading in readings).items():
         if count > 1:
             raise KernelwatchError(f"{run.source} gave {count} results for {name}")
-    path, new = _path(results, run), register_of((reading.series for reading in readings), run.source)
+    path, new = result_path(results, run), register_of((reading.series for reading in readings), run.source)
     with _writing(results):
         texts = _descriptions(results, merged(new, read_register(results)), new)
         file, now = _opened(path, run), round(time.time() * 1000)
@@ -104,7 +108,7 @@ def store_imported(results: Path, imports: Sequence[Imported]) -> ImportOutcome:
     """All are checked before any is written. Readings of one series at one commit are pooled, as repeated runs."""
     by_path: dict[Path, list[Imported]] = {}
     for one in sorted(imports, key=lambda one: (one.run.date, one.run.commit, sorted(one.run.machine.items()))):
-        by_path.setdefault(_path(results, one.run), []).append(one)
+        by_path.setdefault(result_path(results, one.run), []).append(one)
     new = register_of((reading.series for one in imports for reading in one.readings), "")
     versions = {name: version for own in by_path.values() for one in own for name, version in one.versions.items()}
     new |= {name: msgspec.structs.replace(new[name], version=version) for name, version in versions.items()}
@@ -200,6 +204,11 @@ def _pool(file: OpenResult, one: Imported) -> int:
         if not file.is_measured(*place):
             groups.setdefault(place, []).append(reading)
     for (name, key), readings in groups.items():
+        if not one.knows_machine and file.has_other_runs(readings):
+            raise KernelwatchError(
+                f"cannot import {one.origin}: another file has other values of {readings[0].series.name} at "
+                f"{run.commit:.12}, and neither names its machine; add --machine NAME, the same for repeated runs"
+            )
         file.pool(readings, header["date"])
         if name in one.versions:
             file.set_version(name, one.versions[name])
@@ -228,7 +237,8 @@ def _headers(paths: Iterable[Path], env: str) -> Iterator[tuple[Path, Header]]:
                 yield path, header
 
 
-def _path(results: Path, run: Run) -> Path:
+def result_path(results: Path, run: Run) -> Path:
+    """Raises for a machine or an environment whose name no file can have."""
     machine = run.machine.get("machine", "")
     for kind, name in (("a machine", machine), ("an environment", run.env)):
         if not name or not name.isprintable() or name.startswith(".") or "/" in name:

@@ -34,6 +34,20 @@ class TableFile:
             schema = pq.read_schema(pa.BufferReader(self._content)) if self._is_parquet else pa.schema([])
         self.metadata: dict[bytes, bytes] = schema.metadata or {}
 
+    def titles(self, likely: Sequence[str]) -> list[str]:
+        """As the file writes them. `likely` titles help to tell the header from the lines above it."""
+        with self._naming_the_file():
+            if self._is_parquet:
+                return list(pq.read_schema(pa.BufferReader(self._content)).names)
+            return find_header(_lines(self._content), list(map(column_name, likely))).titles
+
+    def read_text(self, columns: Sequence[str]) -> pd.DataFrame:
+        """Like `read`, but all as text, which may be empty."""
+        with self._naming_the_file():
+            if self._is_parquet:
+                return _read_parquet(self._content, columns, (), ()).astype(str)
+            return _read_text(self._content, columns, ())[0].astype(str)
+
     def read(self, columns: Sequence[str], numbers: Collection[str], optional: Sequence[str] = ()) -> pd.DataFrame:
         """`columns`, and those of `optional` that the file has. Name them in lower case; the file may use any.
 
@@ -64,8 +78,7 @@ class TableFile:
             raise KernelwatchError(f"cannot read {self._path}: {error}") from error
 
 
-def _read_text(content: bytes, columns: Sequence[str], optional: Sequence[str]) -> tuple[pd.DataFrame, str]:
-    """The table, and the decimal mark that usually goes with its separator."""
+def _lines(content: bytes) -> list[str]:
     _check_rows(max(content.count(b"\n"), content.count(b"\r")) - 1)
     try:
         lines = io.StringIO(content.decode(json.detect_encoding(content)), newline=None).readlines()
@@ -75,6 +88,12 @@ def _read_text(content: bytes, columns: Sequence[str], optional: Sequence[str]) 
     for number, line in enumerate(lines, 1):
         if len(line) > LONGEST_LINE:
             raise ValueError(f"line {number} is longer than the limit of {LONGEST_LINE:,} characters")
+    return lines
+
+
+def _read_text(content: bytes, columns: Sequence[str], optional: Sequence[str]) -> tuple[pd.DataFrame, str]:
+    """The table, and the decimal mark that usually goes with its separator."""
+    lines = _lines(content)
     header = find_header(lines, columns)
     places = _find_columns(header.titles, columns, optional)
     table = read_rows(lines, header)[list(places.values())].set_axis(list(places), axis=1)

@@ -124,6 +124,9 @@ export function chosenEvents() {
 export function findCommit(text) {
   const wanted = text.trim().toLowerCase();
   if (!wanted) return undefined;
+  // A table's `#100` must not find its `#1000`.
+  const named = site.commits.find(({ commit }) => commit.toLowerCase() === wanted);
+  if (named) return named;
   const hash = wanted.length >= 4 && site.commits.findLast(({ commit }) => commit.toLowerCase().startsWith(wanted));
   return hash || site.commits.findLast(({ id, subject }) => id === text || subject.toLowerCase().includes(wanted));
 }
