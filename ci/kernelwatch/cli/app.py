@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kernelwatch.cli import accept, changes, ci, comment, compare, dashboard, init, judge, results
+from kernelwatch.cli import accept, changes, ci, comment, compare, dashboard, imports, init, judge, results
 from kernelwatch.cli.terminal import say, tolerate_output_errors
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.report.files import CODE_CHANGES, DIFF, REPORTS, clear_folder
@@ -34,6 +34,7 @@ for command in (
     init.init,
 ):
     app.command()(command)
+app.command("import")(imports.import_files)
 app.add_typer(ci.app, name="ci")
 
 
