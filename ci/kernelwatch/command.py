@@ -44,6 +44,11 @@ class Command:
         where = "" if self.folder == "." else f" in {self.folder}"
         return f"{self.name}: {self.text}{where}" if self.name else self.text + where
 
+    def clash(self, other: str, series: str) -> str:
+        """The error for a series that something else gives too."""
+        remedy = 'give the command a name in the settings, as in { name = "second", run = "..." }'
+        return f"{other} and `{self.text}` both have {series}; {remedy}"
+
 
 def split_words(given: object) -> Words:
     """A list of words, or a line that is quoted as for a shell."""

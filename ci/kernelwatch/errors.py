@@ -4,6 +4,11 @@
 class KernelwatchError(Exception):
     """The work could not be done; the message names the cause."""
 
+    def __init__(self, message: str = "", trace: str = "") -> None:
+        """`trace` is the end of what a failing program printed."""
+        super().__init__(message)
+        self.trace = trace
+
 
 def one_line(error: BaseException) -> str:
     """The type of an exception and the first line of its message, or more if that only introduces the cause."""

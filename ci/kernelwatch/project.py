@@ -13,7 +13,7 @@ import json5
 from kernelwatch.command import lies_within
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.git_command import ask_git
-from kernelwatch.settings import read_settings
+from kernelwatch.settings import settings_at_hand
 
 MATRIX_KEYS = ("pythons", "matrix", "include", "exclude")
 BUILD_KEYS = ("build_command", "install_command", "uninstall_command")
@@ -122,6 +122,8 @@ def read_config(config: Path) -> Any:
 
 
 def read_project(config: Path) -> Project:
+    if config.name == "pyproject.toml":
+        return assumed_project(config.absolute().parent)
     try:
         return Project.from_settings(read_config(config), config.absolute())
     except OSError as error:
@@ -187,9 +189,7 @@ def source_folder(root: Path) -> str:
 
 
 def _names_commands(folder: Path) -> bool:
-    path = folder / "pyproject.toml"
-    # Another tool's broken file is none of our business.
-    return path.is_file() and b"kernelwatch" in path.read_bytes() and bool(read_settings(folder).commands)
+    return bool(settings_at_hand(folder).commands)
 
 
 def configs_in(folder: Path) -> list[Path]:

@@ -89,6 +89,12 @@ def read_settings(root: Path) -> Settings:
     return parse_settings(path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else "", str(path))
 
 
+def settings_at_hand(root: Path) -> Settings:
+    """As `read_settings`, but a file that does not mention kernelwatch may be broken."""
+    path = root / "pyproject.toml"
+    return read_settings(root) if path.is_file() and b"kernelwatch" in path.read_bytes() else Settings()
+
+
 def nearest_settings(start: Path) -> Settings:
     """Those of the nearest `pyproject.toml` at or above a folder."""
     root = next((folder for folder in (start, *start.parents) if (folder / "pyproject.toml").is_file()), start)

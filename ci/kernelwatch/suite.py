@@ -22,10 +22,12 @@ Capability = Literal[
     "early fingerprint",  # Its fingerprint is that of the prepared call, and can be taken before the timing.
     "preview",  # It may be able to tell what it would launch without running.
     "device",  # It runs on torch's device, and counts its bytes and FLOPs.
+    "gpu",  # It is timed on a GPU, though without `device`.
+    "surveyed",  # Listing it has tuned and fingerprinted it. Such series are reached in the order of their listing.
     "counters",  # On a GPU, it can make one call for Nsight Compute to read the hardware counters of.
 ]
-TimerKind = Literal["graph", "events", "wall", "once"]
-"""A CUDA graph, CUDA events, the host's clock; or a value that each process gives only once."""
+TimerKind = Literal["graph", "queued", "events", "wall", "once"]
+"""A CUDA graph; CUDA events, without or with the host's time; the host's clock; or one value from each process."""
 Profile = Dict[str, List[float]]
 """By function: its calls, own seconds and cumulative seconds in one call of the benchmark."""
 Counters = Dict[str, float]
@@ -44,6 +46,14 @@ class BadValue(Exception):
     """The benchmark ran, and gave neither a finite number nor NaN."""
 
 
+class Failed(Exception):
+    """Another process failed to run the benchmark. `symptom` is as in an `Observation`."""
+
+    def __init__(self, message: str, trace: str = "", symptom: str = "") -> None:
+        super().__init__(message)
+        self.trace, self.symptom = trace, symptom
+
+
 @dataclass(frozen=True)
 class Entry:
     """A series as its suite lists it."""
@@ -52,11 +62,15 @@ class Entry:
     capabilities: tuple[Capability, ...] = ()
     module: str = ""
     combination: int = 0
-    """The index of its parameters among all that the benchmark has."""
+    """The index of its parameters among all that the benchmark has; if it is `surveyed`, its place in the list."""
     timeout: float | None = None
     cache: str | None = None
     """Equal for the benchmarks that share a `setup_cache`."""
     cache_timeout: float | None = None
+    gpu_bytes: int = 0
+    """The GPU memory that its process is known to take."""
+    inputs: dict[str, str] = field(default_factory=dict)
+    """The dtypes and shapes of those that are known, by name."""
 
 
 class ImportFailure(NamedTuple):
@@ -94,6 +108,8 @@ class Sampling:
     """How many calls fill a sample."""
     turn: float | None = None
     """The seconds that a sample takes, if the benchmark has warmed itself up to find out."""
+    rounds: int | None = None
+    """The most samples that one process can give, if the benchmark fixes how often it runs."""
 
 
 class Benchmark(ABC):

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from kernelwatch.gate.schedule import room_for_pairs, wave_size
+from kernelwatch.gate.room import room_for_pairs
+from kernelwatch.gate.schedule import wave_size
 
 MS = "spend(1e-3)"
 ROOM = "from toy.memory import take; take"

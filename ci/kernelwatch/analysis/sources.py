@@ -129,4 +129,7 @@ def _explain(change: Any, metadata: Metadata, controls: Controls) -> tuple[Sourc
 
 def _timed_on_device(change: Any, metadata: Metadata) -> bool:
     """Identical kernels clear the code only if the host's time does not count."""
-    return all(details and details.timer == "graph" for details in map(metadata.details, (change.before, change.point)))
+    return all(
+        details and details.timer in ("graph", "queued")
+        for details in map(metadata.details, (change.before, change.point))
+    )

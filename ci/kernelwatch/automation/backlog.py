@@ -1,4 +1,4 @@
-"""The backlog: commits of the main branch that have no result yet. Finds them, and runs asv on them."""
+"""The backlog: commits of the main branch that have no result yet. Finds them, and measures them."""
 
 import json
 import os
@@ -13,13 +13,16 @@ import numpy as np
 
 from kernelwatch.automation.new_results import copy_results
 from kernelwatch.automation.suites import suite_at
+from kernelwatch.command import ENVIRONMENT
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.commands.record import Recorder
 from kernelwatch.gate.git import require_history, resolve, top_of
 from kernelwatch.git_command import git
 from kernelwatch.project import Project, read_config
 from kernelwatch.results.asv_file import Catalog, Unreadable, parse_result, read_bytes
 from kernelwatch.results.atomic import draft_in
 from kernelwatch.results.folder import LISTING
+from kernelwatch.settings import settings_at_hand
 
 WORKFLOW = ".github/workflows/kernelwatch-history.yml"
 _MOST_TRIES = 3
@@ -42,31 +45,45 @@ def missing_commits(project: Project, since: str | None) -> list[str]:
     for path in project.results_dir.glob("*/*-*.json"):
         stored.setdefault(path.name[:8], []).append(path)
     tries = ((commit, stored.get(commit[:8], [])) for commit in commits[commits.index(first) :])
-    return [commit for commit, paths in tries if len(paths) < _MOST_TRIES and not any(map(_has_a_value, paths))]
+    most = _MOST_TRIES * (2 if project.uses_asv and settings_at_hand(project.root).commands else 1)
+    return [commit for commit, paths in tries if len(paths) < most and not any(map(_has_a_value, paths))]
 
 
 def measure_commits(
-    project: Project, commits: list[str], out: Path, seconds: float, machine: str | None, say: Callable[[str], None]
+    recorder: Recorder, commits: list[str], out: Path, seconds: float, say: Callable[[str], None]
 ) -> list[str]:
     """Returns the commits that gave no value. Each result goes to `out` at once, so a cancelled run loses only one."""
-    if project.environment_type == "existing":
-        raise KernelwatchError(
-            f'asv cannot measure commits in an "existing" environment; make it "host" in {project.config}'
-        )
+    project = recorder.project
+    if not (project.uses_asv or recorder.commands):
+        raise KernelwatchError(f"{project.root} has no asv.conf.json, and no commands in [tool.kernelwatch]")
     deadline, failed = monotonic() + seconds, []
     for done, commit in enumerate(commits):
         if done and monotonic() > deadline:
             say(f"time is up; the next run takes the other {len(commits) - done}")
             break
         say(f"measuring {commit[:8]}, {done + 1} of {len(commits)}")
-        _run_asv(project, commit, ["--machine", machine] if machine else [])
+        if project.uses_asv:
+            run_asv(project, commit, recorder.machine)
+        if recorder.commands:
+            recorder.record(commit, recorder.commands)
         if not any(map(_has_a_value, copy_results(project.results_dir, commit, out))):
-            say(f"asv stored no value for {commit[:8]}")
+            say(f"no value was stored for {commit[:8]}")
             failed.append(commit)
     return failed
 
 
-def _run_asv(project: Project, commit: str, options: list[str]) -> None:
+def has_suite_result(project: Project, commit: str, machine: str) -> bool:
+    paths = (project.results_dir / machine).glob(f"{commit[:8]}-*.json")
+    return any(_has_a_value(path) for path in paths if not path.name.startswith(f"{commit[:8]}-{ENVIRONMENT}"))
+
+
+def run_asv(project: Project, commit: str, machine: str | None) -> None:
+    if project.environment_type == "existing":
+        raise KernelwatchError(
+            f'asv cannot measure commits in an "existing" environment; make it "host" in {project.config}'
+        )
+    options = ["--machine", machine] if machine else []
+
     def run(config: Path | str) -> None:
         variables = {name: value for name, value in os.environ.items() if name != "GITHUB_TOKEN"}
         command = sys.executable, "-m", "asv", "run", "--config", config, "--show-stderr", *options, f"{commit}^!"

@@ -20,6 +20,7 @@ from kernelwatch.cli.selection import select_changes
 from kernelwatch.cli.terminal import output, say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.git import resolve, with_repository
+from kernelwatch.git_command import git
 from kernelwatch.project import Project
 from kernelwatch.report.next_steps import WHY_BROKEN, WHY_SLOWER
 from kernelwatch.report.text import literal
@@ -135,9 +136,10 @@ def _read_reason(text: str) -> str:
 
 @contextmanager
 def _locked(project: Project) -> Iterator[None]:
-    # The lock is on the configuration, because each writer replaces the file itself.
-    with project.config.open("rb") as config:
-        fcntl.flock(config, fcntl.LOCK_EX)
+    # Not on the file itself, which each writer replaces.
+    lock = project.config if project.uses_asv else Path(git(project.repo, "rev-parse", "--absolute-git-dir"), "HEAD")
+    with lock.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
         yield
 
 

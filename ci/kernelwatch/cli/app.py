@@ -10,13 +10,14 @@ from typing import Annotated, Any
 
 import typer
 
-from kernelwatch.cli import accept, changes, ci, comment, compare, dashboard, imports, init, judge, results
+from kernelwatch.cli import accept, changes, ci, comment, compare, dashboard, imports, init, judge, record, results
 from kernelwatch.cli.terminal import say, tolerate_output_errors
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.report.files import CODE_CHANGES, DIFF, REPORTS, clear_folder
 
 # By command, the files that it writes to its `--out` folder.
 _OUTPUTS = {"gate": REPORTS, "judge": REPORTS, "bisect": REPORTS, "diff": (CODE_CHANGES, DIFF)}
+_TAKE_A_COMMAND = ("gate", "bisect", "record")
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 for command in (
@@ -24,6 +25,7 @@ for command in (
     judge.judge,
     compare.diff,
     compare.bisect,
+    record.record,
     changes.changes,
     accept.accept,
     dashboard.dashboard,
@@ -61,10 +63,16 @@ def main() -> None:
 
 
 def run(arguments: list[str]) -> int:
+    words = None
+    if arguments and arguments[0] in _TAKE_A_COMMAND and "--" in arguments:
+        # The parser would drop the `--`, and take the command's first word for HEAD.
+        end = arguments.index("--")
+        arguments, words = arguments[:end], arguments[end + 1 :]
     try:
-        return int(typer.main.get_command(app).main(arguments or ["--help"], "kernelwatch", standalone_mode=False) or 0)
+        parser = typer.main.get_command(app)
+        return int(parser.main(arguments or ["--help"], "kernelwatch", standalone_mode=False, obj=words) or 0)
     except KernelwatchError as error:
-        say(str(error))
+        say(str(error), trace=error.trace)
     except OSError as error:
         say(f"{error.filename2 or error.filename}: {error.strerror}" if error.filename else one_line(error))
     except Exception as error:

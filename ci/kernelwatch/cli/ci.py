@@ -14,12 +14,16 @@ from kernelwatch.automation.branch import BRANCH, ResultsBranch
 from kernelwatch.automation.reporting import announce_regressions, deliver, report_of_run
 from kernelwatch.cli import options
 from kernelwatch.cli.comment import ApiUrl, Author, Repo, RunUrl, full_hash, open_repository, token
+from kernelwatch.cli.record import LOG_FOLDER, Machine
 from kernelwatch.cli.terminal import output, progress_bar, say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.forge.client import GITHUB_API
+from kernelwatch.gate.commands.record import Recorder
 from kernelwatch.gate.git import resolve, top_of, with_repository
+from kernelwatch.gate.logs import new_log
 from kernelwatch.report.terminal import print_verdict
 from kernelwatch.report.text import counted
+from kernelwatch.settings import settings_at_hand
 
 app = typer.Typer(help="The steps of the CI workflows that `init` writes.", rich_markup_mode=None, no_args_is_help=True)
 
@@ -46,21 +50,22 @@ def measure(
         ),
     ] = None,
     minutes: Annotated[int, typer.Option(min=0, help="Start no further commit after this many minutes.")] = 240,
-    machine: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The machine name to store results under. Default: made from its hardware."),
-    ] = None,
+    machine: Machine = None,
     config: options.Config = None,
 ) -> None:
-    """Run asv on every commit up to HEAD that has no result yet."""
+    """Measure every commit up to HEAD that has no result yet."""
     project = with_repository(options.open_project(config))
     commits = missing_commits(project, since)
     out.mkdir(parents=True, exist_ok=True)
     say(f"{counted(len(commits), 'commit')} to measure")
-    failed = measure_commits(project, commits, out, 60 * minutes, machine, say)
+    options.make_out_folder(LOG_FOLDER)
+    with progress_bar() as progress:
+        commands = settings_at_hand(project.root).commands
+        recorder = Recorder(project, commands, new_log(LOG_FOLDER, "head"), progress, machine)
+        failed = measure_commits(recorder, commits, out, 60 * minutes, say)
     # Only HEAD counts: an older commit that can never be measured must not fail every run.
     if resolve(project, "HEAD").commit in failed:
-        raise KernelwatchError("HEAD could not be measured; asv's output above says why")
+        raise KernelwatchError("HEAD could not be measured; the output above says why")
 
 
 @app.command()

@@ -30,6 +30,7 @@ GATE_FOLDER = Path(".kernelwatch/gate")
 
 
 def gate(
+    context: typer.Context,
     base: options.Base,
     head: options.Head = None,
     bench: options.Bench = None,
@@ -47,12 +48,20 @@ def gate(
     head_env: Annotated[str | None, typer.Option(metavar="ENV", help="The --env of head only.")] = None,
     config: options.Config = None,
     merge_base: options.MergeBase = False,
+    build: options.Build = None,
+    timeout: options.Timeout = None,
+    folder: options.Folder = None,
 ) -> None:
-    """Time HEAD against BASE, and fail if HEAD is slower, wrong or broken."""
+    """Time HEAD against BASE, and fail if HEAD is slower, wrong or broken.
+
+    End with `-- COMMAND...` to time the benchmarks that a command runs.
+    """
     clear_folder(out, GATE_FILES)
     catch, seconds, share = options.read_slowdown(slowdown), options.read_budget(budget), options.read_shard(shard)
     request = replace(
-        options.new_request(base, head, bench, config, env, out, merge_base),
+        options.new_request(base, head, bench, config, env, out, merge_base, context.obj, folder),
+        build=options.read_build(build),
+        timeout=options.read_timeout(timeout),
         environments={"base": base_env or env, "head": head_env or env},
         replicates=replicates,
         jobs=jobs,
@@ -93,6 +102,7 @@ def diff(
 
 
 def bisect(
+    context: typer.Context,
     good: Annotated[str, typer.Argument(help="A commit that is fast.")],
     bad: Annotated[str, typer.Argument(help="A later commit that is slow.")],
     bench: options.Bench = None,
@@ -104,11 +114,18 @@ def bisect(
     jobs: options.Jobs = None,
     env: options.Env = None,
     config: options.Config = None,
+    build: options.Build = None,
+    timeout: options.Timeout = None,
+    folder: options.Folder = None,
 ) -> None:
-    """Find the first slow commit, and confirm it against the one before."""
+    """Find the first slow commit, and confirm it against the one before.
+
+    End with `-- COMMAND...` to follow the benchmarks that a command runs.
+    """
     clear_folder(out, GATE_FILES)
     catch, seconds = options.read_slowdown(slowdown), options.read_budget(budget)
-    request = options.new_request(good, bad, bench, config, env, out)
+    request = options.new_request(good, bad, bench, config, env, out, words=context.obj, folder=folder)
+    request = replace(request, build=options.read_build(build), timeout=options.read_timeout(timeout))
     request = replace(request, slowdown=catch, budget=seconds, replicates=replicates, jobs=jobs)
     request = replace(request, counter_budget=options.read_budget(counter_budget, "--counter-budget"))
     with progress_bar() as progress:

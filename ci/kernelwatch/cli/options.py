@@ -1,7 +1,9 @@
 """The options that several commands share, and what they are turned into."""
 
 import math
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -9,10 +11,13 @@ import typer
 
 from kernelwatch.analysis.estimate import FEWEST_REPLICATES
 from kernelwatch.cli.terminal import say
+from kernelwatch.command import Command, Words, split_words
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.git import fork_point, resolve, with_repository
+from kernelwatch.gate.commands.files import relocated
+from kernelwatch.gate.git import fork_point, resolve, top_of, with_repository
 from kernelwatch.gate.request import Request
-from kernelwatch.project import NoProject, Project, find_project, read_project
+from kernelwatch.git_command import ask_git
+from kernelwatch.project import NoProject, Project, assumed_project, find_project, project_at, read_project
 from kernelwatch.results.history import History, read_history
 from kernelwatch.settings import parse_slowdown
 
@@ -43,11 +48,58 @@ Branch = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="The branch whose history to read. Default: asv's `branches`, and HEAD's."),
 ]
+Build = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COMMAND", help="A step that builds what the command runs, in each commit; repeatable."),
+]
+Timeout = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", help="How long a command may run without a timing or its end. Default: 600."),
+]
+Folder = Annotated[
+    Path | None, typer.Option("--in", metavar="DIR", help="Where the command runs. Default: the current folder.")
+]
 Source = Annotated[Path | None, typer.Argument(help="An asv results folder. Default: the one in asv.conf.json.")]
 
 
 def open_project(config: Path | None) -> Project:
-    return read_project(config) if config else find_project(Path.cwd())
+    if config:
+        return read_project(config)
+    # Only in a repository can a command be run without any configuration.
+    return project_at(Path.cwd()) if ask_git(Path.cwd(), "rev-parse", "--show-toplevel") else find_project(Path.cwd())
+
+
+def project_for(
+    words: Sequence[str] | None, folder: Path | None, config: Path | None
+) -> tuple[Project, Command | None]:
+    """`words` are those after `--`, and `folder` is where they run."""
+    if words is None:
+        if folder:
+            raise KernelwatchError("--in needs a command, after `--`")
+        return with_repository(open_project(config)), None
+    if not words:
+        raise KernelwatchError("no command follows `--`")
+    where = (folder or Path()).resolve()
+    if not where.is_dir():
+        raise KernelwatchError(f"--in must name a folder, which {folder} is not")
+    top = top_of(where)
+    project = read_project(config) if config else project_at(where)
+    if project.url or not (where.is_relative_to(project.root) and project.root.is_relative_to(top)):
+        project = assumed_project(where)
+    # A whole command in quotes, as hyperfine takes it.
+    is_line = len(words) == 1 and " " in words[0] and not (where / words[0]).exists()
+    given = split_words(words[0]) if is_line else tuple(words)
+    return project, Command(relocated(given, top, where), folder=os.path.relpath(where, project.root))
+
+
+def read_build(steps: list[str] | None) -> tuple[Words, ...]:
+    return tuple(map(split_words, steps or []))
+
+
+def read_timeout(seconds: float | None) -> float | None:
+    if seconds is not None and not 0 < seconds <= 1e6:
+        raise KernelwatchError(f"--timeout must be a positive number of seconds, a million at most, not {seconds:g}")
+    return seconds
 
 
 def new_request(
@@ -58,17 +110,23 @@ def new_request(
     env: str | None,
     out: Path,
     merge_base: bool = False,
+    words: Sequence[str] | None = None,
+    folder: Path | None = None,
 ) -> Request:
     patterns = read_patterns(bench)
-    project = with_repository(open_project(config))
+    project, command = project_for(words, folder, config)
     revisions = {"base": resolve(project, base), "head": resolve(project, head)}
     if merge_base:
         revisions["base"] = fork_point(project, revisions["base"], revisions["head"])
+    make_out_folder(out)
+    return Request(project, revisions, out, patterns, {"base": env, "head": env}, command=command)
+
+
+def make_out_folder(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     if not any(out.iterdir()):
         # It often lies in the checkout, where it must neither show as a change nor be copied as one.
         (out / ".gitignore").write_text("*\n")
-    return Request(project, revisions, out, patterns, {"base": env, "head": env})
 
 
 def open_history(source: Path | None) -> tuple[History, Project | None]:

@@ -16,6 +16,7 @@ from kernelwatch.report.text import literal, printable
 
 _LOG_WIDTH = 200
 _SECONDS_BETWEEN_LINES = 15
+_MOST_TRACE_LINES = 25
 
 
 def tolerate_output_errors() -> None:
@@ -40,8 +41,12 @@ def output() -> Console:
     return console if console.is_terminal else Console(highlight=False, width=_LOG_WIDTH)
 
 
-def say(message: str, console: Console | None = None) -> None:
-    (console or Console(stderr=True)).print(literal(f"kernelwatch: {message}"), soft_wrap=True)
+def say(message: str, console: Console | None = None, trace: str = "") -> None:
+    """`trace` is the end of what a failing program printed."""
+    console = console or Console(stderr=True)
+    console.print(literal(f"kernelwatch: {message}"), soft_wrap=True)
+    for line in trace.splitlines()[-_MOST_TRACE_LINES:]:
+        console.print(literal(f"  | {line}"), soft_wrap=True)
 
 
 @contextmanager
@@ -67,9 +72,9 @@ class _LogProgress:
         elif monotonic() - self._last >= _SECONDS_BETWEEN_LINES:
             self.announce(f"{done / total:4.0%} {doing}")
 
-    def announce(self, message: str) -> None:
+    def announce(self, message: str, trace: str = "") -> None:
         self._last = monotonic()
-        say(message)
+        say(message, trace=trace)
 
 
 class _BarProgress:
@@ -79,5 +84,5 @@ class _BarProgress:
     def step(self, doing: str, done: int, total: int) -> None:
         self._bar.update(self._task, description=printable(doing), completed=done, total=total, refresh=True)
 
-    def announce(self, message: str) -> None:
-        say(message, self._bar.console)
+    def announce(self, message: str, trace: str = "") -> None:
+        say(message, self._bar.console, trace)

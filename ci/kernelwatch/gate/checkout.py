@@ -22,7 +22,8 @@ def copy_tree(top: Path, commit: str | None, destination: Path, untracked_in: Se
     """
     destination.mkdir(parents=True, exist_ok=True)
     if commit is None:
-        for name in {*working_files(top, ["."], untracked=False), *working_files(top, untracked_in)}:
+        untracked = working_files(top, untracked_in) if untracked_in else []
+        for name in {*working_files(top, ["."], untracked=False), *untracked}:
             (destination / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(top / name, destination / name, follow_symlinks=False)
         return

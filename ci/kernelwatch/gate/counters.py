@@ -60,7 +60,7 @@ def add_counters(deployment: Deployment, plan: Plan, worse: pd.DataFrame, progre
     # The new servers import the suite again, which for a large library could take the whole budget.
     deadline = monotonic() + budget + sum(max(side.import_seconds for side in sides) for sides in by_sides)
     for sides, trials in by_sides.items():
-        _collect(program, sides, trials, deadline, progress)
+        _collect(program, sides, sorted(trials, key=lambda trial: trial.place), deadline, progress)
 
 
 def _slower_on_gpu(plan: Plan, worse: pd.DataFrame) -> list[Trial]:

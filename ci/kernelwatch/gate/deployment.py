@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from kernelwatch.command import ENVIRONMENT
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.accepted import InForce, accepted_in_force
+from kernelwatch.gate.commands.deploy import CommandDeployer
 from kernelwatch.gate.edits import (
     SuiteEdit,
     describe_edits,
@@ -23,32 +25,13 @@ from kernelwatch.gate.logs import new_log
 from kernelwatch.gate.matrix import Environment, read_matrix
 from kernelwatch.gate.request import Progress, Request
 from kernelwatch.gate.side import Side
+from kernelwatch.gate.sides import Sides
 from kernelwatch.gate.source import SuiteSource
 from kernelwatch.gate.workspace import Workspace, open_workspace
 from kernelwatch.portable.origin import with_suite
 from kernelwatch.project import Project
 from kernelwatch.results.recording import SIDES, Observation
 from kernelwatch.settings import Settings
-
-
-@dataclass
-class Sides:
-    """Base and head in one entry of asv's matrix. Each mapping has both, or is empty."""
-
-    environments: dict[str, Environment]
-    installations: dict[str, Installation]
-    current: dict[str, Side] = field(default_factory=dict)
-    """Under the working tree's suite. Empty if the change drops the entry."""
-    former: dict[str, Side] = field(default_factory=dict)
-    """Under base's suite. Empty unless the change edits the suite or drops the entry."""
-
-    @property
-    def name(self) -> str:
-        return self.environments["head"].name
-
-    @property
-    def all(self) -> list[Side]:
-        return [*self.current.values(), *self.former.values()]
 
 
 @dataclass
@@ -61,52 +44,81 @@ class Deployment:
     notes: list[str]
     accepted: InForce
     source: SuiteSource
-    edit: SuiteEdit | None
+    edit: SuiteEdit | None = None
     matrix: list[Sides] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """The environments that could not be made here, with the reason."""
 
     def make_room(self, sides: Sides) -> None:
         """End the other environments' fork servers, which may each hold torch. They start again when asked."""
-        for side in (side for others in self.matrix if others is not sides for side in others.all):
-            side.close()
+        for others in self.matrix:
+            if others is not sides:
+                others.close()
 
 
 @contextmanager
-def deploy(request: Request, progress: Progress, variables: Mapping[str, str] = {}) -> Iterator[Deployment]:
-    project, base = request.project, request.revisions["base"]
-    if not (project.benchmark_dir / "__init__.py").is_file():
+def deploy(
+    request: Request, progress: Progress, variables: Mapping[str, str] = {}, with_commands: bool = True
+) -> Iterator[Deployment]:
+    project = request.project
+    asked = request.measured_in, *request.environments.values()
+    runs_suite = project.uses_asv and not request.command and ENVIRONMENT not in asked
+    if runs_suite and not (project.benchmark_dir / "__init__.py").is_file():
         raise KernelwatchError(f"{project.benchmark_dir} is not a benchmark suite: it has no __init__.py")
     settings, head_settings, notes = settings_in_force(project, request.revisions, request.checks_settings)
     accepted = accepted_in_force(project, request.revisions, request.checks_settings)
-    edited_config = edited_files(project, base, project.config.resolve())
-    on_base = project_on(project, base) if edited_config else None
+    notes += accepted.notes
+    logs = {side: new_log(request.logs, side) for side in SIDES}
 
     # The workspace closes first, so that nothing still runs in an environment when it is given up.
     with ExitStack() as held, open_workspace() as workspace, ExitStack() as running:
         source = SuiteSource(project.benchmark_dir)
-        edit = suite_edit(project, source, on_base, base, workspace.folder / "former")
-        notes += [*accepted.notes, *describe_edits(edit.files if edit else [], edited_config)]
-        deployment = Deployment(request, settings, head_settings, workspace, notes, accepted, source, edit)
-        builder = _Builder(deployment, progress, variables, held, running)
-        for environments in builder.pair_environments(on_base):
-            builder.add(environments)
+        deployment = Deployment(request, settings, head_settings, workspace, notes, accepted, source)
+        if runs_suite:
+            _deploy_suite(deployment, _Builder(deployment, progress, variables, logs, held, running), progress)
+        if with_commands and not project.url:
+            commands = CommandDeployer(request, settings, workspace, logs, progress, held, running)
+            for sides in commands.deploy(is_alone=not runs_suite):
+                deployment.make_room(sides)
+                deployment.matrix.append(sides)
+            deployment.notes += commands.notes
         if not deployment.matrix:
-            raise KernelwatchError(f"no environment could be made: {next(iter(deployment.skipped.values()))}")
-
-        progress.step("importing the suite", 0, 1)
-        for sides in deployment.matrix:
-            deployment.make_room(sides)
-            # Head runs base's suite only where the plan asks for that.
-            needed = [*sides.current.values(), *itertools.islice(sides.former.values(), 1)]
-            for side in needed:
-                side.start(generation=0)
-            for side in needed:
-                side.list_suite()
-            if sides.current:
-                for side in sides.all:
-                    side.name_like(sides.current["head"].listing)
+            raise KernelwatchError(_nothing_to_run(request, with_commands))
         yield deployment
+
+
+def _deploy_suite(deployment: Deployment, builder: "_Builder", progress: Progress) -> None:
+    project, base = deployment.request.project, deployment.request.revisions["base"]
+    edited_config = edited_files(project, base, project.config.resolve())
+    on_base = project_on(project, base) if edited_config else None
+    deployment.edit = suite_edit(project, deployment.source, on_base, base, deployment.workspace.folder / "former")
+    deployment.notes += describe_edits(deployment.edit.files if deployment.edit else [], edited_config)
+    for environments in builder.pair_environments(on_base):
+        builder.add(environments)
+    if not deployment.matrix:
+        raise KernelwatchError(f"no environment could be made: {next(iter(deployment.skipped.values()))}")
+
+    progress.step("importing the suite", 0, 1)
+    for sides in deployment.matrix:
+        deployment.make_room(sides)
+        # Head runs base's suite only where the plan asks for that.
+        needed = [*sides.current.values(), *itertools.islice(sides.former.values(), 1)]
+        for side in needed:
+            side.start(generation=0)
+        for side in needed:
+            side.list_suite()
+        if sides.current:
+            for side in sides.all:
+                side.name_like(sides.current["head"].listing)
+
+
+def _nothing_to_run(request: Request, with_commands: bool) -> str:
+    missing = f"there is no asv.conf.json in {request.project.root}"
+    if not with_commands:
+        return f"{missing}, and only an asv suite can show its code without running"
+    if spec := request.measured_in or next(filter(None, request.environments.values()), None):
+        return f"nothing here runs in the environment {spec}; for a command, --env is a Python"
+    return f"{missing}, and no commands in [tool.kernelwatch]; give one after `--`, or run `kernelwatch init`"
 
 
 class _Builder:
@@ -115,12 +127,12 @@ class _Builder:
         deployment: Deployment,
         progress: Progress,
         variables: Mapping[str, str],
+        logs: Mapping[str, Path],
         held: ExitStack,
         running: ExitStack,
     ) -> None:
         self._deployment, self._progress, self._variables = deployment, progress, variables
-        self._held, self._running = held, running
-        self._logs = {side: new_log(deployment.request.logs, side) for side in SIDES}
+        self._logs, self._held, self._running = logs, held, running
         self._installers: dict[tuple[str, str], Installer] = {}
         self._left_out = cache(self._needless_modules)
         self._numbers = itertools.count()

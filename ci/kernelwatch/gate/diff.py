@@ -12,7 +12,7 @@ from kernelwatch.results.recording import Observation
 
 
 def diff_code(request: Request, arch: str, progress: Progress) -> CodeChanges:
-    with deploy(request, progress, {"CUDA_VISIBLE_DEVICES": ""}) as deployment:
+    with deploy(request, progress, {"CUDA_VISIBLE_DEVICES": ""}, with_commands=False) as deployment:
         series, unseen = select_series(deployment), 0
         changes: list[CodeChange] = []
         for sides in deployment.matrix:

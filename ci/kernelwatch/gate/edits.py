@@ -57,6 +57,14 @@ def settings_in_force(
     return settings, on_head, notes
 
 
+def settings_on(project: Project, revision: Revision) -> Settings:
+    """The defaults, if that revision's cannot be used."""
+    text = read_file(project.root / "pyproject.toml", revision, top_of(project.repo))
+    with suppress(KernelwatchError):
+        return parse_settings(text, revision.name, is_past=True)
+    return Settings()
+
+
 def project_on(project: Project, revision: Revision) -> Project | None:
     """The project as that revision's `asv.conf.json` describes it. None if it has no usable one."""
     text = read_file(project.config.resolve(), revision, top_of(project.repo))
@@ -135,14 +143,18 @@ def describe_edits(suite: list[str], config: list[str]) -> list[str]:
     """Of the files that were edited."""
     notes = []
     if suite:
-        more = f" and {len(suite) - _MOST_NAMES} more" if len(suite) > _MOST_NAMES else ""
-        where = ", ".join(suite[:_MOST_NAMES]) + more
+        where = listed_names(suite)
         notes.append(f"The suite differs from base's, in {where}. What the edit reaches ran from base's suite too.")
     if config:
         notes.append(
             f"The change edits {config[0]}. Each side was built as its own says, and run as the working tree's."
         )
     return notes
+
+
+def listed_names(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
 
 
 def _is_toml(text: str) -> bool:

@@ -52,6 +52,18 @@ def fork_point(project: Project, base: Revision, head: Revision) -> Revision:
     return Revision(base.name if commit == base.commit else commit[:8], commit)
 
 
+def commits_in(project: Project, given: str) -> list[str]:
+    """One commit, or those of `A..B` along first parents, oldest first."""
+    first, dots, last = given.partition("..")
+    if not dots:
+        return [str(resolve(project, given.removesuffix("^!")).commit)]
+    start, end = (resolve(project, name or "HEAD").commit for name in (first, last))
+    commits = git(project.repo, "rev-list", "--first-parent", "--reverse", f"{start}..{end}").split()
+    if not commits:
+        raise KernelwatchError(f"{given} holds no commit; the older one comes first")
+    return commits
+
+
 def require_history(repo: Path) -> None:
     if git(repo, "rev-parse", "--is-shallow-repository") == "true":
         raise KernelwatchError(f"{repo} is a shallow clone; run `git fetch --unshallow`, or set `fetch-depth: 0`")

@@ -43,6 +43,11 @@ class Gpu:
                 fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
+    def describe(self) -> dict[str, str]:
+        """Its fields in a machine's description."""
+        memory = pynvml.nvmlDeviceGetMemoryInfo(self.handle).total
+        return {"gpu": self.name, "gpu_ram": str(memory), "driver": str(pynvml.nvmlSystemGetDriverVersion())}
+
     def disturbances(self, ours: Collection[int]) -> list[str]:
         """What may be swaying timings just now. `ours` are the process groups of the gate's workers."""
         notes = []

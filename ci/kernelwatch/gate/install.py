@@ -37,8 +37,8 @@ class BuildError(KernelwatchError):
     """The environment is sound, but this revision does not build in it."""
 
     def __init__(self, side: str, message: str, trace: str = "") -> None:
-        super().__init__(message)
-        self.side, self.trace = side, trace
+        super().__init__(message, trace)
+        self.side = side
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ class Installer:
     held: ExitStack
     """asv's environments are ours until this closes."""
     announce: Callable[[str], None]
+    fill: Callable[[], None] | None = None
+    """Makes the copy of the whole repository, where more than the code under test is needed."""
     _extended: set[str] = field(default_factory=set, init=False)
     """The Pythons for which the copy has its extensions."""
 
@@ -87,12 +89,15 @@ class Installer:
     def _content(self) -> str:
         """Copy the revision, and return what identifies its content."""
         project, top, commit = self.project, top_of(self.project.repo), self.revision.commit
-        is_built = project.builds or project.environment_type not in ("host", "existing")
+        is_built = bool(self.fill) or project.builds or project.environment_type not in ("host", "existing")
         # Before the copy, as an untracked header may lie anywhere.
         is_built = is_built or (commit is None and self._has_extensions(project.root))
         code = ["."] if is_built else [os.path.relpath(project.root / name, top) for name in project.source_dirs]
         # Untracked files beside the code may be large, and differ between the shards of a run.
-        copy_tree(top, commit, self._checkout, untracked_in=code)
+        if self.fill:
+            self.fill()
+        else:
+            copy_tree(top, commit, self._checkout, untracked_in=code)
         has_extensions = self._has_extensions(self._root)
         for name in self._untracked if has_extensions else ():
             if is_leftover(top, name):

@@ -65,7 +65,7 @@ def _expand(project: Project, spec: str | None, workspace: Workspace, log: Path)
     if kind.startswith(("host-", "existing-")):
         entries = _in_one_python(project, kind.partition("-")[0], sys.executable, kind.partition("-")[0])
         return Matrix([one for one in entries if one.name == spec])
-    if python := _interpreter(spec or project.environment_type):
+    if python := interpreter(spec or project.environment_type):
         label = spec or project.environment_type
         return Matrix(_in_one_python(project, "host" if kind == "host" else "existing", python, label))
     matrix = AsvMatrix(str(project.config), dict(project.matrix), spec)
@@ -94,7 +94,7 @@ def _in_one_python(project: Project, kind: str, python: str, label: str) -> list
     return list(found.values())
 
 
-def _interpreter(spec: str) -> str | None:
+def interpreter(spec: str) -> str | None:
     """None if the environment is one for asv to make."""
     kind, _, detail = spec.partition(":")
     if kind == "host" or spec in ("existing", "existing:same"):

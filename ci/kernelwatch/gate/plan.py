@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.checkout import digest
-from kernelwatch.gate.deployment import Deployment, Sides
+from kernelwatch.gate.deployment import Deployment
 from kernelwatch.gate.faults import Faults
 from kernelwatch.gate.request import Request
 from kernelwatch.gate.side import Side
+from kernelwatch.gate.sides import Sides
 from kernelwatch.gate.source import lies_in
 from kernelwatch.gate.trial import Trial
 from kernelwatch.results.recording import SIDES, Observation, Record, former_key
@@ -66,7 +67,8 @@ def _digest(deployment: Deployment, records: dict[str, Record]) -> str:
         for sides in deployment.matrix
         for side in SIDES
     ]
-    suite = digest(deployment.request.project.benchmark_dir, pattern="*.py")
+    has_suite = any(sides.command is None for sides in deployment.matrix)
+    suite = digest(deployment.request.project.benchmark_dir, pattern="*.py") if has_suite else ""
     return hashlib.sha256(repr((settings, code, suite, deployment.accepted)).encode()).hexdigest()[:16]
 
 
@@ -74,7 +76,8 @@ def select_series(deployment: Deployment) -> list[Selected]:
     """In order of name. A module that head cannot import stands for its benchmarks, or they would vanish unseen."""
     request, found, is_any_known = deployment.request, [], False
     errors: dict[str, Observation] = {}
-    for sides in deployment.matrix:
+    environments = [sides for sides in deployment.matrix if sides.command is None]
+    for sides in environments:
         known = {name: entry for side in _listed(sides) for name, entry in side.listing.entries.items()}
         broken = sides.current["head"].listing.import_errors if sides.current else {}
         unknown = [module for module in broken if not any(not module or lies_in(name, module) for name in known)]
@@ -88,9 +91,11 @@ def select_series(deployment: Deployment) -> list[Selected]:
                 )
         if "" in unknown and len(deployment.matrix) > 1:
             raise KernelwatchError(f"cannot import the suite in {sides.name}: {broken[''].message}")
-        several = len(deployment.matrix) > 1
+        several = len(environments) > 1
         found += [Selected(name, in_environment(name, sides.name) if several else name, sides) for name in names]
         errors, is_any_known = errors | broken, is_any_known or bool(known)
+    found += _of_commands(deployment, taken={one.row for one in found})
+    is_any_known |= len(environments) < len(deployment.matrix)
     if found:
         return sorted(found, key=lambda one: one.row)
     wanted = " or ".join(repr(pattern.pattern) for pattern in request.patterns)
@@ -100,6 +105,25 @@ def select_series(deployment: Deployment) -> list[Selected]:
     )
     causes = (f"; cannot import {module or 'the suite'}: {seen.message}" for module, seen in errors.items())
     raise KernelwatchError(problem + next(causes, ""))
+
+
+def _of_commands(deployment: Deployment, taken: set[str]) -> list[Selected]:
+    """A command that fails on head has a row of its own, as it may have failed after its last timing."""
+    found, owners = [], dict.fromkeys(taken, "the asv suite")
+    for sides in deployment.matrix:
+        if sides.command is None:
+            continue
+        known = {name: entry for side in _listed(sides) for name, entry in side.listing.entries.items()}
+        names = [name for name, entry in known.items() if _is_selected(deployment.request, name, entry)]
+        if sides.current and sides.current["head"].listing.import_errors:
+            names.append(sides.command.key)
+        for name in names:
+            if name not in owners:
+                owners[name] = f"`{sides.command.text}`"
+                found.append(Selected(name, name, sides))
+            elif sides.current:
+                raise KernelwatchError(sides.command.clash(owners[name], name))
+    return found
 
 
 def _is_selected(request: Request, name: str, entry: Entry) -> bool:
@@ -121,7 +145,10 @@ def _record(deployment: Deployment, series: Selected) -> Record:
     name, sides, terms = series.name, series.sides, deployment.settings.of(series.name)
     listed = [side.listing.entries[name].series for side in _listed(sides) if name in side.listing.entries]
     on_base, on_head = (listed[0], listed[-1]) if listed else (Series(name), Series(name))
-    is_new = deployment.edit is not None and not (sides.former and _may_hold(sides.former["base"], name))
+    if sides.command:
+        is_new = not _may_hold((sides.former or sides.current)["base"], name)
+    else:
+        is_new = deployment.edit is not None and not (sides.former and _may_hold(sides.former["base"], name))
     if is_new:
         terms = deployment.head_settings.of(name) | terms
     setting = terms.get("higher_is_better")
@@ -137,7 +164,8 @@ def _record(deployment: Deployment, series: Selected) -> Record:
     if record.higher_is_better != on_head.higher_is_better(setting):
         record.note("the change turns its direction round, and base's was used")
     if not sides.current:
-        record.sides = dict.fromkeys(SIDES, Observation("absent", "the change drops its environment from the matrix"))
+        dropped = "its command" if sides.command else "its environment from the matrix"
+        record.sides = dict.fromkeys(SIDES, Observation("absent", f"the change drops {dropped}"))
     return record
 
 
@@ -152,13 +180,15 @@ def _trials(deployment: Deployment, series: Selected, record: Record) -> Iterato
     if sides.current:
         # A new benchmark often needs what base lacks, and is not worth many tries there.
         faults = Faults(base_retries=1) if record.is_new else Faults()
-        fallback = sides.former["base"] if own else None
+        fallback = sides.former["base"] if own and not sides.command else None
         yield Trial(name, row, dict(sides.current), record, accepts_proof, faults, fallback)
     if record.former:
         yield Trial(name, former_key(row), dict(sides.former), record.former, accepts_proof)
 
 
 def _is_edited(deployment: Deployment, series: Selected, own: Entry) -> bool:
+    if series.sides.command:
+        return series.sides.repeats_all or series.name not in series.sides.current["base"].listing.entries
     now = series.sides.current["head"].listing.entries.get(series.name)
     if deployment.edit is None or now is None or deployment.edit.reaches_all:
         return True

@@ -40,7 +40,8 @@ def add_profiles(plan: Plan, worse: pd.DataFrame, progress: Progress) -> None:
 
 
 def _is_timed_on_host(trial: Trial) -> bool:
-    return trial.timers != ["graph", "graph"] and can_be_profiled(trial.record.unit, trial.record.higher_is_better)
+    is_on_device = set(trial.timers) <= {"graph", "queued"}
+    return not is_on_device and can_be_profiled(trial.record.unit, trial.record.higher_is_better)
 
 
 def _calls(trial: Trial, spikes: bool) -> int:

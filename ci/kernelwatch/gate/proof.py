@@ -14,7 +14,7 @@ from kernelwatch.results.recording import SIDES
 
 def fingerprints_first(trial: Trial) -> bool:
     """Otherwise they take a profiler, which leaves a process unfit for timing."""
-    return trial.offers("early fingerprint") and "events" not in trial.timers
+    return trial.offers("surveyed") or (trial.offers("early fingerprint") and "events" not in trial.timers)
 
 
 def take_fingerprints(trial: Trial, pair: Pair) -> None:

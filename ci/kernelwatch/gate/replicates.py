@@ -18,7 +18,10 @@ def measure_together(trial: Trial, pairs: Mapping[int, Pair], observe: Observe) 
     """The usual way: both processes of a pair are alive, and take turns. `pairs` is keyed by replicate."""
     is_first_time = trial.replicates == 0
     first_pair, *unprepared = pairs.values()
-    if is_first_time or not trial.offers("concurrent"):
+    if trial.offers("surveyed") and trial.offers("concurrent") and trial.works:
+        prepare(trial, [worker for pair in pairs.values() for worker in pair.values()])
+        unprepared = []
+    elif is_first_time or not trial.offers("concurrent"):
         # A first preparation may autotune, so each side has the machine to itself, and head finds base's choices.
         for side in SIDES:
             prepare(trial, [first_pair[side]])

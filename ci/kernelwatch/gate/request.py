@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from kernelwatch.analysis.estimate import FIRST_REPLICATES
+from kernelwatch.command import Command, Words
 from kernelwatch.gate.git import Revision
 from kernelwatch.project import Project
 
@@ -33,6 +34,11 @@ class Request:
     """Whether a mistake in head's settings stops the run."""
     measured_in: str | None = None
     """The one environment to run in, by the name that it has in the history."""
+    command: Command | None = None
+    """The one to run, in place of the project's suite and commands."""
+    build: tuple[Words, ...] = ()
+    timeout: float | None = None
+    """These two take the place of the commands' settings."""
 
     def selects(self, name: str) -> bool:
         return not self.patterns or any(pattern.search(name) for pattern in self.patterns)
@@ -51,4 +57,4 @@ class Request:
 class Progress(Protocol):
     def step(self, doing: str, done: int, total: int) -> None: ...
 
-    def announce(self, message: str) -> None: ...
+    def announce(self, message: str, trace: str = "") -> None: ...

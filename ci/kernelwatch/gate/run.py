@@ -1,6 +1,7 @@
 """A gate run, from two revisions to a recording."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -17,7 +18,7 @@ from kernelwatch.gate.counters import add_counters
 from kernelwatch.gate.deployment import Deployment, deploy
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.git import changes_between, resolve
-from kernelwatch.gate.gpu import visible_gpu
+from kernelwatch.gate.gpu import Gpu, visible_gpu
 from kernelwatch.gate.install import BuildError
 from kernelwatch.gate.plan import Plan, plan_run
 from kernelwatch.gate.profiles import add_profiles
@@ -39,7 +40,7 @@ def run_gate(request: Request, progress: Progress) -> Recording:
                 held.enter_context(gpu.locked(progress.announce))
             deployment = held.enter_context(deploy(request, progress))
             plan = plan_run(deployment)
-            machine = _describe_machine(deployment, plan)
+            machine = _describe_machine(deployment, plan, gpu)
 
             def observe() -> list[str]:
                 workers = {pid for sides in deployment.matrix for side in sides.all for pid in side.workers}
@@ -94,8 +95,8 @@ def _compared_side(request: Request, deployment: Deployment | None, side: str) -
     checkout = None if revision.commit else resolve(request.project, "HEAD").commit
     if deployment is None:
         return ComparedSide(revision.name, revision.commit, checkout)
-    environments = ", ".join(sides.environments[side].name for sides in deployment.matrix)
-    first, *others = deployment.matrix
+    names = dict.fromkeys(sides.environments[side].name for sides in deployment.matrix)
+    environments, first, others = ", ".join(names), deployment.matrix[0], len(names) > 1
     versions = first.current[side].listing.versions if first.current and not others else {}
     return ComparedSide(revision.name, revision.commit, checkout, environments, versions)
 
@@ -116,10 +117,16 @@ def _command(request: Request) -> list[str]:
         command.append("--strict")
     if request.always_time:
         command.append("--always-time")
+    if request.timeout:
+        command += ["--timeout", f"{request.timeout:g}"]
+    command += [word for step in request.build for word in ("--build", shlex.join(step))]
+    if request.command:
+        folder = os.path.relpath(project.root / request.command.folder, project.repo)
+        command += [*(["--in", folder] if folder != "." else []), "--", *request.command.words]
     return command
 
 
-def _describe_machine(deployment: Deployment, plan: Plan) -> dict[str, str]:
+def _describe_machine(deployment: Deployment, plan: Plan, gpu: Gpu | None) -> dict[str, str]:
     sides = (side for trial in plan.trials for side in trial.sides.values())
     for side in dict.fromkeys([*sides, *deployment.matrix[-1].current.values()]):
         if any("device" in entry.capabilities for entry in side.listing.entries.values()):
@@ -127,7 +134,8 @@ def _describe_machine(deployment: Deployment, plan: Plan) -> dict[str, str]:
                 return side.request_once(dict[str, str], deployment.request.project.timeout, "describe_machine")
             except Fault as fault:
                 raise KernelwatchError(f"cannot describe this machine: {fault}") from fault
-    return describe_host()
+    is_used = gpu and any("gpu" in entry.capabilities for trial in plan.trials for entry in trial.entries)
+    return describe_host() | (gpu.describe() if gpu and is_used else {})
 
 
 def _add_floors(deployment: Deployment, plan: Plan) -> None:
@@ -156,7 +164,7 @@ def _flakes(plan: Plan) -> Iterator[str]:
 def _known_broken(deployment: Deployment, plan: Plan) -> Breakages:
     """A run of some benchmarks cannot tell whether the entries for the others are still needed."""
     request = deployment.request
-    if not (request.patterns or any(request.environments.values()) or deployment.skipped):
+    if not (request.patterns or request.command or any(request.environments.values()) or deployment.skipped):
         return deployment.accepted.broken
     names = {name for one in plan.series for name in (one.name, in_environment(one.name, one.sides.name))}
     return {name: entry for name, entry in deployment.accepted.broken.items() if name in names}

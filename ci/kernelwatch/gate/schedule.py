@@ -16,6 +16,7 @@ from kernelwatch.gate.plan import Plan
 from kernelwatch.gate.replicates import Observe
 from kernelwatch.gate.request import Progress
 from kernelwatch.gate.retries import measure, restart_alone, restart_with_base_suite
+from kernelwatch.gate.room import room_for_pairs
 from kernelwatch.gate.side import Side
 from kernelwatch.gate.trial import Trial
 from kernelwatch.gate.worker import Pair, Worker, close_pairs
@@ -24,8 +25,6 @@ from kernelwatch.results.recording import COLUMNS, Recording
 
 _AFTER_A_FLAKE = 16
 """The further replicates that head must survive once it has failed and then worked."""
-_GPU_BYTES_PER_PAIR = 8 << 30
-_HOST_BYTES_PER_PAIR = 4 << 30
 
 
 class _Group(NamedTuple):
@@ -92,7 +91,7 @@ class Schedule:
             due = [trial for trial in waiting if self._group(trial) == group]
             pairs = self._new_pairs(wave_size(max(missing[trial] for trial in due), group.at_once), group)
             # Benchmarks that share a process go first, as the others force a restart.
-            for trial in sorted(due, key=lambda trial: not trial.offers("shared process")):
+            for trial in sorted(due, key=lambda trial: (not trial.offers("shared process"), trial.place)):
                 if monotonic() < deadline:
                     self.progress.step(trial.key, total - sum(missing.values()), total)
                     assigned = dict(itertools.islice(pairs.items(), missing[trial]))
@@ -103,26 +102,25 @@ class Schedule:
             close_pairs(pairs.values())
 
     def _group(self, trial: Trial) -> _Group:
-        on_gpu = self.machine["gpu"] != "none" and trial.offers("device")
-        at_once = (self.deployment.request.jobs or room_for_pairs(self.machine)) if trial.offers("concurrent") else 1
+        on_gpu = self.machine["gpu"] != "none" and (trial.offers("device") or trial.offers("gpu"))
+        room = room_for_pairs(self.machine, max((entry.gpu_bytes for entry in trial.entries), default=0))
+        at_once = (self.deployment.request.jobs or room) if trial.offers("concurrent") else 1
         return _Group(trial.sides["base"], trial.sides["head"], at_once, on_host=not on_gpu)
 
     def _new_pairs(self, count: int, group: _Group) -> dict[int, Pair]:
         sides = group.base, group.head
-        self.deployment.make_room(next(one for one in self.deployment.matrix if group.head in one.all))
+        owner = next(one for one in self.deployment.matrix if group.head in one.all)
+        self.deployment.make_room(owner)
+        spares = [pair for pair in owner.spares if pair["head"].side is group.head]
         generation = next(self._generations)
         # Forks inherit their server's memory layout, which sways host time. So each wave on the host gets a new one.
         if (group.on_host and generation > 0) or not all(side.is_running for side in sides):
             for side in sides:
                 side.start(generation)
-        return {next(self._replicate_ids): {side.name: Worker(side) for side in sides} for _ in range(count)}
-
-
-def room_for_pairs(machine: Mapping[str, str]) -> int:
-    if machine["gpu"] == "none":
-        return 1  # So that each replicate has fork servers of its own.
-    by_host = min(int(machine["num_cpu"]) // 2, int(machine["ram"]) // _HOST_BYTES_PER_PAIR)
-    return max(1, min(by_host, int(machine["gpu_ram"]) // _GPU_BYTES_PER_PAIR))
+            owner.spares, spares = [pair for pair in owner.spares if pair not in spares], []
+        owner.spares = [pair for pair in owner.spares if pair not in spares[:count]]
+        new: list[Pair] = [{side.name: Worker(side) for side in sides} for _ in range(count)]
+        return {next(self._replicate_ids): pair for pair in [*spares, *new][:count]}
 
 
 def wave_size(replicates: int, at_once: int) -> int:

@@ -138,6 +138,9 @@ class Side:
         self._listing = listing.named_like(self._names_like) if self._names_like else listing
         return self._listing
 
+    def adopt(self, listing: Listing) -> None:
+        self._listing = listing
+
     def name_like(self, other: Listing) -> None:
         self._names_like = other
         self._listing = self._listing and self._listing.named_like(other)

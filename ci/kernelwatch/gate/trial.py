@@ -53,6 +53,11 @@ class Trial:
         return [side.listing.entries[self.name] for side in self.sides.values() if self.name in side.listing.entries]
 
     @property
+    def place(self) -> int:
+        """Among the series of its command, which a script reaches in one order. 0 for any other."""
+        return self.entries[-1].combination if self.entries and self.offers("surveyed") else 0
+
+    @property
     def timeout(self) -> float:
         return max(side.timeout_of(self.name) for side in self.sides.values() if self.name in side.listing.entries)
 

@@ -11,10 +11,10 @@ from kernelwatch.results.recording import Observation
 from kernelwatch.suite import Sampling
 
 # A CPU's samples scatter far more than a GPU's.
-ROUNDS = {"graph": 10, "events": 10, "wall": 20, "once": 1}
+ROUNDS = {"graph": 10, "queued": 10, "events": 10, "wall": 20, "once": 1}
 FEWEST_FOR_SPIKES = 6
 """The rounds that even a slow benchmark gets while it may spike, since a spike hits only some calls."""
-_SECONDS_PER_SIDE = 0.25
+SECONDS_PER_SIDE = 0.25
 """A slow benchmark gets fewer rounds, so that one side of a replicate takes about this long."""
 _SPIKE = 1.15
 """A sample this many times the median may be a spike."""
@@ -46,10 +46,11 @@ def time_replicate(trial: Trial, pair: Pair) -> list[Turn]:
     sides = list(pair)
     rounds = min((ROUNDS[timer] for timer in trial.timers), default=0)
     if seconds := [sampling.turn for sampling in trial.samplings if sampling.turn is not None]:
-        affordable = 2 * round(_SECONDS_PER_SIDE / max(*seconds, 1e-9) / 2)
+        affordable = 2 * round(SECONDS_PER_SIDE / max(*seconds, 1e-9) / 2)
         rounds = min(rounds, max(affordable, FEWEST_FOR_SPIKES if trial.may_spike else 1))
     elif "once" not in trial.timers:
         take_turns(trial, pair, [random.sample(sides, len(sides))])  # Warms up, and is not kept.
+    rounds = min([rounds, *(sampling.rounds for sampling in trial.samplings if sampling.rounds)])
     # Each side goes first in half of the rounds, or with a single round in half of the replicates.
     orders = alternating(sides, rounds, start=trial.replicates)
     random.shuffle(orders)
@@ -80,7 +81,7 @@ def keep(trial: Trial, replicate: int, turns: Sequence[Turn]) -> None:
 
 
 def pause_if_timed_on_host(trial: Trial, worker: Worker) -> None:
-    if trial.record.sides[worker.side.name].details.timer not in ("graph", "events"):
+    if trial.record.sides[worker.side.name].details.timer not in ("graph", "queued", "events"):
         worker.pause()
 
 

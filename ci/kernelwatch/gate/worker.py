@@ -35,10 +35,16 @@ class Worker:
         self._module: str | None = None
         self._set_up_for: str | None = None
         """The benchmark whose `setup` it holds."""
+        self._is_starting = False
 
     def prepare(self, name: str) -> None:
         """Ask it to make a benchmark ready to be timed."""
         self._open("prepare", name)
+
+    def start_ahead(self) -> None:
+        """Have it start its command, which then waits to be told of a benchmark."""
+        self.send("start_ahead")
+        self._is_starting = True
 
     def set_up(self, name: str) -> None:
         """Run a held `setup`, and no more."""
@@ -59,6 +65,9 @@ class Worker:
         self.send("preview", entry.series.name, entry.module, entry.combination, arch)
 
     def send(self, request: str, *arguments: Any) -> None:
+        if self._is_starting:
+            self._is_starting = False
+            self._answer(self.side.default_timeout)
         self._start()
         self._log_start = self.side.log.stat().st_size
         self._signal(signal.SIGCONT)
@@ -116,7 +125,7 @@ class Worker:
 
     def _end(self) -> int:
         """End the process, and return its exit code."""
-        self._set_up_for = None
+        self._set_up_for, self._is_starting = None, False
         if self._pid is None:
             return 0
         pid, self._pid = self._pid, None

@@ -32,9 +32,13 @@ def describe_machine() -> dict[str, str]:
     """
     description = describe_host() | {"cuda": "none", "torch": "none", "triton": _installed_version("triton")}
     description |= _describe_torch() if find_spec("torch") else {}
+    return {"machine": machine_name(description), **description}
+
+
+def machine_name(description: dict[str, str]) -> str:
     gpu = description["gpu"]
     hardware = f"{description['cpu']} {description['num_cpu']} cores" if gpu == "none" else gpu
-    return {"machine": "-".join(re.findall(r"[A-Za-z0-9.]+", re.sub(r"\((R|TM)\)", "", hardware))), **description}
+    return "-".join(re.findall(r"[A-Za-z0-9.]+", re.sub(r"\((R|TM)\)", "", hardware)))
 
 
 def _describe_torch() -> dict[str, str]:

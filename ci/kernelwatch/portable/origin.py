@@ -61,7 +61,7 @@ def source_variables(checkout: Path, working_tree: Path, folders: Sequence[str],
     # An optional extension that failed to build is listed too, and must not come from an installed copy.
     listings = (listing for root in roots for listing in root.glob("*.egg-info/top_level.txt"))
     packages += [name for listing in listings for name in listing.read_text().split() if name not in AUXILIARY]
-    advice = "source_dirs in asv.conf.json must name the folder that holds it, and the suite must leave sys.path alone"
+    advice = "the setting source_dirs must name the folder that holds it, and the suite must leave sys.path alone"
     path = os.pathsep.join(filter(None, [*map(str, roots), os.environ.get("PYTHONPATH")]))
     own = os.pathsep.join(map(str, roots))
     return {"PYTHONPATH": path, PATH_VARIABLE: own, **_variables(roots, packages, working_tree, suite, advice)}

@@ -28,11 +28,13 @@ def rerun_command(verdict: Verdict, rows: Sequence[Row], longest: int = LONGEST)
         return ""
     if row.benchmark == BUILD:
         return shlex.join(words)
+    end = words.index("--") if "--" in words else len(words)
+    words, command = words[:end], words[end:]
     if row.series != row.benchmark and not {"--env", "--base-env", "--head-env"} & set(words):
         words = [*words, f"--env={printable(row.environment)}"]
     name = timed_name(row.series)
     pattern = _pattern(benchmark_of(name), rows, "", min(longest, _LONGEST_RERUN)) if rows[1:] else exact_pattern(name)
-    return shlex.join([*words, "--bench", pattern])
+    return shlex.join([*words, "--bench", pattern, *command])
 
 
 def accept_command(verdict: Verdict, rows: Sequence[Row], longest: int = LONGEST) -> Accept | None:

@@ -83,7 +83,13 @@ def listed_rows(verdict: Verdict) -> list[Row]:
 def waivers(verdict: Verdict) -> list[str]:
     """A line for each benchmark whose results were not checked, with the reason."""
     reasons = ((benchmark_of(timed_name(row.series)), row.unchecked) for row in verdict.rows if row.unchecked)
-    return [f"{benchmark}: {reason}" for benchmark, reason in dict.fromkeys(reasons)]
+    by_reason: dict[str, list[str]] = {}
+    for benchmark, reason in dict.fromkeys(reasons):
+        by_reason.setdefault(reason, []).append(benchmark)
+    is_general = len(by_reason) == 1 and all(row.unchecked or not row.replicates for row in verdict.rows)
+    if is_general and len(names := next(iter(by_reason.values()))) > 1:
+        return [f"all {len(names)} benchmarks: {next(iter(by_reason))}"]
+    return [f"{benchmark}: {reason}" for reason, names in by_reason.items() for benchmark in names]
 
 
 def counter_cells(counter: CounterChange) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """One side's fork server. It imports the suite once, and forks a worker whenever the gate asks for one.
 
-Run as `python -m kernelwatch.worker.server FD SUITE preload|bare [MODULE...]`, where the modules are those of the
-suite to leave out. A message from the gate is `(request, *arguments)`.
+Run as `python -m kernelwatch.worker.server FD SUITE preload|bare [MODULE...]`. SUITE is an asv suite's folder, of which
+the modules are left out, or a file that describes a command. A message from the gate is `(request, *arguments)`.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from pathlib import Path
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.portable.channel import STACK_SIGNAL, receive, send
 from kernelwatch.portable.children import REPORTS_VARIABLE, report_scripts
-from kernelwatch.suite import BadValue, NoValue, Skipped, Suite
+from kernelwatch.suite import BadValue, Failed, NoValue, Skipped
 from kernelwatch.worker.asv_suite import AsvSuite
 from kernelwatch.worker.requests import Requests
 from kernelwatch.worker.traces import user_trace
@@ -30,21 +30,21 @@ _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|MemoryError|ALLOC_FAILED|allocate 
 _DEVICE_FAULT = re.compile(r"illegal (memory access|instruction|address)|misaligned address|device-side assert")
 
 
-def serve(control: Connection, suite: Suite, preload: bool) -> None:
+def serve(control: Connection, requests: Requests, preload: bool) -> None:
     """The first message tells whether the suite's import left this process fit to fork."""
     home = os.getcwd()
     if preload:
-        suite.contents()
+        requests.contents()
     # Collections in the workers then skip the million objects of torch, and leave their pages shared.
     gc.freeze()
     # Threads do not survive a fork, and what was done to this folder would be lost in a benchmark's own.
     send(control, len(os.listdir("/proc/self/task")) == 1 and os.getcwd() == home and not os.listdir(home))
     while True:
         request, argument = receive(control)
-        send(control, _fork(control, suite, folder=argument) if request == "fork" else _end(pid=argument))
+        send(control, _fork(control, requests, folder=argument) if request == "fork" else _end(pid=argument))
 
 
-def _fork(control: Connection, suite: Suite, folder: str) -> int:
+def _fork(control: Connection, requests: Requests, folder: str) -> int:
     """The worker's own children will report in `folder`."""
     with Connection(recv_handle(control)) as connection:
         os.set_inheritable(connection.fileno(), False)
@@ -58,7 +58,7 @@ def _fork(control: Connection, suite: Suite, folder: str) -> int:
             os.register_at_fork(after_in_child=connection.close)
             os.environ[REPORTS_VARIABLE] = folder
             report_scripts()
-            _work(connection, Requests(suite))
+            _work(connection, requests)
         finally:
             os._exit(1)
 
@@ -83,21 +83,30 @@ def _work(connection: Connection, requests: Requests) -> None:
             send(connection, "skipped", str(reason), "", "nan")
         except BadValue as error:
             send(connection, "failed", str(error), "", "value")
+        except Failed as error:
+            send(connection, "failed", str(error), error.trace, error.symptom or _symptom(f"{error} {error.trace}"))
         except BaseException as error:
             # By name, because its module needs a newer Python than a plain suite does.
             if any(kind.__name__ == "WrongResult" for kind in type(error).__mro__):
                 send(connection, "wrong", str(error), "", "")
             else:
                 print(f"While asked to {request} {arguments}:\n{traceback.format_exc()}", file=sys.stderr)
-                send(connection, "failed", one_line(error), user_trace(error), _symptom(error))
+                symptom = "origin" if isinstance(error, KernelwatchError) else _symptom(one_line(error))
+                send(connection, "failed", one_line(error), user_trace(error), symptom)
 
 
-def _symptom(error: BaseException) -> str:
-    if isinstance(error, KernelwatchError):
-        return "origin"
-    if _OUT_OF_MEMORY.search(one_line(error)):
+def _symptom(message: str) -> str:
+    if _OUT_OF_MEMORY.search(message):
         return "memory"
-    return "crash" if _DEVICE_FAULT.search(one_line(error)) else ""
+    return "crash" if _DEVICE_FAULT.search(message) else ""
+
+
+def _requests(suite: Path, left_out: list[str]) -> Requests:
+    if not suite.is_file():
+        return Requests(AsvSuite(suite, left_out))
+    from kernelwatch.worker.commands.suite import CommandRequests, CommandSuite  # Only these need Python 3.11.
+
+    return CommandRequests(CommandSuite(suite))
 
 
 if __name__ == "__main__":
@@ -108,4 +117,4 @@ if __name__ == "__main__":
     del sys.argv[1:]
     os.set_inheritable(int(descriptor), False)
     with suppress(EOFError, ConnectionError):
-        serve(Connection(int(descriptor)), AsvSuite(Path(folder), left_out), preload=mode == "preload")
+        serve(Connection(int(descriptor)), _requests(Path(folder), left_out), preload=mode == "preload")

@@ -78,6 +78,8 @@ if __name__ == "sitecustomize":
         sys.meta_path.insert(place, _ReportPackages())
     if any("editable" in type(finder).__module__ for finder in sys.meta_path[:place]):
         sys.meta_path.insert(0, _AheadOfEditableInstalls())  # type: ignore[arg-type]
+    if "KERNELWATCH_TIMINGS" in os.environ:
+        __import__("kernelwatch.worker.live.hooks", fromlist=["install"]).install()
     if "subprocess" in sys.modules:
         from kernelwatch.portable.children import patch_subprocess
 

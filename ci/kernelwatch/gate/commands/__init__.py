@@ -1,0 +1,1 @@
+"""Installs, builds and surveys the commands that run a project's own benchmarks."""

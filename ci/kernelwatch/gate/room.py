@@ -1,0 +1,20 @@
+"""How many pairs of workers a machine has room for at once."""
+
+from collections.abc import Mapping
+
+_GPU_BYTES_PER_PAIR = 8 << 30
+_HOST_BYTES_PER_PAIR = 4 << 30
+_CONTEXT_BYTES = 1 << 30
+"""What a process takes on the GPU beside its tensors."""
+
+
+def room_for_pairs(machine: Mapping[str, str], gpu_bytes: int = 0) -> int:
+    """`gpu_bytes` is what one worker is known to hold."""
+    if machine["gpu"] == "none":
+        return 1  # So that each replicate has fork servers of its own.
+    per_pair = 2 * (gpu_bytes + _CONTEXT_BYTES) if gpu_bytes else _GPU_BYTES_PER_PAIR
+    return max(1, min(room_on_host(machine), int(machine["gpu_ram"]) // per_pair))
+
+
+def room_on_host(machine: Mapping[str, str]) -> int:
+    return min(int(machine["num_cpu"]) // 2, int(machine["ram"]) // _HOST_BYTES_PER_PAIR)

@@ -1,0 +1,217 @@
+"""Times a callable of which nothing is known: not its inputs, its state, or whether a graph can capture it.
+
+docs/method/timing.md gives the reasons.
+"""
+
+import random
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import torch
+
+from kernelwatch.fingerprint import share_kernels
+from kernelwatch.measure.fingerprint.profiled import profiled_fingerprint
+from kernelwatch.measure.fingerprint.roles import ALLOCATOR_ALIGNMENT
+from kernelwatch.measure.graphs import capture_stream
+from kernelwatch.measure.timers import device_seconds
+from kernelwatch.suite import TimerKind
+
+Call = Callable[[], object]
+InBlock = Callable[[Callable[[Call], Any]], Any]
+"""Has its argument make one call, inside the script's own setup."""
+
+_CYCLES_PER_SECOND = 2e9
+"""About the fastest that a GPU runs. On a slower one a wait is only longer."""
+_LONGEST_LAUNCH = 2e-3
+"""Host time beyond this is taken to be part of the work."""
+_PROBES = 3
+_CACHES_TO_FLUSH = 4
+_FLUSH_SECONDS = 1e-4
+_COLD_SECONDS, _MOST_COLD_CALLS = 1.5e-3, 8
+_LOOP_SECONDS, _MOST_CALLS = 2e-3, 200
+_PADDING = 4 << 20
+
+_padding: list[torch.Tensor] = []
+
+
+class Probe(NamedTuple):
+    host: float
+    """The seconds that Python takes to launch a call."""
+    device: float
+    """The seconds from its first launch to the end of its last."""
+    waits: bool
+    """Whether it waits for the GPU."""
+
+
+class DeviceTimer(Protocol):
+    def calls_to_fill(self, probe: Probe) -> int: ...
+
+    def sample(self, number: int, untimed: int) -> float: ...
+
+
+def probe(in_block: InBlock) -> Probe:
+    def once(call: Call) -> Probe:
+        start, end = _events()
+        torch.cuda.synchronize()
+        _hold_gpu(2 * _LONGEST_LAUNCH)
+        start.record()
+        before = time.perf_counter()
+        call()
+        host, waits = time.perf_counter() - before, start.query()
+        end.record()
+        torch.cuda.synchronize()
+        return Probe(host, max(_seconds(start, end), 1e-7), waits)
+
+    hosts, devices, waits = zip(*(in_block(once) for _ in range(_PROBES)), strict=True)
+    return Probe(min(hosts), statistics.median(devices), all(waits))
+
+
+def fingerprint(in_block: InBlock) -> tuple[dict[str, Any] | None, bool]:
+    """As it is sent, and whether the call may launch anything."""
+    if torch._C._autograd._profiler_enabled():  # The script's own.
+        return None, True
+    found = in_block(profiled_fingerprint)
+    return (share_kernels(found), True) if found else (None, False)
+
+
+def choose_timer(method: str, probe: Probe) -> TimerKind:
+    if method == "loop" or probe.waits:
+        return "events"
+    if method == "graph":
+        return "graph"
+    return "queued" if probe.host < _LONGEST_LAUNCH else "events"
+
+
+def device_timer(
+    kind: TimerKind, is_cold: bool, call: Call, before_call: Call, block: Callable[[], Any], host: float
+) -> DeviceTimer:
+    if kind == "graph":
+        return _GraphTimer(call, before_call)
+    if is_cold:
+        return _ColdTimer(call, before_call, hold=2 * host + _FLUSH_SECONDS if kind == "queued" else 0)
+    return _LoopTimer(call, before_call, block)
+
+
+def shift_placement() -> None:
+    """So that each process has the script's next tensors at addresses of its own."""
+    # The allocator has a pool for small blocks and one for large. The sum is fixed, as a script may size itself by it.
+    small = ALLOCATOR_ALIGNMENT * random.SystemRandom().randrange(1, _PADDING // 4 // ALLOCATOR_ALIGNMENT)
+    _padding.clear()
+    _padding.extend(torch.empty(size, dtype=torch.uint8, device="cuda") for size in (small, _PADDING - small))
+
+
+def most_bytes_held() -> int:
+    return int(torch.cuda.max_memory_reserved())
+
+
+class _ColdTimer:
+    """CUDA events around single calls, each after the L2 cache was overwritten.
+
+    With a `hold`, the GPU spins that long before each call, so that Python has queued all of it when it starts.
+    """
+
+    def __init__(self, call: Call, before_call: Call, hold: float) -> None:
+        self._call, self._before_call, self._hold = call, before_call, hold
+        size = _CACHES_TO_FLUSH * torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+        self._flush = torch.empty(size // 4, dtype=torch.int32, device="cuda")
+        self._events = [_events() for _ in range(_MOST_COLD_CALLS + 2)]
+
+    def calls_to_fill(self, probe: Probe) -> int:
+        return max(1, min(int(_COLD_SECONDS / (self._hold + _FLUSH_SECONDS + probe.device)), _MOST_COLD_CALLS))
+
+    def sample(self, number: int, untimed: int) -> float:
+        was_late = False
+        for place, (start, end) in enumerate(self._events[: untimed + number]):
+            self._before_call()
+            if self._hold:
+                _hold_gpu(self._hold)
+            self._flush.zero_()
+            start.record()
+            self._call()
+            end.record()
+            was_late |= place >= untimed and start.query()
+        torch.cuda.synchronize()
+        if was_late:
+            self._hold = min(1.5 * self._hold, 4 * _LONGEST_LAUNCH)
+        return statistics.fmean(_seconds(*pair) for pair in self._events[untimed : untimed + number])
+
+
+@dataclass
+class _LoopTimer:
+    """CUDA events around calls made one after another, so the slower of the host and the GPU sets the time."""
+
+    _call: Call
+    _before_call: Call
+    _block: Callable[[], AbstractContextManager[object]]
+
+    def calls_to_fill(self, probe: Probe) -> int:
+        return _calls_to_fill(probe.device if probe.waits else max(probe.host, probe.device))
+
+    def sample(self, number: int, untimed: int) -> float:
+        start, end = _events()
+        # These take the device back from any other process, and keep it busy while the host queues the rest.
+        for _ in range(untimed):
+            with self._block():
+                self._before_call()
+                self._call()
+        with self._block():
+            start.record()
+            for _ in range(number):
+                self._before_call()
+                self._call()
+            torch.cuda.synchronize()  # The calls may use other streams.
+            end.record()
+            end.synchronize()
+        return _seconds(start, end) / number
+
+
+class _GraphTimer:
+    """For a script that asks for a CUDA graph, and so vouches that one can capture the call."""
+
+    def __init__(self, call: Call, before_call: Call) -> None:
+        self._call, self._before_call = call, before_call
+        self._graphs: dict[int, torch.cuda.CUDAGraph] = {}
+
+    def calls_to_fill(self, probe: Probe) -> int:
+        return _calls_to_fill(2 * probe.device)
+
+    def sample(self, number: int, untimed: int) -> float:
+        if number not in self._graphs:
+            self._graphs[number] = self._capture(number)
+        return device_seconds(self._graphs[number].replay, lambda: None) / number
+
+    def _capture(self, number: int) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(capture_stream()):
+            self._before_call()
+            self._call()  # Libraries set up a workspace on their first call in a stream.
+            torch.cuda.synchronize()
+            graph.capture_begin()
+            try:
+                for _ in range(number):
+                    self._before_call()
+                    self._call()
+            finally:
+                graph.capture_end()
+        return graph
+
+
+def _calls_to_fill(seconds: float) -> int:
+    return max(1, min(round(_LOOP_SECONDS / seconds), _MOST_CALLS))
+
+
+def _hold_gpu(seconds: float) -> None:
+    torch.cuda._sleep(int(seconds * _CYCLES_PER_SECOND))
+
+
+def _events() -> tuple[torch.cuda.Event, torch.cuda.Event]:
+    return torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+
+
+def _seconds(start: torch.cuda.Event, end: torch.cuda.Event) -> float:
+    return float(start.elapsed_time(end)) * 1e-3

@@ -1,0 +1,72 @@
+"""A running script, which a worker leads from one timing to the next."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from kernelwatch.suite import Failed
+from kernelwatch.worker.commands.naming import hints_of, plain_series
+from kernelwatch.worker.commands.process import Process
+from kernelwatch.worker.commands.spec import Found, Spec, Survey
+from kernelwatch.worker.live.timed import Site
+
+
+class Script:
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._process: Process | None = None
+        self._at: Found | None = None
+        """The timing at which it waits, if its first run had that too."""
+        self._is_waiting = False
+        self._passed: set[str] = set()
+        self._arrivals: Counter[str] = Counter()
+
+    def start(self) -> None:
+        """It runs until it first needs the GPU or a timer."""
+        self._process = self._process or Process(self._spec, True, self._spec.command.words)
+
+    def go_to(self, wanted: Found, survey: Survey) -> None:
+        """A script only goes forward, so one that has been there starts again."""
+        if wanted.series.name in self._passed:
+            self.close()
+        self.start()
+        assert self._process is not None
+        while not self._is_waiting or self._at is not wanted:
+            if self._is_waiting:
+                # What the callable raises goes to the script, as in its first run.
+                self._process.ask("resume", self._at.measured.values if self._at else [])
+                self._is_waiting = False
+            event = self._process.next_event()
+            if event is None:
+                raise self._process.failure("made this timing in its first run, and not in this one")
+            if event[0] == "device":
+                self._process.answer("go")
+            else:
+                self._at, self._is_waiting = self._recognise(msgspec.convert(event[1], Site), survey), True
+
+    def ask(self, *request: object) -> Any:
+        assert self._process is not None
+        status, answer, *trace = self._process.ask(*request)
+        if status != "ok":
+            raise Failed(answer, *trace)
+        return answer
+
+    def close(self) -> None:
+        if self._process:
+            self._process.close()
+        self._process, self._at, self._is_waiting = None, None, False
+        self._passed.clear()
+        self._arrivals.clear()
+
+    def _recognise(self, site: Site, survey: Survey) -> Found | None:
+        name, hints = plain_series(site).name, hints_of(site)
+        namesakes = [one for one in survey.found if one.namesakes == name]
+        alike = [one for one in namesakes if all(hints.get(key) == value for key, value in one.hints.items())]
+        # A hint may be state that depends on how often earlier callables ran. Then only the order tells.
+        candidates = alike or namesakes[self._arrivals[name] :][:1]
+        self._arrivals[name] += 1
+        found = next((one for one in candidates if one.series.name not in self._passed), None)
+        if found:
+            self._passed.add(found.series.name)
+        return found
