@@ -33,12 +33,15 @@ def test_whatever_can_write_runs_neither_a_pull_requests_code_nor_on_its_machine
         assert not any("ref" in step.get("with", {}) or "${{" in step.get("run", "") for step in job["steps"])
 
 
-@pytest.mark.parametrize("whose", ["ours", "a newcomer's"])
+@pytest.mark.parametrize("whose", ["ours", "a newcomer's", "those for commands"])
 def test_the_linters_pass(program, toy, cli, whose):
     if whose == "ours":
         shutil.copytree(ROOT / ".github", toy.root / ".github")
         shutil.copy(ROOT / "ci/action.yml", toy.root / ".github/action.yml")
     else:
+        if whose == "those for commands":
+            (toy.root / "asv.conf.json").unlink()
+            toy.write("test_a.py", "def test_a(benchmark):\n    benchmark(print)\n")
         assert cli("init").returncode == 0
     for command in [program("actionlint")], [program("zizmor"), "--offline", "--pedantic", ".github"]:
         done = subprocess.run(command, cwd=toy.root, capture_output=True, text=True)

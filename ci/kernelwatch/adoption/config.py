@@ -14,8 +14,11 @@ from kernelwatch.project import BUILD_SECONDS, source_folder
 PLUGIN = ".kernelwatch.asv_plugin"
 
 
-def new_config(root: Path) -> str:
+def new_config(root: Path, suite: str | None) -> str:
+    """`suite` is the folder of the benchmarks that the repository has, if it has any."""
     source = source_folder(root)
+    # asv imports every file of a suite, which would run a folder of scripts.
+    empty_suite = "asv_benchmarks" if any(root.glob("benchmarks/**/*.py")) else "benchmarks"
     settings = {
         "version": 1,
         "project": root.name,
@@ -25,8 +28,7 @@ def new_config(root: Path) -> str:
         "environment_type": "host",
         "source_dirs": [source],
         "launch_method": "forkserver",
-        # asv imports every file of a suite, which would run a folder of scripts.
-        "benchmark_dir": "asv_benchmarks" if any(root.glob("benchmarks/**/*.py")) else "benchmarks",
+        "benchmark_dir": suite or empty_suite,
         "env_dir": ".asv/env",
         "results_dir": ".asv/results",
         "html_dir": ".asv/html",

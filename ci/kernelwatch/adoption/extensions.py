@@ -26,15 +26,19 @@ def build_requirements(packages: Sequence[Package]) -> list[str]:
         # Without ninja, torch compiles one file at a time.
         found += [*package.requires, *(["setuptools"] if package.backend is None else []), "ninja"]
         found += ["cmake"] if (package.folder / "CMakeLists.txt").is_file() else []
-    # They go into a workflow, where GitHub would expand an expression.
-    return [one for one in dict.fromkeys(found) if _NAME.match(one) and one.isprintable() and "${{" not in one]
+    return list(filter(is_plain_requirement, dict.fromkeys(found)))
+
+
+def is_plain_requirement(text: str) -> bool:
+    """It goes into a workflow, where GitHub would expand an expression."""
+    return bool(_NAME.match(text)) and text.isprintable() and "${{" not in text
 
 
 def name_of(requirement: str) -> str:
     return str(_NAME.findall(requirement)[0])
 
 
-def advice(project: Project) -> Iterator[str]:
+def advice(project: Project, has_build_steps: bool) -> Iterator[str]:
     if packages := packages_to_build(project):
         yield f"found a compiled extension; each commit's is built once, and the runners need its compilers ({_GUIDE})"
         if missing := [name_of(one) for one in build_requirements(packages) if _is_missing(one)]:
@@ -42,8 +46,12 @@ def advice(project: Project) -> Iterator[str]:
     elif project.environment_type not in ("host", "existing"):
         if Package(project.root).needs_torch and "build_command" not in project.build:
             yield 'asv builds in isolation, where the extension finds no torch; make environment_type "host"'
-    elif project.builds_extensions and (project.root / "CMakeLists.txt").is_file() and has_sources(project.root):
+    elif project.builds_extensions and not has_build_steps and _has_cmake_sources(project):
         yield f"CMakeLists.txt is not built, as no setup.py or pyproject.toml calls it; {_GUIDE} shows how"
+
+
+def _has_cmake_sources(project: Project) -> bool:
+    return (project.root / "CMakeLists.txt").is_file() and has_sources(project.root)
 
 
 def _is_missing(requirement: str) -> bool:

@@ -5,62 +5,99 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 
+from kernelwatch.adoption import extensions, pyproject, requirements
 from kernelwatch.adoption.config import PLUGIN, new_config, with_plugin
-from kernelwatch.adoption.extensions import advice, build_requirements, name_of, packages_to_build
+from kernelwatch.adoption.plan import Plan, make_plan
+from kernelwatch.adoption.survey.asv_suite import Suite
+from kernelwatch.adoption.survey.repository import survey
 from kernelwatch.adoption.workflows import render, workflow_files
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.git_command import ask_git, git
-from kernelwatch.project import Project, configs_below, configs_in, read_project
+from kernelwatch.project import Project, assumed_project, configs_below, configs_in, read_project
 from kernelwatch.results.atomic import replacing
 
+Say = Callable[[str], None]
 
-def set_up(root: Path, requirement: list[str], say: Callable[[str], None]) -> None:
+
+def set_up(root: Path, requirement: list[str], say: Say) -> Plan:
     """`root` is the top of a git repository, and `requirement` is what its runners give to pip."""
+    configured = _own_project(root)
+    found = survey(root)
+    plan = make_plan(root, found, configured)
+    for note in plan.notes:
+        say(note)
+    if plan.pyproject is not None:
+        pyproject.write(root / "pyproject.toml", plan.pyproject)
+        say("added the commands to pyproject.toml")
+        _warn_if_ignored(root, "pyproject.toml", say)
 
-    def add(path: Path, text: str) -> None:
-        name = os.path.relpath(path, root)
-        if os.path.lexists(path):
-            say(f"kept {name}")
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-        say(f"wrote {name}")
-        if _is_ignored(root, name):
-            say(f"git ignores {name}; commit it with `git add --force`")
-
-    if project := _own_project(root):
-        say(_add_plugin(project.config, os.path.relpath(project.config, root)))
+    if configured:
+        say(_add_plugin(configured.config, os.path.relpath(configured.config, root)))
+        project = configured
     else:
-        add(root / "asv.conf.json", new_config(root))
-        project = read_project(root / "asv.conf.json")
+        project = _add_config(root, found.suite, say) if plan.uses_asv else assumed_project(root)
+        plan.imports |= found.suite.imports
         if not _is_ignored(root, ".asv/results"):
-            with (root / ".gitignore").open("ab") as ignored:
-                ignored.write(b"\n.asv/\n" if ignored.tell() else b".asv/\n")
-            say("added .asv/ to .gitignore")
-
-    # The environments that asv creates have neither kernelwatch nor torch.
-    toolchain = _installed_versions("torch", "triton") if project.environment_type in ("host", "existing") else {}
+            _ignore(root, ".asv/", say)
     if project.environment_type == "existing":
         say('asv cannot measure commits in an "existing" environment; for the history, make it "host"')
-    add(project.benchmark_dir / "__init__.py", "")
-    if not any(path.stat().st_size for path in project.benchmark_dir.rglob("*.py") if path.name != "__init__.py"):
-        add(
-            project.benchmark_dir / "example.py",
-            render("kernel_example.py" if "torch" in toolchain else "plain_example.py"),
-        )
-    needed = build_requirements(packages_to_build(project))
-    versions = toolchain | _installed_versions(*map(name_of, needed))
-    pins = [f"{name}=={version}" for name, version in versions.items()]
-    pins += [one for one in needed if name_of(one) not in versions]
-    submodules = bool(needed) and (root / ".gitmodules").is_file()
-    for name, text in workflow_files(_main_branch(root), requirement, pins, submodules=submodules).items():
-        add(root / name, text)
-    for line in advice(project):
+
+    # The environments that asv creates have neither kernelwatch nor torch.
+    is_host = project.environment_type in ("host", "existing")
+    toolchain = list(requirements.installed_versions("torch", "triton")) if is_host else []
+    if plan.uses_asv:
+        _fill_suite(root, project, "kernel_example.py" if "torch" in toolchain else "plain_example.py", say)
+
+    for_extensions = extensions.build_requirements(extensions.packages_to_build(project))
+    pins = requirements.pinned([*toolchain, *for_extensions, *requirements.benchmark_requirements(root, plan)])
+    submodules = bool(for_extensions or plan.build) and (root / ".gitmodules").is_file()
+    files = workflow_files(_main_branch(root), requirement, pins, submodules=submodules, diff=plan.uses_asv)
+    for name, text in files.items():
+        _add(root, root / name, text, say)
+    for line in (*extensions.advice(project, bool(plan.build)), *requirements.advice(plan)):
         say(line)
+    return plan
+
+
+def _add(root: Path, path: Path, text: str, say: Say) -> None:
+    name = os.path.relpath(path, root)
+    if os.path.lexists(path):
+        say(f"kept {name}")
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", encoding="utf-8") as file:
+        file.write(text)
+    say(f"wrote {name}")
+    _warn_if_ignored(root, name, say)
+
+
+def _warn_if_ignored(root: Path, name: str, say: Say) -> None:
+    if _is_ignored(root, name):
+        say(f"git ignores {name}; commit it with `git add --force`")
+
+
+def _ignore(root: Path, pattern: str, say: Say) -> None:
+    with (root / ".gitignore").open("a", encoding="utf-8") as ignored:
+        ignored.write(f"\n{pattern}\n" if ignored.tell() else f"{pattern}\n")
+    say(f"added {pattern} to .gitignore")
+
+
+def _add_config(root: Path, suite: Suite, say: Say) -> Project:
+    _add(root, root / "asv.conf.json", new_config(root, str(suite.folder) if suite.folder else None), say)
+    for package in suite.packages[1:]:
+        _add(root, root / package / "__init__.py", "", say)
+    return read_project(root / "asv.conf.json")
+
+
+def _fill_suite(root: Path, project: Project, example: str, say: Say) -> None:
+    """Adds the example to a suite that has no code."""
+    folder = project.benchmark_dir
+    _add(root, folder / "__init__.py", "", say)
+    has_modules = any(path.stat().st_size for path in folder.rglob("*.py") if path.name != "__init__.py")
+    if not has_modules and b"def " not in (folder / "__init__.py").read_bytes():
+        _add(root, folder / "example.py", render(example), say)
 
 
 def _own_project(root: Path) -> Project | None:
@@ -92,15 +129,6 @@ def _is_ignored(root: Path, name: str) -> bool:
         # check-ignore refuses to run with literal pathspecs.
         return bool(git(root, "check-ignore", "--", name, variables={"GIT_LITERAL_PATHSPECS": "0"}))
     return False
-
-
-def _installed_versions(*names: str) -> dict[str, str]:
-    """Without a local label such as `+cu128`, which PyPI does not have."""
-    versions = {}
-    for name in names:
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name).partition("+")[0]
-    return versions
 
 
 def _main_branch(root: Path) -> str:

@@ -13,7 +13,7 @@ _PINS = {
     "upload": "actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0",
     "download": "actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0",
 }
-_WORKFLOWS = [f"kernelwatch-{name}.yml" for name in ("gate", "diff", "report", "history")]
+_WORKFLOWS = ("gate", "diff", "report", "history")
 SETUP = ".github/actions/kernelwatch/action.yml"
 
 
@@ -39,14 +39,17 @@ def workflow_files(
     shards: int = 1,
     variables: Mapping[str, str] | None = None,
     submodules: bool = False,
+    diff: bool = True,
 ) -> dict[str, str]:
     """Each file's text, by its path.
 
     `tool` and `suite` are the arguments of `pip install` for kernelwatch, and for what the benchmarks import.
     `variables` are set while the history is measured. `submodules` are checked out where code is measured.
+    The `diff` workflow has something to show only for an asv suite.
     """
     values = _PINS | {"branch": branch, "shards": list(range(1, shards + 1)), "variables": variables}
-    files = {f".github/workflows/{name}": render(name, submodules=submodules, **values) for name in _WORKFLOWS}
+    names = [f"kernelwatch-{name}.yml" for name in _WORKFLOWS if diff or name != "diff"]
+    files = {f".github/workflows/{name}": render(name, submodules=submodules, **values) for name in names}
     files[SETUP] = render("action.yml", tool=shlex.join(tool), suite=shlex.join(suite))
     files[".github/actionlint.yaml"] = "self-hosted-runner:\n  labels: [gpu]\n"
     return files

@@ -1,0 +1,1 @@
+"""Finds the benchmarks that a repository has. It reads files, and runs none."""
