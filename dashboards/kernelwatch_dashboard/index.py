@@ -12,6 +12,7 @@ import pandas as pd
 from kernelwatch.analysis.states import STATES, UNRESOLVED
 from kernelwatch.report.changes import headline
 from kernelwatch.report.next_steps import next_steps
+from kernelwatch.results.history import History
 from kernelwatch_dashboard import tiles
 from kernelwatch_dashboard.benchmark_data import BenchmarkData
 from kernelwatch_dashboard.branch_pages import BranchPage
@@ -53,6 +54,7 @@ def add_index(site: Site, data: DashboardData, page: BranchPage, pages: list[Bra
     events = findings.events.assign(headline=headlines.reindex(findings.events.index, fill_value=""))
     index = {
         "project": data.name,
+        "kind": _kind(history),
         "arguments": page.arguments,
         "branch": page.branch,
         "branches": [[one.branch, one.page] for one in pages],
@@ -79,6 +81,14 @@ def add_index(site: Site, data: DashboardData, page: BranchPage, pages: list[Bra
         "problems": [[os.path.relpath(path, history.folder), reason] for path, reason in history.problems],
     }
     return add_chunk(site, index)
+
+
+def _kind(history: History) -> str:
+    """Where the results came from, which decides the commands that the pages offer."""
+    if history.is_table:
+        return "table"
+    listed = history.benchmarks.values()
+    return "commands" if listed and not any(one.in_suite for one in listed) else "asv"
 
 
 def _add_levels(site: Site, data: DashboardData, machine_env: int) -> str:

@@ -153,6 +153,26 @@ def test_an_old_triton_table_needs_its_unit_and_continues_into_a_new_one(commits
     assert imported(*unclear, "--param", "M", "--param", "N")["other(1, 2, 'Triton')"] == 5e-7
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "N,Triton (ms)\n1024.000000,1.5\n",
+        "N;Triton (ms)\r\n1.024,00;1,5\r\n",
+        'Softmax on the new box\n\nN,Triton (ms)\n"1,024.0",1.5\n',
+        "N\tTriton\n1.024E+03\t1.5\n",
+        "N,Triton\n-,-\n1024.0,1.5\n",
+    ],
+)
+def test_a_triton_table_as_a_spreadsheet_saves_it(commits, imported, text):
+    assert imported(write("p.csv", text), "--commit", "HEAD", "--unit", "ms") == {"p(1024, 'Triton')": 0.0015}
+
+
+@pytest.mark.parametrize("header", ["Torch,Triton,N", "Torch (ms),Triton (ms),N"])
+def test_a_triton_table_whose_sizes_are_not_first_is_not_guessed_at(commits, refused, header):
+    message = refused(write("p.csv", f"{header}\n1.5,2.5,1024.0\n"), "--commit", "HEAD", "--unit", "ms")
+    assert "'N' may hold sizes or results" in message
+
+
 def test_each_of_nvbenchs_gpus_is_a_machine(commits, imported, refused):
     devices = [{"id": at, "name": name} for at, name in enumerate(["NVIDIA H100", "NVIDIA H100", "NVIDIA L4"])]
     states = [state(8, {"cold/time/gpu": time}, at) for at, time in enumerate([1, 3, 10])]
@@ -251,12 +271,12 @@ def test_what_may_not_be_a_repeat_is_not_pooled(commits, imported, refused):
 @pytest.mark.parametrize("separator", [",", ";", "\t", "parquet"])
 def test_a_long_table_with_its_own_titles(commits, imported, separator):
     table = pd.DataFrame({"Op": "norm", "N": [512, 512, 512, 1024], "dtype": "bf16", "Time (us)": [1, 2.5, 9, None]})
-    table = table.assign(SHA=commits[0][:10], GPU="H100", run=[1, 2, 3, 1], note=list("abcd"))
+    table = table.assign(SHA=commits[0][:10], GPU="NVIDIA H100", run=[1, 2, 3, 1], note=list("abcd"))
     path = Path("times.data")
     table.to_parquet(path) if separator == "parquet" else table.to_csv(path, sep=separator, index=False)
     found = imported(path, "--column", "benchmark=op", "--param", "N", "--param", "dtype", "--ignore", "note")
     assert found == {"norm(512, 'bf16')": 2.5e-6, "norm(1024, 'bf16')": "skipped"}
-    assert (column("machine"), column("commit")) == ({"H100"}, {commits[0]})
+    assert (column("machine"), column("commit")) == ({"NVIDIA-H100"}, {commits[0]})
     assert read_history(RESULTS, pytest.fail).benchmarks["norm"].param_names == ("N", "dtype")
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.harnesses.documents import Owners, checked_times, typed
-from kernelwatch.harnesses.names import series_of, text_repr, whole_series
+from kernelwatch.harnesses.names import cell_repr, series_of, whole_series
 from kernelwatch.harnesses.reading import Reading
 from kernelwatch.series import Series
 
@@ -48,6 +48,6 @@ def _series(result: _Result) -> Series:
     if not any(words):
         raise KernelwatchError("one of its commands is empty")
     whole = whole_series(words)
-    hidden = {name: text_repr(value) for name, value in result.parameters.items() if value not in result.command}
+    hidden = {name: cell_repr(value) for name, value in result.parameters.items() if value not in result.command}
     params = dict(zip(whole.param_names, whole.params, strict=True))
     return series_of(whole.benchmark, params | dict(sorted(hidden.items())))

@@ -12,7 +12,9 @@ _SUITE_FOLDERS = ("bench", "benchmark", "benchmarks")
 _ADDRESS = re.compile(r" (object )?at 0x[0-9a-f]+")
 _UNSERIALIZABLE = re.compile(r"UNSERIALIZABLE\[(.*)\]", re.DOTALL)
 _LONGEST_VALUE = 80
-_LITERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?|True|False|None")
+_DECIMAL = re.compile(r"-?[0-9]+\.(0+|[0-9]{6,})")
+"""Other decimals stay as written, or versions 3.1 and 3.10 would be one."""
+_LITERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|True|False|None")
 _DOT_IN_A_WORD = re.compile(r"\.(?![A-Za-z_])|\.(?=[^<(\[]*[>)\]])")
 
 
@@ -38,8 +40,10 @@ def series_of(benchmark: str, params: Mapping[str, str], unit: str = "seconds", 
     return Series(benchmark, tuple(params.values()), unit, higher, tuple(params))
 
 
-def text_repr(text: str) -> str:
-    """For a parameter that a file gives as text, whatever its type was."""
+def cell_repr(text: str) -> str:
+    """For a parameter that a file gives as text, whatever its type was. pandas writes a size as `1024.000000`."""
+    if _DECIMAL.fullmatch(text):
+        return repr(float(text)).removesuffix(".0")
     return text if _LITERAL.fullmatch(text) else repr(text)
 
 

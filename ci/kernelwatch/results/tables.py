@@ -45,8 +45,8 @@ class TableFile:
         """Like `read`, but all as text, which may be empty."""
         with self._naming_the_file():
             if self._is_parquet:
-                return _read_parquet(self._content, columns, (), ()).astype(str)
-            return _read_text(self._content, columns, ())[0].astype(str)
+                return _read_parquet(self._content, columns, (), ()).astype(str).reset_index(drop=True)
+            return _read_text(self._content, columns, ())[0].astype(str).reset_index(drop=True)
 
     def read(self, columns: Sequence[str], numbers: Collection[str], optional: Sequence[str] = ()) -> pd.DataFrame:
         """`columns`, and those of `optional` that the file has. Name them in lower case; the file may use any.
@@ -94,7 +94,7 @@ def _lines(content: bytes) -> list[str]:
 def _read_text(content: bytes, columns: Sequence[str], optional: Sequence[str]) -> tuple[pd.DataFrame, str]:
     """The table, and the decimal mark that usually goes with its separator."""
     lines = _lines(content)
-    header = find_header(lines, columns)
+    header = find_header(lines, [*columns, *optional])
     places = _find_columns(header.titles, columns, optional)
     table = read_rows(lines, header)[list(places.values())].set_axis(list(places), axis=1)
     return table, "," if header.separator == ";" else "."

@@ -23,6 +23,15 @@ export function command(...words) {
 /** A kernelwatch command that reads the results of this page. */
 export const historyCommand = (name, ...options) => command("kernelwatch", name, ...site.arguments, ...options);
 
+/** A table's commits need not be git's, so its pages offer no gate. */
+export const gateCommand = (base, head) => site.kind !== "table" && command("kernelwatch", "gate", base.id, head.id);
+
+/** The command that adds these commits to the results. None adds to a table. */
+export function measureCommand(range) {
+  if (site.kind === "table") return undefined;
+  return site.kind === "asv" ? command("asv", "run", range) : command("kernelwatch", "record", range);
+}
+
 /** A `--bench` option for just this series. */
 export const benchOption = (series) => ["--bench", `^${patternOf(fullName(series))}$`];
 export const onOption = (machineEnv) => (site.machineEnvs.length > 1 ? ["--on", machineEnv.id] : []);

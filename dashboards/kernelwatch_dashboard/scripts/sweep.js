@@ -29,7 +29,21 @@ export function sweepOf(series) {
     (axis) => !axis.numbers,
     (axis) => -axis.reprs.length,
   );
-  return ranked[0]?.isOwn ? { members, axes: ranked } : undefined;
+  return ranked[0]?.isOwn ? { members, axes: withoutFollowers(ranked, members) } : undefined;
+}
+
+/** In a sweep such as M=N=K, holding N and K would leave one point. So axes that move in step count as the first. */
+function withoutFollowers(axes, members) {
+  const inStep = (one, other) => {
+    const pairs = distinct(members.map(({ reprs }) => JSON.stringify([reprs[one.index], reprs[other.index]])));
+    return one.isOwn && other.isOwn && pairs.length === one.reprs.length && pairs.length === other.reprs.length;
+  };
+  const isEqual = (one, other) => members.every(({ reprs }) => reprs[one.index] === reprs[other.index]);
+  const leaders = axes.filter((axis, at) => !axes.slice(0, at).some((earlier) => inStep(earlier, axis)));
+  return leaders.map((axis) => {
+    const names = axes.filter((other) => isEqual(axis, other)).map(({ name }) => name);
+    return { ...axis, name: names.join("=") };
+  });
 }
 
 /** Such as `dtype=bfloat16, eager`. */

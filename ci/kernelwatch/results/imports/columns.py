@@ -62,7 +62,7 @@ def find_columns(titles: Sequence[str], options: Options) -> Columns:
     by_name = {column_name(title): title.strip() for title in titles if column_name(title)}
     named = [*options.params, *(title for own in options.columns.values() for title in own)]
     if lacking := [title for title in named if column_name(title) not in by_name]:
-        raise KernelwatchError(f"it has no column {lacking[0]!r}, only {', '.join(by_name.values()):.200}")
+        raise KernelwatchError(f"it has no column {lacking[0]!r}, only {', '.join(by_name.values()):.600}")
     taken = set(map(column_name, [*named, *options.ignored]))
     free = [name for name in by_name if name not in taken]
     chosen = {role: list(map(column_name, options.columns.get(role, ()))) or _candidates(role, free) for role in ROLES}
@@ -72,7 +72,7 @@ def find_columns(titles: Sequence[str], options: Options) -> Columns:
             raise KernelwatchError(f"its {role} may be in the column {both}; choose with --column {role}=TITLE")
     for role in ("benchmark", "value"):
         if not chosen[role]:
-            found = f"{', '.join(by_name.values()):.200}"
+            found = f"{', '.join(by_name.values()):.600}"
             raise KernelwatchError(f"none of its columns ({found}) is known as the {role}; add --column {role}=TITLE")
     used = {name for names in chosen.values() for name in names}
     return Columns(

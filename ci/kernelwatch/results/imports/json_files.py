@@ -1,6 +1,7 @@
 """Tells which tool wrote a JSON file, and reads what it says of its commit and its machine."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from pathlib import PureWindowsPath
 from typing import Any
@@ -48,7 +49,7 @@ def _pytest_benchmark(document: Document) -> list[Found]:
     model, cores = _text(cpu, "brand_raw") or _text(cpu, "brand"), _text(cpu, "count")
     system, gpu = _text(info, "system"), _text(info, "gpu") or _text(info, "gpu_name")
     hardware = gpu or (f"{model} {cores} cores" if model and cores else "")
-    name = _machine_name(f"{hardware} {system.removeprefix('Linux')}" if hardware else _text(info, "node"))
+    name = machine_name(f"{hardware} {system.removeprefix('Linux')}" if hardware else _text(info, "node"))
     python = ".".join(_text(info, "python_version").split(".")[:2])
     implementation = _text(info, "python_implementation").lower().replace("cpython", "") or "py"
     machine = {"machine": name, "cpu": model, "num_cpu": cores, "gpu": gpu, "arch": _text(info, "machine")}
@@ -59,7 +60,7 @@ def _pytest_benchmark(document: Document) -> list[Found]:
         is_dirty=git.get("dirty") is True,
         date=_text(git, "author_time") or _text(git, "time") or _text(document, "datetime"),
         machine=machine,
-        env=f"{ENVIRONMENT}-{_machine_name(implementation + python)}" if python else "",
+        env=f"{ENVIRONMENT}-{machine_name(implementation + python)}" if python else "",
     )
     return [found]
 
@@ -75,7 +76,7 @@ def _google_benchmark(document: Document) -> list[Found]:
         raise KernelwatchError(f"its context gives different commits in {' and '.join(commits)}")
     marks = (_text(context, key).lower() for key in context if _DIRTY_KEY.fullmatch(plain[key]))
     host, cores = _text(context, "host_name"), _text(context, "num_cpus")
-    name = _machine_name(f"{host} {cores} cores" if host and cores else host)
+    name = machine_name(f"{host} {cores} cores" if host and cores else host)
     found = Found(
         google_benchmark.readings(document),
         commit=commit,
@@ -93,7 +94,7 @@ def _nvbench(document: Document) -> list[Found]:
     for device in _listed(document, "devices"):
         if isinstance(device, dict):
             gpu, memory = _text(device, "name"), _text(device, "global_memory_size")
-            machines[_text(device, "id")] = {"machine": _machine_name(gpu), "gpu": gpu, "gpu_ram": memory}
+            machines[_text(device, "id")] = {"machine": machine_name(gpu), "gpu": gpu, "gpu_ram": memory}
     first = next(iter(machines.values()), {})
     program = PureWindowsPath(str(next(iter(_listed(_section(document, "meta"), "argv")), ""))).name
     return [
@@ -102,7 +103,8 @@ def _nvbench(document: Document) -> list[Found]:
     ]
 
 
-def _machine_name(description: str) -> str:
+def machine_name(description: str) -> str:
+    description = unicodedata.normalize("NFC", description)
     return "-".join(re.findall(r"(?:[^\W_]|\.)+", re.sub(r"\((R|TM)\)", "", description))).lstrip(".")
 
 

@@ -9,13 +9,14 @@ from typing import Any
 import pandas as pd
 
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.harnesses.names import benchmark_name, text_repr
+from kernelwatch.harnesses.names import benchmark_name, cell_repr
 from kernelwatch.harnesses.reading import Reading
 from kernelwatch.results.delimited import column_name
 from kernelwatch.results.export import without_guard
 from kernelwatch.results.history import COLUMNS
 from kernelwatch.results.imports.columns import REPETITIONS, ROLES, Columns, find_columns
 from kernelwatch.results.imports.found import Found, Options
+from kernelwatch.results.imports.json_files import machine_name
 from kernelwatch.results.imports.units import in_unit
 from kernelwatch.results.tables import TableFile
 from kernelwatch.series import Series
@@ -40,6 +41,8 @@ def read_long_table(file: TableFile, titles: Sequence[str], options: Options) ->
     table = pd.DataFrame({role: cells[columns.roles[role]] if role in columns.roles else "" for role in ROLES})
     for role in ("machine", "env", "commit", "unit"):
         table[role] = table[role].map(cache(without_guard))
+    if columns.roles.get("machine", "").startswith("gpu"):
+        table["machine"] = table["machine"].map(cache(machine_name))
     default_unit = columns.unit or options.unit
     if not (default_unit or "unit" in columns.roles):
         raise KernelwatchError("it does not give its values' unit; add --unit ms, GB/s or the like")
@@ -74,7 +77,7 @@ def _all_series(cells: pd.DataFrame, table: pd.DataFrame, columns: Columns, is_e
         # The apostrophe that guards `-1, 2` has no partner, unlike that of `'-O2'`.
         listed = split_reprs(without_guard(joined) if "'" in _TOKEN.findall(joined) else joined)
         names = (*(f"param{at + 1}" for at in range(len(listed))), *columns.params.values()) if values else ()
-        params = (*listed, *(text_repr(without_guard(one)) for one in values))
+        params = (*listed, *(cell_repr(without_guard(one)) for one in values))
         higher = _meaning(direction, _DIRECTIONS, "higher_is_better")
         return Series(name if is_export else benchmark_name(name), params, unit, higher, names)
 

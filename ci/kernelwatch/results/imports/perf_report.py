@@ -4,13 +4,12 @@ Recent releases end each line's title with the plot's `ylabel` in brackets. Olde
 """
 
 import math
-import re
 from collections.abc import Sequence
 
 import pandas as pd
 
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.harnesses.names import benchmark_name, series_of, text_repr
+from kernelwatch.harnesses.names import benchmark_name, cell_repr, series_of
 from kernelwatch.harnesses.reading import Reading
 from kernelwatch.results.delimited import column_name
 from kernelwatch.results.imports.found import Found, Options
@@ -18,8 +17,7 @@ from kernelwatch.results.imports.units import in_unit, known_unit, split_title
 from kernelwatch.results.tables import TableFile
 from kernelwatch.series import CONTENDER
 
-_WHOLE = re.compile(r"-?[0-9]+([.,]0*)?")
-_COMMA_NUMBER = re.compile(r"-?[0-9]+,[0-9]+")
+_NUMERAL = r"[-+]?[0-9]+([., '’][0-9]{3})*([.,][0-9]*)?([eE][-+]?[0-9]+)?"
 
 
 def read_perf_report(file: TableFile, titles: Sequence[str], plot: str, options: Options) -> Found:
@@ -33,13 +31,13 @@ def read_perf_report(file: TableFile, titles: Sequence[str], plot: str, options:
         raise KernelwatchError(
             "it is read as a table of Triton's perf_report, and does not give its unit; add --unit ms, GB/s or the like"
         )
-    cells = file.read_text(list(by_name))
-    x_names = _x_names(cells, by_name, label, options)
+    reprs = _reprs(file, list(by_name))
+    x_names = _x_names(reprs, by_name, label, options)
     lines = [name for name in by_name if name not in x_names]
     if not lines:
         raise KernelwatchError("it has no column of values")
-    values = file.read(list(by_name), lines)
-    rows = list(zip(*(map(_x_repr, cells[name]) for name in x_names), strict=True))
+    values = file.read(lines, lines, optional=x_names)[lines].dropna(how="all")
+    rows = reprs.loc[values.index, x_names].to_numpy().tolist()
     readings = []
     for line in lines:
         contender = by_name[line] if label is None else split_title(by_name[line])[0]
@@ -59,12 +57,24 @@ def _benchmark(plot: str, unit: str) -> str:
 
 def _ylabel(titles: Sequence[str], given_unit: str) -> str | None:
     """None for an old file, where a line's name may end in brackets too, as in `Triton (fp16)`."""
-    label = split_title(titles[-1])[1]
-    is_label = titles[-1].endswith(" ()") or known_unit(label) or (label and label.lower() == given_unit.lower())
-    return label if is_label else None
+    for title in reversed(titles[1:]):
+        label = split_title(title)[1]
+        if title.endswith(" ()") or known_unit(label) or (label and label.lower() == given_unit.lower()):
+            return label
+    return None
 
 
-def _x_names(cells: pd.DataFrame, titles: dict[str, str], label: str | None, options: Options) -> list[str]:
+def _reprs(file: TableFile, names: list[str]) -> pd.DataFrame:
+    """Each cell as a parameter's value. A column of numbers is read as any other table's is, however it was saved."""
+    cells = file.read_text(names)
+    numeric = [name for name in names if cells[name].str.fullmatch(_NUMERAL).all()]
+    if numeric:
+        cells[numeric] = file.read(numeric, numeric, [name for name in names if name not in numeric])[numeric].map(repr)
+    # pandas writes None as an empty cell.
+    return cells.replace("", "None").map(cell_repr).astype(str)
+
+
+def _x_names(reprs: pd.DataFrame, titles: dict[str, str], label: str | None, options: Options) -> list[str]:
     first, *others = titles
     if options.params:
         if lacking := [title for title in options.params if column_name(title) not in titles]:
@@ -73,25 +83,22 @@ def _x_names(cells: pd.DataFrame, titles: dict[str, str], label: str | None, opt
     if label is not None:
         x_names = [first, *(name for name in others if not titles[name].endswith(f"({label})"))]
         if x_names != list(titles)[: len(x_names)]:
-            raise KernelwatchError(f"its column {titles[x_names[-1]]!r} is not in {label}; leave it out with --ignore")
+            raise _unclear(titles[x_names[-1]])
         return x_names
+    is_whole = {name: reprs[name].str.fullmatch("-?[0-9]+").all() for name in titles}
+    is_text = {name: reprs[name].str.fullmatch("""['"].*|True|False""").all() for name in titles}
+    if not (is_whole[first] or is_text[first]) and is_whole[others[-1]]:
+        raise _unclear(titles[others[-1]])
     x_names = [first]
     for name in others[:-1]:
-        is_number = [text_repr(cell.replace(",", ".")) == cell.replace(",", ".") for cell in cells[name] if cell]
-        if cells[name].equals(cells[first]) or (is_number and not any(is_number)):
-            x_names.append(name)
-        elif cells[name].str.fullmatch(_WHOLE.pattern).all():
-            raise KernelwatchError(
-                f"its column {titles[name]!r} may hold sizes or results; name each column of sizes with --param"
-            )
-        else:
+        if not (is_text[name] or reprs[name].equals(reprs[first])):
+            if is_whole[name]:
+                raise _unclear(titles[name])
             break
+        x_names.append(name)
     return x_names
 
 
-def _x_repr(cell: str) -> str:
-    """pandas writes a size as `1024.000000`, with as many zeros as the script asked for."""
-    text = cell.replace(",", ".") if _COMMA_NUMBER.fullmatch(cell) else cell
-    if _WHOLE.fullmatch(text):
-        return str(int(text.partition(".")[0]))
-    return repr(float(text)) if text_repr(text) == text and text[-1].isdigit() else text_repr(text)
+def _unclear(title: str) -> KernelwatchError:
+    advice = "name each column of sizes with --param, or leave one out with --ignore"
+    return KernelwatchError(f"its column {title!r} may hold sizes or results; {advice}")

@@ -1,6 +1,6 @@
 // Any two commits, side by side.
 
-import { command } from "../commands.js";
+import { gateCommand, measureCommand } from "../commands.js";
 import { compareCommits, differs, isUnconfirmed, machineEnvPairs, rowTone } from "../comparison.js";
 import { csvButton, fieldColumns, SERIES_COLUMNS } from "../csv.js";
 import { el, icon } from "../dom.js";
@@ -70,13 +70,13 @@ export async function comparePage() {
   }
   if (site.commits.length < 2) {
     const hint = "Measure another, and build this site again.";
-    return message("Only one commit has been measured", hint, command("asv", "run", "HEAD~1^!"));
+    return message("Only one commit has been measured", hint, measureCommand("HEAD~1^!"));
   }
   if (!base) return message("Choose a base", "No earlier commit was measured on the same machine.");
   const pairs = machineEnvPairs(base, head);
   if (!pairs.length) {
     const hint = "Results from different machines say nothing of the code. The gate measures the two side by side:";
-    return message("No machine has measured both", hint, command("kernelwatch", "gate", base.id, head.id));
+    return message("No machine has measured both", hint, gateCommand(base, head));
   }
 
   // Peak memory has a row only where it moved. All else that became of it, its call's time tells.
@@ -217,12 +217,13 @@ function comparisonCard(all, base, head) {
   };
   const download = csvButton(`${site.project}-${base.id}-${head.id}`, csvColumns, table.ordered);
   const views = VERDICT_VIEWS.filter(({ id }) => id !== "memory" || site.benchmarks.some(({ timed }) => timed));
+  const gate = gateCommand(base, head);
   return card(
     "",
     el("div.bar", viewTabs("Which series", views, all)),
     filterBar(all.map(seriesOf), download),
     table,
-    el("div.body", facts([["Confirm", command("kernelwatch", "gate", base.id, head.id)]])),
+    gate && el("div.body", facts([["Confirm", gate]])),
   );
 }
 

@@ -1,6 +1,6 @@
 // What regressed, how each suite is trending, what is broken, and every series.
 
-import { command, historyCommand } from "../commands.js";
+import { historyCommand, measureCommand } from "../commands.js";
 import { el } from "../dom.js";
 import { eventCommits, eventList } from "../events.js";
 import { counted, day, integer, times } from "../format.js";
@@ -116,7 +116,7 @@ function speedStat(own, name) {
 function firstSteps() {
   const hint = "Measure some of its ancestors and build this site again, and trends and regressions appear here.";
   const text = el("div", el("h2", "One commit has nothing to be compared with"), el("p.muted", hint));
-  const commands = el("div.stack", command("asv", "run", "HEAD~10..HEAD"), historyCommand("dashboard"));
+  const commands = el("div.stack", measureCommand("HEAD~10..HEAD"), historyCommand("dashboard"));
   return card("", el("div.body.steps", text, commands));
 }
 
