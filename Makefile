@@ -6,7 +6,7 @@ BIOME := .tools/bin/biome
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses 2 --dist worksteal
 EXAMPLE := $(BIN)/kernelwatch dashboard examples/h100-history --out .kernelwatch/example
 
-.PHONY: install tools bench example peers drills trust detection scale adoption conformance fuzz test test-slow lint cxx bytecode
+.PHONY: install tools bench example peers drills trust commands detection scale adoption conformance fuzz test test-slow lint cxx bytecode
 
 install: $(INSTALLED)
 
@@ -44,6 +44,10 @@ drills: cxx $(INSTALLED)
 
 trust: $(INSTALLED)
 	$(BIN)/python -m drills.trust
+
+commands: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --no-deps liger-kernel==0.8.7
+	$(BIN)/python -m drills.commands
 
 detection: $(INSTALLED)
 	$(BIN)/python -m drills.detection

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 class Edit(NamedTuple):
     file: str
-    """Under `compiler/solder`."""
+    """For a drill of solder, under `compiler/solder`."""
     old: str
     new: str
 

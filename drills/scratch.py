@@ -39,14 +39,14 @@ class Scratch:
 
     def commit(self, name: str, edits: Sequence[Edit]) -> str:
         """Apply the edits to base, and return the name as a tag."""
-        self._git("checkout", "--quiet", "--detach", BASE)
+        self.git("checkout", "--quiet", "--detach", BASE)
         for edit in edits:
             path = self.folder / "compiler/solder" / edit.file
             path.write_text(edited(path.read_text(), edit))
-        return self._tag(name)
+        return self.tag(name)
 
-    def gate(self, head: str, out: str, *options: str, variables: Mapping[str, str] = {}) -> Outcome:
-        done, seconds = self.run("kernelwatch", "gate", BASE, head, "--out", OUT / out, *options, variables=variables)
+    def gate(self, head: str, out: str, *options: str, variables: Mapping[str, str] = {}, base: str = BASE) -> Outcome:
+        done, seconds = self.run("kernelwatch", "gate", base, head, "--out", OUT / out, *options, variables=variables)
         if not (OUT / out / "verdict.json").exists():
             raise SystemExit(f"the gate could not run:\n{done.stderr}")
         rows = json.loads((OUT / out / "verdict.json").read_bytes())["benchmarks"]
@@ -67,16 +67,16 @@ class Scratch:
             shutil.copytree(ROOT / name, self.folder / name)
         for name in ("asv.conf.json", "pyproject.toml", ".gitignore"):
             shutil.copy(ROOT / name, self.folder)
-        self._git("init", "--quiet")
-        self._tag(BASE)
+        self.git("init", "--quiet")
+        self.tag(BASE)
 
-    def _tag(self, name: str) -> str:
-        self._git("add", "--all")
-        self._git("commit", "--quiet", "--allow-empty", "--no-verify", "--no-gpg-sign", "--message", name)
-        self._git("update-ref", f"refs/tags/{name}", "HEAD")
+    def tag(self, name: str) -> str:
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--allow-empty", "--no-verify", "--no-gpg-sign", "--message", name)
+        self.git("update-ref", f"refs/tags/{name}", "HEAD")
         return name
 
-    def _git(self, *arguments: str) -> None:
+    def git(self, *arguments: str) -> None:
         identity = ["-c", "user.name=drills", "-c", "user.email=drills@example.invalid"]
         own = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
         subprocess.run(["git", *identity, *arguments], cwd=self.folder, env=own, check=True)

@@ -174,3 +174,13 @@ def forge(monkeypatch):
             monkeypatch.setenv(name, value)
         yield forge
         forge.shutdown()
+
+
+@pytest.fixture
+def bare_toy(toy, monkeypatch):
+    """A toy without asv, whose one function takes a microsecond for each unit of its size."""
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # It would turn the toy's pytest-benchmark off.
+    (toy.root / "asv.conf.json").unlink()
+    (toy.root / "benchmarks/__init__.py").unlink()
+    toy.define("def work(size):\n    spend(size * 1e-6)\n    return size")
+    return toy

@@ -63,11 +63,7 @@ def main() -> None:
 
 
 def run(arguments: list[str]) -> int:
-    words = None
-    if arguments and arguments[0] in _TAKE_A_COMMAND and "--" in arguments:
-        # The parser would drop the `--`, and take the command's first word for HEAD.
-        end = arguments.index("--")
-        arguments, words = arguments[:end], arguments[end + 1 :]
+    arguments, words = _split_off_command(arguments)
     try:
         parser = typer.main.get_command(app)
         return int(parser.main(arguments or ["--help"], "kernelwatch", standalone_mode=False, obj=words) or 0)
@@ -86,12 +82,29 @@ def run(arguments: list[str]) -> int:
     return 2
 
 
+def _split_off_command(arguments: list[str]) -> tuple[list[str], list[str] | None]:
+    """The parser would drop the `--`, and take the command's first word for a commit."""
+    if "--" not in arguments or arguments[0] not in _TAKE_A_COMMAND:
+        return arguments, None
+    end = arguments.index("--")
+    command = _command(arguments[0])
+    given = command.make_context(arguments[0], arguments[1:end], resilient_parsing=True, ignore_unknown_options=True)
+    # Before the commits, it only ends the options.
+    if any(one.required and given.params.get(one.name) is None for one in command.params) and len(arguments) <= end + 3:
+        return arguments, None
+    return arguments[:end], arguments[end + 1 :]
+
+
+def _command(name: str) -> Any:
+    group: Any = typer.main.get_command(app)
+    return group.commands[name]
+
+
 def _clear_old_outputs(name: str = "", *arguments: str) -> None:
     """After a usage error, remove the previous run's files, so that nobody takes its verdict for this run's."""
     if name not in _OUTPUTS:
         return
-    group: Any = typer.main.get_command(app)
-    command = group.commands[name]
+    command = _command(name)
     parsed = command.make_context(name, list(arguments), resilient_parsing=True, ignore_unknown_options=True)
     default = next(option.default for option in command.params if option.name == "out")
     if out := parsed.params.get("out") or default:

@@ -1,7 +1,8 @@
 """Profiles both sides of what looks slower, once all timing is over."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
+from functools import cache
 
 import pandas as pd
 
@@ -24,19 +25,23 @@ def add_profiles(plan: Plan, worse: pd.DataFrame, progress: Progress) -> None:
     """`worse` holds the alarming estimates, worst first."""
     trials = {trial.key: trial for trial in plan.trials if trial.can_be_timed and _is_timed_on_host(trial)}
     chosen = [trials[key] for key in worse.index if key in trials][:_MOST_SERIES]
-    for done, trial in enumerate(chosen):
-        progress.step(f"profiling {trial.key}", done, len(chosen) + 1)
-        calls = _calls(trial, spikes=bool(worse.at[trial.key, "spikes"]))
-        for name, side in trial.sides.items():
-            try:
-                with closing(Worker(side)) as worker:
-                    worker.prepare(trial.name)
-                    worker.receive(Sampling, trial.timeout)
-                    profile = worker.request(Profile, trial.timeout, "profile", calls)
-                trial.record.sides[name] = replace(trial.record.sides[name], profile=profile)
-            except Fault as fault:
-                trial.record.note(f"no profile on {name}: {fault}")
-                break
+    with ExitStack() as held:
+        # A script goes on from one timing to the next, where a new worker would have to start it again.
+        lasting = cache(lambda side: held.enter_context(closing(Worker(side))))
+        for done, trial in enumerate(sorted(chosen, key=lambda trial: trial.place)):
+            progress.step(f"profiling {trial.key}", done, len(chosen) + 1)
+            calls = _calls(trial, spikes=bool(worse.at[trial.key, "spikes"]))
+            goes_on = trial.offers("surveyed") and not trial.offers("held setup")
+            for name, side in trial.sides.items():
+                try:
+                    with nullcontext(lasting(side)) if goes_on else closing(Worker(side)) as worker:
+                        worker.prepare(trial.name)
+                        worker.receive(Sampling, trial.timeout)
+                        profile = worker.request(Profile, trial.timeout, "profile", calls)
+                    trial.record.sides[name] = replace(trial.record.sides[name], profile=profile)
+                except Fault as fault:
+                    trial.record.note(f"no profile on {name}: {fault}")
+                    break
 
 
 def _is_timed_on_host(trial: Trial) -> bool:

@@ -18,3 +18,7 @@ def room_for_pairs(machine: Mapping[str, str], gpu_bytes: int = 0) -> int:
 
 def room_on_host(machine: Mapping[str, str]) -> int:
     return min(int(machine["num_cpu"]) // 2, int(machine["ram"]) // _HOST_BYTES_PER_PAIR)
+
+
+def has_ram_for(machine: Mapping[str, str], pairs: int) -> bool:
+    return pairs * _HOST_BYTES_PER_PAIR <= int(machine["ram"])

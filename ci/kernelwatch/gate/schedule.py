@@ -16,8 +16,9 @@ from kernelwatch.gate.plan import Plan
 from kernelwatch.gate.replicates import Observe
 from kernelwatch.gate.request import Progress
 from kernelwatch.gate.retries import measure, restart_alone, restart_with_base_suite
-from kernelwatch.gate.room import room_for_pairs
+from kernelwatch.gate.room import has_ram_for, room_for_pairs
 from kernelwatch.gate.side import Side
+from kernelwatch.gate.sides import Sides
 from kernelwatch.gate.trial import Trial
 from kernelwatch.gate.worker import Pair, Worker, close_pairs
 from kernelwatch.results.context import Context
@@ -25,6 +26,8 @@ from kernelwatch.results.recording import COLUMNS, Recording
 
 _AFTER_A_FLAKE = 16
 """The further replicates that head must survive once it has failed and then worked."""
+_WORTH_STARTING_AHEAD = 10
+"""The series in a wave from which the next wave's scripts are started during it."""
 
 
 class _Group(NamedTuple):
@@ -91,15 +94,29 @@ class Schedule:
             due = [trial for trial in waiting if self._group(trial) == group]
             pairs = self._new_pairs(wave_size(max(missing[trial] for trial in due), group.at_once), group)
             # Benchmarks that share a process go first, as the others force a restart.
-            for trial in sorted(due, key=lambda trial: (not trial.offers("shared process"), trial.place)):
+            due.sort(key=lambda trial: (not trial.offers("shared process"), trial.place))
+            for trial in due:
                 if monotonic() < deadline:
                     self.progress.step(trial.key, total - sum(missing.values()), total)
                     assigned = dict(itertools.islice(pairs.items(), missing[trial]))
                     measure(trial, assigned, self.observe)
+                    if trial is due[0] and len(due) >= _WORTH_STARTING_AHEAD:
+                        self._start_next_wave(group, len(pairs))
                     has_restarted = restart_alone(trial) or restart_with_base_suite(trial)
                     if not has_restarted:
                         missing[trial] = missing[trial] - len(assigned) if trial.can_be_timed else 0
             close_pairs(pairs.values())
+
+    def _start_next_wave(self, group: _Group, count: int) -> None:
+        """Among many series some are usually left open. Imports take the host, so none may be timed on it."""
+        owner = self._owner(group)
+        entries = [entry for side in owner.current.values() for entry in side.listing.entries.values()]
+        is_safe = group.head is owner.current.get("head") and all("device time" in one.capabilities for one in entries)
+        if is_safe and has_ram_for(self.machine, 2 * count):
+            owner.start_ahead(count, is_background=True)
+
+    def _owner(self, group: _Group) -> Sides:
+        return next(one for one in self.deployment.matrix if group.head in one.all)
 
     def _group(self, trial: Trial) -> _Group:
         on_gpu = self.machine["gpu"] != "none" and (trial.offers("device") or trial.offers("gpu"))
@@ -109,7 +126,7 @@ class Schedule:
 
     def _new_pairs(self, count: int, group: _Group) -> dict[int, Pair]:
         sides = group.base, group.head
-        owner = next(one for one in self.deployment.matrix if group.head in one.all)
+        owner = self._owner(group)
         self.deployment.make_room(owner)
         spares = [pair for pair in owner.spares if pair["head"].side is group.head]
         generation = next(self._generations)

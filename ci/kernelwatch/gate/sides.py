@@ -6,7 +6,7 @@ from kernelwatch.command import Command
 from kernelwatch.gate.install import Installation
 from kernelwatch.gate.matrix import Environment
 from kernelwatch.gate.side import Side
-from kernelwatch.gate.worker import Pair
+from kernelwatch.gate.worker import Pair, Worker
 
 
 @dataclass
@@ -32,6 +32,13 @@ class Sides:
     @property
     def all(self) -> list[Side]:
         return [*self.current.values(), *self.former.values()]
+
+    def start_ahead(self, count: int, is_background: bool = False) -> None:
+        """Have so many spare pairs import their libraries. Each waits where it would first use the GPU."""
+        while len(self.spares) < count:
+            self.spares.append({name: Worker(side) for name, side in self.current.items()})
+            for worker in self.spares[-1].values():
+                worker.start_ahead(is_background)
 
     def close(self) -> None:
         self.spares.clear()

@@ -10,8 +10,8 @@ from kernelwatch.gate.worker import Pair, Worker
 from kernelwatch.results.recording import Observation
 from kernelwatch.suite import Sampling
 
-# A CPU's samples scatter far more than a GPU's.
-ROUNDS = {"graph": 10, "queued": 10, "events": 10, "wall": 20, "once": 1}
+# A CPU's samples scatter far more than a GPU's. Queued calls have one set of tensors, whose placement outweighs that.
+ROUNDS = {"graph": 10, "queued": 8, "events": 10, "wall": 20, "once": 1}
 FEWEST_FOR_SPIKES = 6
 """The rounds that even a slow benchmark gets while it may spike, since a spike hits only some calls."""
 SECONDS_PER_SIDE = 0.25

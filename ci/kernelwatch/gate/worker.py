@@ -41,9 +41,9 @@ class Worker:
         """Ask it to make a benchmark ready to be timed."""
         self._open("prepare", name)
 
-    def start_ahead(self) -> None:
+    def start_ahead(self, is_background: bool) -> None:
         """Have it start its command, which then waits to be told of a benchmark."""
-        self.send("start_ahead")
+        self.send("start_ahead", is_background)
         self._is_starting = True
 
     def set_up(self, name: str) -> None:

@@ -28,14 +28,17 @@ _CYCLES_PER_SECOND = 2e9
 """About the fastest that a GPU runs. On a slower one a wait is only longer."""
 _LONGEST_LAUNCH = 2e-3
 """Host time beyond this is taken to be part of the work."""
+_LONGEST_HOLD = 6e-3
 _PROBES = 3
 _CACHES_TO_FLUSH = 4
 _FLUSH_SECONDS = 1e-4
-_COLD_SECONDS, _MOST_COLD_CALLS = 1.5e-3, 8
+_COLD_SECONDS, _MOST_COLD_CALLS = 2e-3, 8
 _LOOP_SECONDS, _MOST_CALLS = 2e-3, 200
 _PADDING = 4 << 20
 
 _padding: list[torch.Tensor] = []
+# The script's seed must not make two processes draw alike.
+_random = random.SystemRandom()
 
 
 class Probe(NamedTuple):
@@ -92,14 +95,14 @@ def device_timer(
     if kind == "graph":
         return _GraphTimer(call, before_call)
     if is_cold:
-        return _ColdTimer(call, before_call, hold=2 * host + _FLUSH_SECONDS if kind == "queued" else 0)
+        return _ColdTimer(call, before_call, hold=2 * host + 2 * _FLUSH_SECONDS if kind == "queued" else 0)
     return _LoopTimer(call, before_call, block)
 
 
 def shift_placement() -> None:
     """So that each process has the script's next tensors at addresses of its own."""
     # The allocator has a pool for small blocks and one for large. The sum is fixed, as a script may size itself by it.
-    small = ALLOCATOR_ALIGNMENT * random.SystemRandom().randrange(1, _PADDING // 4 // ALLOCATOR_ALIGNMENT)
+    small = ALLOCATOR_ALIGNMENT * _random.randrange(1, _PADDING // 4 // ALLOCATOR_ALIGNMENT)
     _padding.clear()
     _padding.extend(torch.empty(size, dtype=torch.uint8, device="cuda") for size in (small, _PADDING - small))
 
@@ -118,26 +121,38 @@ class _ColdTimer:
         self._call, self._before_call, self._hold = call, before_call, hold
         size = _CACHES_TO_FLUSH * torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
         self._flush = torch.empty(size // 4, dtype=torch.int32, device="cuda")
-        self._events = [_events() for _ in range(_MOST_COLD_CALLS + 2)]
 
     def calls_to_fill(self, probe: Probe) -> int:
         return max(1, min(int(_COLD_SECONDS / (self._hold + _FLUSH_SECONDS + probe.device)), _MOST_COLD_CALLS))
 
     def sample(self, number: int, untimed: int) -> float:
-        was_late = False
-        for place, (start, end) in enumerate(self._events[: untimed + number]):
+        # These take the device back from any other process.
+        for _ in range(untimed):
             self._before_call()
-            if self._hold:
-                _hold_gpu(self._hold)
-            self._flush.zero_()
-            start.record()
             self._call()
-            end.record()
-            was_late |= place >= untimed and start.query()
+        timed: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
+        while not timed:
+            timed = [events for _ in range(number) if (events := self._queue_call())]
         torch.cuda.synchronize()
-        if was_late:
-            self._hold = min(1.5 * self._hold, 4 * _LONGEST_LAUNCH)
-        return statistics.fmean(_seconds(*pair) for pair in self._events[untimed : untimed + number])
+        return statistics.fmean(_seconds(*events) for events in timed)
+
+    def _queue_call(self) -> tuple[torch.cuda.Event, torch.cuda.Event] | None:
+        """None if the GPU had to wait for the host, which a longer hold may prevent."""
+        start, end = _events()
+        # What the flush leaves in the cache sways a small kernel, so it ends somewhere else each time.
+        flush = self._flush[: len(self._flush) - _random.randrange(len(self._flush) // _CACHES_TO_FLUSH)]
+        self._before_call()
+        if self._hold:
+            _hold_gpu(self._hold)
+        flush.zero_()
+        start.record()
+        self._call()
+        end.record()
+        # A call that outlasts the longest hold has waited for the GPU, and that is part of its cost.
+        if 0 < self._hold < _LONGEST_HOLD and start.query():
+            self._hold = min(3 * self._hold, _LONGEST_HOLD)
+            return None
+        return start, end
 
 
 @dataclass

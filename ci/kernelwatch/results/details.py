@@ -1,10 +1,12 @@
 """What asv has no column for: how a benchmark was timed, how much work it does, and what it launches."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.fingerprint import Fingerprint
+from kernelwatch.results.atomic import write_text
 from kernelwatch.results.stored import Format
 from kernelwatch.suite import TimerKind
 
@@ -32,7 +34,8 @@ class _DetailsFile:
     benchmarks: dict[str, Details]
 
 
-_FORMAT = Format("a file of details", 1, _DetailsFile)
+# Version 2 adds the timer `queued`.
+_FORMAT = Format("a file of details", 2, _DetailsFile)
 
 
 def read_details(path: Path) -> dict[str, Details]:
@@ -46,5 +49,8 @@ def read_details(path: Path) -> dict[str, Details]:
 
 
 def record_details(path: Path, series: str, details: Details) -> None:
-    entries = read_details(path) | {series: details}
-    _FORMAT.write(path, _DetailsFile({name: entries[name] for name in sorted(entries)}))
+    write_text(path, details_text(read_details(path) | {series: details}))
+
+
+def details_text(entries: Mapping[str, Details]) -> str:
+    return _FORMAT.dumps(_DetailsFile({name: entries[name] for name in sorted(entries)}), indent=2) + "\n"

@@ -19,8 +19,7 @@ from kernelwatch.harnesses.reading import Reading
 from kernelwatch.results.asv_file import Catalog, Header, Unreadable, parse_result, read_bytes
 from kernelwatch.results.atomic import sole_writer, write_if_changed
 from kernelwatch.results.described import read_benchmarks
-from kernelwatch.results.details import _FORMAT as DETAILS_FORMAT
-from kernelwatch.results.details import SUFFIX, Details, read_details
+from kernelwatch.results.details import SUFFIX, Details, details_text, read_details
 from kernelwatch.results.folder import LISTING, MACHINE
 from kernelwatch.results.open_result import OpenResult
 from kernelwatch.results.register import (
@@ -166,7 +165,7 @@ def _details(path: Path, readings: Sequence[Reading], details: Mapping[str, Deta
     new = {name: one for name, one in old.items() if name not in names} | dict(details)
     if new == old:
         return {}
-    return {path: DETAILS_FORMAT.dumps(DETAILS_FORMAT.record(dict(sorted(new.items()))), indent=2) + "\n"}
+    return {path: details_text(new)}
 
 
 def _machine_text(machine: Mapping[str, str]) -> str:

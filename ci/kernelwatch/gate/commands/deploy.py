@@ -24,7 +24,6 @@ from kernelwatch.gate.request import Progress, Request
 from kernelwatch.gate.room import room_on_host
 from kernelwatch.gate.side import Side
 from kernelwatch.gate.sides import Sides
-from kernelwatch.gate.worker import Worker
 from kernelwatch.gate.workspace import Workspace
 from kernelwatch.measure.machine import describe_host
 from kernelwatch.results.recording import SIDES, Observation
@@ -103,7 +102,7 @@ class CommandDeployer:
             and visible_gpu()
             and files.waits_for_gpu(self._launcher.named_files(command, self._own["head"]))
         ):
-            self._start_ahead(sides)
+            sides.start_ahead(min(self._request.replicates, self._request.jobs or room_on_host(describe_host())))
         finish_surveys(workers)
         self._check(sides.current)
         base, head = (sides.current[side].listing for side in SIDES)
@@ -130,14 +129,6 @@ class CommandDeployer:
     def _start(self, command: Command, trees: Mapping[str, Tree]) -> dict[str, Side]:
         sides = self._launcher.sides(command, trees, self._logs)
         return {name: self._running.enter_context(closing(side)) for name, side in sides.items()}
-
-    def _start_ahead(self, sides: Sides) -> None:
-        """The first replicates import their libraries during the survey."""
-        count = min(self._request.replicates, self._request.jobs or room_on_host(describe_host()))
-        sides.spares = [{name: Worker(side) for name, side in sides.current.items()} for _ in range(count)]
-        for pair in sides.spares:
-            for worker in pair.values():
-                worker.start_ahead()
 
     def _check(self, sides: Mapping[str, Side]) -> None:
         """A failure on head alone is the change's, and gets a verdict."""

@@ -1,5 +1,6 @@
 """The series of a command, and the requests that only a command has."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,7 +17,12 @@ from kernelwatch.worker.commands.survey import take_survey
 from kernelwatch.worker.requests import Requests
 
 _UNCHECKED = "a command has no reference to compare its results with"
-_ON_GPU: tuple[Capability, ...] = ("gpu", "counters")
+_BY_TIMER: dict[str, tuple[Capability, ...]] = {
+    "graph": ("gpu", "counters", "device time"),
+    "queued": ("gpu", "counters", "device time"),
+    "events": ("gpu", "counters"),
+}
+_NICEST = 19
 _SLOWER_IN_A_CROWD = 16
 """How many times as long as its first run a script may take, with all the other replicates beside it."""
 
@@ -68,7 +74,9 @@ class CommandRequests(Requests):
         """A script's timings follow each other in one process, as they do when its user runs it."""
         return False
 
-    def start_ahead(self) -> None:
+    def start_ahead(self, is_background: bool) -> None:
+        if is_background:
+            os.nice(_NICEST)
         self._suite.script.start()
 
 
@@ -133,5 +141,4 @@ class _Live(Benchmark):
 def _capabilities(found: Found) -> tuple[Capability, ...]:
     if found.source != "live":
         return "surveyed", "shared process"
-    is_on_gpu = found.measured.sampling.timer in ("queued", "graph", "events")
-    return "surveyed", "shared process", "concurrent", *(_ON_GPU if is_on_gpu else ())
+    return "surveyed", "shared process", "concurrent", *_BY_TIMER.get(str(found.measured.sampling.timer), ())

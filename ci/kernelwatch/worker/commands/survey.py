@@ -78,9 +78,9 @@ def _follow(process: Process, lock: IO[str], timings: list[tuple[Site, Found]]) 
         site = msgspec.convert(event[1], Site)
         found = Found(Series(""), "live", inputs=site.inputs)
         status, answer, *_ = process.ask("survey")
-        if process.has_another_caller():
-            raise process.failure(_AT_ONCE)
         if status == "ok":
+            if process.has_another_caller():
+                raise process.failure(_AT_ONCE)
             measured = msgspec.convert(answer, Measured)
             timings.append((site, replace(found, measured=measured)))
             process.ask("resume", [])

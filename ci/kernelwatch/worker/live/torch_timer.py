@@ -94,5 +94,5 @@ def _site(task: Any, statement: _Statement) -> Site:
     parts = [str(task.label)] if task.label else site.parts
     if task.sub_label:  # By custom it holds the sizes.
         return replace(site, parts=parts, params=labels, hints={**site.params, **hints})
-    is_named = task.label or task.description or site.parts[-1:] != [""]
+    is_named = task.label or task.description or any(site.parts)
     return replace(site, parts=parts, params={**site.params, **labels, **({} if is_named else text)}, hints=hints)

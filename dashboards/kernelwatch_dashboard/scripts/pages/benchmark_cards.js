@@ -184,7 +184,12 @@ export function kernelsCard(kernels) {
   return kernels.length && card(["Kernels", note], kernels.map(item));
 }
 
-const TIMERS = { graph: "CUDA graph replay", events: "CUDA events, with the host's time", wall: "the wall clock" };
+const TIMERS = {
+  graph: "CUDA graph replay",
+  queued: "CUDA events, without the host's time",
+  events: "CUDA events, with the host's time",
+  wall: "the wall clock",
+};
 
 export function aboutCard({ machineEnv, runIndex, work }, code) {
   const toolchain = Object.entries(toolchainAt(machineEnv, Number.isNaN(runIndex) ? Infinity : runIndex));

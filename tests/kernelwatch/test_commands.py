@@ -1,0 +1,243 @@
+"""`gate -- COMMAND`, and commands in the settings."""
+
+import json
+import shlex
+from textwrap import dedent
+
+import pytest
+
+HEADER = "import toy\nfrom triton.testing import do_bench\n"
+SCRIPT = HEADER + "for size in (100, 200):\n    do_bench(lambda: toy.work(size))\n"
+RUN = "--", "python", "benchmarks/bench.py"
+
+
+def slow_down(toy, where="size == 200"):
+    toy.define(f"def work(size):\n    spend(size * (1.1e-6 if {where} else 1e-6))\n    return size")
+
+
+@pytest.fixture
+def scripted(bare_toy):
+    bare_toy.write("benchmarks/bench.py", SCRIPT)
+    bare_toy.commit()
+    return bare_toy
+
+
+def test_a_slowdown_is_caught_explained_rerun_and_accepted(scripted, cli):
+    slow_down(scripted)
+    done = scripted.gate(*RUN)
+    assert (done.returncode, done.verdicts) == (1, {"bench.work(200)": "slower", "bench.work(100)": "unchanged"})
+    assert done.rows["bench.work(200)"]["ratio"] == pytest.approx(1.1)
+    assert "Not checked for correctness" in done.stdout
+
+    report = (scripted.root / ".kernelwatch/gate/report.md").read_text()
+    (rerun,) = {line.strip() for line in report.splitlines() if line.strip().startswith("kernelwatch gate")}
+    assert scripted.compare(*shlex.split(rerun)[1:]).returncode == 1
+    assert scripted.verdict().verdicts == {"bench.work(200)": "slower"}
+
+    assert cli("accept", "--reason", "It is more exact").returncode == 0
+    assert scripted.gate(*RUN).returncode == 0
+
+
+def test_each_run_has_a_clean_copy_and_leaves_the_tree_alone(bare_toy, monkeypatch):
+    writes = """
+        import os, pathlib, sys
+        os.mkdir("results")
+        with open(pathlib.Path(__file__).with_name("data.csv"), "r+") as file:
+            assert file.read() == "old"
+            file.write("new")
+        open(sys.argv[1].removeprefix("--out="), "x").close()
+    """
+    bare_toy.write("benchmarks/bench.py", dedent(writes) + SCRIPT)
+    bare_toy.write("benchmarks/data.csv", "old")
+    bare_toy.commit()
+    slow_down(bare_toy)
+    monkeypatch.chdir(bare_toy.root / "benchmarks")
+    words = "python", bare_toy.root / "benchmarks/bench.py", f"--out={bare_toy.root}/out.txt"
+    assert bare_toy.compare("gate", "HEAD", "--", *words).returncode == 1
+    assert bare_toy.git("status", "--porcelain", "--ignored").split() == [
+        *("M", "src/toy/__init__.py", "!!", "benchmarks/.kernelwatch/")
+    ]
+    command = bare_toy.verdict("benchmarks/.kernelwatch/gate").context["command"]
+    assert command[-6:] == ["--in", "benchmarks", "--", "python", "./bench.py", "--out=./../out.txt"]
+
+
+def test_a_callable_that_keeps_state_is_called_equally_often_on_both_sides(bare_toy):
+    bare_toy.write("benchmarks/bench.py", HEADER + "log = []\ndo_bench(lambda: log.append(toy.work(300 + len(log))))")
+    bare_toy.commit()
+    (row,) = bare_toy.gate(*RUN).rows.values()
+    assert (row["verdict"], row["ratio"]) == ("unchanged", pytest.approx(1))
+
+
+def test_a_kernel_inside_the_script_is_each_sides_own(scripted):
+    scripted.write("benchmarks/bench.py", SCRIPT.replace("work(size)", "work(size * 1.2)"))
+    assert set(scripted.gate(*RUN).verdicts.values()) == {"slower"}
+
+
+@pytest.mark.parametrize("edit", [("(100, 200)", "(100,)"), ("work(size)", "work(size / 2)")])
+def test_editing_the_script_does_not_hide_a_slowdown(scripted, edit):
+    scripted.write("benchmarks/bench.py", SCRIPT.replace(*edit))
+    slow_down(scripted)
+    done = scripted.gate(*RUN)
+    assert (done.returncode, done.verdicts["bench.work(200)"]) == (1, "slower")
+    assert "base's suite" in done.rows["bench.work(200)"]["note"]
+
+
+def test_sizes_may_be_added_removed_and_reordered(scripted):
+    scripted.write("benchmarks/bench.py", "\n\n" + SCRIPT.replace("(100, 200)", "(50, 200)"))
+    done = scripted.gate(*RUN)
+    expected = {"bench.work(50)": "added", "bench.work(100)": "removed", "bench.work(200)": "unchanged"}
+    assert (done.returncode, done.verdicts) == (0, expected)
+    scripted.write("benchmarks/bench.py", SCRIPT.replace("(100, 200)", "(200, 100)"))
+    assert [row["ratio"] for row in scripted.gate(*RUN).rows.values()] == pytest.approx([1, 1])
+
+
+def test_a_call_with_other_tensors_is_not_paired(bare_toy):
+    script = HEADER + "import numpy\nx = numpy.zeros(100)\ndo_bench(lambda: toy.work(len(x)))"
+    bare_toy.write("benchmarks/bench.py", script)
+    bare_toy.commit()
+    bare_toy.write("benchmarks/bench.py", script.replace("100", "400"))
+    (row,) = bare_toy.gate(*RUN).rows.values()
+    assert (row["verdict"], row["head"]) == ("unchanged", pytest.approx(100e-6))
+
+
+def test_namesakes_are_not_paired_if_a_side_makes_more_of_them(bare_toy):
+    bare_toy.write("benchmarks/bench.py", HEADER + "for _call in toy.CALLS:\n    do_bench(lambda: _call())")
+    bare_toy.define("CALLS = [lambda: spend(1e-4), lambda: spend(2e-4)]")
+    bare_toy.commit()
+    bare_toy.define("CALLS = [lambda: spend(3e-4), lambda: spend(1e-4), lambda: spend(2e-4)]")
+    done = bare_toy.gate(*RUN)
+    assert sorted(done.verdicts.values()) == ["added"] * 3 + ["failed"] * 2
+
+
+def test_base_borrows_a_script_that_it_lacks(bare_toy):
+    bare_toy.commit()
+    bare_toy.write("benchmarks/bench.py", SCRIPT)
+    slow_down(bare_toy)
+    done = bare_toy.gate(*RUN)
+    assert done.verdicts["bench.work(200)"] == "slower"
+    assert "Base has no benchmarks/bench.py" in done.stdout
+
+
+def test_an_error_that_the_script_expects_skips_the_series_unless_it_is_new(bare_toy):
+    guarded = "for size in (1, 2, 3):\n    try:\n        do_bench(lambda: toy.work(size))\n    except MemoryError: pass"
+    bare_toy.write("benchmarks/bench.py", HEADER + guarded)
+    bare_toy.define("def work(size):\n    if size > 2: raise MemoryError\n    spend(1e-4)")
+    bare_toy.commit()
+    bare_toy.define("def work(size):\n    if size > 1: raise MemoryError\n    spend(1e-4)")
+    done = bare_toy.gate(*RUN)
+    assert done.verdicts == {"bench.work(1)": "unchanged", "bench.work(2)": "failed"}
+    assert list(done.skipped) == ["bench.work(3)"]
+
+
+def test_a_failure_on_head_alone_is_a_verdict_even_after_the_last_timing(bare_toy):
+    bare_toy.write("benchmarks/bench.py", SCRIPT + "assert toy.work(1) == 1, 'it is wrong'")
+    bare_toy.commit()
+    bare_toy.define("def work(size):\n    spend(size * 1e-6)")
+    done = bare_toy.gate(*RUN)
+    assert (done.returncode, done.verdicts["python benchmarks/bench.py"]) == (1, "failed")
+    assert "AssertionError: it is wrong" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("ending", "error"),
+    [
+        ("raise SystemExit(3)", "failed with exit status 3"),
+        ("import os; os.abort()", "died of signal 6"),
+        ("import time; time.sleep(60)", "timed out after 3 s"),
+        ("import time; do_bench(lambda: time.sleep(60))", "timed out after 3 s"),
+        ("import os; do_bench(lambda: os._exit(0))", "ended in the middle of a timing"),
+        ("", "timed nothing"),
+        ("input('Go on? ')", "reads standard input"),
+        ("import sys; sys.stdin.read(); do_bench(lambda: toy.work(1))", "reads standard input"),
+    ],
+)
+def test_a_command_that_does_not_work_is_an_error_with_its_tail(bare_toy, ending, error):
+    bare_toy.write("benchmarks/bench.py", f"{HEADER}print('[bold]the last words')\n{ending}")
+    bare_toy.commit()
+    done = bare_toy.compare("gate", "HEAD", "--timeout", "3" if "sleep" in ending else "60", *RUN)
+    assert done.returncode == 2
+    assert error in done.stderr and "| [bold]the last words" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        (["--"], "no command follows"),
+        (["--", "no-such-program"], "no-such-program: No such file"),
+        (["--", "python a.py && python b.py"], "no shell runs it"),
+        (["--", "python", "-I", "benchmarks/bench.py"], "`python -I benchmarks/bench.py`"),
+        (["--timeout", "nan", *RUN], "--timeout must be"),
+        ([], "give one after `--`"),
+    ],
+)
+def test_mistakes_are_named(scripted, arguments, error):
+    done = scripted.compare("gate", "HEAD", *arguments)
+    assert done.returncode == 2 and error in done.stderr, done.stderr
+
+
+def test_code_from_the_working_tree_is_refused(scripted):
+    scripted.write("benchmarks/bench.py", f"import sys; sys.path.insert(0, {str(scripted.root / 'src')!r})\n{SCRIPT}")
+    scripted.commit()
+    done = scripted.compare("gate", "HEAD", *RUN)
+    assert done.returncode == 2 and "not from the commit being measured" in done.stderr
+
+
+def test_a_runner_may_start_scripts_one_after_another_but_not_at_once(scripted):
+    scripted.write("benchmarks/other.py", SCRIPT)
+    scripted.write("run.sh", "python benchmarks/bench.py $1\npython benchmarks/other.py")
+    scripted.write("both.sh", "python benchmarks/slow.py &\npython benchmarks/slow.py\nwait")
+    scripted.write("benchmarks/slow.py", "import time, triton\ntriton.testing.do_bench(lambda: time.sleep(0.5))")
+    scripted.commit()
+    assert len(scripted.gate("--", "sh", "run.sh").verdicts) == 4
+    assert "several processes" in scripted.compare("gate", "HEAD", "--", "sh", "both.sh").stderr
+
+
+def settings(toy, *commands):
+    entries = ", ".join(command if command.startswith("{") else json.dumps(command) for command in commands)
+    toy.write("pyproject.toml", f"[tool.kernelwatch]\ncommands = [{entries}]\n")
+
+
+def test_the_settings_commands_run_beside_the_suite_and_reach_no_shell(toy):
+    toy.define("def work(size):\n    spend(size * 1e-6)")
+    toy.declare_plain("def time_it():\n    toy.work(200)")
+    toy.write("scripts/bench.py", SCRIPT + "import sys\nassert sys.argv[1:] == ['$HOME', '*', 'a; b', '`id`']")
+    settings(toy, "python scripts/bench.py $HOME * 'a; b' `id`")
+    toy.commit()
+    slow_down(toy)
+    expected = {"time_it": "slower", "scripts.bench.work(200)": "slower", "scripts.bench.work(100)": "unchanged"}
+    assert toy.gate().verdicts == expected
+
+
+def test_two_commands_with_the_same_series_need_names(scripted):
+    settings(scripted, "python benchmarks/bench.py a", "python benchmarks/bench.py b")
+    scripted.commit()
+    assert "both have bench.work(100); give the command a name" in scripted.compare("gate", "HEAD").stderr
+    settings(scripted, "python benchmarks/bench.py a", '{name = "b", run = "python bench.py b", folder = "benchmarks"}')
+    scripted.commit()
+    assert {"bench.work(100)", "b.bench.work(100)"} < set(scripted.gate().verdicts)
+
+
+@pytest.mark.parametrize("after", [["python benchmarks/other.py"], ["python benchmarks/sized.py 1"]])
+def test_editing_the_commands_does_not_hide_a_slowdown(scripted, after):
+    scripted.write("benchmarks/sized.py", HEADER + "import sys\ndo_bench(lambda: toy.work(int(sys.argv[1])))")
+    scripted.write("benchmarks/other.py", HEADER + "do_bench(lambda: toy.work(100))")
+    settings(scripted, "python benchmarks/sized.py 200")
+    scripted.commit()
+    settings(scripted, *after)
+    slow_down(scripted)
+    assert scripted.gate().verdicts["sized.work"] == "slower"
+
+
+def test_bisect_follows_a_command(scripted):
+    good = scripted.git("rev-parse", "HEAD")
+    scripted.commit()
+    slow_down(scripted)
+    culprit = scripted.commit()
+    done = scripted.compare("bisect", good, scripted.commit(), *RUN)
+    assert done.returncode == 0 and culprit in done.stdout, done.stderr
+
+
+def test_two_dashes_before_the_commits_only_end_the_options(scripted, cli):
+    settings(scripted, "python benchmarks/bench.py")
+    scripted.commit()
+    assert cli("gate", "--replicates", "3", "--", "HEAD", "HEAD").returncode == 0

@@ -1,0 +1,101 @@
+"""`kernelwatch record`."""
+
+import json
+import signal
+import time
+
+import pytest
+
+import kernelwatch
+
+SCRIPT = """
+    import os, toy
+    from triton.testing import do_bench
+
+    with open(os.environ["RUNS"], "a") as runs:
+        print(toy.COST, file=runs)
+    for size in (100, 200):
+        do_bench(lambda: toy.work(size))
+"""
+RUN = "--", "python", "benchmarks/bench.py"
+
+
+@pytest.fixture
+def history(bare_toy, monkeypatch, tmp_path):
+    """Makes a commit for each cost. The script is only in the last."""
+    bare_toy.runs = tmp_path / "runs"
+    bare_toy.env["RUNS"] = str(bare_toy.runs)
+    monkeypatch.setenv("RUNS", str(bare_toy.runs))
+
+    def commit(*costs):
+        bare_toy.commit()
+        for place, cost in enumerate(costs, 1):
+            bare_toy.define(f"COST = {cost}\ndef work(size):\n    spend(size * 1e-6 * COST)")
+            if place == len(costs):
+                bare_toy.write("benchmarks/bench.py", SCRIPT)
+            bare_toy.commit()
+        return bare_toy
+
+    return commit
+
+
+def values(toy):
+    table = kernelwatch.load(toy.root / ".asv/results")
+    return (table.loc[table["params"] == "100", "value"] * 1e6).round().fillna(-1).tolist()
+
+
+def test_commits_are_measured_once_and_shown(history, cli):
+    toy = history(1, 2, 3)
+    assert cli("record", "HEAD~2", "--replicates", "1", *RUN).returncode == 0
+    done = cli("record", "HEAD~3..HEAD", "--replicates", "1", *RUN)
+    assert "measured 2 commits" in done.stderr and "skipped 1" in done.stderr
+    assert values(toy) == [100, 200, 300]
+    assert toy.runs.read_text().split() == ["1", "1", "2", "2", "3", "3"]
+    assert toy.git("status", "--porcelain") == ""
+    assert cli("dashboard").returncode == 0 and "bench.work" in cli("show").stdout
+
+
+def test_a_killed_run_resumes(history, cli):
+    toy = history(1, 2, 3)
+    with toy.start("kernelwatch", "record", "HEAD~3..HEAD", "--replicates", "1", *RUN) as process:
+        while process.poll() is None and not (toy.runs.exists() and "2" in toy.runs.read_text()):
+            time.sleep(0.01)
+        process.send_signal(signal.SIGKILL)
+    assert cli("record", "HEAD~3..HEAD", "--replicates", "1", *RUN).returncode == 0
+    assert values(toy) == [100, 200, 300]
+    assert toy.runs.read_text().split().count("1") == 2
+
+
+def test_a_commit_that_fails_is_stored_so_and_the_rest_go_on(history, cli):
+    toy = history(1, None, 3)
+    done = cli("record", "HEAD~3..HEAD", "--replicates", "1", *RUN)
+    assert done.returncode == 2 and "TypeError" in done.stderr and "1 commit failed" in done.stderr
+    assert values(toy) == [100, -1, 300]
+
+
+def test_the_settings_serve_record_and_the_workflows(history, cli):
+    toy = history(1, 2)
+    toy.write("pyproject.toml", '[tool.kernelwatch]\ncommands = ["python benchmarks/bench.py"]')
+    assert cli("record", "HEAD~1", "--replicates", "1").returncode == 0
+    assert cli("ci", "measure", "--since", "HEAD~1").returncode == 0
+    assert values(toy) == [100, 200]
+    (new,) = (toy.root / ".kernelwatch/new").glob("*/*-commands.json")
+    assert json.loads(new.read_bytes())["commit_hash"] == toy.git("rev-parse", "HEAD")
+
+
+def test_an_asv_suite_is_recorded_beside_the_commands(toy, cli):
+    toy.define("def work(size):\n    spend(size * 1e-6)")
+    toy.declare_plain("def track_it():\n    return 7")
+    toy.write("bench.py", "import toy, triton\ntriton.testing.do_bench(lambda: toy.work(100))")
+    toy.write("pyproject.toml", '[tool.kernelwatch]\ncommands = ["python bench.py"]')
+    toy.commit()
+    assert cli("record", "--replicates", "1").returncode == 0
+    table = kernelwatch.load(toy.root / ".asv/results").set_index("benchmark")
+    assert table["value"].to_dict() == pytest.approx({"suite.track_it": 7, "bench.work": 100e-6})
+    assert table.at["bench.work", "unit"] == "seconds"
+    assert "measured 0 commits" in cli("record").stderr
+
+
+def test_a_range_must_hold_a_commit(history, cli):
+    history(1)
+    assert "holds no commit" in cli("record", "HEAD..HEAD~1", *RUN).stderr
