@@ -1,5 +1,6 @@
 """Writes reference/cli.md from the command line's own help texts. Run it after changing a command."""
 
+import inspect
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ def _sections(command: Any, name: str) -> Iterator[str]:
     parameters = [parameter for parameter in command.params if not parameter.hidden]
     subcommands = getattr(command, "commands", {})
     yield f"## {name}"
-    yield command.help
+    yield inspect.cleandoc(command.help)
     if not subcommands:
         yield f"```sh\n{_usage(name, parameters)}\n```"
     if parameters:

@@ -25,9 +25,7 @@ Machine = Annotated[
 
 def record(
     context: typer.Context,
-    commits: Annotated[
-        str, typer.Argument(metavar="[RANGE]", help="One commit, or A..B along first parents.")
-    ] = "HEAD",
+    commits: Annotated[str, typer.Argument(metavar="RANGE", help="One commit, or A..B along first parents.")] = "HEAD",
     machine: Machine = None,
     replicates: Annotated[
         int, typer.Option(min=1, metavar="N", help="Runs of a command for each commit.")

@@ -6,6 +6,7 @@ from functools import cache
 
 import pandas as pd
 
+from kernelwatch.analysis.cause import same_launches
 from kernelwatch.analysis.hotspots import can_be_profiled
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.plan import Plan
@@ -23,7 +24,7 @@ _SECONDS = 0.2
 
 def add_profiles(plan: Plan, worse: pd.DataFrame, progress: Progress) -> None:
     """`worse` holds the alarming estimates, worst first."""
-    trials = {trial.key: trial for trial in plan.trials if trial.can_be_timed and _is_timed_on_host(trial)}
+    trials = {trial.key: trial for trial in plan.trials if trial.can_be_timed and _needs_profile(trial)}
     chosen = [trials[key] for key in worse.index if key in trials][:_MOST_SERIES]
     with ExitStack() as held:
         # A script goes on from one timing to the next, where a new worker would have to start it again.
@@ -44,7 +45,10 @@ def add_profiles(plan: Plan, worse: pd.DataFrame, progress: Progress) -> None:
                     break
 
 
-def _is_timed_on_host(trial: Trial) -> bool:
+def _needs_profile(trial: Trial) -> bool:
+    base, head = (seen.fingerprint for seen in trial.record.sides.values())
+    if trial.offers("surveyed") and base and head and not same_launches(base, head):
+        return False  # It has a cause, and another would take a further run of each script.
     is_on_device = set(trial.timers) <= {"graph", "queued"}
     return not is_on_device and can_be_profiled(trial.record.unit, trial.record.higher_is_better)
 

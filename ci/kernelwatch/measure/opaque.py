@@ -6,6 +6,7 @@ docs/method/timing.md gives the reasons.
 import random
 import statistics
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -77,7 +78,9 @@ def fingerprint(in_block: InBlock) -> tuple[dict[str, Any] | None, bool]:
     """As it is sent, and whether the call may launch anything."""
     if torch._C._autograd._profiler_enabled():  # The script's own.
         return None, True
-    found = in_block(profiled_fingerprint)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The profiler's own, which a project's tests may take for errors.
+        found = in_block(profiled_fingerprint)
     return (share_kernels(found), True) if found else (None, False)
 
 

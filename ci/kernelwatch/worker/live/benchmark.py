@@ -121,20 +121,18 @@ class LiveBenchmark:
 
             held = opaque.most_bytes_held()
             if self._rounds_left:
-                fingerprint, _ = opaque.fingerprint(lambda around: self._round(around))
+                self._rounds_left -= 1
+                fingerprint, _ = opaque.fingerprint(lambda around: self._in_block(around, calls))
         number = math.ceil(count / _MOST_SAMPLES)
         turn = statistics.median(self.values) * calls * number
         sampling = Sampling("wall", number=number, turn=turn, rounds=count // number)
         return Measured(sampling, self.values, 0, held, fingerprint, _versions())
 
-    def _round(self, around: Callable[[Callable[[], object]], object] | None = None) -> float:
+    def _round(self) -> float:
         assert self._timed.rounds is not None
         self._rounds_left -= 1
         with pinned_threads():
             pass
-        if around:
-            self._in_block(around, self._timed.rounds.calls)
-            return math.nan
         return self._wall_seconds(self._timed.rounds.calls)
 
     def _use(self, kind: TimerKind, host: float) -> None:
