@@ -90,9 +90,13 @@ def read_settings(root: Path) -> Settings:
 
 
 def settings_at_hand(root: Path) -> Settings:
-    """As `read_settings`, but a file that does not mention kernelwatch may be broken."""
-    path = root / "pyproject.toml"
-    return read_settings(root) if path.is_file() and b"kernelwatch" in path.read_bytes() else Settings()
+    """As `read_settings`, for the commands. A file without any may be broken, as that of an old commit can be."""
+    try:
+        return read_settings(root)
+    except KernelwatchError:
+        if re.search(rb"(?s)kernelwatch.*commands", (root / "pyproject.toml").read_bytes()):
+            raise
+        return Settings()
 
 
 def nearest_settings(start: Path) -> Settings:

@@ -6,6 +6,8 @@ from textwrap import dedent
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 HEADER = "import toy\nfrom triton.testing import do_bench\n"
 SCRIPT = HEADER + "for size in (100, 200):\n    do_bench(lambda: toy.work(size))\n"
 RUN = "--", "python", "benchmarks/bench.py"

@@ -303,7 +303,8 @@ def test_copies_keep_layout_and_aliasing():
 @pytest.mark.parametrize("device", DEVICES)
 def test_placement_differs_from_one_replicate_to_the_next(device):
     def gaps():
-        scatter, x = RandomPlacement(device), torch.zeros(1 << 14, device=device)
+        # On a CPU, small tensors would fall into holes that earlier tests left and that the padding is too large for.
+        scatter, x = RandomPlacement(device), torch.zeros(1 << (19 if device == "cpu" else 14), device=device)
         copies = [copy_arguments((x,), scatter.shift)[0] for _ in range(8)]
         return tuple(copy.data_ptr() - copies[0].data_ptr() for copy in copies)
 

@@ -8,6 +8,8 @@ import pytest
 
 import kernelwatch
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
     import os, toy
     from triton.testing import do_bench

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from kernelwatch.fingerprint import share_kernels
+from kernelwatch.measure.events import device_seconds
 from kernelwatch.measure.fingerprint.profiled import profiled_fingerprint
 from kernelwatch.measure.fingerprint.roles import ALLOCATOR_ALIGNMENT
 from kernelwatch.measure.graphs import capture_stream
-from kernelwatch.measure.timers import device_seconds
 from kernelwatch.suite import TimerKind
 
 Call = Callable[[], object]

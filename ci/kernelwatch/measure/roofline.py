@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 
 import torch
 
+from kernelwatch.measure.events import device_seconds
 from kernelwatch.measure.machine import active_device
-from kernelwatch.measure.timers import device_seconds
 
 # Large enough to outgrow the caches and to fill the device, and small enough to take a moment.
 _COPIED_BYTES = {"cuda": 1 << 29, "cpu": 1 << 27}

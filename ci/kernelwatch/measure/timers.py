@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Protocol
 import torch
 
 from kernelwatch.measure.case import Function
+from kernelwatch.measure.events import device_seconds
 from kernelwatch.measure.graphs import capture, capture_stream
 from kernelwatch.measure.rotation import Rotation
 from kernelwatch.portable.cores import pinned_threads
@@ -119,17 +120,3 @@ class GraphTimer:
 
     def sample(self) -> float:
         return sum(device_seconds(graph.replay, self._restore) for graph in self.graphs) / self.calls
-
-
-def device_seconds(run: Callable[[], object], restore: Callable[[], object], untimed: int = 1) -> float:
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    # An untimed run takes the device back from any other process, and keeps it busy while the host queues the rest.
-    for _ in range(untimed):
-        restore()
-        run()
-    restore()
-    start.record()
-    run()
-    end.record()
-    end.synchronize()
-    return float(start.elapsed_time(end)) * 1e-3

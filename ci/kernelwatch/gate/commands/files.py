@@ -18,6 +18,7 @@ _HARNESS = re.compile(
 )
 _NVBENCH = re.compile(rb"N7nvbench|libnvbench|^\s*(import|from) cuda(\.| import )bench\b", re.MULTILINE)
 _TORCH = re.compile(rb"^\s*(import|from) (torch|triton)\b", re.MULTILINE)
+_IMPORT = re.compile(rb"^\s*(?:import|from) \.?(\w+)", re.MULTILINE)
 _COMPILED = (b"\x7fELF", b"!<ar")
 _MOST_BYTES = 1 << 30
 
@@ -91,7 +92,7 @@ def is_suite_file(name: str, named: Sequence[str]) -> bool:
 
 def has_harness(command: Command, files: Sequence[Path]) -> bool:
     runs_pytest = any(os.path.basename(word) in ("pytest", "py.test") for word in command.words)
-    return runs_pytest or is_nvbench(files) or _mention(files, _HARNESS)
+    return runs_pytest or is_nvbench(files) or _mention([*files, *_helpers(files)], _HARNESS)
 
 
 def is_nvbench(files: Sequence[Path]) -> bool:
@@ -112,6 +113,13 @@ def suite_of(command: Command, named: Sequence[str]) -> str:
 
 def with_words(command: Command, top: Path, root: Path) -> Command:
     return replace(command, words=relocated(command.words, top, root / command.folder))
+
+
+def _helpers(files: Sequence[Path]) -> Iterator[Path]:
+    """The modules beside these scripts that they import."""
+    for script in (file for file in files if file.suffix == ".py" and file.is_file()):
+        for name in _IMPORT.findall(script.read_bytes()):
+            yield script.with_name(f"{name.decode()}.py")
 
 
 def _path_like(words: Words) -> Iterator[str]:

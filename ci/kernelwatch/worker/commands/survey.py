@@ -56,6 +56,8 @@ def take_survey(spec: Spec) -> Survey:
         found, failure = [], Failed(f"`{spec.command.text}` has two benchmarks that are both named {twice}")
     if failure is None:
         return Survey(found, seconds=monotonic() - started)
+    # Nothing shows that the script expected what its callables raised.
+    found = [one for one in found if not one.skipped]
     problem = ImportFailure(str(failure), failure.trace)
     return Survey(found, problem, failure.symptom != "timeout", monotonic() - started)
 

@@ -198,8 +198,8 @@ def _synchronize() -> None:
 
 
 def _versions() -> dict[str, str]:
-    loaded = {name: sys.modules[name].__version__ for name in ("torch", "triton") if name in sys.modules}
-    return {"python": platform.python_version(), **{name: str(version) for name, version in loaded.items()}}
+    loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in ("torch", "triton")}
+    return {"python": platform.python_version(), **{name: str(version) for name, version in loaded.items() if version}}
 
 
 @contextmanager
