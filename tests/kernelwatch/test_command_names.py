@@ -223,3 +223,32 @@ def test_the_script_gets_its_measurement_in_the_form_that_it_asked_for(names):
         ]:
             assert do_bench(call, **options) == approx(expected)
     """)
+
+
+def test_only_the_scripts_constants_are_arguments_that_name_a_call(names):
+    found = names("""
+        import time
+        SHAPES, WIDTH = [(2, 5)], 2 * 5
+
+        def looped(index, m, n, total, stamp):
+            do_bench(lambda: toy.work(m * n))
+
+        def direct(shape, width, causal=False):
+            do_bench(lambda: toy.work(shape[0] * width))
+
+        def sweep(sizes, scale):
+            for size in sizes:
+                do_bench(lambda: toy.work(size * scale))
+
+        now = time.time_ns()
+        for index, (m, n) in enumerate(SHAPES):
+            looped(index, m, n, len(SHAPES), now)
+        direct((2, 4), WIDTH)
+        sweep((10, 20), scale=3)
+    """)
+    assert found == {
+        "bench.looped.work(2, 5)": 10,
+        "bench.direct.work((2, 4), 10)": 20,
+        "bench.sweep.work(3, 10)": 30,
+        "bench.sweep.work(3, 20)": 60,
+    }

@@ -55,6 +55,7 @@ def test_rows_keep_their_units_and_directions(bare_toy):
         (['{"benchmark": "a", "value": 1}'], "missing required field `unit`"),
         (['{"benchmark": "a", "value": "fast", "unit": "s"}'], "value"),
         (['{"benchmark": "a", "value": 1, "unit": "s"'], "cannot be read"),
+        ([str({"benchmark": "a", "value": 1, "unit": "s"})], "double quotes"),
         ([json.dumps({"benchmark": "a", "value": value, "unit": "s"}) for value in (1, 2)], "two rows for a"),
     ],
 )
@@ -114,3 +115,16 @@ def test_a_program_that_only_the_working_tree_has_is_never_shared(bare_toy):
     (bare_toy.root / "bench").chmod(0o755)
     done = bare_toy.compare("gate", "HEAD", "--", "./bench")
     assert done.returncode == 2 and "each side must build its own" in done.stderr
+
+
+def test_a_row_may_follow_other_text_on_its_line():
+    (reading,) = rows.readings(['running... {"params": {"n": 1}, "benchmark": "a", "value": 2, "unit": "ms"}'], [])
+    assert (reading.series.name, reading.samples) == ("a(1)", (0.002,))
+
+
+def test_a_native_report_that_goes_elsewhere_is_an_error(google):
+    toy, _ = google
+    toy.write("run.sh", "build/bench --benchmark_out=mine.json")
+    toy.commit()
+    done = toy.compare("gate", "HEAD", "--build", "cmake -B build", "--build", "make -C build", "--", "sh", "run.sh")
+    assert done.returncode == 2 and "whose report did not arrive" in done.stderr

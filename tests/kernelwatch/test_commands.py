@@ -98,8 +98,10 @@ def test_a_call_with_other_tensors_is_not_paired(bare_toy):
     bare_toy.write("benchmarks/bench.py", script)
     bare_toy.commit()
     bare_toy.write("benchmarks/bench.py", script.replace("100", "400"))
+    assert bare_toy.gate(*RUN).verdicts == {"bench.work": "added"}
+    slow_down(bare_toy, "size == 100")
     (row,) = bare_toy.gate(*RUN).rows.values()
-    assert (row["verdict"], row["head"]) == ("unchanged", pytest.approx(100e-6))
+    assert (row["verdict"], row["head"]) == ("slower", pytest.approx(110e-6))
 
 
 def test_namesakes_are_not_paired_if_a_side_makes_more_of_them(bare_toy):
@@ -243,3 +245,80 @@ def test_two_dashes_before_the_commits_only_end_the_options(scripted, cli):
     settings(scripted, "python benchmarks/bench.py")
     scripted.commit()
     assert cli("gate", "--replicates", "3", "--", "HEAD", "HEAD").returncode == 0
+
+
+def test_no_variable_leads_into_the_working_tree(bare_toy, monkeypatch):
+    script = """
+        import os, pathlib, subprocess, tempfile
+        assert pathlib.Path(os.environ["OUT"], "r.csv").read_text() == "precious"
+        pathlib.Path(os.environ["OUT"], "new.csv").touch()
+        pathlib.Path("plots/a.png").touch()
+        assert subprocess.call("built-tool", shell=True) == 127
+        tempfile.mkdtemp()
+        import toy._version
+    """
+    bare_toy.write("benchmarks/bench.py", dedent(script) + SCRIPT)
+    bare_toy.write(".gitignore", "results\nbuild\nplots\n_version.py\n")
+    for name in ("results/r.csv", "plots/old.png", "build/built-tool"):
+        bare_toy.write(name, "precious")
+    bare_toy.write("src/toy/_version.py", "")
+    (bare_toy.root / "build/built-tool").chmod(0o755)
+    bare_toy.commit()
+    before = sorted(bare_toy.root.glob("[!.]*/*"))
+    monkeypatch.setenv("OUT", str(bare_toy.root / "results"))
+    monkeypatch.setenv("PATH", str(bare_toy.root / "build"), prepend=":")
+    assert bare_toy.gate(*RUN).returncode == 0
+    assert sorted(bare_toy.root.glob("[!.]*/*")) == before
+
+
+def test_an_ignored_module_that_is_missed_is_named(scripted):
+    scripted.write(".gitignore", "generated.py")
+    scripted.write("benchmarks/generated.py", "")
+    scripted.write("benchmarks/bench.py", f"open('benchmarks/generated.py')\n{SCRIPT}")
+    scripted.commit()
+    assert "it may need benchmarks/generated.py" in scripted.compare("gate", "HEAD", *RUN).stderr
+
+
+def test_a_path_through_a_link_is_each_sides_own_too(scripted):
+    link = scripted.root.with_name("link")
+    link.symlink_to(scripted.root)
+    scripted.write("benchmarks/bench.py", SCRIPT.replace("work(size)", "work(size * 2)"))
+    assert set(scripted.gate("--", "python", link / "benchmarks/bench.py").verdicts.values()) == {"slower"}
+
+
+def test_a_helper_beside_the_script_is_part_of_the_suite(bare_toy):
+    bare_toy.write("perf/run.py", HEADER + "import common\ndo_bench(lambda: toy.work(common.SIZE))")
+    bare_toy.write("perf/common.py", "SIZE = 200")
+    bare_toy.commit()
+    bare_toy.write("perf/common.py", "SIZE = 100")
+    slow_down(bare_toy)
+    assert bare_toy.gate("--", "python", "perf/run.py").verdicts == {"perf.run.work": "slower"}
+
+
+def test_a_series_that_gains_a_parameter_is_still_paired(bare_toy):
+    bare_toy.write("benchmarks/bench.py", HEADER + "for one in toy.CONFIGS:\n    do_bench(lambda: toy.run(one))")
+    bare_toy.define("CONFIGS = [dict(n=1), dict(n=2)]\ndef run(one): spend(one['n'] * 1e-4)")
+    bare_toy.commit()
+    bare_toy.define("CONFIGS = [dict(n=2, b=0), dict(n=1, b=0)]\ndef run(one): spend(one['n'] ** 2 * 1e-4)")
+    assert bare_toy.gate(*RUN).verdicts == {"bench.run(1, 0)": "unchanged", "bench.run(2, 0)": "slower"}
+
+
+def test_reordered_objects_are_paired_by_their_fields(bare_toy):
+    script = """
+        class Case:
+            def __init__(self, size):
+                self.size, self.calls = size, 0
+            def run(self):
+                self.calls += 1
+                toy.work(self.size)
+        cases = [Case(100), Case(800)]
+        for case in cases + cases[:1]:
+            do_bench(case.run)
+    """
+    bare_toy.write("benchmarks/bench.py", HEADER + dedent(script))
+    bare_toy.commit()
+    bare_toy.write(
+        "benchmarks/bench.py", HEADER + dedent(script).replace("cases + cases[:1]", "cases[:1] + cases[::-1]")
+    )
+    done = bare_toy.gate(*RUN)
+    assert (done.returncode, done.verdicts["bench.run(800)"]) == (0, "unchanged")

@@ -13,7 +13,7 @@ from kernelwatch.analysis.estimate import FEWEST_REPLICATES
 from kernelwatch.cli.terminal import say
 from kernelwatch.command import Command, Words, split_words
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.commands.files import relocated
+from kernelwatch.gate.commands.paths import relocated
 from kernelwatch.gate.git import fork_point, resolve, top_of, with_repository
 from kernelwatch.gate.request import Request
 from kernelwatch.git_command import ask_git

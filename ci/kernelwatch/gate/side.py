@@ -73,6 +73,10 @@ class Side:
         unstarted = replace(self, workers=set(), _process=None, _ready=False, launch_method=method)
         return replace(unstarted, launcher=launcher, variables={**self.variables, **variables}, deadline=deadline)
 
+    def listed(self, listing: Listing) -> "Side":
+        """The same side with other series, and a server of its own."""
+        return replace(self, workers=set(), _process=None, _ready=False, _listing=listing)
+
     def start_once(self) -> None:
         if not self.is_running:
             self.start(self._generation)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +16,8 @@ ROWS_VARIABLE = "KERNELWATCH_ROWS"
 """Names a file to which a command may write rows."""
 _SECONDS = {"s": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ns": 1e-9}
 _LONGEST_QUOTE = 200
+# Progress may precede a row on its line. One in Python's own quotes is found too, and then refused.
+_PRINTED = re.compile(r"""\{\s*["'](?=(?:.*["'])?benchmark["']\s*:)(?=(?:.*["'])?value["']\s*:)""")
 
 
 class _Row(msgspec.Struct):
@@ -27,7 +30,7 @@ class _Row(msgspec.Struct):
 
 def readings(printed: Iterable[str], written: Iterable[str]) -> list[Reading]:
     """Every line that was written is a row. Of those that were printed, the ones that look like one are."""
-    lines = [line for line in printed if line.lstrip().startswith("{") and '"benchmark"' in line and '"value"' in line]
+    lines = [line[match.start() :] for line in printed if (match := _PRINTED.search(line))]
     found: dict[str, Reading] = {}
     for line in dict.fromkeys(line.strip() for line in (*lines, *written) if line.strip()):
         reading = _reading(line)

@@ -30,7 +30,7 @@ _CYCLES_PER_SECOND = 2e9
 _LONGEST_LAUNCH = 2e-3
 """Host time beyond this is taken to be part of the work."""
 _LONGEST_HOLD = 6e-3
-_PROBES = 3
+_PROBES, _LONGEST_PROBE = 3, 0.25
 _CACHES_TO_FLUSH = 4
 _FLUSH_SECONDS = 1e-4
 _COLD_SECONDS, _MOST_COLD_CALLS = 2e-3, 8
@@ -58,16 +58,21 @@ class DeviceTimer(Protocol):
 
 
 def probe(in_block: InBlock) -> Probe:
+    hold = 2 * _LONGEST_LAUNCH
+
     def once(call: Call) -> Probe:
+        nonlocal hold
         start, end = _events()
         torch.cuda.synchronize()
-        _hold_gpu(2 * _LONGEST_LAUNCH)
+        _hold_gpu(hold)
         start.record()
         before = time.perf_counter()
         call()
         host, waits = time.perf_counter() - before, start.query()
         end.record()
         torch.cuda.synchronize()
+        # A slow launch falls behind a longer hold. A call that synchronises never does.
+        hold = min(max(hold, 2 * host), _LONGEST_PROBE)
         return Probe(host, max(_seconds(start, end), 1e-7), waits)
 
     hosts, devices, waits = zip(*(in_block(once) for _ in range(_PROBES)), strict=True)

@@ -4,6 +4,7 @@ So that a change cannot hide a loss by editing a script, base's version of what 
 """
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -12,8 +13,9 @@ from pathlib import Path
 
 from kernelwatch.command import Command
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.commands import files
+from kernelwatch.gate.commands import files, paths
 from kernelwatch.gate.commands.launch import Launcher, environment_for, finish_surveys, for_commands, start_surveys
+from kernelwatch.gate.commands.pairing import named_like, still_made
 from kernelwatch.gate.commands.tree import Tree, Trees
 from kernelwatch.gate.edits import listed_names, settings_on
 from kernelwatch.gate.git import changed_files, top_of
@@ -25,10 +27,10 @@ from kernelwatch.gate.room import room_on_host
 from kernelwatch.gate.side import Side
 from kernelwatch.gate.sides import Sides
 from kernelwatch.gate.workspace import Workspace
+from kernelwatch.harnesses.names import whole_series
 from kernelwatch.measure.machine import describe_host
 from kernelwatch.results.recording import SIDES, Observation
 from kernelwatch.settings import Settings, settings_at_hand
-from kernelwatch.suite import Entry
 
 
 class CommandDeployer:
@@ -63,7 +65,7 @@ class CommandDeployer:
         for command in self._commands:
             before = next((one for one in dropped if self._succeeds(command, one)), command)
             dropped = [one for one in dropped if one != before]
-            yield self._compare(command, before, starts_ahead=is_alone and len(self._commands) == 1)
+            yield self._compare(command, before, is_alone and len(self._commands) == 1)
         for command in dropped:
             self.notes.append(f"The change drops `{command.text}`, so it ran as base has it.")
             yield replace(self._sides(command), former=self._survey_former(command), repeats_all=True)
@@ -82,46 +84,56 @@ class CommandDeployer:
         if wanted and all(wanted):
             is_needed = {one: not name or any(name in names for names in wanted) for one, name in suites.items()}
             commands, dropped = ([one for one in some if is_needed[one]] for some in (commands, dropped))
-        current, former = ([files.with_words(one, self._top, root) for one in some] for some in (commands, dropped))
+        current, former = ([paths.with_words(one, self._top, root) for one in some] for some in (commands, dropped))
         return current, former
 
     def _named(self, command: Command) -> list[str]:
-        return files.named_paths(command, self._project.root, self._top)
+        return paths.named_paths(command, self._project.root, self._top)
 
     def _succeeds(self, command: Command, other: Command) -> bool:
         """Whether it is the other with new arguments."""
-        is_new = all(files.with_words(one, self._top, self._project.root) != command for one in self._on_base.commands)
+        is_new = all(paths.with_words(one, self._top, self._project.root) != command for one in self._on_base.commands)
         return is_new and command.name == other.name and self._named(command)[:1] == self._named(other)[:1]
 
-    def _compare(self, command: Command, before: Command, starts_ahead: bool) -> Sides:
+    def _compare(self, command: Command, before: Command, is_alone: bool) -> Sides:
         sides = replace(self._sides(command), current=self._start(command, self._own))
         self._progress.step(f"running {command.text}", 0, 1)
         workers = start_surveys(sides.current)
-        if (
-            starts_ahead
-            and visible_gpu()
-            and files.waits_for_gpu(self._launcher.named_files(command, self._own["head"]))
-        ):
+        if is_alone and visible_gpu() and files.waits_for_gpu(self._launcher.named_files(command, self._own["head"])):
             sides.start_ahead(min(self._request.replicates, self._request.jobs or room_on_host(describe_host())))
         finish_surveys(workers)
         self._check(sides.current)
-        base, head = (sides.current[side].listing for side in SIDES)
-        if any(
-            entry.series.benchmark.removeprefix(f"{command.name}.").startswith("whole.")
-            for entry in head.entries.values()
-        ):
+        base, head = (sides.current[side] for side in SIDES)
+        if any(name.endswith(whole_series(command.words).name) for name in head.listing.entries):
             self.notes.append(f"`{command.text}` called no timer and gave no rows, so its whole run was timed.")
+        base.adopt(named_like(base.listing, head.listing))
         edited = self._edited(before)
         if edited or before != command:
-            what = listed_names(edited) if edited else f"the command `{before.text}`"
-            kept = {name: entry for name, entry in base.entries.items() if _is_still_made(name, entry, head)}
-            sides.current["base"].adopt(replace(base, entries=kept))
-            sides.repeats_all = before != command or bool(set(self._changed) - set(edited))
-            if sides.repeats_all or len(kept) < len(base.entries):
-                sides.former = self._survey_former(before)
-            again = " Base's version ran on head's code too." if sides.former else ""
-            self.notes.append(f"The change edits {what}. Each side ran its own scripts.{again}")
+            self._guard_edit(sides, before, edited)
         return sides
+
+    def _guard_edit(self, sides: Sides, before: Command, edited: list[str]) -> None:
+        """Pairs only the calls that both scripts make, and runs base's script on head's code."""
+        base, head = (sides.current[side].listing for side in SIDES)
+        sides.current["base"].adopt(still_made(base, head))
+        sides.repeats_all = before != sides.command or bool(set(self._changed) - set(edited))
+        gone = {name: entry for name, entry in base.entries.items() if name not in head.entries}
+        if sides.repeats_all:
+            sides.former = self._survey_former(before)
+            for side in sides.former.values():
+                side.adopt(named_like(side.listing, head))
+        elif gone and not head.import_errors:
+            # Head's code with base's script would be base itself, and say nothing of a kernel in the script.
+            unseen = Listing(import_errors={"": Observation("absent", "its script no longer makes this call")})
+            sides.former = {
+                "base": sides.current["base"].listed(Listing(gone)),
+                "head": sides.current["head"].listed(unseen),
+            }
+            for side in sides.former.values():
+                self._running.enter_context(closing(side))
+        what = listed_names(edited) if edited else f"the command `{before.text}`"
+        again = " Base's version ran on head's code too." if sides.repeats_all else ""
+        self.notes.append(f"The change edits {what}. Each side ran its own scripts.{again}")
 
     def _sides(self, command: Command) -> Sides:
         return Sides(dict(self._environments), {side: self._own[side].installation for side in SIDES}, command=command)
@@ -134,7 +146,10 @@ class CommandDeployer:
         """A failure on head alone is the change's, and gets a verdict."""
         base, head = (sides[side].listing.import_errors.get("") for side in SIDES)
         if base and head:
-            raise KernelwatchError(head.message, head.trace)
+            lacking = self._trees.working_tree.left_out(self._own["head"].top)
+            missed = [name for name in lacking if re.search(rf"\b{re.escape(Path(name).name)}\b", head.trace)]
+            hint = f"; it may need {listed_names(missed)}, which git does not track and so is not in its copy"
+            raise KernelwatchError(head.message + (hint if missed else ""), head.trace)
         for side, failure in zip(SIDES, (base, head), strict=True):
             if failure:
                 self._progress.announce(f"on {side}, {failure.message}", failure.trace)
@@ -182,7 +197,10 @@ class CommandDeployer:
     def _edited(self, command: Command) -> list[str]:
         """Base's files for this command that the change edits or deletes."""
         base = self._own["base"]
-        named = [os.path.relpath(path, base.top) for path in self._launcher.named_files(command, base)]
+        scripts = self._launcher.named_files(command, base)
+        # At the top of a project, what lies beside a script is the code under test.
+        helpers = (one for one in files.helpers_of(scripts) if one.parent != base.top)
+        named = [os.path.relpath(path, base.top) for path in (*scripts, *helpers)]
         others = {name for other in self._commands for name in self._named(other)} - set(named)
         edited = (name for name in self._changed if files.is_suite_file(name, named) and name not in others)
         return [
@@ -198,10 +216,3 @@ def _are_equal(one: Path, other: Path) -> bool:
 
 def _starts_with(pattern: str, suite: str) -> bool:
     return bool(suite) and "|" not in pattern.partition(r"\(")[0] and pattern.replace("\\", "").startswith(f"^{suite}.")
-
-
-def _is_still_made(name: str, entry: Entry, head: Listing) -> bool:
-    """Whether head's script makes the same call as base's, or has failed before it could."""
-    if name not in head.entries:
-        return bool(head.import_errors)
-    return all(head.entries[name].inputs.get(variable, shape) == shape for variable, shape in entry.inputs.items())

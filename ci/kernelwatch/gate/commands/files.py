@@ -1,12 +1,11 @@
-"""What a command's words say of the repository's files."""
+"""What the files that a command names say of it, without being run."""
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from kernelwatch.command import Command, Words
+from kernelwatch.command import Command
 from kernelwatch.harnesses.names import module_name
 
 _SUITE_NAME = re.compile(
@@ -23,56 +22,11 @@ _COMPILED = (b"\x7fELF", b"!<ar")
 _MOST_BYTES = 1 << 30
 
 
-def is_environment(folder: Path) -> bool:
-    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
-
-
 def is_compiled(file: Path) -> bool:
     if not file.is_file():
         return False
     with file.open("rb") as content:
         return content.read(4) in _COMPILED
-
-
-def relocated(words: Words, top: Path, folder: Path) -> Words:
-    """So that they mean the same in a copy of the repository: paths into it relative, and other paths absolute."""
-    inside = re.compile(rf"(?<![\w./]){re.escape(str(top))}(?![\w.-])([^\s'\":;,]*)")
-
-    def relative(match: re.Match[str]) -> str:
-        path = Path(match[0])
-        return match[0] if _is_elsewhere(path, top) else os.path.join(".", os.path.relpath(path, folder))
-
-    def moved(word: str) -> str:
-        path = Path(os.path.normpath(folder / word))
-        if "/" in word and os.path.exists(path) and _is_elsewhere(path, top):
-            return str(path)
-        if os.path.isabs(word) and path.is_relative_to(top):
-            return os.path.join(".", os.path.relpath(path, folder))
-        return inside.sub(relative, word)
-
-    return tuple(map(moved, words))
-
-
-def in_copy(variables: Mapping[str, str], top: Path, copy: Path) -> dict[str, str]:
-    """With the copy's folders for the working tree's. A PATH or LD_LIBRARY_PATH would lead both sides to one build."""
-
-    def moved(path: str) -> str:
-        if os.path.isabs(path) and Path(path).is_relative_to(top) and not _is_elsewhere(Path(path), top):
-            counterpart = copy / Path(path).relative_to(top)
-            return str(counterpart) if os.path.exists(counterpart) else path
-        return path
-
-    return {
-        name: value if name.startswith("KERNELWATCH_") else os.pathsep.join(map(moved, value.split(os.pathsep)))
-        for name, value in variables.items()
-    }
-
-
-def named_paths(command: Command, root: Path, top: Path) -> list[str]:
-    """The files and folders of the tree at `top` that the command names, from `top`."""
-    paths = (Path(os.path.normpath(root / command.folder / word)) for word in _path_like(command.words))
-    found = (path for path in paths if os.path.exists(path) and path != top and not _is_elsewhere(path, top))
-    return list(dict.fromkeys(path.relative_to(top).as_posix() for path in found))
 
 
 def is_suite_file(name: str, named: Sequence[str]) -> bool:
@@ -92,7 +46,7 @@ def is_suite_file(name: str, named: Sequence[str]) -> bool:
 
 def has_harness(command: Command, files: Sequence[Path]) -> bool:
     runs_pytest = any(os.path.basename(word) in ("pytest", "py.test") for word in command.words)
-    return runs_pytest or is_nvbench(files) or _mention([*files, *_helpers(files)], _HARNESS)
+    return runs_pytest or is_nvbench(files) or _mention([*files, *helpers_of(files)], _HARNESS)
 
 
 def is_nvbench(files: Sequence[Path]) -> bool:
@@ -111,31 +65,12 @@ def suite_of(command: Command, named: Sequence[str]) -> str:
     return command.name or (module_name(scripts[0]) if len(scripts) == len(named) == 1 else "")
 
 
-def with_words(command: Command, top: Path, root: Path) -> Command:
-    return replace(command, words=relocated(command.words, top, root / command.folder))
-
-
-def _helpers(files: Sequence[Path]) -> Iterator[Path]:
+def helpers_of(files: Sequence[Path]) -> Iterator[Path]:
     """The modules beside these scripts that they import."""
     for script in (file for file in files if file.suffix == ".py" and file.is_file()):
         for name in _IMPORT.findall(script.read_bytes()):
-            yield script.with_name(f"{name.decode()}.py")
-
-
-def _path_like(words: Words) -> Iterator[str]:
-    for before, word in zip(("", *words), words, strict=False):
-        if before == "-m":
-            yield from (word.replace(".", "/") + end for end in (".py", "/__main__.py"))
-        elif before == "-c":
-            yield from (part for part in re.split(r"[\s;&|<>'\"]+", word) if "/" in part or "." in part)
-        elif before or "/" in word:
-            yield word.rpartition("=")[2].partition("::")[0] if word.startswith("-") else word.partition("::")[0]
-
-
-def _is_elsewhere(path: Path, top: Path) -> bool:
-    """Outside the repository, or in an environment that happens to lie inside it."""
-    folders = (folder for folder in (path, *path.parents) if folder.is_relative_to(top) and folder != top)
-    return not path.is_relative_to(top) or any(os.path.isdir(one) and is_environment(one) for one in folders)
+            if (helper := script.with_name(f"{name.decode()}.py")).is_file():
+                yield helper
 
 
 def _mention(files: Sequence[Path], pattern: re.Pattern[bytes]) -> bool:

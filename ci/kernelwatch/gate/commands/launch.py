@@ -11,8 +11,7 @@ from pathlib import Path
 import msgspec
 
 from kernelwatch.command import ENVIRONMENT, Command
-from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.commands import files
+from kernelwatch.gate.commands import files, paths
 from kernelwatch.gate.commands.tree import Tree
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.git import top_of
@@ -73,16 +72,13 @@ class Launcher:
 
     def named_files(self, command: Command, tree: Tree) -> list[Path]:
         root = tree.top / self.project.root.relative_to(top_of(self.project.repo))
-        return [tree.top / name for name in files.named_paths(command, root, tree.top)]
+        return [tree.top / name for name in paths.named_paths(command, root, tree.top)]
 
     def _side(self, name: str, command: Command, tree: Tree, folder: Path, peer: Path, log: Path) -> Side:
         top, named = top_of(self.project.repo), self.named_files(command, tree)
         variables = self.workspace.measuring_variables(
             folder, tree.installation.variables, self.settings.private_caches
         )
-        program = "/" not in command.words[0] and shutil.which(command.words[0], path=variables["PATH"])
-        if program and files.relocated((program,), top, top) != (program,):
-            raise KernelwatchError(f"both sides would run {program}; name it by its path, so that each builds its own")
         spec = Spec(
             command,
             str(tree.top),

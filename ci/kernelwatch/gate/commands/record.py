@@ -10,7 +10,7 @@ from pathlib import Path
 from kernelwatch.command import ENVIRONMENT, Command, Words
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.fingerprint import Fingerprint
-from kernelwatch.gate.commands import files
+from kernelwatch.gate.commands import paths
 from kernelwatch.gate.commands.launch import Launcher, environment_for, finish_surveys, for_commands, start_surveys
 from kernelwatch.gate.commands.tree import Trees
 from kernelwatch.gate.edits import settings_on
@@ -61,7 +61,7 @@ class Recorder:
         """Stores each command's results as soon as it has ended. Returns whether all ran to their end."""
         settings, revision = settings_at_hand(self.project.root), Revision(commit[:8], commit)
         project, top = for_commands(self.project, settings), top_of(self.project.repo)
-        runnable = [files.with_words(command, top, project.root) for command in commands]
+        runnable = [paths.with_words(command, top, project.root) for command in commands]
         environment = environment_for(self.env, runnable)
         if environment is None:
             raise KernelwatchError(f"a command runs in a Python, which --env {self.env} is not")

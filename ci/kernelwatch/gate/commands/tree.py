@@ -2,22 +2,24 @@
 
 import os
 import shlex
-import shutil
 import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from kernelwatch.command import Command, Words
-from kernelwatch.gate.checkout import copy_tree, working_files
 from kernelwatch.gate.commands.building import implied_steps
-from kernelwatch.gate.commands.files import in_copy, is_compiled, is_environment, is_suite_file, named_paths, relocated
+from kernelwatch.gate.commands.files import is_compiled
+from kernelwatch.gate.commands.filling import WorkingTree, copy_files
+from kernelwatch.gate.commands.paths import in_copy, named_paths, paths_in, relocated
 from kernelwatch.gate.git import Revision, top_of
 from kernelwatch.gate.install import BuildError, Installation, Installer
 from kernelwatch.gate.logs import read_from
 from kernelwatch.gate.matrix import Environment
 from kernelwatch.gate.workspace import Workspace
+from kernelwatch.portable.cache import cache_folder
 from kernelwatch.project import Project
 
 _BORROWED = ("third_party", "3rdparty", "vendor", "external", "extern")
@@ -76,18 +78,27 @@ class Trees:
         copy, own, lent = folder / "project", set[str](), list[str]()
 
         def fill() -> None:
-            self._copy(revision, copy)
-            _copy_files(reverted, copy)
-            lent.extend(self._lend(copy))
+            self.working_tree.copy(revision.commit, copy)
+            copy_files(reverted, copy)
+            for named in map(self._named, self.commands):
+                lent.extend(self.working_tree.lend_scripts(named, copy))
+                self.working_tree.lend_data([*named, *paths_in(self.workspace.variables, self._top)], copy)
             own.update(os.path.relpath(path, copy) for path in copy.rglob("*"))
 
         installer = Installer(self.project, revision, side, folder, self.workspace, log, self.held, self.announce, fill)
         installation = installer.install(environment)
+        variables = in_copy(installation.variables, self._top, copy, self.workspace.folder)
+        # A replicate is ended before it can clear up. Inductor's cache would move along, and start empty.
+        variables["TMPDIR"] = str(self.workspace.subfolder(str(folder), "tmp"))
+        variables.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder("inductor")))
         for step in steps or self._implied_steps(copy):
-            self._build(step, revision, side, copy, installation.variables, log)
+            self._build(step, revision, side, copy, variables, log)
         self._check_programs(revision, side, copy, is_built=bool(steps))
-        installation = replace(installation, variables=in_copy(installation.variables, self._top, copy))
-        return Tree(copy, installation, list(_linked(copy, copy, own)), lent)
+        return Tree(copy, replace(installation, variables=variables), list(_linked(copy, copy, own)), lent)
+
+    @cached_property
+    def working_tree(self) -> WorkingTree:
+        return WorkingTree(self._top)
 
     @property
     def _top(self) -> Path:
@@ -95,36 +106,6 @@ class Trees:
 
     def _named(self, command: Command) -> list[str]:
         return named_paths(command, self.project.root, self._top)
-
-    def _copy(self, revision: Revision, copy: Path) -> None:
-        copy_tree(self._top, revision.commit, copy, untracked_in=[])
-        if revision.commit is None:
-            _copy_files({name: self._top / name for name in self._untracked()}, copy)
-
-    def _untracked(self) -> list[str]:
-        """Without what was built, which a build would take to be up to date, or would even go on with in place."""
-        names = set(working_files(self._top, ["."])) - set(working_files(self._top, ["."], untracked=False))
-        folders = {folder for name in names for folder in Path(name).parents if folder.name}
-        made = {
-            one for one in folders if (self._top / one / "CMakeCache.txt").exists() or is_environment(self._top / one)
-        }
-        return sorted(
-            name for name in names if made.isdisjoint(Path(name).parents) and not is_compiled(self._top / name)
-        )
-
-    def _lend(self, copy: Path) -> list[str]:
-        """Give a revision the scripts and the data that it lacks. A program that was built is never lent."""
-        lent, untracked = [], self._untracked()
-        known = [*working_files(self._top, ["."], untracked=False), *untracked]
-        for named in map(self._named, self.commands):
-            missing = [name for name in named if not os.path.lexists(copy / name)]
-            scripts = [name for name in missing if any(Path(one).is_relative_to(name) for one in known)]
-            data = [name for name in missing if _is_data(self._top / name)]
-            beside = known if scripts else [name for name in untracked if not name.endswith(".py")]
-            wanted = (one for one in beside if is_suite_file(one, named) or any(map(Path(one).is_relative_to, scripts)))
-            _copy_files({one: self._top / one for one in (*wanted, *data) if not os.path.lexists(copy / one)}, copy)
-            lent += scripts
-        return lent
 
     def _missing_programs(self, copy: Path) -> list[Path]:
         """As they lie in the working tree."""
@@ -162,7 +143,7 @@ class Trees:
                 status = subprocess.call(
                     words,
                     cwd=copy / self.project.root.relative_to(self._top),
-                    env=in_copy(variables, self._top, copy),
+                    env=variables,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
@@ -176,17 +157,6 @@ class Trees:
         if problem:
             message = f"{revision.name} does not build: `{shlex.join(words)[:200]}` {problem}; see {log}"
             raise BuildError(side, message, read_from(log, start))
-
-
-def _is_data(file: Path) -> bool:
-    return file.is_file() and not os.access(file, os.X_OK) and not is_compiled(file)
-
-
-def _copy_files(sources: Mapping[str, Path], copy: Path) -> None:
-    for name, source in sources.items():
-        (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        (copy / name).unlink(missing_ok=True)
-        shutil.copy(source, copy / name, follow_symlinks=False)
 
 
 def _linked(folder: Path, top: Path, own: set[str]) -> Iterable[str]:

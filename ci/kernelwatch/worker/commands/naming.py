@@ -9,6 +9,8 @@ from kernelwatch.series import Series
 from kernelwatch.worker.commands.spec import Found
 from kernelwatch.worker.live.timed import Site
 
+ORDINAL = "order"
+"""The parameter of calls that nothing else tells apart."""
 _ID = "id"
 
 
@@ -57,7 +59,7 @@ def _numbered(sites: Sequence[Site], chosen: Sequence[Mapping[str, str | None]])
     numbered = []
     for series in found:
         seen[series] += 1
-        call = {"call": repr(f"{seen[series]} of {totals[series]}")} if totals[series] > 1 else {}
+        call = {ORDINAL: repr(f"{seen[series]} of {totals[series]}")} if totals[series] > 1 else {}
         numbered.append(_extended(series, call))
     return numbered
 

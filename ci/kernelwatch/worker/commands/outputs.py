@@ -15,7 +15,7 @@ from kernelwatch.suite import Failed, Skipped
 from kernelwatch.worker.commands.process import Process
 from kernelwatch.worker.commands.spec import Found, Spec
 
-_GOOGLE_FILTER = "--benchmark_filter"
+_GOOGLE_FILTER = "--benchmark_filter="
 _GOOGLE_SECONDS = "0.05"
 """Its own half second would keep the two sides' turns far apart. Every release takes the number without a unit."""
 _SPECIAL = re.compile(r"[.\[\]\\()*+?{}|^$]")

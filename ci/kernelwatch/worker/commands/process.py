@@ -26,7 +26,7 @@ _MOST_OUTPUT = 256 << 20
 _TAIL_BYTES, _TAIL_LINES = 4000, 25
 _END_OF_INPUT = b"\x04"
 """Standard input holds this one byte, so that a read of it shows. No prompt takes it for an answer."""
-_GOOGLE_OUTPUT = "--benchmark_out"
+_GOOGLE_OUTPUT = ("--benchmark_out=", "--benchmark_out_format=")
 
 
 class Process:

@@ -11,6 +11,8 @@ from kernelwatch.worker.commands.process import Process
 from kernelwatch.worker.commands.spec import Found, Spec, Survey
 from kernelwatch.worker.live.timed import Site
 
+_NOT_AGAIN = "made this timing in its first run and not in this one; a value in its name may differ from run to run"
+
 
 class Script:
     def __init__(self, spec: Spec) -> None:
@@ -39,7 +41,7 @@ class Script:
                 self._is_waiting = False
             event = self._process.next_event()
             if event is None:
-                raise self._process.failure("made this timing in its first run, and not in this one")
+                raise self._process.failure(_NOT_AGAIN)
             if event[0] == "device":
                 self._process.answer("go")
             else:

@@ -1,6 +1,7 @@
 """A command's first run, which finds its series. It also compiles and tunes, and takes the fingerprints."""
 
 import fcntl
+import re
 import shutil
 import sys
 from collections import Counter
@@ -25,6 +26,11 @@ from kernelwatch.worker.live.timed import Measured, Site
 _NOTHING = (
     "timed nothing: it called no do_bench, Timer or pytest-benchmark fixture, and gave no rows or report. "
     "pytest-benchmark is off under xdist and --benchmark-disable"
+)
+_NATIVE_TABLE = re.compile(rb"^(Benchmark +Time +CPU +Iterations|# Benchmark Results$)", re.MULTILINE)
+_UNREAD = (
+    "ran Google Benchmark or NVBench, whose report did not arrive; "
+    "give the program itself as the command, or leave --benchmark_out out of its script"
 )
 _AT_ONCE = "times in several processes or threads at once, and they would disturb each other; run one at a time"
 _LONGEST_REPEATED = 0.25
@@ -96,6 +102,8 @@ def _without_timers(spec: Spec, process: Process, has_timings: bool) -> list[Fou
     found = [Found(one.series, "output", once, selector=one.selector) for one in read_outputs(process)]
     if found or has_timings:
         return found
+    if _NATIVE_TABLE.search(process.output.read_bytes()):
+        raise process.failure(_UNREAD)
     if spec.has_harness:
         raise process.failure(_NOTHING)
     is_quick = process.seconds < _LONGEST_REPEATED

@@ -132,7 +132,7 @@ class LiveBenchmark:
         assert self._timed.rounds is not None
         self._rounds_left -= 1
         with pinned_threads():
-            pass
+            pass  # This moves it to the core that the other side starts from.
         return self._wall_seconds(self._timed.rounds.calls)
 
     def _use(self, kind: TimerKind, host: float) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import json
 import sys
 from collections.abc import Iterator
@@ -41,11 +40,7 @@ def _as_stored(value: object) -> object:
 def _taken_over(original: Any, replacement: Any) -> Any:
     @functools.wraps(original)
     def run(fixture: Any, /, *arguments: Any, **options: Any) -> Any:
-        if fixture.disabled:
-            return original(fixture, *arguments, **options)
-        bound = inspect.signature(original).bind(fixture, *arguments, **options)
-        bound.apply_defaults()
-        return replacement(*bound.args, **bound.kwargs) if replacement is _time else replacement(**bound.arguments)
+        return (original if fixture.disabled else replacement)(fixture, *arguments, **options)
 
     return run
 
@@ -57,7 +52,7 @@ def _time(fixture: Any, function: Any, /, *arguments: Any, **options: Any) -> An
 
 
 def _time_rounds(
-    self: Any, target: Any, args: Any, kwargs: Any, setup: Any, teardown: Any = None, **counts: Any
+    fixture: Any, target: Any, args: Any, kwargs: Any, setup: Any, teardown: Any = None, **counts: Any
 ) -> Any:
     """`pedantic` makes exactly the calls that it was asked for, as the test may count on that."""
     rounds = Rounds(counts["warmup_rounds"], counts["rounds"], counts["iterations"])
@@ -83,7 +78,7 @@ def _time_rounds(
         result = target(*given[0], **given[1])
 
     described = functools.partial(target, *args, **given[1]) if args or kwargs else target
-    _store(self, take_over(Timed(call, block=block, rounds=rounds), lambda: _site(described)))
+    _store(fixture, take_over(Timed(call, block=block, rounds=rounds), lambda: _site(described)))
     if rounds.calls > 1:  # pytest-benchmark makes one more call, for the result.
         with block():
             call()

@@ -12,18 +12,18 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from types import FrameType, FunctionType, ModuleType
-from typing import Any
+from types import FrameType, FunctionType, MethodType, ModuleType
+from typing import Any, Dict, Tuple
 
 import kernelwatch
 from kernelwatch.worker.live import syntax
 from kernelwatch.worker.live.hooks import TREE_VARIABLE
 from kernelwatch.worker.live.timed import Site
-from kernelwatch.worker.live.values import array, leaves, referred_to, simple
+from kernelwatch.worker.live.values import array, fields_of, leaves, referred_to, simple
 
 _NOT_THE_PROJECTS = (os.path.dirname(os.__file__) + os.sep, kernelwatch.__path__[0] + os.sep, "<frozen")
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/bin/py\.?test$")
-_TUNER = re.compile(r"(?i)autotun(e|er|ing)(?![a-z])|(?<![a-z])(lib)?tun(e|er|ing)(?![a-z])|^torch\._inductor\.")
+_TUNER = re.compile(r"(?i)auto_?tun(e|er|ing)(?![a-z])|tuner(?![a-z])|(^|\.)_?tun(e|ing)(?![a-z])|^torch\._inductor\.")
 _OWN_TUNER = re.compile(r"(?i)_?(auto_?)?tuner?")
 _INDUCTORS_TIMER = "torch._inductor.runtime.benchmarking"
 # These say how to time or report, and not what.
@@ -32,6 +32,9 @@ _INCIDENTAL = re.compile(
     r"|min_run_time|verbose|quiet|debug|seed|port|overwrite|(print|show|save|out|output)(_\w+)?|\w*(path|dir|file)"
 )
 _LONGEST_LINE = 80
+
+Scope = Tuple[FrameType, Dict[str, Any]]
+"""A frame and its variables."""
 
 
 @dataclass
@@ -80,12 +83,12 @@ def site_of(callable_: Any, variables: dict[str, Any] | None = None) -> Site:
     if surroundings.point is not None:
         # The plot's own values name it. Only a loop inside the plotted function adds to them.
         inner = next((place for place, frame in enumerate(frames) if frame.f_code is surroundings.plotted), len(frames))
-        params = {**surroundings.point, **_params(scopes[inner:], script, with_arguments=False)}
+        params = {**surroundings.point, **_params(scopes[inner:], script)}
         parts, hints = [surroundings.plot], {"called": repr(called), **hints}
     else:
         in_script = (one.f_code.co_name for one in frames[1 if site.test else 0 :] if _is_in(one, script))
         function = next((name for name in reversed(list(in_script)) if name.isidentifier()), "")
-        parts, params = [function, called], _params(scopes, script, with_arguments=True)
+        parts, params = [function, called], _params(scopes, script)
     return replace(site, file=_relative(script.f_code.co_filename), parts=parts, params=params, hints=hints)
 
 
@@ -140,9 +143,10 @@ def _called(callable_: Any, frames: list[FrameType]) -> str:
     script, last = frames[0], frames[-1]
     if name := _known_as(callable_, script):
         return name
-    if type(callable_) is FunctionType and _is_beside(callable_.__code__.co_filename, script):
-        name = callable_.__code__.co_name
-        return syntax.called_by_lambda(callable_.__code__) if name == "<lambda>" else name
+    function = callable_.__func__ if type(callable_) is MethodType else callable_
+    if type(function) is FunctionType and _is_beside(function.__code__.co_filename, script):
+        name = function.__code__.co_name
+        return syntax.called_by_lambda(function.__code__) if name == "<lambda>" else name
     return "" if _is_in(last, script) else last.f_code.co_name.strip("<>")
 
 
@@ -162,36 +166,30 @@ def _known_as(function: Any, script: FrameType) -> str:
     return next((name for name, value in scope if value is function and name not in variables), "")
 
 
-def _params(scopes: list[tuple[FrameType, dict[str, Any]]], script: FrameType, with_arguments: bool) -> dict[str, str]:
-    """The variables of the loops around the call, and the arguments of the script's own functions."""
+def _params(scopes: list[Scope], script: FrameType) -> dict[str, str]:
+    """The variables of the loops around the call, and the constants that the script gives to its own functions."""
     params: dict[str, str] = {}
-    passed: list[Any] = []
-    for frame, variables in scopes:
-        is_test = bool(surroundings.test) and frame is script
-        takes_arguments = with_arguments and _is_in(frame, script)
-        named = []
-        for name in (name for name in _arguments(frame) if name in variables):
-            value = variables[name]
-            # A value that was handed down is in the name already.
-            place = next((place for place, other in enumerate(passed) if other is value), None)
-            if place is not None:
-                del passed[place]
-                named.append(name)
-            elif is_test or not with_arguments:
-                named.append(name)
-            elif takes_arguments:
-                is_keywords = name == inspect.getargs(frame.f_code).varkw
-                given = value.items() if is_keywords else [(name, value)]
-                # A float may be an earlier measurement, and a list the sizes that are still to come.
-                usable = [(key, one) for key, one in given if not isinstance(one, (float, list, tuple))]
-                if _add(params, ((key, _word(one, script)) for key, one in usable if not _INCIDENTAL.fullmatch(key))):
-                    named.append(name)
-        for name in (name for name in syntax.loop_variables(frame) if name in variables):
-            found = leaves(name, variables[name])
-            _add(params, ((key, _word(one, script) or array(one)) for key, one in found))
-            named.append(name)
-        passed = [variables[name] for name in syntax.passed_on(frame) if name in named]
+    for place, (frame, variables) in enumerate(scopes):
+        if place and _is_in(frame, script):
+            may_iterate = any(syntax.is_in_loop(inner) for inner, _ in scopes[place:])
+            _add(params, _given(scopes[place - 1][0], frame, variables, script, may_iterate))
+        looped = _leaves((name, variables[name]) for name in syntax.loop_variables(frame) if name in variables)
+        _add(params, ((name, _word(value, script) or array(value)) for name, value in looped))
     return params
+
+
+def _given(
+    caller: FrameType, frame: FrameType, variables: dict[str, Any], script: FrameType, may_iterate: bool
+) -> Iterator[tuple[str, str | None]]:
+    keywords = variables.get(inspect.getargs(frame.f_code).varkw or "")
+    values = {**(keywords if isinstance(keywords, dict) else {}), **variables}
+    for name, is_constant in syntax.written_arguments(caller, frame.f_code).items():
+        value = values.get(name)
+        # A sequence may be the sizes that are still to come. A dtype or a function is as steady as a literal.
+        is_sweep = may_iterate and isinstance(value, (list, tuple))
+        is_steady = is_constant or not isinstance(value, (int, float, str, list, tuple, type(None)))
+        if name in values and is_steady and not is_sweep and not _INCIDENTAL.fullmatch(name):
+            yield name, _word(value, script)
 
 
 def _word(value: Any, script: FrameType) -> str | None:
@@ -200,7 +198,7 @@ def _word(value: Any, script: FrameType) -> str | None:
     return simple(value) or (repr(name) if name else None)
 
 
-def _hints(callable_: Any, read: dict[str, Any], scopes: list[tuple[FrameType, dict[str, Any]]]) -> dict[str, str]:
+def _hints(callable_: Any, read: dict[str, Any], scopes: list[Scope]) -> dict[str, str]:
     given = [(name, values[name]) for frame, values in scopes[::-1] for name in _arguments(frame) if name in values]
     assigned = [
         (name, values[name])
@@ -226,16 +224,14 @@ def _described(variables: Iterable[tuple[str, Any]], floats: bool = False) -> It
             function = getattr(value, "func", value) if type(value).__name__ == "partial" else value
             title = getattr(function, "__name__", type(function).__name__) if callable(function) else None
             yield name, simple(value) or array(value) or (repr(title) if isinstance(title, str) else None)
+            yield from ((key, text) for key, text in fields_of(value) if not _INCIDENTAL.fullmatch(key))
 
 
 def _leaves(variables: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
     return (leaf for name, value in variables for leaf in leaves(name, value))
 
 
-def _add(found: dict[str, str], values: Iterable[tuple[str, str | None]]) -> bool:
-    """Whether there was any value."""
-    usable = [(name, text) for name, text in values if text]
-    for name, text in usable:
-        while found.setdefault(name, text) != text:
+def _add(found: dict[str, str], values: Iterable[tuple[str, str | None]]) -> None:
+    for name, text in values:
+        while text and found.setdefault(name, text) != text:
             name += "'"
-    return bool(usable)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import linecache
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FrameType
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_LOOPS = (ast.For, ast.comprehension)
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 
 
@@ -34,29 +37,69 @@ def assigned_in_loops(frame: FrameType) -> list[str]:
     return [name for one in assignments for target in one.targets for name in _names(target)]
 
 
-def passed_on(frame: FrameType) -> list[str]:
-    """The variables that the calls on the frame's line pass as they are."""
-    calls = (node for node in _around(frame) if isinstance(node, ast.Call))
-    arguments = (one for call in calls for one in (*call.args, *(keyword.value for keyword in call.keywords)))
-    return [one.id for one in arguments if isinstance(one, ast.Name)]
+def written_arguments(caller: FrameType, code: CodeType) -> dict[str, bool]:
+    """The arguments that the caller's line gives to a function, other than what it got from a loop or its own caller.
+
+    Each comes with whether it is a constant of the script, and so the same in every run.
+    """
+    around = _around(caller)
+    calls = (node for node in around if isinstance(node, ast.Call) and _last_name(node.func) == code.co_name)
+    call = next(calls, None)
+    if call is None:
+        return {}
+    names = [name for name in code.co_varnames[: code.co_argcount] if name not in ("self", "cls")]
+    plain = itertools.takewhile(lambda one: not isinstance(one, ast.Starred), call.args)
+    given = {**dict(zip(names, plain)), **{one.arg: one.value for one in call.keywords if one.arg}}
+    loops = (node for one in around for node in (one, *getattr(one, "generators", ())) if isinstance(node, _LOOPS))
+    own = caller.f_code.co_varnames[: caller.f_code.co_argcount + caller.f_code.co_kwonlyargcount]
+    handed_on = {*own, *(name for loop in loops for name in _names(loop.target))}
+    constants = _constants(caller.f_code.co_filename)
+    return {name: _is_constant(one, constants) for name, one in given.items() if not _read(one) & handed_on}
+
+
+def is_in_loop(frame: FrameType) -> bool:
+    return any(isinstance(node, (ast.For, ast.While)) or hasattr(node, "generators") for node in _around(frame))
 
 
 def called_by_lambda(code: CodeType) -> str:
     """`backward` for `lambda: y.backward(dy)`."""
     for node in ast.walk(_tree(code.co_filename)):
         if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno and isinstance(node.body, ast.Call):
-            function = node.body.func
-            # A Triton kernel is launched as `kernel[grid](...)`.
-            function = function.value if isinstance(function, ast.Subscript) else function
-            name = getattr(function, "attr", None) or getattr(function, "id", "")
+            name = _last_name(node.body.func)
             if name in (*code.co_names, *code.co_freevars, *code.co_varnames):
-                return str(name)
+                return name
     return ""
 
 
 @lru_cache(maxsize=None)
 def attributes_in(file: str) -> list[str]:
     return sorted({node.attr for node in ast.walk(_tree(file)) if isinstance(node, ast.Attribute)})
+
+
+@lru_cache(maxsize=None)
+def _constants(file: str) -> frozenset[str]:
+    """The variables that are only ever assigned literals, or arithmetic on those."""
+    nodes = list(ast.walk(_tree(file)))
+    stores = Counter(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    literal: Counter[str] = Counter()
+    for node in (node for node in nodes if isinstance(node, ast.Assign)):
+        if _is_constant(node.value, frozenset(name for name in literal if literal[name] == stores[name])):
+            literal.update(name for target in node.targets for name in _names(target))
+    return frozenset(name for name in literal if literal[name] == stores[name])
+
+
+def _is_constant(expression: ast.expr, constants: frozenset[str]) -> bool:
+    return not any(isinstance(node, ast.Call) for node in ast.walk(expression)) and _read(expression) <= constants
+
+
+def _read(expression: ast.expr) -> set[str]:
+    return {node.id for node in ast.walk(expression) if isinstance(node, ast.Name)}
+
+
+def _last_name(function: ast.expr) -> str:
+    # A Triton kernel is launched as `kernel[grid](...)`.
+    function = function.value if isinstance(function, ast.Subscript) else function
+    return str(getattr(function, "attr", None) or getattr(function, "id", ""))
 
 
 @lru_cache(maxsize=None)

@@ -7,9 +7,10 @@ import dis
 import enum
 import functools
 import re
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
-from types import FunctionType, MethodType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 _LONGEST = 60
@@ -17,6 +18,8 @@ _MOST_ITEMS = 16
 _DEEPEST = 3
 _PATH = re.compile(r"(^|\s)\.{0,2}/|/.*/")
 _LIBRARY_VALUES = ("torch.dtype", "torch.device", "torch.memory_format", "triton.language.core.dtype")
+
+_first_seen: dict[int, tuple[weakref.ref[Any], list[tuple[str, str]]]] = {}
 
 
 def simple(value: Any) -> str | None:
@@ -66,6 +69,25 @@ def leaves(name: str, value: Any, depth: int = _DEEPEST) -> Iterator[tuple[str, 
     elif depth and len(fields) <= _MOST_ITEMS:
         for key, item in fields:
             yield from leaves(key, item, depth - 1)
+
+
+def fields_of(value: Any) -> list[tuple[str, str]]:
+    """What is simple among an object's attributes or a closure's variables, as it was when first seen.
+
+    Later they may hold state, which depends on how often a callable has run.
+    """
+    known = _first_seen.get(id(value))
+    if known and known[0]() is value:
+        return known[1]
+    if isinstance(value, (type, ModuleType)) or array(value) or simple(value):
+        return []
+    is_function = type(value) in (FunctionType, functools.partial)
+    held = referred_to(value) if is_function else getattr(value, "__dict__", {})
+    texts = ((name, simple(one) or array(one)) for name, one in list(held.items()) if not str(name).startswith("_"))
+    fields = [(name, text) for name, text in texts if text][:_MOST_ITEMS]
+    with suppress(TypeError):
+        _first_seen[id(value)] = weakref.ref(value), fields
+    return fields
 
 
 def referred_to(function: Any) -> dict[str, Any]:
