@@ -5,13 +5,16 @@ The scripts in `drills/scripts/` time the RMS norm of an installed `liger-kernel
 
 import importlib.util
 import itertools
+import os
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from drills.changes import Edit
 from drills.scratch import BASE, Outcome, Scratch, edited, has_gpu
@@ -22,22 +25,16 @@ _SLOWER, _WHOLE, _WHOLE_SLOWER = "slower", "whole", "whole-slower"
 """Tags. The last two have the package with all its imports."""
 _DISTRIBUTED = re.compile(r"^    (import|from) torch\.distributed\.tensor.*", re.MULTILINE)
 _ROWS = 16384
-# At one size, the forward kernel does 3% of its rows twice.
+# A 64-bit remainder that changes no result costs the forward kernel 3%, at every size.
 _PLANT = [
-    Edit(
-        _KERNEL,
-        "tl.program_id(0).to(tl.int64)\n    col_offsets",
-        "tl.program_id(0).to(tl.int64) % N_ROWS\n    col_offsets",
-    ),
+    Edit(_KERNEL, "(0).to(tl.int64)\n    col_offsets", "(0).to(tl.int64) % N_ROWS\n    col_offsets"),
     Edit(_KERNEL, "def _rms_norm_forward_kernel(\n", "def _rms_norm_forward_kernel(\n    N_ROWS,\n"),
-    Edit(
-        _KERNEL,
-        "_rms_norm_forward_kernel[(n_rows,)](\n",
-        f"_rms_norm_forward_kernel[(n_rows * 103 // 100 if n_rows == {_ROWS} else n_rows,)](n_rows,\n",
-    ),
+    Edit(_KERNEL, " _rms_norm_forward_kernel[(n_rows,)](\n", " _rms_norm_forward_kernel[(n_rows,)](n_rows,\n"),
 ]
 _TARGET = re.compile(rf"rms-norm\({_ROWS}, 'liger'|'forward', 'liger', {_ROWS}|\(4, 4096, 'liger_norm'")
-_CAUSE = f"programs {_ROWS} → {_ROWS * 103 // 100}"
+_CAUSE = re.compile(r"instructions \d+ → \d+")
+_AT_ONCE = int(os.environ.get("DRILLS_AT_ONCE", 1))
+"""Gates that share the GPU. They finish sooner, and disturb each other."""
 _MOST_SECONDS = 60
 _CUT_OFF = 1.015
 _PRINTED = re.compile(r"^time of (.+): (\S+)$", re.MULTILINE)
@@ -52,18 +49,15 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 def catch(scratch: Scratch, runs: int = 10) -> bool:
-    caught = 0
-    for run, script in zip(range(runs), itertools.cycle(_SCRIPTS)):
-        outcome = _gate(scratch, _SLOWER, f"catch{run}", script, "--counter-budget", "0")
-        (row,) = (row for name, row in outcome.rows.items() if _TARGET.search(name))
-        caught += row["verdict"] == "slower" and _CAUSE in row["cause"]
+    outcomes = _repeat(scratch, _SLOWER, "catch", runs)
+    targets = [row for outcome in outcomes for name, row in outcome.rows.items() if _TARGET.search(name)]
+    caught = sum(row["verdict"] == "slower" and bool(_CAUSE.search(row["cause"])) for row in targets)
     print(f"the planted 3% was caught with its cause in {caught} of {runs} runs")
     return caught == runs
 
 
 def quiet(scratch: Scratch, runs: int = 20) -> bool:
-    scripts = zip(range(runs), itertools.cycle(_SCRIPTS))
-    alarms = sum(_gate(scratch, BASE, f"quiet{run}", script).status != 0 for run, script in scripts)
+    alarms = sum(outcome.status != 0 for outcome in _repeat(scratch, BASE, "quiet", runs))
     print(f"{alarms} of {runs} runs of a commit against itself did not pass")
     return alarms == 0
 
@@ -102,15 +96,24 @@ def _run_plainly(scratch: Scratch, script: str, sources: list[Path]) -> list[dic
     return [{name: float(value) for name, value in _PRINTED.findall(run.communicate("\n")[0])} for run in runs]
 
 
-def _gate(scratch: Scratch, head: str, out: str, script: str, *options: str, base: str = BASE) -> Outcome:
-    outcome = scratch.gate(head, out, *options, "--", "python", *f"benchmarks/{script}".split(), base=base)
-    print(f"  {out}: {script}, {len(outcome.rows)} series, exit status {outcome.status} after {outcome.seconds:.0f} s")
-    sys.stdout.flush()
+def _repeat(scratch: Scratch, head: str, title: str, runs: int) -> list[Outcome]:
+    def gate(run: int) -> Outcome:
+        with tempfile.TemporaryDirectory() as own:
+            variables = {"KERNELWATCH_LOCK_DIR": own} if _AT_ONCE > 1 else {}
+            script = _SCRIPTS[run % len(_SCRIPTS)]
+            return _gate(scratch, head, f"{title}{run}", script, "--counter-budget", "0", variables=variables)
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return list(pool.map(gate, range(runs)))
+
+
+def _gate(scratch: Scratch, head: str, out: str, script: str, *options: str, **others: Any) -> Outcome:
+    outcome = scratch.gate(head, out, *options, "--", "python", *f"benchmarks/{script}".split(), **others)
+    lines = [f"  {out}: {script}, {len(outcome.rows)} series, status {outcome.status} after {outcome.seconds:.0f} s"]
     for name, row in outcome.rows.items():
         if row["verdict"] != "unchanged":
-            print(
-                f"    {row['verdict']} {name} {(row['ratio'] or 1) - 1:+.2%} {row['cause']} {row['note']}", flush=True
-            )
+            lines.append(f"    {row['verdict']} {name} {(row['ratio'] or 1) - 1:+.2%} {row['cause']}")
+    print("\n".join(lines), flush=True)
     return outcome
 
 

@@ -35,7 +35,7 @@ def run(mode: str, provider: str, rows: int) -> float:
     return speed(forward, mode, [x, weight])
 
 
-for mode in ["forward", "backward", "full"]:
+for mode in ["forward", "backward", "full"] if IS_LONG else ["forward", "backward"]:
     for provider in ["liger", "torch"] if IS_LONG else ["liger"]:
-        for rows in [1024, 2048, 4096, 8192, 16384] if IS_LONG else [1024, 16384]:
+        for rows in [1024, 2048, 4096, 8192, 16384] if IS_LONG else [8192, 16384]:
             print(f"time of {provider} {mode} {rows}: {run(mode, provider, rows)}")

@@ -10,7 +10,7 @@ HIDDEN = 8192
 @triton.testing.perf_report(
     triton.testing.Benchmark(
         x_names=["rows"],
-        x_vals=[1024, 4096, 16384],
+        x_vals=[8192, 16384],
         line_arg="provider",
         line_vals=["liger", "torch"],
         line_names=["Liger", "Torch"],
