@@ -23,7 +23,8 @@ _MOST_LAUNCHES = 2000
 def profiled_fingerprint(call: Callable[[], object]) -> Fingerprint | None:
     """None if the trace is empty, as it also is where the profiler may not see the GPU."""
     torch.cuda.synchronize()
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+    # `torch.profiler` wraps this, and takes seconds to import Inductor first.
+    with torch.autograd.profiler.profile(use_cpu=False, use_device="cuda", use_kineto=True) as profiler:
         call()
         torch.cuda.synchronize()
     with tempfile.TemporaryDirectory() as scratch:
