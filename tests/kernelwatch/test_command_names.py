@@ -67,7 +67,7 @@ def test_names_survive_moved_lines_and_added_sizes(names, loop):
 
 def test_a_helper_in_another_file_is_named_by_its_loops(names, bare_toy):
     bare_toy.write(
-        "benchmarks/utils.py",
+        "benchmarks/scripts/utils.py",
         """
         from dataclasses import dataclass
 
@@ -82,7 +82,8 @@ def test_a_helper_in_another_file_is_named_by_its_loops(names, bare_toy):
                     bench(Input(x, provider))
         """,
     )
-    found = names("""
+    found = names(
+        """
         from utils import run_benchmarks
 
         def speed(input):
@@ -91,7 +92,9 @@ def test_a_helper_in_another_file_is_named_by_its_loops(names, bare_toy):
             do_bench(forward)
 
         run_benchmarks(speed, "norm", [10], ["ours", "theirs"], overwrite=True)
-    """)
+    """,
+        file="benchmarks/scripts/bench.py",
+    )
     assert found == {"bench.speed.forward('ours', 10)": 10, "bench.speed.forward('theirs', 10)": 10}
 
 
@@ -141,7 +144,7 @@ def test_a_timer_is_named_by_its_labels_or_its_caller(names):
         for size in [20]:
             measurement = forward(toy.work, size, 30)
             assert measurement.number_per_run == 30 and round(measurement.mean * 1e6) == 20
-        Timer("toy.work(stack.pop())", "stack = [30] * 5", globals={"toy": toy}, label="pop").timeit(5)
+        Timer("toy.work(stack.pop())", "stack = [30] * 5", globals={"toy": toy}, label="pop", num_threads=2).timeit(5)
     """)
     assert found == {"bench.norm('[10]', 'ours')": 10, "bench.forward(20, 'work')": 20, "bench.pop": 30}
 

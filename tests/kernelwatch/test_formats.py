@@ -50,6 +50,13 @@ def test_version_1_results_show_with_their_details(cli, formats):
     assert ["suite.track_work", "4.00", "ms", "0.0000160", "0.00000200"] in map(str.split, done.stdout.splitlines())
 
 
+def test_version_2_details_hold_a_scripts_timer_and_kernels(cli, formats):
+    (path,) = formats.glob("v2/recorded/*/*.details")
+    details = read_details(path)["bench.relu(1048576)"]
+    assert (details.timer, len(details.fingerprint.launches)) == ("queued", 1)
+    assert "6.22 µs" in cli("show", formats / "v2/recorded").stdout
+
+
 @pytest.mark.parametrize(("name", "read"), [("export.csv", pd.read_csv), ("export.parquet", pd.read_parquet)])
 def test_an_export_keeps_its_version_1_columns(cli, formats, tmp_path, name, read):
     assert cli("export", formats / "v1/results", "--out", tmp_path / name).returncode == 0

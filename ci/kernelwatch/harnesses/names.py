@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from kernelwatch.series import CASE, Series
 
 _SUITE_FOLDERS = ("bench", "benchmark", "benchmarks")
+_SCRIPTS = re.compile(rf"\b({'|'.join(_SUITE_FOLDERS)})/scripts(?=/)")
 _ADDRESS = re.compile(r" (object )?at 0x[0-9a-f]+")
 _UNSERIALIZABLE = re.compile(r"UNSERIALIZABLE\[(.*)\]", re.DOTALL)
 _LONGEST_VALUE = 80
@@ -31,7 +32,7 @@ def native_name(*parts: str) -> str:
 
 def module_name(file: str) -> str:
     """`norm.bench_rms` for `benchmarks/norm/bench_rms.py`."""
-    *folders, name = PurePosixPath(file).parts
+    *folders, name = PurePosixPath(_SCRIPTS.sub(r"\1", file)).parts
     return ".".join([*(folder for folder in folders if folder not in (*_SUITE_FOLDERS, "/")), name.removesuffix(".py")])
 
 

@@ -87,10 +87,14 @@ def _site(task: Any, statement: _Statement) -> Site:
     site = site_of(None, statement.variables)
     given = {"sub_label": task.sub_label, "description": task.description, "env": task.env}
     labels = {name: repr(str(value)) for name, value in given.items() if value}
-    if task.num_threads != 1:
-        labels["threads"] = repr(task.num_threads)
     text = {"stmt": repr(" ".join(task.stmt.split())[:_LONGEST_STATEMENT])}
-    hints = {**text, **site.hints, "setup": repr(" ".join(task.setup.split())[-_LONGEST_STATEMENT:])}
+    # The number of threads is often the machine's, and a name must hold on another.
+    hints = {
+        "threads": repr(task.num_threads),
+        **text,
+        **site.hints,
+        "setup": repr(" ".join(task.setup.split())[-_LONGEST_STATEMENT:]),
+    }
     parts = [str(task.label)] if task.label else site.parts
     if task.sub_label:  # By custom it holds the sizes.
         return replace(site, parts=parts, params=labels, hints={**site.params, **hints})
