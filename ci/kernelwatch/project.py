@@ -151,7 +151,8 @@ def find_project(start: Path) -> Project:
     if assumed.results_dir.is_dir():
         return assumed
     raise NoProject(
-        f"there is no asv.conf.json in {start}, above it or just below it, and no commands in [tool.kernelwatch]"
+        f"there is no asv.conf.json in {start}, above it or just below it, "
+        "no commands in [tool.kernelwatch], and no results"
     )
 
 

@@ -72,6 +72,8 @@ class Entry:
     """The GPU memory that its process is known to take."""
     inputs: dict[str, str] = field(default_factory=dict)
     """The dtypes and shapes of those that are known, by name."""
+    hints: dict[str, str] = field(default_factory=dict)
+    """Values that would become parameters if another series had its name."""
 
 
 class ImportFailure(NamedTuple):

@@ -255,3 +255,30 @@ def test_only_the_scripts_constants_are_arguments_that_name_a_call(names):
         "bench.sweep.work(3, 10)": 30,
         "bench.sweep.work(3, 20)": 60,
     }
+
+
+def test_no_test_is_named_by_its_place_in_a_list(names):
+    script = """
+        import dataclasses, numpy, pytest
+
+        @dataclasses.dataclass
+        class Long:
+            size: int
+            description: str = "long" * 30
+
+        class Plain:
+            def __init__(self, size):
+                self.size = size
+
+        @pytest.mark.parametrize("case", [kind(size) for kind in (Long, Plain, numpy.random.rand) for size in {}])
+        def test_it(benchmark, case):
+            benchmark(toy.work, case.size)
+    """
+    before, after = (names(script.format(sizes), "pytest", "test_a.py", file="test_a.py") for sizes in ([4], [2, 4]))
+    assert len(before) == 3 and before.items() < after.items()
+
+
+def test_runs_of_one_script_are_told_apart_by_their_arguments(names):
+    script = "import sys\ndo_bench(lambda: toy.work(int(sys.argv[1])))"
+    loop = "for n in 10 20; do python benchmarks/bench.py $n; done"
+    assert names(script, "sh", "-c", loop) == {"bench.work('10')": 10, "bench.work('20')": 20}

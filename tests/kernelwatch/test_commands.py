@@ -322,3 +322,38 @@ def test_reordered_objects_are_paired_by_their_fields(bare_toy):
     )
     done = bare_toy.gate(*RUN)
     assert (done.returncode, done.verdicts["bench.run(800)"]) == (0, "unchanged")
+
+
+def test_a_lone_call_that_gains_a_namesake_is_still_paired(bare_toy):
+    call = "x = numpy.zeros({})\ndo_bench(lambda: kernel(x))\n"
+    script = HEADER + "import numpy\ndef kernel(x): toy.work(len(x) * {})\n"
+    bare_toy.write("benchmarks/bench.py", script.format(1) + call.format(100))
+    bare_toy.commit()
+    bare_toy.write("benchmarks/bench.py", script.format(2) + call.format(50) + call.format(100))
+    expected = {"bench.kernel(float64[100])": "slower", "bench.kernel(float64[50])": "added"}
+    assert bare_toy.gate(*RUN).verdicts == expected
+
+
+def test_a_point_of_a_plot_with_its_own_timer_is_not_silently_left_out(bare_toy):
+    plot = """
+        from triton.testing import Benchmark, perf_report
+        @perf_report(Benchmark(["n"], [100], "provider", ["own", "triton"], ["Own", "Triton"], "plot", {}))
+        def run(n, provider):
+            return 1.0 if provider == "own" else do_bench(lambda: toy.work(n))
+        run.run()
+    """
+    bare_toy.write("benchmarks/bench.py", HEADER + dedent(plot))
+    bare_toy.commit()
+    done = bare_toy.gate(*RUN)
+    assert done.verdicts == {"bench.plot(100, 'triton')": "unchanged"}
+    assert "called no do_bench" in done.skipped["bench.plot(100, 'own')"]
+
+
+def test_a_committed_link_does_not_lead_into_the_working_tree(bare_toy):
+    bare_toy.write("runs/r.csv", "precious")
+    bare_toy.write(".gitignore", "runs")
+    (bare_toy.root / "latest").symlink_to(bare_toy.root / "runs")
+    bare_toy.write("benchmarks/bench.py", "open('latest/r.csv', 'w')\n" + SCRIPT)
+    bare_toy.commit()
+    assert bare_toy.gate(*RUN).returncode == 0
+    assert (bare_toy.root / "runs/r.csv").read_text() == "precious"

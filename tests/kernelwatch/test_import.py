@@ -140,6 +140,11 @@ def test_tritons_own_table(commits, imported):
     assert (column("unit"), column("commit")) == ({"seconds", "TFLOPS"}, {commits[0]})
 
 
+def test_the_spaces_in_a_triton_tables_titles_divide_nothing(commits, imported):
+    table = write("p.csv", "T,Triton FP16 kernel (Execution Time (ms)),flash (Execution Time (ms))\n128.0,1.5,2.5\n")
+    assert imported(table, "--commit", "HEAD") == {"p(128, 'Triton FP16 kernel')": 0.0015, "p(128, 'flash')": 0.0025}
+
+
 def test_an_old_triton_table_needs_its_unit_and_continues_into_a_new_one(commits, imported, refused):
     old = write(f"mm-{commits[0][:7]}.csv", "M,N,causal,Triton (fp16),Torch (fp16)\n128.0,128.0,no,2.5,\n")
     new = write(f"2025-01-31_mm_{commits[1]}.csv", "M,N,causal,Triton (fp16) (GB/s)\n128.000000,128.000000,no,3\n")

@@ -101,3 +101,14 @@ def test_an_asv_suite_is_recorded_beside_the_commands(toy, cli):
 def test_a_range_must_hold_a_commit(history, cli):
     history(1)
     assert "holds no commit" in cli("record", "HEAD..HEAD~1", *RUN).stderr
+
+
+def test_another_command_replaces_a_value_only_if_asked(bare_toy, cli):
+    script = "import sys, toy, triton\nfor n in [100]: triton.testing.do_bench(lambda: toy.work(int(sys.argv[1])))"
+    bare_toy.write("benchmarks/bench.py", script)
+    bare_toy.commit()
+    assert cli("record", "--replicates", "1", *RUN, "100").returncode == 0
+    assert "--again" in cli("record", "--replicates", "1", *RUN, "900").stderr
+    assert values(bare_toy) == [100]
+    assert cli("record", "--replicates", "1", "--again", *RUN, "900").returncode == 0
+    assert values(bare_toy) == [900]

@@ -30,7 +30,9 @@ def record(
     replicates: Annotated[
         int, typer.Option(min=1, metavar="N", help="Runs of a command for each commit.")
     ] = REPLICATES,
-    again: Annotated[bool, typer.Option("--again", help="Also measure what has been measured.")] = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Measure again what has been measured, and replace it.")
+    ] = False,
     env: Annotated[str | None, typer.Option("--env", "-E", metavar="PYTHON", help="The Python of commands.")] = None,
     config: options.Config = None,
     build: options.Build = None,
@@ -52,7 +54,7 @@ def record(
     measured, failed = 0, []
     with progress_bar() as progress:
         log = new_log(LOG_FOLDER, "head")
-        recorder = Recorder(project, commands, log, progress, machine, replicates, env, steps, seconds)
+        recorder = Recorder(project, commands, log, progress, machine, replicates, env, steps, seconds, again)
         for place, commit in enumerate(wanted, 1):
             missing = commands if again else recorder.missing(commit)
             lacks_suite = runs_suite and (again or not has_suite_result(project, commit, suite_machine))

@@ -12,6 +12,8 @@ _SUITE_FOLDERS = ("bench", "benchmark", "benchmarks")
 _SCRIPTS = re.compile(rf"\b({'|'.join(_SUITE_FOLDERS)})/scripts(?=/)")
 _ADDRESS = re.compile(r" (object )?at 0x[0-9a-f]+")
 _UNSERIALIZABLE = re.compile(r"UNSERIALIZABLE\[(.*)\]", re.DOTALL)
+_DATA = re.compile(r"\b(tensor|array)\(")
+"""A tensor prints as its values, which may be random."""
 _LONGEST_VALUE = 80
 _DECIMAL = re.compile(r"-?[0-9]+\.(0+|[0-9]{6,})")
 """Other decimals stay as written, or versions 3.1 and 3.10 would be one."""
@@ -57,8 +59,8 @@ def pytest_series(node_id: str, params: Mapping[str, object] | None, by_id: bool
     file, _, test = node_id.partition("::")
     path, _, case = test.partition("[")
     benchmark = benchmark_name(module_name(file), *path.split("::"))
-    values = {name: _json_repr(value) for name, value in sorted((params or {}).items())}
-    if by_id or not values or any(len(value) > _LONGEST_VALUE for value in values.values()):
+    values = {name: _shortened(_json_repr(value)) for name, value in sorted((params or {}).items())}
+    if by_id or not values or any(map(_DATA.search, values.values())):
         values = {CASE: repr(case.removesuffix("]"))} if case else {}
     return series_of(benchmark, values)
 

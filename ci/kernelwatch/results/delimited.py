@@ -31,7 +31,8 @@ def find_header(lines: Sequence[str], columns: Sequence[str]) -> Header:
         Header(number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
         for number, line in enumerate(lines[:LINES_TO_HEADER], 1)
         for separator in _SEPARATORS
-        if line.strip()
+        # Where a line has another separator, its spaces lie inside titles, as in `Time (ms)`.
+        if line.strip() and (separator != " " or not any(other in line.strip() for other in ",;|"))
     ]
     if not candidates:
         raise ValueError(f"it has no header in its first {LINES_TO_HEADER} lines" if lines else "it is empty")

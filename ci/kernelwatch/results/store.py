@@ -103,6 +103,13 @@ def store_readings(
         return bool(_write(texts | {path: file.text()}))
 
 
+def other_sources(results: Path, run: Run) -> dict[str, str]:
+    """By series, the other command that has given it in this run's file."""
+    file = _opened(result_path(results, run), run)
+    others = (source for source in file.section.sources if source != run.source)
+    return {Series(name, (key,) if key else ()).name: one for one in others for name, key in file.series_of(one)}
+
+
 def store_imported(results: Path, imports: Sequence[Imported]) -> ImportOutcome:
     """All are checked before any is written. Readings of one series at one commit are pooled, as repeated runs."""
     by_path: dict[Path, list[Imported]] = {}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kernelwatch.gate.checkout import copy_tree, working_files
 from kernelwatch.gate.commands.files import is_compiled, is_suite_file
-from kernelwatch.gate.commands.paths import is_environment
+from kernelwatch.gate.commands.paths import is_environment, within
 from kernelwatch.git_command import git
 
 _VERSION_FILE = re.compile(r"_{0,2}version_{0,2}\.py")
@@ -52,6 +52,15 @@ class WorkingTree:
                 self._add([name], copy)
             elif _OUTPUT_FOLDER.fullmatch(Path(name).name) and (self._top / name).is_dir():
                 (copy / name).mkdir()
+
+    def turn_links(self, copy: Path) -> None:
+        """A link into the working tree would let a script write there."""
+        for link in filter(Path.is_symlink, list(copy.rglob("*"))):
+            if (inner := within(link.readlink(), self._top)) is not None:
+                link.unlink()
+                link.symlink_to(os.path.relpath(copy / inner, link.parent))
+                if (self._top / inner).is_dir():
+                    (copy / inner).mkdir(parents=True, exist_ok=True)
 
     def left_out(self, copy: Path) -> list[str]:
         """The files and folders that the working tree has and the copy lacks, where it has their parent."""

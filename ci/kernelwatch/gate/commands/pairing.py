@@ -3,15 +3,14 @@
 from dataclasses import replace
 
 from kernelwatch.gate.listing import Listing
-from kernelwatch.series import Series
 from kernelwatch.suite import Entry
 from kernelwatch.worker.commands.naming import ORDINAL
 
 
 def named_like(base: Listing, head: Listing) -> Listing:
     """With head's name for a series that has only gained or lost parameters, as when a class gains a field."""
-    gone = {name: entry.series for name, entry in base.entries.items() if name not in head.entries}
-    new = {name: entry.series for name, entry in head.entries.items() if name not in base.entries}
+    gone = {name: entry for name, entry in base.entries.items() if name not in head.entries}
+    new = {name: entry for name, entry in head.entries.items() if name not in base.entries}
     fits = [(old, name) for old in gone for name in new if _extends(gone[old], new[name])]
     olds, names = ([pair[place] for pair in fits] for place in (0, 1))
     renamed = {old: name for old, name in fits if olds.count(old) == names.count(name) == 1}
@@ -32,8 +31,11 @@ def still_made(base: Listing, head: Listing) -> Listing:
     return replace(base, entries={name: entry for name, entry in base.entries.items() if is_kept(name, entry)})
 
 
-def _extends(one: Series, other: Series) -> bool:
+def _extends(old: Entry, new: Entry) -> bool:
+    """Whether one has the other's parameters, and more that agree with what is known of the other."""
+    shorter, longer = sorted((old, new), key=lambda entry: len(entry.series.params))
+    one, other = shorter.series, longer.series
     if (one.benchmark, one.unit) != (other.benchmark, other.unit) or ORDINAL in (*one.param_names, *other.param_names):
         return False
-    first, second = (set(zip(series.param_names, series.params, strict=True)) for series in (one, other))
-    return first < second or second < first
+    few, many = (set(zip(series.param_names, series.params, strict=True)) for series in (one, other))
+    return few < many and all(shorter.hints.get(name, value) == value for name, value in many - few)

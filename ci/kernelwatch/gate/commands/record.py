@@ -30,7 +30,7 @@ from kernelwatch.harnesses.reading import Reading
 from kernelwatch.measure.machine import describe_host, machine_name
 from kernelwatch.project import Project
 from kernelwatch.results.details import Details
-from kernelwatch.results.store import Run, measured_sources, store_readings
+from kernelwatch.results.store import Run, measured_sources, other_sources, store_readings
 from kernelwatch.settings import settings_at_hand
 from kernelwatch.suite import Entry, Sampling
 
@@ -51,6 +51,8 @@ class Recorder:
     env: str | None = None
     build: tuple[Words, ...] = ()
     timeout: float | None = None
+    replaces: bool = False
+    """Whether a value that another command has stored for a series is replaced."""
 
     def missing(self, commit: str) -> list[Command]:
         """Those that have not run to their end at this commit, on this machine."""
@@ -136,6 +138,14 @@ class Recorder:
     ) -> None:
         date = 1000 * int(git(self.project.repo, "show", "--no-patch", "--no-show-signature", "--format=%ct", commit))
         run = Run({**self._machine(), **versions}, ENVIRONMENT, commit, date, command.key)
+        taken = {} if self.replaces else other_sources(self.project.results_dir, run)
+        kept = [reading for reading in readings if reading.series.name not in taken]
+        if len(kept) < len(readings):
+            name = next(reading.series.name for reading in readings if reading.series.name in taken)
+            if not kept:
+                raise KernelwatchError(f"{command.clash(f'`{taken[name]}`', name)}, or replace it with --again")
+            self.progress.announce(f"kept what `{taken[name]}` has measured at {commit[:8]}, such as {name}")
+        readings, details = kept, {name: one for name, one in details.items() if name not in taken}
         store_readings(self.project.results_dir, run, readings, details, complete)
 
 

@@ -83,6 +83,7 @@ class Trees:
             for named in map(self._named, self.commands):
                 lent.extend(self.working_tree.lend_scripts(named, copy))
                 self.working_tree.lend_data([*named, *paths_in(self.workspace.variables, self._top)], copy)
+            self.working_tree.turn_links(copy)
             own.update(os.path.relpath(path, copy) for path in copy.rglob("*"))
 
         installer = Installer(self.project, revision, side, folder, self.workspace, log, self.held, self.announce, fill)

@@ -42,7 +42,7 @@ class Script:
             event = self._process.next_event()
             if event is None:
                 raise self._process.failure(_NOT_AGAIN)
-            if event[0] == "device":
+            if event[0] != "timing":
                 self._process.answer("go")
             else:
                 self._at, self._is_waiting = self._recognise(msgspec.convert(event[1], Site), survey), True

@@ -46,6 +46,8 @@ class Found:
     """For a live timing: its name before it was told from others of that name."""
     hints: dict[str, str | None] = field(default_factory=dict)
     """What told it from them."""
+    known: dict[str, str] = field(default_factory=dict)
+    """All that could have."""
     inputs: dict[str, str] = field(default_factory=dict)
 
 

@@ -37,8 +37,19 @@ class CommandSuite:
         survey = read_survey(self.spec.survey)
         timeout = 2 * self.spec.timeout + _SLOWER_IN_A_CROWD * survey.seconds
         gpu_bytes = max((found.measured.gpu_bytes for found in survey.found), default=0)
+        # A skipped timing joins the others' waves, rather than start one of its own.
+        timed = next((found for found in survey.found if found.source == "live" and not found.skipped), None)
         entries = [
-            Entry(found.series, _capabilities(found), "", place, timeout, gpu_bytes=gpu_bytes, inputs=found.inputs)
+            Entry(
+                found.series,
+                _capabilities(timed if found.skipped and timed else found),
+                "",
+                place,
+                timeout,
+                gpu_bytes=gpu_bytes,
+                inputs=found.inputs,
+                hints=found.known,
+            )
             for place, found in enumerate(survey.found)
         ]
         versions = {name: version for found in survey.found for name, version in found.measured.versions.items()}

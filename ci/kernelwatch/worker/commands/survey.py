@@ -17,7 +17,7 @@ from kernelwatch.harnesses.names import whole_series
 from kernelwatch.portable.origin import prove_children
 from kernelwatch.series import Series
 from kernelwatch.suite import Failed, ImportFailure, Sampling
-from kernelwatch.worker.commands.naming import name_timings
+from kernelwatch.worker.commands.naming import hints_of, name_timings
 from kernelwatch.worker.commands.outputs import google_variables, read_outputs
 from kernelwatch.worker.commands.process import Process
 from kernelwatch.worker.commands.spec import Found, Spec, Survey
@@ -32,6 +32,7 @@ _UNREAD = (
     "ran Google Benchmark or NVBench, whose report did not arrive; "
     "give the program itself as the command, or leave --benchmark_out out of its script"
 )
+_UNTIMED = "this point of the plot called no do_bench; if it has a timer of its own, print its result as a row"
 _AT_ONCE = "times in several processes or threads at once, and they would disturb each other; run one at a time"
 _LONGEST_REPEATED = 0.25
 """A whole command that takes longer runs once in a replicate."""
@@ -46,7 +47,7 @@ def take_survey(spec: Spec) -> Survey:
         with open(spec.gpu_lock, "a") as lock, closing(_start(spec)) as process:
             try:
                 _follow(process, lock, timings)
-                others = _without_timers(spec, process, has_timings=bool(timings))
+                others = _without_timers(spec, process, has_timings=any(one.skipped != _UNTIMED for _, one in timings))
             finally:
                 with process.output.open("rb") as output:
                     shutil.copyfileobj(output, sys.stderr.buffer)
@@ -84,7 +85,11 @@ def _follow(process: Process, lock: IO[str], timings: list[tuple[Site, Found]]) 
             process.answer("go")
             continue
         site = msgspec.convert(event[1], Site)
-        found = Found(Series(""), "live", inputs=site.inputs)
+        found = Found(Series(""), "live", inputs=site.inputs, known=hints_of(site))
+        if event[0] == "untimed":
+            timings.append((site, replace(found, skipped=_UNTIMED)))
+            process.answer("go")
+            continue
         status, answer, *_ = process.ask("survey")
         if status == "ok":
             if process.has_another_caller():

@@ -13,7 +13,7 @@ from typing import Any
 from kernelwatch.worker.live.session import take_over
 from kernelwatch.worker.live.sites import site_of, surroundings
 from kernelwatch.worker.live.timed import Rounds, Site, Timed
-from kernelwatch.worker.live.values import simple
+from kernelwatch.worker.live.values import array, fields_of, simple
 
 
 def pytest_configure() -> None:
@@ -32,9 +32,16 @@ def pytest_runtest_protocol(item: Any) -> None:
 def _as_stored(value: object) -> object:
     """As in pytest-benchmark's JSON, so that a measured series continues an imported one."""
     try:
-        return json.loads(json.dumps(value, default=lambda other: f"UNSERIALIZABLE[{other!r}]"))
+        return json.loads(json.dumps(value, default=lambda other: f"UNSERIALIZABLE[{_described(other)}]"))
     except (TypeError, ValueError):
         return f"UNSERIALIZABLE[{simple(value) or type(value).__name__}]"
+
+
+def _described(value: object) -> str:
+    """By its repr, unless that holds data or says nothing."""
+    if type(value).__repr__ is object.__repr__ and (fields := fields_of(value)):
+        return f"{type(value).__name__}({', '.join(f'{name}={text}' for name, text in fields)})"
+    return array(value) or repr(value)
 
 
 def _taken_over(original: Any, replacement: Any) -> Any:

@@ -16,7 +16,7 @@ from kernelwatch.errors import one_line
 from kernelwatch.portable.channel import STACK_SIGNAL, receive, send, short_address
 from kernelwatch.worker.live.benchmark import LiveBenchmark, shift_placement
 from kernelwatch.worker.live.hooks import SOCKET_VARIABLE
-from kernelwatch.worker.live.sites import is_tuning
+from kernelwatch.worker.live.sites import is_tuning, surroundings
 from kernelwatch.worker.live.timed import Site, Timed
 from kernelwatch.worker.traces import user_trace
 from kernelwatch.worker.tuning import share_tuning
@@ -36,6 +36,7 @@ def is_benchmark() -> bool:
 def take_over(timed: Timed, describe: Callable[[], Site]) -> list[float]:
     """Returns samples in seconds per call. What the callable raises reaches the script, which may expect it."""
     benchmark = LiveBenchmark(timed)
+    surroundings.timings += 1
     with _connected() as worker, _timing():
         send(worker, "timing", describe())
         request = ""
@@ -48,6 +49,13 @@ def take_over(timed: Timed, describe: Callable[[], Site]) -> list[float]:
                 raise
             send(worker, "ok", answer)
     return benchmark.values
+
+
+def report_untimed(site: Site) -> None:
+    """For a result that the script has got in a way of its own."""
+    with _connected() as worker:
+        send(worker, "untimed", site)
+        _next_request(worker)
 
 
 def wait_for_device() -> None:

@@ -45,6 +45,8 @@ class Surroundings:
     test_params: dict[str, Any] = field(default_factory=dict)
     plot: str = ""
     point: dict[str, str] | None = None
+    timings: int = 0
+    """How many the script has made."""
     plotted: Any = None
     """The code of the function that `perf_report` has called."""
 
@@ -209,6 +211,7 @@ def _hints(callable_: Any, read: dict[str, Any], scopes: list[Scope]) -> dict[st
     hints: dict[str, str] = {}
     _add(hints, _described([("callable", callable_), *read.items()], floats=True))
     _add(hints, _described(given))
+    _add(hints, ((f"argv[{place}]", simple(word)) for place, word in enumerate(sys.argv[1:], 1)))
     for frame, _ in scopes[::-1]:
         line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).partition("  #")[0]
         _add(hints, [("line", repr(" ".join(line.split())[:_LONGEST_LINE]))])

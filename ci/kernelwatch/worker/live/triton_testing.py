@@ -8,7 +8,7 @@ import inspect
 import statistics
 from typing import Any
 
-from kernelwatch.worker.live.session import is_benchmark, take_over
+from kernelwatch.worker.live.session import is_benchmark, report_untimed, take_over
 from kernelwatch.worker.live.sites import site_of, surroundings
 from kernelwatch.worker.live.timed import Method, Timed
 from kernelwatch.worker.live.values import leaves, simple
@@ -87,6 +87,10 @@ def _at_point(function: Any, plot: Any, /, **arguments: Any) -> Any:
     surroundings.point = {name: text for name, text in point.items() if text}
     surroundings.plotted = getattr(inspect.unwrap(function), "__code__", None)
     try:
-        return function(**arguments)
+        timings = surroundings.timings
+        result = function(**arguments)
+        if surroundings.timings == timings and is_benchmark():
+            report_untimed(site_of(None))
+        return result
     finally:
         surroundings.plot, surroundings.point, surroundings.plotted = before
