@@ -60,6 +60,8 @@ class Toy:
         # As an editable install would, offer the working tree's package to any process that finds no other.
         self.env = os.environ | {"HOME": str(root.parent), "PYTHONPATH": str(root / "src"), "CUDA_VISIBLE_DEVICES": ""}
         self.env["KERNELWATCH_CACHE_DIR"] = str(root.parent / "cache")
+        # As in an activated environment, for a command that starts with `python`.
+        self.env["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
         self.env["MPLCONFIGDIR"] = matplotlib.get_cachedir()
         root.mkdir()
         self.git("init", "--quiet")
@@ -109,7 +111,7 @@ class Toy:
     def enter(self, monkeypatch):
         """Makes it the current folder, for commands that run in this process, and has their workers forked."""
         monkeypatch.chdir(self.root)
-        for name in ("PYTHONPATH", "CUDA_VISIBLE_DEVICES", "KERNELWATCH_CACHE_DIR"):
+        for name in ("PATH", "PYTHONPATH", "CUDA_VISIBLE_DEVICES", "KERNELWATCH_CACHE_DIR"):
             monkeypatch.setenv(name, self.env[name])
         monkeypatch.setattr(subprocess, "Popen", forking_popen(self._fork_server))
         return self
