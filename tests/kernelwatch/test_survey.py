@@ -358,7 +358,9 @@ def test_only_executables_whose_benchmarks_may_share_a_name_get_one(repo):
 
 
 @pytest.mark.slow
-def test_the_gate_runs_what_init_has_set_up(repo, cli):
+def test_the_gate_runs_what_init_has_set_up(repo, cli, monkeypatch):
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # It would turn the project's pytest-benchmark off.
     work = "import time\ndef work():\n    time.sleep({})\n"
     repo.init({"src/lib.py": work.format(0.001), "test_a.py": "import lib\n" + FIXTURE.replace("sum, [1]", "lib.work")})
     for words in (
