@@ -87,7 +87,7 @@ def project_packages(folder: Path, suite: Path, depth: int = _DEEPEST_PACKAGE) -
             yield module.name
     for inner in folder.glob("[!.]*/") if depth > 1 else ():
         is_package = (inner / "__init__.py").exists()
-        if inner.is_dir() and not (inner.name in AUXILIARY or _is_environment(inner) or is_package):
+        if inner.is_dir() and not (inner.name in AUXILIARY or is_environment(inner) or is_package):
             yield from project_packages(inner, suite, depth - 1)
 
 
@@ -193,11 +193,11 @@ def _other_copy() -> str:
 def _is_installed(file: str) -> bool:
     """As a package, or as a program of an environment."""
     folder = Path(file).parent
-    return any(part in file for part in _INSTALLED) or (folder.name == "bin" and _is_environment(folder.parent))
+    return any(part in file for part in _INSTALLED) or (folder.name == "bin" and is_environment(folder.parent))
 
 
-def _is_environment(folder: Path) -> bool:
-    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+def is_environment(folder: Path) -> bool:
+    return os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")
 
 
 def _variables(roots: list[Path], packages: Iterable[str], tree: Path, suite: Path, advice: str) -> dict[str, str]:

@@ -17,7 +17,7 @@ from kernelwatch.gate.commands import files, paths
 from kernelwatch.gate.commands.launch import Launcher, environment_for, finish_surveys, for_commands, start_surveys
 from kernelwatch.gate.commands.pairing import named_like, still_made
 from kernelwatch.gate.commands.tree import Tree, Trees
-from kernelwatch.gate.edits import listed_names, settings_on
+from kernelwatch.gate.edits import listed_names
 from kernelwatch.gate.git import changed_files, top_of
 from kernelwatch.gate.gpu import visible_gpu
 from kernelwatch.gate.install import BuildError
@@ -53,7 +53,7 @@ class CommandDeployer:
         specs = {side: request.measured_in or request.environments.get(side) for side in SIDES}
         found = {side: environment_for(specs[side], everything) for side in SIDES} if everything else {}
         self._environments = {side: one for side, one in found.items() if one}
-        self._trees = Trees(self._project, everything, workspace, held, progress.announce)
+        self._trees = Trees(self._project, everything, request.build, self._here, workspace, held, progress.announce)
         self._launcher = Launcher(self._project, on_base, workspace, request.timeout or self._here.timeout)
         self.notes: list[str] = []
 
@@ -182,12 +182,9 @@ class CommandDeployer:
             return error
 
     def _make(self, side: str, reverted: Mapping[str, Path] = {}) -> Tree:
-        """Each side is built as its own settings say. Base's may be what the change mends."""
         revision = self._request.revisions[side]
-        own = settings_on(self._project, revision).build or self._here.build
-        builds = [self._request.build] if self._request.build else [own, self._here.build]
         self._progress.step(f"installing {revision.name}", 0, 1)
-        return self._trees.make(revision, side, self._environments[side], builds, self._logs[side], reverted)
+        return self._trees.make(revision, side, self._environments[side], self._logs[side], reverted)
 
     @cached_property
     def _changed(self) -> list[str]:

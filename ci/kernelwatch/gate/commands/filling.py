@@ -9,8 +9,9 @@ from pathlib import Path
 
 from kernelwatch.gate.checkout import copy_tree, working_files
 from kernelwatch.gate.commands.files import is_compiled, is_suite_file
-from kernelwatch.gate.commands.paths import is_environment, within
+from kernelwatch.gate.commands.paths import within
 from kernelwatch.git_command import git
+from kernelwatch.portable.origin import is_environment
 
 _VERSION_FILE = re.compile(r"_{0,2}version_{0,2}\.py")
 _OUTPUT_FOLDER = re.compile(r"(?i)(.*[_-])?(results?|out|outputs?|logs?|plots?|figures|reports?)")

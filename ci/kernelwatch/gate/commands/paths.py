@@ -7,12 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelwatch.command import Command, Words
+from kernelwatch.portable.origin import is_environment
 
 _END = r"[^\s'\":;,]*"
-
-
-def is_environment(folder: Path) -> bool:
-    return os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")
 
 
 def within(path: str | Path, top: Path) -> Path | None:

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from kernelwatch.command import ENVIRONMENT, Command, Words
@@ -13,7 +14,6 @@ from kernelwatch.fingerprint import Fingerprint
 from kernelwatch.gate.commands import paths
 from kernelwatch.gate.commands.launch import Launcher, environment_for, finish_surveys, for_commands, start_surveys
 from kernelwatch.gate.commands.tree import Trees
-from kernelwatch.gate.edits import settings_on
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.git import Revision, top_of
 from kernelwatch.gate.gpu import visible_gpu
@@ -56,7 +56,7 @@ class Recorder:
 
     def missing(self, commit: str) -> list[Command]:
         """Those that have not run to their end at this commit, on this machine."""
-        done = measured_sources(self.project.results_dir, self._machine()["machine"], ENVIRONMENT, commit)
+        done = measured_sources(self.project.results_dir, self._machine["machine"], ENVIRONMENT, commit)
         return [command for command in self.commands if command.key not in done]
 
     def record(self, commit: str, commands: Sequence[Command]) -> bool:
@@ -67,16 +67,13 @@ class Recorder:
         environment = environment_for(self.env, runnable)
         if environment is None:
             raise KernelwatchError(f"a command runs in a Python, which --env {self.env} is not")
-        builds = (
-            [self.build] if self.build else [settings_on(project, revision).build or settings.build, settings.build]
-        )
         with ExitStack() as held:
             if gpu := visible_gpu():
                 held.enter_context(gpu.locked(self.progress.announce))
             workspace = held.enter_context(open_workspace())
             try:
-                tree = Trees(project, runnable, workspace, held, self.progress.announce).make(
-                    revision, "head", environment, builds, self.log
+                tree = Trees(project, runnable, self.build, settings, workspace, held, self.progress.announce).make(
+                    revision, "head", environment, self.log
                 )
             except BuildError as error:
                 self.progress.announce(str(error), error.trace)
@@ -118,10 +115,11 @@ class Recorder:
     def _waves(self, entries: Sequence[Entry]) -> Iterator[int]:
         """How many workers each has. On the host they run one after another."""
         on_gpu = any("gpu" in entry.capabilities for entry in entries)
-        room = 2 * room_for_pairs(self._machine(), entries[0].gpu_bytes) - 1 if on_gpu else 1
+        room = 2 * room_for_pairs(self._machine, entries[0].gpu_bytes) - 1 if on_gpu else 1
         size = wave_size(self.replicates, room)
         return (min(size, self.replicates - done) for done in range(0, self.replicates, size))
 
+    @cached_property
     def _machine(self) -> dict[str, str]:
         gpu = visible_gpu()
         description = describe_host() | (gpu.describe() if gpu else {})
@@ -137,7 +135,7 @@ class Recorder:
         complete: bool,
     ) -> None:
         date = 1000 * int(git(self.project.repo, "show", "--no-patch", "--no-show-signature", "--format=%ct", commit))
-        run = Run({**self._machine(), **versions}, ENVIRONMENT, commit, date, command.key)
+        run = Run({**self._machine, **versions}, ENVIRONMENT, commit, date, command.key)
         taken = {} if self.replaces else other_sources(self.project.results_dir, run)
         kept = [reading for reading in readings if reading.series.name not in taken]
         if len(kept) < len(readings):

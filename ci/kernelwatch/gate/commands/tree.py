@@ -14,6 +14,7 @@ from kernelwatch.gate.commands.building import implied_steps
 from kernelwatch.gate.commands.files import is_compiled
 from kernelwatch.gate.commands.filling import WorkingTree, copy_files
 from kernelwatch.gate.commands.paths import in_copy, named_paths, paths_in, relocated
+from kernelwatch.gate.edits import settings_on
 from kernelwatch.gate.git import Revision, top_of
 from kernelwatch.gate.install import BuildError, Installation, Installer
 from kernelwatch.gate.logs import read_from
@@ -21,6 +22,7 @@ from kernelwatch.gate.matrix import Environment
 from kernelwatch.gate.workspace import Workspace
 from kernelwatch.portable.cache import cache_folder
 from kernelwatch.project import Project
+from kernelwatch.settings import Settings
 
 _BORROWED = ("third_party", "3rdparty", "vendor", "external", "extern")
 _LARGE_BYTES = 8 << 20
@@ -42,6 +44,10 @@ class Trees:
 
     project: Project
     commands: Sequence[Command]
+    given_build: tuple[Words, ...]
+    """From the command line. It takes the place of every revision's own."""
+    settings: Settings
+    """The working tree's."""
     workspace: Workspace
     held: ExitStack
     announce: Callable[[str], None]
@@ -52,12 +58,15 @@ class Trees:
         revision: Revision,
         side: str,
         environment: Environment,
-        builds: Sequence[tuple[Words, ...]],
         log: Path,
         reverted: Mapping[str, Path] = {},
     ) -> Tree:
-        """`builds` are the ways to build it, which are tried in turn. `reverted` files are taken from elsewhere."""
-        *others, last = dict.fromkeys(builds)
+        """`reverted` files are taken from elsewhere.
+
+        A revision is built as its own settings say, or else as the working tree's, which may be what mends them.
+        """
+        own = self.given_build or settings_on(self.project, revision).build or self.settings.build
+        *others, last = dict.fromkeys([own, self.given_build or self.settings.build])
         for steps in others:
             with suppress(BuildError):
                 return self._make(revision, side, environment, steps, log, reverted)
@@ -80,9 +89,11 @@ class Trees:
         def fill() -> None:
             self.working_tree.copy(revision.commit, copy)
             copy_files(reverted, copy)
+            data = paths_in(self.workspace.variables, self._top)
             for named in map(self._named, self.commands):
                 lent.extend(self.working_tree.lend_scripts(named, copy))
-                self.working_tree.lend_data([*named, *paths_in(self.workspace.variables, self._top)], copy)
+                data += named
+            self.working_tree.lend_data(data, copy)
             self.working_tree.turn_links(copy)
             own.update(os.path.relpath(path, copy) for path in copy.rglob("*"))
 
