@@ -6,11 +6,24 @@ from textwrap import dedent
 
 import pytest
 
+from kernelwatch.results.recording import read_recording
+
 pytestmark = pytest.mark.slow
 
 HEADER = "import toy\nfrom triton.testing import do_bench\n"
 SCRIPT = HEADER + "for size in (100, 200):\n    do_bench(lambda: toy.work(size))\n"
 RUN = "--", "python", "benchmarks/bench.py"
+# The survey claims the timer that `toy.TIMER` names, and the samples still come from the toy's clock.
+PRETENDS_GPU = """
+import dataclasses
+from kernelwatch.worker.live.benchmark import LiveBenchmark
+
+def survey(self, stock=LiveBenchmark.survey):
+    measured = stock(self)
+    return dataclasses.replace(measured, sampling=dataclasses.replace(measured.sampling, timer=toy.TIMER))
+
+LiveBenchmark.survey, LiveBenchmark._use = survey, lambda *_: None
+"""
 
 
 def slow_down(toy, where="size == 200"):
@@ -301,6 +314,19 @@ def test_a_series_that_gains_a_parameter_is_still_paired(bare_toy):
     bare_toy.commit()
     bare_toy.define("CONFIGS = [dict(n=2, b=0), dict(n=1, b=0)]\ndef run(one): spend(one['n'] ** 2 * 1e-4)")
     assert bare_toy.gate(*RUN).verdicts == {"bench.run(1, 0)": "unchanged", "bench.run(2, 0)": "slower"}
+
+
+@pytest.mark.parametrize("timers", [("queued", "events"), ("events", "queued")])
+def test_host_time_counts_on_both_sides_of_a_pair_with_two_names(bare_toy, timers):
+    loop = "for one in toy.CONFIGS:\n    do_bench(lambda: toy.work(100))"
+    bare_toy.write("benchmarks/bench.py", HEADER + PRETENDS_GPU + loop)
+    source = "CONFIGS = [{}]\nTIMER = {!r}\ndef work(size): spend(size * 1e-6)"
+    bare_toy.define(source.format({"n": 1}, timers[0]))
+    bare_toy.commit()
+    bare_toy.define(source.format({"n": 1, "b": 0}, timers[1]))
+    assert bare_toy.gate(*RUN).verdicts == {"bench.work(1, 0)": "unchanged"}
+    (record,) = read_recording(bare_toy.root / ".kernelwatch/gate/samples.parquet").records.values()
+    assert [seen.details.timer for seen in record.sides.values()] == ["events", "events"]
 
 
 def test_reordered_objects_are_paired_by_their_fields(bare_toy):

@@ -39,7 +39,8 @@ class Worker:
 
     def prepare(self, name: str) -> None:
         """Ask it to make a benchmark ready to be timed."""
-        self._open("prepare", name)
+        counts_host = "host time" in self.side.listing.entries[name].capabilities
+        self._open("prepare_with_host_time" if counts_host else "prepare", name)
 
     def start_ahead(self, is_background: bool) -> None:
         """Have it start its command, which then waits to be told of a benchmark."""

@@ -15,7 +15,7 @@ from kernelwatch.command import Command
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.commands import files, paths
 from kernelwatch.gate.commands.launch import Launcher, environment_for, finish_surveys, for_commands, start_surveys
-from kernelwatch.gate.commands.pairing import named_like, still_made
+from kernelwatch.gate.commands.pairing import named_like, still_made, timed_like
 from kernelwatch.gate.commands.tree import Tree, Trees
 from kernelwatch.gate.edits import listed_names
 from kernelwatch.gate.git import changed_files, top_of
@@ -65,10 +65,10 @@ class CommandDeployer:
         for command in self._commands:
             before = next((one for one in dropped if self._succeeds(command, one)), command)
             dropped = [one for one in dropped if one != before]
-            yield self._compare(command, before, is_alone and len(self._commands) == 1)
+            yield _timed_alike(self._compare(command, before, is_alone and len(self._commands) == 1))
         for command in dropped:
             self.notes.append(f"The change drops `{command.text}`, so it ran as base has it.")
-            yield replace(self._sides(command), former=self._survey_former(command), repeats_all=True)
+            yield _timed_alike(replace(self._sides(command), former=self._survey_former(command), repeats_all=True))
         if lent := self._own["base"].lent:
             self.notes.append(f"Base has no {listed_names(lent)}, so it ran the working tree's.")
 
@@ -205,6 +205,14 @@ class CommandDeployer:
             for name in edited
             if (base.top / name).is_file() and not _are_equal(base.top / name, self._own["head"].top / name)
         ]
+
+
+def _timed_alike(sides: Sides) -> Sides:
+    for pair in filter(None, (sides.current, sides.former)):
+        base, head = (pair[side] for side in SIDES)
+        base.adopt(timed_like(base.listing, head.listing))
+        head.adopt(timed_like(head.listing, base.listing))
+    return sides
 
 
 def _are_equal(one: Path, other: Path) -> bool:

@@ -63,18 +63,15 @@ class Launcher:
 
     def sides(self, command: Command, trees: Mapping[str, Tree], logs: Mapping[str, Path]) -> dict[str, Side]:
         """One for each tree, by its side's name."""
-        folders = {}
-        for name in trees:
-            folders[name] = self.workspace.subfolder("commands", f"{self._count:03}")
-            self._count += 1
-        peers = dict(zip(folders, reversed(folders.values()), strict=True))
-        return {name: self._side(name, command, trees[name], folders[name], peers[name], logs[name]) for name in trees}
+        return {name: self._side(name, command, tree, logs[name]) for name, tree in trees.items()}
 
     def named_files(self, command: Command, tree: Tree) -> list[Path]:
         root = tree.top / self.project.root.relative_to(top_of(self.project.repo))
         return [tree.top / name for name in paths.named_paths(command, root, tree.top)]
 
-    def _side(self, name: str, command: Command, tree: Tree, folder: Path, peer: Path, log: Path) -> Side:
+    def _side(self, name: str, command: Command, tree: Tree, log: Path) -> Side:
+        folder = self.workspace.subfolder("commands", f"{self._count:03}")
+        self._count += 1
         top, named = top_of(self.project.repo), self.named_files(command, tree)
         variables = self.workspace.measuring_variables(
             folder, tree.installation.variables, self.settings.private_caches
@@ -86,7 +83,6 @@ class Launcher:
             tree.linked,
             self.timeout,
             survey=str(folder / "survey.json"),
-            peer_survey=str(peer / "survey.json"),
             gpu_lock=str(self.workspace.folder / "gpu.lock"),
             has_harness=files.has_harness(command, named),
             is_nvbench=files.is_nvbench(named),

@@ -1,4 +1,4 @@
-"""Which of base's series are the same as head's, where their names alone do not tell."""
+"""Which of base's series are the same as head's, where their names alone do not tell, and how both are timed."""
 
 from dataclasses import replace
 
@@ -29,6 +29,19 @@ def still_made(base: Listing, head: Listing) -> Listing:
         return is_alike and ORDINAL not in entry.series.param_names
 
     return replace(base, entries={name: entry for name, entry in base.entries.items() if is_kept(name, entry)})
+
+
+def timed_like(listing: Listing, other: Listing) -> Listing:
+    """If the host's time counts on one side, it must on both."""
+
+    def timed(name: str, entry: Entry) -> Entry:
+        theirs = other.entries[name].capabilities if name in other.entries else ()
+        if "gpu" not in theirs or "device time" in theirs:
+            return entry
+        capabilities = tuple("host time" if one == "device time" else one for one in entry.capabilities)
+        return replace(entry, capabilities=capabilities)
+
+    return replace(listing, entries={name: timed(name, entry) for name, entry in listing.entries.items()})
 
 
 def _extends(old: Entry, new: Entry) -> bool:

@@ -26,8 +26,7 @@ class Spec:
     """The paths in it that are linked and not copied."""
     timeout: float
     survey: str
-    peer_survey: str
-    """Two files: this side's `Survey`, and the other side's."""
+    """The file that holds its `Survey`."""
     gpu_lock: str
     has_harness: bool = False
     """Whether its files show that it is meant to time something, and so is never timed whole."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from kernelwatch.fingerprint import Fingerprint, inline_kernels
-from kernelwatch.suite import Benchmark, Capability, Contents, Entry, Profile, Sampling, Skipped
+from kernelwatch.suite import Benchmark, Capability, Contents, Entry, Profile, Sampling, Skipped, TimerKind
 from kernelwatch.worker.commands.outputs import Outputs
 from kernelwatch.worker.commands.script import Script
 from kernelwatch.worker.commands.spec import Found, Spec, Survey, read_survey
@@ -58,7 +58,7 @@ class CommandSuite:
     def find(self, name: str, module: str, combination: int) -> Benchmark:
         found = self._survey.found[combination]
         if found.source == "live":
-            return _Live(self.script, found, self._survey, self._on_peer.get(found.series.name))
+            return _Live(self.script, found, self._survey)
         prefix = f"{self.spec.command.name}." if self.spec.command.name else ""
         own = replace(found, series=replace(found.series, benchmark=found.series.benchmark.removeprefix(prefix)))
         return _Run(found, self._outputs.run_time if found.source == "whole" else partial(self._outputs.sample, own))
@@ -66,10 +66,6 @@ class CommandSuite:
     @cached_property
     def _survey(self) -> Survey:
         return read_survey(self.spec.survey)
-
-    @cached_property
-    def _on_peer(self) -> dict[str, Found]:
-        return {found.series.name: found for found in read_survey(self.spec.peer_survey).found}
 
 
 class CommandRequests(Requests):
@@ -80,6 +76,11 @@ class CommandRequests(Requests):
         survey = take_survey(self._suite.spec)
         Path(self._suite.spec.survey).write_bytes(msgspec.json.encode(survey))
         return survey.may_be_a_flake
+
+    def prepare_with_host_time(self, name: str, module: str, combination: int, folder: str) -> Sampling:
+        benchmark = self._open(name, module, combination, folder)
+        assert isinstance(benchmark, _Live)
+        return benchmark.prepare("events")
 
     def has_changed_process(self) -> bool:
         """A script's timings follow each other in one process, as they do when its user runs it."""
@@ -113,17 +114,15 @@ class _Run(Benchmark):
 class _Live(Benchmark):
     """A callable that a script has handed to one of its timers."""
 
-    def __init__(self, script: Script, found: Found, survey: Survey, on_peer: Found | None) -> None:
-        self._script, self._found, self._survey, self._on_peer = script, found, survey, on_peer
+    def __init__(self, script: Script, found: Found, survey: Survey) -> None:
+        self._script, self._found, self._survey = script, found, survey
 
-    def prepare(self) -> Sampling:
+    def prepare(self, timer: TimerKind | None = None) -> Sampling:
+        """By default with the timer that the survey chose."""
         if self._found.skipped:
             raise Skipped(self._found.skipped)
         measured = self._found.measured
-        timer = measured.sampling.timer
-        # If host time counts on one side, it must on both.
-        if timer in ("queued", "graph") and self._on_peer and self._on_peer.measured.sampling.timer == "events":
-            timer = "events"
+        timer = timer or measured.sampling.timer
         self.set_up()
         self._script.ask("prepare", timer, measured.host)
         inputs = ", ".join(self._found.inputs.values())
