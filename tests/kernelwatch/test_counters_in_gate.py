@@ -11,6 +11,7 @@ from kernelwatch.analysis.decide import decide
 from kernelwatch.gate import counters, ncu
 from kernelwatch.results.recording import read_recording
 from tests.kernelwatch.ncu import stand_in
+from tests.kernelwatch.test_commands import HEADER, PRETENDS_GPU, RUN
 
 # Its "kernels" are calls that were recorded on a GPU. Restoring the inputs launches one too.
 GPU = """
@@ -229,3 +230,26 @@ def test_bisect_counts_only_its_last_comparison(toy, launches, costs):
     (counter,) = toy.verdict(".kernelwatch/bisect").rows["track_it"]["counters"]
     assert counter["title"] == "Instructions executed"
     assert len(launches()) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("timer", "starts_early"), [("queued", True), ("events", False)])
+def test_a_script_starts_under_ncu_early_only_if_its_imports_cannot_sway_a_timing(
+    bare_toy, launches, tmp_path, timer, starts_early
+):
+    script = """
+def count(self, label, as_graph):
+    print(label, toy.TABLE, "poly", file=open(os.environ["STAND_IN_REPORT"], "a"), flush=True)
+
+LiveBenchmark.count = count
+print(int("STAND_IN_REPORT" in os.environ), end="", file=open({starts!r}, "a"), flush=True)
+do_bench(toy.work)
+""".format(starts=str(tmp_path / "starts"))
+    bare_toy.write("benchmarks/bench.py", "import os\n" + HEADER + PRETENDS_GPU + script)
+    source = "TIMER, TABLE = {!r}, {!r}\ndef work(): spend({})"
+    bare_toy.define(source.format(timer, "base", 1e-4))
+    bare_toy.commit()
+    bare_toy.define(source.format(timer, "head", 2e-4))
+    (counter,) = bare_toy.gate("--replicates", "8", *RUN).rows["bench.work"]["counters"]
+    assert (counter["title"], len(launches())) == ("Instructions executed", 2)
+    assert ("0" in (tmp_path / "starts").read_text().partition("1")[2]) == starts_early

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import cached_property
 from time import monotonic
 
 import pandas as pd
@@ -40,27 +41,58 @@ _OUT_OF_TIME = (
 _NOTHING_READ = "Nsight Compute gave no hardware counters for this call: the logs of base and head have its messages."
 
 
-def add_counters(deployment: Deployment, plan: Plan, worse: pd.DataFrame, progress: Progress) -> None:
-    """`worse` holds the alarming estimates, worst first."""
-    asked = deployment.request.counter_budget
-    budget = deployment.settings.counter_budget if asked is None else asked
-    slower = _slower_on_gpu(plan, worse) if budget else []
-    if not slower:
-        return
-    program = ncu.find_ncu()
-    if program is None:
-        _note(slower, ncu.NOT_FOUND)
-        return
-    affordable = [trial for trial in slower if _is_affordable(trial)]
-    _note(slower, _TOO_MANY_LAUNCHES)
-    _note(affordable, _NOT_CHOSEN)
-    by_sides: dict[tuple[Side, ...], list[Trial]] = {}
-    for trial in affordable[:_MOST_SERIES]:
-        by_sides.setdefault(tuple(trial.sides[side] for side in SIDES), []).append(trial)
-    # The new servers import the suite again, which for a large library could take the whole budget.
-    deadline = monotonic() + budget + sum(max(side.import_seconds for side in sides) for sides in by_sides)
-    for sides, trials in by_sides.items():
-        _collect(program, sides, sorted(trials, key=lambda trial: trial.place), deadline, progress)
+class CounterCollector:
+    def __init__(self, deployment: Deployment, progress: Progress) -> None:
+        asked = deployment.request.counter_budget
+        self._budget = deployment.settings.counter_budget if asked is None else asked
+        self._progress = progress
+        self._ahead: dict[tuple[Side, ...], list[_Profiled]] = {}
+
+    def start_ahead(self, trial: Trial) -> None:
+        """Has its scripts import their libraries while the timing goes on. One pair at most waits like this."""
+        if self._ahead or not (self._budget and _is_affordable(trial) and self._program):
+            return
+        deadline = monotonic() + self._budget
+        pair = self._ahead[_sides(trial)] = [_Profiled(self._program, side, deadline) for side in _sides(trial)]
+        # Collecting tries again, and tells of the failure.
+        with suppress(Fault, KernelwatchError, OSError):
+            for one in pair:
+                one.side.start_once()
+            for one in pair:
+                one.worker.start_ahead(is_background=False)
+
+    def add_to(self, plan: Plan, worse: pd.DataFrame) -> None:
+        """`worse` holds the alarming estimates, worst first."""
+        slower = _slower_on_gpu(plan, worse) if self._budget else []
+        if not slower:
+            return
+        if self._program is None:
+            _note(slower, ncu.NOT_FOUND)
+            return
+        affordable = [trial for trial in slower if _is_affordable(trial)]
+        _note(slower, _TOO_MANY_LAUNCHES)
+        _note(affordable, _NOT_CHOSEN)
+        by_sides: dict[tuple[Side, ...], list[Trial]] = {}
+        for trial in affordable[:_MOST_SERIES]:
+            by_sides.setdefault(_sides(trial), []).append(trial)
+        # The new servers import the suite again, which for a large library could take the whole budget.
+        deadline = monotonic() + self._budget + sum(max(side.import_seconds for side in sides) for sides in by_sides)
+        for sides, trials in by_sides.items():
+            pair = self._ahead.pop(sides, None) or [_Profiled(self._program, side, deadline) for side in sides]
+            _collect(pair, sorted(trials, key=lambda trial: trial.place), deadline, self._progress)
+
+    def close(self) -> None:
+        for pair in self._ahead.values():
+            for one in pair:
+                one.close()
+
+    @cached_property
+    def _program(self) -> ncu.Ncu | None:
+        return ncu.find_ncu()
+
+
+def _sides(trial: Trial) -> tuple[Side, ...]:
+    return tuple(trial.sides[side] for side in SIDES)
 
 
 def _slower_on_gpu(plan: Plan, worse: pd.DataFrame) -> list[Trial]:
@@ -112,13 +144,7 @@ class _Profiled:
         return self._program.read(self._report)
 
 
-def _collect(
-    program: ncu.Ncu, sides: Sequence[Side], trials: Sequence[Trial], deadline: float, progress: Progress
-) -> None:
-    if monotonic() >= deadline:
-        _note(trials, _OUT_OF_TIME)
-        return
-    pair = [_Profiled(program, side, deadline) for side in sides]
+def _collect(pair: Sequence[_Profiled], trials: Sequence[Trial], deadline: float, progress: Progress) -> None:
     counted, failures = [], {}
 
     def refusal() -> str:
@@ -126,7 +152,7 @@ def _collect(
 
     with ExitStack() as running:
         for one in pair:
-            running.enter_context(closing(one))
+            running.enter_context(closing(one)).side.deadline = deadline
         for number, trial in enumerate(trials):
             if monotonic() >= deadline or refusal():
                 break

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from time import monotonic
 
@@ -14,7 +14,7 @@ from kernelwatch.analysis.decide import judge_recording
 from kernelwatch.analysis.estimate import is_alarming
 from kernelwatch.analysis.excuse import Breakages
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.counters import add_counters
+from kernelwatch.gate.counters import CounterCollector
 from kernelwatch.gate.deployment import Deployment, deploy
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.git import changes_between, resolve
@@ -47,14 +47,15 @@ def run_gate(request: Request, progress: Progress) -> Recording:
                 return gpu.disturbances(workers) if gpu else []
 
             deployment.notes += [f"At the start, {disturbance}." for disturbance in observe()]
-            schedule = Schedule(deployment, plan, machine, observe, progress)
+            counters = held.enter_context(closing(CounterCollector(deployment, progress)))
+            schedule = Schedule(deployment, plan, machine, observe, progress, counters)
             schedule.run(deployment.settings.budget if request.budget is None else request.budget)
             recording = schedule.recording()
             estimates = judge_recording(recording).estimates
             worse = estimates[is_alarming(estimates)].sort_values("cost", ascending=False)
             add_profiles(plan, worse, progress)
             _add_floors(deployment, plan)
-            add_counters(deployment, plan, worse, progress)
+            counters.add_to(plan, worse)
     except BuildError as error:
         if error.side != "head":
             raise

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from kernelwatch.analysis.decide import judge_recording
-from kernelwatch.analysis.estimate import most_suspect, next_replicates
+from kernelwatch.analysis.estimate import FIRST_REPLICATES, most_suspect, next_replicates
+from kernelwatch.gate.counters import CounterCollector
 from kernelwatch.gate.deployment import Deployment
 from kernelwatch.gate.plan import Plan
 from kernelwatch.gate.replicates import Observe
@@ -27,7 +28,7 @@ from kernelwatch.results.recording import COLUMNS, Recording
 _AFTER_A_FLAKE = 16
 """The further replicates that head must survive once it has failed and then worked."""
 _WORTH_STARTING_AHEAD = 10
-"""The series in a wave from which the next wave's scripts are started during it."""
+"""Among so many series some are usually left open, and need another wave."""
 
 
 class _Group(NamedTuple):
@@ -46,6 +47,7 @@ class Schedule:
     machine: Mapping[str, str]
     observe: Observe
     progress: Progress
+    counters: CounterCollector
     _replicate_ids: "itertools.count[int]" = field(default_factory=itertools.count)
     _generations: "itertools.count[int]" = field(default_factory=itertools.count)
 
@@ -100,19 +102,25 @@ class Schedule:
                     self.progress.step(trial.key, total - sum(missing.values()), total)
                     assigned = dict(itertools.islice(pairs.items(), missing[trial]))
                     measure(trial, assigned, self.observe)
-                    if trial is due[0] and len(due) >= _WORTH_STARTING_AHEAD:
-                        self._start_next_wave(group, len(pairs))
+                    is_unfinished = missing[trial] > len(assigned)
+                    self._start_ahead(trial, group, len(pairs), is_unfinished or len(due) >= _WORTH_STARTING_AHEAD)
                     has_restarted = restart_alone(trial) or restart_with_base_suite(trial)
                     if not has_restarted:
                         missing[trial] = missing[trial] - len(assigned) if trial.can_be_timed else 0
             close_pairs(pairs.values())
 
-    def _start_next_wave(self, group: _Group, count: int) -> None:
-        """Among many series some are usually left open. Imports take the host, so none may be timed on it."""
+    def _start_ahead(self, trial: Trial, group: _Group, count: int, expects_wave: bool) -> None:
+        """Starts the scripts that are likely to be needed next. Imports take the host, so none may be timed on it."""
+        timed = (one for one in self.plan.trials if one.can_be_timed)
+        is_harmless = all(one.offers("device time") and not one.offers("held setup") for one in timed)
+        if not (is_harmless and trial.can_be_timed and trial.samples):
+            return
+        if trial.looks_slower:
+            self.counters.start_ahead(trial)
+        needs_confirming = trial.looks_slower and trial.replicates <= FIRST_REPLICATES
         owner = self._owner(group)
-        entries = [entry for side in owner.current.values() for entry in side.listing.entries.values()]
-        is_safe = group.head is owner.current.get("head") and all("device time" in one.capabilities for one in entries)
-        if is_safe and has_ram_for(self.machine, 2 * count):
+        is_current = group.head is owner.current.get("head")
+        if (expects_wave or needs_confirming) and is_current and has_ram_for(self.machine, 2 * count):
             owner.start_ahead(count, is_background=True)
 
     def _owner(self, group: _Group) -> Sides:

@@ -1,5 +1,6 @@
 """What is known of one series while a run measures it."""
 
+import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -78,6 +79,12 @@ class Trial:
     def can_be_timed(self) -> bool:
         """Whether it works on both sides, and no proof has made the timing needless."""
         return self.works and not self.record.identical
+
+    @property
+    def looks_slower(self) -> bool:
+        """A rough guess from its times, by which work is started early. No verdict rests on it."""
+        base, head = (statistics.median(one.value for one in self.samples if one.side == side) for side in SIDES)
+        return head > base * (1 + self.record.slowdown / 2)
 
     def offers(self, capability: Capability) -> bool:
         return all(capability in entry.capabilities for entry in self.entries)
