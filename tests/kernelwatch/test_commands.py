@@ -329,6 +329,29 @@ def test_host_time_counts_on_both_sides_of_a_pair_with_two_names(bare_toy, timer
     assert [seen.details.timer for seen in record.sides.values()] == ["events", "events"]
 
 
+def test_an_open_series_shares_the_runs_that_confirm_a_slowdown(bare_toy, tmp_path):
+    # Head's first replicates of `noisy` scatter, which leaves it open. The later ones settle it.
+    script = f"""
+        import pathlib
+        runs = pathlib.Path({str(tmp_path)!r}, toy.SIDE)
+        print(end=".", file=runs.open("a"), flush=True)
+        run = len(runs.read_text())
+        toy.SCATTER = 3 * (-1) ** run if toy.SIDE == "head" and run < 8 else 0
+        do_bench(lambda: toy.slow())
+        do_bench(lambda: toy.noisy())
+    """
+    bare_toy.write("benchmarks/bench.py", HEADER + dedent(script))
+    source = "SIDE = {!r}\ndef slow(): spend({})\ndef noisy(): spend((100 + SCATTER) * 1e-6)"
+    bare_toy.define(source.format("base", 1e-4))
+    bare_toy.commit()
+    bare_toy.define(source.format("head", 2e-4))
+    done = bare_toy.gate("--replicates", "8", "--budget", "600", *RUN)
+    seen = {name: (row["verdict"], row["replicates"]) for name, row in done.rows.items()}
+    assert seen == {"bench.slow": ("slower", 16), "bench.noisy": ("unchanged", 16)}
+    # The survey and the profile take one each.
+    assert len((tmp_path / "head").read_text()) == 16 + 2
+
+
 def test_reordered_objects_are_paired_by_their_fields(bare_toy):
     script = """
         class Case:

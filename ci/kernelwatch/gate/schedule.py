@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from time import monotonic
@@ -56,13 +57,15 @@ class Schedule:
         for trial in self.plan.trials:
             restart_with_base_suite(trial)  # Where head's suite does not even import on base.
         first = self.deployment.request.replicates
-        self._reach({trial: first for trial in self.plan.trials if trial.entries}, math.inf)
+        started, listed = monotonic(), [trial for trial in self.plan.trials if trial.entries]
+        self._reach(dict.fromkeys(listed, first), math.inf)
+        pace = (monotonic() - started) / max(first * len(listed), 1)
         # A fault that comes in every fifth process would otherwise pass for a single flake.
         flaky = [trial for trial in self.plan.trials if trial.can_be_timed and trial.faults.forgiven["head"]]
         self._reach({trial: trial.replicates + _AFTER_A_FLAKE for trial in flaky}, math.inf)
         deadline = monotonic() + budget
         while True:
-            wanted, still_open = self._most_wanted()
+            wanted, still_open = self._most_wanted(affordable=(deadline - monotonic()) / pace)
             if not wanted:
                 return
             if monotonic() >= deadline:
@@ -78,14 +81,20 @@ class Schedule:
         samples = pd.DataFrame([sample for trial in self.plan.trials for sample in trial.samples], columns=COLUMNS)
         return Recording(samples, self.plan.records, Context(elsewhere=self.plan.elsewhere))
 
-    def _most_wanted(self) -> tuple[dict[Trial, int], int]:
-        """The replicates that the most suspect trials should have next, and how many are open in all."""
+    def _most_wanted(self, affordable: float) -> tuple[dict[Trial, int], int]:
+        """The replicates that the most suspect trials should have next, and how many are open in all.
+
+        `affordable` is about how many replicates the rest of the budget pays for.
+        """
         estimates = judge_recording(self.recording()).estimates
         timeable = {trial.key: trial for trial in self.plan.trials if trial.can_be_timed}
         wanted = {key: count for key, count in next_replicates(estimates).items() if key in timeable}
         slowdowns = pd.Series({key: timeable[key].record.slowdown for key in wanted}, dtype=float)
         urgent = most_suspect(estimates.loc[list(wanted)], slowdowns)
-        return {timeable[key]: wanted[key] for key in urgent}, len(wanted)
+        chosen, others = ({timeable[key]: wanted[key] for key in keys} for keys in (urgent, wanted))
+        joined = chosen | sharing_waves(chosen, others)
+        is_affordable = sum(count - trial.replicates for trial, count in joined.items()) <= affordable
+        return joined if is_affordable else chosen, len(wanted)
 
     def _reach(self, wanted: Mapping[Trial, int], deadline: float) -> None:
         """Bring each trial up to its wanted number of replicates, one wave of live pairs at a time."""
@@ -146,6 +155,15 @@ class Schedule:
         owner.spares = [pair for pair in owner.spares if pair not in spares[:count]]
         new: list[Pair] = [{side.name: Worker(side) for side in sides} for _ in range(count)]
         return {next(self._replicate_ids): pair for pair in [*spares, *new][:count]}
+
+
+def sharing_waves(chosen: Mapping[Trial, int], others: Mapping[Trial, int]) -> dict[Trial, int]:
+    """The others that need no run of a script beyond those for the chosen. It takes longer to start than to time."""
+    runs: Counter[Side] = Counter()
+    for trial, count in chosen.items():
+        if trial.offers("surveyed"):
+            runs[trial.sides["head"]] = max(runs[trial.sides["head"]], count - trial.replicates)
+    return {trial: count for trial, count in others.items() if count - trial.replicates <= runs[trial.sides["head"]]}
 
 
 def wave_size(replicates: int, at_once: int) -> int:
