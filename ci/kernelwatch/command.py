@@ -1,8 +1,10 @@
 """A command that runs a project's own benchmarks, as the settings or the command line give it."""
 
 import os
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -12,6 +14,7 @@ ENVIRONMENT = "commands"
 """The name of the environment that the results of commands are stored under."""
 _SHELL_WORDS = frozenset(("&&", "||", "|", "|&", "&", ";", ">", ">>", "<", "2>", "2>&1", "&>"))
 _SHELL_ADVICE = "no shell runs it, so put it in a script, or write sh -c '...'"
+_NAMED = re.compile(r"[\w-]+: ")
 
 Words = tuple[str, ...]
 
@@ -41,13 +44,30 @@ class Command:
     @property
     def key(self) -> str:
         """Tells it from the project's other commands."""
-        where = "" if self.folder == "." else f" in {self.folder}"
+        where = "" if self.folder == "." else f" (in {self.folder})"
         return f"{self.name}: {self.text}{where}" if self.name else self.text + where
+
+    @property
+    def arguments(self) -> list[str]:
+        """What `gate` or `record` ends with to run it, from the top of the project."""
+        return [*(["--in", self.folder] if self.folder != "." else []), "--", *self.words]
 
     def clash(self, other: str, series: str) -> str:
         """The error for a series that something else gives too."""
         remedy = 'give the command a name in the settings, as in { name = "second", run = "..." }'
         return f"{other} and `{self.text}` both have {series}; {remedy}"
+
+
+def unnamed_commands(keys: Iterable[str]) -> list[Command]:
+    """Those that a command line can give. One with a name must stand in the settings."""
+    commands = []
+    for key in keys:
+        # A bracket in a word is quoted, so only a folder ends a key with one.
+        text, _, folder = key[:-1].rpartition(" (in ") if key.endswith(")") else (key, "", ".")
+        with suppress(ValueError, KernelwatchError):
+            if not _NAMED.match(key):
+                commands.append(Command(tuple(shlex.split(text)), folder=folder))
+    return commands
 
 
 def split_words(given: object) -> Words:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kernelwatch.analysis.states import STATES, UNRESOLVED
+from kernelwatch.command import unnamed_commands
 from kernelwatch.report.changes import headline
 from kernelwatch.report.next_steps import next_steps
 from kernelwatch.results.history import History
@@ -56,6 +57,7 @@ def add_index(site: Site, data: DashboardData, page: BranchPage, pages: list[Bra
         "project": data.name,
         "kind": _kind(history),
         "arguments": page.arguments,
+        "commandArguments": _command_arguments(history),
         "branch": page.branch,
         "branches": [[one.branch, one.page] for one in pages],
         "feed": page.feed,
@@ -89,6 +91,13 @@ def _kind(history: History) -> str:
         return "table"
     listed = history.benchmarks.values()
     return "commands" if listed and not any(one.in_suite for one in listed) else "asv"
+
+
+def _command_arguments(history: History) -> list[str]:
+    """A lone command may be in no settings, so `gate` and `record` are given it."""
+    keys = {key for one in history.benchmarks.values() for keys in one.sources.values() for key in keys}
+    commands = unnamed_commands(keys) if _kind(history) == "commands" and len(keys) == 1 else []
+    return commands[0].arguments if commands else []
 
 
 def _add_levels(site: Site, data: DashboardData, machine_env: int) -> str:

@@ -1,12 +1,15 @@
 """`kernelwatch record`."""
 
 import json
+import shlex
 import signal
 import time
 
 import pytest
 
 import kernelwatch
+from kernelwatch.cli.selection import select_changes
+from kernelwatch.report.next_steps import next_steps
 
 pytestmark = pytest.mark.slow
 
@@ -55,6 +58,21 @@ def test_commits_are_measured_once_and_shown(history, cli):
     assert toy.runs.read_text().split() == ["1", "1", "2", "2", "3", "3"]
     assert toy.git("status", "--porcelain") == ""
     assert cli("dashboard").returncode == 0 and "bench.work" in cli("show").stdout
+
+
+@pytest.mark.parametrize("folder", [".", "benchmarks"])
+def test_the_history_offers_a_gate_with_the_command_that_was_recorded(history, cli, folder):
+    toy = history(1, 1.001, 1.002, 1.003, 1.004, 2, 2.001, 2.002, 2.003)
+    words = ("--in", folder, "--", "python", "bench.py", "in", "(a (in b)") if folder != "." else RUN
+    assert cli("record", "HEAD~9..HEAD", "--replicates", "1", *words).returncode == 0
+
+    (found,) = select_changes(None, None, None, None)
+    (event,) = found.events.itertuples()
+    confirm = next_steps(event, found.changes, found.history)["Confirm"]
+    assert tuple(confirm[-len(words) :]) == words
+    assert toy.compare(*confirm[1:]).returncode == 1
+    refused = cli("changes", "--confirm")
+    assert (refused.returncode, shlex.join(words) in " ".join(refused.stderr.split())) == (2, True)
 
 
 def test_a_killed_run_resumes(history, cli):

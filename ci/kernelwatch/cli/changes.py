@@ -1,5 +1,6 @@
 """The command that finds changes in the history of results."""
 
+import shlex
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from kernelwatch.cli import options
 from kernelwatch.cli.compare import run_and_present
 from kernelwatch.cli.selection import Selection, select_changes
 from kernelwatch.cli.terminal import output, say
+from kernelwatch.command import unnamed_commands
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.report.changes import changes_table, print_changes
 from kernelwatch.report.files import GATE_FILES, clear_folder
@@ -23,6 +25,7 @@ from kernelwatch.results.export import export_table
 from kernelwatch.results.recording import SIDES
 from kernelwatch.results.verdict import Row
 from kernelwatch.series import is_memory, timed_name
+from kernelwatch.settings import settings_at_hand
 
 _CONFIRM_FOLDER = Path(".kernelwatch/confirm")
 
@@ -78,15 +81,25 @@ def _to_confirm(table: pd.DataFrame) -> pd.DataFrame:
     return table[table["state"].isin(["open", "unconfirmed"]) & (table["direction"] == "slower")]
 
 
+def _check_commands(found: Selection, series: pd.DataFrame, base: str, head: str) -> None:
+    """Results may be somebody else's, so a command that only they name is shown and not run."""
+    known = {one.key for one in settings_at_hand(found.project.root).commands} if found.project else set()
+    for keys in map(found.history.sources_of, series["benchmark"], series["params"]):
+        if known.isdisjoint(keys) and (commands := unnamed_commands(keys)):
+            gate = shlex.join(["kernelwatch", "gate", base[:12], head[:12], *commands[0].arguments])
+            raise KernelwatchError(f"--confirm runs only the commands in the settings; for this one, run: {gate}")
+
+
 def _confirm(found: Selection, slowdown: float | None, budget: float | None, replicates: int) -> None:
     # The gate can tell only what the code did, so events with other causes come last.
     events = _to_confirm(found.events).sort_values("blames_code", ascending=False, kind="stable")
-    if found.project is None:
-        raise KernelwatchError("--confirm needs the project: run it where asv.conf.json and the commits are at hand")
     event = events.iloc[0]
     members = _to_confirm(found.changes[found.changes["event"] == events.index[0]])
     series = found.history.series.iloc[members["series"]]
     base, head = found.history.commits["commit"].iloc[list(suspect_span(event))]
+    _check_commands(found, series, base, head)
+    if found.project is None:
+        raise KernelwatchError("--confirm needs the project: run it where asv.conf.json and the commits are at hand")
     out = _CONFIRM_FOLDER / head[:8]
     clear_folder(out, GATE_FILES)
     request = options.new_request(base, head, None, found.project.config, None, out)

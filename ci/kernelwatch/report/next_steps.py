@@ -7,6 +7,7 @@ import pandas as pd
 
 from kernelwatch.analysis.events import suspect_span
 from kernelwatch.analysis.states import UNRESOLVED
+from kernelwatch.command import unnamed_commands
 from kernelwatch.report.text import exact_pattern
 from kernelwatch.results.history import History
 from kernelwatch.results.verdict import in_environment
@@ -24,8 +25,10 @@ def next_steps(event: Any, changes: pd.DataFrame, history: History, where: Seque
     if event.state not in UNRESOLVED or event.direction != "slower":
         return {}
     base, head = suspect_span(event._asdict())
-    worst = history.series["name"].iat[changes["series"].at[event.worst]]
-    compared = [_hash(base, history), _hash(head, history), "--bench", exact_pattern(str(worst))]
+    worst = history.series.iloc[changes["series"].at[event.worst]]
+    compared = [_hash(base, history), _hash(head, history), "--bench", exact_pattern(str(worst["name"]))]
+    if commands := unnamed_commands(history.sources_of(worst["benchmark"], worst["params"])):
+        compared += commands[0].arguments
     steps = {}
     # The gate runs both commits in the same surroundings, so it sees only what the code did.
     if event.kind == "failure" or event.blames_code:

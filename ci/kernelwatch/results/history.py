@@ -73,6 +73,10 @@ class History:
         """False for a table in which each series counts its own positions."""
         return not self.is_table or (all(self.commits["commit"]) and self.commits["position"].is_unique)
 
+    def sources_of(self, benchmark: str, params: str) -> tuple[str, ...]:
+        """The keys of the commands that gave a series."""
+        return self.benchmarks[benchmark].sources.get(params, ()) if benchmark in self.benchmarks else ()
+
     @cached_property
     def depths(self) -> NDArray[np.float64]:
         """Each commit's index in `path`, or NaN."""

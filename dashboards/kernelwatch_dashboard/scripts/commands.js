@@ -24,12 +24,14 @@ export function command(...words) {
 export const historyCommand = (name, ...options) => command("kernelwatch", name, ...site.arguments, ...options);
 
 /** A table's commits need not be git's, so its pages offer no gate. */
-export const gateCommand = (base, head) => site.kind !== "table" && command("kernelwatch", "gate", base.id, head.id);
+export const gateCommand = (base, head) =>
+  site.kind !== "table" && command("kernelwatch", "gate", base.id, head.id, ...site.commandArguments);
 
 /** The command that adds these commits to the results. None adds to a table. */
 export function measureCommand(range) {
   if (site.kind === "table") return undefined;
-  return site.kind === "asv" ? command("asv", "run", range) : command("kernelwatch", "record", range);
+  if (site.kind === "asv") return command("asv", "run", range);
+  return command("kernelwatch", "record", range, ...site.commandArguments);
 }
 
 /** A `--bench` option for just this series. */
