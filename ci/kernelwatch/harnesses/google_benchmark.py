@@ -10,9 +10,9 @@ from kernelwatch.errors import KernelwatchError
 from kernelwatch.harnesses.documents import Owners, checked_times, typed
 from kernelwatch.harnesses.names import native_name
 from kernelwatch.harnesses.reading import Reading
+from kernelwatch.harnesses.units import per_second
 from kernelwatch.series import Series
 
-_PER_SECOND = {"ns": 1e9, "us": 1e6, "ms": 1e3, "s": 1.0}
 _NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 _NAMED = re.compile(r"([^:<>]+):(?!:)(.+)")
 _CLOCKS = ("real_time", "manual_time", "process_time")
@@ -116,6 +116,6 @@ def _reading(series: Series, rows: list[_Row]) -> Reading:
 def _seconds(row: _Row) -> float:
     if row.real_time is None:
         raise KernelwatchError(f"{row.name} has no real_time")
-    if row.time_unit not in _PER_SECOND:
+    if not (count := per_second(row.time_unit)):
         raise KernelwatchError(f"{row.name} has the unknown time_unit {row.time_unit!r}")
-    return row.real_time / _PER_SECOND[row.time_unit]
+    return row.real_time / count

@@ -11,10 +11,10 @@ import msgspec
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.harnesses.names import benchmark_name, series_of
 from kernelwatch.harnesses.reading import Reading
+from kernelwatch.harnesses.units import per_second
 
 ROWS_VARIABLE = "KERNELWATCH_ROWS"
 """Names a file to which a command may write rows."""
-_SECONDS = {"s": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ns": 1e-9}
 _LONGEST_QUOTE = 200
 # Progress may precede a row on its line. One in Python's own quotes is found too, and then refused.
 _PRINTED = re.compile(r"""\{\s*["'](?=(?:.*["'])?benchmark["']\s*:)(?=(?:.*["'])?value["']\s*:)""")
@@ -51,10 +51,11 @@ def _reading(line: str) -> Reading:
     if not (benchmark := benchmark_name(row.benchmark)):
         raise KernelwatchError(f"its row {line[:_LONGEST_QUOTE]!r} has an empty name")
     params = {name: repr(value) for name, value in row.params.items()}
-    series = series_of(benchmark, params, "seconds" if row.unit in _SECONDS else row.unit, row.higher_is_better)
+    count = per_second(row.unit)
+    series = series_of(benchmark, params, "seconds" if count else row.unit, row.higher_is_better)
     values = row.value if isinstance(row.value, list) else [math.nan if row.value is None else row.value]
     if not values or any(map(math.isnan, values)):
         return Reading(series, skipped="its row has no value")
     if any(map(math.isinf, values)):
         return Reading(series, failure="its row has an infinite value")
-    return Reading(series, tuple(value * _SECONDS.get(row.unit, 1) for value in values))
+    return Reading(series, tuple(value / (count or 1) for value in values))

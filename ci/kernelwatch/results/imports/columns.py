@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.harnesses.units import known_unit, split_title
 from kernelwatch.results.delimited import column_name
 from kernelwatch.results.imports.found import Options
-from kernelwatch.results.imports.units import known_unit, split_title
 
 ROLES = {
     "benchmark": ("series", "name", "benchmark_name", "test", "test_name", "kernel", "kernel_name"),

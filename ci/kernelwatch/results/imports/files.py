@@ -10,6 +10,7 @@ import numpy as np
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.harnesses.names import benchmark_name
 from kernelwatch.harnesses.reading import Reading
+from kernelwatch.harnesses.units import in_unit
 from kernelwatch.results.asv_file import Unreadable, parse_object, read_bytes
 from kernelwatch.results.imports.columns import LIKELY_TITLES, is_long
 from kernelwatch.results.imports.found import Found, Options
@@ -17,7 +18,6 @@ from kernelwatch.results.imports.json_files import read_document
 from kernelwatch.results.imports.long_table import read_long_table
 from kernelwatch.results.imports.perf_report import read_perf_report
 from kernelwatch.results.imports.revisions import Revisions
-from kernelwatch.results.imports.units import in_unit
 from kernelwatch.results.tables import TableFile
 
 MOST_SAMPLES = 1001

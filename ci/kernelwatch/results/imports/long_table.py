@@ -11,13 +11,13 @@ import pandas as pd
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.harnesses.names import benchmark_name, cell_repr
 from kernelwatch.harnesses.reading import Reading
+from kernelwatch.harnesses.units import in_unit
 from kernelwatch.results.delimited import column_name
 from kernelwatch.results.export import without_guard
 from kernelwatch.results.history import COLUMNS
 from kernelwatch.results.imports.columns import REPETITIONS, ROLES, Columns, find_columns
 from kernelwatch.results.imports.found import Found, Options
 from kernelwatch.results.imports.json_files import machine_name
-from kernelwatch.results.imports.units import in_unit
 from kernelwatch.results.tables import TableFile
 from kernelwatch.series import Series
 

@@ -11,9 +11,9 @@ import pandas as pd
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.harnesses.names import benchmark_name, cell_repr, series_of
 from kernelwatch.harnesses.reading import Reading
+from kernelwatch.harnesses.units import in_unit, known_unit, split_title
 from kernelwatch.results.delimited import column_name
 from kernelwatch.results.imports.found import Found, Options
-from kernelwatch.results.imports.units import in_unit, known_unit, split_title
 from kernelwatch.results.tables import TableFile
 from kernelwatch.series import CONTENDER
 

@@ -19,16 +19,16 @@ _TIME = re.compile(r"(?:[a-z ]*(?:time|latency|duration),?[ _/]?(?:in )?)?(\w+)(
 
 def in_unit(reading: Reading, unit: str) -> Reading:
     """With any time in seconds, as everything else here has it."""
-    per_second = _per_second(unit)
-    series = replace(reading.series, unit="seconds" if per_second else unit)
-    return replace(reading, series=series, samples=tuple(value / (per_second or 1) for value in reading.samples))
+    count = per_second(unit)
+    series = replace(reading.series, unit="seconds" if count else unit)
+    return replace(reading, series=series, samples=tuple(value / (count or 1) for value in reading.samples))
 
 
 def known_unit(label: str) -> str:
     """The unit in a label such as `GB/s` or `Time (ms)`. Empty unless it is a time, a rate or a size."""
     inner = split_title(label)[1]
     for unit in (inner, label.strip()):
-        if unit and (_per_second(unit) or not Series("", unit=unit).direction_in_doubt()):
+        if unit and (per_second(unit) or not Series("", unit=unit).direction_in_doubt()):
             return unit
     return ""
 
@@ -46,6 +46,7 @@ def split_title(title: str) -> tuple[str, str]:
 
 
 @cache
-def _per_second(unit: str) -> float | None:
+def per_second(unit: str) -> float | None:
+    """How many of it make a second. None unless it is a time."""
     match = _TIME.fullmatch(unit.strip().lower())
     return next((count for names, count in _TIMES.items() if match and re.fullmatch(names, match[1])), None)
