@@ -57,6 +57,7 @@ def test_rows_keep_their_units_and_directions(bare_toy):
         (['{"benchmark": "a", "value": 1, "unit": "s"'], "cannot be read"),
         ([str({"benchmark": "a", "value": 1, "unit": "s"})], "double quotes"),
         ([json.dumps({"benchmark": "a", "value": value, "unit": "s"}) for value in (1, 2)], "two rows for a"),
+        (['{"benchmark": "a", "value": 2, "unit": "speedup"}'], "needs higher_is_better"),
     ],
 )
 def test_a_bad_row_is_an_error(lines, error):

@@ -53,6 +53,10 @@ def _reading(line: str) -> Reading:
     params = {name: repr(value) for name, value in row.params.items()}
     count = per_second(row.unit)
     series = series_of(benchmark, params, "seconds" if count else row.unit, row.higher_is_better)
+    if series.direction_in_doubt():
+        raise KernelwatchError(
+            f"its row for {series.name} needs higher_is_better, as the unit {row.unit!r} does not tell which is better"
+        )
     values = row.value if isinstance(row.value, list) else [math.nan if row.value is None else row.value]
     if not values or any(map(math.isnan, values)):
         return Reading(series, skipped="its row has no value")
