@@ -14,6 +14,7 @@ ENVIRONMENT = "commands"
 """The name of the environment that the results of commands are stored under."""
 _SHELL_WORDS = frozenset(("&&", "||", "|", "|&", "&", ";", ">", ">>", "<", "2>", "2>&1", "&>"))
 _SHELL_ADVICE = "no shell runs it, so put it in a script, or write sh -c '...'"
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _NAMED = re.compile(r"[\w-]+: ")
 
 Words = tuple[str, ...]
@@ -30,6 +31,8 @@ class Command:
     def __post_init__(self) -> None:
         if not self.words or not self.words[0]:
             raise KernelwatchError("a command is empty")
+        if _ASSIGNMENT.match(self.words[0]):
+            raise KernelwatchError(f"no shell runs a command, so to set a variable write: env {self.text}")
         if any("\0" in word for word in self.words):
             raise KernelwatchError(f"the command {self.text!r} has a null character")
         if not all(character.isalnum() or character in "_-" for character in self.name):

@@ -73,6 +73,8 @@ class Entry:
     """The GPU memory that its process is known to take."""
     inputs: dict[str, str] = field(default_factory=dict)
     """The dtypes and shapes of those that are known, by name."""
+    sizes: dict[str, str] = field(default_factory=dict)
+    """The whole numbers that it is known to be given, and the lengths of its lists, by name."""
     hints: dict[str, str] = field(default_factory=dict)
     """Values that would become parameters if another series had its name."""
 

@@ -145,8 +145,11 @@ def test_a_timer_is_named_by_its_labels_or_its_caller(names):
             measurement = forward(toy.work, size, 30)
             assert measurement.number_per_run == 30 and round(measurement.mean * 1e6) == 20
         Timer("toy.work(stack.pop())", "stack = [30] * 5", globals={"toy": toy}, label="pop", num_threads=2).timeit(5)
+        for label, env in ("one", "v1.0"), ("two", "old"), ("two", "new"):
+            Timer("toy.work(40)", globals={"toy": toy}, label=label, sub_label="x", env=env).timeit(5)
     """)
-    assert found == {"bench.norm('[10]', 'ours')": 10, "bench.forward(20, 'work')": 20, "bench.pop": 30}
+    by_env = dict.fromkeys(["bench.one('x')", "bench.two('x', 'old')", "bench.two('x', 'new')"], 40)
+    assert found == {"bench.norm('[10]', 'ours')": 10, "bench.forward(20, 'work')": 20, "bench.pop": 30} | by_env
 
 
 def test_tests_are_named_by_their_values_and_get_their_results(names):

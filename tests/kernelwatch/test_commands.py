@@ -193,7 +193,8 @@ def test_mistakes_are_named(scripted, arguments, error):
 
 
 def test_code_from_the_working_tree_is_refused(scripted):
-    scripted.write("benchmarks/bench.py", f"import sys; sys.path.insert(0, {str(scripted.root / 'src')!r})\n{SCRIPT}")
+    source = f"os.path.join{(scripted.root / 'src').parts}"
+    scripted.write("benchmarks/bench.py", f"import os, sys; sys.path.insert(0, {source})\n{SCRIPT}")
     scripted.commit()
     done = scripted.compare("gate", "HEAD", *RUN)
     assert done.returncode == 2 and "not from the commit being measured" in done.stderr

@@ -74,7 +74,9 @@ def run(arguments: list[str]) -> int:
     except Exception as error:
         # Which class a usage error has depends on Typer's version.
         if hasattr(error, "format_message"):
-            say(error.format_message())
+            message = error.format_message()
+            lacks_dashes = "extra argument" in message and arguments[0] in _TAKE_A_COMMAND and words is None
+            say(message + ("; a command to measure goes after `--`" if lacks_dashes else ""))
             _clear_old_outputs(*arguments)
         else:
             # Python's own status for a crash is 1, which here would mean a regression.

@@ -16,6 +16,8 @@ class Listing:
     import_errors: dict[str, Observation] = field(default_factory=dict)
     """By module. The suite's own package has the empty name."""
     versions: dict[str, str] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+    """Why a series is not listed, by its name. The empty name stands for any other."""
 
     @classmethod
     def of(cls, contents: Contents) -> "Listing":
@@ -40,7 +42,7 @@ class Listing:
         if name in self.entries:
             return None
         errors = (error for module, error in self.import_errors.items() if not module or lies_in(name, module))
-        return next(errors, Observation("absent", "not in the suite"))
+        return next(errors, Observation("absent", self.reasons.get(name) or self.reasons.get("", "not in the suite")))
 
 
 def _identity(entry: Entry) -> tuple[str, str, int]:

@@ -15,7 +15,8 @@ from kernelwatch.command import Command
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.commands import files, paths
 from kernelwatch.gate.commands.launch import Launcher, environment_for, finish_surveys, for_commands, start_surveys
-from kernelwatch.gate.commands.pairing import named_like, still_made, timed_like
+from kernelwatch.gate.commands.pairing import named_like, still_made, timed_like, unpaired_words
+from kernelwatch.gate.commands.renames import find_renames
 from kernelwatch.gate.commands.tree import Tree, Trees
 from kernelwatch.gate.edits import listed_names
 from kernelwatch.gate.git import changed_files, top_of
@@ -106,11 +107,18 @@ class CommandDeployer:
         base, head = (sides.current[side] for side in SIDES)
         if any(name.endswith(whole_series(command.words).name) for name in head.listing.entries):
             self.notes.append(f"`{command.text}` called no timer and gave no rows, so its whole run was timed.")
-        base.adopt(named_like(base.listing, head.listing))
+        self._pair(base, head.listing)
         edited = self._edited(before)
         if edited or before != command:
             self._guard_edit(sides, before, edited)
         return sides
+
+    def _pair(self, side: Side, head: Listing) -> None:
+        """Gives the side's series the names that they have on head."""
+        words, tops = unpaired_words(side.listing, head), [self._own[name].top for name in SIDES]
+        renames = find_renames(tops[0], tops[1], self._changed, words) if words else {}
+        side.adopt(named_like(side.listing, head, renames))
+        self.notes += [f"The change renames {old} to {new}." for old, new in sorted(renames.items())]
 
     def _guard_edit(self, sides: Sides, before: Command, edited: list[str]) -> None:
         """Pairs only the calls that both scripts make, and runs base's script on head's code."""
@@ -121,7 +129,7 @@ class CommandDeployer:
         if sides.repeats_all:
             sides.former = self._survey_former(before)
             for side in sides.former.values():
-                side.adopt(named_like(side.listing, head))
+                self._pair(side, head)
         elif gone and not head.import_errors:
             # Head's code with base's script would be base itself, and say nothing of a kernel in the script.
             unseen = Listing(import_errors={"": Observation("absent", "its script no longer makes this call")})
@@ -199,7 +207,10 @@ class CommandDeployer:
         helpers = (one for one in files.helpers_of(scripts) if one.parent != base.top)
         named = [os.path.relpath(path, base.top) for path in (*scripts, *helpers)]
         others = {name for other in self._commands for name in self._named(other)} - set(named)
-        edited = (name for name in self._changed if files.is_suite_file(name, named) and name not in others)
+        data = files.data_of(scripts, self._changed)
+        edited = (
+            name for name in self._changed if (name in data or files.is_suite_file(name, named)) and name not in others
+        )
         return [
             name
             for name in edited

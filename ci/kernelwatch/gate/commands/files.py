@@ -12,6 +12,7 @@ _SUITE_NAME = re.compile(
     r"(?i)(micro)?bench(es|marks?)?([_.-].*)?|.*[_-]bench(marks?)?(\..*)?|tests?([_.].*)?|conftest\.py"
 )
 _DOCUMENTS = (".md", ".rst", ".png", ".svg", ".pdf", ".html")
+_DATA = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".csv", ".tsv", ".txt")
 _HARNESS = re.compile(
     rb"do_bench|perf_report|utils(\.| import )benchmark|KERNELWATCH_ROWS|libbenchmark|benchmark_list_tests"
 )
@@ -55,8 +56,19 @@ def is_nvbench(files: Sequence[Path]) -> bool:
 
 def waits_for_gpu(files: Sequence[Path]) -> bool:
     """Whether the command stops by itself before it uses the GPU, as one does that times with torch."""
-    scripts = [script for file in files for script in (file.rglob("*.py") if file.is_dir() else [file])]
-    return _mention(scripts, _TORCH) and not is_nvbench(files)
+    return _mention(scripts_in(files), _TORCH) and not is_nvbench(files)
+
+
+def scripts_in(files: Sequence[Path]) -> list[Path]:
+    """A folder stands for its Python files."""
+    return [script for file in files for script in (file.rglob("*.py") if file.is_dir() else [file])]
+
+
+def data_of(files: Sequence[Path], names: Sequence[str]) -> list[str]:
+    """Those of `names` that are data, such as a list of sizes, and that these scripts mention."""
+    scripts = scripts_in(files)
+    data = (path for path in map(PurePosixPath, names) if path.suffix in _DATA)
+    return [str(one) for one in data if _mention(scripts, re.compile(rb"\b%b\b" % re.escape(os.fsencode(one.name))))]
 
 
 def suite_of(command: Command, named: Sequence[str]) -> str:

@@ -63,6 +63,25 @@ class WorkingTree:
                 if (self._top / inner).is_dir():
                     (copy / inner).mkdir(parents=True, exist_ok=True)
 
+    def turn_paths(self, scripts: Sequence[Path], copy: Path) -> None:
+        """So would a path that a script spells out. Only data that is too large to lend is still read from there."""
+        spelled = re.compile(rb"(?<![\w./-])%b(/[^\s'\"{$]*)?(?![\w.-])" % re.escape(os.fsencode(self._top)))
+
+        def turned(match: re.Match[bytes]) -> bytes:
+            if (inner := within(os.fsdecode(match[0]), self._top)) is None:
+                return match[0]
+            if (self._top / inner).exists():
+                self.lend_data([str(inner)], copy)
+                if not os.path.lexists(copy / inner):
+                    return match[0]
+            return os.fsencode(copy) + (match[1] or b"")
+
+        for script in (
+            one for one in scripts if one.suffix in (".py", ".sh") and one.resolve().is_relative_to(copy.resolve())
+        ):
+            if script.is_file() and spelled.search(text := script.read_bytes()):
+                script.write_bytes(spelled.sub(turned, text))
+
     def left_out(self, copy: Path) -> list[str]:
         """The files and folders that the working tree has and the copy lacks, where it has their parent."""
         names = git(self._top, "ls-files", "-z", "--others", "--directory").split("\0")

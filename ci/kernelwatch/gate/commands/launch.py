@@ -126,7 +126,8 @@ def _finish(worker: Worker) -> bool:
     with closing(worker):
         try:
             may_be_a_flake = worker.receive(bool, _FOREVER)
-            worker.side.adopt(Listing.of(worker.request(Contents, _FOREVER, "contents")))
+            listing = Listing.of(worker.request(Contents, _FOREVER, "contents"))
+            worker.side.adopt(replace(listing, reasons={"": "the command times nothing of this name"}))
         except Fault as fault:
             worker.side.adopt(Listing(import_errors={"": fault.observation}))
             return False

@@ -1,17 +1,27 @@
 """Which of base's series are the same as head's, where their names alone do not tell, and how both are timed."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 from kernelwatch.gate.listing import Listing
 from kernelwatch.suite import Entry
 from kernelwatch.worker.commands.naming import ORDINAL
 
+_WORD = re.compile(r"\w+")
 
-def named_like(base: Listing, head: Listing) -> Listing:
-    """With head's name for a series that has only gained or lost parameters, as when a class gains a field."""
+
+def unpaired_words(base: Listing, head: Listing) -> set[str]:
+    """In the names that only one side has."""
+    return {word for name in base.entries.keys() ^ head.entries.keys() for word in _WORD.findall(name)}
+
+
+def named_like(base: Listing, head: Listing, renames: Mapping[str, str]) -> Listing:
+    """With head's name for a series whose functions are renamed, or that has only gained or lost parameters."""
     gone = {name: entry for name, entry in base.entries.items() if name not in head.entries}
     new = {name: entry for name, entry in head.entries.items() if name not in base.entries}
-    fits = [(old, name) for old in gone for name in new if _extends(gone[old], new[name])]
+    translated = {old: _WORD.sub(lambda word: renames.get(word[0], word[0]), old) for old in gone}
+    fits = [(old, name) for old in gone for name in new if translated[old] == name or _extends(gone[old], new[name])]
     olds, names = ([pair[place] for pair in fits] for place in (0, 1))
     renamed = {old: name for old, name in fits if olds.count(old) == names.count(name) == 1}
     return replace(base, entries={renamed.get(name, name): entry for name, entry in base.entries.items()})
@@ -19,16 +29,23 @@ def named_like(base: Listing, head: Listing) -> Listing:
 
 def still_made(base: Listing, head: Listing) -> Listing:
     """The calls that an edited script makes as before, or that it failed before it could make."""
+    reasons = {name: _difference(one, head.entries[name]) for name, one in base.entries.items() if name in head.entries}
+    kept = {
+        name: entry
+        for name, entry in base.entries.items()
+        if (not reasons[name] if name in reasons else head.import_errors)
+    }
+    return replace(base, entries=kept, reasons=base.reasons | {name: one for name, one in reasons.items() if one})
 
-    def is_kept(name: str, entry: Entry) -> bool:
-        if name not in head.entries:
-            return bool(head.import_errors)
-        inputs = head.entries[name].inputs
-        is_alike = all(inputs.get(variable, shape) == shape for variable, shape in entry.inputs.items())
-        # The edit may have reordered calls that only their order tells apart.
-        return is_alike and ORDINAL not in entry.series.param_names
 
-    return replace(base, entries={name: entry for name, entry in base.entries.items() if is_kept(name, entry)})
+def _difference(old: Entry, new: Entry) -> str:
+    """Why two calls of one name may not be the same. Empty if nothing says so."""
+    if ORDINAL in old.series.param_names:
+        return "only the order tells it from other calls, and the edit may have changed that"
+    # Beside tensors, a number is more often a kernel's tuning, which is under test.
+    before, after = (old.inputs, new.inputs) if old.inputs or new.inputs else (old.sizes, new.sizes)
+    changed = (name for name, value in before.items() if after.get(name, value) != value)
+    return next((f"the edit changes {name} from {before[name]} to {after[name]}" for name in changed), "")
 
 
 def timed_like(listing: Listing, other: Listing) -> Listing:

@@ -1,5 +1,6 @@
 """Names a script's timings, so that no two get one name and none is paired with another by mistake."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -37,7 +38,14 @@ def name_timings(timings: Sequence[tuple[Site, Found]]) -> list[Found]:
 
 
 def hints_of(site: Site) -> dict[str, str]:
-    return {_ID: repr(site.test.partition("[")[2][:-1]), **site.hints} if site.test else site.hints
+    case = site.test.partition("[")[2][:-1]
+    return {_ID: repr(case), **site.hints} if site.test and not _holds_index(case, site) else site.hints
+
+
+def _holds_index(case: str, site: Site) -> bool:
+    """pytest numbers the values that it cannot tell apart by their place, after the argument's name or their own."""
+    stems = "|".join(map(re.escape, re.findall(r"<lambda>|\w+", repr(site.test_params))))
+    return bool(stems and re.search(rf"(^|-)({stems})_?\d+($|-)", case))
 
 
 def _telling_hints(sites: Sequence[Site]) -> list[str]:

@@ -48,6 +48,7 @@ class Found:
     known: dict[str, str] = field(default_factory=dict)
     """All that could have."""
     inputs: dict[str, str] = field(default_factory=dict)
+    sizes: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ class CommandSuite:
                 timeout,
                 gpu_bytes=gpu_bytes,
                 inputs=found.inputs,
+                sizes=found.sizes,
                 hints=found.known,
             )
             for place, found in enumerate(survey.found)

@@ -85,7 +85,7 @@ def _follow(process: Process, lock: IO[str], timings: list[tuple[Site, Found]]) 
             process.answer("go")
             continue
         site = msgspec.convert(event[1], Site)
-        found = Found(Series(""), "live", inputs=site.inputs, known=hints_of(site))
+        found = Found(Series(""), "live", inputs=site.inputs, sizes=site.sizes, known=hints_of(site))
         if event[0] == "untimed":
             timings.append((site, replace(found, skipped=_UNTIMED)))
             process.answer("go")

@@ -8,12 +8,17 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from types import FunctionType
 from typing import Any
 
 from kernelwatch.worker.live.session import take_over
 from kernelwatch.worker.live.sites import site_of, surroundings
+from kernelwatch.worker.live.syntax import lambda_text
 from kernelwatch.worker.live.timed import Rounds, Site, Timed
 from kernelwatch.worker.live.values import array, fields_of, simple
+
+_functions: dict[str, str] = {}
+"""Those among the running test's parameters, described."""
 
 
 def pytest_configure() -> None:
@@ -27,6 +32,14 @@ def pytest_runtest_protocol(item: Any) -> None:
     surroundings.test = item.nodeid
     params = item.callspec.params if hasattr(item, "callspec") else {}
     surroundings.test_params = {name: _as_stored(value) for name, value in params.items()}
+    _functions.clear()
+    _functions.update({name: _told(value) for name, value in params.items() if type(value) is FunctionType})
+
+
+def _told(function: FunctionType) -> str:
+    """Lambdas, and closures of one function, all have one name."""
+    fields = (f"{name}={text}" for name, text in fields_of(function))
+    return repr(", ".join([lambda_text(function.__code__) or function.__name__, *fields]))
 
 
 def _as_stored(value: object) -> object:
@@ -93,8 +106,8 @@ def _time_rounds(
 
 
 def _site(function: Any) -> Site:
-    """A test has one benchmark, so its id is all of the name."""
-    return replace(site_of(function), parts=[], params={}, hints={})
+    """A test has one benchmark, so the test and its parameters are all of the name."""
+    return replace(site_of(function), parts=[], params={}, hints=dict(_functions))
 
 
 def _store(fixture: Any, values: list[float]) -> None:

@@ -19,7 +19,7 @@ import kernelwatch
 from kernelwatch.worker.live import syntax
 from kernelwatch.worker.live.hooks import TREE_VARIABLE
 from kernelwatch.worker.live.timed import Site
-from kernelwatch.worker.live.values import array, fields_of, leaves, referred_to, simple
+from kernelwatch.worker.live.values import array, fields_of, leaves, referred_to, simple, size
 
 _NOT_THE_PROJECTS = (os.path.dirname(os.__file__) + os.sep, kernelwatch.__path__[0] + os.sep, "<frozen")
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/bin/py\.?test$")
@@ -75,7 +75,8 @@ def site_of(callable_: Any, variables: dict[str, Any] | None = None) -> Site:
     frames = _script(own) if own else []
     read = referred_to(callable_) if variables is None else variables
     inputs = {name: shape for name, value in _leaves(read.items()) if (shape := array(value))}
-    site = Site("script", inputs=inputs, test=surroundings.test, test_params=surroundings.test_params)
+    sizes = {name: text for name, value in read.items() if (text := size(value))}
+    site = Site("script", inputs=inputs, sizes=sizes, test=surroundings.test, test_params=surroundings.test_params)
     if not frames:
         return site
     script = frames[0]

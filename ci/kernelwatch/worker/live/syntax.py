@@ -71,6 +71,23 @@ def called_by_lambda(code: CodeType) -> str:
     return ""
 
 
+def lambda_text(code: CodeType) -> str:
+    """The source of its body. Empty for any other function, or if its line has several that read the same names."""
+    used = {*code.co_names, *code.co_freevars, *code.co_varnames}
+    lambdas = (node for node in ast.walk(_tree(code.co_filename)) if isinstance(node, ast.Lambda))
+    bodies = [
+        node.body
+        for node in lambdas
+        if code.co_name == "<lambda>" and node.lineno == code.co_firstlineno and _words(node.body) <= used
+    ]
+    source = "".join(linecache.getlines(code.co_filename))
+    return " ".join(str(ast.get_source_segment(source, bodies[0])).split()) if len(bodies) == 1 else ""
+
+
+def _words(expression: ast.expr) -> set[str]:
+    return _read(expression) | {node.attr for node in ast.walk(expression) if isinstance(node, ast.Attribute)}
+
+
 @lru_cache(maxsize=None)
 def attributes_in(file: str) -> list[str]:
     return sorted({node.attr for node in ast.walk(_tree(file)) if isinstance(node, ast.Attribute)})

@@ -44,6 +44,8 @@ class Site:
     """More values, best first, in case the others leave two timings with one name."""
     inputs: dict[str, str] = field(default_factory=dict)
     """The dtype and shape of each tensor that the callable refers to, by its variable."""
+    sizes: dict[str, str] = field(default_factory=dict)
+    """Likewise each whole number, and the length of each list."""
     test: str = ""
     test_params: dict[str, Any] = field(default_factory=dict)
 

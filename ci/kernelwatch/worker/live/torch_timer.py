@@ -85,11 +85,12 @@ class _Statement:
 
 def _site(task: Any, statement: _Statement) -> Site:
     site = site_of(None, statement.variables)
-    given = {"sub_label": task.sub_label, "description": task.description, "env": task.env}
+    given = {"sub_label": task.sub_label, "description": task.description}
     labels = {name: repr(str(value)) for name, value in given.items() if value}
     text = {"stmt": repr(" ".join(task.stmt.split())[:_LONGEST_STATEMENT])}
-    # The number of threads is often the machine's, and a name must hold on another.
+    # A name must outlast the version or branch that `env` often holds, and the machine's number of threads.
     hints = {
+        **({"env": repr(str(task.env))} if task.env else {}),
         "threads": repr(task.num_threads),
         **text,
         **site.hints,

@@ -50,6 +50,13 @@ def array(value: Any) -> str | None:
     return None
 
 
+def size(value: Any) -> str | None:
+    """A whole number or a shape as it is, and the length of a list."""
+    if type(value) is int or (type(value) is tuple and simple(value) and all(type(one) is int for one in value)):
+        return simple(value)
+    return f"{len(value)} items" if type(value) in (list, range, bytes) else None
+
+
 def leaves(name: str, value: Any, depth: int = _DEEPEST) -> Iterator[tuple[str, Any]]:
     """The value, or the fields of one that only holds others."""
     kind = type(value)

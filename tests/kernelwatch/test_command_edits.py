@@ -1,0 +1,148 @@
+"""Changes that edit what a command measures, as well as or in place of the code."""
+
+from textwrap import dedent
+
+import pytest
+
+from kernelwatch.gate.commands.renames import find_renames
+from tests.kernelwatch.test_commands import HEADER, RUN
+
+NORM = "def {}(x):\n    mean = sum(x) / len(x)\n    return [one - mean for one in x]\n"
+SOFTMAX = "def {}(x, scale=1):\n    top = max(x)\n    return exp(scale * (x - top)).normalised()\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "renames"),
+    [
+        (NORM.format("a") + SOFTMAX.format("b"), SOFTMAX.format("c") + NORM.format("d"), {"a": "d", "b": "c"}),
+        (NORM.format("a"), "def b(): raise NotImplementedError('later')", {}),
+        (NORM.format("a"), NORM.format("a") + NORM.format("b"), {}),
+        (NORM.format("a"), NORM.format("b") + NORM.format("c"), {}),
+        (NORM.format("a") + NORM.format("b"), NORM.format("c"), {}),
+        (NORM.format("a"), "def b(:", {}),
+    ],
+    ids=["two swapped", "replaced", "copied", "split", "merged", "broken"],
+)
+def test_a_rename_is_found_only_where_it_is_plain(tmp_path, before, after, renames):
+    (tmp_path / "old.py").write_text(before)
+    (tmp_path / "head").mkdir()
+    (tmp_path / "head/new.py").write_text(after)
+    assert find_renames(tmp_path, tmp_path / "head", ["old.py", "new.py"], set("abcd")) == renames
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["src/toy/__init__.py", "benchmarks/bench.py"])
+def test_a_rename_hides_no_slowdown(bare_toy, file):
+    def write(name, cost):
+        function = f"def {name}(size):\n    spend(size * {cost})\n"
+        if file.startswith("src"):
+            bare_toy.define(function)
+        start = "from toy import *\n" + ("" if file.startswith("src") else function)
+        bare_toy.write("benchmarks/bench.py", f"{HEADER}{start}do_bench(lambda: {name}(100))")
+
+    write("norm", 1e-6)
+    bare_toy.commit()
+    write("rms_norm", 2e-6)
+    done = bare_toy.gate(*RUN)
+    assert (done.returncode, done.verdicts) == (1, {"bench.rms_norm": "slower"})
+    assert "renames norm to rms_norm" in done.stdout
+
+
+@pytest.mark.slow
+def test_a_larger_input_is_no_slowdown_and_hides_none(bare_toy):
+    script = """
+        size, items = {0}, list(range({0}))
+        do_bench(lambda: toy.work(size))
+        do_bench(lambda: toy.each(items))
+        do_bench(lambda: toy.fixed())
+    """
+    code = "def work(n): spend(n * {})\ndef each(x): spend(len(x) * 1e-6)\ndef fixed(): spend(1e-4)"
+    bare_toy.write("benchmarks/bench.py", HEADER + dedent(script).format(100))
+    bare_toy.define(code.format(1e-6))
+    bare_toy.commit()
+    bare_toy.write("benchmarks/bench.py", HEADER + dedent(script).format(200))
+    done = bare_toy.gate(*RUN)
+    assert (done.returncode, "the edit changes size from 100 to 200" in done.stdout) == (0, True)
+
+    bare_toy.define(code.format(2e-6))
+    done = bare_toy.gate(*RUN)
+    assert (done.returncode, [name for name, one in done.verdicts.items() if one == "slower"]) == (1, ["bench.work"])
+    assert done.rows["bench.work"]["ratio"] == pytest.approx(2)
+
+
+@pytest.mark.slow
+def test_a_size_may_be_dropped_from_a_file_that_the_script_reads(bare_toy):
+    loop = "import json\nfor size in json.load(open('configs/sizes.json')):\n    do_bench(lambda: toy.work(size))"
+    bare_toy.write("benchmarks/bench.py", HEADER + loop)
+    bare_toy.write("configs/sizes.json", "[100, 200]")
+    bare_toy.commit()
+    bare_toy.write("configs/sizes.json", "[100]")
+    done = bare_toy.gate(*RUN)
+    assert (done.returncode, done.verdicts) == (0, {"bench.work(100)": "unchanged", "bench.work(200)": "removed"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "compared"),
+    [("lambda: toy.work({})", 3), ("closure({})", 3), ("Opaque({})", 1)],
+    ids=["lambdas", "closures", "nothing tells them apart"],
+)
+def test_reordered_functions_are_not_paired_by_their_place(bare_toy, case, compared):
+    tests = """
+        import pytest, toy
+
+        def closure(size):
+            def run():
+                toy.work(size)
+            return run
+
+        class Opaque:
+            def __init__(self, size):
+                self._size = size
+            def __call__(self):
+                toy.work(self._size)
+
+        @pytest.mark.parametrize("run", [
+            {},
+            {},
+        ])
+        def test_it(benchmark, run):
+            benchmark(run)
+
+        def test_other(benchmark):
+            benchmark(toy.work, 1)
+    """
+    cases = case.format(100), case.format(200)
+    bare_toy.write("benchmarks/test_a.py", tests.format(*cases))
+    bare_toy.commit()
+    bare_toy.write("benchmarks/test_a.py", tests.format(*reversed(cases)))
+    done = bare_toy.gate("--", "pytest", "benchmarks")
+    assert (done.returncode, list(done.verdicts.values()).count("unchanged")) == (0, compared)
+
+
+@pytest.mark.slow
+def test_a_path_that_a_script_spells_out_leads_into_its_copy(bare_toy):
+    root = bare_toy.root
+    script = f"""
+        open("{root}/results.csv", "w").write("new")
+        open(f"{root}/{{toy.__name__}}.log", "w").close()
+        size = int(open('{root}/data/size').read())
+        do_bench(lambda: toy.work(size))
+    """
+    bare_toy.write("benchmarks/bench.py", HEADER + dedent(script))
+    bare_toy.write("results.csv", "old")
+    bare_toy.write(".gitignore", "data/")
+    bare_toy.write("data/size", "100")
+    bare_toy.commit()
+    assert bare_toy.gate(*RUN).verdicts == {"bench.work": "unchanged"}
+    assert ((root / "results.csv").read_text(), (root / "toy.log").exists()) == ("old", False)
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [(["--", "THREADS=1", "python", "a.py"], "env THREADS=1 python a.py"), (["python", "a.py"], "after `--`")],
+)
+def test_a_command_that_is_given_wrongly_gets_advice(bare_toy, cli, words, advice):
+    bare_toy.commit()
+    done = cli("gate", "HEAD", *words)
+    assert (done.returncode, advice in " ".join(done.stderr.split())) == (2, True)
