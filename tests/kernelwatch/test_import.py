@@ -109,6 +109,11 @@ def test_pytest_benchmark_with_and_without_samples(toy, imported, refused, tmp_p
     assert column("date") == {pd.Timestamp(int(toy.git("log", "-1", "--format=%at")), unit="s", tz="UTC")}
     assert toy.git("status", "--porcelain") == ""
 
+    compare = [sys.executable, "-m", "pytest_benchmark", "compare", tmp_path / "full.json", f"--csv={tmp_path}/t.csv"]
+    subprocess.run(compare, check=True, capture_output=True, cwd=tmp_path)
+    choices = "--commit", "HEAD", "--unit", "s", "--column", "value=median"
+    assert "it is the CSV of pytest-benchmark" in refused(tmp_path / "t.csv", *choices)
+
     toy.write("benchmarks/test_ops.py", TESTS + "# edited")
     measure(f"--benchmark-json={tmp_path}/edited.json")
     assert "edited.json: it was measured with uncommitted changes" in refused(tmp_path / "edited.json")
@@ -316,3 +321,81 @@ def test_an_export_comes_back_as_it_was(toy, cli, formats, imported, tmp_path, n
     before = contents(source)
     assert cli("import", name, "--results", source).returncode == 0
     assert contents(source) == before
+
+
+def test_hyperfines_csv_gives_the_series_of_its_json(program, commits, imported):
+    options = "-N", "--runs=3", "--export-json=out.json", "--export-csv=out.csv", "-L", "n", "1,2"
+    subprocess.run([program("hyperfine"), *options, "echo 'a, {n}'", "true"], check=True, capture_output=True)
+    expected = imported("out.json", "--commit", "HEAD")
+    shutil.rmtree(RESULTS)
+    assert len(expected) == 4
+    assert imported("out.csv", "--commit", "HEAD", "--unit", "ms") == pytest.approx(expected)
+
+
+GOOGLE = """
+#include <benchmark/benchmark.h>
+
+static void Work(benchmark::State& state) {
+    for (auto _ : state) state.SetIterationTime(state.range(0) * 1e-3);
+    state.SetComplexityN(state.range(0));
+    state.counters["date"] = 1;
+}
+static void Broken(benchmark::State& state) { state.SkipWithError("no, device"); }
+static void Skipped(benchmark::State& state) { state.SkipWithMessage("too small"); }
+static double Most(const std::vector<double>& times) { return 99; }
+
+BENCHMARK(Work)->Arg(1)->Arg(2)->UseManualTime()->Repetitions(3)->ComputeStatistics("most", Most)->Complexity();
+BENCHMARK(Work)->Name("Summed")->Arg(4)->UseManualTime()->Repetitions(2)->ReportAggregatesOnly();
+BENCHMARK(Broken);
+BENCHMARK(Skipped);
+BENCHMARK_MAIN();
+"""
+
+
+def test_google_benchmarks_csv_gives_the_series_of_its_json(program, commits, imported, refused):
+    prefix = Path(program("hyperfine")).parents[1]
+    library = f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lbenchmark"
+    subprocess.run([program("c++"), write("b.cpp", GOOGLE), *library, "-o", "b"], check=True)
+    for kind in ("json", "csv"):
+        options = f"--benchmark_out=out.{kind}", f"--benchmark_out_format={kind}", "--benchmark_min_time=0.01s"
+        subprocess.run(["./b", *options], check=True, capture_output=True)
+        shutil.rmtree(RESULTS, ignore_errors=True)
+        assert imported(f"out.{kind}", "--commit", "HEAD") == {
+            "Work(1, 'manual_time')": pytest.approx(0.001),
+            "Work(2, 'manual_time')": pytest.approx(0.002),
+            "Summed(4, 'manual_time')": pytest.approx(0.004),
+            "Broken": "failed",
+            "Skipped": "skipped",
+        }
+    extended = f"name,iterations,real_time,cpu_time,time_unit,commit\nWork_stddev,3,1,1,ms,{commits[0]}\n"
+    assert "rows of statistics" in refused(write("extended.csv", extended))
+
+
+@pytest.mark.parametrize(("option", "higher"), [("--higher-is-better", True), ("--lower-is-better", False)])
+def test_a_direction_is_not_guessed_and_turns_no_known_unit_round(commits, imported, refused, option, higher):
+    given = write("t.csv", "name,value,unit\ns,2,points\nm,2,MB\nr,2,GB/s\nt,2,ms\n"), "--commit", "HEAD"
+    assert "better for s (points); add --higher-is-better or --lower-is-better" in refused(*given)
+    assert "better for score.f (no unit)" in refused(write("b.json", {"f": {"score": {"value": 1}}}), *given[1:])
+    imported(*given, option)
+    described = read_history(RESULTS, pytest.fail).benchmarks
+    assert {name: one.higher_is_better for name, one in described.items()} == {"s": higher} | dict.fromkeys("mrt")
+
+
+def test_a_direction_may_come_from_the_table_or_overrule_its_only_unit(commits, imported):
+    imported(write("a.csv", "name,value,unit,higher_is_better\ns,2,points,yes\n"), "--commit", "HEAD")
+    imported(write("b.csv", "name,value,unit\nfree,2,MB\n"), "--commit", "HEAD", "--higher-is-better")
+    described = read_history(RESULTS, pytest.fail).benchmarks
+    assert (described["s"].higher_is_better, described["free"].higher_is_better) == (True, True)
+
+
+def test_an_export_needs_no_direction(cli, commits, imported):
+    imported(write("t.csv", "name,value,unit\nloss,2,points\n"), "--commit", "HEAD", "--lower-is-better")
+    assert cli("export", "--out", "export.csv").returncode == 0
+    shutil.rmtree(RESULTS)
+    assert imported("export.csv") == {"loss": 2}
+
+
+def test_series_are_counted_as_the_history_counts_them(cli, commits):
+    path = write("t.csv", "name,time_ms,machine,env\nf,1,a,x\nf,1,a,y\nf,1,b,x\n")
+    assert "imported 3 series" in cli("import", path, "--commit", "HEAD").stderr
+    assert "3 series" in cli("changes").stdout

@@ -130,3 +130,41 @@ def test_another_command_replaces_a_value_only_if_asked(bare_toy, cli):
     assert values(bare_toy) == [100]
     assert cli("record", "--replicates", "1", "--again", *RUN, "900").returncode == 0
     assert values(bare_toy) == [900]
+
+
+ONES = "numpy.ones(toy.SIZE * int(sys.argv[1]))"
+SIZED = """
+    import sys, numpy, toy
+    from triton.testing import do_bench
+
+    {0} = {1}
+    do_bench(lambda: toy.work({0}))
+"""
+
+
+@pytest.mark.parametrize(
+    ("value", "variable", "library", "argument", "source"),
+    [
+        ("numpy.ones(200)", "x", (100, 1), "1", "benchmark"),
+        ("[0] * 200", "x", (100, 1), "1", "benchmark"),
+        (ONES, "x", (100, 1), "2", "benchmark"),
+        (ONES, "renamed", (100, 2), "1", "code"),
+        (ONES, "x", (200, 1), "1", "code"),
+    ],
+    ids=["the script's size", "a list", "an argument", "a variable's name", "the library's size"],
+)
+def test_a_step_is_the_benchmarks_only_if_it_asks_for_other_work(
+    bare_toy, cli, value, variable, library, argument, source
+):
+    def record(script, elements, cost, word):
+        bare_toy.write("benchmarks/bench.py", script)
+        bare_toy.commit()
+        for step in range(4):
+            bare_toy.define(f"SIZE = {elements}\ndef work(x):\n    spend(len(x) * 1e-6 * {cost + step / 1000})")
+            bare_toy.commit()
+        assert cli("record", "HEAD~4..HEAD", "--replicates", "1", *RUN, word).returncode == 0
+
+    record(SIZED.format("x", ONES), 100, 1, "1")
+    record(SIZED.format(variable, value), *library, argument)
+    (found,) = select_changes(None, None, None, None)
+    assert list(found.changes["source"]) == [source]

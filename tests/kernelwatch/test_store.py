@@ -20,6 +20,7 @@ from kernelwatch.harnesses.names import series_of
 from kernelwatch.harnesses.reading import Reading
 from kernelwatch.results.details import Details, read_details
 from kernelwatch.results.history import read_history
+from kernelwatch.results.imports.storing import Imported, store_imported
 from kernelwatch.results.store import Run, measured_sources, store_readings
 
 
@@ -150,13 +151,15 @@ def test_imported_runs_pool_in_any_order_and_never_change_what_was_measured(tmp_
     folders = []
     for number, order in enumerate(random.Random(0).sample(list(itertools.permutations(runs)), 6)):
         for readings in order * 2:
-            store_readings(tmp_path / str(number), run(1, ""), readings)
+            store_imported(tmp_path / str(number), [Imported(run(1, ""), readings)])
         folders.append(contents(tmp_path / str(number)))
     assert all(folder == folders[0] for folder in folders)
     assert stored(tmp_path / "0", 1) == {"f": 2.0, "g": "failed", "h": 5.0}
     store_readings(tmp_path / "0", run(1), [reading("f", 4.0)])
-    assert not store_readings(tmp_path / "0", run(1, ""), [reading("f", 100.0)])
-    assert stored(tmp_path / "0", 1)["f"] == 4.0
+    for again in (False, True):
+        assert not store_imported(tmp_path / "0", [Imported(run(1, ""), [reading("f", 100.0)])], again).changed_files
+        store_imported(tmp_path / "0", [Imported(run(1, ""), runs[-1])], again)
+    assert stored(tmp_path / "0", 1) == {"f": 4.0, "g": "failed", "h": 5.0}
 
 
 def test_writers_at_the_same_time_lose_nothing(tmp_path):
@@ -234,7 +237,7 @@ def test_the_results_branch_keeps_every_writers_units(toy, tmp_path, formats):
     shutil.copytree(formats / "v1/results", tmp_path / "asv")
     store_readings(tmp_path / "one", run(1), [reading("f", 1.0, unit="points", higher=True, n=1)])
     copy_results(tmp_path / "one", commit(1), tmp_path / "upload")
-    store_readings(tmp_path / "two", run(2, ""), [reading("f", 1.0, unit="points", higher=True, n=2)])
+    store_imported(tmp_path / "two", [Imported(run(2, ""), [reading("f", 1.0, unit="points", higher=True, n=2)])])
     store_readings(tmp_path / "local", run(3), [reading("g", 1.0, unit="J")], complete=False)
     expected = described(tmp_path / "asv") | {"f": ("points", True), "g": ("J", None)}
     for name in ("upload", "asv", "two"):
@@ -252,9 +255,12 @@ def test_a_sample_that_is_no_number_is_a_failure(tmp_path):
     assert stored(tmp_path, 1) == {"f": "failed", "g": "failed", "h": 1.0}
 
 
-def test_the_stored_sample_opens(formats):
+def test_the_stored_sample_opens(formats, tmp_path):
     results = formats / "v1/recorded"
     assert stored(results, 1) == {"norm(1024, 'triton')": 2.0, "norm(2048, 'triton')": "failed", "rate": 6.0}
     assert described(results) == {"norm": ("seconds", None), "rate": ("points", True)}
     assert history(results).benchmarks["norm"].param_names == ("n", "contender")
     assert measured_sources(results, "box", "commands", commit(1)) == {"python bench.py"}
+    shutil.copytree(results, tmp_path / "copy")
+    store_imported(tmp_path / "copy", [Imported(run(1, ""), [reading("rate", 9.0, unit="points")])])
+    assert stored(tmp_path / "copy", 1)["rate"] == 7.0

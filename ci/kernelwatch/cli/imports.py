@@ -14,7 +14,7 @@ from kernelwatch.report.text import counted
 from kernelwatch.results.imports.columns import ROLES
 from kernelwatch.results.imports.found import Options
 from kernelwatch.results.imports.runs import read_runs
-from kernelwatch.results.store import Imported, store_imported
+from kernelwatch.results.imports.storing import Imported, store_imported
 
 _MACHINES_SHOWN = 3
 
@@ -33,7 +33,7 @@ def import_files(
     higher_is_better: Annotated[
         bool | None,
         typer.Option(
-            "--higher-is-better/--lower-is-better", help="For values other than times. Default: by their unit."
+            "--higher-is-better/--lower-is-better", help="Needed for a unit that does not tell, such as points."
         ),
     ] = None,
     column: Annotated[
@@ -49,6 +49,9 @@ def import_files(
     perf_report: Annotated[
         bool, typer.Option("--perf-report", help="Read tables as Triton's, whatever their columns are called.")
     ] = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Replace what these files stored at their commits when last imported.")
+    ] = False,
     results: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The results folder. Default: the project's.")
     ] = None,
@@ -57,7 +60,7 @@ def import_files(
     """Add other tools' result files to the history.
 
     It reads the JSON of pytest-benchmark, Google Benchmark, NVBench, hyperfine and Bencher, the CSV of Triton's
-    perf_report, and tables with a row for each value.
+    perf_report, Google Benchmark and hyperfine, and tables with a row for each value.
     """
     options = Options(
         commit=commit,
@@ -77,7 +80,7 @@ def import_files(
     folder = results or project.results_dir
     repo = next((clone for clone in reversed(project.clones) if clone.is_dir()), project.repo)
     imports = read_runs(files, options, repo, say)
-    outcome = store_imported(folder, imports)
+    outcome = store_imported(folder, imports, again)
     if outcome.changed_files:
         say(f"imported {_summary(imports)} into {folder}")
         for remark in _remarks(imports):
@@ -99,7 +102,9 @@ def _read_columns(given: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _summary(imports: Sequence[Imported]) -> str:
-    series = {reading.series.name for one in imports for reading in one.readings}
+    series = {
+        (one.run.machine["machine"], one.run.env, reading.series.name) for one in imports for reading in one.readings
+    }
     commits = {one.run.commit for one in imports}
     machines = sorted({one.run.machine["machine"] for one in imports})
     where = ", ".join(machines) if len(machines) <= _MACHINES_SHOWN else counted(len(machines), "machine")

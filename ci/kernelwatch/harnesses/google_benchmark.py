@@ -1,7 +1,7 @@
 """Reads the JSON of Google Benchmark's `--benchmark_out` and `--benchmark_format=json`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -18,7 +18,7 @@ _NAMED = re.compile(r"([^:<>]+):(?!:)(.+)")
 _CLOCKS = ("real_time", "manual_time", "process_time")
 _EFFORT = ("repeats", "min_time", "min_warmup_time")
 """These say how long to measure and not what, so a series outlasts a change to them."""
-_OLD_AGGREGATE = re.compile(r"(.+)_(mean|median|stddev|BigO|RMS)")
+_STATISTICS = ("mean", "median", "stddev", "cv", "BigO", "RMS")
 
 
 class _Row(msgspec.Struct):
@@ -27,6 +27,7 @@ class _Row(msgspec.Struct):
     run_type: str = ""
     aggregate_name: str = ""
     family_index: int | None = None
+    iterations: float | None = None
     real_time: float | None = None
     time_unit: str = "ns"
     error_occurred: bool = False
@@ -43,13 +44,13 @@ class _Document(msgspec.Struct):
 
 def readings(document: dict[str, Any]) -> list[Reading]:
     rows = typed(document, _Document, "Google Benchmark's JSON").benchmarks
-    names = {row.name for row in rows}
+    by_name = {row.name: row for row in rows}
     runs: dict[Series, list[_Row]] = {}
     owners = Owners()
     for row in rows:
         if row.big_o or row.rms is not None or row.aggregate_name in ("BigO", "RMS"):
             continue
-        _complete_old_row(row, names)
+        _complete_row(row, by_name)
         series = series_of_run(row.run_name)
         owners.claim(series, (row.run_name, row.family_index), row.run_name)
         runs.setdefault(series, []).append(row)
@@ -84,13 +85,16 @@ def _parts(run_name: str) -> Iterator[str]:
     yield from pending
 
 
-def _complete_old_row(row: _Row, names: set[str]) -> None:
-    """Before version 1.5, only the end of its name marked an aggregate."""
+def _complete_row(row: _Row, by_name: Mapping[str, _Row]) -> None:
+    """In CSV, and in JSON before version 1.5, only the end of its name marks an aggregate."""
     if row.run_name:
         return
-    match = _OLD_AGGREGATE.fullmatch(row.name)
-    if match and f"{match[1]}_stddev" in names and f"{match[1]}_mean" in names:
-        row.run_name, row.run_type, row.aggregate_name = match[1], "aggregate", match[2]
+    run, _, statistic = row.name.rpartition("_")
+    spread = by_name.get(f"{run}_stddev") if f"{run}_mean" in by_name else None
+    # A benchmark may add statistics of its own. Like the others, they count repetitions as their iterations.
+    is_own = spread and row.iterations and row.iterations == spread.iterations and f"{row.name}_mean" not in by_name
+    if spread and (statistic in _STATISTICS or is_own):
+        row.run_name, row.run_type, row.aggregate_name = run, "aggregate", statistic
     else:
         row.run_name = row.name
 

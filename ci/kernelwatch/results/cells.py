@@ -3,7 +3,7 @@
 import itertools
 import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernelwatch.harnesses.reading import Reading
@@ -55,17 +55,12 @@ def valueless_cell(skipped: bool) -> Cell:
     return {"result": math.nan} if skipped else {}
 
 
-def cell_of(runs: Iterable[Samples]) -> Cell:
-    samples = list(itertools.chain.from_iterable(runs))
+def cell_of(samples: Samples) -> Cell:
     ordered = sorted(samples)
     quartiles = statistics.quantiles(ordered, n=4, method="inclusive") if len(ordered) > 1 else ordered * 3
     figures = (*_interval(ordered), quartiles[0], quartiles[2], 1, len(ordered))
-    return {"result": statistics.median(ordered), **dict(zip(_STATISTICS, figures, strict=True)), "samples": samples}
-
-
-def split_runs(cell: Cell, lengths: Sequence[int]) -> set[Samples]:
-    samples = iter(cell.get("samples", []))
-    return {tuple(itertools.islice(samples, length)) for length in lengths} - {()}
+    described = dict(zip(_STATISTICS, figures, strict=True))
+    return {"result": statistics.median(ordered), **described, "samples": list(samples)}
 
 
 def _interval(ordered: Sequence[float]) -> tuple[float, float]:

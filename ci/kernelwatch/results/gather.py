@@ -100,7 +100,6 @@ def _marked_cells(
         return [{}] * len(files)
     marks = Marks()
 
-    @cache
     def of_file(machine: str, env: str, listed: bytes) -> dict[int, str]:
         found: dict[int, str] = {}
         start = 0
@@ -110,7 +109,15 @@ def _marked_cells(
             start += entry.cells
         return found
 
-    return [of_file(file.header.machine, file.header.env, file.entries.tobytes()) for file in files]
+    # A mark depends on the file before, so only a file that repeats that one's entries can reuse its marks.
+    latest: dict[tuple[str, str], tuple[bytes, dict[int, str]]] = {}
+    marked = []
+    for file in files:
+        place, listed = (file.header.machine, file.header.env), file.entries.tobytes()
+        if place not in latest or latest[place][0] != listed:
+            latest[place] = listed, of_file(*place, listed)
+        marked.append(latest[place][1])
+    return marked
 
 
 def _number_cells(

@@ -79,26 +79,47 @@ def register_of(all_series: Iterable[Series], source: str) -> Register:
     return register
 
 
-def merged(first: Register, second: Register) -> Register:
-    """Where both name a series' parameters, or give a version, `first` is kept."""
+def merged(first: Register, second: Register, advice: str = "") -> Register:
+    """Where both name a series' parameters, or give a version, `first` is kept. `advice` ends an error."""
     register = first | second
     for name in first.keys() & second.keys():
         one, other = first[name], second[name]
-        check_alike(*(Series(name, (), each.unit, each.higher_is_better) for each in (one, other)))
+        check_alike(*(Series(name, (), each.unit, each.higher_is_better) for each in (one, other)), advice=advice)
         higher = other.higher_is_better if one.higher_is_better is None else one.higher_is_better
         members = _distinct([*one.series, *other.series])
         register[name] = Registered(one.unit, higher, members, one.version or other.version)
     return register
 
 
-def check_alike(one: Series, other: Series) -> None:
+def without_series(register: Register, gone: set[tuple[str, str]]) -> Register:
+    """`gone` has benchmarks with their joined parameters. One that loses its last series loses its unit too."""
+    kept = {}
+    for name, one in register.items():
+        if members := [member for member in one.series if (name, ", ".join(member.params)) not in gone]:
+            kept[name] = msgspec.structs.replace(one, series=members)
+    return kept
+
+
+def with_directions(register: Register, new: Register) -> Register:
+    """With the directions that `new` states, for the benchmarks that no command gives."""
+    stated = {name: one.higher_is_better for name, one in new.items() if one.higher_is_better is not None}
+    return register | {
+        name: msgspec.structs.replace(one, higher_is_better=stated[name])
+        for name, one in register.items()
+        if name in stated and not any(member.sources for member in one.series)
+    }
+
+
+def check_alike(one: Series, other: Series, *, advice: str = "") -> None:
     """asv keeps one unit for a whole benchmark."""
     if one.unit != other.unit:
         units = f"{one.unit or 'no unit'} and in {other.unit or 'no unit'}"
-        raise KernelwatchError(f"{one.benchmark} has values in {units}; a benchmark has one unit, so rename one")
+        raise KernelwatchError(
+            f"{one.benchmark} has values in {units}; a benchmark has one unit, so rename one{advice}"
+        )
     both_are_known = not (one.direction_in_doubt() or other.direction_in_doubt())
     if both_are_known and one.higher_is_better() != other.higher_is_better():
-        raise KernelwatchError(f"{one.benchmark} has values where higher is better, and others where lower is")
+        raise KernelwatchError(f"{one.benchmark} has values where higher is better, and others where lower is{advice}")
 
 
 def natural_order(text: str) -> tuple[list[str | int], str]:

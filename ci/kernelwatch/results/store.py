@@ -1,4 +1,4 @@
-"""Adds what commands measured, and what other tools' files hold, to an asv results folder."""
+"""Adds what commands measured to an asv results folder. Imports write to it by the same steps."""
 
 import glob
 import hashlib
@@ -8,10 +8,8 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-
-import msgspec
 
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.git_command import ask_git
@@ -21,6 +19,9 @@ from kernelwatch.results.atomic import sole_writer, write_if_changed
 from kernelwatch.results.described import read_benchmarks
 from kernelwatch.results.details import SUFFIX, Details, details_text, read_details
 from kernelwatch.results.folder import LISTING, MACHINE
+from kernelwatch.results.imported_runs import (
+    place_of,
+)
 from kernelwatch.results.open_result import OpenResult
 from kernelwatch.results.register import (
     Register,
@@ -51,46 +52,30 @@ class Run:
     """A command's key, or empty for an import."""
 
 
-@dataclass(frozen=True)
-class Imported:
-    run: Run
-    readings: Sequence[Reading]
-    versions: Mapping[str, str] = field(default_factory=dict)
-    """By benchmark, if the values came from asv."""
-    workloads: Mapping[Series, str] = field(default_factory=dict)
-    origin: str = ""
-    """The file that it came from."""
-    knows_machine: bool = True
-    """If not, another run at its commit may be another machine's, and is not pooled with it."""
-
-
-@dataclass(frozen=True)
-class ImportOutcome:
-    changed_files: int
-    already_measured: int
-    """How many readings were left out, as their series was measured here at their commit."""
-
-
 def store_readings(
-    results: Path, run: Run, readings: Sequence[Reading], details: Mapping[str, Details] = {}, complete: bool = True
+    results: Path,
+    run: Run,
+    readings: Sequence[Reading],
+    details: Mapping[str, Details] = {},
+    complete: bool = True,
+    workloads: Mapping[str, str] = {},
 ) -> bool:
     """Returns whether anything changed. A command's readings replace what their series had at this commit.
 
     A command that is not `complete` broke off, so the series that it gave last time and lacks now have failed.
+    `details` and `workloads` are by the series' names.
     """
-    if not run.source:
-        return bool(store_imported(results, [Imported(run, readings)]).changed_files)
     for name, count in Counter(reading.series.name for reading in readings).items():
         if count > 1:
             raise KernelwatchError(f"{run.source} gave {count} results for {name}")
     path, new = result_path(results, run), register_of((reading.series for reading in readings), run.source)
-    with _writing(results):
-        texts = _descriptions(results, merged(new, read_register(results)), new)
-        file, now = _opened(path, run), round(time.time() * 1000)
+    with writing(results):
+        texts = description_files(results, merged(new, read_register(results)), new)
+        file, now = open_run(path, run), round(time.time() * 1000)
         file.header["params"] |= run.machine
-        given = {(reading.series.benchmark, ", ".join(reading.series.params)) for reading in readings}
+        given = {place_of(reading.series) for reading in readings}
         for reading in readings:
-            file.replace(reading, now)
+            file.replace(reading, now, workloads.get(reading.series.name, ""))
         if not complete:
             lacking = _latest_series(path, run) - given
             for name, key in lacking:
@@ -98,38 +83,16 @@ def store_readings(
                     file.replace(Reading(Series(name, (key,)), failure="the command broke off"), now)
             given |= lacking | file.series_of(run.source)
         file.note_source(run.source, given, complete)
-        texts[path.with_name(MACHINE)] = _machine_text(run.machine)
+        texts[path.with_name(MACHINE)] = machine_text(run.machine)
         texts |= _details(path.with_suffix(SUFFIX), readings, details)
-        return bool(_write(texts | {path: file.text()}))
+        return bool(write_texts(texts | {path: file.text()}))
 
 
 def other_sources(results: Path, run: Run) -> dict[str, str]:
     """By series, the other command that has given it in this run's file."""
-    file = _opened(result_path(results, run), run)
+    file = open_run(result_path(results, run), run)
     others = (source for source in file.section.sources if source != run.source)
     return {Series(name, (key,) if key else ()).name: one for one in others for name, key in file.series_of(one)}
-
-
-def store_imported(results: Path, imports: Sequence[Imported]) -> ImportOutcome:
-    """All are checked before any is written. Readings of one series at one commit are pooled, as repeated runs."""
-    by_path: dict[Path, list[Imported]] = {}
-    for one in sorted(imports, key=lambda one: (one.run.date, one.run.commit, sorted(one.run.machine.items()))):
-        by_path.setdefault(result_path(results, one.run), []).append(one)
-    new = register_of((reading.series for one in imports for reading in one.readings), "")
-    versions = {name: version for own in by_path.values() for one in own for name, version in one.versions.items()}
-    new |= {name: msgspec.structs.replace(new[name], version=version) for name, version in versions.items()}
-    with _writing(results):
-        descriptions = _descriptions(results, merged(read_register(results), new), new)
-        texts, left_out = {}, 0
-        for path, own in by_path.items():
-            file = _opened(path, own[0].run)
-            pooled = sum(_pool(file, one) for one in own)
-            left_out += sum(len(one.readings) for one in own) - pooled
-            if pooled:
-                texts[path] = file.text()
-                if not path.with_name(MACHINE).exists():
-                    descriptions[path.with_name(MACHINE)] = _machine_text(own[0].run.machine)
-        return ImportOutcome(_write(descriptions | texts) if texts else 0, left_out)
 
 
 def measured_sources(results: Path, machine: str | None, env: str, commit: str) -> set[str]:
@@ -141,7 +104,7 @@ def measured_sources(results: Path, machine: str | None, env: str, commit: str) 
 
 
 @contextmanager
-def _writing(results: Path) -> Iterator[None]:
+def writing(results: Path) -> Iterator[None]:
     try:
         results.mkdir(parents=True, exist_ok=True)
         is_new = all(path.name.startswith(".") and path.name != ".git" for path in results.iterdir())
@@ -153,12 +116,12 @@ def _writing(results: Path) -> Iterator[None]:
         raise KernelwatchError(f"cannot write to {results}: {error.strerror or one_line(error)}") from error
 
 
-def _write(texts: Mapping[Path, str]) -> int:
+def write_texts(texts: Mapping[Path, str]) -> int:
     """In order, so that no result is ever without the files that describe it."""
     return sum(write_if_changed(path, text) for path, text in texts.items())
 
 
-def _descriptions(results: Path, register: Register, new: Register) -> dict[Path, str]:
+def description_files(results: Path, register: Register, new: Register) -> dict[Path, str]:
     suite = read_suite(results)
     listed = read_benchmarks(results / LISTING) if suite else {}
     for name in suite.keys() & new.keys():
@@ -175,52 +138,22 @@ def _details(path: Path, readings: Sequence[Reading], details: Mapping[str, Deta
     return {path: details_text(new)}
 
 
-def _machine_text(machine: Mapping[str, str]) -> str:
+def machine_text(machine: Mapping[str, str]) -> str:
     return json.dumps({**machine, "version": 1}, indent=4, sort_keys=True)
 
 
-def _opened(path: Path, run: Run) -> OpenResult:
+def open_run(path: Path, run: Run) -> OpenResult:
     file = OpenResult(path)
     python = run.machine.get("python", "")
     new = {"commit_hash": run.commit, "env_name": run.env, "date": run.date, "params": {}, "python": python}
     file.header = new | {"requirements": {}, "env_vars": {}, "durations": {}} | file.header
-    _check_commit(file, run)
+    check_commit(file, run)
     return file
 
 
-def _check_commit(file: OpenResult, run: Run) -> None:
+def check_commit(file: OpenResult, run: Run) -> None:
     if not _is_same_commit(stored := file.header["commit_hash"], run.commit):
         raise KernelwatchError(f"the commits {stored} and {run.commit} would share {file.path}")
-
-
-def _pool(file: OpenResult, one: Imported) -> int:
-    """Returns how many readings it took. What was measured here is never changed."""
-    header, run = file.header, one.run
-    _check_commit(file, run)
-    if not file.has_measured:
-        # Where runs differ, the choice must not depend on their order.
-        params = header["params"]
-        params |= {name: max(value, params.get(name, value)) for name, value in run.machine.items()}
-        header["python"] = params.get("python", "")
-        header["commit_hash"] = max(header["commit_hash"], run.commit)
-        header["date"] = min(header["date"], run.date)
-    groups: dict[tuple[str, str], list[Reading]] = {}
-    for reading in one.readings:
-        place = reading.series.benchmark, ", ".join(reading.series.params)
-        if not file.is_measured(*place):
-            groups.setdefault(place, []).append(reading)
-    for (name, key), readings in groups.items():
-        if not one.knows_machine and file.has_other_runs(readings):
-            raise KernelwatchError(
-                f"cannot import {one.origin}: another file has other values of {readings[0].series.name} at "
-                f"{run.commit:.12}, and neither names its machine; add --machine NAME, the same for repeated runs"
-            )
-        file.pool(readings, header["date"])
-        if name in one.versions:
-            file.set_version(name, one.versions[name])
-        if workload := one.workloads.get(readings[0].series):
-            file.section.workloads.setdefault(name, {})[key] = workload
-    return sum(map(len, groups.values()))
 
 
 def _latest_series(path: Path, run: Run) -> set[tuple[str, str]]:

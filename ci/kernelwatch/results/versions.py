@@ -9,10 +9,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+from kernelwatch.results.command_workload import CommandWorkload, parse_workload
+
 Workloads = dict[str, dict[str, str]]
 """Hashes, by benchmark and then by the joined reprs of its parameters."""
+_Key = tuple[object, ...]
 
 SECTION, SECTION_VERSION = "kernelwatch", 1
+_RECORDED = "recorded"
+"""The version of a benchmark that has workloads and no version of its own."""
 _TWO_PARTS = re.compile(r"([0-9a-f]{16})\.[0-9a-f]{8}")
 
 
@@ -66,13 +71,28 @@ class Marks:
     """To be given the entries oldest first. A value with no hash is taken to have the series' first workload."""
 
     def __init__(self) -> None:
-        self._first: dict[tuple[object, ...], str] = {}
+        self._first: dict[_Key, str] = {}
+        self._last: dict[_Key, CommandWorkload] = {}
+        self._labels: dict[tuple[_Key, str, str], str] = {}
 
     def of(self, place: tuple[str, str], entry: _Entry, version: str) -> dict[int, str]:
         """The versions of the cells that differ from `version`. `place` is the machine and the environment."""
         found = {}
         for cell, values in enumerate(itertools.product(*entry.axes)):
-            workload = entry.workloads.get(", ".join(values))
-            if workload and workload != self._first.setdefault((place, entry.benchmark, version, values), workload):
-                found[cell] = f"{version}+{workload}"
+            if not (workload := entry.workloads.get(", ".join(values))):
+                continue
+            series, label = (place, entry.benchmark, version, values), version or _RECORDED
+            if recorded := parse_workload(workload):
+                workload = self._label(series, recorded)
+            if workload != self._first.setdefault(series, workload):
+                label += f"+{workload}"
+            if label != version:
+                found[cell] = label
         return found
+
+    def _label(self, series: _Key, workload: CommandWorkload) -> str:
+        """While the arguments and the benchmark's files stay, other inputs are the work of the code under test."""
+        last = self._last.get(series)
+        continued = last and workload.continues(last) and self._labels[series, last.arguments, last.files]
+        self._last[series] = workload
+        return self._labels.setdefault((series, workload.arguments, workload.files), continued or workload.label)

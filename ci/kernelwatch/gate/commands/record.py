@@ -12,8 +12,9 @@ from kernelwatch.command import ENVIRONMENT, Command, Words
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.fingerprint import Fingerprint
 from kernelwatch.gate.commands import paths
+from kernelwatch.gate.commands.files import is_suite_file
 from kernelwatch.gate.commands.launch import Launcher, environment_for, finish_surveys, for_commands, start_surveys
-from kernelwatch.gate.commands.tree import Trees
+from kernelwatch.gate.commands.tree import Tree, Trees
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.git import Revision, top_of
 from kernelwatch.gate.gpu import visible_gpu
@@ -29,6 +30,7 @@ from kernelwatch.git_command import git
 from kernelwatch.harnesses.reading import Reading
 from kernelwatch.measure.machine import describe_host, machine_name
 from kernelwatch.project import Project
+from kernelwatch.results.command_workload import Workloads
 from kernelwatch.results.details import Details
 from kernelwatch.results.store import Run, measured_sources, other_sources, store_readings
 from kernelwatch.settings import settings_at_hand
@@ -78,7 +80,7 @@ class Recorder:
             except BuildError as error:
                 self.progress.announce(str(error), error.trace)
                 for command in commands:
-                    self._store(commit, command, {}, [], {}, complete=False)
+                    self._store(commit, command, {}, [], {}, {}, complete=False)
                 return False
             launcher = Launcher(project, settings, workspace, self.timeout or settings.timeout)
             has_ended, owners = [], dict[str, Command]()
@@ -89,10 +91,20 @@ class Recorder:
                     for name in side.listing.entries:
                         if (other := owners.setdefault(name, command)) != command:
                             raise KernelwatchError(command.clash(f"`{other.text}`", name))
-                    has_ended.append(self._measure(commit, command, side))
+                    has_ended.append(self._measure(commit, command, side, self._workloads(commit, to_run, tree)))
         return all(has_ended)
 
-    def _measure(self, commit: str, command: Command, side: Side) -> bool:
+    def _workloads(self, commit: str, command: Command, tree: Tree) -> Workloads:
+        top, copy = top_of(self.project.repo), tree.top.resolve()
+        root = copy / self.project.root.relative_to(top)
+        named = paths.named_paths(command, root, copy)
+        names = git(top, "ls-tree", "-r", "-z", "--name-only", commit).split("\0")
+        for lent in (copy / name for name in tree.lent):
+            names += (path.relative_to(copy).as_posix() for path in (lent, *lent.rglob("*.py")))
+        suite = [name for name in names if is_suite_file(name, named) and (copy / name).is_file()]
+        return Workloads(command, root, copy, suite, named)
+
+    def _measure(self, commit: str, command: Command, side: Side, workloads: Workloads) -> bool:
         listing = side.listing
         if failure := listing.import_errors.get(""):
             self.progress.announce(f"at {commit[:8]}, {failure.message}", failure.trace)
@@ -109,7 +121,9 @@ class Recorder:
             if reading.failure:
                 self.progress.announce(f"at {commit[:8]}, {reading.series.name} failed: {reading.failure}")
         details = {name: found for name, one in series.items() if (found := one.details())}
-        self._store(commit, command, listing.versions, readings, details, complete=not failure)
+        measured = (listing.entries[name] for name, reading in zip(series, readings, strict=True) if reading.samples)
+        given = {one.series.name: workloads.of(one.series, one.inputs | one.sizes).text for one in measured}
+        self._store(commit, command, listing.versions, readings, details, given, complete=not failure)
         return not failure
 
     def _waves(self, entries: Sequence[Entry]) -> Iterator[int]:
@@ -132,6 +146,7 @@ class Recorder:
         versions: Mapping[str, str],
         readings: Sequence[Reading],
         details: Mapping[str, Details],
+        workloads: Mapping[str, str],
         complete: bool,
     ) -> None:
         date = 1000 * int(git(self.project.repo, "show", "--no-patch", "--no-show-signature", "--format=%ct", commit))
@@ -144,7 +159,7 @@ class Recorder:
                 raise KernelwatchError(f"{command.clash(f'`{taken[name]}`', name)}, or replace it with --again")
             self.progress.announce(f"kept what `{taken[name]}` has measured at {commit[:8]}, such as {name}")
         readings, details = kept, {name: one for name, one in details.items() if name not in taken}
-        store_readings(self.project.results_dir, run, readings, details, complete)
+        store_readings(self.project.results_dir, run, readings, details, complete, workloads)
 
 
 class _Series:

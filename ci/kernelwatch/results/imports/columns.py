@@ -49,6 +49,8 @@ class Columns:
     """Those that have no part in a series' name."""
     unit: str
     """That in the title of the values, as in `time (ms)`."""
+    quantity: str
+    """The rest of that title."""
 
 
 def is_long(titles: Sequence[str], options: Options) -> bool:
@@ -56,6 +58,10 @@ def is_long(titles: Sequence[str], options: Options) -> bool:
     roles = ("benchmark", "commit", "date", "machine", "unit")
     is_likely = "value" in map(column_name, titles) or any(_candidates(role, titles) for role in roles)
     return not options.is_perf_report and (is_likely or bool(options.columns))
+
+
+def has_commits(titles: Sequence[str], options: Options) -> bool:
+    return "commit" in options.columns or bool(_candidates("commit", titles))
 
 
 def find_columns(titles: Sequence[str], options: Options) -> Columns:
@@ -81,6 +87,7 @@ def find_columns(titles: Sequence[str], options: Options) -> Columns:
         params={column_name(title): by_name[column_name(title)] for title in options.params},
         others=[name for name in free if name not in used],
         unit=_split_unit(by_name[chosen["value"][0]])[1],
+        quantity=_split_unit(chosen["value"][0])[0],
     )
 
 

@@ -1,5 +1,6 @@
 """Reads one file of any format that can be imported."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -12,6 +13,8 @@ from kernelwatch.harnesses.names import benchmark_name
 from kernelwatch.harnesses.reading import Reading
 from kernelwatch.harnesses.units import in_unit
 from kernelwatch.results.asv_file import Unreadable, parse_object, read_bytes
+from kernelwatch.results.digest import digest
+from kernelwatch.results.imports import tool_tables
 from kernelwatch.results.imports.columns import LIKELY_TITLES, is_long
 from kernelwatch.results.imports.found import Found, Options
 from kernelwatch.results.imports.json_files import read_document
@@ -21,7 +24,7 @@ from kernelwatch.results.imports.revisions import Revisions
 from kernelwatch.results.tables import TableFile
 
 MOST_SAMPLES = 1001
-"""Of one run of a series. pytest-benchmark may save hundreds of thousands."""
+"""Of a series in JSON, where pytest-benchmark may save hundreds of thousands. A table keeps all, as it may grow."""
 _SUFFIXES = (".json", ".csv", ".tsv", ".parquet")
 _BEFORE_TEXT = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
 _TIME_STAMP = re.compile(
@@ -45,7 +48,7 @@ def read_file(path: Path, options: Options, revisions: Revisions) -> list[Found]
     try:
         content = read_bytes(path)
         is_json = path.suffix.lower() == ".json" or content.lstrip(_BEFORE_TEXT).startswith(b"{")
-        runs = read_document(parse_object(content)) if is_json else _read_table(path, options, revisions)
+        runs = _read_json(content) if is_json else _read_table(path, options, revisions)
     except Unreadable as reason:
         raise KernelwatchError(str(reason)) from reason
     except RecursionError as error:
@@ -53,10 +56,19 @@ def read_file(path: Path, options: Options, revisions: Revisions) -> list[Found]
     return [_completed(found, options, is_json) for found in runs if found.readings]
 
 
+def _read_json(content: bytes) -> list[Found]:
+    document = parse_object(content)
+    # Not of the bytes, which an editor's formatting would change.
+    known_as = digest(json.dumps(document, sort_keys=True))
+    return [replace(found, content=known_as) for found in read_document(document)]
+
+
 def _read_table(path: Path, options: Options, revisions: Revisions) -> list[Found]:
     file = TableFile(path)
     named = (title for own in options.columns.values() for title in own)
-    titles = file.titles([*LIKELY_TITLES, *named, *options.params])
+    titles = file.titles([*LIKELY_TITLES, *tool_tables.TITLES, *named, *options.params])
+    if found := tool_tables.read_tool_table(file, titles, options):
+        return [found]
     if is_long(titles, options):
         return read_long_table(file, titles, options)
     # Triton names the file after the plot. People add the commit or the day, which must not start a new series.
@@ -75,11 +87,9 @@ def _completed(found: Found, options: Options, is_json: bool) -> Found:
     for given in found.readings:
         reading = in_unit(given, options.unit) if is_json and not given.series.unit else given
         series = replace(reading.series, benchmark=named(reading.series.benchmark))
-        if series.declared_higher_is_better is None and series.unit != "seconds":
-            series = replace(series, declared_higher_is_better=options.higher_is_better)
         if not (series.name + series.unit + "".join(series.param_names)).isprintable() or not series.benchmark:
             raise KernelwatchError(f"the series {series.name!a:.100} needs a name and a unit that can be printed")
-        readings.append(replace(_thinned(reading), series=series))
+        readings.append(replace(_thinned(reading) if is_json else reading, series=series))
         if given.series in found.workloads:
             workloads[series] = found.workloads[given.series]
     versions = {named(benchmark): version for benchmark, version in found.versions.items()}

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernelwatch.harnesses.reading import Reading
+from kernelwatch.results.imported_runs import Kind
 from kernelwatch.series import Series
 
 
@@ -43,3 +44,9 @@ class Found:
     versions: Mapping[str, str] = field(default_factory=dict)
     workloads: Mapping[Series, str] = field(default_factory=dict)
     """Like `versions`, only in an exported table."""
+    is_export: bool = False
+    content: str = ""
+    """A hash of its results as they are written, before any unit is applied."""
+    units: Sequence[str] = ()
+    """All those of its long table, as they are written."""
+    kind: Kind = "document"

@@ -13,6 +13,7 @@ from kernelwatch.harnesses.names import benchmark_name, cell_repr
 from kernelwatch.harnesses.reading import Reading
 from kernelwatch.harnesses.units import in_unit
 from kernelwatch.results.delimited import column_name
+from kernelwatch.results.digest import digest
 from kernelwatch.results.export import without_guard
 from kernelwatch.results.history import COLUMNS
 from kernelwatch.results.imports.columns import REPETITIONS, ROLES, Columns, find_columns
@@ -48,12 +49,14 @@ def read_long_table(file: TableFile, titles: Sequence[str], options: Options) ->
         raise KernelwatchError("it does not give its values' unit; add --unit ms, GB/s or the like")
     table["unit"] = table["unit"].replace("", default_unit)
     table["series"] = pd.Series(_all_series(cells, table, columns, is_export), dtype=object)
+    table["benchmark"] = cells[columns.benchmark[0]]
     table["version"] = cells["version"] if is_export else ""
     table["status"] = table["status"].map(cache(lambda text: _meaning(text, _STATUSES, "status")))
     if not is_export:
         _check_repeats(cells, table, columns)
     marked = {series for series, version in table[["series", "version"]].to_numpy() if "+" in version}
-    return [_run(rows, marked, is_export) for _, rows in table.groupby(_RUN, sort=False)]
+    units = sorted(set(table["unit"]))
+    return [_run(rows, marked, is_export, columns.quantity, units) for _, rows in table.groupby(_RUN, sort=False)]
 
 
 def split_reprs(joined: str) -> tuple[str, ...]:
@@ -106,7 +109,7 @@ def _check_repeats(cells: pd.DataFrame, table: pd.DataFrame, columns: Columns) -
         )
 
 
-def _run(rows: pd.DataFrame, marked: set[Series], is_export: bool) -> Found:
+def _run(rows: pd.DataFrame, marked: set[Series], is_export: bool, quantity: str, units: Sequence[str]) -> Found:
     samples: dict[Series, list[float]] = {}
     failed, versions, workloads = set(), {}, {}
     for series, value, status, label in rows[["series", "value", "status", "version"]].to_numpy():
@@ -129,4 +132,17 @@ def _run(rows: pd.DataFrame, marked: set[Series], is_export: bool) -> Found:
         readings.append(reading if is_export else in_unit(reading, series.unit))
     commit, machine, env = rows[_RUN].iloc[0]
     date = min(filter(None, rows["date"]), default="")
-    return Found(readings, commit, False, date, {"machine": machine}, env, "", versions, workloads)
+    content = digest(quantity, sorted(map(ascii, zip(rows["benchmark"].tolist(), rows["value"].tolist(), strict=True))))
+    return Found(
+        readings,
+        commit,
+        date=date,
+        machine={"machine": machine},
+        env=env,
+        versions=versions,
+        workloads=workloads,
+        is_export=is_export,
+        content=content,
+        units=units,
+        kind="long table",
+    )

@@ -13,6 +13,7 @@ from kernelwatch.harnesses.names import benchmark_name, cell_repr, series_of
 from kernelwatch.harnesses.reading import Reading
 from kernelwatch.harnesses.units import in_unit, known_unit, split_title
 from kernelwatch.results.delimited import column_name
+from kernelwatch.results.digest import digest
 from kernelwatch.results.imports.found import Found, Options
 from kernelwatch.results.tables import TableFile
 from kernelwatch.series import CONTENDER
@@ -46,7 +47,7 @@ def read_perf_report(file: TableFile, titles: Sequence[str], plot: str, options:
             series = series_of(_benchmark(plot, unit), params)
             reading = Reading(series, skipped="it has no value") if math.isnan(value) else Reading(series, (value,))
             readings.append(in_unit(reading, unit))
-    return Found(readings)
+    return Found(readings, content=digest(rows, values.to_numpy().tolist()), kind="table")
 
 
 def _benchmark(plot: str, unit: str) -> str:

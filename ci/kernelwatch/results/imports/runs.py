@@ -6,12 +6,16 @@ from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.results.asv_file import as_text
+from kernelwatch.results.digest import digest
+from kernelwatch.results.imported_runs import Origin
+from kernelwatch.results.imports.directions import directed, open_units
 from kernelwatch.results.imports.files import files_in, read_file
 from kernelwatch.results.imports.found import Found, Options
 from kernelwatch.results.imports.json_files import ENVIRONMENT
 from kernelwatch.results.imports.revisions import Commit, Revisions, hashes_in, is_dirty, parse_date
+from kernelwatch.results.imports.storing import Imported
 from kernelwatch.results.register import Register, merged, register_of
-from kernelwatch.results.store import Imported, Run, result_path
+from kernelwatch.results.store import Run, result_path
 
 UNKNOWN_MACHINE = "unknown"
 
@@ -20,12 +24,17 @@ def read_runs(paths: Sequence[Path], options: Options, repo: Path, say: Callable
     """Raises for the first file that cannot be imported, naming it."""
     files, revisions = list(files_in(paths)), Revisions(repo)
     revisions.look_up(text for path in files for text in hashes_in(path))
-    placer = _Placer(options, revisions)
+    placer = _Placer(options, revisions, repo)
     imports: list[Imported] = []
     register: Register = {}
+    read: dict[Path, list[Found]] = {}
     for path in files:
         with _naming(path):
-            runs = read_file(path, options, revisions)
+            read[path] = read_file(path, options, revisions)
+    units = open_units(found for runs in read.values() for found in runs)
+    for path, given in read.items():
+        with _naming(path):
+            runs = directed(given, options.higher_is_better, units)
             if not runs:
                 say(f"{path} holds no results")
             _check_overrides(runs, options)
@@ -43,8 +52,8 @@ def read_runs(paths: Sequence[Path], options: Options, repo: Path, say: Callable
 
 
 class _Placer:
-    def __init__(self, options: Options, revisions: Revisions) -> None:
-        self._options, self._revisions = options, revisions
+    def __init__(self, options: Options, revisions: Revisions, repo: Path) -> None:
+        self._options, self._revisions, self._repo = options, revisions, repo.resolve()
         self._given = revisions.given(options.commit) if options.commit else None
         self._date = parse_date(options.date) if options.date else None
         self._programs: dict[tuple[str, ...], tuple[str, Path]] = {}
@@ -59,7 +68,15 @@ class _Placer:
         run = Run(machine | {"machine": name or UNKNOWN_MACHINE}, env, commit.name, self._dated(commit, found), "")
         result_path(Path(), run)
         self._check_program(found, run, path)
-        return Imported(run, found.readings, found.versions, found.workloads, str(path), knows_machine=bool(name))
+        origin = self._origin(found, path)
+        return Imported(run, found.readings, found.versions, found.workloads, origin, found.content, bool(name))
+
+    def _origin(self, found: Found, path: Path) -> Origin:
+        """A file in the repository is the same in any clone of it."""
+        real, options = path.resolve(), self._options
+        where = real.relative_to(self._repo) if real.is_relative_to(self._repo) else real
+        columns = sorted(options.columns.items()), options.params, sorted(options.ignored)
+        return Origin(str(path), found.kind, digest(where.as_posix()), digest(found.units or options.unit, columns))
 
     def _commit(self, found: Found, path: Path) -> Commit:
         if found.commit:
