@@ -330,6 +330,22 @@ def test_host_time_counts_on_both_sides_of_a_pair_with_two_names(bare_toy, timer
     assert [seen.details.timer for seen in record.sides.values()] == ["events", "events"]
 
 
+@pytest.mark.parametrize(("on_base", "on_head"), [(True, True), (True, False), (False, True)])
+def test_the_host_leads_on_both_sides_or_on_neither(bare_toy, tmp_path, on_base, on_head):
+    script = f"""
+        LiveBenchmark.survey = lambda self: dataclasses.replace(survey(self), can_lead=toy.LEADS)
+        LiveBenchmark._use = lambda *given: print(given[-1], file=open({str(tmp_path / "leads")!r}, "a"), flush=True)
+        do_bench(lambda: toy.work(100))
+    """
+    bare_toy.write("benchmarks/bench.py", HEADER + PRETENDS_GPU + dedent(script))
+    source = "TIMER, LEADS = 'events', {}\ndef work(size): spend(size * 1e-6)"
+    bare_toy.define(source.format(on_base))
+    bare_toy.commit()
+    bare_toy.define(source.format(on_head))
+    assert bare_toy.gate(*RUN).verdicts == {"bench.work": "unchanged"}
+    assert set((tmp_path / "leads").read_text().split()) == {str(on_base and on_head)}
+
+
 def test_an_open_series_shares_the_runs_that_confirm_a_slowdown(bare_toy, tmp_path):
     # Head's first replicates of `noisy` scatter, which leaves it open. The later ones settle it.
     script = f"""

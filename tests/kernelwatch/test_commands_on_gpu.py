@@ -1,8 +1,13 @@
 """Callables that are hard to time, through the real gate on a GPU."""
 
+import statistics
+import time
+from contextlib import nullcontext
+
 import pytest
 import torch
 
+from kernelwatch.measure import opaque
 from kernelwatch.results.recording import read_recording
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU")]
@@ -151,3 +156,27 @@ def test_nvbench_is_read_from_its_json(changed):
 
     ratios = {name: row["ratio"] for name, row in done.rows.items()}
     assert ratios == pytest.approx({"fill(128)": 1, "fill(256)": 2}, rel=0.1), done.stdout
+
+
+@pytest.mark.parametrize("kind", ["device", "host", "both", "side stream", "waits"])
+def test_a_short_loop_gives_what_a_long_one_takes(kind):
+    x, side = torch.randn(1 << 26, device="cuda"), torch.cuda.Stream()
+
+    def call():
+        until = time.perf_counter() + {"host": 4e-4, "both": 1e-4}.get(kind, 0)
+        with torch.cuda.stream(side) if kind == "side stream" else nullcontext():
+            x.neg_()
+        while time.perf_counter() < until:
+            pass
+        if kind == "waits":
+            x[0].item()
+
+    call()
+    probe = opaque.probe(lambda around: around(call))
+    timer = opaque.device_timer("events", False, call, lambda: None, nullcontext, probe.host, probe.can_lead)
+    short = statistics.median(timer.sample(timer.calls_to_fill(probe), 1) for _ in range(11))
+    started = time.perf_counter()
+    for _ in range(500):
+        call()
+    torch.cuda.synchronize()
+    assert short == pytest.approx((time.perf_counter() - started) / 500, rel=0.1)

@@ -39,8 +39,11 @@ class Worker:
 
     def prepare(self, name: str) -> None:
         """Ask it to make a benchmark ready to be timed."""
-        counts_host = "host time" in self.side.listing.entries[name].capabilities
-        self._open("prepare_with_host_time" if counts_host else "prepare", name)
+        capabilities = self.side.listing.entries[name].capabilities
+        if "surveyed" in capabilities:
+            self._open("prepare_with", name, capabilities)
+        else:
+            self._open("prepare", name)
 
     def start_ahead(self, is_background: bool) -> None:
         """Have it start its command, which then waits to be told of a benchmark."""
@@ -136,14 +139,14 @@ class Worker:
         shutil.rmtree(self._scratch, ignore_errors=True)
         return code
 
-    def _open(self, request: str, name: str) -> None:
+    def _open(self, request: str, name: str, *others: object) -> None:
         """In a new working folder, as under asv."""
         entry = self.side.listing.entries[name]
         self._make_fit_for(name)
         cache = self.side.cache_folder(name) if entry.cache else None
         self._start()
         folder = cache or self.side.new_folder(self._scratch)
-        self.send(request, entry.series.name, entry.module, entry.combination, str(folder))
+        self.send(request, entry.series.name, entry.module, entry.combination, str(folder), *others)
         self._set_up_for = name if "held setup" in entry.capabilities else None
 
     def _make_fit_for(self, name: str) -> None:

@@ -35,6 +35,7 @@ _CACHES_TO_FLUSH = 4
 _FLUSH_SECONDS = 1e-4
 _COLD_SECONDS, _MOST_COLD_CALLS = 2e-3, 8
 _LOOP_SECONDS, _MOST_CALLS = 2e-3, 200
+_WARMING_CALLS, _LEAD_SECONDS = 4, 1e-3
 _PADDING = 4 << 20
 
 _padding: list[torch.Tensor] = []
@@ -49,6 +50,11 @@ class Probe(NamedTuple):
     """The seconds from its first launch to the end of its last."""
     waits: bool
     """Whether it waits for the GPU."""
+
+    @property
+    def can_lead(self) -> bool:
+        """Whether the host may run ahead of the GPU in a loop. Not if the work may lie on other streams."""
+        return not self.waits and self.device >= self.host / 2
 
 
 class DeviceTimer(Protocol):
@@ -98,13 +104,13 @@ def choose_timer(method: str, probe: Probe) -> TimerKind:
 
 
 def device_timer(
-    kind: TimerKind, is_cold: bool, call: Call, before_call: Call, block: Callable[[], Any], host: float
+    kind: TimerKind, is_cold: bool, call: Call, before_call: Call, block: Callable[[], Any], host: float, can_lead: bool
 ) -> DeviceTimer:
     if kind == "graph":
         return _GraphTimer(call, before_call)
     if is_cold:
         return _ColdTimer(call, before_call, hold=2 * host + 2 * _FLUSH_SECONDS if kind == "queued" else 0)
-    return _LoopTimer(call, before_call, block)
+    return _LoopTimer(call, before_call, block, can_lead)
 
 
 def shift_placement() -> None:
@@ -165,31 +171,43 @@ class _ColdTimer:
 
 @dataclass
 class _LoopTimer:
-    """CUDA events around calls made one after another, so the slower of the host and the GPU sets the time."""
+    """Calls made one after another, so the slower of the host and the GPU sets the time.
+
+    In a long loop the host runs ahead, and its jitter never leaves the GPU idle. A hold gives a short loop that lead.
+    """
 
     _call: Call
     _before_call: Call
     _block: Callable[[], AbstractContextManager[object]]
+    _can_lead: bool
 
     def calls_to_fill(self, probe: Probe) -> int:
         return _calls_to_fill(probe.device if probe.waits else max(probe.host, probe.device))
 
     def sample(self, number: int, untimed: int) -> float:
         start, end = _events()
-        # These take the device back from any other process, and keep it busy while the host queues the rest.
-        for _ in range(untimed):
+        leads = self._can_lead and number > 1
+        # These take the device back from any other process, and warm the host's caches.
+        for count in [min(number, _WARMING_CALLS), 1][:untimed]:
             with self._block():
-                self._before_call()
-                self._call()
+                self._repeat(count)
         with self._block():
+            if leads:
+                torch.cuda.synchronize()
+                _hold_gpu(_LEAD_SECONDS)
             start.record()
-            for _ in range(number):
-                self._before_call()
-                self._call()
+            before = time.perf_counter()
+            self._repeat(number)
+            host = time.perf_counter() - before if leads else 0
             torch.cuda.synchronize()  # The calls may use other streams.
             end.record()
             end.synchronize()
-        return _seconds(start, end) / number
+        return max(_seconds(start, end), host) / number
+
+    def _repeat(self, count: int) -> None:
+        for _ in range(count):
+            self._before_call()
+            self._call()
 
 
 class _GraphTimer:

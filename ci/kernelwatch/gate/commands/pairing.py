@@ -8,6 +8,7 @@ from kernelwatch.gate.listing import Listing
 from kernelwatch.suite import Entry
 from kernelwatch.worker.commands.naming import ORDINAL
 
+_WAYS_OF_TIMING = {"device time", "host leads"}
 _WORD = re.compile(r"\w+")
 
 
@@ -49,14 +50,12 @@ def _difference(old: Entry, new: Entry) -> str:
 
 
 def timed_like(listing: Listing, other: Listing) -> Listing:
-    """If the host's time counts on one side, it must on both."""
+    """A way of timing is kept only if the other side has it too, as the difference would pass for a change."""
 
     def timed(name: str, entry: Entry) -> Entry:
         theirs = other.entries[name].capabilities if name in other.entries else ()
-        if "gpu" not in theirs or "device time" in theirs:
-            return entry
-        capabilities = tuple("host time" if one == "device time" else one for one in entry.capabilities)
-        return replace(entry, capabilities=capabilities)
+        lost = _WAYS_OF_TIMING - set(theirs) if "gpu" in theirs else ()
+        return replace(entry, capabilities=tuple(one for one in entry.capabilities if one not in lost))
 
     return replace(listing, entries={name: timed(name, entry) for name, entry in listing.entries.items()})
 

@@ -1,7 +1,7 @@
 """The series of a command, and the requests that only a command has."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from kernelwatch.fingerprint import Fingerprint, inline_kernels
-from kernelwatch.suite import Benchmark, Capability, Contents, Entry, Profile, Sampling, Skipped, TimerKind
+from kernelwatch.suite import Benchmark, Capability, Contents, Entry, Profile, Sampling, Skipped
 from kernelwatch.worker.commands.outputs import Outputs
 from kernelwatch.worker.commands.script import Script
 from kernelwatch.worker.commands.spec import Found, Spec, Survey, read_survey
@@ -78,10 +78,10 @@ class CommandRequests(Requests):
         Path(self._suite.spec.survey).write_bytes(msgspec.json.encode(survey))
         return survey.may_be_a_flake
 
-    def prepare_with_host_time(self, name: str, module: str, combination: int, folder: str) -> Sampling:
+    def prepare_with(self, name: str, module: str, combination: int, folder: str, shared: list[Capability]) -> Sampling:
+        """`shared` are the capabilities that the gate has left it, so that both sides are timed alike."""
         benchmark = self._open(name, module, combination, folder)
-        assert isinstance(benchmark, _Live)
-        return benchmark.prepare("events")
+        return benchmark.prepare(shared) if isinstance(benchmark, _Live) else benchmark.prepare()
 
     def has_changed_process(self) -> bool:
         """A script's timings follow each other in one process, as they do when its user runs it."""
@@ -118,14 +118,15 @@ class _Live(Benchmark):
     def __init__(self, script: Script, found: Found, survey: Survey) -> None:
         self._script, self._found, self._survey = script, found, survey
 
-    def prepare(self, timer: TimerKind | None = None) -> Sampling:
-        """By default with the timer that the survey chose."""
+    def prepare(self, capabilities: Sequence[Capability] = ()) -> Sampling:
         if self._found.skipped:
             raise Skipped(self._found.skipped)
         measured = self._found.measured
-        timer = timer or measured.sampling.timer
+        timer = measured.sampling.timer
+        if timer in ("queued", "graph") and "device time" not in capabilities:
+            timer = "events"
         self.set_up()
-        self._script.ask("prepare", timer, measured.host)
+        self._script.ask("prepare", timer, measured.host, "host leads" in capabilities)
         inputs = ", ".join(self._found.inputs.values())
         return replace(measured.sampling, timer=timer, inputs=inputs, unchecked=_UNCHECKED)
 
@@ -152,4 +153,7 @@ class _Live(Benchmark):
 def _capabilities(found: Found) -> tuple[Capability, ...]:
     if found.source != "live":
         return "surveyed", "shared process"
-    return "surveyed", "shared process", "concurrent", *_BY_TIMER.get(str(found.measured.sampling.timer), ())
+    own = _BY_TIMER.get(str(found.measured.sampling.timer), ())
+    if found.measured.can_lead:
+        own = (*own, "host leads")
+    return "surveyed", "shared process", "concurrent", *own

@@ -56,17 +56,19 @@ class LiveBenchmark:
         fingerprint, launches = opaque.fingerprint(self._in_block)
         # Without a launch, only the host does any work.
         kind = opaque.choose_timer(self._timed.method, probe) if launches else "events"
-        self._use(kind, probe.host)
+        self._use(kind, probe.host, probe.can_lead)
         assert self._device is not None
         number = min(self._device.calls_to_fill(probe), self._timed.most)
         self._measure_for_script(number, probe.device)
         sampling = Sampling(kind, number=number, turn=number * probe.device)
-        return Measured(sampling, self.values, probe.host, opaque.most_bytes_held(), fingerprint, _versions())
+        return Measured(
+            sampling, self.values, probe.host, opaque.most_bytes_held(), fingerprint, _versions(), probe.can_lead
+        )
 
-    def prepare(self, kind: TimerKind, host: float) -> None:
+    def prepare(self, kind: TimerKind, host: float, can_lead: bool) -> None:
         self._warm_up()
         if kind != "wall" and not self._timed.rounds:
-            self._use(kind, host)
+            self._use(kind, host, can_lead)
         _synchronize()
 
     def sample(self, number: int) -> float:
@@ -135,11 +137,13 @@ class LiveBenchmark:
             pass  # This moves it to the core that the other side starts from.
         return self._wall_seconds(self._timed.rounds.calls)
 
-    def _use(self, kind: TimerKind, host: float) -> None:
+    def _use(self, kind: TimerKind, host: float, can_lead: bool) -> None:
         from kernelwatch.measure.opaque import device_timer
 
         timed = self._timed
-        self._device = device_timer(kind, timed.method == "cold", timed.call, timed.before_call, timed.block, host)
+        self._device = device_timer(
+            kind, timed.method == "cold", timed.call, timed.before_call, timed.block, host, can_lead
+        )
 
     def _fill_sample(self) -> tuple[int, float]:
         """How many calls fill a sample on the host, and the seconds that each takes."""

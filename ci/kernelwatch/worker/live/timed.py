@@ -63,3 +63,5 @@ class Measured:
     """The most GPU memory that the process has held."""
     fingerprint: dict[str, Any] | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    can_lead: bool = False
+    """Whether the host may run ahead of the GPU in a loop of calls."""
