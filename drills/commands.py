@@ -5,7 +5,6 @@ The scripts in `drills/scripts/` time the RMS norm of an installed `liger-kernel
 
 import importlib.util
 import itertools
-import os
 import re
 import shutil
 import subprocess
@@ -24,6 +23,7 @@ _KERNEL = "src/liger_kernel/ops/rms_norm.py"
 _SLOWER, _WHOLE, _WHOLE_SLOWER = "slower", "whole", "whole-slower"
 """Tags. The last two have the package with all its imports."""
 _DISTRIBUTED = re.compile(r"^    (import|from) torch\.distributed\.tensor.*", re.MULTILINE)
+_NEEDED = ("utils.py", "ops/utils.py", "ops/rms_norm.py")
 _ROWS = 16384
 # A 64-bit remainder that changes no result costs the forward kernel 3%, at every size.
 _PLANT = [
@@ -33,8 +33,8 @@ _PLANT = [
 ]
 _TARGET = re.compile(rf"rms-norm\({_ROWS}, 'liger'|'forward', 'liger', {_ROWS}|\(4, 4096, 'liger_norm'")
 _CAUSE = re.compile(r"instructions \d+ → \d+")
-_AT_ONCE = int(os.environ.get("DRILLS_AT_ONCE", 1))
-"""Gates that share the GPU. They finish sooner, and disturb each other."""
+_AT_ONCE = 2
+"""The second gate waits for the GPU, and so starts as the first writes its report. Its seconds include the wait."""
 _MOST_SECONDS = 60
 _CUT_OFF = 1.015
 _PRINTED = re.compile(r"^time of (.+): (\S+)$", re.MULTILINE)
@@ -98,10 +98,7 @@ def _run_plainly(scratch: Scratch, script: str, sources: list[Path]) -> list[dic
 
 def _repeat(scratch: Scratch, head: str, title: str, runs: int) -> list[Outcome]:
     def gate(run: int) -> Outcome:
-        with tempfile.TemporaryDirectory() as own:
-            variables = {"KERNELWATCH_LOCK_DIR": own} if _AT_ONCE > 1 else {}
-            script = _SCRIPTS[run % len(_SCRIPTS)]
-            return _gate(scratch, head, f"{title}{run}", script, "--counter-budget", "0", variables=variables)
+        return _gate(scratch, head, f"{title}{run}", _SCRIPTS[run % len(_SCRIPTS)], "--counter-budget", "0")
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         return list(pool.map(gate, range(runs)))
@@ -134,8 +131,11 @@ def _start(scratch: Scratch) -> None:
     scratch.git("init", "--quiet")
     _tag_with_plant(scratch, _WHOLE, _WHOLE_SLOWER)
     # Thirty runs would otherwise spend most of their time importing Dynamo, which the kernel does not need.
+    package = scratch.folder / "src/liger_kernel"
+    for file in [one for one in package.rglob("*") if one.is_file() and str(one.relative_to(package)) not in _NEEDED]:
+        file.unlink()
     for name in ("__init__.py", "ops/__init__.py"):
-        (scratch.folder / "src/liger_kernel" / name).write_text("")
+        (package / name).touch()
     kernel = scratch.folder / _KERNEL
     kernel.write_text(_DISTRIBUTED.sub("    raise ImportError", kernel.read_text()))
     _tag_with_plant(scratch, BASE, _SLOWER)
