@@ -50,8 +50,11 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 def catch(scratch: Scratch, runs: int = 10) -> bool:
     outcomes = _repeat(scratch, _SLOWER, "catch", runs)
-    targets = [row for outcome in outcomes for name, row in outcome.rows.items() if _TARGET.search(name)]
-    caught = sum(row["verdict"] == "slower" and bool(_CAUSE.search(row["cause"])) for row in targets)
+    # A `Timer`'s call has a second series, for its GPU time.
+    caught = sum(
+        any(_TARGET.search(name) and _CAUSE.search(outcome.rows[name]["cause"]) for name in outcome.named("slower"))
+        for outcome in outcomes
+    )
     print(f"the planted 3% was caught with its cause in {caught} of {runs} runs")
     return caught == runs
 

@@ -24,7 +24,7 @@ Capability = Literal[
     "device",  # It runs on torch's device, and counts its bytes and FLOPs.
     "gpu",  # It is timed on a GPU, though without `device`.
     "device time",  # Its samples hold none of the host's time, and its process can be started ahead.
-    "host leads",  # In a loop of calls, the host can be given a lead over the GPU.
+    "part",  # It measures a part of another series, which is enough where only one side has it.
     "surveyed",  # Listing it has tuned and fingerprinted it. Such series are reached in the order of their listing.
     "counters",  # On a GPU, it can make one call for Nsight Compute to read the hardware counters of.
 ]

@@ -331,19 +331,31 @@ def test_host_time_counts_on_both_sides_of_a_pair_with_two_names(bare_toy, timer
 
 
 @pytest.mark.parametrize(("on_base", "on_head"), [(True, True), (True, False), (False, True)])
-def test_the_host_leads_on_both_sides_or_on_neither(bare_toy, tmp_path, on_base, on_head):
+def test_a_loops_gpu_time_is_gated_where_both_sides_have_it(bare_toy, tmp_path, on_base, on_head):
     script = f"""
-        LiveBenchmark.survey = lambda self: dataclasses.replace(survey(self), can_lead=toy.LEADS)
-        LiveBenchmark._use = lambda *given: print(given[-1], file=open({str(tmp_path / "leads")!r}, "a"), flush=True)
-        do_bench(lambda: toy.work(100))
+        def with_part(self):
+            measured = survey(self)
+            on_gpu = dataclasses.replace(measured.sampling, timer="queued")
+            return dataclasses.replace(measured, on_gpu=on_gpu if toy.HAS_PART else None)
+
+        LiveBenchmark.survey, LiveBenchmark._use = with_part, lambda _, kind, host: setattr(toy, "KIND", kind)
+        print(end=".", file=open({str(tmp_path / "runs")!r}, "a"), flush=True)
+        for size in 1, 2:
+            do_bench(lambda: toy.work(size))
     """
     bare_toy.write("benchmarks/bench.py", HEADER + PRETENDS_GPU + dedent(script))
-    source = "TIMER, LEADS = 'events', {}\ndef work(size): spend(size * 1e-6)"
-    bare_toy.define(source.format(on_base))
+    source = "TIMER = KIND = 'events'\nHAS_PART = {}\ndef work(n): spend(n * ({} if KIND == 'queued' else 1e-4))"
+    bare_toy.define(source.format(on_base, 1e-5))
     bare_toy.commit()
-    bare_toy.define(source.format(on_head))
-    assert bare_toy.gate(*RUN).verdicts == {"bench.work": "unchanged"}
-    assert set((tmp_path / "leads").read_text().split()) == {str(on_base and on_head)}
+    bare_toy.define(source.format(on_head, 2e-5))
+    done = bare_toy.gate("--counter-budget", "0", *RUN)
+
+    expected = {f"bench.work({size})": ("unchanged", 100 * size) for size in (1, 2)}
+    if on_base and on_head:
+        expected |= {f"bench.work.gpu_time({size})": ("slower", 20 * size) for size in (1, 2)}
+    assert {name: (row["verdict"], round(row["head"] * 1e6)) for name, row in done.rows.items()} == expected
+    # A survey and three replicates on each side: no script starts again for the second series of a timing.
+    assert len((tmp_path / "runs").read_text()) == 8
 
 
 def test_an_open_series_shares_the_runs_that_confirm_a_slowdown(bare_toy, tmp_path):

@@ -77,11 +77,22 @@ SCRIPT = """
     do_bench_cudagraph(lambda: toy.double(x))
 """
 TESTS = """
-    import torch, toy
+    import time, torch, toy
 
     def test_double(benchmark):
         x = torch.randn(1 << 25, device="cuda")
         assert torch.equal(benchmark(toy.double, x), x * 2)
+
+    def test_hidden(benchmark):
+        x = torch.randn(1 << 24, device="cuda")
+
+        def call():
+            until = time.perf_counter() + 5e-4
+            toy.double(x)
+            while time.perf_counter() < until:
+                pass
+
+        benchmark(call)
 
     def test_rounds(benchmark):
         benchmark.pedantic(toy.double, setup=lambda: ((torch.randn(1 << 26, device="cuda"),), {}), rounds=10)
@@ -142,8 +153,11 @@ def test_each_callable_gets_a_timer_that_suits_it(changed):
 def test_pytest_benchmark_waits_for_the_gpu(changed):
     done = changed.gate("--replicates", "8", "--counter-budget", "0", "--", "python", "-m", "pytest", "benchmarks")
 
-    assert done.verdicts == {"test_it.test_double": "slower", "test_it.test_rounds": "slower"}, done.stdout
-    assert all(row["cause"].startswith("1 kernel → 2") for row in done.rows.values()), done.stdout
+    slower = {name: row["cause"] for name, row in done.rows.items() if row["verdict"] == "slower"}
+    # Whether the host may hide this one's kernel depends on the machine.
+    slower.pop("test_it.test_double.gpu_time", None)
+    assert slower.keys() == {f"test_it.test_{name}" for name in ("double", "rounds", "hidden.gpu_time")}, done.stdout
+    assert all(cause.startswith("1 kernel → 2") for cause in slower.values()), done.stdout
 
 
 def test_nvbench_is_read_from_its_json(changed):
@@ -173,7 +187,7 @@ def test_a_short_loop_gives_what_a_long_one_takes(kind):
 
     call()
     probe = opaque.probe(lambda around: around(call))
-    timer = opaque.device_timer("events", False, call, lambda: None, nullcontext, probe.host, probe.can_lead)
+    timer = opaque.device_timer("events", False, call, lambda: None, nullcontext, probe.host)
     short = statistics.median(timer.sample(timer.calls_to_fill(probe), 1) for _ in range(11))
     started = time.perf_counter()
     for _ in range(500):

@@ -22,6 +22,7 @@ from kernelwatch.measure.graphs import capture_stream
 from kernelwatch.suite import TimerKind
 
 Call = Callable[[], object]
+Block = Callable[[], AbstractContextManager[object]]
 InBlock = Callable[[Callable[[Call], Any]], Any]
 """Has its argument make one call, inside the script's own setup."""
 
@@ -35,7 +36,9 @@ _CACHES_TO_FLUSH = 4
 _FLUSH_SECONDS = 1e-4
 _COLD_SECONDS, _MOST_COLD_CALLS = 2e-3, 8
 _LOOP_SECONDS, _MOST_CALLS = 2e-3, 200
-_WARMING_CALLS, _LEAD_SECONDS = 4, 1e-3
+_WARMING_CALLS, _WAKING_SECONDS = 5, 2e-4
+_CLEARLY_LONGER = 4
+_MOST_CALLS_WITH_RETAKES = 2 * _MOST_COLD_CALLS
 _PADDING = 4 << 20
 
 _padding: list[torch.Tensor] = []
@@ -50,11 +53,6 @@ class Probe(NamedTuple):
     """The seconds from its first launch to the end of its last."""
     waits: bool
     """Whether it waits for the GPU."""
-
-    @property
-    def can_lead(self) -> bool:
-        """Whether the host may run ahead of the GPU in a loop. Not if the work may lie on other streams."""
-        return not self.waits and self.device >= self.host / 2
 
 
 class DeviceTimer(Protocol):
@@ -103,14 +101,20 @@ def choose_timer(method: str, probe: Probe) -> TimerKind:
     return "queued" if probe.host < _LONGEST_LAUNCH else "events"
 
 
+def host_may_hide(probe: Probe, most_calls: int) -> bool:
+    """Whether a loop's host time may hide the GPU's, which can be timed apart. One setup is good for `most_calls`."""
+    can_queue = choose_timer("cold", probe) == "queued" and most_calls >= _MOST_CALLS_WITH_RETAKES
+    return can_queue and probe.device < _CLEARLY_LONGER * probe.host
+
+
 def device_timer(
-    kind: TimerKind, is_cold: bool, call: Call, before_call: Call, block: Callable[[], Any], host: float, can_lead: bool
+    kind: TimerKind, is_cold: bool, call: Call, before_call: Call, block: Block, host: float
 ) -> DeviceTimer:
     if kind == "graph":
         return _GraphTimer(call, before_call)
-    if is_cold:
-        return _ColdTimer(call, before_call, hold=2 * host + 2 * _FLUSH_SECONDS if kind == "queued" else 0)
-    return _LoopTimer(call, before_call, block, can_lead)
+    if kind == "queued":
+        return _ColdTimer(call, before_call, block, hold=2 * host + 2 * _FLUSH_SECONDS)
+    return _ColdTimer(call, before_call, block, hold=0) if is_cold else _LoopTimer(call, before_call, block)
 
 
 def shift_placement() -> None:
@@ -131,8 +135,8 @@ class _ColdTimer:
     With a `hold`, the GPU spins that long before each call, so that Python has queued all of it when it starts.
     """
 
-    def __init__(self, call: Call, before_call: Call, hold: float) -> None:
-        self._call, self._before_call, self._hold = call, before_call, hold
+    def __init__(self, call: Call, before_call: Call, block: Block, hold: float) -> None:
+        self._call, self._before_call, self._block, self._hold = call, before_call, block, hold
         size = _CACHES_TO_FLUSH * torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
         self._flush = torch.empty(size // 4, dtype=torch.int32, device="cuda")
 
@@ -140,14 +144,15 @@ class _ColdTimer:
         return max(1, min(int(_COLD_SECONDS / (self._hold + _FLUSH_SECONDS + probe.device)), _MOST_COLD_CALLS))
 
     def sample(self, number: int, untimed: int) -> float:
-        # These take the device back from any other process.
-        for _ in range(untimed):
-            self._before_call()
-            self._call()
         timed: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
-        while not timed:
-            timed = [events for _ in range(number) if (events := self._queue_call())]
-        torch.cuda.synchronize()
+        with self._block():
+            # These take the device back from any other process.
+            for _ in range(untimed):
+                self._before_call()
+                self._call()
+            while not timed:
+                timed = [events for _ in range(number) if (events := self._queue_call())]
+            torch.cuda.synchronize()
         return statistics.fmean(_seconds(*events) for events in timed)
 
     def _queue_call(self) -> tuple[torch.cuda.Event, torch.cuda.Event] | None:
@@ -171,38 +176,30 @@ class _ColdTimer:
 
 @dataclass
 class _LoopTimer:
-    """Calls made one after another, so the slower of the host and the GPU sets the time.
-
-    In a long loop the host runs ahead, and its jitter never leaves the GPU idle. A hold gives a short loop that lead.
-    """
+    """CUDA events around calls made one after another, so the slower of the host and the GPU sets the time."""
 
     _call: Call
     _before_call: Call
-    _block: Callable[[], AbstractContextManager[object]]
-    _can_lead: bool
+    _block: Block
 
     def calls_to_fill(self, probe: Probe) -> int:
         return _calls_to_fill(probe.device if probe.waits else max(probe.host, probe.device))
 
     def sample(self, number: int, untimed: int) -> float:
-        start, end = _events()
-        leads = self._can_lead and number > 1
+        (start, end), idle = _events(), torch.cuda.Event(enable_timing=True)
         # These take the device back from any other process, and warm the host's caches.
         for count in [min(number, _WARMING_CALLS), 1][:untimed]:
             with self._block():
                 self._repeat(count)
         with self._block():
-            if leads:
-                torch.cuda.synchronize()
-                _hold_gpu(_LEAD_SECONDS)
             start.record()
-            before = time.perf_counter()
             self._repeat(number)
-            host = time.perf_counter() - before if leads else 0
-            torch.cuda.synchronize()  # The calls may use other streams.
             end.record()
-            end.synchronize()
-        return max(_seconds(start, end), host) / number
+            torch.cuda.synchronize()
+            idle.record()
+            idle.synchronize()
+        # Only the later event covers other streams, but it also holds the host's slow and uneven waking.
+        return max(_seconds(start, end), _seconds(start, idle) - _WAKING_SECONDS) / number
 
     def _repeat(self, count: int) -> None:
         for _ in range(count):

@@ -8,7 +8,6 @@ from kernelwatch.gate.listing import Listing
 from kernelwatch.suite import Entry
 from kernelwatch.worker.commands.naming import ORDINAL
 
-_WAYS_OF_TIMING = {"device time", "host leads"}
 _WORD = re.compile(r"\w+")
 
 
@@ -50,14 +49,18 @@ def _difference(old: Entry, new: Entry) -> str:
 
 
 def timed_like(listing: Listing, other: Listing) -> Listing:
-    """A way of timing is kept only if the other side has it too, as the difference would pass for a change."""
+    """If the host's time counts on one side, it must on both. A part of a series is kept only if both have it."""
 
     def timed(name: str, entry: Entry) -> Entry:
         theirs = other.entries[name].capabilities if name in other.entries else ()
-        lost = _WAYS_OF_TIMING - set(theirs) if "gpu" in theirs else ()
-        return replace(entry, capabilities=tuple(one for one in entry.capabilities if one not in lost))
+        if "gpu" not in theirs or "device time" in theirs:
+            return entry
+        return replace(entry, capabilities=tuple(one for one in entry.capabilities if one != "device time"))
 
-    return replace(listing, entries={name: timed(name, entry) for name, entry in listing.entries.items()})
+    kept = (
+        (name, one) for name, one in listing.entries.items() if "part" not in one.capabilities or name in other.entries
+    )
+    return replace(listing, entries={name: timed(name, entry) for name, entry in kept})
 
 
 def _extends(old: Entry, new: Entry) -> bool:

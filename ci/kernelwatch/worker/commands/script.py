@@ -22,6 +22,8 @@ class Script:
         """The timing at which it waits, if its first run had that too."""
         self._is_waiting = False
         self._passed: set[str] = set()
+        self._visited: set[str] = set()
+        """The series that it was led to. Two may lie at one timing."""
         self._arrivals: Counter[str] = Counter()
 
     def start(self) -> None:
@@ -30,8 +32,12 @@ class Script:
 
     def go_to(self, wanted: Found, survey: Survey) -> None:
         """A script only goes forward, so one that has been there starts again."""
-        if wanted.series.name in self._passed:
+        name = wanted.series.name
+        if wanted.is_part:
+            wanted = survey.found[survey.found.index(wanted) - 1]
+        if wanted.series.name in self._passed and (self._at is not wanted or name in self._visited):
             self.close()
+        self._visited.add(name)
         self.start()
         assert self._process is not None
         while not self._is_waiting or self._at is not wanted:
@@ -59,6 +65,7 @@ class Script:
             self._process.close()
         self._process, self._at, self._is_waiting = None, None, False
         self._passed.clear()
+        self._visited.clear()
         self._arrivals.clear()
 
     def _recognise(self, site: Site, survey: Survey) -> Found | None:

@@ -49,6 +49,8 @@ class Found:
     """All that could have."""
     inputs: dict[str, str] = field(default_factory=dict)
     sizes: dict[str, str] = field(default_factory=dict)
+    is_part: bool = False
+    """Whether it is the GPU's part of the timing that comes before it in the survey."""
 
 
 @dataclass(frozen=True)

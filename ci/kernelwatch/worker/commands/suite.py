@@ -126,7 +126,7 @@ class _Live(Benchmark):
         if timer in ("queued", "graph") and "device time" not in capabilities:
             timer = "events"
         self.set_up()
-        self._script.ask("prepare", timer, measured.host, "host leads" in capabilities)
+        self._script.ask("prepare", timer, measured.host)
         inputs = ", ".join(self._found.inputs.values())
         return replace(measured.sampling, timer=timer, inputs=inputs, unchecked=_UNCHECKED)
 
@@ -154,6 +154,6 @@ def _capabilities(found: Found) -> tuple[Capability, ...]:
     if found.source != "live":
         return "surveyed", "shared process"
     own = _BY_TIMER.get(str(found.measured.sampling.timer), ())
-    if found.measured.can_lead:
-        own = (*own, "host leads")
+    if found.is_part:
+        own = (*own, "part")
     return "surveyed", "shared process", "concurrent", *own

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from time import monotonic
@@ -34,6 +35,7 @@ _UNREAD = (
 )
 _UNTIMED = "this point of the plot called no do_bench; if it has a timer of its own, print its result as a row"
 _AT_ONCE = "times in several processes or threads at once, and they would disturb each other; run one at a time"
+_GPU_TIME = ".gpu_time"
 _LONGEST_REPEATED = 0.25
 """A whole command that takes longer runs once in a replicate."""
 
@@ -58,7 +60,8 @@ def take_survey(spec: Spec) -> Survey:
     except KernelwatchError as error:
         # Whatever it timed may have been another revision's code.
         timings, others, failure = [], [], Failed(f"`{spec.command.text}` ran the wrong code: {error}")
-    found = [replace(one, series=prefixed(one.series, spec)) for one in (*name_timings(timings), *others)]
+    named = (*_with_gpu_parts(name_timings(timings)), *others)
+    found = [replace(one, series=prefixed(one.series, spec)) for one in named]
     if twice := next((name for name, count in Counter(one.series.name for one in found).items() if count > 1), None):
         found, failure = [], Failed(f"`{spec.command.text}` has two benchmarks that are both named {twice}")
     if failure is None:
@@ -71,6 +74,15 @@ def take_survey(spec: Spec) -> Survey:
 
 def prefixed(series: Series, spec: Spec) -> Series:
     return replace(series, benchmark=f"{spec.command.name}.{series.benchmark}") if spec.command.name else series
+
+
+def _with_gpu_parts(timings: list[Found]) -> Iterator[Found]:
+    for one in timings:
+        yield one
+        if one.measured.on_gpu:
+            series = replace(one.series, benchmark=one.series.benchmark + _GPU_TIME)
+            measured = replace(one.measured, sampling=one.measured.on_gpu)
+            yield replace(one, series=series, measured=measured, namesakes="", is_part=True)
 
 
 def _start(spec: Spec) -> Process:

@@ -21,7 +21,7 @@ from kernelwatch.suite import Profile, Sampling, TimerKind
 from kernelwatch.worker.live.timed import Measured, Timed
 
 if TYPE_CHECKING:
-    from kernelwatch.measure.opaque import DeviceTimer
+    from kernelwatch.measure.opaque import DeviceTimer, Probe
 
 _SAMPLE_SECONDS = 0.004
 _SAMPLES_FOR_SCRIPT = 5
@@ -56,19 +56,16 @@ class LiveBenchmark:
         fingerprint, launches = opaque.fingerprint(self._in_block)
         # Without a launch, only the host does any work.
         kind = opaque.choose_timer(self._timed.method, probe) if launches else "events"
-        self._use(kind, probe.host, probe.can_lead)
-        assert self._device is not None
-        number = min(self._device.calls_to_fill(probe), self._timed.most)
-        self._measure_for_script(number, probe.device)
-        sampling = Sampling(kind, number=number, turn=number * probe.device)
-        return Measured(
-            sampling, self.values, probe.host, opaque.most_bytes_held(), fingerprint, _versions(), probe.can_lead
-        )
+        has_gpu_part = launches and self._timed.method == "loop" and opaque.host_may_hide(probe, self._timed.most)
+        on_gpu = self._sampling("queued", probe) if has_gpu_part else None
+        sampling = self._sampling(kind, probe)
+        self._measure_for_script(sampling.number, probe.device)
+        return Measured(sampling, self.values, probe.host, opaque.most_bytes_held(), fingerprint, _versions(), on_gpu)
 
-    def prepare(self, kind: TimerKind, host: float, can_lead: bool) -> None:
+    def prepare(self, kind: TimerKind, host: float) -> None:
         self._warm_up()
         if kind != "wall" and not self._timed.rounds:
-            self._use(kind, host, can_lead)
+            self._use(kind, host)
         _synchronize()
 
     def sample(self, number: int) -> float:
@@ -137,13 +134,18 @@ class LiveBenchmark:
             pass  # This moves it to the core that the other side starts from.
         return self._wall_seconds(self._timed.rounds.calls)
 
-    def _use(self, kind: TimerKind, host: float, can_lead: bool) -> None:
+    def _sampling(self, kind: TimerKind, probe: Probe) -> Sampling:
+        """Leaves this timer in use."""
+        self._use(kind, probe.host)
+        assert self._device is not None
+        number = min(self._device.calls_to_fill(probe), self._timed.most)
+        return Sampling(kind, number=number, turn=number * probe.device)
+
+    def _use(self, kind: TimerKind, host: float) -> None:
         from kernelwatch.measure.opaque import device_timer
 
         timed = self._timed
-        self._device = device_timer(
-            kind, timed.method == "cold", timed.call, timed.before_call, timed.block, host, can_lead
-        )
+        self._device = device_timer(kind, timed.method == "cold", timed.call, timed.before_call, timed.block, host)
 
     def _fill_sample(self) -> tuple[int, float]:
         """How many calls fill a sample on the host, and the seconds that each takes."""

@@ -63,5 +63,5 @@ class Measured:
     """The most GPU memory that the process has held."""
     fingerprint: dict[str, Any] | None = None
     versions: dict[str, str] = field(default_factory=dict)
-    can_lead: bool = False
-    """Whether the host may run ahead of the GPU in a loop of calls."""
+    on_gpu: Sampling | None = None
+    """How to time its kernels alone, if the host's time may hide them."""
