@@ -13,7 +13,6 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from drills.changes import Edit
 from drills.scratch import BASE, Outcome, Scratch, edited, has_gpu
@@ -107,8 +106,8 @@ def _repeat(scratch: Scratch, head: str, title: str, runs: int) -> list[Outcome]
         return list(pool.map(gate, range(runs)))
 
 
-def _gate(scratch: Scratch, head: str, out: str, script: str, *options: str, **others: Any) -> Outcome:
-    outcome = scratch.gate(head, out, *options, "--", "python", *f"benchmarks/{script}".split(), **others)
+def _gate(scratch: Scratch, head: str, out: str, script: str, *options: str, base: str = BASE) -> Outcome:
+    outcome = scratch.gate(head, out, *options, "--", "python", *f"benchmarks/{script}".split(), base=base)
     lines = [f"  {out}: {script}, {len(outcome.rows)} series, status {outcome.status} after {outcome.seconds:.0f} s"]
     for name, row in outcome.rows.items():
         if row["verdict"] != "unchanged":

@@ -120,13 +120,14 @@ class Schedule:
 
     def _start_ahead(self, trial: Trial, group: _Group, count: int, expects_wave: bool) -> None:
         """Starts the scripts that are likely to be needed next. Imports take the host, so none may be timed on it."""
-        timed = (one for one in self.plan.trials if one.can_be_timed)
-        is_harmless = all(one.offers("device time") and not one.offers("held setup") for one in timed)
-        if not (is_harmless and trial.can_be_timed and trial.samples):
+        if not (trial.can_be_timed and trial.samples):
             return
-        if trial.looks_slower:
+        timed = (one for one in self.plan.trials if one.can_be_timed)
+        if not all(one.offers("device time") and not one.offers("held setup") for one in timed):
+            return
+        if looks_slower := trial.looks_slower:
             self.counters.start_ahead(trial)
-        needs_confirming = trial.looks_slower and trial.replicates <= FIRST_REPLICATES
+        needs_confirming = looks_slower and trial.replicates <= FIRST_REPLICATES
         owner = self._owner(group)
         is_current = group.head is owner.current.get("head")
         if (expects_wave or needs_confirming) and is_current and has_ram_for(self.machine, 2 * count):

@@ -11,7 +11,8 @@ import msgspec
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.harnesses.names import benchmark_name, series_of
 from kernelwatch.harnesses.reading import Reading
-from kernelwatch.harnesses.units import per_second
+from kernelwatch.harnesses.units import in_unit
+from kernelwatch.series import Series
 
 ROWS_VARIABLE = "KERNELWATCH_ROWS"
 """Names a file to which a command may write rows."""
@@ -51,15 +52,19 @@ def _reading(line: str) -> Reading:
     if not (benchmark := benchmark_name(row.benchmark)):
         raise KernelwatchError(f"its row {line[:_LONGEST_QUOTE]!r} has an empty name")
     params = {name: repr(value) for name, value in row.params.items()}
-    count = per_second(row.unit)
-    series = series_of(benchmark, params, "seconds" if count else row.unit, row.higher_is_better)
-    if series.direction_in_doubt():
+    reading = in_unit(_as_given(row, series_of(benchmark, params, row.unit, row.higher_is_better)), row.unit)
+    if reading.series.direction_in_doubt():
         raise KernelwatchError(
-            f"its row for {series.name} needs higher_is_better, as the unit {row.unit!r} does not tell which is better"
+            f"its row for {reading.series.name} needs higher_is_better, "
+            f"as the unit {row.unit!r} does not tell which is better"
         )
+    return reading
+
+
+def _as_given(row: _Row, series: Series) -> Reading:
     values = row.value if isinstance(row.value, list) else [math.nan if row.value is None else row.value]
     if not values or any(map(math.isnan, values)):
         return Reading(series, skipped="its row has no value")
     if any(map(math.isinf, values)):
         return Reading(series, failure="its row has an infinite value")
-    return Reading(series, tuple(value / (count or 1) for value in values))
+    return Reading(series, tuple(values))

@@ -19,9 +19,7 @@ from kernelwatch.results.atomic import sole_writer, write_if_changed
 from kernelwatch.results.described import read_benchmarks
 from kernelwatch.results.details import SUFFIX, Details, details_text, read_details
 from kernelwatch.results.folder import LISTING, MACHINE
-from kernelwatch.results.imported_runs import (
-    place_of,
-)
+from kernelwatch.results.imported_runs import place_of
 from kernelwatch.results.open_result import OpenResult
 from kernelwatch.results.register import (
     Register,

@@ -115,8 +115,8 @@ class CommandDeployer:
 
     def _pair(self, side: Side, head: Listing) -> None:
         """Gives the side's series the names that they have on head."""
-        words, tops = unpaired_words(side.listing, head), [self._own[name].top for name in SIDES]
-        renames = find_renames(tops[0], tops[1], self._changed, words) if words else {}
+        words = unpaired_words(side.listing, head)
+        renames = find_renames(self._own["base"].top, self._own["head"].top, self._changed, words) if words else {}
         side.adopt(named_like(side.listing, head, renames))
         self.notes += [f"The change renames {old} to {new}." for old, new in sorted(renames.items())]
 

@@ -76,10 +76,9 @@ class WorkingTree:
                     return match[0]
             return os.fsencode(copy) + (match[1] or b"")
 
-        for script in (
-            one for one in scripts if one.suffix in (".py", ".sh") and one.resolve().is_relative_to(copy.resolve())
-        ):
-            if script.is_file() and spelled.search(text := script.read_bytes()):
+        for script in scripts:
+            is_own = script.is_file() and script.resolve().is_relative_to(copy.resolve())
+            if is_own and script.suffix in (".py", ".sh") and spelled.search(text := script.read_bytes()):
                 script.write_bytes(spelled.sub(turned, text))
 
     def left_out(self, copy: Path) -> list[str]:

@@ -16,15 +16,16 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 def find_renames(base: Path, head: Path, changed: Sequence[str], wanted: Collection[str]) -> dict[str, str]:
     """The new name of each `wanted` one that is gone, if each of the two is more like the other than any else is."""
     before, after = (_definitions(top / name for name in changed if name.endswith(".py")) for top in (base, head))
-    gone, new = before.keys() - after.keys(), after.keys() - before.keys()
-
-    def likeness(old: str, name: str) -> float:
-        return SequenceMatcher(None, before[old], after[name], autojunk=False).ratio()
-
+    gone = (before.keys() - after.keys()).intersection(wanted)
+    new = (after.keys() - before.keys()).intersection(wanted)
+    likeness = {
+        old: {name: SequenceMatcher(None, before[old], after[name], autojunk=False).ratio() for name in new}
+        for old in gone
+    }
     renames = {}
-    for old in gone.intersection(wanted):
-        name = _best({one: likeness(old, one) for one in new.intersection(wanted)})
-        if name and _best({one: likeness(one, name) for one in gone.intersection(wanted)}) == old:
+    for old in gone:
+        name = _best(likeness[old])
+        if name and _best({one: likeness[one][name] for one in gone}) == old:
             renames[old] = name
     return renames
 

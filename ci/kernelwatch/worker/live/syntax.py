@@ -63,25 +63,29 @@ def is_in_loop(frame: FrameType) -> bool:
 
 def called_by_lambda(code: CodeType) -> str:
     """`backward` for `lambda: y.backward(dy)`."""
-    for node in ast.walk(_tree(code.co_filename)):
-        if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno and isinstance(node.body, ast.Call):
-            name = _last_name(node.body.func)
-            if name in (*code.co_names, *code.co_freevars, *code.co_varnames):
-                return name
-    return ""
+    called = (_last_name(body.func) for body in _lambdas_at(code) if isinstance(body, ast.Call))
+    return next((name for name in called if name in _used_by(code)), "")
 
 
 def lambda_text(code: CodeType) -> str:
     """The source of its body. Empty for any other function, or if its line has several that read the same names."""
-    used = {*code.co_names, *code.co_freevars, *code.co_varnames}
-    lambdas = (node for node in ast.walk(_tree(code.co_filename)) if isinstance(node, ast.Lambda))
-    bodies = [
-        node.body
-        for node in lambdas
-        if code.co_name == "<lambda>" and node.lineno == code.co_firstlineno and _words(node.body) <= used
-    ]
+    bodies = (
+        [body for body in _lambdas_at(code) if _words(body) <= _used_by(code)] if code.co_name == "<lambda>" else []
+    )
+    if len(bodies) != 1:
+        return ""
     source = "".join(linecache.getlines(code.co_filename))
-    return " ".join(str(ast.get_source_segment(source, bodies[0])).split()) if len(bodies) == 1 else ""
+    return " ".join(str(ast.get_source_segment(source, bodies[0])).split())
+
+
+def _lambdas_at(code: CodeType) -> Iterator[ast.expr]:
+    """The bodies of those that start on its first line."""
+    nodes = ast.walk(_tree(code.co_filename))
+    return (node.body for node in nodes if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno)
+
+
+def _used_by(code: CodeType) -> set[str]:
+    return {*code.co_names, *code.co_freevars, *code.co_varnames}
 
 
 def _words(expression: ast.expr) -> set[str]:
