@@ -11,7 +11,7 @@ from kernelwatch.harnesses.names import module_name
 _SUITE_NAME = re.compile(
     r"(?i)(micro)?bench(es|marks?)?([_.-].*)?|.*[_-]bench(marks?)?(\..*)?|tests?([_.].*)?|conftest\.py"
 )
-_DOCUMENTS = (".md", ".rst", ".png", ".svg", ".pdf", ".html")
+DOCUMENTS = (".md", ".rst", ".png", ".svg", ".pdf", ".html")
 _DATA = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".csv", ".tsv", ".txt")
 _HARNESS = re.compile(
     rb"do_bench|perf_report|utils(\.| import )benchmark|KERNELWATCH_ROWS|libbenchmark|benchmark_list_tests"
@@ -36,7 +36,7 @@ def is_suite_file(name: str, named: Sequence[str]) -> bool:
     if name in named:
         return True
     marked = next((at for at, part in enumerate(path.parts) if _SUITE_NAME.fullmatch(part)), None)
-    if marked is None or path.suffix in _DOCUMENTS:
+    if marked is None or path.suffix in DOCUMENTS:
         return False
     folder = PurePosixPath(*path.parts[: marked + 1])
     if any(PurePosixPath(one).is_relative_to(folder) or path.is_relative_to(one) for one in named):

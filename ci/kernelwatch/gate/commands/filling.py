@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kernelwatch.gate.checkout import copy_tree, working_files
-from kernelwatch.gate.commands.files import is_compiled, is_suite_file
+from kernelwatch.gate.commands.files import DOCUMENTS, is_compiled, is_suite_file
 from kernelwatch.gate.commands.paths import within
 from kernelwatch.git_command import git
 from kernelwatch.portable.origin import is_environment
@@ -16,6 +16,7 @@ from kernelwatch.portable.origin import is_environment
 _VERSION_FILE = re.compile(r"_{0,2}version_{0,2}\.py")
 _OUTPUT_FOLDER = re.compile(r"(?i)(.*[_-])?(results?|out|outputs?|logs?|plots?|figures|reports?)")
 _MOST_DATA_BYTES = 1 << 30
+_MOST_CONFIGURATION_BYTES = 1 << 20
 
 
 class WorkingTree:
@@ -63,8 +64,8 @@ class WorkingTree:
                 if (self._top / inner).is_dir():
                     (copy / inner).mkdir(parents=True, exist_ok=True)
 
-    def turn_paths(self, scripts: Sequence[Path], copy: Path) -> None:
-        """So would a path that a script spells out. Only data that is too large to lend is still read from there."""
+    def turn_paths(self, copy: Path) -> None:
+        """So would a path that a file spells out. Only data that is too large to lend is still read from there."""
         spelled = re.compile(rb"(?<![\w./-])%b(/[^\s'\"{$]*)?(?![\w.-])" % re.escape(os.fsencode(self._top)))
 
         def turned(match: re.Match[bytes]) -> bytes:
@@ -76,10 +77,10 @@ class WorkingTree:
                     return match[0]
             return os.fsencode(copy) + (match[1] or b"")
 
-        for script in scripts:
-            is_own = script.is_file() and script.resolve().is_relative_to(copy.resolve())
-            if is_own and script.suffix in (".py", ".sh") and spelled.search(text := script.read_bytes()):
-                script.write_bytes(spelled.sub(turned, text))
+        for file in filter(_may_configure, list(copy.rglob("*"))):
+            text = file.read_bytes()
+            if os.fsencode(self._top) in text and b"\0" not in text:
+                file.write_bytes(spelled.sub(turned, text))
 
     def left_out(self, copy: Path) -> list[str]:
         """The files and folders that the working tree has and the copy lacks, where it has their parent."""
@@ -109,6 +110,11 @@ def copy_files(sources: Mapping[str, Path], copy: Path) -> None:
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         (copy / name).unlink(missing_ok=True)
         shutil.copy(source, copy / name, follow_symlinks=False)
+
+
+def _may_configure(file: Path) -> bool:
+    is_own = file.is_file() and not file.is_symlink() and file.name != ".git"
+    return is_own and file.suffix not in DOCUMENTS and file.stat().st_size <= _MOST_CONFIGURATION_BYTES
 
 
 def _is_data(file: Path) -> bool:

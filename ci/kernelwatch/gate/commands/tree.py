@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kernelwatch.command import Command, Words
 from kernelwatch.gate.commands.building import implied_steps
-from kernelwatch.gate.commands.files import helpers_of, is_compiled, scripts_in
+from kernelwatch.gate.commands.files import is_compiled
 from kernelwatch.gate.commands.filling import WorkingTree, copy_files
 from kernelwatch.gate.commands.paths import in_copy, named_paths, paths_in, relocated
 from kernelwatch.gate.edits import settings_on
@@ -95,8 +95,7 @@ class Trees:
                 data += named
             self.working_tree.lend_data(data, copy)
             self.working_tree.turn_links(copy)
-            scripts = scripts_in([copy / name for command in self.commands for name in self._named(command)])
-            self.working_tree.turn_paths([*scripts, *helpers_of(scripts)], copy)
+            self.working_tree.turn_paths(copy)
             own.update(os.path.relpath(path, copy) for path in copy.rglob("*"))
 
         installer = Installer(self.project, revision, side, folder, self.workspace, log, self.held, self.announce, fill)
