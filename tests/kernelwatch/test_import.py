@@ -81,6 +81,16 @@ def google(name, milliseconds=1, **context):
     return write(name, {"context": {"host_name": "box", "num_cpus": 4, **context}, "benchmarks": [row]})
 
 
+@pytest.mark.parametrize(("ids", "versions"), [(("<lambda>0", "<lambda>1"), 2), (("small", "large"), 1)])
+def test_an_edit_redefines_the_tests_that_pytest_has_numbered(toy, imported, ids, versions):
+    params = {"run": "UNSERIALIZABLE[<function <lambda> at 0x7f00>]"}
+    tests = [{"fullname": f"test_a.py::test_it[{one}]", "params": params, "stats": {"median": 1.0}} for one in ids]
+    for place, text in enumerate(["one, other", "one, other", "other, one"]):
+        toy.write("test_a.py", text)
+        imported(write(f"{place}.json", {"benchmarks": tests, "commit_info": {"id": toy.commit()}}))
+    assert list(kernelwatch.load(RESULTS).groupby("params")["version"].nunique()) == [versions] * 2
+
+
 def test_pytest_benchmark_with_and_without_samples(toy, imported, refused, tmp_path):
     toy.write("benchmarks/test_ops.py", TESTS)
     commit = toy.commit()
@@ -367,6 +377,14 @@ def test_google_benchmarks_csv_gives_the_series_of_its_json(program, commits, im
             "Broken": "failed",
             "Skipped": "skipped",
         }
+    shutil.rmtree(RESULTS)
+    subprocess.run(["./b", *options, f"--benchmark_context=commit={commits[0]}"], check=True, capture_output=True)
+    imported("out.csv")
+    assert column("commit") == {commits[0]}
+    subprocess.run(
+        ["./b", *options, f"--benchmark_context=commit={commits[1]},dirty=1"], check=True, capture_output=True
+    )
+    assert "uncommitted changes" in refused("out.csv")
     extended = f"name,iterations,real_time,cpu_time,time_unit,commit\nWork_stddev,3,1,1,ms,{commits[0]}\n"
     assert "rows of statistics" in refused(write("extended.csv", extended))
 

@@ -20,7 +20,7 @@ _MACHINES_SHOWN = 3
 
 
 def import_files(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Result files, or folders of them.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Result files, or folders of them.")],
     commit: Annotated[str, typer.Option(metavar="REV", help="The commit of the files that name none.")] = "",
     date: Annotated[str, typer.Option(metavar="2025-01-31", help="The date of a commit that git lacks.")] = "",
     allow_dirty: Annotated[

@@ -69,7 +69,7 @@ def record(
             else:
                 failed.append(commit[:8])
     skipped = len(wanted) - measured - len(failed)
-    before = f", and skipped {skipped} that had been" if skipped else ""
+    before = f", and skipped {skipped} measured before" if skipped else ""
     say(f"measured {counted(measured, 'commit')} into {project.results_dir}{before}")
     if failed:
         names = ", ".join(failed[:5]) + (", …" if failed[5:] else "")

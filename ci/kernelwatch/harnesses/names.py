@@ -8,6 +8,8 @@ from pathlib import PurePosixPath
 
 from kernelwatch.series import CASE, Series
 
+ORDINAL = "order"
+"""The parameter of calls that nothing else tells apart."""
 _SUITE_FOLDERS = ("bench", "benchmark", "benchmarks")
 _SCRIPTS = re.compile(rf"\b({'|'.join(_SUITE_FOLDERS)})/scripts(?=/)")
 _ADDRESS = re.compile(r" (object )?at 0x[0-9a-f]+")
@@ -63,6 +65,12 @@ def pytest_series(node_id: str, params: Mapping[str, object] | None, by_id: bool
     if by_id or not values or any(map(_DATA.search, values.values())):
         values = {CASE: repr(case.removesuffix("]"))} if case else {}
     return series_of(benchmark, values)
+
+
+def holds_index(case: str, params: Mapping[str, object]) -> bool:
+    """pytest numbers the values that it cannot tell apart by their place, after the argument's name or their own."""
+    stems = "|".join(map(re.escape, re.findall(r"<lambda>|\w+", repr(params))))
+    return bool(stems and re.search(rf"(^|-)({stems})_?\d+($|-)", case))
 
 
 def whole_series(words: Sequence[str]) -> Series:

@@ -6,8 +6,9 @@ import msgspec
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.harnesses.documents import Owners, checked_times, typed
-from kernelwatch.harnesses.names import pytest_series
+from kernelwatch.harnesses.names import holds_index, pytest_series
 from kernelwatch.harnesses.reading import Reading
+from kernelwatch.series import CASE, Series
 
 
 class _Stats(msgspec.Struct):
@@ -45,3 +46,13 @@ def readings(document: dict[str, Any]) -> list[Reading]:
         samples = checked_times(test.stats.data or [test.stats.median], test.fullname)
         found.append(Reading(series, samples, selector=test.fullname))
     return found
+
+
+def numbered(document: dict[str, Any], found: list[Reading]) -> dict[Series, str]:
+    """The file of each of the document's series that only its place among a test's parameters names."""
+    tests = typed(document, _Document, "pytest-benchmark's JSON").benchmarks
+    return {
+        reading.series: test.fullname.partition("::")[0]
+        for test, reading in zip(tests, found, strict=True)
+        if CASE in reading.series.param_names and holds_index(test.fullname.partition("[")[2][:-1], test.params or {})
+    }

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelwatch.command import Command
+from kernelwatch.harnesses.names import ORDINAL
 from kernelwatch.results.digest import digest
 from kernelwatch.series import Series
 
@@ -75,8 +76,10 @@ class Workloads:
         # Where the series' name holds an option's value, as of `--sizes 1 2`, the other values only add series.
         in_name = {value.strip("'\"") for value in series.params}
         arguments = sorted(words for words in self._arguments if not in_name & _values(words))
-        hashes = sorted(digest(shape)[:8] for shape in inputs.values())
-        return CommandWorkload(digest(arguments)[:8], self._files(series.benchmark), tuple(hashes))
+        files, hashes = self._files(series.benchmark), [digest(shape)[:8] for shape in inputs.values()]
+        if ORDINAL in series.param_names:  # Any edit may have changed the order of the calls.
+            hashes.append(files)
+        return CommandWorkload(digest(arguments)[:8], files, tuple(sorted(hashes)))
 
     def _hash_of_files(self, benchmark: str) -> str:
         """Of its script and those of the suite that the script mentions. Other benchmarks' files do not count."""

@@ -41,6 +41,12 @@ class TableFile:
                 return list(pq.read_schema(pa.BufferReader(self._content)).names)
             return find_header(_lines(self._content), list(map(column_name, likely))).titles
 
+    def lines_above(self, likely: Sequence[str]) -> list[str]:
+        """Those before the header, which has the `likely` titles."""
+        with self._naming_the_file():
+            lines = [] if self._is_parquet else _lines(self._content)
+            return lines and lines[: find_header(lines, likely).line - 1]
+
     def read_text(self, columns: Sequence[str]) -> pd.DataFrame:
         """Like `read`, but all as text, which may be empty."""
         with self._naming_the_file():

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from kernelwatch.gate.listing import Listing
+from kernelwatch.harnesses.names import ORDINAL
 from kernelwatch.suite import Entry
-from kernelwatch.worker.commands.naming import ORDINAL
 
 _WORD = re.compile(r"\w+")
 

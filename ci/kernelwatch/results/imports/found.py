@@ -44,6 +44,8 @@ class Found:
     versions: Mapping[str, str] = field(default_factory=dict)
     workloads: Mapping[Series, str] = field(default_factory=dict)
     """Like `versions`, only in an exported table."""
+    numbered: Mapping[Series, str] = field(default_factory=dict)
+    """The test file of each series that is named by its place in that file."""
     is_export: bool = False
     content: str = ""
     """A hash of its results as they are written, before any unit is applied."""

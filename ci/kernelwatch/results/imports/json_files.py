@@ -54,8 +54,10 @@ def _pytest_benchmark(document: Document) -> list[Found]:
     implementation = _text(info, "python_implementation").lower().replace("cpython", "") or "py"
     machine = {"machine": name, "cpu": model, "num_cpu": cores, "gpu": gpu, "arch": _text(info, "machine")}
     machine |= {"os": f"{system} {_text(info, 'release')}".strip(), "python": python}
+    readings = pytest_benchmark.readings(document)
     found = Found(
-        pytest_benchmark.readings(document),
+        readings,
+        numbered=pytest_benchmark.numbered(document, readings),
         commit="" if _text(git, "id") in _NO_COMMIT else _text(git, "id"),
         is_dirty=git.get("dirty") is True,
         date=_text(git, "author_time") or _text(git, "time") or _text(document, "datetime"),
@@ -68,6 +70,22 @@ def _pytest_benchmark(document: Document) -> list[Found]:
 def _google_benchmark(document: Document) -> list[Found]:
     """Its context names no processor, so only the host's name tells machines apart."""
     context = _section(document, "context")
+    commit, is_dirty = commit_in_context(context)
+    host, cores = _text(context, "host_name"), _text(context, "num_cpus")
+    name = machine_name(f"{host} {cores} cores" if host and cores else host)
+    found = Found(
+        google_benchmark.readings(document),
+        commit=commit,
+        is_dirty=is_dirty,
+        date=_text(context, "date"),
+        machine={"machine": name, "num_cpu": cores},
+        program=PureWindowsPath(_text(context, "executable")).name,
+    )
+    return [found]
+
+
+def commit_in_context(context: Mapping[str, Any]) -> tuple[str, bool]:
+    """That of Google Benchmark, and whether it had uncommitted changes."""
     plain = {key: re.sub(r"[^a-z0-9]", "", key.lower()) for key in context}
     commits = {key: _text(context, key) for key in context if _COMMIT_KEY.fullmatch(plain[key])}
     commits = {key: commit for key, commit in commits.items() if commit.lower() not in _NO_COMMIT}
@@ -75,17 +93,7 @@ def _google_benchmark(document: Document) -> list[Found]:
     if not all(map(commit.startswith, commits.values())):
         raise KernelwatchError(f"its context gives different commits in {' and '.join(commits)}")
     marks = (_text(context, key).lower() for key in context if _DIRTY_KEY.fullmatch(plain[key]))
-    host, cores = _text(context, "host_name"), _text(context, "num_cpus")
-    name = machine_name(f"{host} {cores} cores" if host and cores else host)
-    found = Found(
-        google_benchmark.readings(document),
-        commit=commit,
-        is_dirty=any(mark in ("1", "true", "yes", "dirty") for mark in marks),
-        date=_text(context, "date"),
-        machine={"machine": name, "num_cpu": cores},
-        program=PureWindowsPath(_text(context, "executable")).name,
-    )
-    return [found]
+    return commit, any(mark in ("1", "true", "yes", "dirty") for mark in marks)
 
 
 def _nvbench(document: Document) -> list[Found]:

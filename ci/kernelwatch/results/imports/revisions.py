@@ -81,6 +81,12 @@ class Revisions:
     def without_hashes(self, name: str) -> str:
         return _HASH_IN_TEXT.sub(lambda match: "" if self._in_git(match[1]) else match[0], name)
 
+    def file_hash(self, commit: Commit, file: str) -> str:
+        """Empty if git does not know the file at that commit."""
+        path = f"{commit.name}:./{file}"
+        is_known = commit.date is not None and file and file.isprintable()
+        return ask_git(self._repo, "rev-parse", "--verify", "--quiet", path, offline=True).strip() if is_known else ""
+
     def _in_git(self, label: str) -> Commit | None:
         self.look_up([label])
         return self._known.get(_revision(label))

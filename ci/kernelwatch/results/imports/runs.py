@@ -16,6 +16,7 @@ from kernelwatch.results.imports.revisions import Commit, Revisions, hashes_in, 
 from kernelwatch.results.imports.storing import Imported
 from kernelwatch.results.register import Register, merged, register_of
 from kernelwatch.results.store import Run, result_path
+from kernelwatch.series import Series
 
 UNKNOWN_MACHINE = "unknown"
 
@@ -69,7 +70,13 @@ class _Placer:
         result_path(Path(), run)
         self._check_program(found, run, path)
         origin = self._origin(found, path)
-        return Imported(run, found.readings, found.versions, found.workloads, origin, found.content, bool(name))
+        workloads = {**found.workloads, **self._of_numbered(found, commit)}
+        return Imported(run, found.readings, found.versions, workloads, origin, found.content, bool(name))
+
+    def _of_numbered(self, found: Found, commit: Commit) -> dict[Series, str]:
+        """Any edit of its file may give a numbered series another case, so the file is its workload."""
+        hashes = {file: self._revisions.file_hash(commit, file) for file in set(found.numbered.values())}
+        return {series: hashes[file][:8] for series, file in found.numbered.items() if hashes[file]}
 
     def _origin(self, found: Found, path: Path) -> Origin:
         """A file in the repository is the same in any clone of it."""

@@ -9,6 +9,7 @@ from kernelwatch.results.delimited import column_name
 from kernelwatch.results.digest import digest
 from kernelwatch.results.imports.columns import has_commits
 from kernelwatch.results.imports.found import Found, Options
+from kernelwatch.results.imports.json_files import commit_in_context
 from kernelwatch.results.tables import TableFile
 
 _HYPERFINE = ("command", "mean", "stddev", "median", "user", "system", "min", "max")
@@ -64,4 +65,6 @@ def _google_benchmark(file: TableFile) -> Found:
             rows.append({"name": row["name"], "error_occurred": has_failed, "skipped": not has_failed, **reasons})
         elif not row["name"].endswith(("_BigO", "_RMS")):
             rows.append({title: row[title] for title in ("name", "iterations", "real_time", "time_unit")})
-    return Found(google_benchmark.readings({"benchmarks": rows}), content=digest(rows), kind="table")
+    context = dict(line.split(": ", 1) for line in file.lines_above(_GOOGLE) if ": " in line)
+    commit, is_dirty = commit_in_context(context)
+    return Found(google_benchmark.readings({"benchmarks": rows}), commit, is_dirty, content=digest(rows), kind="table")

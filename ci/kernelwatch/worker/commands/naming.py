@@ -1,17 +1,14 @@
 """Names a script's timings, so that no two get one name and none is paired with another by mistake."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from kernelwatch.harnesses.names import benchmark_name, module_name, pytest_series, series_of
+from kernelwatch.harnesses.names import ORDINAL, benchmark_name, holds_index, module_name, pytest_series, series_of
 from kernelwatch.series import Series
 from kernelwatch.worker.commands.spec import Found
 from kernelwatch.worker.live.timed import Site
 
-ORDINAL = "order"
-"""The parameter of calls that nothing else tells apart."""
 _ID = "id"
 
 
@@ -39,13 +36,7 @@ def name_timings(timings: Sequence[tuple[Site, Found]]) -> list[Found]:
 
 def hints_of(site: Site) -> dict[str, str]:
     case = site.test.partition("[")[2][:-1]
-    return {_ID: repr(case), **site.hints} if site.test and not _holds_index(case, site) else site.hints
-
-
-def _holds_index(case: str, site: Site) -> bool:
-    """pytest numbers the values that it cannot tell apart by their place, after the argument's name or their own."""
-    stems = "|".join(map(re.escape, re.findall(r"<lambda>|\w+", repr(site.test_params))))
-    return bool(stems and re.search(rf"(^|-)({stems})_?\d+($|-)", case))
+    return {_ID: repr(case), **site.hints} if site.test and not holds_index(case, site.test_params) else site.hints
 
 
 def _telling_hints(sites: Sequence[Site]) -> list[str]:
