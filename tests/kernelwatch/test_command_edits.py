@@ -4,7 +4,10 @@ from textwrap import dedent
 
 import pytest
 
+from kernelwatch.command import Command
 from kernelwatch.gate.commands.renames import find_renames
+from kernelwatch.results.command_workload import Workloads
+from kernelwatch.series import Series
 from tests.kernelwatch.test_commands import HEADER, RUN
 
 NORM = "def {}(x):\n    mean = sum(x) / len(x)\n    return [one - mean for one in x]\n"
@@ -71,6 +74,69 @@ def test_a_larger_input_is_no_slowdown_and_hides_none(bare_toy):
 
 
 @pytest.mark.slow
+def test_a_size_is_seen_wherever_the_script_writes_it(bare_toy):
+    script = """
+        from torch.utils.benchmark import Timer
+
+        N, text = {size}, "word " * {size}
+
+        def run():
+            toy.work(N)
+
+        def written():
+            toy.work({size})
+
+        do_bench(lambda: toy.work({size}))
+        do_bench(written)
+        for label, statement, setup in [
+            ("statement", "toy.work({size})", "pass"),
+            ("setup", "toy.work(n)", "import os; n = {size}"),
+            ("global of the setup", "toy.work(n)", "n = N"),
+            ("dtype", "toy.work(100)", "import torch; x = torch.ones(1, dtype=torch.{dtype})"),
+            ("body", "run()", "pass"),
+            ("text", "toy.work(len(text))", "pass"),
+            ("same", "toy.work(100)", "{imports}"),
+        ]:
+            Timer(statement, setup, globals=globals(), label=label, sub_label="x").timeit(5)
+    """
+    bare_toy.write("benchmarks/bench.py", HEADER + dedent(script).format(size=100, dtype="float16", imports="pass"))
+    bare_toy.commit()
+    edited = dedent(script).format(size=200, dtype="float32", imports="import os")
+    bare_toy.write("benchmarks/bench.py", HEADER + edited)
+    done = bare_toy.gate(*RUN)
+    assert (done.returncode, done.verdicts.pop("bench.same('x')")) == (0, "unchanged")
+    assert list(done.verdicts.values()) == ["added"] * 8
+
+
+@pytest.mark.slow
+def test_a_kernel_in_the_script_is_compared_when_its_constants_change(bare_toy):
+    script = "PASSES = {}\ndef kernel(size):\n    toy.work(size * PASSES)\ndo_bench(lambda: kernel(100))"
+    bare_toy.write("benchmarks/bench.py", HEADER + script.format(1))
+    bare_toy.commit()
+    bare_toy.write("benchmarks/bench.py", HEADER + script.format(2))
+    assert bare_toy.gate(*RUN).verdicts == {"bench.kernel": "slower"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("labels", ['label="a", sub_label="x"', 'label="a"'])
+def test_a_new_version_in_a_timers_env_keeps_its_series(bare_toy, labels):
+    script = f"""
+        from torch.utils.benchmark import Timer
+
+        for env, statement in (f"toy {{toy.VERSION}}", "toy.ours()"), ("reference", "toy.work(100)"):
+            Timer(statement, globals={{"toy": toy}}, env=env, {labels}).timeit(5)
+    """
+    bare_toy.write("benchmarks/bench.py", HEADER + dedent(script))
+    code = "VERSION = {!r}\ndef work(n): spend(n * 1e-6)\ndef ours(): spend({})"
+    bare_toy.define(code.format("1.0", 1e-4))
+    bare_toy.commit()
+    bare_toy.define(code.format("1.1.0rc1+3f2a9c1", 2e-4))
+    verdicts = bare_toy.gate(*RUN).verdicts
+    assert sorted(verdicts.values()) == ["slower", "unchanged"]
+    assert "'toy *'" in min(verdicts, key=verdicts.get)
+
+
+@pytest.mark.slow
 def test_a_size_may_be_dropped_from_a_file_that_the_script_reads(bare_toy):
     loop = "import json\nfor size in json.load(open('configs/sizes.json')):\n    do_bench(lambda: toy.work(size))"
     bare_toy.write("benchmarks/bench.py", HEADER + loop)
@@ -84,8 +150,8 @@ def test_a_size_may_be_dropped_from_a_file_that_the_script_reads(bare_toy):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "compared"),
-    [("lambda: toy.work({})", 3), ("closure({})", 3), ("Opaque({})", 1)],
-    ids=["lambdas", "closures", "nothing tells them apart"],
+    [("lambda: toy.work({})", 3), ("lambda: [toy.work(n) for n in [{}]]", 3), ("closure({})", 3), ("Opaque({})", 1)],
+    ids=["lambdas", "comprehensions", "closures", "nothing tells them apart"],
 )
 def test_reordered_functions_are_not_paired_by_their_place(bare_toy, case, compared):
     tests = """
@@ -121,21 +187,36 @@ def test_reordered_functions_are_not_paired_by_their_place(bare_toy, case, compa
 
 
 @pytest.mark.slow
-def test_a_path_that_a_script_spells_out_leads_into_its_copy(bare_toy):
+def test_a_path_that_a_file_spells_out_leads_into_its_copy(bare_toy):
     root = bare_toy.root
     script = f"""
         open("{root}/results.csv", "w").write("new")
         open(f"{root}/{{toy.__name__}}.log", "w").close()
+        open(open("paths.cfg").read(), "w").write("new")
+        open(toy.OUT, "w").write("new")
         size = int(open('{root}/data/size').read())
         do_bench(lambda: toy.work(size))
     """
     bare_toy.write("benchmarks/bench.py", HEADER + dedent(script))
+    bare_toy.write("paths.cfg", f"{root}/results.csv")
+    bare_toy.define(f"OUT = '{root}/results.csv'\ndef work(n): spend(n * 1e-6)")
     bare_toy.write("results.csv", "old")
     bare_toy.write(".gitignore", "data/")
     bare_toy.write("data/size", "100")
     bare_toy.commit()
     assert bare_toy.gate(*RUN).verdicts == {"bench.work": "unchanged"}
     assert ((root / "results.csv").read_text(), (root / "toy.log").exists()) == ("old", False)
+
+
+@pytest.mark.parametrize(("param", "continues"), [("order", False), ("size", True)])
+def test_an_edit_gives_numbered_calls_a_new_workload(tmp_path, param, continues):
+    def workload(script):
+        (tmp_path / "bench.py").write_text(script)
+        workloads = Workloads(Command(("python", "bench.py")), tmp_path, tmp_path, ["bench.py"], ["bench.py"])
+        return workloads.of(Series("bench.f", ("'1 of 2'",), param_names=(param,)), {"n": "100"})
+
+    assert workload("a; b").continues(workload("a; b"))
+    assert workload("b; a").continues(workload("a; b")) == continues
 
 
 @pytest.mark.parametrize(

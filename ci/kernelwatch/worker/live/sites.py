@@ -10,16 +10,17 @@ import linecache
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from types import FrameType, FunctionType, MethodType, ModuleType
-from typing import Any, Dict, Tuple
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any, Dict, NamedTuple, Tuple
 
 import kernelwatch
 from kernelwatch.worker.live import syntax
 from kernelwatch.worker.live.hooks import TREE_VARIABLE
 from kernelwatch.worker.live.timed import Site
-from kernelwatch.worker.live.values import array, fields_of, leaves, referred_to, simple, size
+from kernelwatch.worker.live.values import array, fields_of, leaves, referred_to, simple
+from kernelwatch.worker.live.workload import Workload
 
 _NOT_THE_PROJECTS = (os.path.dirname(os.__file__) + os.sep, kernelwatch.__path__[0] + os.sep, "<frozen")
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/bin/py\.?test$")
@@ -69,14 +70,28 @@ def is_tuning() -> bool:
     return False
 
 
-def site_of(callable_: Any, variables: dict[str, Any] | None = None) -> Site:
-    """For a bare call of a timer. `variables` are those that the callable reads, if it does not tell."""
+class Statement(NamedTuple):
+    """What a `Timer` has in the place of a callable."""
+
+    code: CodeType
+    setup: Callable[[], object]
+    variables: dict[str, Any]
+    """Those that it reads."""
+
+
+def site_of(callable_: Any, statement: Statement | None = None) -> Site:
+    """For a bare call of a timer."""
     own = [frame for frame in _stack() if _is_projects(frame)]
     frames = _script(own) if own else []
-    read = referred_to(callable_) if variables is None else variables
-    inputs = {name: shape for name, value in _leaves(read.items()) if (shape := array(value))}
-    sizes = {name: text for name, value in read.items() if (text := size(value))}
-    site = Site("script", inputs=inputs, sizes=sizes, test=surroundings.test, test_params=surroundings.test_params)
+    read = statement.variables if statement else referred_to(callable_)
+    workload = Workload(lambda file: bool(frames) and _is_beside(file, frames[0]))
+    workload.add_variables(read)
+    workload.add_body(callable_)
+    if statement:
+        workload.add_numbers(statement.code, "the statement")
+        workload.add_setup(statement.setup)
+    site = Site("script", inputs=workload.inputs, sizes=workload.sizes)
+    site = replace(site, test=surroundings.test, test_params=surroundings.test_params)
     if not frames:
         return site
     script = frames[0]

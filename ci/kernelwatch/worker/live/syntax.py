@@ -85,7 +85,8 @@ def _lambdas_at(code: CodeType) -> Iterator[ast.expr]:
 
 
 def _used_by(code: CodeType) -> set[str]:
-    return {*code.co_names, *code.co_freevars, *code.co_varnames}
+    inner = (name for one in code.co_consts if isinstance(one, CodeType) for name in _used_by(one))
+    return {*code.co_names, *code.co_freevars, *code.co_varnames, *inner}
 
 
 def _words(expression: ast.expr) -> set[str]:

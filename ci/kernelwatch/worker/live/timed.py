@@ -45,7 +45,7 @@ class Site:
     inputs: dict[str, str] = field(default_factory=dict)
     """The dtype and shape of each tensor that the callable refers to, by its variable."""
     sizes: dict[str, str] = field(default_factory=dict)
-    """Likewise each whole number, and the length of each list."""
+    """Likewise each whole number, also if it is written in the call, and the length of each list."""
     test: str = ""
     test_params: dict[str, Any] = field(default_factory=dict)
 

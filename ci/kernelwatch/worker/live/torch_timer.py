@@ -5,14 +5,16 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import re
 import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from types import CodeType, FunctionType
 from typing import Any
 
 from kernelwatch.worker.live.session import is_benchmark, take_over
-from kernelwatch.worker.live.sites import site_of
+from kernelwatch.worker.live.sites import Statement, site_of
 from kernelwatch.worker.live.timed import Site, Timed
 
 _TEMPLATE = """
@@ -22,6 +24,7 @@ def calls():
         yield
 """
 _LONGEST_STATEMENT = 60
+_VERSION = re.compile(r"\d+(\.\d+)+[\w.+-]*|\b(?=[a-f]*\d)[0-9a-f]{7,40}\b")
 
 
 def patch(module: Any) -> None:
@@ -68,7 +71,8 @@ class _Statement:
         exec(compile(tree, "<timeit-src>", "exec"), scope, made)
         self._start = made["calls"]
         names = (node.id for node in ast.walk(timed) if isinstance(node, ast.Name))
-        self.variables = {name: scope[name] for name in names if name in scope}
+        variables = {name: scope[name] for name in names if name in scope}
+        self.written = Statement(_compiled(statement), FunctionType(_compiled(setup), scope), variables)
 
     @contextmanager
     def set_up(self) -> Iterator[None]:
@@ -83,21 +87,33 @@ class _Statement:
         next(self._calls)
 
 
+def _compiled(source: str) -> CodeType:
+    """As the body of a function, where timeit puts it."""
+    tree: Any = ast.parse("def body(): pass")
+    tree.body[0].body += ast.parse(source).body
+    return next(one for one in compile(tree, "<timeit-src>", "exec").co_consts if isinstance(one, CodeType))
+
+
 def _site(task: Any, statement: _Statement) -> Site:
-    site = site_of(None, statement.variables)
+    site = site_of(None, statement.written)
+    # A name must outlast the version or commit that `env` often holds. A loop's variable may hold it too.
+    env = repr(str(task.env))
+    lasting = {env: _VERSION.sub("*", env)}
+    params, others = ({name: lasting.get(one, one) for name, one in own.items()} for own in (site.params, site.hints))
     given = {"sub_label": task.sub_label, "description": task.description}
     labels = {name: repr(str(value)) for name, value in given.items() if value}
     text = {"stmt": repr(" ".join(task.stmt.split())[:_LONGEST_STATEMENT])}
-    # A name must outlast the version or branch that `env` often holds, and the machine's number of threads.
+    # These name only what would otherwise share a name, as `env` may be a branch, and the threads the machine's.
     hints = {
-        **({"env": repr(str(task.env))} if task.env else {}),
+        **({"env": lasting[env]} if task.env else {}),
         "threads": repr(task.num_threads),
         **text,
-        **site.hints,
+        **others,
         "setup": repr(" ".join(task.setup.split())[-_LONGEST_STATEMENT:]),
+        **({"version": env} if task.env else {}),
     }
     parts = [str(task.label)] if task.label else site.parts
     if task.sub_label:  # By custom it holds the sizes.
-        return replace(site, parts=parts, params=labels, hints={**site.params, **hints})
+        return replace(site, parts=parts, params=labels, hints={**params, **hints})
     is_named = task.label or task.description or any(site.parts)
-    return replace(site, parts=parts, params={**site.params, **labels, **({} if is_named else text)}, hints=hints)
+    return replace(site, parts=parts, params={**params, **labels, **({} if is_named else text)}, hints=hints)

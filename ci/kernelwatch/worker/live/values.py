@@ -10,7 +10,7 @@ import re
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 _LONGEST = 60
@@ -51,9 +51,11 @@ def array(value: Any) -> str | None:
 
 
 def size(value: Any) -> str | None:
-    """A whole number or a shape as it is, and the length of a list."""
+    """A whole number or a shape as it is, and the length of a list or of a long text."""
     if type(value) is int or (type(value) is tuple and simple(value) and all(type(one) is int for one in value)):
         return simple(value)
+    if type(value) is str and len(value) > _LONGEST and not value.startswith("/"):
+        return f"{len(value)} characters"
     return f"{len(value)} items" if type(value) in (list, range, bytes) else None
 
 
@@ -102,7 +104,7 @@ def referred_to(function: Any) -> dict[str, Any]:
     if type(function) is functools.partial:
         bound = {f"argument {place + 1}": value for place, value in enumerate(function.args)}
         return {**bound, **function.keywords}
-    if type(function) is MethodType:
+    if type(function) in (MethodType, BuiltinMethodType) and not isinstance(function.__self__, ModuleType):
         return {"self": function.__self__}
     if type(function) is not FunctionType:
         return {}
