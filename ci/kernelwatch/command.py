@@ -51,6 +51,10 @@ class Command:
         return f"{self.name}: {self.text}{where}" if self.name else self.text + where
 
     @property
+    def runs_pytest(self) -> bool:
+        return any(os.path.basename(word) in ("pytest", "py.test") for word in self.words)
+
+    @property
     def arguments(self) -> list[str]:
         """What `gate` or `record` ends with to run it, from the top of the project."""
         return [*(["--in", self.folder] if self.folder != "." else []), "--", *self.words]

@@ -8,7 +8,7 @@ from kernelwatch.errors import KernelwatchError
 from kernelwatch.harnesses.documents import Owners, checked_times, typed
 from kernelwatch.harnesses.names import holds_index, pytest_series
 from kernelwatch.harnesses.reading import Reading
-from kernelwatch.series import CASE, Series
+from kernelwatch.series import CASE
 
 
 class _Stats(msgspec.Struct):
@@ -48,11 +48,11 @@ def readings(document: dict[str, Any]) -> list[Reading]:
     return found
 
 
-def numbered(document: dict[str, Any], found: list[Reading]) -> dict[Series, str]:
-    """The file of each of the document's series that only its place among a test's parameters names."""
-    tests = typed(document, _Document, "pytest-benchmark's JSON").benchmarks
+def numbered(document: dict[str, Any], found: list[Reading]) -> set[str]:
+    """The ids of the tests that only their place among the parameters names. `found` are the document's readings."""
     return {
-        reading.series: test.fullname.partition("::")[0]
-        for test, reading in zip(tests, found, strict=True)
-        if CASE in reading.series.param_names and holds_index(test.fullname.partition("[")[2][:-1], test.params or {})
+        reading.selector
+        for test, reading in zip(document["benchmarks"], found, strict=True)
+        if CASE in reading.series.param_names
+        and holds_index(reading.selector.partition("[")[2][:-1], test.get("params") or {})
     }

@@ -68,7 +68,7 @@ class Workloads:
 
         `suite` has the files that may say what is measured, and `named` those in the command's words.
         """
-        self._arguments = list(_arguments(command.words, root / command.folder))
+        self._arguments = list(_arguments(command, root / command.folder))
         self._top, self._suite, self._named = top, [top / name for name in suite], [top / name for name in named]
         self._files = cache(self._hash_of_files)
 
@@ -94,18 +94,18 @@ class Workloads:
         return digest(sorted(map(digest, contents)))[:8]
 
 
-def _arguments(words: Sequence[str], folder: Path) -> Iterator[tuple[str, ...]]:
+def _arguments(command: Command, folder: Path) -> Iterator[tuple[str, ...]]:
     """Each option with its values, and the words that follow no option. Their spelling is made alike."""
-    runs_pytest = any(os.path.basename(word) in ("pytest", "py.test") for word in words)
     groups: list[list[str]] = [[]]
-    for word in _split(words):
+    for word in _split(command.words):
         if _OPTION.fullmatch(word):
             option = word.replace("_", "-")
             groups.append([] if _INCIDENTAL_FLAG.fullmatch(option) else [option])
         elif not (_LAUNCHER.fullmatch(word) or _is_path(word, folder)):
             groups[-1].append(word)
     for group in filter(None, groups):
-        if not (_INCIDENTAL_OPTION.fullmatch(group[0]) or (runs_pytest and _PYTESTS_OPTION.fullmatch(group[0]))):
+        is_pytests = command.runs_pytest and _PYTESTS_OPTION.fullmatch(group[0])
+        if not (is_pytests or _INCIDENTAL_OPTION.fullmatch(group[0])):
             yield tuple(group)
 
 

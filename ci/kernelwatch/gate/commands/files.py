@@ -46,8 +46,7 @@ def is_suite_file(name: str, named: Sequence[str]) -> bool:
 
 
 def has_harness(command: Command, files: Sequence[Path]) -> bool:
-    runs_pytest = any(os.path.basename(word) in ("pytest", "py.test") for word in command.words)
-    return runs_pytest or is_nvbench(files) or _mention([*files, *helpers_of(files)], _HARNESS)
+    return command.runs_pytest or is_nvbench(files) or _mention([*files, *helpers_of(files)], _HARNESS)
 
 
 def is_nvbench(files: Sequence[Path]) -> bool:

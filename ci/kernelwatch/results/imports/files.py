@@ -83,7 +83,7 @@ def _completed(found: Found, options: Options, is_json: bool) -> Found:
     def named(benchmark: str) -> str:
         return f"{benchmark_name(options.name)}.{benchmark}" if options.name else benchmark
 
-    readings, workloads, numbered = [], {}, {}
+    readings, workloads = [], {}
     for given in found.readings:
         reading = in_unit(given, options.unit) if is_json and not given.series.unit else given
         series = replace(reading.series, benchmark=named(reading.series.benchmark))
@@ -92,10 +92,8 @@ def _completed(found: Found, options: Options, is_json: bool) -> Found:
         readings.append(replace(_thinned(reading) if is_json else reading, series=series))
         if given.series in found.workloads:
             workloads[series] = found.workloads[given.series]
-        if given.series in found.numbered:
-            numbered[series] = found.numbered[given.series]
     versions = {named(benchmark): version for benchmark, version in found.versions.items()}
-    return replace(found, readings=readings, versions=versions, workloads=workloads, numbered=numbered)
+    return replace(found, readings=readings, versions=versions, workloads=workloads)
 
 
 def _thinned(reading: Reading) -> Reading:

@@ -1,6 +1,6 @@
 """What the user says of the files to import, and what a file says of itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernelwatch.harnesses.reading import Reading
@@ -44,8 +44,8 @@ class Found:
     versions: Mapping[str, str] = field(default_factory=dict)
     workloads: Mapping[Series, str] = field(default_factory=dict)
     """Like `versions`, only in an exported table."""
-    numbered: Mapping[Series, str] = field(default_factory=dict)
-    """The test file of each series that is named by its place in that file."""
+    numbered: Collection[str] = ()
+    """The ids of the tests that are named by their place in their file."""
     is_export: bool = False
     content: str = ""
     """A hash of its results as they are written, before any unit is applied."""

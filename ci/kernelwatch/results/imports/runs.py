@@ -75,8 +75,10 @@ class _Placer:
 
     def _of_numbered(self, found: Found, commit: Commit) -> dict[Series, str]:
         """Any edit of its file may give a numbered series another case, so the file is its workload."""
-        hashes = {file: self._revisions.file_hash(commit, file) for file in set(found.numbered.values())}
-        return {series: hashes[file][:8] for series, file in found.numbered.items() if hashes[file]}
+        tests = (reading for reading in found.readings if reading.selector in found.numbered)
+        files = {reading.series: reading.selector.partition("::")[0] for reading in tests}
+        hashes = {file: self._revisions.file_hash(commit, file) for file in set(files.values())}
+        return {series: hashes[file][:8] for series, file in files.items() if hashes[file]}
 
     def _origin(self, found: Found, path: Path) -> Origin:
         """A file in the repository is the same in any clone of it."""
