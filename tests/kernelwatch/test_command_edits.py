@@ -5,13 +5,24 @@ from textwrap import dedent
 import pytest
 
 from kernelwatch.command import Command
+from kernelwatch.gate.commands.pairing import named_like, still_made
 from kernelwatch.gate.commands.renames import find_renames
+from kernelwatch.gate.listing import Listing
+from kernelwatch.harnesses.names import series_of
 from kernelwatch.results.command_workload import Workloads
-from kernelwatch.series import Series
+from kernelwatch.suite import Contents, Entry
 from tests.kernelwatch.test_commands import HEADER, RUN
 
 NORM = "def {}(x):\n    mean = sum(x) / len(x)\n    return [one - mean for one in x]\n"
 SOFTMAX = "def {}(x, scale=1):\n    top = max(x)\n    return exp(scale * (x - top)).normalised()\n"
+# A script may have a parameter named `order` too.
+ORDERS = [
+    ({"order": "'1 of 2'"}, True),
+    ({"order": "'C'", "order'": "'10 of 12'"}, True),
+    ({"order": "'C'"}, False),
+    ({"order": "2"}, False),
+    ({"shard": "'1 of 2'"}, False),
+]
 
 
 @pytest.mark.parametrize(
@@ -208,15 +219,25 @@ def test_a_path_that_a_file_spells_out_leads_into_its_copy(bare_toy):
     assert ((root / "results.csv").read_text(), (root / "toy.log").exists()) == ("old", False)
 
 
-@pytest.mark.parametrize(("param", "continues"), [("order", False), ("size", True)])
-def test_an_edit_gives_numbered_calls_a_new_workload(tmp_path, param, continues):
+@pytest.mark.parametrize(("params", "numbered"), ORDERS)
+def test_an_edit_gives_numbered_calls_a_new_workload(tmp_path, params, numbered):
     def workload(script):
         (tmp_path / "bench.py").write_text(script)
         workloads = Workloads(Command(("python", "bench.py")), tmp_path, tmp_path, ["bench.py"], ["bench.py"])
-        return workloads.of(Series("bench.f", ("'1 of 2'",), param_names=(param,)), {"n": "100"})
+        return workloads.of(series_of("bench.f", params), {"n": "100"})
 
     assert workload("a; b").continues(workload("a; b"))
-    assert workload("b; a").continues(workload("a; b")) == continues
+    assert workload("b; a").continues(workload("a; b")) != numbered
+
+
+@pytest.mark.parametrize(("params", "numbered"), ORDERS)
+def test_an_edit_leaves_only_numbered_calls_unpaired(params, numbered):
+    def listing(**more):
+        return Listing.of(Contents([Entry(series_of("bench.f", params | more))]))
+
+    assert bool(still_made(listing(), listing()).entries) != numbered
+    wider = listing(dtype="'half'")
+    assert (named_like(listing(), wider, {}).entries.keys() == wider.entries.keys()) != numbered
 
 
 @pytest.mark.parametrize(

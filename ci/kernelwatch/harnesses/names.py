@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 
 from kernelwatch.series import CASE, Series
 
-ORDINAL = "order"
-"""The parameter of calls that nothing else tells apart."""
+_ORDER = "order"
+_PLACE = re.compile(r"'[0-9]+ of [0-9]+'")
 _SUITE_FOLDERS = ("bench", "benchmark", "benchmarks")
 _SCRIPTS = re.compile(rf"\b({'|'.join(_SUITE_FOLDERS)})/scripts(?=/)")
 _ADDRESS = re.compile(r" (object )?at 0x[0-9a-f]+")
@@ -43,6 +43,17 @@ def module_name(file: str) -> str:
 def series_of(benchmark: str, params: Mapping[str, str], unit: str = "seconds", higher: bool | None = None) -> Series:
     """`params` holds each value's repr."""
     return Series(benchmark, tuple(params.values()), unit, higher, tuple(params))
+
+
+def numbering(place: int, total: int) -> dict[str, str]:
+    """The parameter of calls that nothing else tells apart."""
+    return {_ORDER: repr(f"{place} of {total}")}
+
+
+def is_numbered(series: Series) -> bool:
+    """The script may have an `order` of its own, and ours is then `order'`."""
+    params = zip(series.param_names, series.params, strict=True)
+    return any(name.rstrip("'") == _ORDER and _PLACE.fullmatch(value) for name, value in params)
 
 
 def cell_repr(text: str) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelwatch.command import Command
-from kernelwatch.harnesses.names import ORDINAL
+from kernelwatch.harnesses.names import is_numbered
 from kernelwatch.results.digest import digest
 from kernelwatch.series import Series
 
@@ -77,7 +77,7 @@ class Workloads:
         in_name = {value.strip("'\"") for value in series.params}
         arguments = sorted(words for words in self._arguments if not in_name & _values(words))
         files, hashes = self._files(series.benchmark), [digest(shape)[:8] for shape in inputs.values()]
-        if ORDINAL in series.param_names:  # Any edit may have changed the order of the calls.
+        if is_numbered(series):  # Any edit may have changed the order of the calls.
             hashes.append(files)
         return CommandWorkload(digest(arguments)[:8], files, tuple(sorted(hashes)))
 

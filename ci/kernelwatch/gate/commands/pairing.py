@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from kernelwatch.gate.listing import Listing
-from kernelwatch.harnesses.names import ORDINAL
+from kernelwatch.harnesses.names import is_numbered
 from kernelwatch.suite import Entry
 
 _WORD = re.compile(r"\w+")
@@ -40,7 +40,7 @@ def still_made(base: Listing, head: Listing) -> Listing:
 
 def _difference(old: Entry, new: Entry) -> str:
     """Why two calls of one name may not be the same. Empty if nothing says so."""
-    if ORDINAL in old.series.param_names:
+    if is_numbered(old.series):
         return "only the order tells it from other calls, and the edit may have changed that"
     # Beside tensors, a number is more often a kernel's tuning, which is under test.
     before, after = (old.inputs, new.inputs) if old.inputs or new.inputs else (old.sizes, new.sizes)
@@ -67,7 +67,7 @@ def _extends(old: Entry, new: Entry) -> bool:
     """Whether one has the other's parameters, and more that agree with what is known of the other."""
     shorter, longer = sorted((old, new), key=lambda entry: len(entry.series.params))
     one, other = shorter.series, longer.series
-    if (one.benchmark, one.unit) != (other.benchmark, other.unit) or ORDINAL in (*one.param_names, *other.param_names):
+    if (one.benchmark, one.unit) != (other.benchmark, other.unit) or is_numbered(one) or is_numbered(other):
         return False
     few, many = (set(zip(series.param_names, series.params, strict=True)) for series in (one, other))
     return few < many and all(shorter.hints.get(name, value) == value for name, value in many - few)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from kernelwatch.harnesses.names import ORDINAL, benchmark_name, holds_index, module_name, pytest_series, series_of
+from kernelwatch.harnesses.names import benchmark_name, holds_index, module_name, numbering, pytest_series, series_of
 from kernelwatch.series import Series
 from kernelwatch.worker.commands.spec import Found
 from kernelwatch.worker.live.timed import Site
@@ -58,7 +58,7 @@ def _numbered(sites: Sequence[Site], chosen: Sequence[Mapping[str, str | None]])
     numbered = []
     for series in found:
         seen[series] += 1
-        call = {ORDINAL: repr(f"{seen[series]} of {totals[series]}")} if totals[series] > 1 else {}
+        call = numbering(seen[series], totals[series]) if totals[series] > 1 else {}
         numbered.append(_extended(series, call))
     return numbered
 
