@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 import solder
 from kernelwatch.measure import Case, Generated, benchmark
+from kernelwatch.measure.machine import active_device
 
 Function = Callable[..., Any]
 Contenders = dict[str, Callable[[Function], Function]]
@@ -86,7 +87,7 @@ def _preload() -> None:
     importlib.import_module("solder.runtime.cpp")
     if importlib.util.find_spec("triton"):
         importlib.import_module("solder.runtime.triton")
-    if torch.cuda.device_count():
+    if active_device() == "cuda":
         # Triton hashes its own installation before it looks in its cache.
         importlib.import_module("triton.runtime.cache").triton_key()
 

@@ -121,6 +121,8 @@ class Host(Environment):  # type: ignore[misc]
             env[DETAILS_VARIABLE] = str(results.with_suffix(details.SUFFIX))
         if args[1:2] == ["discover"]:
             args = ["-m", "kernelwatch.worker.discover", *args[2:]]
+        elif args[1:2] in (["run"], ["run_server"]):
+            args = ["-P", "-m", "kernelwatch.portable.device_count", *args]
         if kwargs.get("timeout") is None:
             kwargs["timeout"] = self._install_timeout
         return util.check_output([sys.executable, *args], env=env, **kwargs)

@@ -7,6 +7,8 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
+from kernelwatch.portable.device_count import patch_device_count
+
 # Makes torch ask NVML whether there is a GPU. Asking CUDA would make the process unfit to fork.
 FORK_SAFE_ENVIRONMENT = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
@@ -15,6 +17,7 @@ def active_device() -> str:
     """`cuda` where torch can see a GPU, else `cpu`. Safe before a fork."""
     import torch
 
+    patch_device_count(torch.cuda)
     return "cuda" if torch.cuda.device_count() else "cpu"
 
 

@@ -24,6 +24,19 @@ class _PatchSubprocess:
         return spec_with_hook(name, patch_subprocess)
 
 
+class _PatchDeviceCount:
+    """Waits for `torch.cuda`."""
+
+    def find_spec(self, name: str, *_: object) -> object:
+        if name != "torch.cuda":
+            return None
+        sys.meta_path.remove(self)  # type: ignore[arg-type]
+        from kernelwatch.portable.device_count import patch_device_count
+        from kernelwatch.portable.hooks import spec_with_hook
+
+        return spec_with_hook(name, patch_device_count)
+
+
 class _ReportPackages:
     """Tells at once where the project's code is found, as a child that is killed says nothing at its end."""
 
@@ -78,6 +91,7 @@ if __name__ == "sitecustomize":
         sys.meta_path.insert(place, _ReportPackages())
     if any("editable" in type(finder).__module__ for finder in sys.meta_path[:place]):
         sys.meta_path.insert(0, _AheadOfEditableInstalls())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _PatchDeviceCount())  # type: ignore[arg-type]
     if "KERNELWATCH_TIMINGS" in os.environ:
         __import__("kernelwatch.worker.live.hooks", fromlist=["install"]).install()
     if "subprocess" in sys.modules:
