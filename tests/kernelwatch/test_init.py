@@ -1,10 +1,6 @@
-import json
-from types import SimpleNamespace
-
 import json5
 import pytest
 import yaml
-from pip._vendor.packaging.requirements import Requirement
 
 from kernelwatch.adoption import workflows
 from kernelwatch.adoption.config import PLUGIN, with_plugin
@@ -27,10 +23,7 @@ def test_a_new_repository_gets_an_example_that_asv_measures(toy, cli):
     assert yaml.safe_load((toy.root / ".github/workflows/kernelwatch-history.yml").read_text())[True]["push"] == {
         "branches": ["trunk"]
     }
-    assert (
-        """pip install 'kernelwatch @ git+https://forge.invalid/it'"'"'s.git'"""
-        in (toy.root / workflows.SETUP).read_text()
-    )
+    assert """@}forge.invalid/it's.git"\n""" in (toy.root / workflows.SETUP).read_text()
     toy.commit()
     done = toy.run("asv", "run", "--quick", "--show-stderr")
     assert done.returncode == 0 and "example.track_softmax" in done.stdout, done.stdout
@@ -87,26 +80,3 @@ def test_a_broken_configuration_or_no_repository_is_refused_before_any_write(toy
     assert "cannot read" in cli("init").stderr and contents(toy.root) == before
     monkeypatch.chdir(tmp_path)
     assert "run `git init` first" in cli("init").stderr and contents(tmp_path) == {}
-
-
-@pytest.mark.parametrize(
-    ("origin", "requirement"),
-    [
-        ({}, "--no-index kernelwatch==1.2"),
-        (
-            {"url": "file:///home/k", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
-            "kernelwatch @ git+file://localhost/home/k@abc",
-        ),
-        ({"url": "file:///home/k", "dir_info": {}}, "kernelwatch @ file:///home/k"),
-        ({"url": "https://me:secret@forge.invalid/k.whl"}, "kernelwatch @ https://forge.invalid/k.whl"),
-        (
-            {"url": "ssh://git@forge.invalid/k.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
-            "kernelwatch @ git+ssh://git@forge.invalid/k.git@abc",
-        ),
-    ],
-)
-def test_the_runners_get_the_kernelwatch_that_is_installed_here(monkeypatch, origin, requirement):
-    installed = SimpleNamespace(version="1.2", read_text=lambda name: json.dumps(origin))
-    monkeypatch.setattr(workflows.metadata, "distribution", lambda name: installed)
-    assert " ".join(workflows.own_requirement()) == requirement
-    assert Requirement(workflows.own_requirement()[-1]).name == "kernelwatch"

@@ -9,10 +9,13 @@ from pathlib import Path
 
 from kernelwatch.adoption import extensions, pyproject, requirements
 from kernelwatch.adoption.config import PLUGIN, new_config, with_plugin
+from kernelwatch.adoption.origins import installed_version
 from kernelwatch.adoption.plan import Plan, make_plan
+from kernelwatch.adoption.pythons import choose_pythons
+from kernelwatch.adoption.setup_action import login_advice, plan_steps
 from kernelwatch.adoption.survey.asv_suite import Suite
 from kernelwatch.adoption.survey.repository import survey
-from kernelwatch.adoption.workflows import render, workflow_files
+from kernelwatch.adoption.workflows import SETUP, render, workflow_files
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.git_command import ask_git, git
 from kernelwatch.project import Project, assumed_project, configs_below, configs_in, read_project
@@ -46,17 +49,24 @@ def set_up(root: Path, requirement: list[str], say: Say) -> Plan:
 
     # The environments that asv creates have neither kernelwatch nor torch.
     is_host = project.environment_type in ("host", "existing")
-    toolchain = list(requirements.installed_versions("torch", "triton")) if is_host else []
+    toolchain = list(filter(installed_version, ("torch", "triton"))) if is_host else []
     if plan.uses_asv:
         _fill_suite(root, project, "kernel_example.py" if "torch" in toolchain else "plain_example.py", say)
 
     for_extensions = extensions.build_requirements(extensions.packages_to_build(project))
-    pins = requirements.pinned([*toolchain, *for_extensions, *requirements.benchmark_requirements(root, plan)])
+    pythons = choose_pythons(project, bool(plan.commands))
+    known = [*toolchain, *requirements.known_requirements(project, root, plan), *for_extensions]
+    steps = plan_steps(root, known, requirements.guessed_requirements(plan), pythons)
     submodules = bool(for_extensions or plan.build) and (root / ".gitmodules").is_file()
-    files = workflow_files(_main_branch(root), requirement, pins, submodules=submodules, diff=plan.uses_asv)
+    files = workflow_files(
+        _main_branch(root), requirement, steps.suite, submodules=submodules, diff=plan.uses_asv, runner=steps.runner
+    )
+    had_setup = os.path.lexists(root / SETUP)
     for name, text in files.items():
         _add(root, root / name, text, say)
-    for line in (*extensions.advice(project, bool(plan.build)), *requirements.advice(plan)):
+    for line in () if had_setup else (*steps.advice, *login_advice(files[SETUP])):
+        say(f"{SETUP}: {line}")
+    for line in (*pythons.advice, *extensions.advice(project, bool(plan.build)), *requirements.advice(project, plan)):
         say(line)
     return plan
 

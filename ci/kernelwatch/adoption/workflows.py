@@ -1,12 +1,10 @@
-"""The files that GitHub Actions reads, and where the runners get kernelwatch from."""
+"""The files that GitHub Actions reads."""
 
-import json
-import re
-import shlex
 from collections.abc import Mapping
-from importlib import metadata
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from kernelwatch.adoption.setup_action import Runner, action_values, with_logins
 
 _PINS = {
     "checkout": "actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2",
@@ -40,6 +38,7 @@ def workflow_files(
     variables: Mapping[str, str] | None = None,
     submodules: bool = False,
     diff: bool = True,
+    runner: Runner = Runner(),  # noqa: B008 It is immutable.
 ) -> dict[str, str]:
     """Each file's text, by its path.
 
@@ -50,22 +49,6 @@ def workflow_files(
     values = _PINS | {"branch": branch, "shards": list(range(1, shards + 1)), "variables": variables}
     names = [f"kernelwatch-{name}.yml" for name in _WORKFLOWS if diff or name != "diff"]
     files = {f".github/workflows/{name}": render(name, submodules=submodules, **values) for name in names}
-    files[SETUP] = render("action.yml", tool=shlex.join(tool), suite=shlex.join(suite))
+    files[SETUP] = render("action.yml", **action_values(tool, suite, runner))
     files[".github/actionlint.yaml"] = "self-hosted-runner:\n  labels: [gpu]\n"
-    return files
-
-
-def own_requirement() -> list[str]:
-    """The arguments of `pip install` that give the running kernelwatch, by pip's record of where it came from."""
-    distribution = metadata.distribution("kernelwatch")
-    origin = json.loads(distribution.read_text("direct_url.json") or "{}")
-    if "url" not in origin:
-        # On a public index the name may be somebody else's.
-        return ["--no-index", f"kernelwatch=={distribution.version}"]
-    # A password must not end up in the repository.
-    url = re.sub(r"^(https?://)[^/]*@", r"\1", origin["url"])
-    if checkout := origin.get("vcs_info"):
-        # pip 23.2 refuses a named requirement whose git URL has no host.
-        url = url.replace("file:///", "file://localhost/")
-        url = f"{checkout['vcs']}+{url}@{checkout['commit_id']}"
-    return [f"kernelwatch @ {url}"]
+    return with_logins(files, files[SETUP])

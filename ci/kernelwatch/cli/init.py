@@ -7,7 +7,8 @@ import typer
 
 from kernelwatch.adoption.plan import Plan
 from kernelwatch.adoption.repository import set_up
-from kernelwatch.adoption.workflows import SETUP, own_requirement
+from kernelwatch.adoption.setup_action import given_requirement, own_requirement
+from kernelwatch.adoption.workflows import SETUP
 from kernelwatch.cli.terminal import output, say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.git_command import ask_git
@@ -37,7 +38,7 @@ def init(
         raise KernelwatchError(f"{Path.cwd()} is not in a git repository; run `git init` first")
     if install is not None and (not install.strip() or not install.isprintable() or "${{" in install):
         raise KernelwatchError(f"--install must be one requirement for pip, not {install!r}")
-    requirement = [install] if install else own_requirement()
+    requirement = given_requirement(install) if install else own_requirement(Path(top))
     had_setup = Path(top, SETUP).exists()
     plan = set_up(Path(top), requirement, say)
     if not had_setup and ("--no-index" in requirement or "file:" in requirement[0]):
