@@ -1,5 +1,6 @@
 """From `torch.compile` to the first result, with empty caches and with caches that another process filled."""
 
+import fcntl
 import tempfile
 from pathlib import Path
 
@@ -15,6 +16,7 @@ class _FirstCall:
     param_names = ("contender",)
     # `kernelwatch show` averages all that is in seconds into the speed of the generated code.
     unit = "ms"
+    kernelwatch_cores = 1
 
     @property
     def params(self) -> list[str]:
@@ -35,9 +37,12 @@ class _FirstCall:
     def track_warm(self, folder: Path, contender: str) -> float:
         caches = folder / f"{type(self).__name__}-{contender}"
         filled = caches.with_suffix(".filled")
-        if not filled.exists():
-            first_call_seconds(self.workload, contender, caches)
-            filled.touch()
+        # The gate runs several at once in this folder.
+        with caches.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not filled.exists():
+                first_call_seconds(self.workload, contender, caches)
+                filled.touch()
         return 1e3 * first_call_seconds(self.workload, contender, caches)
 
 

@@ -49,6 +49,8 @@ def first_call_seconds(workload: Workload, contender: str, caches: Path) -> floa
 
 def _measure(workload: Workload, contender: str, caches: Path) -> float:
     os.environ.update({name: str(caches / name.lower()) for name in CACHE_VARIABLES})
+    # CUDA starts sooner with one work queue, and these programs use one stream.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
     torch.manual_seed(0)
     device = active_device()
     arguments = workload.inputs(device)

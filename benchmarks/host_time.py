@@ -61,7 +61,7 @@ def host_benchmark(function: Function) -> Function:
     version, source = workload_version(function, tiny)
     # `kernelwatch show` averages all that is in seconds into the speed of the generated code.
     vars(track).update(unit="µs", version=version, pretty_source=source, function=function)
-    vars(track).update(params=list(COMPILERS), param_names=["contender"])
+    vars(track).update(params=list(COMPILERS), param_names=["contender"], kernelwatch_cores=2)
     return track
 
 

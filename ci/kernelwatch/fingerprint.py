@@ -61,6 +61,8 @@ class Fingerprint:
     """After how many calls their work repeats: 1 if all do the same, 0 if it was not seen to repeat."""
     sample: str | None = None
     """A hash of all the launches of the timed graph."""
+    is_serial: bool | None = None
+    """Whether each launch waits for the one before, as in a single stream."""
 
 
 def share_kernels(fingerprint: Fingerprint) -> dict[str, Any]:

@@ -71,6 +71,8 @@ class Entry:
     cache_timeout: float | None = None
     gpu_bytes: int = 0
     """The GPU memory that its process is known to take."""
+    cores: int = 0
+    """If it has declared that several processes may be measured at the same moment: how many cores each needs."""
     inputs: dict[str, str] = field(default_factory=dict)
     """The dtypes and shapes of those that are known, by name."""
     sizes: dict[str, str] = field(default_factory=dict)
@@ -118,6 +120,16 @@ class Sampling:
     """The most samples that one process can give, if the benchmark fixes how often it runs."""
 
 
+@dataclass(frozen=True)
+class Footprint:
+    """What a process took of the machine, for a benchmark that is not known to be `concurrent`."""
+
+    gpu_bytes: int
+    host_bytes: int
+    holds_files: bool
+    """Whether it has a file, a lock or a socket open while it is set up."""
+
+
 class Benchmark(ABC):
     """One series, in the process that measures it."""
 
@@ -133,6 +145,14 @@ class Benchmark(ABC):
 
     @abstractmethod
     def profile(self, calls: int) -> Profile: ...
+
+    def prepare_regular(self) -> Sampling:
+        """As `prepare`, where another process has found that all its calls do the same work."""
+        return self.prepare()
+
+    def footprint(self) -> Footprint | None:
+        """Once it has given samples. None unless it has used a GPU."""
+        return None
 
     def fill_cache(self) -> None:
         """For an entry with a `cache`: leave in the current folder what its users will find there."""

@@ -9,6 +9,7 @@ from kernelwatch.analysis.decide import decide
 from kernelwatch.fingerprint import Fingerprint, Kernel, Launch
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.listing import Listing
+from kernelwatch.gate.replicates import Surroundings
 from kernelwatch.gate.retries import measure
 from kernelwatch.gate.trial import Trial
 from kernelwatch.results.recording import COLUMNS, SIDES, Observation, Record, Recording
@@ -68,6 +69,8 @@ class StandIn:
     def close(self):
         self.state = "closed"
 
+    kill = close
+
     def tear_down(self):
         if self.state != "closed" and self.facts.fault and self.facts.fault[0] == "tear_down":
             self.request(object, 1, "tear_down")
@@ -80,7 +83,7 @@ def run(both={}, accepts_proof=True, **head):  # noqa: B006
     trial, log = new_trial(accepts_proof), []
     facts = {"base": both, "head": both | head}
     pairs = {number: {side: StandIn(side, log, **facts[side]) for side in SIDES} for number in range(4)}
-    measure(trial, pairs, observe=lambda: ["the GPU was warm"])
+    measure(trial, pairs, Surroundings(observe=lambda: ["the GPU was warm"]))
     verdict = decide(Recording(pd.DataFrame(trial.samples, columns=COLUMNS), {trial.name: trial.record}))
     return verdict.rows[0], verdict.passed, log
 
@@ -164,7 +167,7 @@ def test_a_fault_that_comes_and_goes_neither_raises_an_alarm_nor_erases_one(
     for number in range(6):
         if trial.can_be_timed:
             pair = Unlucky("base", log, unlucky=base), Unlucky("head", log, unlucky=head, seconds=2e-5)
-            measure(trial, {number: dict(zip(SIDES, pair, strict=True))}, observe=list)
+            measure(trial, {number: dict(zip(SIDES, pair, strict=True))}, Surroundings(observe=list))
     (row,) = decide(Recording(pd.DataFrame(trial.samples, columns=COLUMNS), {trial.name: trial.record})).rows
     assert (row.verdict, row.blocks, row.replicates, row.note) == (verdict, blocks, replicates, note)
 

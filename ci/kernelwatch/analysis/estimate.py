@@ -4,7 +4,7 @@ A *cost* is the log of head's value over base's, negated where higher is better,
 costs has a row for each series and a column for each replicate, with NaN where a series lacks that replicate.
 
 A series is tested at 8 replicates, and again at each doubling up to 128 while its verdict is open. Each test may spend
-half of the false-alarm rate that the earlier ones left.
+half of the false-alarm rate that the earlier ones left. A plainly unchanged series stops at 4, which spends none.
 """
 
 from typing import NamedTuple
@@ -29,8 +29,12 @@ _SUSPECT_RISK = 0.02
 _LIKELY = 0.95
 """The one-sided confidence, in one benchmark alone, at which a loss is likely."""
 FEWEST_REPLICATES = 3
+EARLY_REPLICATES = 4
 FIRST_REPLICATES = 8
+_CONFIRMING_REPLICATES = 2 * FIRST_REPLICATES
 MOST_REPLICATES = 128
+_FEW_TO_MANY = 0.6
+"""At best, the critical value falls to about this share from the first test to the later ones."""
 _TOTALS_SHARE = 1 / 32
 """The five tests leave this much of the risk unspent, and the verdicts on totals get it."""
 
@@ -47,7 +51,9 @@ class _Trimmed(NamedTuple):
 def estimate_with_spikes(
     typical: pd.DataFrame, totals: pd.DataFrame, slowdowns: "pd.Series[float]", in_other_shards: int = 0
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """As `estimate_costs`, with a column `spikes`. Also returns the costs by which each series was judged.
+    """As `estimate_costs`, with the columns `spikes` and `plain`. Also returns the costs that were judged.
+
+    A series is `plain` if it is unchanged, and not one of its replicates hints at anything else.
 
     A spike is a cost that comes only in some calls. A replicate's `typical` cost is that of its median round, which
     ignores both noisy neighbours and spikes. Its cost by `totals` includes both. A neighbour hits either side by
@@ -63,14 +69,16 @@ def estimate_with_spikes(
     on_head &= ~estimates["suspect"] | is_alarming(by_totals)
     spikes = on_head | (excess["verdict"] == "faster")
     chosen = pd.concat([estimates[~spikes], by_totals[spikes]]).loc[typical.index]
-    return chosen.assign(spikes=spikes), typical.mask(spikes, totals, axis=0)
+    is_still = (typical.abs().max(axis=1) < cutoff / 2) & (totals.max(axis=1) < cutoff)
+    plain = is_still & ~spikes & (estimates["verdict"] == "unchanged")
+    return chosen.assign(spikes=spikes, plain=plain), typical.mask(spikes, totals, axis=0)
 
 
 def estimate_costs(
     costs: pd.DataFrame, slowdowns: "pd.Series[float]", in_other_shards: int = 0, share: float = 1
 ) -> pd.DataFrame:
     """For each series: `verdict`, `cost`, the `margin` of its interval, the `detectable` cost, `replicates`,
-    whether a loss is `likely`, and whether it is `suspect`.
+    whether a loss is `likely`, whether it is `suspect`, and how many replicates are `convincing` for an alarm.
 
     `in_other_shards` counts the run's other series. `share` is the part of `FALSE_ALARMS` to spend.
     """
@@ -97,6 +105,10 @@ def estimate_costs(
     likely = mean > spread * stdtrit(np.maximum(freedom, 1), _LIKELY)
     is_no_accident = mean > spread * -stdtrit(np.maximum(freedom, 1), _SUSPECT_RISK / max(at_risk, 1))
     suspect = (is_no_accident & (mean >= SUSPECT * catch)) | (mean >= GLARING * catch)
+    # A sign test needs nothing of the noise but that it favours neither side. It gets the first test's risk.
+    by_signs = np.ceil(np.log2(max(at_risk, 1) / (share * FALSE_ALARMS / 2)))
+    is_unanimous = (values > 0).sum(axis=1) == count
+    convincing = np.where(is_unanimous, min(by_signs, _CONFIRMING_REPLICATES), _CONFIRMING_REPLICATES).astype(int)
     columns = {
         "verdict": verdict,
         "likely": likely,
@@ -105,6 +117,7 @@ def estimate_costs(
         "margin": margin,
         "detectable": detectable,
         "replicates": count,
+        "convincing": convincing,
     }
     return pd.DataFrame(columns, index=costs.index)
 
@@ -112,13 +125,30 @@ def estimate_costs(
 def next_replicates(estimates: pd.DataFrame) -> dict[str, int]:
     """The stopping rule: how many replicates each benchmark whose verdict is still open should have next.
 
-    An alarm at the first test is open too: with bimodal noise, eight replicates can all fall in one mode by chance.
+    An early alarm is open too: with bimodal noise, a few replicates can all fall in one mode by chance.
     """
-    doublings = _doublings(estimates["replicates"].to_numpy())
-    unconfirmed = (estimates["verdict"] == "slower").to_numpy() & (doublings == 0)
-    wanted = FIRST_REPLICATES * 2 ** (doublings + 1)
+    count, convincing = estimates["replicates"].to_numpy(), estimates["convincing"].to_numpy()
+    unconfirmed = (estimates["verdict"] == "slower").to_numpy() & (count < convincing)
+    doubled = np.where(
+        count < _CONFIRMING_REPLICATES, _CONFIRMING_REPLICATES, FIRST_REPLICATES << _doublings(count) + 1
+    )
+    wanted = np.where(unconfirmed, convincing, doubled)
     is_open = (unconfirmed | (estimates["verdict"] == "inconclusive").to_numpy()) & (wanted <= MOST_REPLICATES)
     return dict(zip(estimates.index[is_open], wanted[is_open].tolist(), strict=True))
+
+
+def is_futile(
+    estimates: pd.DataFrame, slowdowns: "pd.Series[float]", affordable: "pd.Series[float]"
+) -> "pd.Series[bool]":
+    """Whether a series suggests no harm, and is too noisy to be settled even by all the `affordable` replicates."""
+    catch, count = np.log1p(slowdowns.loc[estimates.index]), estimates["replicates"]
+    most = (count + affordable.loc[estimates.index]).clip(upper=MOST_REPLICATES)
+    margin = estimates["margin"] * np.sqrt(count / most) * np.where(count < _CONFIRMING_REPLICATES, _FEW_TO_MANY, 1)
+    is_harmless = (estimates["verdict"] == "inconclusive") & (estimates["cost"] < catch) & ~estimates["likely"]
+    futile: pd.Series[bool] = (
+        is_harmless & (count >= FIRST_REPLICATES) & (margin > catch - estimates["cost"].clip(upper=0))
+    )
+    return futile
 
 
 def is_alarming(estimates: pd.DataFrame) -> "pd.Series[bool]":

@@ -9,7 +9,6 @@ from typing import Annotated
 import pandas as pd
 import typer
 
-from kernelwatch.analysis.estimate import FIRST_REPLICATES
 from kernelwatch.analysis.events import suspect_span
 from kernelwatch.cli import options
 from kernelwatch.cli.compare import run_and_present
@@ -54,7 +53,7 @@ def changes(
         ),
     ] = False,
     budget: options.Budget = None,
-    replicates: options.Replicates = FIRST_REPLICATES,
+    replicates: options.Replicates = None,
 ) -> None:
     """Find the steps, drifts and failures in a history of results, and say what caused them."""
     if out is not None and source is not None and out.resolve() == source.resolve():
@@ -90,7 +89,7 @@ def _check_commands(found: Selection, series: pd.DataFrame, base: str, head: str
             raise KernelwatchError(f"--confirm runs only the commands in the settings; for this one, run: {gate}")
 
 
-def _confirm(found: Selection, slowdown: float | None, budget: float | None, replicates: int) -> None:
+def _confirm(found: Selection, slowdown: float | None, budget: float | None, replicates: int | None) -> None:
     # The gate can tell only what the code did, so events with other causes come last.
     events = _to_confirm(found.events).sort_values("blames_code", ascending=False, kind="stable")
     event = events.iloc[0]

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch.analysis.estimate import FIRST_REPLICATES
 from kernelwatch.automation import confirmations
 from kernelwatch.automation.backlog import measure_commits, missing_commits
 from kernelwatch.automation.branch import BRANCH, ResultsBranch
@@ -73,7 +72,7 @@ def confirm(
     out: NewResults = _NEW_RESULTS,
     most: Annotated[int, typer.Option(min=1, metavar="N", help="The most change points to check in this run.")] = 3,
     budget: options.Budget = None,
-    replicates: options.Replicates = FIRST_REPLICATES,
+    replicates: options.Replicates = None,
     config: options.Config = None,
 ) -> None:
     """Check each new slowdown in the history by running the gate on it, and store the verdicts."""

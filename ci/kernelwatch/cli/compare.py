@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from kernelwatch.analysis.decide import decide
-from kernelwatch.analysis.estimate import FEWEST_REPLICATES, FIRST_REPLICATES
+from kernelwatch.analysis.estimate import FEWEST_REPLICATES
 from kernelwatch.cli import options
 from kernelwatch.cli.terminal import output, progress_bar, say
 from kernelwatch.errors import KernelwatchError
@@ -40,7 +40,7 @@ def gate(
     always_time: Annotated[bool, typer.Option("--always-time", help="Time even what is proved identical.")] = False,
     budget: options.Budget = None,
     counter_budget: options.CounterBudget = None,
-    replicates: options.Replicates = FIRST_REPLICATES,
+    replicates: options.Replicates = None,
     jobs: options.Jobs = None,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Run only shard I of N.")] = "1/1",
     env: options.Env = None,
@@ -110,7 +110,7 @@ def bisect(
     slowdown: options.Slowdown = None,
     budget: options.Budget = None,
     counter_budget: options.CounterBudget = None,
-    replicates: options.Replicates = FIRST_REPLICATES,
+    replicates: options.Replicates = None,
     jobs: options.Jobs = None,
     env: options.Env = None,
     config: options.Config = None,

@@ -40,7 +40,12 @@ CounterBudget = Annotated[
         min=0, metavar="SECONDS", help="Time limit for hardware counters, after imports; 0 collects none. Default: 30."
     ),
 ]
-Replicates = Annotated[int, typer.Option(min=FEWEST_REPLICATES, metavar="N", help="Replicates to start with.")]
+Replicates = Annotated[
+    int | None,
+    typer.Option(
+        min=FEWEST_REPLICATES, metavar="N", help="Replicates to start with. Default: 8, or 4 if plainly unchanged."
+    ),
+]
 Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Replicates to run at once. Default: what fits.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Fail on an inconclusive verdict too.")]
 MergeBase = Annotated[bool, typer.Option("--merge-base", help="Compare with the commit at which HEAD left BASE.")]

@@ -3,8 +3,10 @@
 Each side gets a second fork server, which runs under Nsight Compute. Whatever goes wrong here ends in a note.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -49,8 +51,8 @@ class CounterCollector:
         self._ahead: dict[tuple[Side, ...], list[_Profiled]] = {}
 
     def start_ahead(self, trial: Trial) -> None:
-        """Has its scripts import their libraries while the timing goes on. One pair at most waits like this."""
-        if self._ahead or not (self._budget and _is_affordable(trial) and self._program):
+        """Has its suite or its scripts import their libraries while the timing goes on. One pair at most waits so."""
+        if self._ahead or not (self._budget and trial.offers("counters") and _is_affordable(trial) and self._program):
             return
         deadline = monotonic() + self._budget
         pair = self._ahead[_sides(trial)] = [_Profiled(self._program, side, deadline) for side in _sides(trial)]
@@ -58,8 +60,13 @@ class CounterCollector:
         with suppress(Fault, KernelwatchError, OSError):
             for one in pair:
                 one.side.start_once()
-            for one in pair:
+            for one in pair if trial.offers("surveyed") else ():
                 one.worker.start_ahead(is_background=False)
+
+    def await_imports(self) -> None:
+        for one in itertools.chain(*self._ahead.values()):
+            with suppress(Fault):
+                one.side.wait()
 
     def add_to(self, plan: Plan, worse: pd.DataFrame) -> None:
         """`worse` holds the alarming estimates, worst first."""
@@ -134,13 +141,16 @@ class _Profiled:
         return ncu.refusal(self._log.read_text(errors="replace"))
 
     def close(self) -> None:
+        if not self.side.is_running:
+            return
         with suppress(KernelwatchError):
             self.worker.close()
         self.side.finish(_EXIT_SECONDS)
         with self.side.log.open("ab") as log:
             log.write(self._log.read_bytes())
 
-    def read(self) -> dict[str, Counters]:
+    def finish(self) -> dict[str, Counters]:
+        self.close()
         return self._program.read(self._report)
 
 
@@ -165,8 +175,9 @@ def _collect(pair: Sequence[_Profiled], trials: Sequence[Trial], deadline: float
                 with suppress(KernelwatchError):
                     for one in pair:
                         one.worker.close()
+        with ThreadPoolExecutor() as pool:
+            reports = list(pool.map(_Profiled.finish, pair)) if counted else []
 
-    reports = [one.read() if counted else {} for one in pair]
     for number, trial in enumerate(trials):
         if trial in counted and all(ncu.label(number) in report for report in reports):
             trial.record.counters_note = ""

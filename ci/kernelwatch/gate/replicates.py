@@ -2,19 +2,31 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import astuple, dataclass
 
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.proof import fingerprints_first, is_proved_identical, take_fingerprints
 from kernelwatch.gate.trial import Trial
-from kernelwatch.gate.turns import Turn, alternating, keep, prepare, take_turns, time_replicate
+from kernelwatch.gate.turns import Turn, alternating, keep, prepare, sample_at_once, take_turns, time_replicate
 from kernelwatch.gate.worker import Pair, Worker, close_pairs
 from kernelwatch.results.recording import SIDES
-
-Observe = Callable[[], Sequence[str]]
-"""Gives notes on the machine's state, such as throttling."""
+from kernelwatch.suite import Footprint
 
 
-def measure_together(trial: Trial, pairs: Mapping[int, Pair], observe: Observe) -> None:
+@dataclass(frozen=True)
+class Surroundings:
+    """What else goes on in a run."""
+
+    observe: Callable[[], Sequence[str]]
+    """Gives notes on the machine's state, such as throttling."""
+    quieten_host: Callable[[], None] = lambda: None
+    """Waits for the imports that were started ahead."""
+    end_others: Callable[[], None] = lambda: None
+    """Ends the workers of other trials, to free their memory."""
+    cores: int = 1
+
+
+def measure_together(trial: Trial, pairs: Mapping[int, Pair], surroundings: Surroundings) -> None:
     """The usual way: both processes of a pair are alive, and take turns. `pairs` is keyed by replicate."""
     is_first_time = trial.replicates == 0
     first_pair, *unprepared = pairs.values()
@@ -32,29 +44,54 @@ def measure_together(trial: Trial, pairs: Mapping[int, Pair], observe: Observe) 
         take_fingerprints(trial, first_pair)
         trial.record.identical = trial.accepts_proof and is_proved_identical(trial, first_pair)
     if trial.can_be_timed:
-        prepare(trial, [worker for pair in unprepared for worker in pair.values()])
+        workers = [worker for pair in unprepared for worker in pair.values()]
+        for batch in [workers] if trial.offers("concurrent") else [[worker] for worker in workers]:
+            prepare(trial, batch)
     elif is_first_time and not trial.works:
         take_turns(trial, first_pair, [SIDES])  # The side that still works may have a fault of its own to show.
 
-    for replicate, pair in pairs.items():
-        if trial.can_be_timed:
-            keep(trial, replicate, time_replicate(trial, pair))
-            trial.record.note(*observe())
+    _time(trial, pairs, surroundings)
 
     profiled = [first_pair] if is_first_time and trial.can_be_timed and not fingerprints_first(trial) else []
     for pair in profiled:
+        if not trial.offers("concurrent"):
+            trial.footprint = _footprint(trial, pair)
         take_fingerprints(trial, pair)
     _tear_down(trial, pairs)
     close_pairs(profiled)
 
 
-def measure_alone(trial: Trial, pairs: Mapping[int, Pair], observe: Observe) -> None:
+def _time(trial: Trial, pairs: Mapping[int, Pair], surroundings: Surroundings) -> None:
+    if not set(trial.timers) <= {"graph", "queued"}:
+        surroundings.quieten_host()
+    has_cores = 0 < 2 * trial.cores * len(pairs) <= surroundings.cores
+    if trial.can_be_timed and has_cores and set(trial.timers) == {"once"} and not trial.faults.need_room:
+        for replicate, turns in sample_at_once(trial, pairs).items():
+            keep(trial, replicate, turns)
+        return
+    for replicate, pair in pairs.items():
+        if trial.can_be_timed:
+            keep(trial, replicate, time_replicate(trial, pair))
+            trial.record.note(*surroundings.observe())
+
+
+def _footprint(trial: Trial, pair: Pair) -> Footprint | None:
+    found = []
+    for side, worker in pair.items():
+        with trial.recording_faults(side):
+            found.append(worker.request(Footprint | None, trial.timeout, "footprint"))  # type: ignore[arg-type]
+            worker.pause()
+    return Footprint(*map(max, *map(astuple, found))) if len(found) == len(pair) and all(found) else None
+
+
+def measure_alone(trial: Trial, pairs: Mapping[int, Pair], surroundings: Surroundings) -> None:
     """One process at a time, for a `setup` that two cannot hold at once."""
+    surroundings.quieten_host()
     for replicate, pair in pairs.items():
         if trial.can_be_timed:
             (order,) = alternating(SIDES, rounds=1, start=trial.replicates)
             keep(trial, replicate, [turn for side in order for turn in _run_alone(trial, pair[side])])
-            trial.record.note(*observe())
+            trial.record.note(*surroundings.observe())
 
 
 def _run_alone(trial: Trial, worker: Worker) -> list[Turn]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
-from kernelwatch.analysis.estimate import FIRST_REPLICATES
 from kernelwatch.command import Command, Words
 from kernelwatch.gate.git import Revision
 from kernelwatch.project import Project
@@ -20,7 +19,8 @@ class Request:
     patterns: Sequence[re.Pattern[str]] = ()
     environments: Mapping[str, str | None] = field(default_factory=dict)
     """By side; by default the project's own."""
-    replicates: int = FIRST_REPLICATES
+    replicates: int | None = None
+    """How many every series starts with; by default as many as it needs to be tested."""
     jobs: int | None = None
     """How many pairs are alive at once; by default as many as the machine has room for."""
     slowdown: float | None = None

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kernelwatch.gate.faults import Fault, Faults
 from kernelwatch.gate.proof import take_previews
-from kernelwatch.gate.replicates import Observe, measure_alone, measure_together
+from kernelwatch.gate.replicates import Surroundings, measure_alone, measure_together
 from kernelwatch.gate.side import Side
 from kernelwatch.gate.trial import Trial
 from kernelwatch.gate.worker import Pair, Worker, close_pairs
@@ -14,15 +14,18 @@ from kernelwatch.results.recording import SIDES
 from kernelwatch.suite import Entry, Sampling
 
 
-def measure(trial: Trial, pairs: Mapping[int, Pair], observe: Observe) -> None:
+def measure(trial: Trial, pairs: Mapping[int, Pair], surroundings: Surroundings) -> None:
     """Add a replicate from each pair, trying again for as long as `Faults` forgives what goes wrong."""
     attempt = measure_alone if trial.setup_clash else measure_together
-    before = trial.replicates
+    before, is_retry = trial.replicates, False
     while remaining := list(pairs.items())[trial.replicates - before :]:
         if trial.faults.need_room:
+            surroundings.end_others()
             close_pairs(pairs.values())
+        if trial.faults.need_room or (is_retry and not trial.offers("concurrent")):
             remaining = remaining[:1]
-        attempt(trial, dict(remaining), observe)
+        attempt(trial, dict(remaining), surroundings)
+        is_retry = True
         if not trial.can_be_timed and not trial.faults.forgive(trial.record, has_run=trial.replicates > 0):
             break
     trial.faults.settle(trial.record, trial.replicates)
@@ -65,7 +68,7 @@ def restart_alone(trial: Trial) -> bool:
 
 def _start_again(trial: Trial) -> None:
     trial.faults = Faults()
-    trial.record.identical = False
+    trial.record.identical = trial.was_tried = False
     trial.record.sides.clear()
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from kernelwatch.gate.trial import Trial
+
 _GPU_BYTES_PER_PAIR = 8 << 30
 _HOST_BYTES_PER_PAIR = 4 << 30
 _CONTEXT_BYTES = 1 << 30
@@ -11,9 +13,29 @@ _CONTEXT_BYTES = 1 << 30
 def room_for_pairs(machine: Mapping[str, str], gpu_bytes: int = 0) -> int:
     """`gpu_bytes` is what one worker is known to hold."""
     if machine["gpu"] == "none":
-        return 1  # So that each replicate has fork servers of its own.
+        return 1
     per_pair = 2 * (gpu_bytes + _CONTEXT_BYTES) if gpu_bytes else _GPU_BYTES_PER_PAIR
     return max(1, min(room_on_host(machine), int(machine["gpu_ram"]) // per_pair))
+
+
+def room_for_trial(machine: Mapping[str, str], trial: Trial) -> int:
+    """For one that is not `concurrent`."""
+    if trial.cores:
+        return max(1, pairs_at_one_moment(machine, trial))
+    used = trial.footprint
+    if used is None or used.holds_files:
+        return 1
+    return max(1, min(room_for_pairs(machine, used.gpu_bytes or 1), int(machine["ram"]) // (4 * used.host_bytes)))
+
+
+def pairs_at_one_moment(machine: Mapping[str, str], trial: Trial) -> int:
+    """How many pairs have the cores to be measured all at once. 0 if not even base and head have."""
+    return int(machine["num_cpu"]) // (2 * trial.cores) if trial.cores else 0
+
+
+def room_for_servers(machine: Mapping[str, str], import_bytes: int) -> int:
+    """How many pairs can each have fork servers of their own, which leave half the memory to a benchmark."""
+    return max(1, min(room_on_host(machine), int(machine["ram"]) // (4 * max(import_bytes, 1))))
 
 
 def room_on_host(machine: Mapping[str, str]) -> int:

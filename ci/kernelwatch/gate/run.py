@@ -43,7 +43,7 @@ def run_gate(request: Request, progress: Progress) -> Recording:
             machine = _describe_machine(deployment, plan, gpu)
 
             def observe() -> list[str]:
-                workers = {pid for sides in deployment.matrix for side in sides.all for pid in side.workers}
+                workers = {pid for sides in deployment.matrix for side in sides.all for pid in side.all_workers}
                 return gpu.disturbances(workers) if gpu else []
 
             deployment.notes += [f"At the start, {disturbance}." for disturbance in observe()]

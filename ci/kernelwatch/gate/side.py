@@ -55,6 +55,10 @@ class Side:
     workers: set[int] = field(default_factory=set)
     import_seconds: float = 0
     """How long its first server took to import the suite."""
+    import_bytes: int = 0
+    """The memory that it took for that."""
+    copies: "list[Side]" = field(default_factory=list)
+    """Those that `with_own_server` has made."""
     _caches: SetupCaches = field(default_factory=SetupCaches)
     _process: subprocess.Popen[bytes] | None = None
     _listing: Listing | None = None
@@ -70,12 +74,22 @@ class Side:
         """The same side, with a server of its own that runs under a command such as a profiler."""
         # This side has shown that its suite is fit to fork. A launcher's own threads would hide that.
         method = "forkserver" if self.launch_method == "auto" else self.launch_method
-        unstarted = replace(self, workers=set(), _process=None, _ready=False, launch_method=method)
+        unstarted = replace(self.listed(self.listing), launch_method=method)
         return replace(unstarted, launcher=launcher, variables={**self.variables, **variables}, deadline=deadline)
 
     def listed(self, listing: Listing) -> "Side":
         """The same side with other series, and a server of its own."""
-        return replace(self, workers=set(), _process=None, _ready=False, _listing=listing)
+        return replace(self, workers=set(), copies=[], _process=None, _ready=False, _listing=listing)
+
+    def with_own_server(self, generation: int) -> "Side":
+        """The same side, with a server that has begun to start."""
+        self.copies = [*(one for one in self.copies if one.is_running), self.listed(self.listing)]
+        self.copies[-1].start(generation)
+        return self.copies[-1]
+
+    @property
+    def all_workers(self) -> set[int]:
+        return self.workers.union(*(one.workers for one in self.copies))
 
     def start_once(self) -> None:
         if not self.is_running:
@@ -114,7 +128,7 @@ class Side:
             if not self._control.poll(self._in_time(_IMPORT_SECONDS)):
                 message = f"importing the suite took over {_IMPORT_SECONDS} s"
                 raise Fault(self.failure(message, self._log_start, "timeout"))
-            (is_fit_to_fork,) = receive(self._control)
+            is_fit_to_fork, self.import_bytes = receive(self._control)
         except (EOFError, ConnectionError):
             raise Fault(self.failure("the process died as it imported the suite", self._log_start, "crash")) from None
         self._ready = True

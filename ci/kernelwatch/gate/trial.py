@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kernelwatch.fingerprint import Fingerprint
 from kernelwatch.gate.faults import Fault, Faults
 from kernelwatch.gate.side import Side
 from kernelwatch.results.recording import SIDES, Record
-from kernelwatch.suite import Capability, Entry, Sampling, TimerKind
+from kernelwatch.suite import Capability, Entry, Footprint, Sampling, TimerKind
 
 
 class Sample(NamedTuple):
@@ -36,6 +37,9 @@ class Trial:
     """Base under its own suite, in case head's suite does not run there."""
     samples: list[Sample] = field(default_factory=list)
     replicates: int = 0
+    was_tried: bool = False
+    footprint: Footprint | None = None
+    """The larger of both sides' first processes, for a plain benchmark that uses a GPU."""
     may_spike: bool = True
     """Until a replicate shows that head's calls all take about the same time."""
     setup_clash: str | None = None
@@ -79,6 +83,31 @@ class Trial:
     def can_be_timed(self) -> bool:
         """Whether it works on both sides, and no proof has made the timing needless."""
         return self.works and not self.record.identical
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it may get replicates. A side that lacks it is no reason not to try the other."""
+        return self.can_be_timed or not self.was_tried
+
+    @property
+    def cores(self) -> int:
+        """What each process needs, if it gives one sample and may do so beside the others. Otherwise 0."""
+        declared = [entry.cores for entry in self.entries]
+        return max(declared) if declared and all(declared) else 0
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether on each side, all calls were found to do the same work."""
+        return all(one is not None and one.period == 1 for one in self._fingerprints)
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether on each side, no two launches can run at once."""
+        return not self.offers("surveyed") and all(one is not None and one.is_serial for one in self._fingerprints)
+
+    @property
+    def _fingerprints(self) -> list[Fingerprint | None]:
+        return [self.record.sides[side].fingerprint if side in self.record.sides else None for side in SIDES]
 
     @property
     def looks_slower(self) -> bool:

@@ -2,7 +2,7 @@
 
 import random
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from kernelwatch.gate.trial import Sample, Trial
@@ -67,6 +67,19 @@ def take_turns(trial: Trial, pair: Pair, orders: Sequence[Sequence[str]]) -> lis
                 with trial.recording_faults(side):
                     turns.append(Turn(side, index, pair[side].request(float, trial.timeout, "sample", number)))
                     pause_if_timed_on_host(trial, pair[side])
+    return turns
+
+
+def sample_at_once(trial: Trial, pairs: Mapping[int, Pair]) -> dict[int, list[Turn]]:
+    """One sample from every worker at the same moment, by replicate. They start in random order."""
+    workers = [(replicate, side) for replicate, pair in pairs.items() for side in pair]
+    random.shuffle(workers)
+    for replicate, side in workers:
+        pairs[replicate][side].send("sample", 1)
+    turns: dict[int, list[Turn]] = {replicate: [] for replicate in pairs}
+    for replicate, side in workers:
+        with trial.recording_faults(side):
+            turns[replicate].append(Turn(side, 0, pairs[replicate][side].receive(float, trial.timeout)))
     return turns
 
 

@@ -6,24 +6,33 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
 from kernelwatch.fingerprint import Fingerprint, inline_kernels
 from kernelwatch.gate.faults import Fault
 from kernelwatch.portable.channel import STACK_SIGNAL, receive, send
+from kernelwatch.portable.children import REPORTS_VARIABLE
 from kernelwatch.results.recording import Observation, Symptom
 
 if TYPE_CHECKING:
     from kernelwatch.gate.side import Side
 
 _STACK_SECONDS = 0.2
+_QUEUES_VARIABLE = "CUDA_DEVICE_MAX_CONNECTIONS"
+"""A CUDA context with one work queue, not the usual eight, starts and ends in under half the time."""
 
 T = TypeVar("T")
+
+
+class Waiting(NamedTuple):
+    """A worker's word that it is about to tune, and will go on once it has the GPU to itself."""
+
+    shares_timings: bool
 
 
 class Worker:
@@ -36,14 +45,56 @@ class Worker:
         self._set_up_for: str | None = None
         """The benchmark whose `setup` it holds."""
         self._is_starting = False
+        self.needs_one_queue = False
+        """Whether all that its next process will launch is known to run in series."""
+        self.prepared: object = None
+        """What came of `prepare_ahead`, until it is asked for: an answer, a `Fault` or `Waiting`."""
+        self._ahead_for: str | None = None
+        self._fitness: Literal["unknown", "asked", "fit"] = "unknown"
 
     def prepare(self, name: str) -> None:
         """Ask it to make a benchmark ready to be timed."""
         capabilities = self.side.listing.entries[name].capabilities
-        if "surveyed" in capabilities:
+        if self._ahead_for == name and self.prepared is not None:
+            self._ahead_for = None
+            if isinstance(self.prepared, Waiting):
+                self.send("go on")
+        elif "surveyed" in capabilities:
             self._open("prepare_with", name, capabilities)
         else:
             self._open("prepare", name)
+
+    def prepare_ahead(self, name: str, may_tune: bool, is_regular: bool) -> None:
+        """Start what `prepare` would ask for, while other workers use the GPU."""
+        self._open("prepare_among_others" if may_tune else "prepare_regular" if is_regular else "prepare", name)
+        self._ahead_for = name
+
+    def await_preparation(self, timeout: float) -> None:
+        if name := self._ahead_for:
+            try:
+                prepared = self._answer(timeout)
+            except Fault as fault:
+                prepared = fault
+            self.prepared, self._ahead_for = prepared, name
+            self.pause()
+
+    def ask_whether_fit_for(self, name: str) -> None:
+        """The first half of `is_fit_for`, so that many workers can work it out at once."""
+        if self._fitness == "unknown" and self._pid is not None and self._could_share(name):
+            self.send("has_changed_process")
+            self._fitness = "asked"
+
+    def is_fit_for(self, name: str) -> bool:
+        """Whether the benchmark can share its process, and could not tell that from a new one."""
+        if self._pid is None:
+            return True
+        try:
+            self.ask_whether_fit_for(name)
+            if self._fitness == "asked":
+                self._fitness = "unknown" if self.receive(bool, self.side.timeout_of(name)) else "fit"
+        except Fault:  # The next benchmark is not to blame.
+            return False
+        return self._fitness == "fit" and self._could_share(name)
 
     def start_ahead(self, is_background: bool) -> None:
         """Have it start its command, which then waits to be told of a benchmark."""
@@ -73,6 +124,7 @@ class Worker:
             self._is_starting = False
             self._answer(self.side.default_timeout)
         self._start()
+        self.prepared, self._ahead_for, self._fitness = None, None, "unknown"
         self._log_start = self.side.log.stat().st_size
         self._signal(signal.SIGCONT)
         with suppress(ConnectionError):  # `receive` says how it died.
@@ -94,6 +146,11 @@ class Worker:
         """Until the next request. Idle OpenMP threads spin, on the very cores where the other side is timed."""
         self._signal(signal.SIGSTOP)
 
+    def kill(self) -> None:
+        """The first half of `close`, unless it holds a `setup`. A process takes a while to let go of a GPU."""
+        if not self._set_up_for:
+            self._signal(signal.SIGKILL)
+
     def close(self) -> None:
         with suppress(Fault):
             self.tear_down()
@@ -107,6 +164,11 @@ class Worker:
             raise Fault(Observation("failed", f"it gave an unusable {kind.__name__.lower()}: {error}")) from error
 
     def _answer(self, timeout: float) -> object:
+        prepared, self.prepared = self.prepared, None
+        if isinstance(prepared, Fault):
+            raise prepared
+        if prepared is not None:
+            return prepared
         try:
             if not self._connection.poll(timeout):
                 self._signal(STACK_SIGNAL)
@@ -120,6 +182,8 @@ class Worker:
             # The kernel's answer to a lack of memory is SIGKILL.
             kind: Symptom = "memory" if code == -signal.SIGKILL else "crash"
             raise Fault(self.side.failure(f"the process died ({cause})", self._log_start, kind)) from None
+        if status == "waiting":
+            return Waiting(value)
         if status in ("wrong", "failed"):
             # Its memory or its CUDA context may be damaged.
             self.close()
@@ -130,6 +194,7 @@ class Worker:
     def _end(self) -> int:
         """End the process, and return its exit code."""
         self._set_up_for, self._is_starting = None, False
+        self.prepared, self._ahead_for, self._fitness = None, None, "unknown"
         if self._pid is None:
             return 0
         pid, self._pid = self._pid, None
@@ -150,20 +215,16 @@ class Worker:
         self._set_up_for = name if "held setup" in entry.capabilities else None
 
     def _make_fit_for(self, name: str) -> None:
-        """End the process unless the benchmark can share it, and could not tell that from a new one."""
+        if not self.is_fit_for(name):
+            self.close()
+        self._module = self.side.listing.entries[name].module
+
+    def _could_share(self, name: str) -> bool:
         entry = self.side.listing.entries[name]
         # Unless the whole suite was imported before the fork, asv would import this module alone.
         has_other_imports = self.side.launch_method == "spawn" and entry.module != self._module
-        self._module = entry.module
-        can_share = "shared process" in entry.capabilities and not self._set_up_for and not has_other_imports
-        if not can_share or self._has_changed(self.side.timeout_of(name)):
-            self.close()
-
-    def _has_changed(self, timeout: float) -> bool:
-        try:
-            return self._pid is not None and self.request(bool, timeout, "has_changed_process")
-        except Fault:  # The next benchmark is not to blame.
-            return True
+        is_busy = bool(self._set_up_for) or isinstance(self.prepared, Waiting)
+        return "shared process" in entry.capabilities and not (is_busy or has_other_imports)
 
     def _start(self) -> None:
         if self._pid is None:
@@ -172,7 +233,10 @@ class Worker:
             self._connection, theirs = Pipe()
             with theirs:
                 reports = self.side.new_folder(self._scratch)
-                self._pid = self.side.ask("fork", str(reports), descriptor=theirs.fileno())
+                variables = {REPORTS_VARIABLE: str(reports)}
+                if self.needs_one_queue:
+                    variables[_QUEUES_VARIABLE] = self.side.variables.get(_QUEUES_VARIABLE, "1")
+                self._pid = self.side.ask("fork", variables, descriptor=theirs.fileno())
             self.side.workers.add(self._pid)
 
     def _signal(self, number: int) -> None:
@@ -186,6 +250,11 @@ Pair = Mapping[str, Worker]
 
 
 def close_pairs(pairs: Iterable[Pair]) -> None:
-    for pair in pairs:
-        for worker in pair.values():
-            worker.close()
+    close_workers([worker for pair in pairs for worker in pair.values()])
+
+
+def close_workers(workers: Sequence[Worker]) -> None:
+    for worker in workers:
+        worker.kill()
+    for worker in workers:
+        worker.close()

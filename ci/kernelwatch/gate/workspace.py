@@ -15,7 +15,7 @@ from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate import cleanup
 from kernelwatch.git_command import HOOK_VARIABLES
 from kernelwatch.measure.machine import FORK_SAFE_ENVIRONMENT
-from kernelwatch.portable.cache import TUNING_VARIABLE
+from kernelwatch.portable.cache import BYTECODE_VARIABLE, TUNING_VARIABLE
 from kernelwatch.portable.children import PATH_VARIABLE
 
 _HARNESS = ("kernelwatch", "asv_runner", "pympler")
@@ -47,6 +47,7 @@ class Workspace:
         python = {name: os.pathsep.join(filter(None, folders)) for name, folders in paths.items()}
         # Bytecode would be written into the user's checkout.
         python |= {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
+        python[BYTECODE_VARIABLE] = "" if installed.get("PYTHONDONTWRITEBYTECODE") else "1"
         tuning = {TUNING_VARIABLE: str(self.subfolder("tuning"))}
         return {**_DEFAULTS, **installed, **FORK_SAFE_ENVIRONMENT, **caches, **python, **tuning}
 

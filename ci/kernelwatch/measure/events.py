@@ -1,8 +1,28 @@
 """Timing with CUDA events."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
+
+
+@contextmanager
+def announcing_timings(before: Callable[[], object]) -> Iterator[None]:
+    """Calls `before` whenever code makes an event to time with, as the autotuners of Triton and Inductor do."""
+    kind: Any = torch.cuda.Event
+    stock = kind.__new__
+
+    def new(cls: type, enable_timing: bool = False, *others: Any, **options: Any) -> Any:
+        if enable_timing:
+            before()
+        return stock(cls, enable_timing, *others, **options)
+
+    kind.__new__ = staticmethod(new)
+    try:
+        yield
+    finally:
+        kind.__new__ = staticmethod(stock)
 
 
 def device_seconds(run: Callable[[], object], restore: Callable[[], object], untimed: int = 1) -> float:

@@ -15,6 +15,7 @@ from kernelwatch.fingerprint import Fingerprint
 from kernelwatch.measure.autograd import undonated_buffers
 from kernelwatch.measure.case import Case, Function
 from kernelwatch.measure.checked import CheckedStep
+from kernelwatch.measure.events import announcing_timings
 from kernelwatch.measure.fingerprint.captured import captured_fingerprint
 from kernelwatch.measure.fingerprint.previewed import previewed_fingerprint
 from kernelwatch.measure.fingerprint.profiled import profiled_fingerprint
@@ -49,13 +50,23 @@ class Prepared:
         self.run()
 
 
-def prepare(case: Case, contender: str | None, device: str, average: Average = statistics.median) -> Prepared:
+def prepare(
+    case: Case,
+    contender: str | None,
+    device: str,
+    average: Average = statistics.median,
+    before_tuning: Callable[[], object] = lambda: None,
+    is_regular: bool = False,
+) -> Prepared:
     """Build the callable and check it; raises WrongResult rather than time a wrong one.
 
     `case` is that of one combination. `average` makes a sample of calls that are timed one by one, as on a CPU.
+    `is_regular` is as for `survey_calls`.
     """
-    function = case.function if contender is None else case.contenders[contender](case.function)
-    with ExitStack() as held:
+    with ExitStack() as held, ExitStack() as building:
+        if device == "cuda":
+            building.enter_context(announcing_timings(before_tuning))
+        function = case.function if contender is None else case.contenders[contender](case.function)
         model = function if case.unchecked else case.reference
         workload = Workload(case, device, model)
         if case.pass_ == "backward" or workload.inputs.is_resumed:
@@ -70,11 +81,12 @@ def prepare(case: Case, contender: str | None, device: str, average: Average = s
         except SharedByCopies:
             workload = Workload(case, device, model, remake=True)
             checked = CheckedStep(case, workload, function)
+        building.close()
         prove_origin()
         details = _describe(case, workload, checked)
         if device == "cpu":
             return _on_cpu(case, contender, checked, details, average)
-        return _on_gpu(case, checked, details)
+        return _on_gpu(case, checked, details, is_regular)
 
 
 def _describe(case: Case, workload: Workload, checked: CheckedStep) -> Sampling:
@@ -103,7 +115,7 @@ def _on_cpu(case: Case, contender: str | None, checked: CheckedStep, details: Sa
     )
 
 
-def _on_gpu(case: Case, checked: CheckedStep, details: Sampling) -> Prepared:
+def _on_gpu(case: Case, checked: CheckedStep, details: Sampling, is_regular: bool) -> Prepared:
     step, cache = checked.step, torch.cuda.get_device_properties().L2_cache_size
     lengthen = step.runs_backward or bool(case.scratch)
     held = checked.held if case.passes or step.runs_backward else 0
@@ -113,7 +125,7 @@ def _on_gpu(case: Case, checked: CheckedStep, details: Sampling) -> Prepared:
     timer: Timer
     fingerprint: Callable[[], Fingerprint | None]
     if case.capture and not checked.replaces_state and not _waits_for_device(step.call, rotation.sets[0]):
-        survey = survey_calls(step.call, rotation)
+        survey = survey_calls(step.call, rotation, is_regular)
         memory = peak_memory(run, restore, survey.period or _MEMORY_CALLS)
         timer = GraphTimer(step.call, rotation, survey.graphs_to_time(plan.calls))
         checked.check_graph(timer, rotation)

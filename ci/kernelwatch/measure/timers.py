@@ -90,6 +90,8 @@ class EventTimer:
 
     def sample(self) -> float:
         run = partial(self._rotation.run, self._function)
+        with pinned_threads():
+            pass
         return device_seconds(run, self._rotation.restore, untimed=_random.randint(1, 2)) / self.calls
 
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 TUNING_VARIABLE = "KERNELWATCH_TUNING_DIR"
 """Names the folder in which the processes of one run share their autotuner's timings."""
+BYTECODE_VARIABLE = "KERNELWATCH_BYTECODE"
+"""Set unless the user forbids writing bytecode. The gate forbids it in any case, for the sake of the checkout."""
 
 
 def cache_folder(*parts: str) -> Path:

@@ -17,7 +17,13 @@ from kernelwatch.errors import one_line
 from kernelwatch.series import Series, benchmark_of
 from kernelwatch.suite import Benchmark, Capability, Contents, Entry, ImportFailure
 from kernelwatch.worker.plain import PlainBenchmark
-from kernelwatch.worker.runner_internals import benchmarks_in, declared_direction, has_setup, update_sys_path
+from kernelwatch.worker.runner_internals import (
+    benchmarks_in,
+    declared_cores,
+    declared_direction,
+    has_setup,
+    update_sys_path,
+)
 from kernelwatch.worker.traces import user_trace
 
 _PACKAGES = ("torch", "triton", "numpy")
@@ -117,6 +123,7 @@ def _entries(benchmark: Any, module: str) -> Iterator[Entry]:
             timeout=float(benchmark.timeout) if benchmark.timeout else None,
             cache=benchmark.setup_cache_key,
             cache_timeout=float(benchmark.setup_cache_timeout) if benchmark.setup_cache_timeout else None,
+            cores=0 if case else declared_cores(benchmark),
         )
 
 

@@ -17,6 +17,7 @@ from kernelwatch.measure.sweep import combination
 from kernelwatch.portable.origin import prove_origin
 from kernelwatch.suite import Profile, Sampling, Skipped
 from kernelwatch.worker import runner_internals as asv
+from kernelwatch.worker.crowd import wait_until_alone
 from kernelwatch.worker.plain import AsvBenchmark
 from kernelwatch.worker.profile import profile_calls
 from kernelwatch.worker.tuning import forget_tuning, share_tuning
@@ -33,13 +34,20 @@ class KernelBenchmark(AsvBenchmark):
         self._state = ProcessState(suite_package)
 
     def prepare(self) -> Sampling:
+        return self._prepare(is_regular=False)
+
+    def prepare_regular(self) -> Sampling:
+        return self._prepare(is_regular=True)
+
+    def _prepare(self, is_regular: bool) -> Sampling:
         release_memory()
         share_tuning()
         self.set_up()
         device = active_device()
         self._chosen.require(device)
+        case, contender = self._chosen.case, self._chosen.contender
         # A median would drop a cost that comes only in some calls.
-        self._prepared = prepare(self._chosen.case, self._chosen.contender, device, average=statistics.fmean)
+        self._prepared = prepare(case, contender, device, statistics.fmean, wait_until_alone, is_regular)
         return self._prepared.details
 
     def sample(self, number: int) -> float:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 import pickle
 import statistics
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -18,8 +17,9 @@ from typing import TYPE_CHECKING, Any
 
 from kernelwatch.portable.cores import pinned_threads
 from kernelwatch.portable.origin import prove_children, prove_origin
-from kernelwatch.suite import BadValue, Benchmark, NoValue, Profile, Sampling, Skipped
+from kernelwatch.suite import BadValue, Benchmark, Footprint, NoValue, Profile, Sampling, Skipped
 from kernelwatch.worker import runner_internals as asv
+from kernelwatch.worker.footprint import host_bytes, open_files, started_cuda
 from kernelwatch.worker.profile import profile_calls, profile_timeraw
 from kernelwatch.worker.tuning import share_tuning
 
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 _CACHE = Path("cache.pickle")
 _WARM_UP_SECONDS = 0.1
 _MOST_CALLS = 10**7
+_ROUNDS_ON_GPU = 10
+"""As for a kernel that is timed with events."""
 
 
 class AsvBenchmark(Benchmark):
@@ -62,8 +64,9 @@ class PlainBenchmark(AsvBenchmark):
         return sampling
 
     def sample(self, number: int) -> float:
-        with pinned_threads():
-            pass
+        if not asv.declared_cores(self._benchmark):  # Those would all start on one core.
+            with pinned_threads():
+                pass
         if self._repeatable:
             seconds = self._time(number)
             prove_children()
@@ -74,13 +77,22 @@ class PlainBenchmark(AsvBenchmark):
         return value
 
     def fingerprint(self) -> Fingerprint | None:
-        torch = sys.modules.get("torch")
-        if torch is None or not torch.cuda.is_initialized():
+        if not started_cuda():
             return None
         from kernelwatch.measure.fingerprint.profiled import profiled_fingerprint
 
         with self._set_up():
             return profiled_fingerprint(lambda: self._benchmark.func(*asv.arguments(self._benchmark)))
+
+    def footprint(self) -> Footprint | None:
+        cuda = started_cuda()
+        if not (cuda and self._repeatable):
+            return None
+        before = open_files()
+        with self._set_up():
+            asv.time_calls(self._benchmark, 1)
+            holds_files = bool(open_files() - before)
+        return Footprint(int(cuda.max_memory_reserved()), host_bytes(), holds_files)
 
     def profile(self, calls: int) -> Profile:
         benchmark = self._benchmark
@@ -110,7 +122,7 @@ class PlainBenchmark(AsvBenchmark):
             elif not benchmark.number and turn < benchmark.sample_time / 2 and number < _MOST_CALLS:
                 number = math.ceil(number * min(10, benchmark.sample_time / max(turn, 1e-9)))
             elif monotonic() - started >= warm_up:
-                return Sampling("wall", number=number, turn=turn)
+                return Sampling("wall", number=number, turn=turn, rounds=_ROUNDS_ON_GPU if started_cuda() else None)
 
     def _time(self, number: int) -> float:
         if asv.sets_up_each_call(self._benchmark):
@@ -128,6 +140,9 @@ class PlainBenchmark(AsvBenchmark):
             if reason:
                 raise Skipped(reason)
             yield
+            # Launches that the benchmark did not wait for would run on into the other side's sample.
+            if cuda := started_cuda():
+                cuda.synchronize()
         except asv.SkipNotImplemented as error:
             raise Skipped(str(error) or "it raised SkipNotImplemented") from error
         finally:

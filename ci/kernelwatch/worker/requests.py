@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
-from kernelwatch.suite import Benchmark, Contents, Profile, Sampling, Suite
+from kernelwatch.suite import Benchmark, Contents, Footprint, Profile, Sampling, Suite
+from kernelwatch.worker.crowd import among_others
 
 if TYPE_CHECKING:
     from kernelwatch.fingerprint import Fingerprint
 
 
 class Requests:
+    gate: Connection
     _benchmark: Benchmark
 
     def __init__(self, suite: Suite) -> None:
@@ -26,6 +29,13 @@ class Requests:
     def prepare(self, name: str, module: str, combination: int, folder: str) -> Sampling:
         return self._open(name, module, combination, folder).prepare()
 
+    def prepare_regular(self, name: str, module: str, combination: int, folder: str) -> Sampling:
+        return self._open(name, module, combination, folder).prepare_regular()
+
+    def prepare_among_others(self, name: str, module: str, combination: int, folder: str) -> Sampling:
+        with among_others(self.gate):
+            return self.prepare(name, module, combination, folder)
+
     def set_up(self, name: str, module: str, combination: int, folder: str) -> None:
         self._open(name, module, combination, folder).set_up()
 
@@ -37,6 +47,9 @@ class Requests:
 
     def fingerprint(self) -> object:
         return _compact(self._benchmark.fingerprint())
+
+    def footprint(self) -> Footprint | None:
+        return self._benchmark.footprint()
 
     def profile(self, calls: int) -> Profile:
         return self._benchmark.profile(calls)

@@ -44,6 +44,13 @@ def declared_direction(benchmark: Any) -> bool | None:
     return None if rises is None else bool(rises)
 
 
+def declared_cores(benchmark: Any) -> int:
+    cores = attribute(benchmark, "kernelwatch_cores")
+    if cores is not None and not (type(cores) is int and cores > 0):
+        raise ValueError(f"kernelwatch_cores of {benchmark.name} must be a whole number of at least 1, not {cores!r}")
+    return cores or 0
+
+
 def has_setup(benchmark: Any) -> bool:
     return bool(benchmark._setups or benchmark._teardowns)
 

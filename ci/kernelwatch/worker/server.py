@@ -20,9 +20,11 @@ from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.portable.channel import STACK_SIGNAL, receive, send
-from kernelwatch.portable.children import REPORTS_VARIABLE, report_scripts
+from kernelwatch.portable.children import report_scripts
 from kernelwatch.suite import BadValue, Failed, NoValue, Skipped
 from kernelwatch.worker.asv_suite import AsvSuite
+from kernelwatch.worker.footprint import host_bytes
+from kernelwatch.worker.preload import preload_for, writing_installed_bytecode
 from kernelwatch.worker.requests import Requests
 from kernelwatch.worker.traces import user_trace
 
@@ -31,21 +33,22 @@ _DEVICE_FAULT = re.compile(r"illegal (memory access|instruction|address)|misalig
 
 
 def serve(control: Connection, requests: Requests, preload: bool) -> None:
-    """The first message tells whether the suite's import left this process fit to fork."""
+    """The first message tells whether the suite's import left this process fit to fork, and what memory it took."""
     home = os.getcwd()
     if preload:
-        requests.contents()
+        with writing_installed_bytecode():
+            preload_for(requests.contents())
     # Collections in the workers then skip the million objects of torch, and leave their pages shared.
     gc.freeze()
     # Threads do not survive a fork, and what was done to this folder would be lost in a benchmark's own.
-    send(control, len(os.listdir("/proc/self/task")) == 1 and os.getcwd() == home and not os.listdir(home))
+    is_fit = len(os.listdir("/proc/self/task")) == 1 and os.getcwd() == home and not os.listdir(home)
+    send(control, is_fit, host_bytes())
     while True:
         request, argument = receive(control)
-        send(control, _fork(control, requests, folder=argument) if request == "fork" else _end(pid=argument))
+        send(control, _fork(control, requests, variables=argument) if request == "fork" else _end(pid=argument))
 
 
-def _fork(control: Connection, requests: Requests, folder: str) -> int:
-    """The worker's own children will report in `folder`."""
+def _fork(control: Connection, requests: Requests, variables: dict[str, str]) -> int:
     with Connection(recv_handle(control)) as connection:
         os.set_inheritable(connection.fileno(), False)
         if pid := os.fork():
@@ -56,7 +59,7 @@ def _fork(control: Connection, requests: Requests, folder: str) -> int:
             control.close()
             # Or a benchmark's own forks would keep it open, and hide this process's death.
             os.register_at_fork(after_in_child=connection.close)
-            os.environ[REPORTS_VARIABLE] = folder
+            os.environ.update(variables)
             report_scripts()
             _work(connection, requests)
         finally:
@@ -73,6 +76,7 @@ def _end(pid: int) -> int:
 
 def _work(connection: Connection, requests: Requests) -> None:
     """Answer each request with `(status, value or message, traceback, symptom)`, as an `Observation` has them."""
+    requests.gate = connection
     while True:
         request, *arguments = receive(connection)
         try:

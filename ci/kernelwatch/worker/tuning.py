@@ -18,6 +18,7 @@ from typing import Any
 from kernelwatch.portable.cache import TUNING_VARIABLE
 from kernelwatch.portable.hooks import when_imported
 from kernelwatch.portable.jit import jit_source
+from kernelwatch.worker.crowd import wait_until_alone
 
 _tuners: set[Any] = set()
 
@@ -45,6 +46,8 @@ def _patch(module: Any) -> None:
             path = Path(os.environ[TUNING_VARIABLE], _key(tuner, config, args, meta))
         except Exception:  # With a Triton version whose internals `_key` cannot read, tuning is not shared.
             return measure(tuner, *args, config=config, **meta)
+        if not path.exists():
+            wait_until_alone(shares_timings=True)
         if not path.exists():
             draft = path.with_suffix(f".{os.getpid()}")
             draft.write_text(json.dumps(measure(tuner, *args, config=config, **meta)))

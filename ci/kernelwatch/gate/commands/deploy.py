@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from kernelwatch.analysis.estimate import FIRST_REPLICATES
 from kernelwatch.command import Command
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.commands import files, paths
@@ -101,7 +102,8 @@ class CommandDeployer:
         self._progress.step(f"running {command.text}", 0, 1)
         workers = start_surveys(sides.current)
         if is_alone and visible_gpu() and files.waits_for_gpu(self._launcher.named_files(command, self._own["head"])):
-            sides.start_ahead(min(self._request.replicates, self._request.jobs or room_on_host(describe_host())))
+            first = self._request.replicates or FIRST_REPLICATES
+            sides.start_ahead(min(first, self._request.jobs or room_on_host(describe_host())))
         finish_surveys(workers)
         self._check(sides.current)
         base, head = (sides.current[side] for side in SIDES)

@@ -42,6 +42,7 @@ def captured_fingerprint(survey: Survey, timed: torch.cuda.CUDAGraph, rotation: 
         context=context,
         period=survey.period,
         sample=sample_digest(sample) if provable else None,
+        is_serial=all(place - 1 in node.after for place, node in enumerate(nodes) if place),
     )
 
 

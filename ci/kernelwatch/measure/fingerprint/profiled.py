@@ -32,7 +32,8 @@ def profiled_fingerprint(call: Callable[[], object]) -> Fingerprint | None:
         profiler.export_chrome_trace(str(trace))
         events = json.loads(trace.read_bytes())["traceEvents"]
     launches = traced_launches(events, loaded_kernels())
-    return Fingerprint(launches) if launches else None
+    streams = {event["args"].get("stream") for event in events if event.get("cat") in ("kernel", *_TRANSFERS)}
+    return Fingerprint(launches, is_serial=len(streams) == 1) if launches else None
 
 
 def traced_launches(events: Iterable[Mapping[str, Any]], loaded: Sequence[Loaded]) -> tuple[Launch, ...]:

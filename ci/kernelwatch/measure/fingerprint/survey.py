@@ -39,12 +39,13 @@ class Survey:
         return math.ceil(_MOST_CALLS / calls)
 
 
-def survey_calls(function: Function, rotation: Rotation) -> Survey:
+def survey_calls(function: Function, rotation: Rotation, is_regular: bool = False) -> Survey:
+    """`is_regular` says that another process has found a period of 1. The survey then serves for no fingerprint."""
     torch.cuda.synchronize()
     with torch.cuda.stream(capture_stream()):
         # Libraries set up a workspace on their first call in a stream, which cannot be captured.
         function(*rotation.sets[0])
-        survey = _survey(function, rotation)
+        survey = Survey(period=1, error="its calls were not read") if is_regular else _survey(function, rotation)
     torch.cuda.synchronize()
     # Or the survey's pool would stay reserved beside the timer's.
     torch.cuda.empty_cache()

@@ -1,0 +1,52 @@
+"""Has the workers of several trials prepare at once, before any of those trials is measured.
+
+This only saves time. A worker keeps its answer until its trial asks for it, and one that has none prepares then.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from kernelwatch.gate.faults import Fault
+from kernelwatch.gate.trial import Trial
+from kernelwatch.gate.worker import Pair, Waiting, Worker, close_workers
+from kernelwatch.results.recording import SIDES
+
+
+def can_prepare_ahead(trial: Trial) -> bool:
+    if not trial.works or trial.faults.need_room or any(entry.cache for entry in trial.entries):
+        return False
+    if trial.offers("concurrent"):
+        return not (trial.offers("surveyed") or any("held setup" in entry.capabilities for entry in trial.entries))
+    return trial.footprint is not None and not trial.footprint.holds_files
+
+
+def prepare_ahead(step: Mapping[Trial, Mapping[int, Pair]]) -> None:
+    workers = {trial: [pair[side] for pair in pairs.values() for side in SIDES] for trial, pairs in step.items()}
+    if sum(map(len, step.values())) < 2 or not all(map(can_prepare_ahead, step)):
+        return
+    asked = [(trial, worker) for trial, own in workers.items() for worker in own]
+    for trial, worker in asked:
+        worker.ask_whether_fit_for(trial.name)
+    close_workers([worker for trial, worker in asked if not worker.is_fit_for(trial.name)])
+    for trial, worker in asked:
+        with suppress(Fault):
+            worker.prepare_ahead(trial.name, may_tune=not trial.was_tried, is_regular=trial.is_regular)
+    for trial, worker in asked:
+        worker.await_preparation(trial.timeout)
+    for trial, own in workers.items():
+        _drop_unsound(trial, own)
+
+
+def _drop_unsound(trial: Trial, workers: Sequence[Worker]) -> None:
+    """Ends the processes whose preparation the crowd may have spoilt."""
+    # Only the first may tune. The others must find its choice, and some tuners have already looked for one.
+    waiting = [(one, one.prepared) for one in workers[1:] if isinstance(one.prepared, Waiting)]
+    close_workers([one for one, word in waiting if not word.shares_timings])
+    if trial.was_tried and trial.offers("concurrent"):
+        return
+    # Two processes may clash as they first build something, or in a plain benchmark's setup.
+    seen = [one.prepared.observation for one in workers if isinstance(one.prepared, Fault)]
+    is_own = [one.status != "failed" or one.symptom == "crash" for one in seen]
+    if seen and not any(is_own):
+        trial.footprint = None
+        close_workers(workers)
