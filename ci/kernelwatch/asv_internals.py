@@ -6,6 +6,7 @@ from asv.config import Config
 from asv.console import log
 from asv.environment import Environment, EnvironmentUnavailable, get_env_name, get_environments, iter_matrix
 from asv.machine import Machine
+from asv.main import main
 from asv.plugin_manager import plugin_manager
 from asv.results import Results, get_filename
 
@@ -21,6 +22,7 @@ __all__ = [
     "get_filename",
     "iter_matrix",
     "log",
+    "main",
     "plugin_manager",
     "util",
 ]

@@ -14,16 +14,17 @@ from kernelwatch.automation.confirmations import Suspicion, suspicions
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.project import find_project
 from kernelwatch.results.history import read_history
+from kernelwatch.tasks import suite_run
 from tests.kernelwatch.mock_forge import Fault
 from tests.kernelwatch.verdicts import save_verdict, slower, unchanged
 
 NAME = "suite.time_work"
 
 
-def store_result(toy, commit, value=1.0):
+def store_result(toy, commit, value=1.0, results=".asv/results"):
     result = {"version": 2, "commit_hash": commit, "env_name": "py", "date": 1, "params": {"machine": "box"}}
     result |= {"result_columns": ["result"], "results": {NAME: [[value]]}}
-    toy.write(f".asv/results/box/{commit[:8]}-py.json", json.dumps(result))
+    toy.write(f"{results}/box/{commit[:8]}-py.json", json.dumps(result))
 
 
 def store_verdict(toy, name, row, base, head):
@@ -59,9 +60,24 @@ def test_gaps_since_the_workflow_was_added_are_missing(toy, measured):
     assert backlog.missing_commits(project, measured[0]) == [measured[1], *measured[4:6]]
 
 
+def test_a_commit_stays_in_its_shard_whatever_has_been_measured(toy, measured):
+    def shards():
+        return [backlog.missing_commits(find_project(toy.root), None, (index, 2)) for index in (1, 2)]
+
+    assert shards() == [[measured[4]], [measured[5]]]
+    store_result(toy, measured[4])
+    assert shards() == [[], [measured[5]]]
+
+
 @pytest.mark.parametrize(
     ("broken", "options", "status", "copied"),
-    [(3, [], 0, [2, 4, 5, 6, 7, 8, 9]), (9, [], 2, [2, 3, 4, 5, 6, 7, 8]), (9, ["--minutes", 0], 0, [2])],
+    [
+        (3, [], 0, [2, 4, 5, 6, 7, 8, 9]),
+        (9, [], 2, [2, 3, 4, 5, 6, 7, 8]),
+        (9, ["--minutes", 0], 0, [2]),
+        (9, ["--shard", "1/2"], 0, [2, 4, 6, 8]),
+        (9, ["--shard", "2/2"], 2, [3, 5, 7]),
+    ],
 )
 def test_a_commit_that_cannot_be_measured_holds_up_no_other(
     toy, commits, cli, monkeypatch, broken, options, status, copied
@@ -69,10 +85,10 @@ def test_a_commit_that_cannot_be_measured_holds_up_no_other(
     def asv(command, env, **_):
         assert "GITHUB_TOKEN" not in env
         if (commit := command[-1].removesuffix("^!")) != commits[broken]:
-            store_result(toy, commit)
+            store_result(toy, commit, results=json.loads(command[3])["results_dir"])
 
     monkeypatch.setenv("GITHUB_TOKEN", "secret")
-    monkeypatch.setattr(backlog, "subprocess", type("Stub", (), {"run": asv, "DEVNULL": subprocess.DEVNULL}))
+    monkeypatch.setattr(suite_run, "subprocess", type("Stub", (), {"call": asv, "DEVNULL": subprocess.DEVNULL}))
     assert cli("ci", "measure", "--out", "new", *options).returncode == status
     assert {path.name[:8] for path in toy.root.glob("new/box/*")} == {commits[place][:8] for place in copied}
 

@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from kernelwatch.automation import confirmations
-from kernelwatch.automation.backlog import measure_commits, missing_commits
+from kernelwatch.automation.backlog import has_a_value, missing_commits
 from kernelwatch.automation.branch import BRANCH, ResultsBranch
+from kernelwatch.automation.new_results import copy_results
 from kernelwatch.automation.reporting import announce_regressions, deliver, report_of_run
 from kernelwatch.cli import options
 from kernelwatch.cli.comment import ApiUrl, Author, Repo, RunUrl, full_hash, open_repository, token
@@ -17,12 +18,13 @@ from kernelwatch.cli.record import LOG_FOLDER, Machine
 from kernelwatch.cli.terminal import output, progress_bar, say
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.forge.client import GITHUB_API
-from kernelwatch.gate.commands.record import Recorder
+from kernelwatch.gate.commands.record import RecordOptions
 from kernelwatch.gate.git import resolve, top_of, with_repository
-from kernelwatch.gate.logs import new_log
 from kernelwatch.report.terminal import print_verdict
 from kernelwatch.report.text import counted
 from kernelwatch.settings import settings_at_hand
+from kernelwatch.tasks.history import Work, open_history_run
+from kernelwatch.tasks.task import Site
 
 app = typer.Typer(help="The steps of the CI workflows that `init` writes.", rich_markup_mode=None, no_args_is_help=True)
 
@@ -50,18 +52,31 @@ def measure(
     ] = None,
     minutes: Annotated[int, typer.Option(min=0, help="Start no further commit after this many minutes.")] = 240,
     machine: Machine = None,
+    shard: options.Shard = "1/1",
+    ray: options.Ray = None,
+    gpu: options.Gpu = None,
+    tasks: options.Tasks = None,
     config: options.Config = None,
 ) -> None:
     """Measure every commit up to HEAD that has no result yet."""
     project = with_repository(options.open_project(config))
-    commits = missing_commits(project, since)
+    work = Work(settings_at_hand(project.root).commands, project.uses_asv)
+    if not (work.commands or work.suite):
+        raise KernelwatchError(f"{project.root} has no asv.conf.json, and no commands in [tool.kernelwatch]")
+    cluster = options.read_cluster(ray, gpu, tasks)
+    commits, failed = missing_commits(project, since, options.read_shard(shard)), []
     out.mkdir(parents=True, exist_ok=True)
     say(f"{counted(len(commits), 'commit')} to measure")
+    if not commits:
+        return
     options.make_out_folder(LOG_FOLDER)
-    with progress_bar() as progress:
-        commands = settings_at_hand(project.root).commands
-        recorder = Recorder(project, commands, new_log(LOG_FOLDER, "head"), progress, machine)
-        failed = measure_commits(recorder, commits, out, 60 * minutes, say)
+    chosen = RecordOptions(machine)
+    with progress_bar() as progress, open_history_run(Site(project, LOG_FOLDER, progress), cluster, chosen) as run:
+        for commit, _ in run.measure(dict.fromkeys(commits, work), seconds=60 * minutes):
+            # At once, so that a cancelled job loses only the commits under way.
+            if not any(map(has_a_value, copy_results(project.results_dir, commit, out))):
+                progress.announce(f"no value was stored for {commit[:8]}")
+                failed.append(commit)
     # Only HEAD counts: an older commit that can never be measured must not fail every run.
     if resolve(project, "HEAD").commit in failed:
         raise KernelwatchError("HEAD could not be measured; the output above says why")

@@ -25,6 +25,8 @@ from kernelwatch.results.code_changes import write_code_changes
 from kernelwatch.results.recording import Recording, write_recording
 from kernelwatch.results.verdict import Verdict
 from kernelwatch.series import is_memory
+from kernelwatch.tasks.cluster.options import ClusterOptions
+from kernelwatch.tasks.share import gate_on_cluster
 
 GATE_FOLDER = Path(".kernelwatch/gate")
 
@@ -42,7 +44,10 @@ def gate(
     counter_budget: options.CounterBudget = None,
     replicates: options.Replicates = None,
     jobs: options.Jobs = None,
-    shard: Annotated[str, typer.Option(metavar="I/N", help="Run only shard I of N.")] = "1/1",
+    shard: options.Shard = "1/1",
+    ray: options.Ray = None,
+    gpu: options.Gpu = None,
+    tasks: options.Tasks = None,
     env: options.Env = None,
     base_env: Annotated[str | None, typer.Option(metavar="ENV", help="The --env of base only.")] = None,
     head_env: Annotated[str | None, typer.Option(metavar="ENV", help="The --env of head only.")] = None,
@@ -58,6 +63,9 @@ def gate(
     """
     clear_folder(out, GATE_FILES)
     catch, seconds, share = options.read_slowdown(slowdown), options.read_budget(budget), options.read_shard(shard)
+    cluster = options.read_cluster(ray, gpu, tasks)
+    if cluster and share != (1, 1):
+        raise KernelwatchError("--ray makes the gate's shards itself, so it takes no --shard; --tasks says how many")
     request = replace(
         options.new_request(base, head, bench, config, env, out, merge_base, context.obj, folder),
         build=options.read_build(build),
@@ -72,7 +80,7 @@ def gate(
         strict=strict,
         always_time=always_time,
     )
-    exit_as(run_and_present(request))
+    exit_as(run_and_present(request, cluster))
 
 
 def diff(
@@ -141,9 +149,9 @@ def bisect(
         output().print(literal(line, "bold"), soft_wrap=True)
 
 
-def run_and_present(request: Request) -> Verdict:
+def run_and_present(request: Request, cluster: ClusterOptions | None = None) -> Verdict:
     with progress_bar() as progress:
-        recording = run_gate(request, progress)
+        recording = gate_on_cluster(cluster, request, progress) if cluster else run_gate(request, progress)
     write_recording(recording, request.logs / SAMPLES)
     return present(recording, request.logs)
 

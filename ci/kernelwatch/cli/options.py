@@ -20,6 +20,7 @@ from kernelwatch.git_command import ask_git
 from kernelwatch.project import NoProject, Project, assumed_project, find_project, project_at, read_project
 from kernelwatch.results.history import History, read_history
 from kernelwatch.settings import parse_slowdown
+from kernelwatch.tasks.cluster.options import ClusterOptions
 
 Base = Annotated[str, typer.Argument(help="The commit to compare with.")]
 Head = Annotated[str | None, typer.Argument(help="The commit to judge. Default: the working tree.")]
@@ -63,6 +64,21 @@ Timeout = Annotated[
 ]
 Folder = Annotated[
     Path | None, typer.Option("--in", metavar="DIR", help="Where the command runs. Default: the current folder.")
+]
+Shard = Annotated[str, typer.Option(metavar="I/N", help="Run only shard I of N.")]
+Ray = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Run on this Ray cluster. `local` starts one with this machine's GPUs."),
+]
+Gpu = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MODEL", help="With --ray: the GPUs to use, such as H100, or `none`. Default: the most common."
+    ),
+]
+Tasks = Annotated[
+    int | None,
+    typer.Option(min=1, max=10_000, metavar="N", help="With --ray: the most tasks at once. Default: one for each GPU."),
 ]
 Source = Annotated[Path | None, typer.Argument(help="An asv results folder. Default: the one in asv.conf.json.")]
 
@@ -177,6 +193,14 @@ def read_budget(seconds: float | None, option: str = "--budget") -> float | None
     if seconds is not None and math.isnan(seconds):
         raise KernelwatchError(f"{option} must be a number of seconds")
     return seconds
+
+
+def read_cluster(ray: str | None, gpu: str | None, tasks: int | None) -> ClusterOptions | None:
+    if ray is not None:
+        return ClusterOptions(ray, gpu, tasks)
+    if gpu is not None or tasks is not None:
+        raise KernelwatchError(f"{'--tasks' if gpu is None else '--gpu'} needs --ray")
+    return None
 
 
 def read_shard(text: str) -> tuple[int, int]:

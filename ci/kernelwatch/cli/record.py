@@ -5,16 +5,15 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch.automation.backlog import has_suite_result, run_asv
 from kernelwatch.cli import options
 from kernelwatch.cli.terminal import progress_bar, say
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.commands.record import REPLICATES, Recorder
+from kernelwatch.gate.commands.record import REPLICATES, RecordOptions
 from kernelwatch.gate.git import commits_in
-from kernelwatch.gate.logs import new_log
-from kernelwatch.measure.machine import describe_machine
 from kernelwatch.report.text import counted
 from kernelwatch.settings import settings_at_hand
+from kernelwatch.tasks.history import Work, open_history_run
+from kernelwatch.tasks.task import Site
 
 LOG_FOLDER = Path(".kernelwatch/record")
 Machine = Annotated[
@@ -33,6 +32,10 @@ def record(
     again: Annotated[
         bool, typer.Option("--again", help="Measure again what has been measured, and replace it.")
     ] = False,
+    shard: options.Shard = "1/1",
+    ray: options.Ray = None,
+    gpu: options.Gpu = None,
+    tasks: options.Tasks = None,
     env: Annotated[str | None, typer.Option("--env", "-E", metavar="PYTHON", help="The Python of commands.")] = None,
     config: options.Config = None,
     build: options.Build = None,
@@ -48,27 +51,14 @@ def record(
     runs_suite = project.uses_asv and not given
     if not (commands or runs_suite):
         raise KernelwatchError(f"{project.root} has no asv.conf.json and no commands; give one after `--`")
-    wanted, steps, seconds = commits_in(project, commits), options.read_build(build), options.read_timeout(timeout)
-    suite_machine = (machine or describe_machine()["machine"]) if runs_suite else ""
+    (index, count), cluster = options.read_shard(shard), options.read_cluster(ray, gpu, tasks)
+    wanted = commits_in(project, commits)[index - 1 :: count]
+    chosen = RecordOptions(machine, replicates, env, options.read_build(build), options.read_timeout(timeout))
     options.make_out_folder(LOG_FOLDER)
-    measured, failed = 0, []
-    with progress_bar() as progress:
-        log = new_log(LOG_FOLDER, "head")
-        recorder = Recorder(project, commands, log, progress, machine, replicates, env, steps, seconds, again)
-        for place, commit in enumerate(wanted, 1):
-            missing = commands if again else recorder.missing(commit)
-            lacks_suite = runs_suite and (again or not has_suite_result(project, commit, suite_machine))
-            if not (missing or lacks_suite):
-                continue
-            progress.announce(f"measuring {commit[:8]}, {place} of {len(wanted)}")
-            if lacks_suite:
-                run_asv(project, commit, machine)
-            has_ended = not missing or recorder.record(commit, missing)
-            if has_ended and (not lacks_suite or has_suite_result(project, commit, suite_machine)):
-                measured += 1
-            else:
-                failed.append(commit[:8])
-    skipped = len(wanted) - measured - len(failed)
+    with progress_bar() as progress, open_history_run(Site(project, LOG_FOLDER, progress), cluster, chosen) as run:
+        ended = run.record(wanted, Work(commands, runs_suite), again)
+    failed = [commit[:8] for commit in wanted if not ended.get(commit, True)]
+    measured, skipped = len(ended) - len(failed), len(wanted) - len(ended)
     before = f", and skipped {skipped} measured before" if skipped else ""
     say(f"measured {counted(measured, 'commit')} into {project.results_dir}{before}")
     if failed:

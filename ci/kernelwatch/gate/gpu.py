@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -65,18 +66,33 @@ class Gpu:
 
 def visible_gpu() -> Gpu | None:
     """The one that CUDA will call device 0."""
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
+    return find_gpu(os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip())
+
+
+def visible_devices() -> list[str]:
+    """The entries of CUDA_VISIBLE_DEVICES that are GPUs. Without that variable, the number of each."""
+    if (given := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        # CUDA too stops at the first entry that is none.
+        return list(takewhile(find_gpu, dict.fromkeys(entry.strip() for entry in given.split(","))))
     with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
-        if first.startswith("MIG-"):
-            handle = pynvml.nvmlDeviceGetHandleByUUID(first)
-            return Gpu(handle, first.replace("/", "-"), pynvml.nvmlDeviceGetName(handle))
+        return list(filter(find_gpu, map(str, range(pynvml.nvmlDeviceGetCount()))))
+    return []
+
+
+def find_gpu(device: str) -> Gpu | None:
+    """`device` is an entry of CUDA_VISIBLE_DEVICES."""
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        if device.startswith("MIG-"):
+            handle = pynvml.nvmlDeviceGetHandleByUUID(device)
+            return Gpu(handle, device.replace("/", "-"), pynvml.nvmlDeviceGetName(handle))
         for index in range(pynvml.nvmlDeviceGetCount()):
             # A job may be refused the devices that are not its own.
             with suppress(pynvml.NVMLError):
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
                 uuid = pynvml.nvmlDeviceGetUUID(handle)
-                if first == str(index) or (first.startswith("GPU-") and uuid.startswith(first)):
+                if device == str(index) or (device.startswith("GPU-") and uuid.startswith(device)):
                     return Gpu(handle, uuid, pynvml.nvmlDeviceGetName(handle))
     return None
 

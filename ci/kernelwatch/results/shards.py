@@ -18,7 +18,8 @@ def merge_shards(parts: Mapping[Path, Recording]) -> Recording:
     shards = _in_order(parts)
     contexts = [shard.context for shard in shards]
     notes = [note for context in contexts for note in context.notes or []]
-    machines = sorted({_hardware(context.machine) for context in contexts})
+    # One with nothing to time has not looked at its GPU.
+    machines = sorted({_hardware(shard.context.machine) for shard in shards if shard.records})
     if len(machines) > 1:
         notes.append(f"The shards ran on different hardware: {', '.join(machines)}.")
     merged = replace(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kernelwatch.gate.checkout import copy_tree, working_files
 from kernelwatch.gate.commands.files import DOCUMENTS, is_compiled, is_suite_file
-from kernelwatch.gate.commands.paths import within
+from kernelwatch.gate.commands.paths import spellings, within
 from kernelwatch.git_command import git
 from kernelwatch.portable.origin import is_environment
 
@@ -66,7 +66,8 @@ class WorkingTree:
 
     def turn_paths(self, copy: Path) -> None:
         """So would a path that a file spells out. Only data that is too large to lend is still read from there."""
-        spelled = re.compile(rb"(?<![\w./-])%b(/[^\s'\"{$]*)?(?![\w.-])" % re.escape(os.fsencode(self._top)))
+        tops = [os.fsencode(top) for top in spellings(self._top)]
+        spelled = re.compile(rb"(?<![\w./-])(?:%b)(/[^\s'\"{$]*)?(?![\w.-])" % b"|".join(map(re.escape, tops)))
 
         def turned(match: re.Match[bytes]) -> bytes:
             if (inner := within(os.fsdecode(match[0]), self._top)) is None:
@@ -79,7 +80,7 @@ class WorkingTree:
 
         for file in filter(_may_configure, list(copy.rglob("*"))):
             text = file.read_bytes()
-            if os.fsencode(self._top) in text and b"\0" not in text:
+            if any(top in text for top in tops) and b"\0" not in text:
                 file.write_bytes(spelled.sub(turned, text))
 
     def left_out(self, copy: Path) -> list[str]:

@@ -4,18 +4,31 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from kernelwatch.command import Command, Words
+from kernelwatch.git_command import ask_git
 from kernelwatch.portable.origin import is_environment
 
+ORIGINAL_SETTING = "kernelwatch.original"
 _END = r"[^\s'\":;,]*"
 
 
 def within(path: str | Path, top: Path) -> Path | None:
     """An absolute path from `top` on, if it leads there by any link. An environment in the tree does not count."""
-    if not os.path.isabs(path):
-        return None
+    found = (_within(path, one) for one in spellings(top)) if os.path.isabs(path) else ()
+    return next((inner for inner in found if inner is not None), None)
+
+
+@cache
+def spellings(top: Path) -> list[Path]:
+    """On a cluster's node the working tree is a copy, and scripts and variables may still name the original."""
+    original = ask_git(top, "config", "--local", ORIGINAL_SETTING)
+    return [top, Path(original)] if original else [top]
+
+
+def _within(path: str | Path, top: Path) -> Path | None:
     given = Path(os.path.normpath(path))
     for start in reversed([given, *given.parents]):
         if (real := Path(os.path.realpath(start))).is_relative_to(top):

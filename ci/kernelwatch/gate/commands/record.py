@@ -1,10 +1,10 @@
-"""Measures a project's commands at one commit, into the results folder."""
+"""Measures a project's commands at one commit, and stores what they gave in the results folder."""
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -32,7 +32,7 @@ from kernelwatch.measure.machine import describe_host, machine_name
 from kernelwatch.project import Project
 from kernelwatch.results.command_workload import Workloads
 from kernelwatch.results.details import Details
-from kernelwatch.results.store import Run, measured_sources, other_sources, store_readings
+from kernelwatch.results.store import Run, other_sources, store_readings
 from kernelwatch.settings import settings_at_hand
 from kernelwatch.suite import Entry, Sampling
 
@@ -42,48 +42,55 @@ _MOST_SAMPLES = 10
 
 
 @dataclass(frozen=True)
-class Recorder:
-    project: Project
-    commands: Sequence[Command]
-    log: Path
-    progress: Progress
+class RecordOptions:
     machine: str | None = None
     """By default it is named after its hardware."""
     replicates: int = REPLICATES
     env: str | None = None
     build: tuple[Words, ...] = ()
     timeout: float | None = None
-    replaces: bool = False
-    """Whether a value that another command has stored for a series is replaced."""
 
-    def missing(self, commit: str) -> list[Command]:
-        """Those that have not run to their end at this commit, on this machine."""
-        done = measured_sources(self.project.results_dir, self._machine["machine"], ENVIRONMENT, commit)
-        return [command for command in self.commands if command.key not in done]
 
-    def record(self, commit: str, commands: Sequence[Command]) -> bool:
-        """Stores each command's results as soon as it has ended. Returns whether all ran to their end."""
+@dataclass(frozen=True)
+class CommandResults:
+    command: Command
+    run: Run
+    complete: bool
+    """Whether the command ran to its end."""
+    readings: Sequence[Reading] = ()
+    details: Mapping[str, Details] = field(default_factory=dict)
+    workloads: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Recorder:
+    project: Project
+    log: Path
+    progress: Progress
+    options: RecordOptions
+
+    def measure(self, commit: str, commands: Sequence[Command]) -> Iterator[CommandResults]:
+        """Gives each command's results as soon as it has ended."""
         settings, revision = settings_at_hand(self.project.root), Revision(commit[:8], commit)
         project, top = for_commands(self.project, settings), top_of(self.project.repo)
         runnable = [paths.with_words(command, top, project.root) for command in commands]
-        environment = environment_for(self.env, runnable)
+        environment = environment_for(self.options.env, runnable)
         if environment is None:
-            raise KernelwatchError(f"a command runs in a Python, which --env {self.env} is not")
+            raise KernelwatchError(f"a command runs in a Python, which --env {self.options.env} is not")
         with ExitStack() as held:
             if gpu := visible_gpu():
                 held.enter_context(gpu.locked(self.progress.announce))
             workspace = held.enter_context(open_workspace())
+            trees = Trees(project, runnable, self.options.build, settings, workspace, held, self.progress.announce)
             try:
-                tree = Trees(project, runnable, self.build, settings, workspace, held, self.progress.announce).make(
-                    revision, "head", environment, self.log
-                )
+                tree = trees.make(revision, "head", environment, self.log)
             except BuildError as error:
                 self.progress.announce(str(error), error.trace)
                 for command in commands:
-                    self._store(commit, command, {}, [], {}, {}, complete=False)
-                return False
-            launcher = Launcher(project, settings, workspace, self.timeout or settings.timeout)
-            has_ended, owners = [], dict[str, Command]()
+                    yield CommandResults(command, self._run(commit, command, {}), complete=False)
+                return
+            launcher = Launcher(project, settings, workspace, self.options.timeout or settings.timeout)
+            owners: dict[str, Command] = {}
             for command, to_run in zip(commands, runnable, strict=True):
                 with closing(launcher.sides(to_run, {"head": tree}, {"head": self.log})["head"]) as side:
                     self.progress.step(f"{revision.name}: running {command.text}", 0, 1)
@@ -91,8 +98,7 @@ class Recorder:
                     for name in side.listing.entries:
                         if (other := owners.setdefault(name, command)) != command:
                             raise KernelwatchError(command.clash(f"`{other.text}`", name))
-                    has_ended.append(self._measure(commit, command, side, self._workloads(commit, to_run, tree)))
-        return all(has_ended)
+                    yield self._measure(commit, command, side, self._workloads(commit, to_run, tree))
 
     def _workloads(self, commit: str, command: Command, tree: Tree) -> Workloads:
         top, copy = top_of(self.project.repo), tree.top.resolve()
@@ -104,7 +110,7 @@ class Recorder:
         suite = [name for name in names if is_suite_file(name, named) and (copy / name).is_file()]
         return Workloads(command, root, copy, suite, named)
 
-    def _measure(self, commit: str, command: Command, side: Side, workloads: Workloads) -> bool:
+    def _measure(self, commit: str, command: Command, side: Side, workloads: Workloads) -> CommandResults:
         listing = side.listing
         if failure := listing.import_errors.get(""):
             self.progress.announce(f"at {commit[:8]}, {failure.message}", failure.trace)
@@ -123,43 +129,44 @@ class Recorder:
         details = {name: found for name, one in series.items() if (found := one.details())}
         measured = (listing.entries[name] for name, reading in zip(series, readings, strict=True) if reading.samples)
         given = {one.series.name: workloads.of(one.series, one.inputs | one.sizes).text for one in measured}
-        self._store(commit, command, listing.versions, readings, details, given, complete=not failure)
-        return not failure
+        run = self._run(commit, command, listing.versions)
+        return CommandResults(command, run, not failure, readings, details, given)
 
     def _waves(self, entries: Sequence[Entry]) -> Iterator[int]:
         """How many workers each has. On the host they run one after another."""
         on_gpu = any("gpu" in entry.capabilities for entry in entries)
         room = 2 * room_for_pairs(self._machine, entries[0].gpu_bytes) - 1 if on_gpu else 1
-        size = wave_size(self.replicates, room)
-        return (min(size, self.replicates - done) for done in range(0, self.replicates, size))
+        size = wave_size(self.options.replicates, room)
+        return (min(size, self.options.replicates - done) for done in range(0, self.options.replicates, size))
 
     @cached_property
     def _machine(self) -> dict[str, str]:
-        gpu = visible_gpu()
-        description = describe_host() | (gpu.describe() if gpu else {})
-        return {"machine": self.machine or machine_name(description), **description}
+        return command_machine(self.options.machine)
 
-    def _store(
-        self,
-        commit: str,
-        command: Command,
-        versions: Mapping[str, str],
-        readings: Sequence[Reading],
-        details: Mapping[str, Details],
-        workloads: Mapping[str, str],
-        complete: bool,
-    ) -> None:
+    def _run(self, commit: str, command: Command, versions: Mapping[str, str]) -> Run:
         date = 1000 * int(git(self.project.repo, "show", "--no-patch", "--no-show-signature", "--format=%ct", commit))
-        run = Run({**self._machine, **versions}, ENVIRONMENT, commit, date, command.key)
-        taken = {} if self.replaces else other_sources(self.project.results_dir, run)
-        kept = [reading for reading in readings if reading.series.name not in taken]
-        if len(kept) < len(readings):
-            name = next(reading.series.name for reading in readings if reading.series.name in taken)
-            if not kept:
-                raise KernelwatchError(f"{command.clash(f'`{taken[name]}`', name)}, or replace it with --again")
-            self.progress.announce(f"kept what `{taken[name]}` has measured at {commit[:8]}, such as {name}")
-        readings, details = kept, {name: one for name, one in details.items() if name not in taken}
-        store_readings(self.project.results_dir, run, readings, details, complete, workloads)
+        return Run({**self._machine, **versions}, ENVIRONMENT, commit, date, command.key)
+
+
+def command_machine(name: str | None) -> dict[str, str]:
+    gpu = visible_gpu()
+    description = describe_host() | (gpu.describe() if gpu else {})
+    return {"machine": name or machine_name(description), **description}
+
+
+def store_command_results(
+    results: Path, found: CommandResults, replaces: bool, announce: Callable[[str], None]
+) -> None:
+    """A value that another command has stored for a series is kept, unless this one `replaces` it."""
+    taken = {} if replaces else other_sources(results, found.run)
+    kept = [reading for reading in found.readings if reading.series.name not in taken]
+    if len(kept) < len(found.readings):
+        name = next(reading.series.name for reading in found.readings if reading.series.name in taken)
+        if not kept:
+            raise KernelwatchError(f"{found.command.clash(f'`{taken[name]}`', name)}, or replace it with --again")
+        announce(f"kept what `{taken[name]}` has measured at {found.run.commit[:8]}, such as {name}")
+    details = {name: one for name, one in found.details.items() if name not in taken}
+    store_readings(results, found.run, kept, details, found.complete, found.workloads)
 
 
 class _Series:

@@ -1,0 +1,124 @@
+"""Measures commits into the results folder, with a task for each."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+
+from kernelwatch.automation.backlog import has_suite_result
+from kernelwatch.command import ENVIRONMENT, Command
+from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.commands.record import CommandResults, RecordOptions, store_command_results
+from kernelwatch.gate.logs import new_log
+from kernelwatch.gate.request import Progress
+from kernelwatch.measure.machine import machine_name
+from kernelwatch.project import Project
+from kernelwatch.results.asv_file import Unreadable, parse_object, read_bytes
+from kernelwatch.results.folder import MACHINE
+from kernelwatch.results.store import measured_sources
+from kernelwatch.tasks.cluster.options import ClusterOptions
+from kernelwatch.tasks.cluster.runner import open_cluster
+from kernelwatch.tasks.commit import CommitTask, command_machine_name, suite_machine_name
+from kernelwatch.tasks.suite_run import SuiteResults, store_suite_results, stored_files
+from kernelwatch.tasks.task import InProcess, Lost, Runner, Site
+
+
+@dataclass(frozen=True)
+class Work:
+    """What is to run at one commit."""
+
+    commands: Sequence[Command]
+    suite: bool
+
+
+@dataclass(frozen=True)
+class HistoryRun:
+    project: Project
+    runner: Runner
+    progress: Progress
+    options: RecordOptions
+
+    def record(self, commits: Sequence[str], work: Work, again: bool) -> dict[str, bool]:
+        """Runs what each commit lacks on the runner's hardware. Of those that lacked any: whether they now have all.
+
+        With `again` everything runs, and replaces what other commands have stored for its series.
+        """
+        results, given = self.project.results_dir, self.options.machine
+        suite_machine = (given or self.runner.ask(suite_machine_name)) if work.suite else ""
+        command_machine = (given or self.runner.ask(command_machine_name)) if work.commands else ""
+
+        def lacks_suite(commit: str) -> bool:
+            return work.suite and not has_suite_result(self.project, commit, suite_machine)
+
+        def missing(commit: str) -> Work:
+            done = measured_sources(results, command_machine, ENVIRONMENT, commit) if work.commands else set()
+            return Work([command for command in work.commands if command.key not in done], lacks_suite(commit))
+
+        wanted = {commit: work if again else missing(commit) for commit in commits}
+        ended = self.measure({commit: one for commit, one in wanted.items() if one.commands or one.suite}, again)
+        return {commit: is_whole and not lacks_suite(commit) for commit, is_whole in ended}
+
+    def measure(
+        self, work: Mapping[str, Work], replaces: bool = False, seconds: float = math.inf
+    ) -> Iterator[tuple[str, bool]]:
+        """Gives each commit once its results are stored, with whether its task and its commands ran to their end.
+
+        After `seconds`, or an error, no further commit is started. Those under way are still stored.
+        """
+        if not work:
+            return
+        deadline, errors = monotonic() + seconds, list[KernelwatchError]()
+
+        def tasks() -> Iterator[CommitTask]:
+            for started, (commit, one) in enumerate(work.items()):
+                if errors:
+                    return
+                if started and monotonic() > deadline:
+                    self.progress.announce(f"time is up; the next run takes the other {len(work) - started}")
+                    return
+                self.progress.announce(f"measuring {commit[:8]}, {started + 1} of {len(work)}")
+                stored = stored_files(self.project.results_dir, commit) if one.suite else None
+                yield CommitTask(commit, one.commands, stored, self.options)
+
+        commands = {command for one in work.values() for command in one.commands}
+        self.runner.load(list(work), list(commands))
+        for task, results in self.runner.run(tasks()):
+            try:
+                has_ended = [self._store(found, replaces) for found in results]
+                yield task.commit, all(has_ended)
+            except Lost as error:
+                self.progress.announce(str(error))
+                yield task.commit, False
+            except KernelwatchError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def _store(self, found: SuiteResults | CommandResults, replaces: bool) -> bool:
+        if isinstance(found, SuiteResults):
+            store_suite_results(self.project.results_dir, found)
+            return True
+        store_command_results(self.project.results_dir, found, replaces, self.progress.announce)
+        return found.complete
+
+
+@contextmanager
+def open_history_run(site: Site, cluster: ClusterOptions | None, options: RecordOptions) -> Iterator[HistoryRun]:
+    new_log(site.logs, "head")
+    if cluster is None:
+        yield HistoryRun(site.project, InProcess(site), site.progress, options)
+        return
+    with open_cluster(cluster, site, options.machine) as runner:
+        if options.machine:
+            _check_same_gpu(site.project.results_dir / options.machine, runner.pool.model)
+        yield HistoryRun(site.project, runner, site.progress, options)
+
+
+def _check_same_gpu(folder: Path, model: str) -> None:
+    """On a cluster, the user who names the machine does not see which one it is."""
+    with suppress(Unreadable, OSError):
+        gpu = str(parse_object(read_bytes(folder / MACHINE)).get("gpu", "none"))
+        if gpu != "none" and machine_name({"gpu": gpu}) != model:
+            raise KernelwatchError(f"the results of {folder.name} are from {gpu}, not {model}; use another --machine")
