@@ -5,8 +5,10 @@ description: >-
 
 inputs:
   base:
-    description: The branch or commit to compare with. The gate uses its merge base with HEAD.
-    default: origin/${{ github.base_ref }}
+    description: >-
+      The branch or commit to compare with. The gate uses its merge base with HEAD. By default it is the target of a
+      pull request or a merge group; otherwise the default branch; and on that branch, the commit before the push.
+    default: ""
   bench:
     description: Only the benchmarks that match this regular expression.
     default: ""
@@ -26,6 +28,17 @@ runs:
     - name: Gate
       shell: bash
       run: |
+        if [ -n "$BASE" ]; then
+          :
+        elif [ -n "$TARGET" ]; then
+          BASE="origin/${TARGET#refs/heads/}"
+        elif [ -n "$DEFAULT" ] && ! git merge-base --is-ancestor HEAD "origin/$DEFAULT"; then
+          BASE="origin/$DEFAULT"
+        elif git cat-file -e "$BEFORE^{commit}" 2>/dev/null; then
+          BASE="$BEFORE"
+        else
+          BASE="HEAD^"
+        fi
         status=0
         python -m kernelwatch gate --merge-base --out "$OUT" ${BENCH:+--bench "$BENCH"} ${CONFIG:+--config "$CONFIG"} \
           -- "$BASE" HEAD || status=$?
@@ -35,6 +48,9 @@ runs:
         exit $status
       env:
         BASE: ${{ inputs.base }}
+        TARGET: ${{ github.base_ref || github.event.merge_group.base_ref }}
+        DEFAULT: ${{ github.event.repository.default_branch }}
+        BEFORE: ${{ github.event.before }}
         BENCH: ${{ inputs.bench }}
         CONFIG: ${{ inputs.config }}
         OUT: ${{ inputs.out }}

@@ -1,4 +1,5 @@
 # Shows what a fork's pull request does to the generated code, while its run on a GPU waits for approval.
+# Written by `kernelwatch init`, in version 2 of the workflows. Keep this line: upgrades go by it.
 name: kernelwatch diff
 
 on:
@@ -24,16 +25,23 @@ jobs:
     timeout-minutes: 30
     permissions:
       contents: read
+      actions: read # For the plan, which looks at the environment gpu-approval.
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           ref: ${{ github.event.pull_request.head.sha }}
           fetch-depth: 0
           persist-credentials: false
+          submodules: recursive
       - uses: ./.github/actions/kernelwatch
         with:
           suite: true
+      - id: plan
+        run: kernelwatch ci plan --out "$RUNNER_TEMP/report"
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
       - name: Diff
+        if: steps.plan.outputs.next != 'skip'
         # Exit status 2 may only mean that no benchmark can show its code without a GPU.
         run: kernelwatch diff "origin/$GITHUB_BASE_REF" HEAD --merge-base --out "$RUNNER_TEMP/report" || test $? = 2
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0

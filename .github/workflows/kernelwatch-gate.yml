@@ -1,46 +1,75 @@
 # Times a pull request against its merge base. It runs the pull request's code, so no job here has write access.
+# Written by `kernelwatch init`, in version 2 of the workflows. Keep this line: upgrades go by it.
 name: kernelwatch gate
 
 on:
   pull_request:
-    # An edit counts only if it changes the target branch.
-    types: [opened, reopened, synchronize, edited]
+    # An edit counts only if it changes the target branch, and a label only if it asks for a run.
+    types: [opened, reopened, synchronize, edited, labeled]
+  merge_group:
 
 permissions: {}
 
 concurrency:
   group: >-
-    kernelwatch-gate-${{ github.event.pull_request.number }}-${{
-    (github.event.action != 'edited' || github.event.changes.base) && 'run' || 'ignored' }}
+    kernelwatch-gate-${{ github.event.pull_request.number || github.sha }}-${{
+    (github.event.action != 'edited' || github.event.changes.base) &&
+    (github.event.action != 'labeled' || contains(fromJSON('["kernelwatch-run", "kernelwatch-full"]'), github.event.label.name)) &&
+    'run' || 'ignored' }}
   cancel-in-progress: true
 
 jobs:
-  approve:
-    name: Wait for a maintainer
+  plan:
+    name: Decide what to time
     if: >-
       (github.event.action != 'edited' || github.event.changes.base) &&
-      github.event.pull_request.head.repo.full_name != github.repository
+      (github.event.action != 'labeled' || contains(fromJSON('["kernelwatch-run", "kernelwatch-full"]'), github.event.label.name))
     runs-on: ubuntu-latest
-    environment: gpu-approval
+    timeout-minutes: 30
     permissions:
       contents: read
-      actions: read # To see that the environment has reviewers.
+      actions: read # To see whether the environment gpu-approval has reviewers.
+    outputs:
+      next: ${{ steps.plan.outputs.next }}
+      base: ${{ steps.plan.outputs.base }}
+      bench: ${{ steps.plan.outputs.bench }}
+      full: ${{ steps.plan.outputs.full }}
+      plan: ${{ steps.plan.outputs.plan }}
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
-          ref: ${{ github.event.pull_request.base.sha }}
+          # None of a fork's code runs before it is approved.
+          ref: >-
+            ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.pull_request.head.sha ||
+            github.event.pull_request.base.ref || github.sha }}
           persist-credentials: false
       - uses: ./.github/actions/kernelwatch
-      - run: kernelwatch ci approved gpu-approval
+      - id: plan
+        run: kernelwatch ci plan --out "$RUNNER_TEMP/report"
         env:
           GITHUB_TOKEN: ${{ github.token }}
+          KERNELWATCH_ERROR_FILE: ${{ runner.temp }}/report/error.txt
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: kernelwatch-report
+          path: ${{ runner.temp }}/report
+          overwrite: true
+
+  approve:
+    name: Wait for a maintainer
+    needs: plan
+    if: needs.plan.outputs.next == 'review'
+    runs-on: ubuntu-latest
+    environment: gpu-approval
+    permissions: {}
+    steps:
+      - run: echo A reviewer has approved the run.
 
   gate:
     name: Time shard ${{ matrix.shard }}
-    needs: approve
-    if: >-
-      !cancelled() && (github.event.action != 'edited' || github.event.changes.base) &&
-      (github.event.pull_request.head.repo.full_name == github.repository || needs.approve.result == 'success')
+    needs: [plan, approve]
+    if: ${{ !cancelled() && (needs.plan.outputs.next == 'time' || needs.approve.result == 'success') }}
     runs-on: [self-hosted, gpu]
     permissions:
       contents: read
@@ -52,21 +81,28 @@ jobs:
       - run: nvidia-smi --list-gpus
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
-          ref: ${{ github.event.pull_request.head.sha }}
+          ref: ${{ github.event.pull_request.head.sha || github.sha }}
           fetch-depth: 0
           persist-credentials: false
+          submodules: recursive
       - uses: ./.github/actions/kernelwatch
         with:
           suite: true
       - name: Gate
         timeout-minutes: 60 # A timeout on the job would count as a cancellation, which is not reported.
-        # A shard only has to leave its samples. The next job judges them all together.
+        # The next job judges the shards together. One that does not pass fails too, so that a re-run times it again.
         run: |
-          kernelwatch gate "origin/$GITHUB_BASE_REF" HEAD --merge-base --shard "$SHARD/$SHARDS" --out "$RUNNER_TEMP/shards/$SHARD" ||
-            test -f "$RUNNER_TEMP/shards/$SHARD/samples.parquet"
+          out="$RUNNER_TEMP/shards/$SHARD.$GITHUB_RUN_ATTEMPT"
+          KERNELWATCH_ERROR_FILE="$out/error.txt" \
+          kernelwatch gate "$BASE" HEAD --shard "$SHARD/$SHARDS" --out "$out" \
+            ${BENCH:+--bench "$BENCH"} ${FULL:+--always-time --replicates 16} ||
+            kernelwatch ci check-shard "$out"
         env:
           SHARD: ${{ matrix.shard }}
           SHARDS: ${{ strategy.job-total }}
+          BASE: ${{ needs.plan.outputs.base }}
+          BENCH: ${{ needs.plan.outputs.bench }}
+          FULL: ${{ needs.plan.outputs.full }}
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: ${{ !cancelled() }}
         with:
@@ -76,15 +112,15 @@ jobs:
 
   verdict:
     name: Judge
-    needs: gate
-    if: ${{ !cancelled() && needs.gate.result == 'success' }}
+    needs: [plan, gate]
+    if: ${{ !cancelled() && (needs.gate.result == 'success' || needs.gate.result == 'failure') }}
     runs-on: ubuntu-latest
     permissions:
       contents: read
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
-          ref: ${{ github.event.pull_request.head.sha }}
+          ref: ${{ github.event.pull_request.head.sha || github.sha }}
           persist-credentials: false
       - uses: ./.github/actions/kernelwatch
       - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
@@ -92,9 +128,12 @@ jobs:
           pattern: kernelwatch-shard-*
           merge-multiple: true
           path: ${{ runner.temp }}/shards
-      - run: kernelwatch judge "$RUNNER_TEMP"/shards/* --out "$RUNNER_TEMP/report"
+      - run: kernelwatch ci judge "$RUNNER_TEMP/shards" --plan "$PLAN" --out "$RUNNER_TEMP/report"
+        env:
+          PLAN: ${{ needs.plan.outputs.plan }}
+          KERNELWATCH_ERROR_FILE: ${{ runner.temp }}/report/error.txt
       - if: ${{ !cancelled() }}
-        run: kernelwatch comment "$RUNNER_TEMP/report" --dry-run >> "$GITHUB_STEP_SUMMARY"
+        run: test ! -f "$RUNNER_TEMP/report/verdict.json" || kernelwatch comment "$RUNNER_TEMP/report" --dry-run >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: ${{ !cancelled() }}
         with:

@@ -1,11 +1,11 @@
 # Measures every commit since the one that added this file, publishes the dashboard, and reports confirmed regressions.
+# Written by `kernelwatch init`, in version 2 of the workflows. Keep this line: upgrades go by it.
 name: kernelwatch history
 
 on:
   push:
     branches: ["main"]
-  schedule:
-    - cron: "17 3 * * *" # Measures the commits that an earlier run had no time for.
+  workflow_dispatch: # By hand, or by kernelwatch-daily.yml.
 
 permissions: {}
 
@@ -16,6 +16,7 @@ concurrency:
 jobs:
   measure:
     name: Measure
+    if: github.event_name == 'push' || github.ref_name == 'main'
     runs-on: [self-hosted, gpu]
     permissions:
       contents: read # Pull requests run on this machine too, so it never holds a token that can write.
@@ -27,6 +28,7 @@ jobs:
         with:
           fetch-depth: 0
           persist-credentials: false
+          submodules: recursive
       - uses: ./.github/actions/kernelwatch
         with:
           suite: true
@@ -46,7 +48,7 @@ jobs:
   publish:
     name: Store the results
     needs: measure
-    if: always()
+    if: always() && needs.measure.result != 'skipped'
     runs-on: ubuntu-latest
     permissions:
       contents: write # To push the results branch.

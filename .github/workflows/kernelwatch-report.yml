@@ -1,4 +1,5 @@
 # Posts what the gate and the diff found. It has write access, so it runs only the default branch's code.
+# Written by `kernelwatch init`, in version 2 of the workflows. Keep this line: upgrades go by it.
 name: kernelwatch report
 
 on: # zizmor: ignore[dangerous-triggers] The run's files are read as data, outside the checkout, and never executed.
@@ -8,14 +9,15 @@ on: # zizmor: ignore[dangerous-triggers] The run's files are read as data, outsi
 
 permissions: {}
 
+# A group for each run. In a shared one, a report that waits is cancelled by the next, even by one with nothing to say.
 concurrency:
-  group: kernelwatch-report-${{ github.event.workflow_run.head_sha }}
+  group: kernelwatch-report-${{ github.event.workflow_run.id }}
 
 jobs:
   report:
     name: Comment and set the status
     if: >-
-      github.event.workflow_run.event == 'pull_request' &&
+      contains(fromJSON('["pull_request", "merge_group"]'), github.event.workflow_run.event) &&
       !contains(fromJSON('["skipped", "cancelled", "action_required"]'), github.event.workflow_run.conclusion)
     runs-on: ubuntu-latest
     timeout-minutes: 30
@@ -37,9 +39,13 @@ jobs:
           path: ${{ runner.temp }}/report
           run-id: ${{ github.event.workflow_run.id }}
           github-token: ${{ github.token }}
-      - run: kernelwatch ci report "$RUNNER_TEMP/report" --head "$HEAD" --run-url "$RUN_URL" ${DIFF:+--diff}
+      - run: >-
+          kernelwatch ci report "$RUNNER_TEMP/report" --head "$HEAD" --run-url "$RUN_URL" ${DIFF:+--diff}
+          --attempt "$ATTEMPT" --queue "$QUEUE"
         env:
           GITHUB_TOKEN: ${{ github.token }}
           HEAD: ${{ github.event.workflow_run.head_sha }}
           RUN_URL: ${{ github.event.workflow_run.html_url }}
           DIFF: ${{ github.event.workflow_run.name == 'kernelwatch diff' && 'yes' || '' }}
+          ATTEMPT: ${{ github.event.workflow_run.run_attempt }}
+          QUEUE: ${{ github.event.workflow_run.event == 'merge_group' && github.event.workflow_run.head_branch || '' }}

@@ -57,6 +57,8 @@ class Settings:
     """Seconds that a command may run without reaching a timing or its end."""
     source_dirs: tuple[str, ...] = ()
     """The folders that go on a command's import path."""
+    paths: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By glob, the regular expressions of the benchmarks that CI times when such a file changes."""
 
     def of(self, benchmark: str) -> BenchmarkSettings:
         """Of several overrides that match, the last wins. A memory series' `slowdown` is the setting `memory`."""
@@ -118,6 +120,7 @@ def parse_settings(text: str, where: str, is_past: bool = False) -> Settings:
         settings = replace(msgspec.convert(table, Settings), commands=commands, build=build)
         if not all(map(lies_within, settings.source_dirs)):
             raise ValueError(f"source_dirs must list folders inside the project, not {list(settings.source_dirs)}")
+        _check_paths(settings.paths)
         return settings
     except (ValueError, msgspec.ValidationError, AttributeError, KernelwatchError) as error:
         raise KernelwatchError(f"cannot use [tool.kernelwatch] in {where}: {error}") from error
@@ -174,6 +177,23 @@ def _parse_command(given: object, is_past: bool) -> Command:
     if "run" not in given:
         raise ValueError(f"the command {given!r} lacks the key run")
     return Command(split_words(given["run"]), str(given.get("name", "")), str(given.get("folder", ".")))
+
+
+def _check_paths(paths: Mapping[str, tuple[str, ...]]) -> None:
+    for glob, patterns in paths.items():
+        if not (glob and glob.isprintable() and lies_within(glob)) or glob.startswith("!"):
+            raise ValueError(f'the keys of paths are globs inside the project, such as "docs/**", unlike {glob!r}')
+        for pattern in patterns:
+            try:
+                re.compile(pattern)
+                re.compile(any_of([pattern]))
+            except re.error as error:
+                raise ValueError(f"paths takes regular expressions, unlike {pattern!r}: {error}") from error
+
+
+def any_of(patterns: Iterable[str]) -> str:
+    """One regular expression for several."""
+    return "|".join(f"(?:{pattern})" for pattern in patterns)
 
 
 def _parse_overrides(table: object, is_past: bool) -> dict[str, dict[str, Any]]:

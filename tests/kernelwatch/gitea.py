@@ -56,7 +56,7 @@ def running_gitea(program):
 
         administer("migrate")
         administer("admin", "user", "create", *USER)
-        scopes = "write:repository,write:issue,write:user"
+        scopes = "write:repository,write:issue,write:user,write:organization"
         token = administer("admin", "user", "generate-access-token", "-u", "bot", "--scopes", scopes, "--raw").split()[
             -1
         ]
@@ -71,7 +71,11 @@ def running_gitea(program):
                     reply = eventually(lambda: http.request(method, f"/repos/bot/toy{path}", json=document, timeout=60))
                     return reply.json() if reply.content else None
 
-                yield SimpleNamespace(url=url, token=token, api=api)
+                def fork(owner):
+                    http.post("/orgs", json={"username": owner}, timeout=60).raise_for_status()
+                    api("POST", "/forks", organization=owner)
+
+                yield SimpleNamespace(url=url, token=token, api=api, fork=fork)
             finally:
                 server.kill()
 

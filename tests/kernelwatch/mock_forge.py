@@ -27,7 +27,7 @@ class MockForge(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/api/v3"
-        self.login, self.heads, self.merged = BOT, {}, {}
+        self.login, self.heads, self.targets, self.merged = BOT, {}, {}, {}
         self.comments, self.statuses, self.environments = [], [], {}
         self.faults, self.requests = [], []
 
@@ -46,10 +46,16 @@ class MockForge(ThreadingHTTPServer):
         return [request for request in self.requests if not request.startswith("GET")]
 
     def pull(self, number):
-        return {"number": number, "head": {"sha": self.heads[number]}, "merge_commit_sha": "e" * 40}
+        sides = {"head": {"sha": self.heads[number]}, "base": {"ref": self.targets.get(number, "main")}}
+        return {"number": number, "merge_commit_sha": "e" * 40} | sides
+
+    def states(self, commit):
+        return {one["context"]: one["state"] for one in self.statuses if one["commit"] == commit}
 
     def answer(self, method, path, document):
         match method, path.removeprefix("/api/v3").removeprefix("/repos/owner/name").split("/")[1:]:
+            case "GET", []:
+                return 200, {"default_branch": "main"}
             case "GET", ["user"] if self.login.endswith("[bot]"):
                 return 403, {"message": "Resource not accessible by integration"}
             case "GET", ["user"]:
@@ -61,7 +67,7 @@ class MockForge(ThreadingHTTPServer):
             case "GET", ["commits", commit, "pulls"]:
                 return 200, self.merged.get(commit, [])
             case "GET", ["commits", commit, "statuses"]:
-                return 200, [one for one in self.statuses if one["commit"] == commit]
+                return 200, [one for one in reversed(self.statuses) if one["commit"] == commit]
             case "GET", ["environments", name] if name in self.environments:
                 return 200, self.environments[name]
             case "GET", ["issues", number, "comments"] if int(number) in self.heads:
@@ -78,7 +84,7 @@ class MockForge(ThreadingHTTPServer):
                 self.comments = [one for one in self.comments if one["id"] != int(key)]
                 return 204, None
             case "POST", ["statuses", commit]:
-                self.statuses.append(document | {"commit": commit})
+                self.statuses.append(document | {"commit": commit, "id": len(self.statuses)})
                 return 201, document
         return 404, {"message": "Not Found"}
 

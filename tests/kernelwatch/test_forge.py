@@ -3,7 +3,6 @@
 import pytest
 
 from kernelwatch.forge import client
-from kernelwatch.results.code_changes import CodeChange, CodeChanges, write_code_changes
 from tests.kernelwatch.mock_forge import BOT, TOKEN, Fault
 from tests.kernelwatch.verdicts import HEAD, NEWER, save_verdict, slower, unchanged
 
@@ -16,19 +15,6 @@ def post(cli, forge, tmp_path):
         done = cli("comment", save_verdict(tmp_path / "verdict.json", row or slower(), head=head), *options)
         assert TOKEN not in done.stdout + done.stderr
         return done
-
-    return invoke
-
-
-@pytest.fixture
-def report(cli, forge, tmp_path):
-    """Runs `ci report` on the test's folder, and returns the states of HEAD so far."""
-    forge.heads[1] = HEAD
-
-    def invoke(*options, head=HEAD):
-        done = cli("ci", "report", tmp_path, "--head", head, *options)
-        assert done.returncode == 0, done.stderr
-        return [one["state"] for one in forge.statuses if one["commit"] == HEAD]
 
     return invoke
 
@@ -171,33 +157,6 @@ def test_a_dry_run_sends_nothing_and_prints_what_would_be_sent(post, forge):
     assert forge.requests == []
     post()
     assert forge.bodies() == [printed.rstrip()]
-
-
-def test_a_diff_gives_way_to_the_verdict_and_never_replaces_it(report, forge, tmp_path):
-    save_verdict(tmp_path / "verdict.json", unchanged())
-    assert report("--diff") == []
-    write_code_changes(CodeChanges("sm_90", [CodeChange("f", "changed", "more loads")], []), tmp_path / "diff.json")
-    assert report("--diff") == ["pending"]
-    assert ["more loads" in body for body in forge.bodies()] == [True]
-    assert report() == report("--diff") == ["pending", "success"]
-    assert ["PASS" in body for body in forge.bodies()] == [True]
-
-
-def test_a_run_without_a_sound_verdict_on_its_head_is_an_error(report, forge, tmp_path):
-    report()
-    assert "failed before it had one" in forge.bodies()[0]
-    (tmp_path / "verdict.json").write_text("{")
-    report()
-    assert "`verdict.json is not a verdict" in forge.bodies()[0]
-    save_verdict(tmp_path / "verdict.json", unchanged(), head=NEWER)
-    assert report() == ["error"] * 3
-    assert "on another commit" in forge.bodies()[0]
-
-
-def test_an_overtaken_run_sets_its_own_commits_status_and_no_comment(report, forge, tmp_path):
-    forge.heads[1] = NEWER
-    save_verdict(tmp_path / "verdict.json", slower())
-    assert (report(), forge.comments) == (["failure"], [])
 
 
 @pytest.mark.parametrize(

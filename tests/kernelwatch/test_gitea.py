@@ -1,125 +1,251 @@
-"""From a push to a comment, a status and a dashboard, by the commands of the workflows that `init` writes."""
+"""From an event to a comment, a status and a dashboard, by the very files that `init` writes."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
+from kernelwatch.adoption.workflows import SETUP
+from tests.kernelwatch.act import Actions, only_loopback
+from tests.kernelwatch.conftest import ROOT
 from tests.kernelwatch.gitea import running_gitea
-from tests.kernelwatch.runner import Runner
 
 SUITE = "def time_work():\n    toy.work()\n\ndef time_rest():\n    spend(0.001)\n"
+# The tests' own kernelwatch is on the path already, and each job would take a minute to install it.
+NO_SETUP = """
+    inputs: { suite: {} }
+    runs: { using: composite, steps: [{ shell: bash, run: "true" }] }
+"""
+GATE = ".github/workflows/kernelwatch-gate.yml"
+PLAN, JUDGE = "Decide what to time", "Judge"
 
 
 @pytest.fixture
 def gitea(program):
-    with running_gitea(program("gitea")) as gitea:
+    with only_loopback(), running_gitea(program("gitea")) as gitea:
         yield gitea
 
 
 @pytest.fixture
-def runner(toy, cli, gitea):
+def actions(toy, cli, gitea, program):
     toy.git("checkout", "--quiet", "-b", "main")
     toy.declare_plain(SUITE)
     cost(toy, 0.001)
     assert cli("init").returncode == 0
+    toy.write(SETUP, NO_SETUP)
+    # Three replicates are enough for exact timings.
+    edit(toy, GATE, 'gate "$BASE" HEAD', 'gate "$BASE" HEAD --replicates 3')
     toy.env["no_proxy"] = "127.0.0.1"
-    remote = f"{gitea.url}/bot/toy.git".replace("//", f"//bot:{gitea.token}@")
-    toy.git("remote", "add", "origin", remote)
-    push(toy, "main")
-    variables = {"API_URL": f"{gitea.url}/api/v1", "SERVER_URL": gitea.url, "REPOSITORY": "bot/toy"}
-    variables |= {"BASE_REF": "main", "RUN_ID": "1"}
-    return Runner(toy, remote, {f"GITHUB_{name}": value for name, value in variables.items()})
+    toy.git("remote", "add", "origin", remote(gitea, "bot/toy"))
+    return Actions(program("act"), toy, gitea)
+
+
+def remote(gitea, name):
+    return f"{gitea.url}/{name}.git".replace("//", f"//bot:{gitea.token}@")
+
+
+def edit(toy, name, old, new):
+    text = (toy.root / name).read_text()
+    assert old in text
+    (toy.root / name).write_text(text.replace(old, new))
 
 
 def cost(toy, seconds):
     toy.define(f"def work():\n    spend({seconds})\n")
 
 
-def push(toy, branch):
+def push(toy, branch, to="origin"):
     commit = toy.commit()
-    toy.git("push", "--quiet", "origin", f"HEAD:refs/heads/{branch}")
+    toy.git("push", "--quiet", to, f"HEAD:refs/heads/{branch}")
     return commit
 
 
-def open_pull(gitea, branch):
-    return gitea.api("POST", "/pulls", head=branch, base="main", title="Rework it")["number"]
+def open_pull(gitea, branch, base="main"):
+    return gitea.api("POST", "/pulls", head=branch, base=base, title="Rework it")["number"]
+
+
+def open_from_fork(toy, gitea):
+    gitea.fork("theirs")
+    return push(toy, "rework", to=remote(gitea, "theirs/toy")), open_pull(gitea, "theirs:rework")
 
 
 def states(gitea, commit):
     return {one["context"]: one["status"] for one in gitea.api("GET", f"/commits/{commit}/status")["statuses"] or []}
 
 
-def test_a_slow_pull_request_fails_and_its_fix_turns_the_same_comment_to_a_pass(toy, gitea, runner):
-    def run_gate(head, shards):
-        runner.artifacts = {}
-        values = {"github.event.pull_request.head.sha": head, "strategy.job-total": shards}
-        for shard in range(1, shards + 1):
-            timed = runner.job("gate", "gate", values | {"matrix.shard": shard})
-            assert timed.passed, timed.log
-        return runner.job("gate", "verdict", values), runner.artifacts
+def comments(gitea, number):
+    return [one["body"] for one in gitea.api("GET", f"/issues/{number}/comments")]
 
-    def run_report(head, artifacts):
-        run = {"head_sha": head, "id": 1, "html_url": f"{gitea.url}/run"}
-        run["name == 'kernelwatch diff' && 'yes' || ''"] = ""
-        values = {f"github.event.workflow_run.{name}": value for name, value in run.items()}
-        runner.artifacts = artifacts
-        done = runner.job("report", "report", values | {"github.token": gitea.token})
-        assert done.passed and gitea.token not in done.log, done.log
-        return gitea.api("GET", f"/issues/{number}/comments")
 
+def test_a_pull_request_is_timed_again_on_a_rerun_and_needs_no_gpu_without_code(toy, gitea, actions):
+    edit(toy, GATE, "shard: [1]", "shard: [1, 2]")
+    base = push(toy, "main")
     # Main gets faster after the branch has left it, which is no fault of the branch.
-    base = toy.git("rev-parse", "HEAD")
     cost(toy, 0.0005)
     push(toy, "main")
     toy.git("checkout", "--quiet", "-b", "rework", base)
-    cost(toy, 0.0012)
-    slow = push(toy, "rework")
+    # Slower only while the file is there, as in a false alarm.
+    alarm = toy.root.parent / "alarm"
+    alarm.touch()
+    cost(toy, f"0.0012 if os.path.exists({str(alarm)!r}) else 0.001")
+    head = push(toy, "rework")
     number = open_pull(gitea, "rework")
 
-    judged, slow_files = run_gate(slow, shards=2)
-    assert not judged.passed and "FAIL** · 1 slower, 1 unchanged" in judged.summary, judged.log
-    (comment,) = run_report(slow, slow_files)
-    assert "| **slower** | `suite.time_work` | 1.00 ms | 1.20 ms | +20.0% |" in comment["body"]
-    assert states(gitea, slow) == {"kernelwatch": "failure"}
+    run = actions.pull_request(number, "opened")
+    assert run.failed == ["Time shard 2", JUDGE] and "FAIL** · 1 slower, 1 unchanged" in run.summary, run.log
+    actions.report(run)
+    assert "| **slower** | `suite.time_work` | 1.00 ms | 1.20 ms | +20.0% |" in comments(gitea, number)[0]
+    assert states(gitea, head) == {"kernelwatch": "failure"}
+
+    for ignored in {"action": "edited", "changes": {"title": {}}}, {"action": "labeled", "label": {"name": "bug"}}:
+        skipped = actions.pull_request(number, **ignored)
+        assert skipped.jobs == actions.report(skipped).jobs == {}
+
+    alarm.unlink()
+    actions.report(actions.rerun_failed_shards(run))
+    (comment,) = comments(gitea, number)
+    assert f"**kernelwatch: PASS** · 2 unchanged · `{head[:8]}` against `{base[:8]}`" in comment
+    assert states(gitea, head) == {"kernelwatch": "success"}
 
     cost(toy, 0.001)
-    fixed = push(toy, "rework")
-    judged, fixed_files = run_gate(fixed, shards=1)
-    assert judged.passed, judged.log
-    (edited,) = run_report(fixed, fixed_files)
-    assert edited["id"] == comment["id"]
-    assert edited["body"].splitlines()[1].startswith(f"**kernelwatch: PASS** · 2 unchanged · `{fixed[:8]}` against")
-    assert states(gitea, fixed) == {"kernelwatch": "success"}
-    assert run_report(slow, slow_files) == [edited]
+    toy.write("README.md", "Only words are left of it.")
+    head = push(toy, "rework")
+    run = actions.pull_request(number)
+    assert run.jobs == {PLAN: "success"}, run.log
+    actions.report(run)
+    assert states(gitea, head) == {"kernelwatch": "success"} and "nothing to time" in comments(gitea, number)[0]
 
 
-def test_every_commit_of_main_is_measured_and_a_confirmed_regression_is_reported_once(toy, gitea, runner):
-    def run_history(*jobs):
-        runner.artifacts = {}
-        done = [runner.job("history", job, {"github.token": gitea.token, "github.run_attempt": 1}) for job in jobs]
-        assert all(one.passed and gitea.token not in one.log for one in done), [one.log for one in done]
-        return "".join(one.log for one in done)
-
-    toy.commit()
+def test_a_pass_does_not_follow_a_pull_request_to_a_faster_target(toy, gitea, actions):
+    toy.write("pyproject.toml", '[tool.kernelwatch.paths]\n"src/**" = ["time_work", "w(or)k$"]\n')
     push(toy, "main")
-    assert "3 commits to measure" in run_history("measure", "publish")
+    cost(toy, 0.0012)
+    push(toy, "slow")
+    cost(toy, "0.0012 * 1")
+    head = push(toy, "rework")
+    number = open_pull(gitea, "rework", base="slow")
+    passed = actions.pull_request(number, "opened")
+    actions.report(passed)
+    assert states(gitea, head) == {"kernelwatch (slow)": "success"}, passed.log
+    assert "PASS** · 1 unchanged" in comments(gitea, number)[0] and "paths select only" in comments(gitea, number)[0]
 
+    gitea.api("PATCH", f"/pulls/{number}", base="main")
+    actions.report(actions.pull_request(number, "edited", changes={"base": {"ref": {"from": "slow"}}}))
+    actions.report(passed)
+    assert states(gitea, head)["kernelwatch"] == "failure" and "FAIL** · 1 slower" in comments(gitea, number)[0]
+
+
+def test_a_fork_gets_no_gpu_until_a_label_and_then_hears_why_the_gate_could_not_run(toy, gitea, actions):
+    push(toy, "main")
+    toy.write("pyproject.toml", "[tool.kernelwatch]\nslowdwon = '@everyone'\n")
+    # The approval must not rest on the fork's own code.
+    toy.write(SETUP, NO_SETUP.replace('"true"', '"echo the fork has run"'))
+    head, number = open_from_fork(toy, gitea)
+
+    run = actions.pull_request(number, "opened")
+    assert run.jobs == {PLAN: "success"} and "the fork has run" not in run.log, run.log
+    actions.report(run)
+    assert states(gitea, head) == {"kernelwatch": "pending"}
+
+    run = actions.pull_request(number, "labeled", label={"name": "kernelwatch-run"})
+    assert run.failed == ["Time shard 1", JUDGE] and "the fork has run" in run.log, run.log
+    actions.report(run)
+    assert states(gitea, head) == {"kernelwatch": "error"}
+    assert "unknown key 'slowdwon'" in comments(gitea, number)[0]
+
+
+def test_a_forks_diff_of_the_example_shows_its_bad_block_size(toy, gitea, actions):
+    pytest.importorskip("triton")
+    for name in "src", "benchmarks":
+        shutil.rmtree(toy.root / name)
+    shutil.copytree(ROOT / "examples/swiglu", toy.root, dirs_exist_ok=True)
+    push(toy, "main")
+    edit(toy, "src/swiglu.py", "BLOCK = 1024", "BLOCK = 32")
+    head, number = open_from_fork(toy, gitea)
+    actions.report(actions.pull_request(number, "opened", workflow="diff"))
+    assert states(gitea, head) == {"kernelwatch": "pending"} and "128-bit loads 2 → 0" in comments(gitea, number)[0]
+
+
+def test_a_merge_group_gets_a_status_and_answers_for_the_entries_ahead(toy, gitea, actions):
+    push(toy, "main")
+    cost(toy, 0.0012)
+    ahead = push(toy, "ahead")
+    toy.write("README.md", "Words")
+    push(toy, "words")
+    number = open_pull(gitea, "words")
+    branch = f"gh-readonly-queue/main/pr-{number}-{ahead}"
+    group = push(toy, branch)
+    run = actions.merge_group(group, branch, ahead)
+    actions.report(run)
+    assert states(gitea, group) == {"kernelwatch": "failure"}, run.log
+    (comment,) = comments(gitea, number)
+    assert "In the merge queue" in comment and "+20.0%" in comment
+
+
+def test_every_commit_of_main_is_measured_and_a_confirmed_regression_is_reported_once(toy, gitea, actions):
+    for _ in range(3):
+        push(toy, "main")
     cost(toy, 0.0012)
     push(toy, "rework")
     number = open_pull(gitea, "rework")
     gitea.api("POST", f"/pulls/{number}/merge", Do="merge")
     toy.git("pull", "--quiet", "--ff-only", "origin", "main")
     merged = toy.git("rev-parse", "HEAD")
-    toy.commit()
-    push(toy, "main")
-    log = run_history("measure", "publish", "report", "pages")
-    assert "3 commits to measure" in log and "1 new step to confirm" in log
-    assert Path(runner.artifacts["site-1"], "regressions.xml").read_text().count("+20.0% in suite.time_work") == 1
+    head = push(toy, "main")
+    run = actions.push(head)
+    assert not run.failed and "1 new step to confirm" in run.log, run.log
+    assert Path(actions.artifacts, "pages/regressions.xml").read_text().count("+20.0% in suite.time_work") == 1
     (comment,) = gitea.api("GET", f"/issues/{number}/comments")
     assert "this change made 1 benchmark slower" in comment["body"] and "+20.0%" in comment["body"]
     assert states(gitea, merged) == {"kernelwatch/history": "failure"}
 
     gitea.api("DELETE", f"/issues/comments/{comment['id']}")
-    log = run_history("measure", "report")
-    assert "0 commits to measure" in log and "0 new steps to confirm" in log
-    assert gitea.api("GET", f"/issues/{number}/comments") == []
+    actions.stub("gh", 'echo "gh $*"')
+    assert "gh workflow run kernelwatch-history.yml" in actions.run("daily", "schedule", {}, head).log
+    assert actions.run("history", "workflow_dispatch", {}, head, branch="rework").jobs == {}
+    run = actions.run("history", "workflow_dispatch", {}, head, options=["--job=report"])
+    assert not run.failed and "0 commits to measure" in run.log and "0 new steps to confirm" in run.log, run.log
+    assert comments(gitea, number) == []
+
+
+def test_the_workflows_of_the_first_release_still_work(toy, gitea, actions, formats):
+    shutil.rmtree(toy.root / ".github/workflows")
+    shutil.copytree(formats / "v1/workflows", toy.root / ".github/workflows")
+    run = actions.push(push(toy, "main"))
+    assert not run.failed and (actions.artifacts / "pages/index.html").exists(), run.log
+    cost(toy, 0.0012)
+    head = push(toy, "rework")
+    number = open_pull(gitea, "rework")
+    actions.report(actions.pull_request(number, "opened"))
+    assert states(gitea, head) == {"kernelwatch": "failure"} and "+20.0%" in comments(gitea, number)[0]
+
+
+def test_the_action_finds_its_base_outside_a_pull_request(toy, gitea, actions):
+    workflow = """
+        name: own
+        on: { push: {}, pull_request: {}, merge_group: {} }
+        jobs:
+          gate:
+            runs-on: gpu
+            steps:
+              - { uses: actions/checkout@v6, with: { fetch-depth: 0 } }
+              - { uses: ./ci, with: { bench: time_work|no such, out: "${{ runner.temp }}/out put" } }
+    """
+    toy.write(".github/workflows/kernelwatch-own.yml", workflow)
+    toy.write("ci/action.yml", (ROOT / "ci/action.yml").read_text())
+    before = push(toy, "main")
+    cost(toy, 0.002)
+    toy.commit()
+    main = push(toy, "main")
+    first, head = toy.commit(), push(toy, "rework")
+
+    actions.stub("python", f'[ "$2" = pip ] || exec {shutil.which("python")} "$@"')
+    run = actions.push(main, "own", before)
+    assert run.failed and "FAIL** · 1 slower\n" in run.summary, run.log
+
+    actions.stub("python", 'echo "$*"')
+    assert "-- HEAD^ HEAD" in actions.push(main, "own").log
+    assert "-- origin/main HEAD" in actions.push(head, "own", first).log
+    assert "-- origin/main HEAD" in actions.merge_group(head, "queue", first, "own").log
+    toy.git("push", "--quiet", "origin", f"{first}:refs/heads/next")
+    assert "-- origin/next HEAD" in actions.pull_request(open_pull(gitea, "rework", "next"), workflow="own").log

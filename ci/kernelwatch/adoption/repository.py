@@ -57,10 +57,7 @@ def set_up(root: Path, requirement: list[str], say: Say) -> Plan:
     pythons = choose_pythons(project, bool(plan.commands))
     known = [*toolchain, *requirements.known_requirements(project, root, plan), *for_extensions]
     steps = plan_steps(root, known, requirements.guessed_requirements(plan), pythons)
-    submodules = bool(for_extensions or plan.build) and (root / ".gitmodules").is_file()
-    files = workflow_files(
-        _main_branch(root), requirement, steps.suite, submodules=submodules, diff=plan.uses_asv, runner=steps.runner
-    )
+    files = workflow_files(_main_branch(root), requirement, steps.suite, diff=plan.uses_asv, runner=steps.runner)
     had_setup = os.path.lexists(root / SETUP)
     for name, text in files.items():
         _add(root, root / name, text, say)

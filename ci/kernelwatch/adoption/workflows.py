@@ -11,7 +11,8 @@ _PINS = {
     "upload": "actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0",
     "download": "actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0",
 }
-_WORKFLOWS = ("gate", "diff", "report", "history")
+_WORKFLOWS = ("gate", "diff", "report", "history", "daily")
+STAMP = "# Written by `kernelwatch init`, in version 2 of the workflows. Keep this line: upgrades go by it."
 SETUP = ".github/actions/kernelwatch/action.yml"
 
 
@@ -36,19 +37,18 @@ def workflow_files(
     suite: list[str],
     shards: int = 1,
     variables: Mapping[str, str] | None = None,
-    submodules: bool = False,
     diff: bool = True,
     runner: Runner = Runner(),  # noqa: B008 It is immutable.
 ) -> dict[str, str]:
     """Each file's text, by its path.
 
     `tool` and `suite` are the arguments of `pip install` for kernelwatch, and for what the benchmarks import.
-    `variables` are set while the history is measured. `submodules` are checked out where code is measured.
+    `variables` are set while the history is measured.
     The `diff` workflow has something to show only for an asv suite.
     """
     values = _PINS | {"branch": branch, "shards": list(range(1, shards + 1)), "variables": variables}
     names = [f"kernelwatch-{name}.yml" for name in _WORKFLOWS if diff or name != "diff"]
-    files = {f".github/workflows/{name}": render(name, submodules=submodules, **values) for name in names}
+    files = {f".github/workflows/{name}": render(name, stamp=STAMP, **values) for name in names}
     files[SETUP] = render("action.yml", **action_values(tool, suite, runner))
     files[".github/actionlint.yaml"] = "self-hosted-runner:\n  labels: [gpu]\n"
     return with_logins(files, files[SETUP])

@@ -4,7 +4,6 @@ A writer builds its commit on the tip and pushes without force, so the remote ac
 No local ref, index or working tree is touched, so a writer that is killed leaves nothing to repair.
 """
 
-import base64
 import os
 import random
 from collections import defaultdict
@@ -18,6 +17,7 @@ import msgspec
 from tenacity import RetryCallState, RetryError, Retrying, TryAgain, retry_never, stop_after_attempt
 
 from kernelwatch.automation.new_results import publishable_files
+from kernelwatch.automation.origin import credentials
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.git_command import git
 from kernelwatch.results.asv_file import Unreadable, parse_object
@@ -67,7 +67,7 @@ class ResultsBranch:
             git(repo, "check-ref-format", self._ref)
         except KernelwatchError as error:
             raise KernelwatchError(f"{name!r} cannot be the name of a branch") from error
-        self._variables = _IDENTITY | _credentials(git(repo, "remote", "get-url", "origin"), token)
+        self._variables = _IDENTITY | credentials(repo, token)
 
     def fetch_into(self, folder: Path) -> int:
         """Returns how many files were written. A result that is already there is left as it is."""
@@ -213,16 +213,3 @@ def _additions(ours: Blobs, theirs: Mapping[str, str], is_newest: bool) -> Blobs
         if str(path) not in theirs:
             placed[str(path)] = blob
     return placed
-
-
-def _credentials(url: str, token: str) -> dict[str, str]:
-    """Environment variables that give git the token, so that it is in no command line and no file."""
-    variables = {"GIT_TERMINAL_PROMPT": "0"}
-    if token and url.startswith(("https://", "http://")):
-        count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-        header = f"Authorization: Basic {base64.b64encode(os.fsencode(f'x-access-token:{token}')).decode()}"
-        # The empty value drops a header that the checkout may have left.
-        for at, value in enumerate(["", header], count):
-            variables |= {f"GIT_CONFIG_KEY_{at}": f"http.{url}.extraheader", f"GIT_CONFIG_VALUE_{at}": value}
-        variables["GIT_CONFIG_COUNT"] = str(count + 2)
-    return variables

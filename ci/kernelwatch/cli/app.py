@@ -13,6 +13,7 @@ import typer
 from kernelwatch.cli import accept, changes, ci, comment, compare, dashboard, imports, init, judge, record, results
 from kernelwatch.cli.terminal import say, tolerate_output_errors
 from kernelwatch.errors import KernelwatchError, one_line
+from kernelwatch.report.error_file import leave_error
 from kernelwatch.report.files import CODE_CHANGES, DIFF, REPORTS, clear_folder
 
 # By command, the files that it writes to its `--out` folder.
@@ -68,20 +69,26 @@ def run(arguments: list[str]) -> int:
         parser = typer.main.get_command(app)
         return int(parser.main(arguments or ["--help"], "kernelwatch", standalone_mode=False, obj=words) or 0)
     except KernelwatchError as error:
-        say(str(error), trace=error.trace)
+        _stop(str(error), error.trace)
     except OSError as error:
-        say(f"{error.filename2 or error.filename}: {error.strerror}" if error.filename else one_line(error))
+        _stop(f"{error.filename2 or error.filename}: {error.strerror}" if error.filename else one_line(error))
     except Exception as error:
         # Which class a usage error has depends on Typer's version.
         if hasattr(error, "format_message"):
             message = error.format_message()
             lacks_dashes = "extra argument" in message and arguments[0] in _TAKE_A_COMMAND and words is None
-            say(message + ("; a command to measure goes after `--`" if lacks_dashes else ""))
+            _stop(message + ("; a command to measure goes after `--`" if lacks_dashes else ""))
             _clear_old_outputs(*arguments)
         else:
             # Python's own status for a crash is 1, which here would mean a regression.
             traceback.print_exc()
+            leave_error(one_line(error), traceback.format_exc())
     return 2
+
+
+def _stop(cause: str, trace: str = "") -> None:
+    say(cause, trace=trace)
+    leave_error(cause, trace)
 
 
 def _split_off_command(arguments: list[str]) -> tuple[list[str], list[str] | None]:

@@ -11,9 +11,9 @@ from kernelwatch.automation import confirmations
 from kernelwatch.automation.backlog import has_a_value, missing_commits
 from kernelwatch.automation.branch import BRANCH, ResultsBranch
 from kernelwatch.automation.new_results import copy_results
-from kernelwatch.automation.reporting import announce_regressions, deliver, report_of_run
-from kernelwatch.cli import options
-from kernelwatch.cli.comment import ApiUrl, Author, Repo, RunUrl, full_hash, open_repository, token
+from kernelwatch.automation.reporting import announce_regressions
+from kernelwatch.cli import ci_gate, options
+from kernelwatch.cli.comment import ApiUrl, Author, Repo, RunUrl, open_repository, token
 from kernelwatch.cli.record import LOG_FOLDER, Machine
 from kernelwatch.cli.terminal import output, progress_bar, say
 from kernelwatch.errors import KernelwatchError
@@ -124,42 +124,5 @@ def announce(
         announce_regressions(repository, with_repository(options.open_project(config)), run_url, say)
 
 
-@app.command()
-def report(
-    folder: Annotated[
-        Path, typer.Argument(help="The run's downloaded artifact. It is read as untrusted data, and may be missing.")
-    ],
-    head: Annotated[
-        str, typer.Option(metavar="HASH", callback=full_hash, help="The full hash of the commit that the run was for.")
-    ],
-    diff: Annotated[bool, typer.Option("--diff", help="The run was of `kernelwatch diff`, not of the gate.")] = False,
-    repo: Repo = "",
-    api_url: ApiUrl = GITHUB_API,
-    author: Author = None,
-    run_url: RunUrl = "",
-) -> None:
-    """Turn a finished run into a commit status, and a comment on its pull request."""
-    found = report_of_run(folder, diff, head, run_url)
-    if found is None:
-        say("the run has no generated code to show")
-        return
-    with open_repository(repo, api_url, author) as repository:
-        deliver(repository, found, run_url, say)
-
-
-@app.command()
-def approved(
-    environment: Annotated[str, typer.Argument(help="The GitHub environment that the job waited for.")],
-    repo: Repo = "",
-    api_url: ApiUrl = GITHUB_API,
-) -> None:
-    """Fail unless a GitHub environment has required reviewers.
-
-    GitHub creates a missing environment with no reviewers, and a job that waits for it then starts unapproved.
-    """
-    with open_repository(repo, api_url) as repository:
-        if not repository.requires_review(environment):
-            raise KernelwatchError(
-                f"nobody approved this run, as the environment {environment} has no required reviewers; "
-                "name some under Settings, Environments"
-            )
+for command in (ci_gate.plan, ci_gate.check_shard, ci_gate.judge, ci_gate.report, ci_gate.approved):
+    app.command()(command)

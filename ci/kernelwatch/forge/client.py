@@ -130,6 +130,8 @@ class Client:
             return _Transient(f"{cause}, a rate limit", _RATE_LIMIT_WAIT)
         if status == 403 and "locked" in message.lower():
             return Locked(cause)
+        if status == 403 and "upgrade" in message.lower():
+            return NotFound(f"{cause}; the repository's plan lacks it")
         if status == 403:
             kind = AppToken if "integration" in message else KernelwatchError
             return kind(f"{cause}; the token needs {needs}")

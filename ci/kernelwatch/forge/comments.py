@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 from kernelwatch.forge.repository import Comment, Repository
 
-Kind = Literal["diff", "gate", "regression"]
+Kind = Literal["diff", "gate", "queue", "regression"]
 Outcome = Literal["created", "updated", "unchanged", "outdated"]
-_MARKER = re.compile(r"<!-- kernelwatch (diff|gate|regression) (\w+) -->")
+_MARKER = re.compile(r"<!-- kernelwatch (diff|gate|queue|regression) (\w+) -->")
 
 
 class Post(NamedTuple):
@@ -52,14 +52,19 @@ def keep_current(repository: Repository, number: int, post: Post) -> Outcome:
     return repository.client.retry(attempt)
 
 
+def has_comment(repository: Repository, number: int, post: Post) -> bool:
+    """Whether `post` would edit a comment, rather than add one."""
+    return bool(_comments_for(repository, number, post))
+
+
 def _comments_for(repository: Repository, number: int, post: Post) -> list[Comment]:
-    """The gate and the diff share a comment. Each regression has its own, because an edit notifies nobody."""
+    """The gate and the diff share a comment. A regression or a merge group gets its own, as edits notify nobody."""
 
     def topic(body: str) -> str | None:
         if not (marker := _MARKER.match(body)):
             return None
         kind, commit = marker.groups()
-        return commit if kind == "regression" else "gate or diff"
+        return f"{kind} {commit}" if kind in ("queue", "regression") else "gate or diff"
 
     return [one for one in repository.own_comments(number) if topic(one.text) == topic(post.body)]
 
@@ -68,7 +73,7 @@ def _supersedes(repository: Repository, number: int, new: str, old: str) -> bool
     kind, commit = _MARKER.findall(new)[0]
     old_kind, old_commit = _MARKER.findall(old)[0]
     if commit == old_commit:
-        return bool(kind == "gate" or kind == old_kind == "diff")
+        return bool(kind in ("gate", "queue") or kind == old_kind == "diff")
     # Asked just before the write, as a push may have moved the head.
     pull = repository.pull(number)
     return commit in (pull.head.sha, pull.merge_commit_sha, "unknown")

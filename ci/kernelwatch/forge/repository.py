@@ -26,9 +26,14 @@ class Commit(msgspec.Struct):
     sha: str
 
 
+class Branch(msgspec.Struct):
+    ref: str
+
+
 class Pull(msgspec.Struct):
     number: int
     head: Commit
+    base: Branch
     merge_commit_sha: str | None = None
     """The commit that GitHub makes to try the merge, which a workflow checks out by default."""
 
@@ -54,7 +59,15 @@ class _Merge(msgspec.Struct):
 
 
 class _Status(msgspec.Struct):
+    id: int
     context: str
+    state: str = ""
+    status: str = ""
+    """Gitea's name for `state`."""
+
+
+class _Settings(msgspec.Struct):
+    default_branch: str
 
 
 class _ProtectionRule(msgspec.Struct):
@@ -82,6 +95,10 @@ class Repository:
         except AppToken:
             # An app has no user. Assume that it is GitHub Actions; if not, `add_comment` learns its name.
             return _ACTIONS_BOT
+
+    @cached_property
+    def default_branch(self) -> str:
+        return _parse(_Settings, self.client.get(self._path, _READ_PULLS)).default_branch
 
     def pull(self, number: int) -> Pull:
         return _parse(Pull, self.client.get(f"{self._path}/pulls/{number}", _READ_PULLS))
@@ -127,13 +144,18 @@ class Repository:
             document["target_url"] = url
         self.client.retry(lambda: self.client.write("POST", f"{self._path}/statuses/{commit}", _STATUSES, document))
 
-    def has_status(self, commit: str, context: str) -> bool:
-        listed = self.client.pages(f"{self._path}/commits/{commit}/statuses", _STATUSES)
-        return any(_parse(_Status, status).context == context for status in listed)
+    def state_of(self, commit: str, context: str) -> str | None:
+        """That of the latest status with this name, if there is one."""
+        listed = _parse(list[_Status], list(self.client.pages(f"{self._path}/commits/{commit}/statuses", _STATUSES)))
+        latest = max((one for one in listed if one.context == context), key=lambda one: one.id, default=None)
+        return latest.state or latest.status if latest else None
 
     def requires_review(self, environment: str) -> bool:
         path = f"{self._path}/environments/{quote(environment, safe='')}"
-        rules = _parse(_Environment, self.client.get(path, "the permission `actions: read`")).protection_rules
+        try:
+            rules = _parse(_Environment, self.client.get(path, "the permission `actions: read`")).protection_rules
+        except NotFound:
+            return False
         return any(rule.type == "required_reviewers" and rule.reviewers for rule in rules)
 
 

@@ -8,7 +8,8 @@ from kernelwatch.report import wording
 from kernelwatch.report.commands import LONGEST
 from kernelwatch.report.lines import Line, lines_of, unfolded
 from kernelwatch.report.markdown import change_blocks, line_blocks, line_table, list_block, waiver_block
-from kernelwatch.report.markup import code, prose
+from kernelwatch.report.markup import code, fenced, prose
+from kernelwatch.report.redaction import without_credentials
 from kernelwatch.report.text import counted, printable
 from kernelwatch.results.code_changes import CodeChanges
 from kernelwatch.results.context import Context
@@ -20,6 +21,7 @@ _ROWS_TO_TRY = (20, 10, 5, 2, 1)
 _NAME, _SENTENCE, _LISTING = 300, 700, 4000
 """The bytes at which each kind of text is clipped."""
 _MOST_COUNTERS = 10
+_MOST_TRACE_LINES = 25
 
 
 def verdict_comment(verdict: Verdict, run_url: str = "") -> str:
@@ -65,9 +67,21 @@ def diff_comment(found: CodeChanges, run_url: str = "") -> str:
     return _fitted(blocks) if listed else title
 
 
-def failure_comment(commit: str, cause: str, run_url: str = "") -> str:
+def failure_comment(commit: str, cause: str, trace: str = "", run_url: str = "") -> str:
     title = f"**kernelwatch: no verdict** for `{commit[:8]}`: {code(_clipped(cause, _SENTENCE))}"
-    return _one_line(title, _link(run_url))
+    title = _one_line(title, _link(run_url))
+    # A program names the cause last.
+    end = "\n".join(_clipped(line, _NAME, keep="\t") for line in trace.splitlines()[-_MOST_TRACE_LINES:])
+    return f"{title}\n\n{fenced(end, 'text')}" if end.strip() else title
+
+
+def no_code_comment(commit: str, run_url: str = "") -> str:
+    return _one_line(f"**kernelwatch: nothing to time** · `{commit[:8]}` changes no code", _link(run_url))
+
+
+def queue_comment(comment: str) -> str:
+    """Of a merge group that did not pass, for the pull request that it was made for."""
+    return f"In the merge queue, together with the target branch and the pull requests ahead of it:\n\n{comment}"
 
 
 def _fitted(blocks: Callable[[int], Iterator[str]]) -> str:
@@ -172,6 +186,7 @@ def _clipped_row(row: Row) -> Row:
 
 
 def _clipped(text: str, most_bytes: int, keep: str = "") -> str:
+    text = without_credentials(text)
     spelled = printable(text[: most_bytes + 1], keep).encode()
     return text if len(spelled) <= most_bytes else spelled[:most_bytes].decode(errors="ignore") + "…"
 

@@ -1,0 +1,44 @@
+# Shows what a fork's pull request does to the generated code, while its run on a GPU waits for approval.
+name: kernelwatch diff
+
+on:
+  pull_request:
+    # An edit counts only if it changes the target branch.
+    types: [opened, reopened, synchronize, edited]
+
+permissions: {}
+
+concurrency:
+  group: >-
+    kernelwatch-diff-${{ github.event.pull_request.number }}-${{
+    (github.event.action != 'edited' || github.event.changes.base) && 'run' || 'ignored' }}
+  cancel-in-progress: true
+
+jobs:
+  diff:
+    name: Compare the generated code
+    if: >-
+      (github.event.action != 'edited' || github.event.changes.base) &&
+      github.event.pull_request.head.repo.full_name != github.repository
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          ref: ${{ github.event.pull_request.head.sha }}
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: ./.github/actions/kernelwatch
+        with:
+          suite: true
+      - name: Diff
+        # Status 2 includes a suite without previews, which is no fault of the pull request.
+        run: kernelwatch diff "origin/$GITHUB_BASE_REF" HEAD --merge-base --out "$RUNNER_TEMP/report" || test $? = 2
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: kernelwatch-report
+          path: ${{ runner.temp }}/report
+          overwrite: true

@@ -1,0 +1,45 @@
+# Posts what the gate and the diff found. It may write, so it runs only the default branch's code.
+name: kernelwatch report
+
+on: # zizmor: ignore[dangerous-triggers] The run's files are read as data, outside the checkout, and never executed.
+  workflow_run:
+    workflows: [kernelwatch gate, kernelwatch diff]
+    types: [completed]
+
+permissions: {}
+
+concurrency:
+  group: kernelwatch-report-${{ github.event.workflow_run.head_sha }}
+
+jobs:
+  report:
+    name: Comment and set the status
+    if: >-
+      github.event.workflow_run.event == 'pull_request' &&
+      !contains(fromJSON('["skipped", "cancelled", "action_required"]'), github.event.workflow_run.conclusion)
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    permissions:
+      contents: read
+      actions: read # To download the run's files.
+      pull-requests: write # To comment.
+      statuses: write # To pass or fail the commit.
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/kernelwatch
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        # A run that left nothing is reported too.
+        continue-on-error: true
+        with:
+          name: kernelwatch-report
+          path: ${{ runner.temp }}/report
+          run-id: ${{ github.event.workflow_run.id }}
+          github-token: ${{ github.token }}
+      - run: kernelwatch ci report "$RUNNER_TEMP/report" --head "$HEAD" --run-url "$RUN_URL" ${DIFF:+--diff}
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+          HEAD: ${{ github.event.workflow_run.head_sha }}
+          RUN_URL: ${{ github.event.workflow_run.html_url }}
+          DIFF: ${{ github.event.workflow_run.name == 'kernelwatch diff' && 'yes' || '' }}

@@ -1,0 +1,29 @@
+name: checkout
+description: Fetches what the real one would and no more, and leaves no credentials behind.
+inputs:
+  ref: { default: "${{ github.sha }}" }
+  fetch-depth: { default: "1" }
+  persist-credentials: { default: "true" }
+  submodules: { default: "false" }
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      run: |
+        git() { command git -c "http.extraheader=Authorization: token $TOKEN" "$@"; }
+        git init --quiet
+        git remote add origin "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+        if [ "$DEPTH" = 0 ]; then
+          git fetch --quiet origin "$REF" '+refs/heads/*:refs/remotes/origin/*'
+        else
+          git fetch --quiet --depth "$DEPTH" origin "$REF"
+        fi
+        GIT_LFS_SKIP_SMUDGE=1 git checkout --quiet --detach FETCH_HEAD
+        if [ "$SUBMODULES" = recursive ]; then
+          git submodule --quiet update --init --recursive
+        fi
+      env:
+        REF: ${{ inputs.ref }}
+        DEPTH: ${{ inputs.fetch-depth }}
+        SUBMODULES: ${{ inputs.submodules }}
+        TOKEN: ${{ github.token }}
