@@ -35,5 +35,9 @@ def clear_up(mark: bytes, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.stdin.buffer.read()
-    clear_up(os.fsencode(sys.argv[1]), sys.argv[2])
+    # A Ray worker kills its own children as it exits, so the work is left to a grandchild.
+    if os.fork():
+        os.wait()
+    else:
+        sys.stdin.buffer.read()
+        clear_up(os.fsencode(sys.argv[1]), sys.argv[2])
