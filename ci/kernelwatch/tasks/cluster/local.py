@@ -10,7 +10,9 @@ NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
 
 def local_variables() -> dict[str, str]:
     """Ray reads them as it is imported. Without the token, any user of the machine could run code on the cluster."""
-    return LOOPBACK | NO_REPORTS | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    secret = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    # Ray's agents would write their titles over their environment, by which they are found and ended.
+    return LOOPBACK | NO_REPORTS | secret | {"SPT_NOENV": "1"}
 
 
 def start_local(folder: Path, cpus: int, gpus: int) -> str:

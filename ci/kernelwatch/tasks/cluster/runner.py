@@ -85,7 +85,7 @@ class Cluster:
             if not running:
                 return
             if (ended := self._link.call("wait", _POLL_SECONDS)) is None:
-                if monotonic() - last_room > PATIENCE_SECONDS:
+                if not room and monotonic() - last_room > PATIENCE_SECONDS:
                     raise Lost(f"the Ray cluster has had no node with {self.pool.model} for {PATIENCE_SECONDS} s")
                 continue
             key, answer = ended

@@ -64,7 +64,9 @@ def take_snapshot(project: Project, commits: Sequence[str], commands: Sequence[C
     sent = holders | set(files)
     # asv falls back on these, to list the benchmarks of a commit that does not build.
     branches = [name or "HEAD" for name in project.branches]
-    repositories = list(pack_repositories(top, [*commits, *branches], [path for path in ignored if path in sent]))
+    # `git show` reads a commit's parent, even if it is to print no patch.
+    wanted = [*commits, *(f"{commit}^" for commit in commits), "HEAD^", *branches]
+    repositories = list(pack_repositories(top, wanted, [path for path in ignored if path in sent]))
     digest = _digest([(files_digest, sorted(files)), *(repository.identity for repository in repositories)])
     return Snapshot(project, repositories, files, files_digest, digest)
 
