@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import typer
-
-from kernelwatch.cli.app import app
+from kernelwatch.cli.app import parser_for
 
 PAGE = Path(__file__).parent / "reference/cli.md"
 
@@ -20,7 +18,7 @@ not decide. Results go to standard output, and progress and errors to standard e
 
 
 def render() -> str:
-    return "\n\n".join([_HEADER, *_sections(typer.main.get_command(app), "kernelwatch")]) + "\n"
+    return "\n\n".join([_HEADER, *_sections(parser_for(), "kernelwatch")]) + "\n"
 
 
 def _sections(command: Any, name: str) -> Iterator[str]:

@@ -150,6 +150,10 @@ class Benchmark(ABC):
         """As `prepare`, where another process has found that all its calls do the same work."""
         return self.prepare()
 
+    def fingerprint_ahead(self) -> None:
+        """May do the work of `fingerprint` now, if that leaves the process fit for timing."""
+        return
+
     def footprint(self) -> Footprint | None:
         """Once it has given samples. None unless it has used a GPU."""
         return None

@@ -1,5 +1,6 @@
 """The commands, and their exit status: 0 pass, 1 regression or wrong result, 2 could not run or could not tell."""
 
+import pkgutil
 import signal
 import sys
 import traceback
@@ -10,7 +11,6 @@ from typing import Annotated, Any
 
 import typer
 
-from kernelwatch.cli import accept, changes, ci, comment, compare, dashboard, imports, init, judge, record, results
 from kernelwatch.cli.terminal import say, tolerate_output_errors
 from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.report.error_file import leave_error
@@ -19,26 +19,37 @@ from kernelwatch.report.files import CODE_CHANGES, DIFF, REPORTS, clear_folder
 # By command, the files that it writes to its `--out` folder.
 _OUTPUTS = {"gate": REPORTS, "judge": REPORTS, "bisect": REPORTS, "diff": (CODE_CHANGES, DIFF)}
 _TAKE_A_COMMAND = ("gate", "bisect", "record")
+# Each command's module and function. Only the one that runs is imported, as a gate is paid for by the second.
+_COMMANDS = {
+    "gate": "compare:gate",
+    "judge": "judge:judge",
+    "diff": "compare:diff",
+    "bisect": "compare:bisect",
+    "record": "record:record",
+    "changes": "changes:changes",
+    "accept": "accept:accept",
+    "dashboard": "dashboard:dashboard",
+    "plot": "dashboard:plot",
+    "export": "results:export",
+    "show": "results:show",
+    "comment": "comment:comment",
+    "init": "init:init",
+    "import": "imports:import_files",
+    "ci": "ci:app",
+}
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None)
-for command in (
-    compare.gate,
-    judge.judge,
-    compare.diff,
-    compare.bisect,
-    record.record,
-    changes.changes,
-    accept.accept,
-    dashboard.dashboard,
-    dashboard.plot,
-    results.export,
-    results.show,
-    comment.comment,
-    init.init,
-):
-    app.command()(command)
-app.command("import")(imports.import_files)
-app.add_typer(ci.app, name="ci")
+
+def parser_for(name: str = "") -> Any:
+    """With that command alone; or with all, if there is no such command."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    app.callback()(_common_options)
+    for one in [name] if name in _COMMANDS else _COMMANDS:
+        command = pkgutil.resolve_name(f"kernelwatch.cli.{_COMMANDS[one]}")
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=one)
+        else:
+            app.command(one)(command)
+    return typer.main.get_command(app)
 
 
 def _print_version(wanted: bool) -> None:
@@ -47,7 +58,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _common_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
@@ -66,7 +76,7 @@ def main() -> None:
 def run(arguments: list[str]) -> int:
     arguments, words = _split_off_command(arguments)
     try:
-        parser = typer.main.get_command(app)
+        parser = parser_for(*arguments[:1])
         return int(parser.main(arguments or ["--help"], "kernelwatch", standalone_mode=False, obj=words) or 0)
     except KernelwatchError as error:
         _stop(str(error), error.trace)
@@ -105,8 +115,7 @@ def _split_off_command(arguments: list[str]) -> tuple[list[str], list[str] | Non
 
 
 def _command(name: str) -> Any:
-    group: Any = typer.main.get_command(app)
-    return group.commands[name]
+    return parser_for(name).commands[name]
 
 
 def _clear_old_outputs(name: str = "", *arguments: str) -> None:

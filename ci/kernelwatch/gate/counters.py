@@ -76,6 +76,7 @@ class CounterCollector:
         if self._program is None:
             _note(slower, ncu.NOT_FOUND)
             return
+        self._progress.announce(f"the timing is over, and {_named(slower)} slower; reading hardware counters")
         affordable = [trial for trial in slower if _is_affordable(trial)]
         _note(slower, _TOO_MANY_LAUNCHES)
         _note(affordable, _NOT_CHOSEN)
@@ -96,6 +97,10 @@ class CounterCollector:
     @cached_property
     def _program(self) -> ncu.Ncu | None:
         return ncu.find_ncu()
+
+
+def _named(trials: Sequence[Trial]) -> str:
+    return f"{trials[0].key} and {len(trials) - 1} more are" if trials[1:] else f"{trials[0].key} is"
 
 
 def _sides(trial: Trial) -> tuple[Side, ...]:
@@ -166,6 +171,8 @@ def _collect(pair: Sequence[_Profiled], trials: Sequence[Trial], deadline: float
         for number, trial in enumerate(trials):
             if monotonic() >= deadline or refusal():
                 break
+            for one in pair:
+                one.worker.needs_one_queue = all(other.is_serial for other in trials)
             progress.step(f"counting {trial.key}", number, len(trials))
             try:
                 _count(trial, [one.worker for one in pair], ncu.label(number))

@@ -10,6 +10,7 @@ from kernelwatch.analysis.cause import same_launches
 from kernelwatch.analysis.hotspots import can_be_profiled
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.plan import Plan
+from kernelwatch.gate.proof import fingerprints_last, take_fingerprints
 from kernelwatch.gate.request import Progress
 from kernelwatch.gate.trial import Trial
 from kernelwatch.gate.turns import FEWEST_FOR_SPIKES
@@ -20,6 +21,21 @@ _MOST_SERIES = 20
 _MOST_CALLS = 1000
 _SECONDS = 0.2
 """About what one side's profiled calls would take without the profiler."""
+
+
+def add_fingerprints(plan: Plan, worse: pd.DataFrame) -> None:
+    """For those that give one value a process. A fingerprint runs them again, and under a profiler far more slowly."""
+    trials = {trial.key: trial for trial in plan.trials if trial.can_be_timed and fingerprints_last(trial)}
+    for trial in [trials[key] for key in worse.index if key in trials][:_MOST_SERIES]:
+        for name, side in trial.sides.items():
+            try:
+                with closing(Worker(side)) as worker:
+                    worker.prepare(trial.name)
+                    worker.receive(Sampling, trial.timeout)
+                    worker.request(float, trial.timeout, "sample", 1)
+                    take_fingerprints(trial, {name: worker})
+            except Fault as fault:
+                trial.record.note(f"no fingerprint on {name}: {fault}")
 
 
 def add_profiles(plan: Plan, worse: pd.DataFrame, progress: Progress) -> None:
@@ -49,8 +65,7 @@ def _needs_profile(trial: Trial) -> bool:
     base, head = (seen.fingerprint for seen in trial.record.sides.values())
     if trial.offers("surveyed") and base and head and not same_launches(base, head):
         return False  # It has a cause, and another would take a further run of each script.
-    is_on_device = set(trial.timers) <= {"graph", "queued"}
-    return not is_on_device and can_be_profiled(trial.record.unit, trial.record.higher_is_better)
+    return not trial.is_timed_on_device and can_be_profiled(trial.record.unit, trial.record.higher_is_better)
 
 
 def _calls(trial: Trial, spikes: bool) -> int:

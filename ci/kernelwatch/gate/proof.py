@@ -17,6 +17,11 @@ def fingerprints_first(trial: Trial) -> bool:
     return trial.offers("surveyed") or (trial.offers("early fingerprint") and "events" not in trial.timers)
 
 
+def fingerprints_last(trial: Trial) -> bool:
+    """Whether they are left until the timing is over, and taken only to explain an alarm."""
+    return "once" in trial.timers and not fingerprints_first(trial)
+
+
 def take_fingerprints(trial: Trial, pair: Pair) -> None:
     workers = list(pair.values())
     # A benchmark that is not concurrent runs its `setup` again here, which may take a port or a file.

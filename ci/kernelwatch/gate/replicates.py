@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import astuple, dataclass
 
 from kernelwatch.gate.faults import Fault
-from kernelwatch.gate.proof import fingerprints_first, is_proved_identical, take_fingerprints
+from kernelwatch.gate.proof import fingerprints_first, fingerprints_last, is_proved_identical, take_fingerprints
 from kernelwatch.gate.trial import Trial
 from kernelwatch.gate.turns import Turn, alternating, keep, prepare, sample_at_once, take_turns, time_replicate
 from kernelwatch.gate.worker import Pair, Worker, close_pairs
@@ -52,7 +52,8 @@ def measure_together(trial: Trial, pairs: Mapping[int, Pair], surroundings: Surr
 
     _time(trial, pairs, surroundings)
 
-    profiled = [first_pair] if is_first_time and trial.can_be_timed and not fingerprints_first(trial) else []
+    fingerprints_now = is_first_time and not (fingerprints_first(trial) or fingerprints_last(trial))
+    profiled = [first_pair] if fingerprints_now and trial.can_be_timed else []
     for pair in profiled:
         if not trial.offers("concurrent"):
             trial.footprint = _footprint(trial, pair)
@@ -62,7 +63,7 @@ def measure_together(trial: Trial, pairs: Mapping[int, Pair], surroundings: Surr
 
 
 def _time(trial: Trial, pairs: Mapping[int, Pair], surroundings: Surroundings) -> None:
-    if not set(trial.timers) <= {"graph", "queued"}:
+    if not trial.is_timed_on_device:
         surroundings.quieten_host()
     has_cores = 0 < 2 * trial.cores * len(pairs) <= surroundings.cores
     if trial.can_be_timed and has_cores and set(trial.timers) == {"once"} and not trial.faults.need_room:

@@ -17,11 +17,12 @@ from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.counters import CounterCollector
 from kernelwatch.gate.deployment import Deployment, deploy
 from kernelwatch.gate.faults import Fault
+from kernelwatch.gate.floors import Floors
 from kernelwatch.gate.git import changes_between, resolve
 from kernelwatch.gate.gpu import Gpu, visible_gpu
 from kernelwatch.gate.install import BuildError
 from kernelwatch.gate.plan import Plan, plan_run
-from kernelwatch.gate.profiles import add_profiles
+from kernelwatch.gate.profiles import add_fingerprints, add_profiles
 from kernelwatch.gate.request import Progress, Request
 from kernelwatch.gate.schedule import Schedule
 from kernelwatch.measure.machine import describe_host
@@ -48,13 +49,19 @@ def run_gate(request: Request, progress: Progress) -> Recording:
 
             deployment.notes += [f"At the start, {disturbance}." for disturbance in observe()]
             counters = held.enter_context(closing(CounterCollector(deployment, progress)))
-            schedule = Schedule(deployment, plan, machine, observe, progress, counters)
+            floors = Floors(request.project.timeout)
+            schedule = Schedule(deployment, plan, machine, observe, progress, counters, floors)
             schedule.run(deployment.settings.budget if request.budget is None else request.budget)
             recording = schedule.recording()
             estimates = judge_recording(recording).estimates
             worse = estimates[is_alarming(estimates)].sort_values("cost", ascending=False)
+            if gpu:
+                add_fingerprints(plan, worse)
             add_profiles(plan, worse, progress)
-            _add_floors(deployment, plan)
+            try:
+                floors.add_to(plan.trials)
+            except Fault as fault:
+                deployment.notes.append(f"The roofline could not be measured: {fault}")
             counters.add_to(plan, worse)
     except BuildError as error:
         if error.side != "head":
@@ -137,22 +144,6 @@ def _describe_machine(deployment: Deployment, plan: Plan, gpu: Gpu | None) -> di
                 raise KernelwatchError(f"cannot describe this machine: {fault}") from fault
     is_used = gpu and any("gpu" in entry.capabilities for trial in plan.trials for entry in trial.entries)
     return describe_host() | (gpu.describe() if gpu and is_used else {})
-
-
-def _add_floors(deployment: Deployment, plan: Plan) -> None:
-    trials = [trial for trial in plan.trials if trial.samples and trial.offers("device")]
-    if not trials:
-        return
-    timed = [(trial.record, trial.record.sides["head"].details) for trial in trials]
-    dtypes = sorted({details.dtype for _, details in timed})
-    try:
-        head = trials[-1].sides["head"]
-        ceilings = head.request_once(dict[str, float], deployment.request.project.timeout, "measure_ceilings", dtypes)
-    except Fault as fault:
-        deployment.notes.append(f"The roofline could not be measured: {fault}")
-        return
-    for record, details in timed:
-        record.floor = max(details.bytes / ceilings["bytes"], details.flops / ceilings[details.dtype])
 
 
 def _flakes(plan: Plan) -> Iterator[str]:

@@ -13,6 +13,7 @@ from kernelwatch.analysis.decide import judge_recording
 from kernelwatch.analysis.estimate import EARLY_REPLICATES, FIRST_REPLICATES, is_futile, most_suspect, next_replicates
 from kernelwatch.gate.counters import CounterCollector
 from kernelwatch.gate.deployment import Deployment
+from kernelwatch.gate.floors import Floors
 from kernelwatch.gate.plan import Plan
 from kernelwatch.gate.replicates import Surroundings
 from kernelwatch.gate.request import Progress
@@ -40,6 +41,7 @@ class Schedule:
     observe: Callable[[], Sequence[str]]
     progress: Progress
     counters: CounterCollector
+    floors: Floors
     _paces: dict[Group, float] = field(default_factory=dict)
     """The seconds that a replicate took in each group's latest wave."""
     _wanted: dict[Trial, int] = field(default_factory=dict)
@@ -116,6 +118,9 @@ class Schedule:
             # The GPU goes first, so that the host's servers can start meanwhile.
             group, *later = sorted(by_group, key=lambda one: one.on_host and not one.is_command)
             with self._supply.pairs(sizes[group], group) as pairs:
+                if group.on_host and not group.is_command:  # It waits for imports in any case.
+                    for trial in filter(_may_need_counters, self.plan.trials):
+                        self.counters.start_ahead(trial)
                 for other in later:
                     self._supply.start_servers_ahead(sizes[other], other, now=group)
                 self._run_wave(group, by_group[group], pairs, deadline)
@@ -140,6 +145,8 @@ class Schedule:
         self._look_early()
         go_on()
         self._paces[group] = wave.pace
+        if not group.on_host:
+            self.floors.measure_in(next(iter(pairs.values()))["head"], due)
 
     def _look_early(self) -> None:
         """Of the trials that have come far enough, those that are plainly unchanged get no more replicates."""
@@ -158,7 +165,8 @@ class Schedule:
         if not (trial.can_be_timed and trial.samples):
             return
         if not group.is_command:
-            if not group.on_host and trial.looks_slower:
+            # Whatever is timed on the host would have to wait for these imports.
+            if _may_need_counters(trial) and all(one.is_timed_on_device for one in self._missing()):
                 self.counters.start_ahead(trial)
             return
         # Nothing tells when a script has done its imports, which take the host. So none may be timed on it.
@@ -169,6 +177,11 @@ class Schedule:
             self.counters.start_ahead(trial)
         if expects_wave or (looks_slower and trial.replicates <= FIRST_REPLICATES):
             self._supply.start_scripts_ahead(count, group)
+
+
+def _may_need_counters(trial: Trial) -> bool:
+    is_on_gpu = trial.offers("device") and "wall" not in trial.timers
+    return trial.can_be_timed and bool(trial.samples) and is_on_gpu and trial.looks_slower
 
 
 def sharing_waves(chosen: Mapping[Trial, int], others: Mapping[Trial, int]) -> dict[Trial, int]:

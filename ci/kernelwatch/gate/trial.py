@@ -76,6 +76,11 @@ class Trial:
         return [sampling.timer for sampling in self.samplings if sampling.timer]
 
     @property
+    def is_timed_on_device(self) -> bool:
+        """Whether its samples hold none of the host's time. False until it is prepared."""
+        return bool(self.timers) and set(self.timers) <= {"graph", "queued"}
+
+    @property
     def works(self) -> bool:
         return all(self.works_on(side) for side in SIDES)
 

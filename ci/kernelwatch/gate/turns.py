@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from kernelwatch.gate.trial import Sample, Trial
 from kernelwatch.gate.worker import Pair, Worker
-from kernelwatch.results.recording import Observation
+from kernelwatch.results.recording import SIDES, Observation
 from kernelwatch.suite import Sampling
 
 # A CPU's samples scatter far more than a GPU's. Queued calls have one set of tensors, whose placement outweighs that.
 ROUNDS = {"graph": 10, "queued": 8, "events": 10, "wall": 20, "once": 1}
+_FEWEST_ROUNDS, _WIDEST_AGREEMENT = 4, 0.005
+"""Of a graph, whose every replay does the same work."""
 FEWEST_FOR_SPIKES = 6
 """The rounds that even a slow benchmark gets while it may spike, since a spike hits only some calls."""
 SECONDS_PER_SIDE = 0.25
@@ -53,15 +55,32 @@ def time_replicate(trial: Trial, pair: Pair) -> list[Turn]:
     rounds = min([rounds, *(sampling.rounds for sampling in trial.samplings if sampling.rounds)])
     # Each side goes first in half of the rounds, or with a single round in half of the replicates.
     orders = alternating(sides, rounds, start=trial.replicates)
-    random.shuffle(orders)
-    return take_turns(trial, pair, orders)
+    is_replayed = trial.timers == ["graph", "graph"] and len(sides) == 2
+    first = _FEWEST_ROUNDS if is_replayed else rounds
+    turns = take_turns(trial, pair, _shuffled(orders[:first]))
+    if is_replayed and not (trial.works and _agree(turns, trial.record.slowdown)):
+        turns += take_turns(trial, pair, _shuffled(orders[first:]), start=first)
+    return turns
 
 
-def take_turns(trial: Trial, pair: Pair, orders: Sequence[Sequence[str]]) -> list[Turn]:
+def _shuffled(orders: Sequence[Sequence[str]]) -> list[Sequence[str]]:
+    return random.sample(orders, len(orders))
+
+
+def _agree(turns: Sequence[Turn], slowdown: float) -> bool:
+    """Whether the rounds' ratios lie so close together that further ones would hardly move their median."""
+    base, head = ([turn.value for turn in turns if turn.side == side] for side in SIDES)
+    if min(*base, *head) <= 0:
+        return False
+    ratios = [after / before for before, after in zip(base, head, strict=True)]
+    return max(ratios) / min(ratios) - 1 < min(slowdown / 6, _WIDEST_AGREEMENT)
+
+
+def take_turns(trial: Trial, pair: Pair, orders: Sequence[Sequence[str]], start: int = 0) -> list[Turn]:
     """A round for each order of the sides. After a fault the other side goes on, in case it has the same fault."""
     number = min((sampling.number for sampling in trial.samplings), default=1)
     turns = []
-    for index, order in enumerate(orders):
+    for index, order in enumerate(orders, start):
         for side in order:
             if trial.works_on(side):
                 with trial.recording_faults(side):

@@ -46,7 +46,7 @@ class Reachable:
         return not all(_are_same(members, self._members(value)) for value, members in self._seen.values())
 
     def _own_modules(self) -> list[ModuleType]:
-        return [module for name, module in sorted(sys.modules.items()) if self._is_own(name)]
+        return [sys.modules[name] for name in sorted(filter(self._is_own, list(sys.modules)))]
 
     def _is_own(self, module: object) -> bool:
         return _package(module) in self._packages

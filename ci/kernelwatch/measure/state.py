@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
+from typing import ClassVar
 
 import torch
 from torch._C._dynamo.guards import GlobalStateGuard
@@ -18,9 +19,14 @@ _HARMLESS = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_MODULE_LOADING
 class ProcessState:
     """Even a compiler can change it: Inductor points Triton at torch's own `ptxas`, for every later kernel."""
 
+    _unchanged: ClassVar[dict[str, Reachable]] = {}
+    """By suite: the objects that were last found as they had been, which spares the next state its walk."""
+
     def __init__(self, suite: str) -> None:
+        self._suite = suite
         # kernelwatch may be part of the project, and its timers keep state of their own.
-        self._objects = Reachable({suite, *os.environ.get(PACKAGES_VARIABLE, "").split()} - {"kernelwatch"})
+        packages = {suite, *os.environ.get(PACKAGES_VARIABLE, "").split()} - {"kernelwatch"}
+        self._objects = self._unchanged.pop(suite) if suite in self._unchanged else Reachable(packages)
         # Grad mode, autocast, the default dtype and the number of threads.
         self._guard = GlobalStateGuard()
         self._variables, self._settings = _variables(), _settings()
@@ -28,7 +34,10 @@ class ProcessState:
     def has_changed(self) -> bool:
         now = _settings()
         is_set = any(now.get(name) != value for name, value in self._settings.items())
-        return is_set or not self._guard.check() or _variables() != self._variables or self._objects.has_changed()
+        if is_set or not self._guard.check() or _variables() != self._variables or self._objects.has_changed():
+            return True
+        self._unchanged[self._suite] = self._objects
+        return False
 
 
 def forget_compiled() -> None:

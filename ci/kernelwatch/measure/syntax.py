@@ -72,8 +72,9 @@ def _definitions(source: str) -> list[_Definition]:
     return [node for node in ast.walk(_parse(source)) if isinstance(node, _Definition)]
 
 
+@functools.cache
 def bare(definition: _Node) -> _Node:
-    """The definition without its decorators, annotations and docstrings."""
+    """The definition without its decorators, annotations and docstrings. It is shared, and not to be changed."""
     bare = copy.deepcopy(definition)
     for node in ast.walk(bare):
         if isinstance(node, ast.arg):

@@ -40,6 +40,9 @@ for name in filter(str.isidentifier, sys.argv[1:]):
     if spec and spec.has_location:
         print(spec.origin)
 """
+_SCRIPTS = ("__main__", "__mp_main__")
+_proved: dict[str, set[tuple[str, str]]] = {}
+"""By what was expected of them: the modules, with their files, that need no second look."""
 
 
 class _Expected(NamedTuple):
@@ -95,7 +98,10 @@ def prove_origin() -> None:
     """Raise if any of the project's code, here or in a child process that has ended, is not the measured commit's."""
     if _VARIABLE in os.environ:
         files = ((name, getattr(module, "__dict__", {}).get("__file__")) for name, module in list(sys.modules.items()))
-        _Origin().check_modules((name, file) for name, file in files if name not in ("__main__", "__mp_main__"))
+        found = {(name, file) for name, file in files if isinstance(file, str) and name not in _SCRIPTS}
+        proved = _proved.setdefault(os.environ[_VARIABLE], set())
+        _Origin().check_modules(sorted(found - proved))
+        proved |= found
         prove_children()
 
 

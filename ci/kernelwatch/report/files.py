@@ -10,6 +10,7 @@ from kernelwatch.gate.logs import HEADING, LOGS
 from kernelwatch.report.charts import CHART_FILES, sweep_charts
 from kernelwatch.report.html import verdict_html
 from kernelwatch.report.markdown import verdict_markdown
+from kernelwatch.report.plot import interval_plot
 from kernelwatch.report.svg import sheet
 from kernelwatch.results.atomic import remove_drafts, write_text
 from kernelwatch.results.recording import recording_version
@@ -39,9 +40,6 @@ _BEGINNING_BYTES = 4096
 
 def write_reports(verdict: Verdict, folder: Path) -> Path:
     """Returns the page to open."""
-    # matplotlib takes longer to import than most commands take to run.
-    from kernelwatch.report.plot import interval_plot
-
     clear_folder(folder, REPORTS)
     write_verdict(verdict, folder / VERDICT)
     if plot := interval_plot(verdict):

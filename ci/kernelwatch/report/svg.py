@@ -1,4 +1,4 @@
-"""The panels of a sweep's charts. matplotlib takes a tenth of a second for one, and a report may have a hundred."""
+"""The panels of a report's charts. matplotlib takes most of a second to import, and a tenth to draw each."""
 
 from collections.abc import Sequence
 from xml.etree import ElementTree

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from kernelwatch.fingerprint import Fingerprint
@@ -32,6 +32,7 @@ class KernelBenchmark(AsvBenchmark):
         forget_compiled()
         forget_tuning()
         self._state = ProcessState(suite_package)
+        self._fingerprint: Fingerprint | None = None
 
     def prepare(self) -> Sampling:
         return self._prepare(is_regular=False)
@@ -54,7 +55,12 @@ class KernelBenchmark(AsvBenchmark):
         return self._prepared.timer.sample()
 
     def fingerprint(self) -> Fingerprint | None:
-        return self._prepared.fingerprint()
+        return self._fingerprint or self._prepared.fingerprint()
+
+    def fingerprint_ahead(self) -> None:
+        if self._prepared.details.timer == "graph":
+            with suppress(Exception):  # `fingerprint` meets it again.
+                self._fingerprint = self._prepared.fingerprint()
 
     def profile(self, calls: int) -> Profile:
         return profile_calls(self._prepared.call, calls)

@@ -43,3 +43,5 @@ def preload_for(contents: Contents) -> None:
         if "triton" in sys.modules and os.path.exists("/dev/nvidiactl"):
             # Triton hashes its own installation before it looks in its cache.
             importlib.import_module("triton.runtime.cache").triton_key()
+            # Its first launch imports this, to know the types of arguments.
+            importlib.import_module("triton.experimental.gluon.nvidia.hopper")

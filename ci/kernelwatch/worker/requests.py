@@ -34,7 +34,9 @@ class Requests:
 
     def prepare_among_others(self, name: str, module: str, combination: int, folder: str) -> Sampling:
         with among_others(self.gate):
-            return self.prepare(name, module, combination, folder)
+            sampling = self.prepare(name, module, combination, folder)
+        self._benchmark.fingerprint_ahead()
+        return sampling
 
     def set_up(self, name: str, module: str, combination: int, folder: str) -> None:
         self._open(name, module, combination, folder).set_up()
