@@ -8,12 +8,14 @@ from asv.environment import Environment, EnvironmentUnavailable, get_env_name, g
 from asv.machine import Machine
 from asv.main import main
 from asv.plugin_manager import plugin_manager
+from asv.plugins.git import Git
 from asv.results import Results, get_filename
 
 __all__ = [
     "Config",
     "Environment",
     "EnvironmentUnavailable",
+    "Git",
     "Machine",
     "Results",
     "Run",

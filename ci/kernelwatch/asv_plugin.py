@@ -6,6 +6,7 @@ In `asv.conf.json`: `"plugins": [".kernelwatch.asv_plugin"]` and `"environment_t
 import functools
 import os
 import secrets
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -15,6 +16,7 @@ from kernelwatch import asv_results
 from kernelwatch.asv_internals import (
     Environment,
     EnvironmentUnavailable,
+    Git,
     Machine,
     Results,
     Run,
@@ -23,9 +25,14 @@ from kernelwatch.asv_internals import (
     util,
 )
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.checkout import add_history, copy_tree, describe_left_out
 from kernelwatch.gate.extensions.build import build_extensions
 from kernelwatch.gate.extensions.detect import find_extensions
 from kernelwatch.gate.extensions.job import WITHOUT_BUILDING, BuildFailure, Job
+from kernelwatch.gate.lfs import check_suite_data
+from kernelwatch.gate.logins import hide_logins
+from kernelwatch.gate.repository import Repository
+from kernelwatch.gate.source import SuiteSource
 from kernelwatch.measure import measured
 from kernelwatch.measure.declare import DETAILS_VARIABLE
 from kernelwatch.measure.machine import FORK_SAFE_ENVIRONMENT, describe_machine
@@ -97,11 +104,8 @@ class Host(Environment):  # type: ignore[misc]
         try:
             build_extensions(job)
         except BuildFailure as failure:
-            log.error(
-                f"{failure.output}\nThe extension of {commit_hash[:8]} does not build ({failure}); {WITHOUT_BUILDING}"
-            )
-            # Only this error makes asv record a failed build, and go on to the next commit.
-            raise util.ProcessError(["build"], 1, failure.output, str(failure)) from failure
+            problem = f"The extension of {commit_hash[:8]} does not build ({failure}); {WITHOUT_BUILDING}"
+            raise _failed_build(f"{failure.output}\n{problem}") from failure
 
     def run(self, args: list[str], **kwargs: Any) -> Any:
         checkout = Path(self._build_root, self._repo_subdir)
@@ -134,6 +138,25 @@ def setup() -> None:
     Run.run = classmethod(_run)
     Results.add_result, Results.save = asv_results.add_result, asv_results.save
     util.write_json = _write_json
+    Git.checkout = _checkout
+    hide_logins()
+
+
+def _checkout(repo: Any, path: str, commit: str) -> None:
+    """asv would clone each submodule from its server, with no login, and may leave LFS pointers in place of data."""
+    shutil.rmtree(path, ignore_errors=True)
+    try:
+        for note in describe_left_out(copy_tree(Path(repo._path), commit, Path(path))):
+            log.warning(note)
+        add_history(Path(repo._path), commit, Path(path))
+    except KernelwatchError as error:
+        raise _failed_build(f"{commit[:8]}: {error}") from error
+
+
+def _failed_build(message: str) -> Any:
+    """Only this error makes asv record a failed build, and go on to the next commit."""
+    log.error(message)
+    return util.ProcessError(["build"], 1, "", message)
 
 
 def _load_machine(cls: Any, /, machine_name: str | None = None, **_: Any) -> Any:
@@ -146,6 +169,12 @@ def _load_machine(cls: Any, /, machine_name: str | None = None, **_: Any) -> Any
 
 def _run(cls: Any, /, conf: Any, **options: Any) -> Any:
     """Always keep samples, and tell the environment beside which machine's results the details go."""
+    try:
+        project = Project.from_settings(vars(conf), Path.cwd() / "asv.conf.json")
+        if Repository.at(project.repo).is_checked_out:
+            check_suite_data(project, SuiteSource(project.benchmark_dir).may_read)
+    except KernelwatchError as error:
+        raise util.UserError(str(error)) from error
     if not options.get("dry_run"):
         conf.details_machine = Machine.load(machine_name=options.get("machine")).machine
     with tempfile.TemporaryDirectory() as folder:

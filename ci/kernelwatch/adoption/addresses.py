@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from kernelwatch.gate.logins import LOGIN, login_variable
+from kernelwatch.gate.repository import as_url
 
-_SCP_STYLE = re.compile(r"^(git\+)?([^/@:]+@[^/:]+):(?!//)/?")
 _LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1")
 _PUBLIC = ("download.pytorch.org", "files.pythonhosted.org")
 _VARIABLE = re.compile(rf"(\$\{{{LOGIN.pattern}(?::\+\${LOGIN.pattern}@)?\}})")
@@ -64,4 +64,4 @@ def _quoted(word: str) -> str:
 
 
 def _as_url(address: str) -> str:
-    return _SCP_STYLE.sub(lambda match: f"{match[1] or ''}ssh://{match[2]}/", address)
+    return "git+" + as_url(address[4:]) if address.startswith("git+") else as_url(address)

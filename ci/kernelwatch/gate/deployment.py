@@ -20,7 +20,8 @@ from kernelwatch.gate.edits import (
     settings_in_force,
     suite_edit,
 )
-from kernelwatch.gate.install import BuildError, Installation, Installer
+from kernelwatch.gate.install import BuildError, Installation, Installer, describe_installations
+from kernelwatch.gate.lfs import check_suite_data
 from kernelwatch.gate.logs import new_log
 from kernelwatch.gate.matrix import Environment, read_matrix
 from kernelwatch.gate.request import Progress, Request
@@ -84,11 +85,13 @@ def deploy(
             deployment.notes += commands.notes
         if not deployment.matrix:
             raise KernelwatchError(_nothing_to_run(request, with_commands))
+        deployment.notes += describe_installations(sides.installations for sides in deployment.matrix)
         yield deployment
 
 
 def _deploy_suite(deployment: Deployment, builder: "_Builder", progress: Progress) -> None:
     project, base = deployment.request.project, deployment.request.revisions["base"]
+    check_suite_data(project, deployment.source.may_read)
     edited_config = edited_files(project, base, project.config.resolve())
     on_base = project_on(project, base) if edited_config else None
     deployment.edit = suite_edit(project, deployment.source, on_base, base, deployment.workspace.folder / "former")

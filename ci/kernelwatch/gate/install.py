@@ -8,20 +8,21 @@ import pkgutil
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.asv_build import Build, Failed, build_in
-from kernelwatch.gate.checkout import add_history, copy_tree, digest, working_files
+from kernelwatch.gate.checkout import LeftOut, add_history, copy_tree, describe_left_out, digest, working_files
 from kernelwatch.gate.extensions.build import build_extensions
 from kernelwatch.gate.extensions.detect import Package, find_extensions
 from kernelwatch.gate.extensions.job import WITHOUT_BUILDING, BuildFailure, Job
 from kernelwatch.gate.extensions.products import is_leftover
 from kernelwatch.gate.git import Revision, top_of
+from kernelwatch.gate.logins import without_logins
 from kernelwatch.gate.logs import read_from
 from kernelwatch.gate.matrix import Environment
 from kernelwatch.gate.workspace import Workspace
@@ -47,6 +48,7 @@ class Installation:
     variables: Mapping[str, str]
     content: str
     """The commit, or a digest of the working tree."""
+    left_out: LeftOut = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -62,12 +64,17 @@ class Installer:
     held: ExitStack
     """asv's environments are ours until this closes."""
     announce: Callable[[str], None]
-    fill: Callable[[], None] | None = None
+    fill: Callable[[], LeftOut] | None = None
     """Makes the copy of the whole repository, where more than the code under test is needed."""
     _extended: set[str] = field(default_factory=set, init=False)
     """The Pythons for which the copy has its extensions."""
+    _left_out: LeftOut = field(default_factory=dict, init=False)
 
     def install(self, environment: Environment) -> Installation:
+        made = self._install(environment)
+        return replace(made, variables=without_logins(made.variables), left_out=self._left_out)
+
+    def _install(self, environment: Environment) -> Installation:
         if environment.python is None:
             return self._through_asv(environment)
         content = self._content
@@ -94,10 +101,7 @@ class Installer:
         is_built = is_built or (commit is None and self._has_extensions(project.root))
         code = ["."] if is_built else [os.path.relpath(project.root / name, top) for name in project.source_dirs]
         # Untracked files beside the code may be large, and differ between the shards of a run.
-        if self.fill:
-            self.fill()
-        else:
-            copy_tree(top, commit, self._checkout, untracked_in=code)
+        self._left_out.update(self.fill() if self.fill else copy_tree(top, commit, self._checkout, untracked_in=code))
         has_extensions = self._has_extensions(self._root)
         for name in self._untracked if has_extensions else ():
             if is_leftover(top, name):
@@ -136,7 +140,7 @@ class Installer:
             root=self._root,
             source_dirs=self.project.source_dirs,
             python=python,
-            variables=self.workspace.variables,
+            variables=without_logins(self.workspace.variables),
             matrix_variables=matrix_variables,
             timeout=self.project.install_timeout,
             log=self.log,
@@ -239,6 +243,13 @@ class Installer:
             except subprocess.TimeoutExpired as error:
                 raise BuildError(self.side, f"building {self.revision.name} took over {seconds:g} s") from error
         return done == 0
+
+
+def describe_installations(pairs: Iterable[Mapping[str, Installation]]) -> list[str]:
+    """Notes for the report. Each pair has base and head."""
+    return describe_left_out(
+        {name: why for pair in pairs for one in pair.values() for name, why in one.left_out.items()}
+    )
 
 
 def _torch_advice(trace: str, remedy: str) -> str:

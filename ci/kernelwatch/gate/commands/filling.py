@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from kernelwatch.gate.checkout import copy_tree, working_files
+from kernelwatch.gate.checkout import LeftOut, copy_tree, working_files
 from kernelwatch.gate.commands.files import DOCUMENTS, is_compiled, is_suite_file
 from kernelwatch.gate.commands.paths import spellings, within
+from kernelwatch.gate.lfs import read_pointer
 from kernelwatch.git_command import git
 from kernelwatch.portable.origin import is_environment
 
@@ -23,10 +24,11 @@ class WorkingTree:
     def __init__(self, top: Path) -> None:
         self._top = top
 
-    def copy(self, commit: str | None, copy: Path) -> None:
-        copy_tree(self._top, commit, copy, untracked_in=[])
+    def copy(self, commit: str | None, copy: Path) -> LeftOut:
+        left_out = copy_tree(self._top, commit, copy, untracked_in=[])
         if commit is None:
             self._add(self._untracked, copy)
+        return left_out
 
     def lend_scripts(self, named: Sequence[str], copy: Path) -> list[str]:
         """Give a revision those that a command names and it lacks, with their folder. Returns them."""
@@ -108,6 +110,8 @@ class WorkingTree:
 
 def copy_files(sources: Mapping[str, Path], copy: Path) -> None:
     for name, source in sources.items():
+        if read_pointer(source):
+            continue
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         (copy / name).unlink(missing_ok=True)
         shutil.copy(source, copy / name, follow_symlinks=False)

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kernelwatch.command import Command, Words
+from kernelwatch.gate.checkout import LeftOut
 from kernelwatch.gate.commands.building import implied_steps
 from kernelwatch.gate.commands.files import is_compiled
 from kernelwatch.gate.commands.filling import WorkingTree, copy_files
@@ -86,8 +87,8 @@ class Trees:
         self._count += 1
         copy, own, lent = folder / "project", set[str](), list[str]()
 
-        def fill() -> None:
-            self.working_tree.copy(revision.commit, copy)
+        def fill() -> LeftOut:
+            left_out = self.working_tree.copy(revision.commit, copy)
             copy_files(reverted, copy)
             data = paths_in(self.workspace.variables, self._top)
             for named in map(self._named, self.commands):
@@ -97,6 +98,7 @@ class Trees:
             self.working_tree.turn_links(copy)
             self.working_tree.turn_paths(copy)
             own.update(os.path.relpath(path, copy) for path in copy.rglob("*"))
+            return left_out
 
         installer = Installer(self.project, revision, side, folder, self.workspace, log, self.held, self.announce, fill)
         installation = installer.install(environment)

@@ -89,10 +89,6 @@ def _copy_for_build(job: Job, tree: Tree, copy: Path) -> None:
         os.utime(copy / name, (changed, changed), follow_symlinks=False)
     # With a stale index, a `git describe --dirty` in the build would read every file.
     ask_git(copy, "update-index", "-q", "--refresh")
-    # Many a `setup.py` updates its submodules. The copy has them already, and git could only clone them.
-    paths = ask_git(copy, "config", "--file", ".gitmodules", "--name-only", "--get-regexp", r"\.path$")
-    for key in paths.splitlines():
-        ask_git(copy, "config", f"{key.removesuffix('.path')}.update", "none")
 
 
 def _variables(job: Job, scratch: Path, sources: Sequence[Path], toolchain: str) -> dict[str, str]:
