@@ -15,12 +15,12 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[compiler,dev]'
 	touch $@
 
-# Gitea, act, the linters of workflows and of the dashboard's scripts, Google Benchmark and hyperfine.
+# Gitea, git-lfs, act, the linters of workflows and of the dashboard's scripts, Google Benchmark and hyperfine.
 tools: $(BIOME)
 
 $(BIOME):
 	.ci/micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge \
-		gitea=1.25 act=0.2 actionlint=1.7 zizmor=1.23 biome=2.4 benchmark=1.9 hyperfine=1.20
+		gitea=1.25 act=0.2 actionlint=1.7 zizmor=1.23 biome=2.4 benchmark=1.9 hyperfine=1.20 git-lfs=3.7
 
 # Said once here, rather than by every benchmark and test in turn.
 cxx:
