@@ -54,8 +54,9 @@ class Submodule:
     @property
     def is_empty_for_the_user(self) -> bool:
         """Whether the user's checkout has a place for it, and does without it."""
-        place = self.parent.folder / self.path
-        return self.parent.is_checked_out and place.is_dir() and not (place / ".git").exists()
+        if not self.parent.is_checked_out or (self.parent.folder / self.path / ".git").exists():
+            return False
+        return self.parent.ask("ls-files", "--stage", "--", self.path).startswith(MODE)
 
     def _setting(self, key: str) -> str:
         return self.parent.ask("config", f"submodule.{self.name}.{key}") or self.settings.get(key, "")
