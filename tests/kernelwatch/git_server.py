@@ -6,7 +6,7 @@ import os
 import subprocess
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-LOGIN = "ci:s3cret"
+LOGIN = "x-access-token:s3cret"
 
 
 class GitServer(ThreadingHTTPServer):

@@ -187,7 +187,7 @@ def test_a_ci_checkout_without_credentials_gets_what_base_needs_with_a_login(
     with GitServer(upstream.parent) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         git(top, "remote", "set-url", "origin", f"{server.url}/project")
-        for name, value in {"no_proxy": "127.0.0.1", "KERNELWATCH_LOGIN_FORGE": LOGIN}.items():
+        for name, value in {"no_proxy": "127.0.0.1", "GITHUB_TOKEN": LOGIN.partition(":")[2]}.items():
             monkeypatch.setenv(name, value)
         # The login is for another server.
         monkeypatch.setenv("GITHUB_SERVER_URL", "https://forge.invalid")
@@ -205,7 +205,7 @@ READER = """
     from pathlib import Path
 
     def cost():
-        assert "KERNELWATCH_LOGIN_FORGE" not in os.environ
+        assert "s3cret" not in str(os.environ)
         here = Path(__file__).parent
         return int((here / "cost.bin").read_text()) + int((here / "vendor/cost.h").read_text())
 """
@@ -214,7 +214,9 @@ READER = """
 @pytest.fixture
 def uninitialised(toy, monkeypatch):
     """A toy whose two commits cost 101 and 202, in a checkout with an empty submodule and LFS pointers."""
-    monkeypatch.setenv("KERNELWATCH_LOGIN_FORGE", LOGIN)
+    for name, value in {"GITHUB_SERVER_URL": "https://forge.invalid", "GITHUB_TOKEN": "s3cret"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("KERNELWATCH_LOGIN_OTHER_INVALID", LOGIN)
     library = toy.root.parent / "library"
     toy.define(READER)
     toy.declare_plain("def track_cost(): return toy.cost()")
@@ -233,10 +235,10 @@ def test_the_gate_measures_each_side_with_its_own_submodules_and_data(uninitiali
 
 
 @pytest.mark.slow
-def test_so_does_asv(uninitialised):
-    done = uninitialised.run("asv", "run", "HEAD~2^!", "--show-stderr", KERNELWATCH_LOGIN_FORGE=LOGIN)
+def test_so_does_the_history(uninitialised, cli):
+    done = cli("record", "HEAD~2")
     (path,) = uninitialised.root.glob(".asv/results/*/*-host-*.json")
-    assert json.loads(path.read_text())["results"]["suite.track_cost"][0] == [101], done.stdout
+    assert json.loads(path.read_text())["results"]["suite.track_cost"][0] == [101], done.stderr
 
 
 def test_what_is_left_out_is_in_the_report_and_a_suite_may_not_read_a_pointer(toy, gate, cli):

@@ -7,8 +7,7 @@ from urllib.parse import urlsplit
 
 _PREFIX = "KERNELWATCH_LOGIN_"
 LOGIN = re.compile(rf"{_PREFIX}[A-Z0-9_]+")
-_OF_THE_FORGE = f"{_PREFIX}FORGE"
-"""For the server that runs the workflow, whatever its name."""
+_JOB_TOKEN = "GITHUB_TOKEN"
 _hidden: dict[str, str] = {}
 
 
@@ -18,18 +17,19 @@ def login_variable(host: str) -> str:
 
 
 def logins() -> dict[str, str]:
-    return _hidden | {name: value for name, value in os.environ.items() if LOGIN.fullmatch(name)}
+    """By variable. A job's token serves for the server that runs the job, and for no other."""
+    forge, token = urlsplit(os.environ.get("GITHUB_SERVER_URL", "")).hostname, os.environ.get(_JOB_TOKEN)
+    found = {login_variable(forge): f"x-access-token:{token}"} if forge and token else {}
+    return found | _hidden | {name: value for name, value in os.environ.items() if LOGIN.fullmatch(name) and value}
 
 
 def login_for(host: str) -> str:
     """Empty if there is none."""
-    is_forge = host == urlsplit(os.environ.get("GITHUB_SERVER_URL", "")).hostname
-    known = logins()
-    return known.get(login_variable(host)) or (known.get(_OF_THE_FORGE, "") if is_forge else "")
+    return logins().get(login_variable(host), "")
 
 
 def without_logins(variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in variables.items() if not LOGIN.fullmatch(name)}
+    return {name: value for name, value in variables.items() if name != _JOB_TOKEN and not LOGIN.fullmatch(name)}
 
 
 def hide_logins() -> None:

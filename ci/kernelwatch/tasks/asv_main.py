@@ -7,8 +7,10 @@ import json
 import sys
 
 from kernelwatch.asv_internals import Config, main
+from kernelwatch.gate.logins import hide_logins
 
 if __name__ == "__main__":
     replaced, stock = json.loads(sys.argv.pop(1)), Config.from_json
     Config.from_json = staticmethod(lambda settings: stock(settings | replaced))
+    hide_logins()
     main()

@@ -14,6 +14,7 @@ from kernelwatch.automation.suites import suite_at
 from kernelwatch.command import ENVIRONMENT
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.gpu import visible_gpu
+from kernelwatch.gate.logins import logins, without_logins
 from kernelwatch.gate.logs import read_from
 from kernelwatch.gate.workspace import cleaning_up
 from kernelwatch.results.atomic import sole_writer
@@ -66,7 +67,7 @@ def run_suite(site: Site, commit: str, machine: str | None, stored: Mapping[str,
 
 
 def _run_asv(site: Site, settings: Mapping[str, str], arguments: list[str], mark: str) -> None:
-    variables = {name: value for name, value in os.environ.items() if name != "GITHUB_TOKEN"} | {mark: "1"}
+    variables = without_logins(os.environ) | logins() | {mark: "1"}
     command = [sys.executable, "-m", "kernelwatch.tasks.asv_main", json.dumps(settings)]
     command += ["run", "--config", str(site.project.config), "--show-stderr", *arguments]
     log = site.logs / "head.log"

@@ -89,7 +89,6 @@ class Launcher:
         )
         (folder / "command.json").write_bytes(msgspec.json.encode(spec))
         variables = with_suite(variables, folder)
-        variables.pop("GITHUB_TOKEN", None)
         return Side(
             name, sys.executable, variables, folder / "command.json", (), folder, log, "forkserver", self.timeout
         )
