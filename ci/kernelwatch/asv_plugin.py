@@ -4,11 +4,13 @@ In `asv.conf.json`: `"plugins": [".kernelwatch.asv_plugin"]` and `"environment_t
 """
 
 import functools
+import json
 import os
 import secrets
 import shutil
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +31,10 @@ from kernelwatch.gate.checkout import add_history, copy_tree, describe_left_out
 from kernelwatch.gate.extensions.build import build_extensions
 from kernelwatch.gate.extensions.detect import find_extensions
 from kernelwatch.gate.extensions.job import WITHOUT_BUILDING, BuildFailure, Job
+from kernelwatch.gate.git import Revision, with_repository
 from kernelwatch.gate.lfs import check_suite_data
 from kernelwatch.gate.logins import hide_logins
+from kernelwatch.gate.packages.own import Packages, Supplier
 from kernelwatch.gate.repository import Repository
 from kernelwatch.gate.source import SuiteSource
 from kernelwatch.measure import measured
@@ -47,6 +51,9 @@ _stock_run = Run.run.__func__
 _stock_write_json = util.write_json
 _describe_machine = functools.cache(describe_machine)
 _RUN = secrets.token_hex(8)
+_supplied: dict[str, Packages] = {}
+_held = ExitStack()
+"""Keeps the commits' packages in the cache for as long as asv runs."""
 _STARTUP = Path(__file__).parent / "portable/startup"
 
 
@@ -87,6 +94,8 @@ class Host(Environment):  # type: ignore[misc]
         return [*super()._get_install_checksum(), self._run_token]
 
     def _install_project(self, repo: Any, commit_hash: str, build_dir: str) -> None:
+        self._log.write_text("")
+        packages = self._packages(commit_hash)
         if not self._settings.builds_extensions:
             return
         job = Job(
@@ -94,18 +103,45 @@ class Host(Environment):  # type: ignore[misc]
             root=Path(build_dir),
             source_dirs=self._settings.source_dirs,
             python=sys.executable,
-            variables=os.environ,
+            variables=packages.for_build(os.environ),
             matrix_variables=self.build_env_vars,
             timeout=self._install_timeout,
-            log=Path(self._path, "build.log"),
+            log=self._log,
             announce=lambda doing: log.info(f"{commit_hash[:8]}: {doing}"),
         )
-        job.log.write_text("")
         try:
             build_extensions(job)
         except BuildFailure as failure:
             problem = f"The extension of {commit_hash[:8]} does not build ({failure}); {WITHOUT_BUILDING}"
             raise _failed_build(f"{failure.output}\n{problem}") from failure
+
+    @property
+    def _log(self) -> Path:
+        return Path(self._path, "build.log")
+
+    def _packages(self, commit: str) -> Packages:
+        """The commit's own, where it asks for others than the working tree does."""
+        if commit not in _supplied:
+            project, revision = self._settings, Revision(commit[:8], commit)
+            supplier = Supplier(
+                with_repository(project),
+                revision,
+                rivals=(),
+                python=sys.executable,
+                variables=os.environ,
+                checkout=Path(self._build_root),
+                log=self._log,
+                held=_held,
+                announce=lambda doing: log.warning(f"{revision.name}: {doing}"),
+            )
+            try:
+                _supplied[commit] = packages = supplier.supply()
+            except KernelwatchError as error:
+                problem = f"{revision.name} asks for other packages than this Python has: {error}"
+                raise _failed_build(f"{error.trace}\n{problem}") from error
+            if packages.is_own:
+                asv_results.toolchains[commit] = _describe_toolchain(packages)
+        return _supplied[commit]
 
     def run(self, args: list[str], **kwargs: Any) -> Any:
         checkout = Path(self._build_root, self._repo_subdir)
@@ -115,6 +151,7 @@ class Host(Environment):  # type: ignore[misc]
         env = dict(kwargs.pop("env", os.environ)) | self._global_env_vars | FORK_SAFE_ENVIRONMENT
         project = self._settings
         env |= source_variables(checkout, project.root, project.source_dirs, project.benchmark_dir)
+        env = self._packages(env["ASV_COMMIT"]).for_build(env) if "ASV_COMMIT" in env else env
         if find_extensions(checkout, project.source_dirs):
             # Its sitecustomize puts the commit ahead of an editable install.
             env["PYTHONPATH"] = os.pathsep.join([str(_STARTUP), env["PYTHONPATH"]])
@@ -130,6 +167,14 @@ class Host(Environment):  # type: ignore[misc]
         if kwargs.get("timeout") is None:
             kwargs["timeout"] = self._install_timeout
         return util.check_output([sys.executable, *args], env=env, **kwargs)
+
+
+def _describe_toolchain(packages: Packages) -> dict[str, str]:
+    """In a process of its own, as this one has imported another torch."""
+    script = "import json, kernelwatch.measure.machine as machine; print(json.dumps(machine.describe_machine()))"
+    printed = util.check_output([sys.executable, "-P", "-c", script], env=packages.added_to(os.environ))
+    description = json.loads(printed.splitlines()[-1])
+    return {name: description[name] for name in ("torch", "triton", "cuda")}
 
 
 def setup() -> None:

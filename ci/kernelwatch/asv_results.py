@@ -13,6 +13,8 @@ from kernelwatch.results.versions import NewerWorkloads, Workloads, with_workloa
 from kernelwatch.series import memory_name
 
 _stock_add_result, _stock_save = Results.add_result, Results.save
+toolchains: dict[str, dict[str, str]] = {}
+"""For each commit that ran with packages of its own, the versions that take the place of the machine's."""
 
 
 def add_result(results: Any, benchmark: dict[str, Any], result: Any, **options: Any) -> None:
@@ -34,6 +36,7 @@ def add_result(results: Any, benchmark: dict[str, Any], result: Any, **options: 
 def save(results: Any, result_dir: str) -> None:
     """A run of some benchmarks keeps what the file holds for the others, as asv does."""
     path = Path(result_dir, results._filename)
+    results.params.update(toolchains.get(results.commit_hash, {}))
     workloads = _stored_workloads(path)
     for name, own in vars(results).get("workloads", {}).items():
         workloads[name] = workloads.get(name, {}) | own

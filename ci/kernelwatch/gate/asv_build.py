@@ -21,6 +21,7 @@ from msgspec import Struct
 
 from kernelwatch.asv_internals import Config, EnvironmentUnavailable, get_environments, log, plugin_manager, util
 from kernelwatch.errors import KernelwatchError, one_line
+from kernelwatch.gate.extensions.detect import Package
 from kernelwatch.gate.workspace import Workspace
 from kernelwatch.project import BUILD_KEYS, MATRIX_KEYS
 
@@ -49,10 +50,18 @@ class Build(Struct):
     commit: str
     settings: dict[str, Any]
     """The keys of `asv.conf.json` that define the build."""
+    requires: list[str] | None
+    """The revision's own build requirements, where asv would install the working tree's."""
+
+
+class Entry(Struct):
+    python: str
+    packages: dict[str, str]
+    variables: dict[str, str]
 
 
 class Listed(Struct, tag=True):
-    names: list[str]
+    entries: dict[str, Entry]
     unavailable: list[str]
     """asv's reasons for the entries that it cannot make here."""
 
@@ -133,8 +142,8 @@ def _answer(request: _Request) -> Listed | Built | Failed:
         if build is None:
             if not environments and (remedy := _remedy(kind)):
                 return Failed(remedy)
-            return Listed(list(environments), unavailable)
-        environments[build.environment].create()
+            return Listed({name: _entry(one) for name, one in environments.items()}, unavailable)
+        _create(environments[build.environment], build)
         in_project = True
         return _install(conf, environments[build.environment], build, request.answer_file)
     except util.ProcessError as error:
@@ -164,6 +173,28 @@ def _environments(conf: Any, spec: str | None) -> tuple[dict[str, Any], list[str
     reasons = list(dict.fromkeys(record.getMessage().strip() for record in warnings.buffer))
     # With a spec, asv goes through the configuration's own entries too.
     return environments, [] if spec and environments else reasons
+
+
+def _entry(environment: Any) -> Entry:
+    # A package that asv needs anyway leaves the matrix's requirements, and so the environment's name.
+    needed_anyway = {name: version for name, version in environment._base_requirements.items() if version}
+    packages = {name: str(version) for name, version in (needed_anyway | environment.requirements).items()}
+    return Entry(str(environment.python), packages, environment.env_vars)
+
+
+def _create(environment: Any, build: Build) -> None:
+    needed = environment._base_requirements
+    if build.requires is not None:
+        for name in (f"pip+{one}" for one in Package(Path.cwd()).requires if one not in build.requires):
+            needed.pop(name, None)
+        for name in (f"pip+{one}" for one in build.requires):
+            needed.setdefault(name, "")
+    # asv would keep an environment that it made with others.
+    record, text = Path(environment._path, "kernelwatch-requirements.json"), json.dumps(needed, sort_keys=True)
+    if not record.exists() or record.read_text() != text:
+        shutil.rmtree(environment._path, ignore_errors=True)
+    environment.create()
+    record.write_text(text)
 
 
 def _install(conf: Any, environment: Any, build: Build, answer_file: str) -> Built:

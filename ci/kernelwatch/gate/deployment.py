@@ -23,7 +23,7 @@ from kernelwatch.gate.edits import (
 from kernelwatch.gate.install import BuildError, Installation, Installer, describe_installations
 from kernelwatch.gate.lfs import check_suite_data
 from kernelwatch.gate.logs import new_log
-from kernelwatch.gate.matrix import Environment, read_matrix
+from kernelwatch.gate.matrix import Environment, MatrixChange, read_matrix
 from kernelwatch.gate.request import Progress, Request
 from kernelwatch.gate.side import Side
 from kernelwatch.gate.sides import Sides
@@ -85,7 +85,7 @@ def deploy(
             deployment.notes += commands.notes
         if not deployment.matrix:
             raise KernelwatchError(_nothing_to_run(request, with_commands))
-        deployment.notes += describe_installations(sides.installations for sides in deployment.matrix)
+        deployment.notes += describe_installations([sides.installations for sides in deployment.matrix])
         yield deployment
 
 
@@ -144,16 +144,16 @@ class _Builder:
     def pair_environments(self, on_base: Project | None) -> list[dict[str, Environment]]:
         request, workspace = self._deployment.request, self._deployment.workspace
         specs = {side: request.environments.get(side) for side in SIDES}
-        on_base = None if request.compares_environments else on_base
+        change = None if request.compares_environments else MatrixChange(on_base, request.revisions["head"])
         found = {
-            spec: read_matrix(request.project, on_base, spec, workspace, self._logs["head"])
+            spec: read_matrix(request.project, change, spec, workspace, self._logs["head"])
             for spec in dict.fromkeys(specs.values())
         }
         base, head = (found[specs[side]].environments for side in SIDES)
         if len(base) != len(head):
             counts = f"base has {len(base)} environments and head {len(head)}"
             raise KernelwatchError(f"{counts}; name one for each, with --base-env and --head-env")
-        pairs = [dict(zip(SIDES, pair, strict=True)) for pair in zip(base, head, strict=True)]
+        pairs = [{"base": old.replaces or old, "head": new} for old, new in zip(base, head, strict=True)]
         if request.measured_in is not None:
             return [self._as_measured(pairs, request.measured_in)]
         reasons = dict.fromkeys(reason for matrix in found.values() for reason in matrix.unavailable)
@@ -186,7 +186,7 @@ class _Builder:
         deployment.matrix.append(sides)
 
     def _as_measured(self, pairs: list[dict[str, Environment]], name: str) -> dict[str, Environment]:
-        named = [pair for pair in pairs if pair["head"].name == name]
+        named = [pair for pair in pairs if name in (pair["head"].name, pair["base"].name)]
         current = [pair for pair in pairs if not pair["head"].is_dropped]
         if not named and len(current) != 1:
             names = ", ".join(pair["head"].name for pair in pairs)
@@ -210,7 +210,10 @@ class _Builder:
         if key not in self._installers:
             folder = workspace.subfolder(f"{side}{sum(other == side for other, _ in self._installers) or ''}")
             log, announce = self._logs[side], self._progress.announce
-            self._installers[key] = Installer(project, revision, side, folder, workspace, log, self._held, announce)
+            rivals = list(self._deployment.request.revisions.values())
+            self._installers[key] = Installer(
+                project, revision, side, folder, workspace, log, self._held, announce, rivals=rivals
+            )
         self._progress.step(f"installing {revision.name} in {environment.name}", 0, 1)
         return self._installers[key].install(environment)
 

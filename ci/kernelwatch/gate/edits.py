@@ -67,6 +67,8 @@ def settings_on(project: Project, revision: Revision) -> Settings:
 
 def project_on(project: Project, revision: Revision) -> Project | None:
     """The project as that revision's `asv.conf.json` describes it. None if it has no usable one."""
+    if not project.config.resolve().is_relative_to(top_of(project.repo)):
+        return None
     text = read_file(project.config.resolve(), revision, top_of(project.repo))
     with suppress(KernelwatchError, ValueError, TypeError, AttributeError):
         return Project.from_settings(json5.loads(text), project.config)

@@ -8,7 +8,7 @@ import pkgutil
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,6 +25,8 @@ from kernelwatch.gate.git import Revision, top_of
 from kernelwatch.gate.logins import without_logins
 from kernelwatch.gate.logs import read_from
 from kernelwatch.gate.matrix import Environment
+from kernelwatch.gate.packages.overlay import NotInstalled
+from kernelwatch.gate.packages.own import Packages, Supplier, describe_packages
 from kernelwatch.gate.workspace import Workspace
 from kernelwatch.portable.cache import cache_folder
 from kernelwatch.portable.children import PATH_VARIABLE
@@ -49,6 +51,7 @@ class Installation:
     content: str
     """The commit, or a digest of the working tree."""
     left_out: LeftOut = field(default_factory=dict)
+    packages: Packages = field(default_factory=Packages)
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class Installer:
     announce: Callable[[str], None]
     fill: Callable[[], LeftOut] | None = None
     """Makes the copy of the whole repository, where more than the code under test is needed."""
+    rivals: Sequence[Revision] = ()
+    """The revisions of the comparison."""
     _extended: set[str] = field(default_factory=set, init=False)
     """The Pythons for which the copy has its extensions."""
     _left_out: LeftOut = field(default_factory=dict, init=False)
@@ -77,11 +82,34 @@ class Installer:
     def _install(self, environment: Environment) -> Installation:
         if environment.python is None:
             return self._through_asv(environment)
-        content = self._content
+        content, packages = self._content, self._packages(environment, environment.python, self.workspace.variables)
         variables = {**self.workspace.variables, **environment.variables, **self._asv_variables(environment, content)}
         if self.project.builds and _is_package(self._root):
-            return Installation(environment.python, variables | self._through_pip(environment, variables), content)
-        return Installation(environment.python, variables | self._from_source(environment), content)
+            variables |= self._through_pip(environment, variables, packages)
+        else:
+            variables |= self._from_source(environment, packages)
+        return Installation(environment.python, packages.added_to(variables), content, packages=packages)
+
+    def _packages(self, environment: Environment, python: str, variables: Mapping[str, str]) -> Packages:
+        supplier = Supplier(
+            self.project,
+            self.revision,
+            self.rivals,
+            python,
+            variables,
+            self._checkout,
+            self.log,
+            self.held,
+            lambda doing: self.announce(f"{self.revision.name}: {doing}"),
+        )
+        if environment.is_given:
+            return supplier.leave_as_it_is()
+        try:
+            return supplier.supply(None if environment.python else environment.package_names)
+        except NotInstalled as error:
+            message = f"{self.revision.name} asks for other packages than {python} has, and pip {error}; see {self.log}"
+            advice = ". To measure in Pythons of your own, name them with --env, or --base-env and --head-env"
+            raise BuildError(self.side, message + advice, error.trace) from error
 
     @property
     def _checkout(self) -> Path:
@@ -123,24 +151,24 @@ class Installer:
         names = set(working_files(top, ["."])) - set(working_files(top, ["."], untracked=False))
         return {name: (top / name).lstat().st_mtime for name in names}
 
-    def _from_source(self, environment: Environment) -> dict[str, str]:
+    def _from_source(self, environment: Environment, packages: Packages) -> dict[str, str]:
         project, names, python = self.project, self.project.source_dirs, str(environment.python)
         if not (folders := [self._root / name for name in names if (self._root / name).is_dir()]):
             raise BuildError(self.side, f"{self.revision.name} has no files in source_dirs ({', '.join(names)})")
         if python not in self._extended and self._has_extensions(self._root):
-            self._build_extensions(python, environment.build_variables)
+            self._build_extensions(python, environment.build_variables, packages)
             self._extended.add(python)
         # Workers write no bytecode, and each would compile the source again. Errors are left to the import.
         self._run([python, "-I", "-S", "-m", "compileall", "-qq", *folders], self.workspace.variables)
         return source_variables(self._root, project.root, names, project.benchmark_dir)
 
-    def _build_extensions(self, python: str, matrix_variables: Mapping[str, str]) -> None:
+    def _build_extensions(self, python: str, matrix_variables: Mapping[str, str], packages: Packages) -> None:
         job = Job(
             checkout=self._checkout,
             root=self._root,
             source_dirs=self.project.source_dirs,
             python=python,
-            variables=without_logins(self.workspace.variables),
+            variables=packages.for_build(without_logins(self.workspace.variables)),
             matrix_variables=matrix_variables,
             timeout=self.project.install_timeout,
             log=self.log,
@@ -155,12 +183,15 @@ class Installer:
             advice = f"; {WITHOUT_BUILDING}" if self.side == "base" else ""
             raise BuildError(self.side, message + advice, failure.output) from failure
 
-    def _through_pip(self, environment: Environment, variables: Mapping[str, str]) -> dict[str, str]:
+    def _through_pip(
+        self, environment: Environment, variables: Mapping[str, str], packages: Packages
+    ) -> dict[str, str]:
         target = self.folder / "packages"
         if not target.exists():
-            self._build(str(environment.python), target, {**self.workspace.variables, **environment.build_variables})
-        packages = [module.name for module in pkgutil.iter_modules([str(target)])]
-        return installed_variables(target, packages, self.project.root, self.project.benchmark_dir) | {
+            for_build = packages.for_build({**self.workspace.variables, **environment.build_variables})
+            self._build(str(environment.python), target, for_build)
+        names = [module.name for module in pkgutil.iter_modules([str(target)])]
+        return installed_variables(target, names, self.project.root, self.project.benchmark_dir) | {
             PATH_VARIABLE: str(target),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(target), variables.get("PYTHONPATH")])),
             "PATH": os.pathsep.join([str(target / "bin"), variables.get("PATH", os.defpath)]),
@@ -183,7 +214,9 @@ class Installer:
     def _through_asv(self, environment: Environment) -> Installation:
         assert environment.asv_matrix is not None
         content, start = self._content, self.log.stat().st_size
-        build = Build(environment.name, str(self._checkout), content, dict(self.project.build))
+        build = Build(
+            environment.name, str(self._checkout), content, dict(self.project.build), self._build_requirements()
+        )
         built = build_in(environment.asv_matrix, self._env_dir, build, self.workspace, self.log)
         if isinstance(built, Failed):
             if built.in_project:
@@ -193,9 +226,15 @@ class Installer:
                 raise BuildError(self.side, f"{message}; see {self.log}", trace)
             raise KernelwatchError(f"cannot make the environment {environment.name}: {built.reason}; see {self.log}")
         root, suite = self.project.root, self.project.benchmark_dir
-        packages = set(project_packages(root, suite)) & set(built.packages)
-        proof = installed_variables(self._env_dir, packages, root, suite)
-        return Installation(built.python, built.variables | proof, content)
+        names = set(project_packages(root, suite)) & set(built.packages)
+        proof = installed_variables(self._env_dir, names, root, suite)
+        packages = self._packages(environment, built.python, built.variables)
+        return Installation(built.python, packages.added_to(built.variables | proof), content, packages=packages)
+
+    def _build_requirements(self) -> list[str] | None:
+        """Those that asv would find beside this revision's configuration. None if that is not in the repository."""
+        folder, top = self.project.config.parent.resolve(), top_of(self.project.repo)
+        return Package(self._checkout / folder.relative_to(top)).requires if folder.is_relative_to(top) else None
 
     @cached_property
     def _env_dir(self) -> Path:
@@ -245,11 +284,11 @@ class Installer:
         return done == 0
 
 
-def describe_installations(pairs: Iterable[Mapping[str, Installation]]) -> list[str]:
+def describe_installations(pairs: Sequence[Mapping[str, Installation]]) -> list[str]:
     """Notes for the report. Each pair has base and head."""
-    return describe_left_out(
-        {name: why for pair in pairs for one in pair.values() for name, why in one.left_out.items()}
-    )
+    left_out = {name: reason for pair in pairs for one in pair.values() for name, reason in one.left_out.items()}
+    notes = (note for pair in pairs for note in describe_packages(pair["base"].packages, pair["head"].packages))
+    return [*dict.fromkeys(notes), *describe_left_out(left_out)]
 
 
 def _torch_advice(trace: str, remedy: str) -> str:

@@ -5,12 +5,18 @@ import shutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from packaging.utils import canonicalize_name
 
 from kernelwatch.asv_internals import get_env_name, iter_matrix, util
 from kernelwatch.errors import KernelwatchError, one_line
-from kernelwatch.gate.asv_build import AsvMatrix, Failed, list_environments
+from kernelwatch.gate.asv_build import AsvMatrix, Entry, Failed, list_environments
+from kernelwatch.gate.edits import project_on
+from kernelwatch.gate.git import Revision
 from kernelwatch.gate.workspace import Workspace
 from kernelwatch.project import Project
 
@@ -32,6 +38,22 @@ class Environment:
     """Whether base's matrix lacks it."""
     is_dropped: bool = False
     """Whether only base's matrix has it."""
+    is_given: bool = False
+    """Whether the user has named its Python, which then runs as it is."""
+    entry: Entry | None = None
+    """If asv is to make it: what the matrix asks for."""
+    replaces: "Environment | None" = None
+    """Base's entry, if the change gives it another Python or other packages."""
+
+    @property
+    def package_names(self) -> set[str]:
+        return {canonicalize_name(name.removeprefix("pip+")) for name in (self.entry.packages if self.entry else ())}
+
+
+class MatrixChange(NamedTuple):
+    on_base: Project | None
+    """None if base has the working tree's configuration, or none."""
+    head: Revision
 
 
 @dataclass(frozen=True)
@@ -41,23 +63,83 @@ class Matrix:
     """asv's reasons for the entries that it cannot make here."""
 
 
-def read_matrix(project: Project, on_base: Project | None, spec: str | None, workspace: Workspace, log: Path) -> Matrix:
+def read_matrix(
+    project: Project, change: MatrixChange | None, spec: str | None, workspace: Workspace, log: Path
+) -> Matrix:
     """`spec` is a Python, the name of an entry, or what asv's `--environment` takes."""
+    on_base = change.on_base if change else None
+    if change and _is_made_by_asv(project, spec):
+        if spec and spec.startswith(f"{project.environment_type}-"):
+            # Base's matrix may have this entry under another name.
+            whole = read_matrix(project, change, None, workspace, log)
+            if named := [one for one in whole.environments if one.name == spec]:
+                return Matrix(named)
+        project, on_base = _own_matrices(project, change)
     now = _expand(project, spec, workspace, log)
-    if on_base is None or on_base.matrix == project.matrix:
-        environments = now.environments
-    else:
+    if on_base is not None and on_base.matrix != project.matrix:
         try:
-            before = _expand(replace(project, matrix=on_base.matrix), spec, workspace, log).environments
+            before = _expand(replace(project, matrix=on_base.matrix), spec, workspace, log)
         except KernelwatchError:  # A change must be able to mend a broken matrix.
-            before = []
-        old, new = ({one.name for one in listed} for listed in (before, now.environments))
-        environments = [replace(one, is_new=one.name not in old) for one in now.environments]
-        environments += [replace(one, is_dropped=True) for one in before if one.name not in new]
-    if not environments:
+            before = Matrix([])
+        now = Matrix(_changed(before.environments, now.environments), [*before.unavailable, *now.unavailable])
+    if not now.environments:
         reason = now.unavailable[-1] if now.unavailable else "the matrix has no such entry"
         raise KernelwatchError(f"cannot make the environment {spec or project.environment_type!r}: {reason}")
-    return Matrix(environments, now.unavailable)
+    return now
+
+
+def matrix_at(project: Project, revision: Revision) -> dict[str, Any]:
+    """The working tree's `matrix`, with the versions that a revision gives its packages.
+
+    The rest stays, as the suite is the working tree's too.
+    """
+    then = project_on(project, revision) or project
+    now, old = (_by_kind(one.matrix.get("matrix")) for one in (project, then))
+    packages = {name: old.get("req", {}).get(name, versions) for name, versions in now.get("req", {}).items()}
+    return now | {"req": packages} if packages else now
+
+
+def _by_kind(matrix: object) -> dict[str, Any]:
+    """An older form of the matrix has only packages."""
+    if not isinstance(matrix, dict) or not matrix:
+        return {}
+    return matrix if matrix.keys() & {"req", "env", "env_nobuild"} else {"req": matrix}
+
+
+def _is_made_by_asv(project: Project, spec: str | None) -> bool:
+    chosen = spec or project.environment_type
+    return not chosen.startswith(("host-", "existing-")) and interpreter(chosen) is None
+
+
+def _own_matrices(project: Project, change: MatrixChange) -> tuple[Project, Project | None]:
+    """Head's, and base's if that differs. Head need not be what is checked out."""
+    on_base, on_head = change.on_base or project, project_on(project, change.head) or project
+    if on_head.matrix == project.matrix:
+        return project, on_base
+    if on_head.matrix != on_base.matrix:
+        return replace(project, matrix=on_head.matrix), on_base
+    return replace(project, matrix={**project.matrix, "matrix": matrix_at(project, change.head)}), None
+
+
+def _changed(before: list[Environment], after: list[Environment]) -> list[Environment]:
+    """An entry that goes, and the most similar one that comes with the same variables, are one entry's upgrade."""
+    old, new = ([(one.name, one.entry) for one in listed] for listed in (before, after))
+    dropped, found = [one for one in before if (one.name, one.entry) not in new], []
+    for one in after:
+        if (one.name, one.entry) in old:
+            found.append(one)
+        elif similar := [other for other in dropped if _likeness(one, other)]:
+            dropped.remove(former := max(similar, key=partial(_likeness, one)))
+            found.append(replace(one, replaces=former))
+        else:
+            found.append(replace(one, is_new=True))
+    return found + [replace(one, is_dropped=True) for one in dropped]
+
+
+def _likeness(one: Environment, other: Environment) -> int:
+    if one.entry is None or other.entry is None or one.entry.variables != other.entry.variables:
+        return 0
+    return 1 + (one.entry.python == other.entry.python) + len(one.entry.packages.items() & other.entry.packages.items())
 
 
 def _expand(project: Project, spec: str | None, workspace: Workspace, log: Path) -> Matrix:
@@ -67,12 +149,14 @@ def _expand(project: Project, spec: str | None, workspace: Workspace, log: Path)
         return Matrix([one for one in entries if one.name == spec])
     if python := interpreter(spec or project.environment_type):
         label = spec or project.environment_type
-        return Matrix(_in_one_python(project, "host" if kind == "host" else "existing", python, label))
+        entries = _in_one_python(project, "host" if kind == "host" else "existing", python, label)
+        return Matrix([replace(one, is_given=spec is not None and kind != "host") for one in entries])
     matrix = AsvMatrix(str(project.config), dict(project.matrix), spec)
     listed = list_environments(matrix, workspace, log)
     if isinstance(listed, Failed):
         raise KernelwatchError(f"cannot make the environment {spec or kind!r}: {listed.reason}")
-    return Matrix([Environment(name, asv_matrix=matrix) for name in listed.names], listed.unavailable)
+    environments = [Environment(name, asv_matrix=matrix, entry=entry) for name, entry in listed.entries.items()]
+    return Matrix(environments, listed.unavailable)
 
 
 def _in_one_python(project: Project, kind: str, python: str, label: str) -> list[Environment]:

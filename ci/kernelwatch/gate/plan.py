@@ -173,7 +173,7 @@ def _trials(deployment: Deployment, series: Selected, record: Record) -> Iterato
     """Under the working tree's suite; and under base's, if the change edits or deletes the benchmark."""
     request = deployment.request
     name, row, sides = series
-    accepts_proof = not (request.always_time or request.compares_environments)
+    accepts_proof = not (request.always_time or request.compares_environments or sides.differ_in_packages)
     own = sides.former["base"].listing.entries.get(name) if sides.former else None
     if own and (not sides.current or _is_edited(deployment, series, own)):
         record.former = replace(record, sides={}, unit=own.series.unit, notes=list(record.notes))

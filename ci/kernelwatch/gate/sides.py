@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from kernelwatch.command import Command
 from kernelwatch.gate.install import Installation
 from kernelwatch.gate.matrix import Environment
+from kernelwatch.gate.packages.own import differences
 from kernelwatch.gate.side import Side
 from kernelwatch.gate.worker import Pair, Worker
 
@@ -28,6 +29,11 @@ class Sides:
     @property
     def name(self) -> str:
         return self.environments["head"].name
+
+    @property
+    def differ_in_packages(self) -> bool:
+        base, head = (self.installations[side].packages for side in ("base", "head"))
+        return bool(differences(base, head) or self.environments["head"].replaces)
 
     @property
     def all(self) -> list[Side]:

@@ -13,9 +13,11 @@ from tempfile import mkdtemp
 from kernelwatch.automation.suites import suite_at
 from kernelwatch.command import ENVIRONMENT
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.git import Revision
 from kernelwatch.gate.gpu import visible_gpu
 from kernelwatch.gate.logins import logins, without_logins
 from kernelwatch.gate.logs import read_from
+from kernelwatch.gate.matrix import matrix_at
 from kernelwatch.gate.workspace import cleaning_up
 from kernelwatch.results.atomic import sole_writer
 from kernelwatch.results.folder import LISTING
@@ -55,7 +57,13 @@ def run_suite(site: Site, commit: str, machine: str | None, stored: Mapping[str,
         results = Path(mkdtemp(prefix="kernelwatch-"))
         mark = held.enter_context(cleaning_up(results))
         write_texts({results / name: text for name, text in stored.items()})
-        settings = {"benchmark_dir": str(suite), "results_dir": str(results), "env_dir": str(environments)}
+        settings: dict[str, object] = {
+            "benchmark_dir": str(suite),
+            "results_dir": str(results),
+            "env_dir": str(environments),
+        }
+        if project.environment_type != "host" and (matrix := matrix_at(project, Revision(commit[:8], commit))):
+            settings["matrix"] = matrix
         if site.is_node:
             settings["repo"] = str(project.repo)
         _run_asv(site, settings, [*(["--machine", machine] if machine else []), f"{commit}^!"], mark)
@@ -66,7 +74,7 @@ def run_suite(site: Site, commit: str, machine: str | None, stored: Mapping[str,
     return SuiteResults(written, listing, suite == project.benchmark_dir)
 
 
-def _run_asv(site: Site, settings: Mapping[str, str], arguments: list[str], mark: str) -> None:
+def _run_asv(site: Site, settings: Mapping[str, object], arguments: list[str], mark: str) -> None:
     variables = without_logins(os.environ) | logins() | {mark: "1"}
     command = [sys.executable, "-m", "kernelwatch.tasks.asv_main", json.dumps(settings)]
     command += ["run", "--config", str(site.project.config), "--show-stderr", *arguments]

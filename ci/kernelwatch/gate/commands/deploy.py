@@ -55,7 +55,10 @@ class CommandDeployer:
         specs = {side: request.measured_in or request.environments.get(side) for side in SIDES}
         found = {side: environment_for(specs[side], everything) for side in SIDES} if everything else {}
         self._environments = {side: one for side, one in found.items() if one}
-        self._trees = Trees(self._project, everything, request.build, self._here, workspace, held, progress.announce)
+        rivals = list(request.revisions.values())
+        self._trees = Trees(
+            self._project, everything, request.build, self._here, workspace, held, progress.announce, rivals
+        )
         self._launcher = Launcher(self._project, on_base, workspace, request.timeout or self._here.timeout)
         self.notes: list[str] = []
 

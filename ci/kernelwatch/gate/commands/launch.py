@@ -50,7 +50,7 @@ def environment_for(spec: str | None, commands: list[Command]) -> Environment | 
         python, path = chosen, os.pathsep.join([os.path.dirname(chosen), path])
     else:
         return None
-    return Environment(ENVIRONMENT, "host", python, {"PATH": path})
+    return Environment(ENVIRONMENT, "host", python, {"PATH": path}, is_given=spec not in (None, ENVIRONMENT, "host"))
 
 
 @dataclass

@@ -52,6 +52,8 @@ class Trees:
     workspace: Workspace
     held: ExitStack
     announce: Callable[[str], None]
+    rivals: Sequence[Revision] = ()
+    """The revisions of the comparison."""
     _count: int = field(default=0, init=False)
 
     def make(
@@ -100,7 +102,9 @@ class Trees:
             own.update(os.path.relpath(path, copy) for path in copy.rglob("*"))
             return left_out
 
-        installer = Installer(self.project, revision, side, folder, self.workspace, log, self.held, self.announce, fill)
+        installer = Installer(
+            self.project, revision, side, folder, self.workspace, log, self.held, self.announce, fill, self.rivals
+        )
         installation = installer.install(environment)
         variables = in_copy(installation.variables, self._top, copy, self.workspace.folder)
         # A replicate is ended before it can clear up. Inductor's cache would move along, and start empty.

@@ -1,0 +1,1 @@
+"""Gives a revision the packages that it asks for, where those differ from another revision's."""

@@ -1,0 +1,174 @@
+"""What a revision asks of its environment, from every file in which a project may say so."""
+
+import ast
+import os
+import posixpath
+import re
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+import json5
+import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from kernelwatch.gate.git import Revision, read_file, top_of
+from kernelwatch.gate.packages.asks import Ask
+from kernelwatch.gate.packages.pip_lines import PipReader, joined, table_in
+from kernelwatch.gate.packages.runner_steps import read_steps
+from kernelwatch.git_command import ask_git, git
+from kernelwatch.project import Project
+
+_STEPS = re.compile(r"\.git(hub|ea)/(actions/kernelwatch/action|workflows/[^/]+)\.ya?ml")
+_REQUIREMENTS = re.compile(r"(.*/)?((requirements|constraints)/[^/]+|[^/]*(requirements|constraints)[^/]*)\.txt")
+_FOR_OTHER_WORK = re.compile(r"(?<![a-z])(docs?|lint)(?![a-z])")
+_LOCK = re.compile(r"(uv|poetry|pdm)\.lock|pylock(\..+)?\.toml")
+_CONDA = re.compile(r".*(environment|conda).*\.ya?ml")
+_CONDA_SPEC = re.compile(r"(?:\S+::)?([\w.-]+)\s*([<>!~=]*)\s*([^\s=]*).*")
+_NOT_PYTHON_PACKAGES = re.compile(r"python|.*cuda.*|.*cudnn.*")
+_NAMES_ON_PYPI = {"pytorch": "torch", "pytorch-gpu": "torch", "torchtriton": "triton"}
+
+
+@dataclass
+class Declared:
+    asks: list[Ask] = field(default_factory=list)
+    others: dict[str, list[str]] = field(default_factory=dict)
+    """By file, what it sets up that pip cannot give one side alone."""
+
+    def of(self, name: str) -> list[Ask]:
+        return [ask for ask in self.asks if ask.name == name]
+
+
+def read_declared(project: Project, revision: Revision, local: Callable[[str], tuple[str, str]]) -> Declared:
+    """`local` is as a `PipReader` takes it."""
+    top = top_of(project.repo)
+
+    @cache
+    def read(name: str) -> str:
+        return "" if name.startswith(("..", "/")) else read_file(top / name, revision, top)
+
+    root, config = (os.path.relpath(path, top) for path in (project.root, project.config.resolve()))
+    reader, found = PipReader(read, root, local), Declared()
+    homes = {".", root, posixpath.dirname(config) or "."}
+    for name in _files(top, revision, {home for home in homes if not home.startswith("..")}):
+        like, base, is_at_root = Ask(Requirement("any"), name), posixpath.basename(name), _folder(name) == root
+        if _STEPS.fullmatch(name):
+            _add_steps(found, reader, replace(like, is_binding=True))
+        elif _REQUIREMENTS.fullmatch(name) and not _FOR_OTHER_WORK.search(base):
+            is_usual = is_at_root and base in ("requirements.txt", "constraints.txt")
+            found.asks += reader.file(name, replace(like, is_binding=is_usual, is_constraint="constraints" in name))
+        elif base == "pyproject.toml" and is_at_root:
+            found.asks += _of_pyproject(reader, like)
+        elif base in ("setup.py", "setup.cfg") and is_at_root:
+            found.asks += reader.listed(list(_of_setup(base, read(name))), like)
+        elif _LOCK.fullmatch(base):
+            found.asks += _of_lock(reader, like)
+        elif _CONDA.fullmatch(base):
+            _add_conda(found, reader, like)
+        elif name == config:
+            found.asks += reader.listed(list(_of_matrix(read(name))), like)
+    # Every revision is measured by the working tree's kernelwatch, and with its own code.
+    own = {"kernelwatch", canonicalize_name(str(table_in(reader.project(root), "project").get("name")))}
+    found.asks = [ask for ask in dict.fromkeys(found.asks) if ask.name not in own]
+    return found
+
+
+def _folder(name: str) -> str:
+    return posixpath.dirname(name) or "."
+
+
+def _files(top: Path, revision: Revision, homes: set[str]) -> list[str]:
+    folders = {joined(home, inner) for home in homes for inner in (".", "requirements", "constraints")}
+    folders |= {f"{forge}/{inner}" for forge in (".github", ".gitea") for inner in ("actions/kernelwatch", "workflows")}
+    if revision.commit is None:
+        return sorted(joined(folder, path.name) for folder in folders for path in (top / folder).glob("*"))
+    listing = git(top, "ls-tree", "-z", "--name-only", revision.commit, "--", *(f"{one}/" for one in folders))
+    return sorted(filter(None, listing.split("\0")))
+
+
+def _add_steps(found: Declared, reader: PipReader, like: Ask) -> None:
+    text = reader.read(like.source)
+    if "kernelwatch" in like.source + text:
+        steps, reader.unread = read_steps(text), []
+        found.asks += (ask for words in steps.installs for ask in reader.arguments(words, like))
+        found.others[like.source] = [*steps.others, *(word for word in reader.unread if "kernelwatch" not in word)]
+
+
+def _of_pyproject(reader: PipReader, like: Ask) -> list[Ask]:
+    document = reader.project(reader.root)
+    project, uv = table_in(document, "project"), table_in(table_in(document, "tool"), "uv")
+    groups = {**table_in(project, "optional-dependencies"), **table_in(document, "dependency-groups")}
+    lists = {name: group for name, group in groups.items() if not _FOR_OTHER_WORK.search(name)}
+    lists |= {"build": table_in(document, "build-system").get("requires")}
+    lists |= {key: uv.get(key) for key in ("constraint-dependencies", "override-dependencies")}
+    asks = reader.listed(project.get("dependencies"), replace(like, is_binding=True))
+    for name, group in lists.items():
+        asks += reader.listed(group, replace(like, source=f"{like.source} ({name})"))
+    return asks
+
+
+def _of_setup(name: str, text: str) -> Iterator[str]:
+    """Any string that limits a version, as `setup.py` may build its lists in any way."""
+    texts = [line.strip().removeprefix("install_requires").lstrip(" =") for line in text.splitlines()]
+    if name == "setup.py":
+        texts = []
+        with suppress(SyntaxError, ValueError):
+            texts = [str(node.value) for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Constant)]
+    return (one for one in texts if re.match(r"[\w.\[\],-]+\s*([<>]|[=!~]=|@ )", one))
+
+
+def _of_lock(reader: PipReader, like: Ask) -> list[Ask]:
+    document, asks = {}, []
+    with suppress(tomllib.TOMLDecodeError):
+        document = tomllib.loads(reader.read(like.source))
+    for entry in (one for one in document.get("package") or document.get("packages") or () if isinstance(one, dict)):
+        source, name = table_in(entry, "source"), entry.get("name")
+        index = source.get("registry") or (source.get("type") == "legacy" and source.get("url")) or entry.get("index")
+        text = f"{name}=={entry.get('version')}"
+        if "git" in source:
+            text = f"{name} @ git+" + re.sub(r"(\?.*)?#", "@", str(source["git"]))
+        elif source.get("type") == "git":
+            text = f"{name} @ git+{source.get('url')}@{source.get('resolved_reference')}"
+        options = ("--index-url", str(index)) if index and "//pypi.org/" not in str(index) else ()
+        asks += reader.listed([text], replace(like, options=options, is_constraint=True))
+    return asks
+
+
+def _add_conda(found: Declared, reader: PipReader, like: Ask) -> None:
+    document = None
+    with suppress(yaml.YAMLError, RecursionError):
+        document = yaml.load(reader.read(like.source), yaml.BaseLoader)
+    others = found.others.setdefault(like.source, [])
+    for entry in document.get("dependencies") or () if isinstance(document, dict) else ():
+        if isinstance(entry, dict):
+            found.asks += reader.listed(entry.get("pip"), like)
+        elif spec := _CONDA_SPEC.fullmatch(str(entry)):
+            name, operator, version = spec.groups()
+            if _NOT_PYTHON_PACKAGES.fullmatch(name):
+                others.append(entry)
+            else:
+                is_prefix = version and operator in ("", "=")
+                limit = f"=={version.rstrip('.*')}.*" if is_prefix else entry[spec.start(2) :]
+                found.asks += reader.listed([_NAMES_ON_PYPI.get(name, name) + limit], like)
+
+
+def _of_matrix(text: str) -> Iterator[str]:
+    """The packages of which asv's matrix has one version, for an environment that asv does not make."""
+    with suppress(ValueError, AttributeError, TypeError, RecursionError):
+        matrix = json5.loads(text).get("matrix") or {}
+        for name, versions in matrix.get("req", matrix).items():
+            only = versions[0] if isinstance(versions, list) and len(versions) == 1 else versions
+            if only and isinstance(only, str):
+                yield f"{name.removeprefix('pip+')}=={only}"
+
+
+def imported_modules(top: Path, revision: Revision) -> set[str]:
+    """By any of its Python files."""
+    where = [revision.commit] if revision.commit else []
+    pattern = r"^[[:space:]]*(from|import) +[A-Za-z_][A-Za-z0-9_]*"
+    lines = ask_git(top, "--no-literal-pathspecs", "grep", "-hoIE", "--no-color", pattern, *where, "--", "*.py")
+    return {line.split()[-1] for line in lines.splitlines()}
