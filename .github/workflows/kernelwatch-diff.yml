@@ -33,6 +33,7 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
           submodules: recursive
+          lfs: true
       - uses: ./.github/actions/kernelwatch
         with:
           suite: true
@@ -44,6 +45,8 @@ jobs:
         if: steps.plan.outputs.next != 'skip'
         # Exit status 2 may only mean that no benchmark can show its code without a GPU.
         run: kernelwatch diff "origin/$GITHUB_BASE_REF" HEAD --merge-base --out "$RUNNER_TEMP/report" || test $? = 2
+        env:
+          GITHUB_TOKEN: ${{ github.token }} # To fetch base's submodules and LFS files.
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: ${{ !cancelled() }}
         with:

@@ -34,6 +34,7 @@ jobs:
       base: ${{ steps.plan.outputs.base }}
       bench: ${{ steps.plan.outputs.bench }}
       full: ${{ steps.plan.outputs.full }}
+      lfs: ${{ steps.plan.outputs.lfs }}
       plan: ${{ steps.plan.outputs.plan }}
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
@@ -85,6 +86,7 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
           submodules: recursive
+          lfs: ${{ needs.plan.outputs.lfs == 'true' }}
       - uses: ./.github/actions/kernelwatch
         with:
           suite: true
@@ -103,6 +105,7 @@ jobs:
           BASE: ${{ needs.plan.outputs.base }}
           BENCH: ${{ needs.plan.outputs.bench }}
           FULL: ${{ needs.plan.outputs.full }}
+          GITHUB_TOKEN: ${{ github.token }} # To fetch base's submodules and LFS files.
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: ${{ !cancelled() }}
         with:

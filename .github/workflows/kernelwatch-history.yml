@@ -14,9 +14,37 @@ concurrency:
   group: kernelwatch-history
 
 jobs:
-  measure:
-    name: Measure
+  backlog:
+    name: Find what to measure
     if: github.event_name == 'push' || github.ref_name == 'main'
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+    outputs:
+      busy: ${{ steps.backlog.outputs.busy }}
+      shards: ${{ steps.backlog.outputs.shards }}
+      lfs: ${{ steps.backlog.outputs.lfs }}
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: ./.github/actions/kernelwatch
+      - run: kernelwatch ci fetch
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+      # Give the number of GPU runners. A --since must be given both here and to `ci measure`.
+      - id: backlog
+        run: kernelwatch ci backlog --shards 2
+
+  measure:
+    name: Measure shard ${{ matrix.shard }}
+    needs: backlog
+    if: needs.backlog.outputs.busy
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: ${{ fromJSON(needs.backlog.result == 'success' && needs.backlog.outputs.busy || '[1]') }}
     runs-on: [self-hosted, gpu]
     permissions:
       contents: read # Pull requests run on this machine too, so it never holds a token that can write.
@@ -29,26 +57,93 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
           submodules: recursive
+          lfs: ${{ needs.backlog.outputs.lfs == 'true' }}
       - uses: ./.github/actions/kernelwatch
         with:
           suite: true
       - run: kernelwatch ci fetch
         env:
           GITHUB_TOKEN: ${{ github.token }}
-      - run: kernelwatch ci measure --out "$RUNNER_TEMP/new"
-      - run: kernelwatch ci confirm --out "$RUNNER_TEMP/new"
+      - run: kernelwatch ci measure --shard "$SHARD/$SHARDS" --out "$RUNNER_TEMP/new/$SHARD"
+        env:
+          SHARD: ${{ matrix.shard }}
+          SHARDS: ${{ needs.backlog.outputs.shards }}
+          GITHUB_TOKEN: ${{ github.token }} # To fetch older commits' submodules and LFS files.
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: always()
         with:
-          name: kernelwatch-results
+          name: kernelwatch-results-${{ matrix.shard }}
           path: ${{ runner.temp }}/new
           if-no-files-found: ignore
           overwrite: true
 
   publish:
     name: Store the results
-    needs: measure
-    if: always() && needs.measure.result != 'skipped'
+    needs: [backlog, measure]
+    if: always() && needs.backlog.result == 'success'
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write # To push the results branch.
+    outputs:
+      suspect: ${{ steps.suspect.outputs.found }}
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: ./.github/actions/kernelwatch
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        with:
+          pattern: kernelwatch-results-*
+          merge-multiple: true
+          path: ${{ runner.temp }}/new
+      - run: shopt -s nullglob && for shard in "$RUNNER_TEMP"/new/*/; do kernelwatch ci publish "$shard"; done
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+      - run: kernelwatch ci fetch
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+      - id: suspect
+        run: kernelwatch ci suspect
+
+  confirm:
+    name: Confirm slowdowns
+    needs: [backlog, publish]
+    if: ${{ !cancelled() && needs.publish.outputs.suspect == 'true' }}
+    runs-on: [self-hosted, gpu]
+    permissions:
+      contents: read # Pull requests run on this machine too, so it never holds a token that can write.
+    env:
+      KERNELWATCH_PEERS: "eager,inductor"
+    steps:
+      - run: nvidia-smi --list-gpus
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+          submodules: recursive
+          lfs: ${{ needs.backlog.outputs.lfs == 'true' }}
+      - uses: ./.github/actions/kernelwatch
+        with:
+          suite: true
+      - run: kernelwatch ci fetch
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+      - run: kernelwatch ci confirm --out "$RUNNER_TEMP/new"
+        env:
+          GITHUB_TOKEN: ${{ github.token }} # To fetch older commits' submodules and LFS files.
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: always()
+        with:
+          name: kernelwatch-confirmations
+          path: ${{ runner.temp }}/new
+          if-no-files-found: ignore
+          overwrite: true
+
+  confirmed:
+    name: Store the verdicts
+    needs: confirm
+    if: always() && needs.confirm.result != 'skipped'
     runs-on: ubuntu-latest
     permissions:
       contents: write # To push the results branch.
@@ -60,7 +155,7 @@ jobs:
       - uses: ./.github/actions/kernelwatch
       - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
         with:
-          pattern: kernelwatch-results
+          pattern: kernelwatch-confirmations
           merge-multiple: true
           path: ${{ runner.temp }}/new
       - run: mkdir -p "$RUNNER_TEMP/new" && kernelwatch ci publish "$RUNNER_TEMP/new"
@@ -69,7 +164,7 @@ jobs:
 
   report:
     name: Report regressions
-    needs: publish
+    needs: [publish, confirmed]
     if: ${{ !cancelled() && needs.publish.result == 'success' }}
     runs-on: ubuntu-latest
     permissions:
@@ -91,7 +186,7 @@ jobs:
 
   pages:
     name: Publish the dashboard
-    needs: publish
+    needs: [publish, confirmed]
     if: ${{ !cancelled() && needs.publish.result == 'success' }}
     runs-on: ubuntu-latest
     environment:

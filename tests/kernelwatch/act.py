@@ -14,7 +14,6 @@ import shutil
 import socket
 import struct
 import subprocess
-import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -131,7 +130,7 @@ class Actions:
 
     def _environment(self):
         """Jobs inherit it. It gives act no version check, no Docker and no configuration of the user's."""
-        path = os.pathsep.join([str(self.stubs), str(Path(sys.executable).parent), os.environ["PATH"]])
+        path = os.pathsep.join([str(self.stubs), self._toy.env["PATH"]])
         env = {name: value for name, value in self._toy.env.items() if not name.startswith(("GITHUB_", "XDG_"))}
         del env["PYTHONPATH"]
         offline = {"ACT_DISABLE_VERSION_CHECK": "1", "DOCKER_HOST": f"unix://{self._home}/no-docker"}
@@ -139,7 +138,7 @@ class Actions:
 
 
 def _with_job_totals(text):
-    """act leaves `strategy.job-total` empty."""
+    """act leaves `strategy.job-total` empty. Only the gate uses it."""
     matrices = [job["strategy"]["matrix"] for job in yaml.safe_load(text)["jobs"].values() if "strategy" in job]
     return text.replace("${{ strategy.job-total }}", str(len(matrices[0]["shard"]))) if matrices else text
 

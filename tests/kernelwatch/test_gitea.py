@@ -1,16 +1,21 @@
 """From an event to a comment, a status and a dashboard, by the very files that `init` writes."""
 
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
-from kernelwatch.adoption.workflows import SETUP
+from kernelwatch.adoption.workflows import HISTORY, SETUP
 from tests.kernelwatch.act import Actions, only_loopback
 from tests.kernelwatch.conftest import ROOT
 from tests.kernelwatch.gitea import running_gitea
 
 SUITE = "def time_work():\n    toy.work()\n\ndef time_rest():\n    spend(0.001)\n"
+READING = """
+int(open(os.path.dirname(__file__) + "/size.bin").read())
+os.stat(os.path.dirname(__file__) + "/../vendor/src")
+"""
 # The tests' own kernelwatch is on the path already, and each job would take a minute to install it.
 NO_SETUP = """
     inputs: { suite: {} }
@@ -166,7 +171,17 @@ def test_a_forks_diff_of_the_example_shows_its_bad_block_size(toy, gitea, action
     assert states(gitea, head) == {"kernelwatch": "pending"} and "128-bit loads 2 → 0" in comments(gitea, number)[0]
 
 
-def test_a_merge_group_gets_a_status_and_answers_for_the_entries_ahead(toy, gitea, actions):
+def test_a_merge_group_answers_for_the_entries_ahead_and_has_what_the_project_gained(toy, gitea, actions, program):
+    toy.env["PATH"] += os.pathsep + os.path.dirname(program("git-lfs"))
+    first = push(toy, "main")
+    # Since `init`, the suite has come to read a submodule and an LFS file.
+    toy.git("lfs", "install", "--local")
+    toy.write(".gitattributes", "*.bin filter=lfs -text\n")
+    toy.write("benchmarks/size.bin", "1")
+    toy.write(".gitmodules", '[submodule "vendor"]\npath = vendor\nurl = ../toy\n')
+    (toy.root / "vendor").mkdir()
+    toy.git("update-index", "--add", "--cacheinfo", f"160000,{first},vendor")
+    toy.declare_plain(READING + SUITE)
     push(toy, "main")
     cost(toy, 0.0012)
     ahead = push(toy, "ahead")
@@ -183,6 +198,8 @@ def test_a_merge_group_gets_a_status_and_answers_for_the_entries_ahead(toy, gite
 
 
 def test_every_commit_of_main_is_measured_and_a_confirmed_regression_is_reported_once(toy, gitea, actions):
+    edit(toy, HISTORY, "--shards 1", "--shards 2")
+    edit(toy, HISTORY, "ci confirm", "ci confirm --replicates 3")
     for _ in range(3):
         push(toy, "main")
     cost(toy, 0.0012)
@@ -193,7 +210,7 @@ def test_every_commit_of_main_is_measured_and_a_confirmed_regression_is_reported
     merged = toy.git("rev-parse", "HEAD")
     head = push(toy, "main")
     run = actions.push(head)
-    assert not run.failed and "1 new step to confirm" in run.log, run.log
+    assert not run.failed and {"Measure shard 1", "Measure shard 2", "Confirm slowdowns"} <= set(run.jobs), run.log
     assert Path(actions.artifacts, "pages/regressions.xml").read_text().count("+20.0% in suite.time_work") == 1
     (comment,) = gitea.api("GET", f"/issues/{number}/comments")
     assert "this change made 1 benchmark slower" in comment["body"] and "+20.0%" in comment["body"]
@@ -204,7 +221,7 @@ def test_every_commit_of_main_is_measured_and_a_confirmed_regression_is_reported
     assert "gh workflow run kernelwatch-history.yml" in actions.run("daily", "schedule", {}, head).log
     assert actions.run("history", "workflow_dispatch", {}, head, branch="rework").jobs == {}
     run = actions.run("history", "workflow_dispatch", {}, head, options=["--job=report"])
-    assert not run.failed and "0 commits to measure" in run.log and "0 new steps to confirm" in run.log, run.log
+    assert run.jobs == dict.fromkeys(["Find what to measure", "Store the results", "Report regressions"], "success")
     assert comments(gitea, number) == []
 
 

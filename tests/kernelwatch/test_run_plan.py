@@ -96,6 +96,13 @@ def test_a_change_cannot_exempt_itself_and_is_not_blamed_for_the_targets_commits
     assert plan().work == ALL
 
 
+def test_lfs_files_are_asked_for_once_a_change_has_some(toy, plan):
+    toy.write("doc/old.md", "filter=lfs")
+    assert plan().lfs == ""
+    toy.write("data/.gitattributes", "*.pt filter=lfs")
+    assert plan().lfs == "true"
+
+
 def test_labels_ask_for_a_run_or_a_full_one(toy, plan):
     assert plan(labels=["bug"]).work == NOTHING
     assert plan(labels=["Kernelwatch-Run"]).work == ALL

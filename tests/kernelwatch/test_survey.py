@@ -167,7 +167,7 @@ def test_a_project_of_commands_gets_its_own_workflows_and_advice(repo):
     assert repo.init(files) == ["python bench.py", "pytest tests/test_a.py --benchmark-only"]
     assert not find_project(repo.root).uses_asv and (repo.root / ".gitignore").read_text() == ".asv/\n"
     assert sorted(os.listdir(repo.root / ".github/workflows")) == [
-        f"kernelwatch-{name}.yml" for name in ("gate", "history", "report")
+        f"kernelwatch-{name}.yml" for name in ("daily", "gate", "history", "report")
     ]
     pins = {f"{name}=={metadata.version(name)}" for name in ("pytest", "pytest-benchmark", "json5", "PyYAML")}
     assert pins | {"'absent[x]>=2'"} <= set(repo.installs) and "evil" not in " ".join(repo.installs)

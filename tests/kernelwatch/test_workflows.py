@@ -26,7 +26,7 @@ def test_our_workflows_are_those_that_init_writes():
 
 def test_whatever_can_write_runs_neither_a_pull_requests_code_nor_on_its_machines():
     writers = [(events, job) for events, job in jobs() if "write" in job["permissions"].values()]
-    assert len(writers) == 5
+    assert len(writers) == 6
     for events, job in writers:
         assert (
             set(events) <= {"push", "schedule", "workflow_dispatch", "workflow_run"}

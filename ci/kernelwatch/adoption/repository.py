@@ -15,6 +15,7 @@ from kernelwatch.adoption.pythons import choose_pythons
 from kernelwatch.adoption.setup_action import login_advice, plan_steps
 from kernelwatch.adoption.survey.asv_suite import Suite
 from kernelwatch.adoption.survey.repository import survey
+from kernelwatch.adoption.upgrade import offer_upgrade
 from kernelwatch.adoption.workflows import SETUP, render, workflow_files
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.git_command import ask_git, git
@@ -59,8 +60,12 @@ def set_up(root: Path, requirement: list[str], say: Say) -> Plan:
     steps = plan_steps(root, known, requirements.guessed_requirements(plan), pythons)
     files = workflow_files(_main_branch(root), requirement, steps.suite, diff=plan.uses_asv, runner=steps.runner)
     had_setup = os.path.lexists(root / SETUP)
+    upgrade = offer_upgrade(root, files, _main_branch(root))
     for name, text in files.items():
-        _add(root, root / name, text, say)
+        if name not in upgrade.added:
+            _add(root, root / name, text, say)
+    for line in upgrade.advice:
+        say(line)
     for line in () if had_setup else (*steps.advice, *login_advice(files[SETUP])):
         say(f"{SETUP}: {line}")
     for line in (*pythons.advice, *extensions.advice(project, bool(plan.build)), *requirements.advice(project, plan)):

@@ -14,6 +14,7 @@ _PINS = {
 _WORKFLOWS = ("gate", "diff", "report", "history", "daily")
 STAMP = "# Written by `kernelwatch init`, in version 2 of the workflows. Keep this line: upgrades go by it."
 SETUP = ".github/actions/kernelwatch/action.yml"
+HISTORY, DAILY = ".github/workflows/kernelwatch-history.yml", ".github/workflows/kernelwatch-daily.yml"
 
 
 def render(template: str, **values: object) -> str:
@@ -52,3 +53,10 @@ def workflow_files(
     files[SETUP] = render("action.yml", **action_values(tool, suite, runner))
     files[".github/actionlint.yaml"] = "self-hosted-runner:\n  labels: [gpu]\n"
     return with_logins(files, files[SETUP])
+
+
+def first_version(branch: str) -> dict[str, str]:
+    """The workflows as the first release wrote them. What differs from these is a user's edit."""
+    names = [f"kernelwatch-{name}.yml" for name in ("gate", "diff", "report", "history")]
+    values = _PINS | {"branch": branch, "shards": [1], "variables": None}
+    return {f".github/workflows/{name}": render(f"version1/{name}", **values) for name in names}

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from kernelwatch.automation.origin import merge_base
+from kernelwatch.automation.outputs import uses_lfs
 from kernelwatch.automation.scope import scope_of
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.git import top_of
@@ -31,6 +32,7 @@ class RunPlan(msgspec.Struct, frozen=True):
     patterns: tuple[str, ...] = ()
     """Those of the benchmarks to time. With none, all are timed."""
     is_full: bool = False
+    uses_lfs: bool = False
     attempt: int = 1
     """The attempt of the run that left the files beside this one."""
 
@@ -45,11 +47,16 @@ class RunPlan(msgspec.Struct, frozen=True):
         return "Every benchmark is timed"
 
     @property
-    def outputs(self) -> dict[str, str]:
+    def outputs(self) -> dict[str, str | bool]:
         """For the jobs that follow."""
-        full = "true" if self.is_full else ""
-        values = {"next": self.next, "base": self.base, "bench": any_of(self.patterns), "full": full}
-        return values | {"plan": PLAN_FORMAT.dumps(self)}
+        return {
+            "next": self.next,
+            "base": self.base,
+            "bench": any_of(self.patterns),
+            "full": self.is_full,
+            "lfs": self.uses_lfs,
+            "plan": PLAN_FORMAT.dumps(self),
+        }
 
 
 PLAN_FORMAT = Format("a run's plan", 1, RunPlan)
@@ -127,4 +134,6 @@ def plan_for(event: Event, project: Project, token: str, has_reviewers: Callable
         step = "skip"
     elif pull and (pull.head.repo is None or pull.head.repo != pull.base.repo):
         step = "review" if has_reviewers() else "time" if event.approves else "label"
-    return RunPlan(target, base, step, () if is_full else scope.patterns, is_full, attempt)
+    return RunPlan(
+        target, base, step, () if is_full else scope.patterns, is_full, uses_lfs(project.repo, head), attempt
+    )

@@ -11,6 +11,7 @@ from kernelwatch.automation import confirmations
 from kernelwatch.automation.backlog import has_a_value, missing_commits
 from kernelwatch.automation.branch import BRANCH, ResultsBranch
 from kernelwatch.automation.new_results import copy_results
+from kernelwatch.automation.outputs import set_outputs, uses_lfs
 from kernelwatch.automation.reporting import announce_regressions
 from kernelwatch.cli import ci_gate, options
 from kernelwatch.cli.comment import ApiUrl, Author, Repo, RunUrl, open_repository, token
@@ -30,6 +31,10 @@ app = typer.Typer(help="The steps of the CI workflows that `init` writes.", rich
 
 Branch = Annotated[str, typer.Option(metavar="NAME", help="The branch on origin that stores the results.")]
 NewResults = Annotated[Path, typer.Option(metavar="DIR", help="The folder that collects new results for `ci publish`.")]
+Since = Annotated[
+    str | None,
+    typer.Option(metavar="REV", help="The oldest commit to measure. Default: the one that added the history workflow."),
+]
 _NEW_RESULTS = Path(".kernelwatch/new")
 
 
@@ -42,14 +47,22 @@ def fetch(branch: Branch = BRANCH, config: options.Config = None) -> None:
 
 
 @app.command()
+def backlog(
+    shards: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="How many jobs may share the work.")] = 1,
+    since: Since = None,
+    config: options.Config = None,
+) -> None:
+    """Tell the workflow which shards of `ci measure` have commits to measure, so that no other takes a GPU."""
+    project = with_repository(options.open_project(config))
+    busy = [index for index in range(1, shards + 1) if missing_commits(project, since, (index, shards))]
+    say(f"{len(busy)} of {counted(shards, 'shard')} with commits to measure")
+    set_outputs({"busy": str(busy) if busy else "", "shards": str(shards), "lfs": uses_lfs(project.repo, "HEAD")})
+
+
+@app.command()
 def measure(
     out: NewResults = _NEW_RESULTS,
-    since: Annotated[
-        str | None,
-        typer.Option(
-            metavar="REV", help="The oldest commit to measure. Default: the one that added the history workflow."
-        ),
-    ] = None,
+    since: Since = None,
     minutes: Annotated[int, typer.Option(min=0, help="Start no further commit after this many minutes.")] = 240,
     machine: Machine = None,
     shard: options.Shard = "1/1",
@@ -80,6 +93,14 @@ def measure(
     # Only HEAD counts: an older commit that can never be measured must not fail every run.
     if resolve(project, "HEAD").commit in failed:
         raise KernelwatchError("HEAD could not be measured; the output above says why")
+
+
+@app.command()
+def suspect(config: options.Config = None) -> None:
+    """Tell the workflow whether the history has a new slowdown, for which `ci confirm` needs a GPU."""
+    found = next(confirmations.suspicions(with_repository(options.open_project(config)), say), None)
+    say(f"a step in {found.base[:8]}..{found.head[:8]} is to be confirmed" if found else "no step is to be confirmed")
+    set_outputs({"found": found is not None})
 
 
 @app.command()

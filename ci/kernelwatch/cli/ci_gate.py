@@ -1,6 +1,5 @@
 """The commands that the workflows run for a pull request or a merge group."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ import typer
 
 from kernelwatch.automation.attempts import check_is_covered, check_is_fresh, find_shards, needs_another_try
 from kernelwatch.automation.delivery import Delivery, FinishedRun
+from kernelwatch.automation.outputs import set_outputs
 from kernelwatch.automation.run_plan import APPROVAL, PLAN, PLAN_FORMAT, plan_for, read_event
 from kernelwatch.cli import options
 from kernelwatch.cli.comment import ApiUrl, Author, Repo, RunUrl, full_hash, open_repository, token
@@ -45,9 +45,7 @@ def plan(
     decided = plan_for(read_event(event), project, token(), has_reviewers, attempt)
     PLAN_FORMAT.write(out / PLAN, decided)
     say(f"against {decided.base[:8]} of {decided.target}: {decided.summary}")
-    if path := os.environ.get("GITHUB_OUTPUT"):
-        with open(path, "a", encoding="utf-8") as outputs:
-            outputs.writelines(f"{name}={value}\n" for name, value in decided.outputs.items())
+    set_outputs(decided.outputs)
 
 
 def check_shard(folder: Annotated[Path, typer.Argument(help="The shard's --out.")]) -> None:

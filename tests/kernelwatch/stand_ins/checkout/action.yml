@@ -5,12 +5,14 @@ inputs:
   fetch-depth: { default: "1" }
   persist-credentials: { default: "true" }
   submodules: { default: "false" }
+  lfs: { default: "false" }
 runs:
   using: composite
   steps:
     - shell: bash
       run: |
-        git() { command git -c "http.extraheader=Authorization: token $TOKEN" "$@"; }
+        login=$(printf 'x-access-token:%s' "$TOKEN" | base64 --wrap=0)
+        git() { command git -c "http.$GITHUB_SERVER_URL/.extraheader=Authorization: Basic $login" "$@"; }
         git init --quiet
         git remote add origin "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
         if [ "$DEPTH" = 0 ]; then
@@ -22,7 +24,12 @@ runs:
         if [ "$SUBMODULES" = recursive ]; then
           git submodule --quiet update --init --recursive
         fi
+        if [ "$LFS" = true ]; then
+          git lfs install --local >/dev/null
+          git lfs pull
+        fi
       env:
+        LFS: ${{ inputs.lfs }}
         REF: ${{ inputs.ref }}
         DEPTH: ${{ inputs.fetch-depth }}
         SUBMODULES: ${{ inputs.submodules }}
