@@ -10,10 +10,12 @@ import itertools
 import json
 import os
 import re
+import shlex
 import shutil
 import socket
 import struct
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,6 +41,19 @@ def only_loopback():
             yield
         finally:
             assert libc.setns(before.fileno(), _CLONE_NEWNET) == 0
+
+
+@contextmanager
+def warm_kernelwatch():
+    """Yields the shell command that stands for `kernelwatch`."""
+    with tempfile.TemporaryDirectory() as folder:
+        words = [str(Path(__file__).with_name("warm_cli.py")), f"{folder}/socket"]
+        with subprocess.Popen([sys.executable, "-I", *words], stdout=subprocess.PIPE) as server:
+            try:
+                assert server.stdout.readline() == b"ready\n"
+                yield shlex.join([sys.executable, "-I", "-S", *words])
+            finally:
+                server.kill()
 
 
 class Actions:

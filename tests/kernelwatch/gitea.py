@@ -1,4 +1,4 @@
-"""A real Gitea on loopback, with one user and one private repository."""
+"""A real Gitea on loopback, with one user, one private repository, and an organisation to fork it."""
 
 import os
 import pwd
@@ -66,17 +66,18 @@ def running_gitea(program):
         with http, subprocess.Popen([*gitea, "web"], **options) as server:
             try:
                 eventually(lambda: http.get("/version"))
-                http.post("/user/repos", json={"name": "toy", "private": True}, timeout=60).raise_for_status()
+                http.post("/orgs", json={"username": "theirs"}, timeout=60).raise_for_status()
 
                 def api(method, path, **document):
                     reply = eventually(lambda: http.request(method, f"/repos/bot/toy{path}", json=document, timeout=60))
                     return reply.json() if reply.content else None
 
-                def fork(owner):
-                    http.post("/orgs", json={"username": owner}, timeout=60).raise_for_status()
-                    api("POST", "/forks", organization=owner)
+                def start_afresh():
+                    for owner in "theirs", "bot":
+                        http.delete(f"/repos/{owner}/toy", timeout=60)
+                    http.post("/user/repos", json={"name": "toy", "private": True}, timeout=60).raise_for_status()
 
-                yield SimpleNamespace(url=url, token=token, api=api, fork=fork)
+                yield SimpleNamespace(url=url, token=token, api=api, start_afresh=start_afresh)
             finally:
                 server.kill()
 

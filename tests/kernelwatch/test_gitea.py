@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from kernelwatch.adoption.workflows import HISTORY, SETUP
-from tests.kernelwatch.act import Actions, only_loopback
+from tests.kernelwatch.act import Actions, only_loopback, warm_kernelwatch
 from tests.kernelwatch.conftest import ROOT
 from tests.kernelwatch.gitea import running_gitea
 
@@ -25,14 +25,22 @@ GATE = ".github/workflows/kernelwatch-gate.yml"
 PLAN, JUDGE = "Decide what to time", "Judge"
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def gitea(program):
     with only_loopback(), running_gitea(program("gitea")) as gitea:
         yield gitea
 
 
+@pytest.fixture(scope="module")
+def kernelwatch(gitea):
+    """It starts after Gitea, so as to be on the same network."""
+    with warm_kernelwatch() as command:
+        yield command
+
+
 @pytest.fixture
-def actions(toy, cli, gitea, program):
+def actions(toy, cli, gitea, kernelwatch, program):
+    gitea.start_afresh()
     toy.git("checkout", "--quiet", "-b", "main")
     toy.declare_plain(SUITE)
     cost(toy, 0.001)
@@ -42,7 +50,9 @@ def actions(toy, cli, gitea, program):
     edit(toy, GATE, 'gate "$BASE" HEAD', 'gate "$BASE" HEAD --replicates 3')
     toy.env["no_proxy"] = "127.0.0.1"
     toy.git("remote", "add", "origin", remote(gitea, "bot/toy"))
-    return Actions(program("act"), toy, gitea)
+    actions = Actions(program("act"), toy, gitea)
+    actions.stub("kernelwatch", f'exec {kernelwatch} "$@"')
+    return actions
 
 
 def remote(gitea, name):
@@ -70,7 +80,7 @@ def open_pull(gitea, branch, base="main"):
 
 
 def open_from_fork(toy, gitea):
-    gitea.fork("theirs")
+    gitea.api("POST", "/forks", organization="theirs")
     return push(toy, "rework", to=remote(gitea, "theirs/toy")), open_pull(gitea, "theirs:rework")
 
 
