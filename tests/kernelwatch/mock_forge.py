@@ -29,6 +29,7 @@ class MockForge(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/api/v3"
         self.login, self.heads, self.targets, self.merged = BOT, {}, {}, {}
         self.comments, self.statuses, self.environments = [], [], {}
+        self.jobs, self.logs = [], {}
         self.faults, self.requests = [], []
 
     def add_comment(self, author, body, number=1):
@@ -68,6 +69,10 @@ class MockForge(ThreadingHTTPServer):
                 return 200, self.merged.get(commit, [])
             case "GET", ["commits", commit, "statuses"]:
                 return 200, [one for one in reversed(self.statuses) if one["commit"] == commit]
+            case "GET", ["actions", "runs", "7", "jobs"]:
+                return 200, {"jobs": self.jobs}
+            case "GET", ["actions", "jobs", key, "logs"] if int(key) in self.logs:
+                return 200, self.logs[int(key)]
             case "GET", ["environments", name] if name in self.environments:
                 return 200, self.environments[name]
             case "GET", ["issues", number, "comments"] if int(number) in self.heads:
@@ -116,7 +121,7 @@ class Handler(BaseHTTPRequestHandler):
     do_GET = do_POST = do_PATCH = do_DELETE = handle_any
 
     def reply(self, status, answer, headers=None):
-        content = b"" if answer is None else json.dumps(answer).encode()
+        content = b"" if answer is None else (answer if isinstance(answer, str) else json.dumps(answer)).encode()
         self.send_response(status)
         for name, value in ((headers or {}) | {"Content-Length": len(content)}).items():
             self.send_header(name, str(value))

@@ -22,7 +22,7 @@ def judge(cli, tmp_path, monkeypatch):
         assert PLAN_FORMAT.read(out / "plan.json").attempt == attempt
         if (out / "verdict.json").exists():
             return done.returncode, "verdict"
-        return done.returncode, (out / "error.txt").read_text().strip()
+        return done.returncode, (out / "error.txt").read_text().strip() if (out / "error.txt").exists() else None
 
     return invoke
 
@@ -40,7 +40,9 @@ def test_a_failure_is_never_judged_twice_and_a_dead_pattern_never_passes(toy, cl
     toy.define(f"def work():\n    spend(0.002 if os.path.exists({str(alarm)!r}) else 0.001)\n")
     alarm.touch()
     # The third has no benchmark.
-    assert [time(shard, 1) for shard in (1, 2, 3)] == [0, 1, 0]
+    assert [time(shard, 1) for shard in (3, 2)] == [0, 1]
+    assert judge() == (2, None)
+    assert time(1, 1) == 0
     assert judge() == (1, "verdict")
     assert judge(attempt=2) == (2, 'shard 2 was not timed again since attempt 1; choose "Re-run all jobs"')
     alarm.unlink()
@@ -51,7 +53,7 @@ def test_a_failure_is_never_judged_twice_and_a_dead_pattern_never_passes(toy, cl
 
 
 def test_a_shards_error_reaches_the_report_without_the_runners_secrets(toy, cli, judge, tmp_path, monkeypatch):
-    assert "no shard reached the gate" in judge()[1]
+    assert judge() == (2, None)
     toy.commit()
     out = tmp_path / "shards/1.1"
     monkeypatch.setenv("KERNELWATCH_ERROR_FILE", str(out / "error.txt"))

@@ -87,6 +87,23 @@ def test_an_error_is_quoted_as_text_without_its_credentials(report, forge):
     assert len(body) < 1000
 
 
+def test_a_step_that_failed_before_the_gate_is_quoted_from_its_log(report, forge):
+    def job(number, name, step):
+        steps = [{"name": "Set up job", "conclusion": "success"}, {"name": step, "conclusion": "failure"}]
+        return {"id": number, "name": name, "conclusion": "failure", "steps": steps}
+
+    forge.jobs = [job(3, "Judge", "Judge"), job(1, "Time shard 1", "Gate"), job(2, "Time shard 2", "Set @up")]
+    options = ["--run-url", "https://forge.invalid/owner/name/actions/runs/7"]
+    assert report(options=options) == {"kernelwatch": "error"}
+    assert '`the job "Time shard 2" failed at "Set @up"`' in forge.bodies()[0]
+
+    lines = ["##[group]Run pip install", "env: PRIVATE=value", "##[endgroup]", "\x1b[31mERROR: no torch==9\x1b[0m"]
+    lines += ["##[error]Process completed with exit code 1.", "##[group]Cleanup", "##[endgroup]", "##[error]Later"]
+    forge.logs[2] = "".join(f"2026-05-25T13:33:44.9742919Z {line}\r\n" for line in lines)
+    report(options=options)
+    assert forge.bodies()[0].endswith("```text\nERROR: no torch==9\nProcess completed with exit code 1.\n```")
+
+
 def test_an_overtaken_run_reports_nothing(report, forge):
     forge.heads[1] = NEWER
     assert (report(unchanged()), forge.comments) == ({}, [])
@@ -139,6 +156,11 @@ def test_a_merge_group_is_commented_on_only_if_it_does_not_pass(report, forge, c
     assert (report(unchanged(), options=queue), forge.bodies()) == ({"kernelwatch": "success"}, [own])
     assert report(slower(), options=queue) == {"kernelwatch": "failure"}
     assert forge.bodies()[0] == own and "In the merge queue" in forge.bodies()[1]
+
+
+def test_a_stored_plan_says_which_benchmarks_were_selected(report, forge, formats):
+    report(unchanged(), files={"plan.json": (formats / "v1/plan.json").read_text()})
+    assert "select only the benchmarks that match `^attention`." in forge.bodies()[0]
 
 
 def test_a_broken_configuration_on_main_does_not_hold_back_a_verdict(toy, report):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.report.error_file import read_error
-from kernelwatch.report.files import SAMPLES, VERDICT
+from kernelwatch.report.files import VERDICT
 from kernelwatch.results.verdict import Verdict, read_verdict
 from kernelwatch.series import memory_name
 
@@ -23,12 +23,19 @@ def find_shards(folder: Path) -> list[ShardFiles]:
     names = (re.fullmatch(r"(\d+)\.(\d+)", path.name) for path in folder.glob("*"))
     found = sorted(ShardFiles(int(name[1]), int(name[2]), folder / name[0]) for name in names if name)
     shards = list({one.number: one for one in found}.values())
-    if not shards:
-        raise KernelwatchError("no shard reached the gate, or it ran out of time; the run's log says which")
     for shard in shards:
-        if not (shard.folder / SAMPLES).exists():
-            raise read_error(shard.folder) or KernelwatchError(f"shard {shard.number} was stopped before its end")
+        if not (shard.folder / VERDICT).exists():
+            stopped = f"shard {shard.number} was stopped before its end; it may have run out of time or memory"
+            raise read_error(shard.folder) or KernelwatchError(stopped)
     return shards
+
+
+def are_all_there(shards: Sequence[ShardFiles]) -> bool:
+    """One leaves nothing if its job fails before the gate."""
+    if not shards:
+        return False
+    share = read_verdict(shards[0].folder / VERDICT).context.shard
+    return len(shards) >= (share.count if share else 1)
 
 
 def needs_another_try(folder: Path) -> bool:

@@ -12,6 +12,7 @@ from kernelwatch.automation.run_plan import PLAN, PLAN_FORMAT, RunPlan
 from kernelwatch.automation.scope import scope_of
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.forge.comments import Post, has_comment, keep_current
+from kernelwatch.forge.jobs import failures_of, output_of
 from kernelwatch.forge.repository import Repository, State
 from kernelwatch.gate.git import top_of
 from kernelwatch.project import Project
@@ -20,6 +21,7 @@ from kernelwatch.report.error_file import read_error
 from kernelwatch.report.files import CODE_CHANGES, VERDICT
 
 GATE_STATUS = "kernelwatch"
+_RUN_ID = re.compile(r"/actions/runs/(\d+)")
 _QUEUE_BRANCH = re.compile(r"gh-readonly-queue/(.+)/pr-(\d+)-[0-9a-f]+")
 
 
@@ -93,13 +95,26 @@ class Delivery:
         if is_current and plan and plan.next in ("skip", "label"):
             return None
         if not (is_current and (run.folder / VERDICT).exists()):
-            error = read_error(run.folder) if is_current else None
-            raise error or KernelwatchError("the run failed before it had one, or was rejected; its log says why")
+            raise (read_error(run.folder) if is_current else None) or self._error_in_log()
         notes = [f"{plan.summary}."] if plan and plan.patterns else []
         report = read_report(run.folder / VERDICT, None, run.url, notes)
         if report.post.commit != run.head:
             raise KernelwatchError("the run's verdict is on another commit")
         return report
+
+    def _error_in_log(self) -> KernelwatchError:
+        """For a step that leaves no error of its own, such as an install."""
+        cause, output = "the run failed before it had one, or was rejected; its log says why", ""
+        if run_id := _RUN_ID.search(self.run.url):
+            try:
+                failures = failures_of(self.repository, run_id[1])
+                # The gate's step also fails in a shard that is merely slower.
+                if failure := min(failures, key=lambda one: one.step == "Gate", default=None):
+                    cause = f'the job "{failure.job}" failed' + (failure.step and f' at "{failure.step}"')
+                    output = output_of(self.repository, failure) if failure.step else ""
+            except KernelwatchError as error:
+                self.say(f"cannot read the run's log: {error}")
+        return KernelwatchError(cause, output)
 
     def _tell_findings(self, target: _Target, report: Report) -> None:
         if self.run.is_diff:

@@ -6,7 +6,13 @@ from typing import Annotated
 import msgspec
 import typer
 
-from kernelwatch.automation.attempts import check_is_covered, check_is_fresh, find_shards, needs_another_try
+from kernelwatch.automation.attempts import (
+    are_all_there,
+    check_is_covered,
+    check_is_fresh,
+    find_shards,
+    needs_another_try,
+)
 from kernelwatch.automation.delivery import Delivery, FinishedRun
 from kernelwatch.automation.outputs import set_outputs
 from kernelwatch.automation.run_plan import APPROVAL, PLAN, PLAN_FORMAT, plan_for, read_event
@@ -66,6 +72,10 @@ def judge(
     planned = PLAN_FORMAT.loads(plan, "--plan")
     PLAN_FORMAT.write(out / PLAN, msgspec.structs.replace(planned, attempt=attempt))
     shards = find_shards(folder)
+    if not are_all_there(shards):
+        # Not raised as an error, which the comment would quote in place of that job's own.
+        say("a shard's job failed before it reached the gate")
+        raise typer.Exit(2)
     try:
         judge_samples([shard.folder for shard in shards], out, slowdown, strict)
     finally:

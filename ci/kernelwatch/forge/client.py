@@ -70,6 +70,9 @@ class Client:
     def get(self, path: str, needs: str) -> object:
         return _json(self.retry(partial(self._send, "GET", path, needs)))
 
+    def text(self, path: str, needs: str) -> str:
+        return self.retry(partial(self._send, "GET", path, needs, is_json=False)).text
+
     def pages(self, path: str, needs: str, **filters: str) -> Iterator[object]:
         """Every item of a paged list."""
         query = urlencode({"per_page": 100, "limit": 100, **filters})
@@ -101,7 +104,9 @@ class Client:
         )
         return retrying(work)
 
-    def _send(self, method: str, path: str, needs: str, document: object = None) -> "httpx.Response":
+    def _send(
+        self, method: str, path: str, needs: str, document: object = None, is_json: bool = True
+    ) -> "httpx.Response":
         import httpx
 
         request = f"{method} {self._url}{path.partition('?')[0]}"
@@ -113,7 +118,7 @@ class Client:
             raise KernelwatchError(f"{request} was redirected, and so had no effect; check --api-url and --repo")
         if not reply.is_success:
             raise self._error(request, reply, needs)
-        if method == "GET" and _json(reply) is None:
+        if method == "GET" and is_json and _json(reply) is None:
             raise KernelwatchError(f"{request} did not answer in JSON; is --api-url right?")
         return reply
 

@@ -83,7 +83,7 @@ class Repository:
     def __init__(self, client: Client, name: str, author: str | None = None) -> None:
         if not re.fullmatch(r"[\w.-]+/[\w.-]+", name, re.ASCII) or {".", ".."} & set(name.split("/")):
             raise KernelwatchError(f"--repo is written OWNER/NAME, not {name!r}")
-        self.client, self._path = client, f"/repos/{name}"
+        self.client, self.path = client, f"/repos/{name}"
         if author:
             self.author = author
 
@@ -91,75 +91,75 @@ class Repository:
     def author(self) -> str:
         """The login under which this token comments."""
         try:
-            return _parse(User, self.client.get("/user", _USER)).login
+            return parse(User, self.client.get("/user", _USER)).login
         except AppToken:
             # An app has no user. Assume that it is GitHub Actions; if not, `add_comment` learns its name.
             return _ACTIONS_BOT
 
     @cached_property
     def default_branch(self) -> str:
-        return _parse(_Settings, self.client.get(self._path, _READ_PULLS)).default_branch
+        return parse(_Settings, self.client.get(self.path, _READ_PULLS)).default_branch
 
     def pull(self, number: int) -> Pull:
-        return _parse(Pull, self.client.get(f"{self._path}/pulls/{number}", _READ_PULLS))
+        return parse(Pull, self.client.get(f"{self.path}/pulls/{number}", _READ_PULLS))
 
     def open_pulls_at(self, commit: str) -> list[Pull]:
-        listed = self.client.pages(f"{self._path}/pulls", _READ_PULLS, state="open")
-        return [pull for pull in _parse(list[Pull], list(listed)) if pull.head.sha == commit]
+        listed = self.client.pages(f"{self.path}/pulls", _READ_PULLS, state="open")
+        return [pull for pull in parse(list[Pull], list(listed)) if pull.head.sha == commit]
 
     def pull_that_brought(self, commit: str) -> int | None:
         """The pull request that merged a commit. None if it was pushed directly."""
         # GitHub has the first route, which gives a list, and Gitea the second, which gives one.
         for route in ("pulls", "pull"):
             with suppress(NotFound):
-                answer = self.client.get(f"{self._path}/commits/{commit}/{route}", _READ_PULLS)
-                pulls = _parse(list[_Merge], answer if isinstance(answer, list) else [answer])
+                answer = self.client.get(f"{self.path}/commits/{commit}/{route}", _READ_PULLS)
+                pulls = parse(list[_Merge], answer if isinstance(answer, list) else [answer])
                 merges = [(pull.merged_at, pull.number) for pull in pulls if pull.merged_at]
                 return min(merges)[1] if merges else None
         return None
 
     def own_comments(self, number: int) -> list[Comment]:
         """Oldest first."""
-        listed = self.client.pages(f"{self._path}/issues/{number}/comments", _COMMENT)
+        listed = self.client.pages(f"{self.path}/issues/{number}/comments", _COMMENT)
         # A comment is listed twice if the pages shift while they are read.
-        by_id = {comment.id: comment for comment in _parse(list[Comment], list(listed))}
+        by_id = {comment.id: comment for comment in parse(list[Comment], list(listed))}
         return [one for _, one in sorted(by_id.items()) if one.user and one.user.login.lower() == self.author.lower()]
 
     def add_comment(self, number: int, body: str) -> None:
-        reply = self.client.write("POST", f"{self._path}/issues/{number}/comments", _COMMENT, {"body": body})
+        reply = self.client.write("POST", f"{self.path}/issues/{number}/comments", _COMMENT, {"body": body})
         with suppress(KernelwatchError):
-            if user := _parse(Comment, reply).user:
+            if user := parse(Comment, reply).user:
                 self.author = user.login
 
     def edit_comment(self, comment: Comment, body: str) -> None:
-        self.client.write("PATCH", f"{self._path}/issues/comments/{comment.id}", _COMMENT, {"body": body})
+        self.client.write("PATCH", f"{self.path}/issues/comments/{comment.id}", _COMMENT, {"body": body})
 
     def delete_comment(self, comment: Comment) -> None:
         with suppress(NotFound):
-            self.client.write("DELETE", f"{self._path}/issues/comments/{comment.id}", _COMMENT)
+            self.client.write("DELETE", f"{self.path}/issues/comments/{comment.id}", _COMMENT)
 
     def set_status(self, commit: str, context: str, state: State, description: str, url: str = "") -> None:
         document = {"context": context, "state": state, "description": description[:_LONGEST_DESCRIPTION]}
         if url:
             document["target_url"] = url
-        self.client.retry(lambda: self.client.write("POST", f"{self._path}/statuses/{commit}", _STATUSES, document))
+        self.client.retry(lambda: self.client.write("POST", f"{self.path}/statuses/{commit}", _STATUSES, document))
 
     def state_of(self, commit: str, context: str) -> str | None:
         """That of the latest status with this name, if there is one."""
-        listed = _parse(list[_Status], list(self.client.pages(f"{self._path}/commits/{commit}/statuses", _STATUSES)))
+        listed = parse(list[_Status], list(self.client.pages(f"{self.path}/commits/{commit}/statuses", _STATUSES)))
         latest = max((one for one in listed if one.context == context), key=lambda one: one.id, default=None)
         return latest.state or latest.status if latest else None
 
     def requires_review(self, environment: str) -> bool:
-        path = f"{self._path}/environments/{quote(environment, safe='')}"
+        path = f"{self.path}/environments/{quote(environment, safe='')}"
         try:
-            rules = _parse(_Environment, self.client.get(path, "the permission `actions: read`")).protection_rules
+            rules = parse(_Environment, self.client.get(path, "the permission `actions: read`")).protection_rules
         except NotFound:
             return False
         return any(rule.type == "required_reviewers" and rule.reviewers for rule in rules)
 
 
-def _parse(record: type[T], answer: object) -> T:
+def parse(record: type[T], answer: object) -> T:
     try:
         return msgspec.convert(answer, record)
     except msgspec.ValidationError as error:
