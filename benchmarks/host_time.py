@@ -1,5 +1,6 @@
 """What a call costs the host: guards, wrappers, allocations and launches, on tensors too small to matter."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from .contenders import COMPILERS, Function
 from .inputs import normal
 
 _WARM_UP_SAMPLES, _SAMPLES = 5, 20
-_BURSTS = 25
+_BURSTS = 10
 # Few enough that CUDA's queue of launches never fills, which would make the host wait for the device.
 _CALLS_IN_A_BURST = 8
 
@@ -53,15 +54,21 @@ def checked_sampler(function: Function, contender: Callable[[Function], Function
 
 
 def host_benchmark(function: Function) -> Function:
+    samplers: dict[str, Callable[[], float]] = {}
+
+    def setup(contender: str) -> None:
+        samplers[contender] = checked_sampler(function, COMPILERS[contender])
+
     def track(contender: str) -> dict[str, Any]:
-        sample = checked_sampler(function, COMPILERS[contender])
-        return {"samples": [sample() for _ in range(_SAMPLES)], "number": _CALLS_IN_A_BURST}
+        return {"samples": [samplers[contender]() for _ in range(_SAMPLES)], "number": _CALLS_IN_A_BURST}
 
     track.__name__, track.__doc__ = function.__name__, function.__doc__
     version, source = workload_version(function, tiny)
     # `kernelwatch show` averages all that is in seconds into the speed of the generated code.
     vars(track).update(unit="µs", version=version, pretty_source=source, function=function)
-    vars(track).update(params=list(COMPILERS), param_names=["contender"], kernelwatch_cores=2)
+    vars(track).update(params=list(COMPILERS), param_names=["contender"])
+    # The gate may compile in many processes at once, but must time one at a time.
+    vars(track).update(setup=setup, kernelwatch_cores=os.cpu_count())
     return track
 
 

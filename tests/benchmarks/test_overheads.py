@@ -91,7 +91,8 @@ def test_the_graph_of_many_kernels_has_many():
 
 
 def test_host_time_counts_only_a_right_result(monkeypatch):
+    host_time.track_one_op.setup("solder")
     assert min(host_time.track_one_op("solder")["samples"]) > 0
     monkeypatch.setitem(host_time.COMPILERS, "solder", lambda _: torch.neg)
     with pytest.raises(WrongResult):
-        host_time.track_one_op("solder")
+        host_time.track_one_op.setup("solder")

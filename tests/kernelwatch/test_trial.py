@@ -128,6 +128,20 @@ def test_a_process_timed_on_the_host_is_suspended_after_each_of_its_turns():
     assert after_samples and all(after_samples)
 
 
+@pytest.mark.parametrize(("timer", "scatter", "rounds"), [("graph", 0.001, 4), ("graph", 0.004, 10), ("events", 0, 10)])
+def test_only_a_graph_whose_rounds_agree_gets_fewer(timer, scatter, rounds):
+    class Scattered(StandIn):
+        def receive(self, kind, timeout):
+            self.facts.seconds = 1 + scatter * (-1) ** self.log.count(("head", "sample"))
+            return super().receive(kind, timeout)
+
+    trial, log = new_trial(accepts_proof=False), []
+    pair = {"base": StandIn("base", log, timer=timer, seconds=1), "head": Scattered("head", log, timer=timer)}
+    measure(trial, {0: pair}, Surroundings(observe=list))
+    assert [sample.round for sample in trial.samples] == sorted([*range(rounds)] * 2)
+    assert [sample.side for sample in trial.samples[::2]].count("base") == rounds // 2
+
+
 def test_a_regression_comes_with_its_cause():
     row, _, _ = run(seconds=1.1e-5, code="d1ff", registers=32)
     assert row.cause == "registers 18 → 32"

@@ -78,7 +78,8 @@ def estimate_costs(
     costs: pd.DataFrame, slowdowns: "pd.Series[float]", in_other_shards: int = 0, share: float = 1
 ) -> pd.DataFrame:
     """For each series: `verdict`, `cost`, the `margin` of its interval, the `detectable` cost, `replicates`,
-    whether a loss is `likely`, whether it is `suspect`, and how many replicates are `convincing` for an alarm.
+    whether a loss is `likely` and what it is likely to be `at_most`, whether it is `suspect`, and how many replicates
+    are `convincing` for an alarm.
 
     `in_other_shards` counts the run's other series. `share` is the part of `FALSE_ALARMS` to spend.
     """
@@ -102,7 +103,7 @@ def estimate_costs(
     verdict = np.select(list(verdicts.values()), list(verdicts), "inconclusive")
     # Too few replicates for an interval leave only the estimate to go by.
     spread = np.nan_to_num(error)
-    likely = mean > spread * stdtrit(np.maximum(freedom, 1), _LIKELY)
+    likely_error = spread * stdtrit(np.maximum(freedom, 1), _LIKELY)
     is_no_accident = mean > spread * -stdtrit(np.maximum(freedom, 1), _SUSPECT_RISK / max(at_risk, 1))
     suspect = (is_no_accident & (mean >= SUSPECT * catch)) | (mean >= GLARING * catch)
     # A sign test needs nothing of the noise but that it favours neither side. It gets the first test's risk.
@@ -111,7 +112,8 @@ def estimate_costs(
     convincing = np.where(is_unanimous, min(by_signs, _CONFIRMING_REPLICATES), _CONFIRMING_REPLICATES).astype(int)
     columns = {
         "verdict": verdict,
-        "likely": likely,
+        "likely": mean > likely_error,
+        "at_most": mean + likely_error,
         "suspect": suspect & (verdict == "inconclusive"),
         "cost": mean,
         "margin": margin,
@@ -141,13 +143,12 @@ def is_futile(
     estimates: pd.DataFrame, slowdowns: "pd.Series[float]", affordable: "pd.Series[float]"
 ) -> "pd.Series[bool]":
     """Whether a series suggests no harm, and is too noisy to be settled even by all the `affordable` replicates."""
-    catch, count = np.log1p(slowdowns.loc[estimates.index]), estimates["replicates"]
+    catch, count, cost = np.log1p(slowdowns.loc[estimates.index]), estimates["replicates"], estimates["cost"]
     most = (count + affordable.loc[estimates.index]).clip(upper=MOST_REPLICATES)
     margin = estimates["margin"] * np.sqrt(count / most) * np.where(count < _CONFIRMING_REPLICATES, _FEW_TO_MANY, 1)
-    is_harmless = (estimates["verdict"] == "inconclusive") & (estimates["cost"] < catch) & ~estimates["likely"]
-    futile: pd.Series[bool] = (
-        is_harmless & (count >= FIRST_REPLICATES) & (margin > catch - estimates["cost"].clip(upper=0))
-    )
+    cannot_settle = (estimates["verdict"] == "inconclusive") & (margin > catch - cost.clip(upper=0))
+    is_harmless = (cost < catch) & ~estimates["likely"] & (estimates["at_most"] < SUSPECT * catch)
+    futile: pd.Series[bool] = cannot_settle & is_harmless & (count >= FIRST_REPLICATES)
     return futile
 
 

@@ -17,7 +17,7 @@ def can_prepare_ahead(trial: Trial) -> bool:
         return False
     if trial.offers("concurrent"):
         return not (trial.offers("surveyed") or any("held setup" in entry.capabilities for entry in trial.entries))
-    return trial.footprint is not None and not trial.footprint.holds_files
+    return bool(trial.cores) or (trial.footprint is not None and not trial.footprint.holds_files)
 
 
 def prepare_ahead(step: Mapping[Trial, Mapping[int, Pair]]) -> None:

@@ -61,12 +61,22 @@ class CounterCollector:
             for one in pair:
                 one.side.start_once()
             for one in pair if trial.offers("surveyed") else ():
-                one.worker.start_ahead(is_background=False)
+                one.attach()
 
-    def await_imports(self) -> None:
+    def attach_ahead(self, trial: Trial) -> None:
+        """Once its suite is imported. Nsight Compute takes seconds to attach to a process, and leaves the GPU alone."""
+        for one in self._ahead.get(_sides(trial), ()):
+            with suppress(Fault, KernelwatchError, OSError):
+                # A suite that is imported by its workers may expect to be the first to use CUDA.
+                if one.side.launch_method != "spawn" and one.side.has_answered and not one.is_attached:
+                    one.side.deadline = monotonic() + self._budget
+                    one.attach()
+
+    def await_start(self) -> None:
         for one in itertools.chain(*self._ahead.values()):
-            with suppress(Fault):
+            with suppress(Fault, KernelwatchError):
                 one.side.wait()
+                one.worker.await_start()
 
     def add_to(self, plan: Plan, worse: pd.DataFrame) -> None:
         """`worse` holds the alarming estimates, worst first."""
@@ -141,6 +151,11 @@ class _Profiled:
         self._log.touch()
         self.side = side.under(program.launcher(self._report, self._log), ncu.VARIABLES, deadline)
         self.worker = Worker(self.side)
+        self.is_attached = self.is_used = False
+
+    def attach(self) -> None:
+        self.is_attached = True
+        self.worker.start_ahead(is_background=False)
 
     def refusal(self) -> str:
         return ncu.refusal(self._log.read_text(errors="replace"))
@@ -150,7 +165,7 @@ class _Profiled:
             return
         with suppress(KernelwatchError):
             self.worker.close()
-        self.side.finish(_EXIT_SECONDS)
+        self.side.finish(_EXIT_SECONDS if self.is_used else 0)
         with self.side.log.open("ab") as log:
             log.write(self._log.read_bytes())
 
@@ -168,11 +183,10 @@ def _collect(pair: Sequence[_Profiled], trials: Sequence[Trial], deadline: float
     with ExitStack() as running:
         for one in pair:
             running.enter_context(closing(one)).side.deadline = deadline
+            one.is_used = True
         for number, trial in enumerate(trials):
             if monotonic() >= deadline or refusal():
                 break
-            for one in pair:
-                one.worker.needs_one_queue = all(other.is_serial for other in trials)
             progress.step(f"counting {trial.key}", number, len(trials))
             try:
                 _count(trial, [one.worker for one in pair], ncu.label(number))
@@ -218,7 +232,7 @@ def _prepare(trial: Trial, workers: Sequence[Worker]) -> None:
     """Every worker's answer is awaited, so that none is still in its `setup` when it is torn down."""
     faults = []
     for worker in workers:
-        worker.prepare(trial.name)
+        worker.prepare(trial.name, trial.is_regular)
     for worker in workers:
         try:
             worker.receive(Sampling, worker.side.timeout_of(trial.name))

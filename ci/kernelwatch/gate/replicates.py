@@ -65,15 +65,18 @@ def measure_together(trial: Trial, pairs: Mapping[int, Pair], surroundings: Surr
 def _time(trial: Trial, pairs: Mapping[int, Pair], surroundings: Surroundings) -> None:
     if not trial.is_timed_on_device:
         surroundings.quieten_host()
-    has_cores = 0 < 2 * trial.cores * len(pairs) <= surroundings.cores
-    if trial.can_be_timed and has_cores and set(trial.timers) == {"once"} and not trial.faults.need_room:
-        for replicate, turns in sample_at_once(trial, pairs).items():
-            keep(trial, replicate, turns)
-        return
-    for replicate, pair in pairs.items():
-        if trial.can_be_timed:
+    may_overlap = set(trial.timers) == {"once"} and not trial.faults.need_room
+    at_once = trial.pairs_on(surroundings.cores) if may_overlap else 0
+    waiting = list(pairs.items())
+    while waiting and trial.can_be_timed:
+        if at_once:
+            batch, waiting = dict(waiting[:at_once]), waiting[at_once:]
+            for replicate, turns in sample_at_once(trial, batch).items():
+                keep(trial, replicate, turns)
+        else:
+            replicate, pair = waiting.pop(0)
             keep(trial, replicate, time_replicate(trial, pair))
-            trial.record.note(*surroundings.observe())
+        trial.record.note(*surroundings.observe())
 
 
 def _footprint(trial: Trial, pair: Pair) -> Footprint | None:

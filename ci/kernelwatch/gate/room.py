@@ -21,16 +21,11 @@ def room_for_pairs(machine: Mapping[str, str], gpu_bytes: int = 0) -> int:
 def room_for_trial(machine: Mapping[str, str], trial: Trial) -> int:
     """For one that is not `concurrent`."""
     if trial.cores:
-        return max(1, pairs_at_one_moment(machine, trial))
+        return room_for_servers(machine, 0) if machine["gpu"] == "none" else room_for_pairs(machine)
     used = trial.footprint
     if used is None or used.holds_files:
         return 1
     return max(1, min(room_for_pairs(machine, used.gpu_bytes or 1), int(machine["ram"]) // (4 * used.host_bytes)))
-
-
-def pairs_at_one_moment(machine: Mapping[str, str], trial: Trial) -> int:
-    """How many pairs have the cores to be measured all at once. 0 if not even base and head have."""
-    return int(machine["num_cpu"]) // (2 * trial.cores) if trial.cores else 0
 
 
 def room_for_servers(machine: Mapping[str, str], import_bytes: int) -> int:

@@ -70,7 +70,7 @@ def run_gate(request: Request, progress: Progress) -> Recording:
         return Recording(pd.DataFrame(columns=COLUMNS), {BUILD: Record(failure)}, _context(request, None, BUILD))
 
     if gpu and "torch" not in machine:
-        machine = machine | {"gpu": gpu.name}  # Plain benchmarks may well have used it.
+        machine = machine | {"gpu": gpu.name}  # A command may have used it unseen.
     context = msgspec.structs.replace(
         _context(request, deployment, plan.digest),
         machine=machine,
@@ -142,7 +142,8 @@ def _describe_machine(deployment: Deployment, plan: Plan, gpu: Gpu | None) -> di
                 return side.request_once(dict[str, str], deployment.request.project.timeout, "describe_machine")
             except Fault as fault:
                 raise KernelwatchError(f"cannot describe this machine: {fault}") from fault
-    is_used = gpu and any("gpu" in entry.capabilities for trial in plan.trials for entry in trial.entries)
+    # Plain benchmarks may well use it, and do not say so.
+    is_used = any(trial.offers("gpu") or not trial.offers("surveyed") for trial in plan.trials)
     return describe_host() | (gpu.describe() if gpu and is_used else {})
 
 

@@ -18,7 +18,6 @@ from kernelwatch.gate.plan import Plan
 from kernelwatch.gate.replicates import Surroundings
 from kernelwatch.gate.request import Progress
 from kernelwatch.gate.retries import restart_with_base_suite
-from kernelwatch.gate.room import pairs_at_one_moment
 from kernelwatch.gate.side import Side
 from kernelwatch.gate.supply import Group, Supply
 from kernelwatch.gate.trial import Trial
@@ -87,7 +86,7 @@ class Schedule:
 
     def _may_stop_early(self, trial: Trial) -> bool:
         """Not if its further replicates cost next to nothing, as a script's do once all its runs have started."""
-        return not trial.offers("surveyed") and pairs_at_one_moment(self.machine, trial) < FIRST_REPLICATES
+        return not trial.offers("surveyed") and trial.pairs_on(int(self.machine["num_cpu"])) < FIRST_REPLICATES
 
     def _most_wanted(self, seconds: float) -> tuple[dict[Trial, int], int]:
         """The replicates that the most suspect trials should have in so many seconds, and how many are open in all."""
@@ -118,11 +117,9 @@ class Schedule:
             # The GPU goes first, so that the host's servers can start meanwhile.
             group, *later = sorted(by_group, key=lambda one: one.on_host and not one.is_command)
             with self._supply.pairs(sizes[group], group) as pairs:
-                if group.on_host and not group.is_command:  # It waits for imports in any case.
-                    for trial in filter(_may_need_counters, self.plan.trials):
-                        self.counters.start_ahead(trial)
-                for other in later:
-                    self._supply.start_servers_ahead(sizes[other], other, now=group)
+                if any(self._supply.start_servers_ahead(sizes[other], other, now=group) for other in later):
+                    # Later on, the host could not be timed while the suite is imported for the counters.
+                    self.counters.start_ahead(by_group[group][0])
                 self._run_wave(group, by_group[group], pairs, deadline)
 
     def _missing(self) -> dict[Trial, int]:
@@ -158,16 +155,18 @@ class Schedule:
 
     def _quieten_host(self) -> None:
         self._supply.await_imports()
-        self.counters.await_imports()
+        self.counters.await_start()
 
     def _start_ahead(self, trial: Trial, group: Group, count: int, expects_wave: bool) -> None:
         """Starts what is likely to be needed next."""
         if not (trial.can_be_timed and trial.samples):
             return
         if not group.is_command:
-            # Whatever is timed on the host would have to wait for these imports.
-            if _may_need_counters(trial) and all(one.is_timed_on_device for one in self._missing()):
-                self.counters.start_ahead(trial)
+            if not group.on_host and trial.looks_slower:
+                # Whatever is timed on the host would have to wait for its imports.
+                if all(one.is_timed_on_device or not one.was_tried for one in self._missing()):
+                    self.counters.start_ahead(trial)
+                self.counters.attach_ahead(trial)
             return
         # Nothing tells when a script has done its imports, which take the host. So none may be timed on it.
         timed = (one for one in self.plan.trials if one.can_be_timed)
@@ -177,11 +176,6 @@ class Schedule:
             self.counters.start_ahead(trial)
         if expects_wave or (looks_slower and trial.replicates <= FIRST_REPLICATES):
             self._supply.start_scripts_ahead(count, group)
-
-
-def _may_need_counters(trial: Trial) -> bool:
-    is_on_gpu = trial.offers("device") and "wall" not in trial.timers
-    return trial.can_be_timed and bool(trial.samples) and is_on_gpu and trial.looks_slower
 
 
 def sharing_waves(chosen: Mapping[Trial, int], others: Mapping[Trial, int]) -> dict[Trial, int]:

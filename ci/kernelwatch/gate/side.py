@@ -70,6 +70,11 @@ class Side:
     def is_running(self) -> bool:
         return self._process is not None
 
+    @property
+    def has_answered(self) -> bool:
+        """Whether `wait` would return at once."""
+        return self.is_running and (self._ready or self._control.poll())
+
     def under(self, launcher: Sequence[str], variables: Mapping[str, str], deadline: float) -> "Side":
         """The same side, with a server of its own that runs under a command such as a profiler."""
         # This side has shown that its suite is fit to fork. A launcher's own threads would hide that.
@@ -125,7 +130,7 @@ class Side:
             return
         self.start_once()
         try:
-            if not self._control.poll(self._in_time(_IMPORT_SECONDS)):
+            if not self._control.poll(self.in_time(_IMPORT_SECONDS)):
                 message = f"importing the suite took over {_IMPORT_SECONDS} s"
                 raise Fault(self.failure(message, self._log_start, "timeout"))
             is_fit_to_fork, self.import_bytes = receive(self._control)
@@ -170,9 +175,9 @@ class Side:
             return Listing(import_errors={"": fault.observation})
 
     def timeout_of(self, name: str) -> float:
-        return self._in_time(self.listing.entries[name].timeout or self.default_timeout)
+        return self.in_time(self.listing.entries[name].timeout or self.default_timeout)
 
-    def _in_time(self, seconds: float) -> float:
+    def in_time(self, seconds: float) -> float:
         return min(seconds, max(self.deadline - monotonic(), _GRACE_SECONDS))
 
     def new_folder(self, inside: Path | None = None) -> Path:
@@ -200,7 +205,7 @@ class Side:
             send(self._control, request, argument)
             if descriptor is not None:
                 send_handle(self._control, descriptor, self._process.pid)
-            if self.deadline < math.inf and not self._control.poll(self._in_time(math.inf)):
+            if self.deadline < math.inf and not self._control.poll(self.in_time(math.inf)):
                 raise KernelwatchError(f"the process for {self.name} does not answer; see {self.log}")
             return int(receive(self._control)[0])
         except (EOFError, ConnectionError) as error:

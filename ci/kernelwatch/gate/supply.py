@@ -56,16 +56,13 @@ class Supply:
             if worker.side not in (group.base, group.head):
                 worker.side.close()
 
-    def start_servers_ahead(self, count: int, group: Group, now: Group) -> None:
-        """For a wave on the host, while a wave of `now` runs on the GPU."""
-        is_next = group.on_host and not (now.on_host or group.is_command) and self._owner(group) is self._owner(now)
-        if (
-            is_next
-            and not self._ahead
-            and group.head not in self._timed_on_host
-            and has_ram_for(self.machine, 2 * count)
-        ):
-            self._ahead[group] = self._new_pairs(count, group)
+    def start_servers_ahead(self, count: int, group: Group, now: Group) -> bool:
+        """For a wave on the host, while a wave of `now` runs on the GPU. Returns whether it did."""
+        is_next = group.on_host and not (now.on_host or now.is_command or group.is_command) and not self._ahead
+        if not (is_next and self._owner(group) is self._owner(now) and has_ram_for(self.machine, 2 * count)):
+            return False
+        self._ahead[group] = self._pairs_of([self._with_own_servers(group) for _ in range(count)])
+        return True
 
     def start_scripts_ahead(self, count: int, group: Group) -> None:
         owner = self._owner(group)
@@ -97,8 +94,13 @@ class Supply:
         if group.on_host:
             self._timed_on_host.update(sides)
             if not group.is_command:
-                generations = itertools.islice(self._generations, count - 1)
-                by_pair[1:] = [(sides[0].with_own_server(one), sides[1].with_own_server(one)) for one in generations]
+                by_pair[1:] = [self._with_own_servers(group) for _ in range(count - 1)]
+        return [*spares, *self._pairs_of(by_pair)][:count]
+
+    def _with_own_servers(self, group: Group) -> tuple[Side, Side]:
+        generation = next(self._generations)
+        return group.base.with_own_server(generation), group.head.with_own_server(generation)
+
+    def _pairs_of(self, by_pair: list[tuple[Side, Side]]) -> list[Pair]:
         self._importing += itertools.chain(*by_pair)
-        new: list[Pair] = [{side.name: Worker(side) for side in both} for both in by_pair]
-        return [*spares, *new][:count]
+        return [{side.name: Worker(side) for side in both} for both in by_pair]

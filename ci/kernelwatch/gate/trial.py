@@ -96,7 +96,7 @@ class Trial:
 
     @property
     def cores(self) -> int:
-        """What each process needs, if it gives one sample and may do so beside the others. Otherwise 0."""
+        """What each process needs, if both sides declare that several may run at once. Otherwise 0."""
         declared = [entry.cores for entry in self.entries]
         return max(declared) if declared and all(declared) else 0
 
@@ -119,6 +119,10 @@ class Trial:
         """A rough guess from its times, by which work is started early. No verdict rests on it."""
         base, head = (statistics.median(one.value for one in self.samples if one.side == side) for side in SIDES)
         return head > base * (1 + self.record.slowdown / 2)
+
+    def pairs_on(self, cores: int) -> int:
+        """How many pairs can be measured at the same moment on so many cores. 0 if not even base and head can."""
+        return cores // (2 * self.cores) if self.cores else 0
 
     def offers(self, capability: Capability) -> bool:
         return all(capability in entry.capabilities for entry in self.entries)

@@ -46,16 +46,17 @@ def prepare(trial: Trial, workers: Iterable[Worker]) -> None:
 def time_replicate(trial: Trial, pair: Pair) -> list[Turn]:
     """`pair` may hold one side alone."""
     sides = list(pair)
+    # Each sample of a graph has a warm-up of its own.
+    is_replayed = trial.timers == ["graph", "graph"] and len(sides) == 2 and not trial.offers("surveyed")
     rounds = min((ROUNDS[timer] for timer in trial.timers), default=0)
     if seconds := [sampling.turn for sampling in trial.samplings if sampling.turn is not None]:
         affordable = 2 * round(SECONDS_PER_SIDE / max(*seconds, 1e-9) / 2)
         rounds = min(rounds, max(affordable, FEWEST_FOR_SPIKES if trial.may_spike else 1))
-    elif "once" not in trial.timers:
+    elif "once" not in trial.timers and not is_replayed:
         take_turns(trial, pair, [random.sample(sides, len(sides))])  # Warms up, and is not kept.
     rounds = min([rounds, *(sampling.rounds for sampling in trial.samplings if sampling.rounds)])
     # Each side goes first in half of the rounds, or with a single round in half of the replicates.
     orders = alternating(sides, rounds, start=trial.replicates)
-    is_replayed = trial.timers == ["graph", "graph"] and len(sides) == 2
     first = _FEWEST_ROUNDS if is_replayed else rounds
     turns = take_turns(trial, pair, _shuffled(orders[:first]))
     if is_replayed and not (trial.works and _agree(turns, trial.record.slowdown)):

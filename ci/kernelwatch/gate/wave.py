@@ -45,9 +45,8 @@ class Wave:
                     worker.needs_one_queue = is_serial
             prepare_ahead(step)
             for trial, pairs in step.items():
-                if monotonic() < deadline:
-                    self._measure(trial, pairs)
-                    yield trial
+                self._measure(trial, pairs)
+                yield trial
             self._steps.append(_Timing(is_repeat, monotonic() - started, sum(map(len, step.values()))))
 
     @property
@@ -88,7 +87,7 @@ class Wave:
         busy: set[int] = set()
         for trial in due:
             most = min(width, room[trial], *(room[other] for other in step)) - len(busy)
-            count = min(most, missing[trial], missing[trial] if trial.was_tried else share)
+            count = min(most, missing[trial], missing[trial] if trial.was_tried or trial.cores else share)
             if count > 0 and (chosen := [one for one in unused[trial] if one not in busy][:count]):
                 step[trial] = {one: self.pairs[one] for one in chosen}
                 busy.update(chosen)

@@ -52,8 +52,8 @@ class Worker:
         self._ahead_for: str | None = None
         self._fitness: Literal["unknown", "asked", "fit"] = "unknown"
 
-    def prepare(self, name: str) -> None:
-        """Ask it to make a benchmark ready to be timed."""
+    def prepare(self, name: str, is_regular: bool = False) -> None:
+        """Ask it to make a benchmark ready to be timed. `is_regular` is as a `Trial` has it."""
         capabilities = self.side.listing.entries[name].capabilities
         if self._ahead_for == name and self.prepared is not None:
             self._ahead_for = None
@@ -62,7 +62,7 @@ class Worker:
         elif "surveyed" in capabilities:
             self._open("prepare_with", name, capabilities)
         else:
-            self._open("prepare", name)
+            self._open("prepare_regular" if is_regular else "prepare", name)
 
     def prepare_ahead(self, name: str, may_tune: bool, is_regular: bool) -> None:
         """Start what `prepare` would ask for, while other workers use the GPU."""
@@ -97,9 +97,14 @@ class Worker:
         return self._fitness == "fit" and self._could_share(name)
 
     def start_ahead(self, is_background: bool) -> None:
-        """Have it start its command, which then waits to be told of a benchmark."""
+        """Have it start its command, or else CUDA's driver. It then waits to be told of a benchmark."""
         self.send("start_ahead", is_background)
         self._is_starting = True
+
+    def await_start(self) -> None:
+        if self._is_starting:
+            self._is_starting = False
+            self._answer(self.side.in_time(self.side.default_timeout))
 
     def set_up(self, name: str) -> None:
         """Run a held `setup`, and no more."""
@@ -120,9 +125,7 @@ class Worker:
         self.send("preview", entry.series.name, entry.module, entry.combination, arch)
 
     def send(self, request: str, *arguments: Any) -> None:
-        if self._is_starting:
-            self._is_starting = False
-            self._answer(self.side.default_timeout)
+        self.await_start()
         self._start()
         self.prepared, self._ahead_for, self._fitness = None, None, "unknown"
         self._log_start = self.side.log.stat().st_size

@@ -6,10 +6,11 @@ Each sample has its own `setup` and `teardown`, so the two sides never hold a po
 from __future__ import annotations
 
 import math
+import os
 import pickle
 import statistics
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -49,6 +50,9 @@ class AsvBenchmark(Benchmark):
 
 
 class PlainBenchmark(AsvBenchmark):
+    _held: ExitStack | None = None
+    """The `setup` for its next sample, if that has run already."""
+
     def prepare(self) -> Sampling:
         benchmark = self._benchmark
         benchmark.set_cache(pickle.loads(_CACHE.read_bytes()) if benchmark.setup_cache_key else None)
@@ -58,13 +62,17 @@ class PlainBenchmark(AsvBenchmark):
             share_tuning()
         self._repeatable = is_timed and not is_cold
         if not self._repeatable:
+            if asv.declared_cores(benchmark):  # So that the gate can have many set up at once.
+                self._held = ExitStack()
+                self._held.enter_context(self._set_up_anew())
             return Sampling("once")
         sampling = self._warm_up()
         prove_origin()
         return sampling
 
     def sample(self, number: int) -> float:
-        if not asv.declared_cores(self._benchmark):  # Those would all start on one core.
+        # Not those that are measured beside others, which would all start on one core.
+        if not 0 < 2 * asv.declared_cores(self._benchmark) <= len(os.sched_getaffinity(0)):
             with pinned_threads():
                 pass
         if self._repeatable:
@@ -133,8 +141,12 @@ class PlainBenchmark(AsvBenchmark):
         with self._set_up():
             return asv.time_calls(self._benchmark, number) / number
 
+    def _set_up(self) -> AbstractContextManager[object]:
+        held, self._held = self._held, None
+        return held or self._set_up_anew()
+
     @contextmanager
-    def _set_up(self) -> Iterator[None]:
+    def _set_up_anew(self) -> Iterator[None]:
         reason = asv.set_up(self._benchmark)
         try:
             if reason:

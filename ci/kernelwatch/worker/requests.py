@@ -63,9 +63,14 @@ class Requests:
         self._benchmark.tear_down()
 
     def has_changed_process(self) -> bool:
-        return self._benchmark.has_changed_process()
+        return hasattr(self, "_benchmark") and self._benchmark.has_changed_process()
 
-    # These two need torch, so they are asked only where a benchmark has the `device` capability.
+    # These three need torch, so they are asked only where a benchmark has the `device` capability.
+
+    def start_ahead(self, is_background: bool) -> None:
+        from kernelwatch.measure.machine import active_arch
+
+        active_arch()  # It starts the driver, but makes no context on the GPU.
 
     def describe_machine(self) -> dict[str, str]:
         from kernelwatch.measure.machine import describe_machine
