@@ -106,14 +106,12 @@ def test_each_series_gets_the_replicates_that_its_verdict_needs(toy, gate):
 
 def test_a_series_that_cannot_settle_does_not_use_up_the_budget(toy, gate):
     toy.declare_plain("def track_noisy():\n    return toy.noisy()")
-    toy.define("def noisy():\n    return 1.0")
+    toy.define("def noisy():\n    time.sleep(0.25)\n    return 1.0")
     toy.commit()
-    toy.define("from toy.spans import arrive\ndef noisy():\n    return 2.0 ** (-1) ** arrive('runs')")
-    done = gate("--budget", "600")
+    toy.define("from toy.spans import arrive\ndef noisy():\n    return 1.06 ** (-1) ** arrive('runs')")
+    done = gate("--budget", "2")
     assert (done.status, done.verdicts["track_noisy"], done.rows["track_noisy"]["replicates"]) == (0, "inconclusive", 8)
-    assert (
-        "1 verdict was open to more replicates, but too noisy to be settled within the budget of 600 s." in done.notes
-    )
+    assert "1 verdict was open to more replicates, but too noisy to be settled within the budget of 2 s." in done.notes
 
 
 def test_series_are_first_prepared_side_by_side_and_each_replicate_has_its_own_processes(toy, gate):
