@@ -12,8 +12,8 @@ from drills.scratch import BASE, OUT, Outcome, Scratch, has_gpu, open_scratch
 _CATCH_RUNS = int(os.environ.get("DRILLS_RUNS", 10))
 _QUIET_RUNS = int(os.environ.get("DRILLS_RUNS", 20))
 _LONG_RUN_REPLICATES = 64
-_SECONDS_ALL_CHANGED = 180
-_SECONDS_NONE_CHANGED = 60
+_MOST_SECONDS = {"every kernel changed, cold": 100, "every kernel changed": 60, "a comment": 60}
+_MOST_SECONDS_BARE = 180
 _KERNEL_SUITES = "--bench", r"^(matmul_templates|masked_loads|index0_loads|reductions)\.(?!\w*sizes)"
 _CACHES = ("SOLDER_CACHE_DIR", "TRITON_CACHE_DIR", "KERNELWATCH_CACHE_DIR")
 
@@ -59,8 +59,14 @@ def speed(scratch: Scratch) -> bool:
             proved, seconds[title] = sum(row["identical"] for row in outcome.rows.values()), outcome.seconds
             print(f"{title}: {outcome.seconds:.0f} s for {len(outcome.rows)} series, {proved} identical", flush=True)
         compared = _asv_continuous(scratch, changed, caches)
-    in_time = seconds["every kernel changed"] <= _SECONDS_ALL_CHANGED and seconds["a comment"] <= _SECONDS_NONE_CHANGED
-    return in_time and compared
+    return compared and all(seconds[title] <= most for title, most in _MOST_SECONDS.items())
+
+
+def bare(scratch: Scratch) -> bool:
+    """Every suite, with compile and host time, and with the caches that the user has."""
+    outcome = scratch.gate(scratch.commit("every-kernel", EVERY_KERNEL), "bare")
+    print(f"a bare gate, every kernel changed: {outcome.seconds:.0f} s for {len(outcome.rows)} series")
+    return outcome.seconds <= _MOST_SECONDS_BARE
 
 
 def _asv_continuous(scratch: Scratch, head: str, caches: Mapping[str, str]) -> bool:
@@ -82,7 +88,7 @@ def _timed_dozen(scratch: Scratch, head: str, out: str) -> Outcome:
 
 
 def main(names: list[str]) -> int:
-    parts: dict[str, Callable[[Scratch], bool]] = {part.__name__: part for part in (size, catch, quiet, speed)}
+    parts: dict[str, Callable[[Scratch], bool]] = {part.__name__: part for part in (size, catch, quiet, speed, bare)}
     if unknown := [name for name in names if name not in parts]:
         raise SystemExit(f"there is no part {unknown[0]!r}; the parts are {', '.join(parts)}")
     if not has_gpu():

@@ -21,6 +21,8 @@ def nvml(monkeypatch, tmp_path):
         "nvmlDeviceGetHandleByIndex": lambda index: index,
         "nvmlDeviceGetUUID": UUIDS.__getitem__,
         "nvmlDeviceGetName": lambda _: "A GPU",
+        "nvmlSystemGetDriverVersion": lambda: "580.0",
+        "nvmlDeviceGetMemoryInfo": lambda _: SimpleNamespace(total=1 << 30),
         "nvmlDeviceGetCurrentClocksThrottleReasons": lambda _: state.reasons,
         "nvmlDeviceGetComputeRunningProcesses": lambda _: [SimpleNamespace(pid=pid) for pid in state.pids],
     }

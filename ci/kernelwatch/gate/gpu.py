@@ -46,8 +46,11 @@ class Gpu:
 
     def describe(self) -> dict[str, str]:
         """Its fields in a machine's description."""
-        memory = pynvml.nvmlDeviceGetMemoryInfo(self.handle).total
-        return {"gpu": self.name, "gpu_ram": str(memory), "driver": str(pynvml.nvmlSystemGetDriverVersion())}
+        fields = {"gpu": self.name, "gpu_ram": "0"}
+        with suppress(pynvml.NVMLError):  # A GPU that shares the host's memory does not tell.
+            fields["driver"] = str(pynvml.nvmlSystemGetDriverVersion())
+            fields["gpu_ram"] = str(pynvml.nvmlDeviceGetMemoryInfo(self.handle).total)
+        return fields
 
     def disturbances(self, ours: Collection[int]) -> list[str]:
         """What may be swaying timings just now. `ours` are the process groups of the gate's workers."""
