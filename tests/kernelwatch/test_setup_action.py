@@ -165,6 +165,21 @@ def test_the_runners_use_the_indexes_of_the_users_pip_without_their_credentials(
     assert "also looks in localhost, file:///srv/simple" in done.said
 
 
+def test_so_do_they_the_projects_own_but_never_one_that_would_choose_torchs_build(toy, init):
+    toy.write("requirements.txt", f"-i {TORCH_INDEX}/cpu\n--find-links=https://${{TOKEN}}@files.invalid/wheels/\n")
+    done = init(extra="[[tool.uv.index]]\nurl = 'https://forge.invalid/simple'")
+    options = ["--extra-index-url", "https://forge.invalid/simple", "--find-links", "https://files.invalid/wheels/"]
+    assert installs(done)[1][-4:] == options and TORCH_INDEX not in done.written
+
+
+def test_a_python_that_the_action_lacks_is_named(toy, init):
+    toy.write("pyproject.toml", "")
+    for pythons, is_named in (["3.9"], False), (["3.9", "3.8"], True):
+        toy.configure(environment_type="virtualenv", pythons=pythons)
+        said = init().said
+        assert ("asv asks for Python 3.8;" in said) == ("asv asks" in said) == is_named
+
+
 def test_a_version_that_the_project_rules_out_is_not_pinned(init, install):
     install("torch", "2.9.1")
     assert "torch>=2.10" in installs(init(dependencies=["torch>=2.10"]))[1]

@@ -1,15 +1,20 @@
-"""The package indexes that this machine's pip and uv are set to use, as options for a runner's pip."""
+"""The package indexes that the project names, or that pip or uv is set to use here, as options for a runner's pip."""
 
 import ast
 import os
+import re
 import subprocess
 import sys
+import tomllib
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from kernelwatch.adoption.addresses import for_runners, is_remote
 
 _OPTIONS = ("index-url", "extra-index-url", "find-links")
+_SPELLINGS = {"index-url": "--index-url|-i", "extra-index-url": "--extra-index-url", "find-links": "--find-links|-f"}
 _UV_VARIABLES = {
     "index-url": ("UV_DEFAULT_INDEX", "UV_INDEX_URL"),
     "extra-index-url": ("UV_INDEX", "UV_EXTRA_INDEX_URL"),
@@ -17,6 +22,8 @@ _UV_VARIABLES = {
 }
 _SECTIONS = (":env:", "install", "global")
 """In pip's order of precedence."""
+# torch's has a step of its own. The one that is used here may hold builds for the CPU.
+_LEFT_OUT = ("pypi.org", "download.pytorch.org")
 
 
 @dataclass
@@ -25,24 +32,42 @@ class Indexes:
     advice: list[str] = field(default_factory=list)
 
 
-def configured_indexes() -> Indexes:
+def configured_indexes(root: Path) -> Indexes:
     settings, found, hosts, unreachable = _pip_settings(), Indexes(), [], []
     for option in _OPTIONS:
         values = [settings.get(f"{section}.{option}") for section in _SECTIONS]
         values += map(os.environ.get, _UV_VARIABLES[option])
-        for address in next(filter(None, values), "").split():
+        # uv's variables may give an index a name.
+        addresses = [re.sub(r"^[\w-]+=", "", one) for one in next(filter(None, values), "").split()]
+        for address in dict.fromkeys([*addresses, *_declared(root, option)]):
             if not is_remote(address):
                 unreachable.append(urlsplit(address).hostname or address)
-            elif urlsplit(address).hostname != "pypi.org":
+            elif urlsplit(address).hostname not in _LEFT_OUT:
                 found.options += [f"--{option}", for_runners(address, is_index=True)]
                 hosts.append(str(urlsplit(address).hostname))
     if hosts:
         names = ", ".join(dict.fromkeys(hosts))
-        found.advice.append(f"your pip uses {names}, and so will the runners; if it only mirrors PyPI, delete it")
+        found.advice.append(
+            f"packages come from {names} here, and so on the runners; delete it if it only mirrors PyPI"
+        )
     if unreachable:
         names = ", ".join(dict.fromkeys(unreachable))
         found.advice.append(f"your pip also looks in {names}; give an address for any package that is only there")
     return found
+
+
+def _declared(root: Path, option: str) -> list[str]:
+    """By `requirements.txt`, or in `pyproject.toml` for uv or Poetry."""
+    found = []
+    with suppress(OSError):
+        text = (root / "requirements.txt").read_text("utf-8-sig", "replace")
+        found += re.findall(rf"^(?:{_SPELLINGS[option]})[= ]+(\S+)", text, re.MULTILINE)
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        tools = tomllib.loads((root / "pyproject.toml").read_text("utf-8-sig", "replace"))["tool"]
+        indexes = [*tools.get("uv", {}).get("index", []), *tools.get("poetry", {}).get("source", [])]
+        found += [str(one["url"]) for one in indexes if "url" in one and option == "extra-index-url"]
+    # These go into a workflow, where GitHub would expand an expression.
+    return [address for address in found if address.isprintable() and "${{" not in address]
 
 
 def _pip_settings() -> dict[str, str]:

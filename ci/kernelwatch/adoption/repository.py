@@ -12,7 +12,7 @@ from kernelwatch.adoption.config import PLUGIN, new_config, with_plugin
 from kernelwatch.adoption.origins import installed_version
 from kernelwatch.adoption.plan import Plan, make_plan
 from kernelwatch.adoption.pythons import choose_pythons
-from kernelwatch.adoption.setup_action import login_advice, plan_steps
+from kernelwatch.adoption.setup_action import login_advice, missing_pythons, plan_steps
 from kernelwatch.adoption.survey.asv_suite import Suite
 from kernelwatch.adoption.survey.repository import survey
 from kernelwatch.adoption.upgrade import offer_upgrade
@@ -68,6 +68,10 @@ def set_up(root: Path, requirement: list[str], say: Say) -> Plan:
         say(line)
     for line in () if had_setup else (*steps.advice, *login_advice(files[SETUP])):
         say(f"{SETUP}: {line}")
+    if (root / SETUP).is_file() and (missing := missing_pythons((root / SETUP).read_text(errors="replace"), pythons)):
+        say(
+            f"{SETUP}: asv asks for Python {', '.join(missing)}; add a `setup-python` step before the one that is there"
+        )
     for line in (*pythons.advice, *extensions.advice(project, bool(plan.build)), *requirements.advice(project, plan)):
         say(line)
     return plan

@@ -13,6 +13,7 @@ from kernelwatch.adoption.addresses import for_runners, is_remote, logins_in, sh
 from kernelwatch.adoption.indexes import configured_indexes
 from kernelwatch.adoption.origins import Origin, find_origin, from_address, installed_address, installed_version
 from kernelwatch.adoption.pythons import Pythons
+from kernelwatch.gate.packages.runner_steps import read_steps
 
 Words = list[str]
 _SETUP_PYTHON = "actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0"
@@ -86,7 +87,7 @@ def plan_steps(root: Path, known: Iterable[str], guessed: Iterable[str], pythons
     suite, last = by_index.pop("", []), [usable[name] for name in overrides]
     options: Words = []
     if suite or last:
-        indexes = configured_indexes()
+        indexes = configured_indexes(root)
         options, advice = indexes.options, advice + indexes.advice
     before = [[*pins, "--index-url", index] for index, pins in by_index.items()]
     after = [["--no-deps", one.requirement, *(["--index-url", one.index] if one.index else options)] for one in last]
@@ -109,6 +110,12 @@ def with_logins(files: Mapping[str, str], action: str) -> dict[str, str]:
         name: text.replace(_PERMISSIONS, _PERMISSIONS + block, 1) if "./.github/actions/kernelwatch" in text else text
         for name, text in files.items()
     }
+
+
+def missing_pythons(action: str, pythons: Pythons) -> list[str]:
+    """Those that asv asks for, and that an action which is there already does not set up."""
+    given = " ".join(line for line in read_steps(action).others if line.startswith("python-version")).split()
+    return [name for name in pythons.for_asv if name not in given]
 
 
 def login_advice(action: str) -> Iterator[str]:
