@@ -241,6 +241,25 @@ def test_so_does_the_history(uninitialised, cli):
     assert json.loads(path.read_text())["results"]["suite.track_cost"][0] == [101], done.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [(), ("--", "python", "-c", "pass")])
+def test_a_commit_that_cannot_be_completed_stops_a_gate_but_not_the_history(toy, cli, command):
+    toy.define("")
+    toy.commit()
+    for number in "12":
+        toy.declare_plain(f"def track_cost(): return {number}")
+        commit(toy.root, {"data.bin": number})
+    (toy.root / "data.bin").write_text("2")
+    shutil.rmtree(next(toy.root.glob(f".git/lfs/objects/{hashlib.sha256(b'1').hexdigest()[:2]}")))
+    for sides in ("HEAD~", "HEAD"), ("HEAD", "HEAD~"):
+        done = cli("gate", *sides, *command)
+        assert done.returncode == 2 and "cannot fetch the LFS file data.bin" in " ".join(done.stderr.split())
+    cli("record", "HEAD~2..HEAD", *command)
+    results = [json.loads(path.read_text()) for path in toy.root.glob(".asv/results/*/*-*.json")]
+    has_values = {one["commit_hash"]: any(any(row[0] or ()) for row in one["results"].values()) for one in results}
+    assert has_values == {toy.git("rev-parse", "HEAD~"): False, toy.git("rev-parse", "HEAD"): True}
+
+
 def test_what_is_left_out_is_in_the_report_and_a_suite_may_not_read_a_pointer(toy, gate, cli):
     toy.define("")
     toy.declare_plain("def track_cost(): return 1")

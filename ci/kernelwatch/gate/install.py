@@ -27,6 +27,7 @@ from kernelwatch.gate.logs import read_from
 from kernelwatch.gate.matrix import Environment
 from kernelwatch.gate.packages.overlay import NotInstalled
 from kernelwatch.gate.packages.own import Packages, Supplier, describe_packages
+from kernelwatch.gate.repository import NotFetched
 from kernelwatch.gate.workspace import Workspace
 from kernelwatch.portable.cache import cache_folder
 from kernelwatch.portable.children import PATH_VARIABLE
@@ -129,7 +130,11 @@ class Installer:
         is_built = is_built or (commit is None and self._has_extensions(project.root))
         code = ["."] if is_built else [os.path.relpath(project.root / name, top) for name in project.source_dirs]
         # Untracked files beside the code may be large, and differ between the shards of a run.
-        self._left_out.update(self.fill() if self.fill else copy_tree(top, commit, self._checkout, untracked_in=code))
+        try:
+            self._left_out.update(self.fill() if self.fill else copy_tree(top, commit, self._checkout, code))
+        except NotFetched as error:
+            # As for base, since it is not the change's fault. A history goes on to its next commit.
+            raise BuildError("base", str(error)) from error
         has_extensions = self._has_extensions(self._root)
         for name in self._untracked if has_extensions else ():
             if is_leftover(top, name):
