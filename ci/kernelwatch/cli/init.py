@@ -42,9 +42,8 @@ def init(
     had_setup = Path(top, SETUP).exists()
     plan = set_up(Path(top), requirement, say)
     if not had_setup and ("--no-index" in requirement or "file:" in requirement[0]):
-        say(
-            f"a CI runner cannot install kernelwatch from where yours came from; put a URL that it can reach in {SETUP}"
-        )
+        remedy = f"commit a wheel of it or push it to a server, and put that path or address in {SETUP}"
+        say(f"a CI runner cannot install kernelwatch from where yours came from; {remedy}")
     output().print(f"{_next_steps(plan)}\n{_RUNNER}", markup=False)
 
 
