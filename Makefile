@@ -6,7 +6,7 @@ BIOME := .tools/bin/biome
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses 2 --dist worksteal
 EXAMPLE := $(BIN)/kernelwatch dashboard examples/h100-history --out .kernelwatch/example
 
-.PHONY: install tools bench example peers drills trust commands detection scale adoption conformance fuzz test test-slow lint cxx bytecode
+.PHONY: install tools bench example peers drills trust commands detection scale cluster adoption conformance fuzz test test-slow lint cxx bytecode
 
 install: $(INSTALLED)
 
@@ -54,6 +54,9 @@ detection: $(INSTALLED)
 
 scale: bytecode
 	$(BIN)/python -m drills.scale
+
+cluster: bytecode
+	$(BIN)/python -m drills.cluster
 
 adoption: cxx $(INSTALLED)
 	$(BIN)/python -m drills.adoption

@@ -13,6 +13,7 @@ from tempfile import mkdtemp
 from kernelwatch.gate.workspace import cleaning_up
 from kernelwatch.tasks.cluster.local import local_variables, start_local
 
+_CLIENT_PORT = "CLIENT_PORT"
 _STORE_BYTES = 100 << 20
 
 
@@ -50,11 +51,12 @@ class LocalNodes:
 
 
 @contextmanager
-def local_nodes() -> Iterator[LocalNodes]:
-    """With a head that has no GPU."""
+def local_nodes(client_port: int | None = None) -> Iterator[LocalNodes]:
+    """With a head that has no GPU. It serves `ray://` addresses at `client_port`."""
     nodes = LocalNodes()
     try:
-        nodes.add("head", gpus=0)
+        # With gRPC's fork handlers, Ray's client server now and then loses the process that it starts for a client.
+        nodes.add("head", 0, {_CLIENT_PORT: str(client_port or ""), "GRPC_ENABLE_FORK_SUPPORT": "0"})
         yield nodes
     finally:
         nodes.close()
@@ -62,6 +64,7 @@ def local_nodes() -> Iterator[LocalNodes]:
 
 def _serve(folder: Path, gpus: int, head: str) -> None:
     """`ray start` would listen on every interface, and report that it was started."""
+    from ray._private import worker
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
@@ -70,7 +73,12 @@ def _serve(folder: Path, gpus: int, head: str) -> None:
         resources = {"num_cpus": max(gpus, 1), "num_gpus": gpus, "resources": {"TPU": 0}}
         disk = {"temp_dir": str(folder), "object_store_memory": _STORE_BYTES}
         Node(RayParams(gcs_address=head, include_log_monitor=False, **ports, **resources, **disk), head=False)
-    print(head or start_local(folder, cpus=0, gpus=gpus), flush=True)
+    else:
+        head = start_local(folder, cpus=0, gpus=gpus)
+    if port := os.environ.get(_CLIENT_PORT):
+        worker._global_node._ray_params.ray_client_server_port = int(port)
+        worker._global_node.start_ray_client_server()
+    print(head, flush=True)
     sys.stdin.read()
 
 

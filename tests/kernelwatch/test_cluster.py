@@ -4,6 +4,7 @@ import ipaddress
 import json
 import os
 import signal
+import socket
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -87,7 +88,10 @@ class Watched:
 
 @pytest.fixture(scope="module")
 def shared_nodes():
-    with local_nodes() as nodes:
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    with local_nodes(port) as nodes:
+        nodes.client_address = f"ray://127.0.0.1:{port}"
         nodes.add("double", 2, gpus("Big GPU", "Big GPU"))
         nodes.add("other", 1, gpus("Small GPU"))
         yield nodes
@@ -140,12 +144,15 @@ def test_a_history_survives_the_loss_of_a_node_and_of_the_driver(toy, nodes, wat
         by_gpu = {run["gpu"]: run for run in watched.runs()}
         assert sorted(by_gpu) == ["doomed:0", "double:0", "double:1"]
         nodes.kill("doomed")
+        nodes.add("late", 1, gpus("Small GPU"))
         until(lambda: not is_alive(by_gpu["doomed:0"]["pid"]))
         watched.hold(5)
         until(lambda: len(list(toy.root.glob(".asv/results/*/*-*.json"))) == 4 and watched.runs(5), process)
         process.send_signal(signal.SIGKILL)
         assert "leaves out 1 × Small-GPU" in process.stderr.read()
     until(lambda: not any(is_alive(run["pid"]) for run in watched.runs()))
+    nodes.kill("late")
+    assert {run["gpu"] for run in watched.runs()} == by_gpu.keys()
     assert not any(run["secret"] or run["file"].startswith(str(toy.root)) for run in watched.runs())
 
     watched.forget()
@@ -167,13 +174,14 @@ def test_unlike_gpus_never_share_a_series(toy, nodes, watched, history, cli):
     assert stored(toy) == {"box": [30]}
 
 
-def test_the_backlog_of_an_asv_suite_is_measured(toy, nodes, watched, cli):
+def test_the_backlog_of_an_asv_suite_is_measured_from_outside_the_cluster(toy, nodes, watched, cli):
     toy.declare_plain("def track_cost(): return toy.work(0)")
     for cost in (1, 2):
         watched.cost(cost)
         toy.commit()
-    options = "--since", "HEAD~1", "--ray", nodes.address, "--gpu", "big", "--machine", "box", "--out", "new"
-    assert cli("ci", "measure", *options).returncode == 0
+    options = "--since", "HEAD~1", "--ray", nodes.client_address, "--gpu", "big", "--machine", "box", "--out", "new"
+    done = cli("ci", "measure", *options)
+    assert done.returncode == 0, done.stderr
     assert kernelwatch.load(toy.root / "new")["value"].tolist() == [1, 2]
     assert {run["gpu"] for run in watched.runs()} == {"double:0", "double:1"}
 

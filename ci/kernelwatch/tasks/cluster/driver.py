@@ -3,6 +3,7 @@
 It has a process of its own as Ray takes over signals, and exits with the status of a regression when it loses its head.
 """
 
+import pickle
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -20,16 +21,14 @@ from kernelwatch.tasks.cluster.messages import Failure, Node
 RETRIES = 3
 
 
-def _probe(gpus: int) -> Any:
+def _probe(gpus: int) -> bytes:
     from kernelwatch.tasks.cluster.node import probe
 
-    return probe(gpus)
+    return pickle.dumps(probe(gpus))
 
 
 def _run(job: bytes, snapshot: list[Any]) -> bytes:
     """The snapshot is in a list, or Ray would fetch it for every task."""
-    import pickle
-
     from kernelwatch.tasks.cluster.node import run_job
 
     context = ray.get_runtime_context()

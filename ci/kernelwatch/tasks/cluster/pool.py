@@ -1,5 +1,6 @@
 """The nodes that a run uses."""
 
+import pickle
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -94,10 +95,10 @@ def _probe(link: Link, nodes: list[Node]) -> dict[Node, Hardware]:
         if isinstance(answer, Failure):
             if not answer.is_lost:
                 raise KernelwatchError(f"the node {node.name} cannot run tasks ({answer.message}); {_ADVICE}")
-        elif answer.code != code_digest():
+        elif (hardware := pickle.loads(answer)).code != code_digest():
             raise KernelwatchError(f"the node {node.name} has another version of kernelwatch; {_ADVICE}")
         else:
-            found[node] = answer
+            found[node] = hardware
     if not found:
         raise KernelwatchError("the Ray cluster has lost its nodes")
     return found

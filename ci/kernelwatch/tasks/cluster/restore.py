@@ -48,8 +48,8 @@ def _moved(path: Path, slot: Path) -> Path:
 
 def _unpack(snapshot: Snapshot, slot: Path) -> None:
     for repository in snapshot.repositories:
-        unpack_repository(repository, _moved(repository.top, slot))
-    top = snapshot.repositories[0].top
+        unpack_repository(repository, _moved(repository.git_folder, slot))
+    top = snapshot.repositories[0].git_folder.parent
     git(_moved(top, slot), "config", ORIGINAL_SETTING, top)
     for path, file in snapshot.files.items():
         if stat.S_ISLNK(file.mode):

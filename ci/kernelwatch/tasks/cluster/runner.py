@@ -4,6 +4,7 @@ import itertools
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -27,6 +28,9 @@ _POLL_SECONDS = 1
 @contextmanager
 def open_cluster(options: ClusterOptions, site: Site, machine: str | None = None) -> Iterator["Cluster"]:
     """`machine` is the name that the user has given to whatever hardware runs the tasks."""
+    # The project's other paths have their links resolved, and a node lacks the links.
+    config = site.project.config
+    site = replace(site, project=replace(site.project, config=config.parent.resolve() / config.name))
     wanted, announce = options.gpu, site.progress.announce
     if options.address == LOCAL:
         devices = local_devices(wanted, machine, announce)
@@ -53,7 +57,7 @@ class Cluster:
         nodes = {node for node in self._link.call("nodes") if self.pool.room_on(node)}
         for lost in self._nodes - nodes:
             if lost.id not in self.pool.avoided:
-                self._site.progress.announce(f"lost the node {lost.name}; what it was running starts again on another")
+                self._site.progress.announce(f"lost the node {lost.name}; any task that it had starts again on another")
         self._nodes = nodes
         room = sum(map(self.pool.room_on, nodes))
         return min(room, self.options.tasks or room)

@@ -19,7 +19,7 @@ from kernelwatch.gate.git import top_of
 from kernelwatch.git_command import ask_git, git
 from kernelwatch.portable.origin import is_environment
 from kernelwatch.project import Project
-from kernelwatch.tasks.cluster.repositories import Repository, pack_repositories
+from kernelwatch.tasks.cluster.repositories import Packed, pack_repositories
 
 MOST_BYTES = 2 << 30
 """Of the working tree. It is held in memory, here and on each node."""
@@ -38,7 +38,7 @@ class Snapshot:
     """Its paths are absolute, as they are on the machine that took it."""
 
     project: Project
-    repositories: Sequence[Repository]
+    repositories: Sequence[Packed]
     files: Mapping[Path, File]
     """With the folders and links."""
     files_digest: str
@@ -66,7 +66,7 @@ def take_snapshot(project: Project, commits: Sequence[str], commands: Sequence[C
     branches = [name or "HEAD" for name in project.branches]
     # `git show` reads a commit's parent, even if it is to print no patch.
     wanted = [*commits, *(f"{commit}^" for commit in commits), "HEAD^", *branches]
-    repositories = list(pack_repositories(top, wanted, [path for path in ignored if path in sent]))
+    repositories = pack_repositories(top, wanted, [path for path in ignored if path in sent])
     digest = _digest([(files_digest, sorted(files)), *(repository.identity for repository in repositories)])
     return Snapshot(project, repositories, files, files_digest, digest)
 

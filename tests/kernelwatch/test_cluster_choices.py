@@ -1,0 +1,97 @@
+"""What `--ray` decides, and refuses, before any task runs."""
+
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from kernelwatch import KernelwatchError
+from kernelwatch.tasks.cluster import node
+from kernelwatch.tasks.cluster.hardware import Hardware, code_digest
+from kernelwatch.tasks.cluster.messages import Failure, Node
+from kernelwatch.tasks.cluster.pool import find_pool
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--ray", "head"], "--ray is local, auto, HOST:PORT or ray://HOST:PORT, not 'head'"),
+        (["--ray", ""], "--ray is local"),
+        (["--ray", "127.0.0.1:99999"], "--ray is local"),
+        (["--ray", "http://127.0.0.1:8265"], "--ray is local"),
+        (["--gpu", "H100"], "--gpu needs --ray"),
+        (["--tasks", "2"], "--tasks needs --ray"),
+        (["--ray", "local", "--gpu", "H100"], "this machine has none"),
+        (["--ray", "local", "--shard", "1/2"], "takes no --shard"),
+    ],
+)
+def test_a_mistake_is_named(toy, cli, options, cause):
+    toy.commit()
+    done = cli("gate", "HEAD", *options)
+    assert done.returncode == 2 and cause in done.stderr
+
+
+@pytest.mark.parametrize("command", [["gate", "HEAD"], ["record"], ["ci", "measure"]])
+def test_a_cluster_that_cannot_be_reached_is_an_error(toy, cli, command):
+    toy.commit()
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = "{}:{}".format(*closed.getsockname())
+        done = cli(*command, "--ray", address)
+    assert done.returncode == 2 and f"cannot reach the Ray cluster at {address}: Connection refused" in done.stderr
+
+
+def test_the_command_line_does_not_import_ray():
+    modules = "kernelwatch.cli.app, kernelwatch.cli.compare, kernelwatch.cli.record, kernelwatch.cli.ci"
+    assert subprocess.call([sys.executable, "-c", f"import sys, {modules}; sys.exit('ray' in sys.modules)"]) == 0
+
+
+def has(*gpus, code=None):
+    return pickle.dumps(Hardware("Xeon", gpus, code or code_digest(), ""))
+
+
+def pool_of(answers, wanted=None):
+    """`answers` has each node's, by its name, cores and GPUs."""
+    ended = [(Node(name, name, cpus, gpus), answer) for (name, cpus, gpus), answer in answers.items()]
+    calls = {"nodes": lambda: [one for one, _ in ended], "probe": lambda _: None, "wait": lambda _: ended.pop()}
+    return find_pool(SimpleNamespace(call=lambda name, *arguments: calls[name](*arguments)), wanted, None, print)
+
+
+MIXED = {
+    ("a", 16, 2): has("H100", "H100"),
+    ("b", 6, 1): has("H100"),
+    ("c", 8, 1): has("H100-NVL"),
+    ("no driver", 8, 4): has(*["Xeon"] * 4),
+    ("lost", 8, 8): Failure("its node died", is_lost=True),
+}
+
+
+@pytest.mark.parametrize(("wanted", "used", "cpus"), [(None, "ab", 6), ("h100", "ab", 6), ("H100 nvl", "c", 8)])
+def test_one_model_is_used(wanted, used, cpus):
+    pool = pool_of(MIXED, wanted)
+    assert ({name for name, *_ in MIXED} - pool.avoided, pool.cpus, pool.gpus) == (set(used), cpus, 1)
+
+
+@pytest.mark.parametrize(
+    ("answers", "wanted", "cause"),
+    [
+        (MIXED, "100", "matches several models; there are 3 × H100, 1 × H100-NVL"),
+        ({("a", 8, 2): has("H100", "T4")}, None, "the node a has unlike GPUs"),
+        ({("a", 8, 1): has("H100", code="older")}, None, "the node a has another version of kernelwatch"),
+        ({("a", 8, 1): Failure("No module named 'kernelwatch'")}, None, "install the same kernelwatch on every node"),
+    ],
+)
+def test_a_cluster_that_would_give_doubtful_results_is_refused(answers, wanted, cause):
+    with pytest.raises(KernelwatchError, match=cause):
+        pool_of(answers, wanted)
+
+
+def test_tasks_on_one_node_share_no_core(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
+    monkeypatch.setattr(node, "_first_sibling", lambda core: core % 4)
+    assert [node.share_of_cores(index, 2) for index in range(2)] == [{0, 4, 1, 5}, {2, 6, 3, 7}]
+    assert node.share_of_cores(3, 16) == set(range(8))
