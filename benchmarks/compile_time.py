@@ -1,6 +1,5 @@
 """From `torch.compile` to the first result, with empty caches and with caches that another process filled."""
 
-import fcntl
 import tempfile
 from pathlib import Path
 
@@ -26,8 +25,13 @@ class _FirstCall:
     def version(self) -> str:
         return workload_version(self.workload.function, self.workload.inputs)[0]
 
-    def setup_cache(self) -> Path:
-        """A folder that lasts for one run of one commit."""
+    def fill_caches(self) -> Path:
+        """In a folder that lasts for one run of one commit.
+
+        asv tells one `setup_cache` from another by its place in the source, so each class has its own.
+        """
+        for contender in self.params:
+            first_call_seconds(self.workload, contender, Path.cwd() / contender)
         return Path.cwd()
 
     def track_cold(self, folder: Path, contender: str) -> float:
@@ -35,28 +39,32 @@ class _FirstCall:
             return 1e3 * first_call_seconds(self.workload, contender, Path(caches))
 
     def track_warm(self, folder: Path, contender: str) -> float:
-        caches = folder / f"{type(self).__name__}-{contender}"
-        filled = caches.with_suffix(".filled")
-        # The gate runs several at once in this folder.
-        with caches.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not filled.exists():
-                first_call_seconds(self.workload, contender, caches)
-                filled.touch()
-        return 1e3 * first_call_seconds(self.workload, contender, caches)
+        return 1e3 * first_call_seconds(self.workload, contender, folder / contender)
 
 
 class LayerNorm(_FirstCall):
     workload = Workload.of(reductions.track_layernorm.case)
 
+    def setup_cache(self) -> Path:
+        return self.fill_caches()
+
 
 class BiasGelu(_FirstCall):
     workload = Workload.of(matmul_templates.track_bias_gelu.case)
+
+    def setup_cache(self) -> Path:
+        return self.fill_caches()
 
 
 class TransformerTraining(_FirstCall):
     workload = Workload.of(models.track_transformer_training.case)
 
+    def setup_cache(self) -> Path:
+        return self.fill_caches()
+
 
 class Braid200(_FirstCall):
     workload = Workload(lambda a, b: braid(a, b, 200), braid_inputs)
+
+    def setup_cache(self) -> Path:
+        return self.fill_caches()

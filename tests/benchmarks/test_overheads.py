@@ -38,7 +38,11 @@ class Tiny(compile_time._FirstCall):
         {"solder": watched, "wrong": lambda _: torch.neg, "broken": lambda _: 1 / 0, "dead": lambda _: os._exit(7)},
     )
 
+    params = ["solder"]
+
 tiny, errors = Tiny(), {}
+os.chdir(folder)
+assert tiny.fill_caches() == folder
 times = [tiny.track_warm(folder, "solder"), tiny.track_cold(folder, "solder")]
 for contender in ("wrong", "broken", "dead"):
     try:

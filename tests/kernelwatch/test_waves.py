@@ -242,6 +242,26 @@ def test_a_benchmark_that_declares_its_cores_is_measured_beside_as_many_as_fit(t
     assert len(os.listdir(os.environ["SPANS"] + "/teardown")) == len(done.spans)
 
 
+@pytest.mark.parametrize("first", ["meet('cache', 4)", "1 / (arrive('cache') > 4 or not meet('cache', 4) and 0)"])
+def test_the_setup_caches_of_such_benchmarks_run_at_once_or_else_again(toy, gate, first):
+    suite = """
+    class {0}:
+        kernelwatch_cores = 1
+
+        def setup_cache(self):
+            {1}
+            return 1.0
+
+        def track_it(self, cached):
+            return cached
+    """
+    toy.declare_plain("\n    from toy.spans import *" + suite.format("A", first) + suite.format("B", first))
+    toy.define("")
+    toy.commit()
+    assert {(row["verdict"], row["note"]) for row in gate().rows.values()} == {("unchanged", "")}
+    assert len(os.listdir(os.environ["SPANS"] + "/cache")) == (8 if "/" in first else 4)
+
+
 def test_cores_that_are_no_whole_number_fail_with_the_cause(toy, gate):
     toy.declare_plain("kernelwatch_cores = 'all'\ndef track_a():\n    return 1.0")
     toy.define("")

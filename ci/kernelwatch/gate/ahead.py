@@ -3,7 +3,7 @@
 This only saves time. A worker keeps its answer until its trial asks for it, and one that has none prepares then.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from kernelwatch.gate.faults import Fault
@@ -18,6 +18,27 @@ def can_prepare_ahead(trial: Trial) -> bool:
     if trial.offers("concurrent"):
         return not (trial.offers("surveyed") or any("held setup" in entry.capabilities for entry in trial.entries))
     return bool(trial.cores) or (trial.footprint is not None and not trial.footprint.holds_files)
+
+
+def fill_caches_ahead(trials: Iterable[Trial], at_once: int) -> None:
+    """Of those that have declared their cores. A `setup_cache` that fails here runs again, alone, when it is needed."""
+    users = {
+        (side, key): trial.name
+        for trial in trials
+        if trial.cores and trial.works
+        for side in trial.sides.values()
+        if (key := side.listing.entries[trial.name].cache) and key not in side.caches
+    }
+    waiting = list(users.items())
+    while waiting:
+        started = []
+        for (side, key), name in waiting[:at_once]:
+            with suppress(Fault):
+                started.append((side, key, side.start_filling(name)))
+        for side, key, filled in started:
+            with suppress(Fault):
+                side.caches.add(key, filled())
+        del waiting[:at_once]
 
 
 def prepare_ahead(step: Mapping[Trial, Mapping[int, Pair]]) -> None:

@@ -18,11 +18,17 @@ class SetupCaches:
         self._found: dict[str, _Cache | Fault] = {}
         self._faults: Counter[str] = Counter()
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._found
+
+    def add(self, key: str, filled: Path) -> None:
+        self._found[key] = _Cache(filled)
+
     def folder(self, key: str, fill: Callable[[], Path]) -> Path:
         """`fill` runs the `setup_cache` in a new folder."""
         if key not in self._found:
             try:
-                self._found[key] = _Cache(fill())
+                self.add(key, fill())
             except Fault as fault:
                 self._found[key] = fault
         found = self._found[key]

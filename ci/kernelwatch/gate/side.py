@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from multiprocessing import Pipe
@@ -59,7 +59,7 @@ class Side:
     """The memory that it took for that."""
     copies: "list[Side]" = field(default_factory=list)
     """Those that `with_own_server` has made."""
-    _caches: SetupCaches = field(default_factory=SetupCaches)
+    caches: SetupCaches = field(default_factory=SetupCaches)
     _process: subprocess.Popen[bytes] | None = None
     _listing: Listing | None = None
     _names_like: Listing | None = None
@@ -185,16 +185,22 @@ class Side:
 
     def cache_folder(self, name: str) -> Path:
         """As a benchmark's `setup_cache` left it, which runs once for all that share it."""
-        return self._caches.folder(str(self.listing.entries[name].cache), lambda: self._fill_cache(name))
+        return self.caches.folder(str(self.listing.entries[name].cache), lambda: self.start_filling(name)())
 
-    def _fill_cache(self, name: str) -> Path:
+    def start_filling(self, name: str) -> Callable[[], Path]:
+        """Start a benchmark's `setup_cache`, and return a function that waits for its folder."""
         entries = self.listing.entries
-        entry, folder = entries[name], self.new_folder()
+        entry, folder, worker = entries[name], self.new_folder(), Worker(self)
         users = [user for user in entries if entries[user].cache == entry.cache]
         timeout = max(entries[user].cache_timeout or self.timeout_of(user) for user in users)
-        arguments = entry.series.name, entry.module, entry.combination, str(folder)
-        self.request_once(object, timeout, "fill_cache", *arguments)
-        return folder
+        worker.send("fill_cache", entry.series.name, entry.module, entry.combination, str(folder))
+
+        def filled() -> Path:
+            with closing(worker):
+                worker.receive(object, timeout)
+            return folder
+
+        return filled
 
     def failure(self, message: str, log_start: int, symptom: Symptom) -> Observation:
         return Observation("failed", message, read_from(self.log, log_start), symptom=symptom)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import NamedTuple
 
-from kernelwatch.gate.ahead import can_prepare_ahead, prepare_ahead
+from kernelwatch.gate.ahead import can_prepare_ahead, fill_caches_ahead, prepare_ahead
 from kernelwatch.gate.replicates import Surroundings
 from kernelwatch.gate.retries import measure, restart_alone, restart_with_base_suite
 from kernelwatch.gate.room import room_for_trial
@@ -37,6 +37,7 @@ class Wave:
 
     def reach(self, wanted: Mapping[Trial, int], deadline: float) -> Iterator[Trial]:
         """Bring each trial as near to its wanted replicates as these pairs can. Yields one whenever it gains some."""
+        fill_caches_ahead([trial for trial in wanted if not trial.was_tried], at_once=2 * len(self.pairs))
         while monotonic() < deadline and (step := self._next_step(wanted)):
             started, is_repeat = monotonic(), all(trial.was_tried for trial in step)
             is_serial = all(trial.is_serial for trial in wanted if trial.is_open)
