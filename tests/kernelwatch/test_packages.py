@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import venv
 import zipfile
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -121,6 +122,16 @@ def test_a_command_gets_its_own_packages_in_the_gate_and_in_the_history(host, ga
     assert cli("record", "HEAD~", "--", "python", "bench.py").returncode == 0
     (path,) = toy.root.glob(".asv/results/*/*-commands.json")
     assert [row[0] for row in json.loads(path.read_text())["results"].values()] == [[pytest.approx(base)]]
+
+
+@pytest.mark.slow
+def test_a_python_without_pip_is_served_too(host, gate, tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    host.toy.configure(source_dirs=["src"], environment_type=f"existing:{tmp_path}/bare/bin/python")
+    host.upgrade("requirements.txt", "engine==VERSION")
+    done = gate(base="HEAD~")
+    assert values(done) == (101, 151.5)
+    assert "Each side ran with its own packages: engine 1.0 → 2.0, codegen 1.0 → 2.0." in done.notes
 
 
 @pytest.mark.slow
@@ -334,9 +345,11 @@ def test_only_what_differs_and_is_not_there_gets_installed(plan, before, after, 
     assert plan(*files, installed, needs={"torch": ["triton==3"]}) == wanted
 
 
-def test_a_tool_that_nothing_imports_is_not_installed(plan):
-    before, after = ({"constraints.txt": f"linter=={one}\nlib=={one}", "src/a.py": "import lib"} for one in COSTS)
+@pytest.mark.parametrize("use", ["import lib", "import os, lib.part as p", "from lib import a", "import_module('lib')"])
+def test_only_a_tool_that_nothing_imports_is_not_installed(plan, use):
+    before, after = ({"constraints.txt": f"linter=={one}\nlib=={one}", "src/a.py": use} for one in COSTS)
     assert plan(before, after, "linter==2.0 lib==2.0") == ("lib==1.0", "")
+    assert "Not measured: the change to linter," in plan.notes
 
 
 def test_a_changed_pin_wins_over_a_stale_one_and_the_report_says_so(plan):

@@ -57,6 +57,8 @@ class Choice:
     """The names of the packages in use on which the revisions do not agree."""
     ignored: list[str] = field(default_factory=list)
     """Likewise, but only in files from which the environment was not installed."""
+    unused: list[str] = field(default_factory=list)
+    """Likewise, for installed packages that nothing is seen to use."""
     overruled: list[Ask] = field(default_factory=list)
     """What binding files ask for, and a changed line contradicts."""
 
@@ -83,6 +85,7 @@ class Chooser:
         differing = differing_names(counted)
         choice.ignored = sorted(name for name in differing_names(self._all) - differing if self._is_in_use(name))
         choice.differing = sorted(name for name in differing if self._is_in_use(name) or self._is_added(name))
+        choice.unused = sorted(name for name in differing - set(choice.differing) if name in installed)
         shared = set.intersection(*({ask.meaning for ask in one.asks} for one in counted))
         for name in sorted({ask.name for ask in counted[0].asks} | set(choice.differing)):
             # The lines that the change touches come first, as the others may just not have been brought up to date.

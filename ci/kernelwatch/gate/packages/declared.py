@@ -167,8 +167,6 @@ def _of_matrix(text: str) -> Iterator[str]:
 
 
 def imported_modules(top: Path, revision: Revision) -> set[str]:
-    """By any of its Python files."""
-    where = [revision.commit] if revision.commit else []
-    pattern = r"^[[:space:]]*(from|import) +[A-Za-z_][A-Za-z0-9_]*"
-    lines = ask_git(top, "--no-literal-pathspecs", "grep", "-hoIE", "--no-color", pattern, *where, "--", "*.py")
-    return {line.split()[-1] for line in lines.splitlines()}
+    """With room to spare: every word of a line that imports something, in any of its Python files."""
+    search = "grep", "-hI", "--no-color", "-e", "import", revision.commit or "--untracked", "--", "*.py", "*.pyx"
+    return set(re.findall(r"\w+", ask_git(top, "--no-literal-pathspecs", *search)))

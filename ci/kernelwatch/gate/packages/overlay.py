@@ -10,7 +10,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -103,7 +102,8 @@ class OverlayMaker:
         try:
             self._create(overlay)
             self._install(overlay)
-            self._run(overlay, ["uninstall", "--yes", "pip"], "")
+            if "pip" not in self.inventory.packages:
+                self._run(overlay, ["uninstall", "--yes", "pip"], "in a new environment")
             self._link_libraries(overlay)
             overlay.scripts.mkdir()
             for script in (overlay.folder / "bin").iterdir():
@@ -115,8 +115,12 @@ class OverlayMaker:
         (overlay.folder / _DONE).touch()
 
     def _create(self, overlay: Overlay) -> None:
-        options = "--quiet", "--no-setuptools", "--no-periodic-update", "--python", self.python
-        self._call([sys.executable, "-I", "-m", "virtualenv", *options, str(overlay.folder)], "a folder for packages")
+        # An environment that uv has made has no pip to lend.
+        has_pip = "pip" in self.inventory.packages
+        options = ["--without-pip"] if has_pip else []
+        self._call([self.python, "-I", "-m", "venv", *options, str(overlay.folder)], "in a new environment")
+        if not has_pip:
+            self._run(overlay, ["uninstall", "--yes", "setuptools"], "in a new environment")
         lines = (f"import site; site.addsitedir({folder!a})\n" for folder in self.inventory.path)
         (overlay.site / "environment.pth").write_text("".join(lines))
         if (settings := Path(self.inventory.prefix, "pip.conf")).is_file():

@@ -98,6 +98,8 @@ class Supplier:
                 f"Not measured: the change to {listed_names(ignored)}. It is in a file that this environment "
                 "was not installed from, as it has neither side's version."
             )
+        if unused := [name for name in choice.unused if name in edited]:
+            notes.append(f"Not measured: the change to {listed_names(unused)}, which nothing imports or requires.")
         return Packages(versions, [name for name in choice.differing if name in edited], overlay, notes)
 
     def leave_as_it_is(self) -> Packages:

@@ -11,30 +11,23 @@ _REPORTS = "KERNELWATCH_CHILDREN"
 _PACKAGES = os.environ.get("KERNELWATCH_PACKAGES", "").split()
 
 
-class _PatchSubprocess:
-    """Waits for `subprocess` to be imported, which most children never do."""
+class _PatchOnImport:
+    """Waits for a module to be imported, which most children never do. Only then is its patch imported."""
+
+    def __init__(self, name: str, home: str, patch: str) -> None:
+        self._name, self._home, self._patch = name, home, patch
 
     def find_spec(self, name: str, *_: object) -> object:
-        if name != "subprocess":
+        if name != self._name:
             return None
         sys.meta_path.remove(self)  # type: ignore[arg-type]
-        from kernelwatch.portable.children import patch_subprocess
         from kernelwatch.portable.hooks import spec_with_hook
 
-        return spec_with_hook(name, patch_subprocess)
+        return spec_with_hook(name, getattr(__import__(self._home, fromlist=[self._patch]), self._patch))
 
 
-class _PatchDeviceCount:
-    """Waits for `torch.cuda`."""
-
-    def find_spec(self, name: str, *_: object) -> object:
-        if name != "torch.cuda":
-            return None
-        sys.meta_path.remove(self)  # type: ignore[arg-type]
-        from kernelwatch.portable.device_count import patch_device_count
-        from kernelwatch.portable.hooks import spec_with_hook
-
-        return spec_with_hook(name, patch_device_count)
+def _patch_on_import(name: str, home: str, patch: str) -> None:
+    sys.meta_path.insert(0, _PatchOnImport(name, f"kernelwatch.portable.{home}", patch))  # type: ignore[arg-type]
 
 
 class _ReportPackages:
@@ -91,7 +84,7 @@ if __name__ == "sitecustomize":
         sys.meta_path.insert(place, _ReportPackages())
     if any("editable" in type(finder).__module__ for finder in sys.meta_path[:place]):
         sys.meta_path.insert(0, _AheadOfEditableInstalls())  # type: ignore[arg-type]
-    sys.meta_path.insert(0, _PatchDeviceCount())  # type: ignore[arg-type]
+    _patch_on_import("torch.cuda", "device_count", "patch_device_count")
     if "KERNELWATCH_TIMINGS" in os.environ:
         __import__("kernelwatch.worker.live.hooks", fromlist=["install"]).install()
     if "subprocess" in sys.modules:
@@ -99,4 +92,4 @@ if __name__ == "sitecustomize":
 
         patch_subprocess(sys.modules["subprocess"])
     else:
-        sys.meta_path.insert(0, _PatchSubprocess())  # type: ignore[arg-type]
+        _patch_on_import("subprocess", "children", "patch_subprocess")
