@@ -96,7 +96,9 @@ def test_an_upgrade_in_the_setup_action_is_measured_and_the_users_packages_stay(
     before = host.files()
     done = gate("HEAD", base="HEAD~")
     assert (done.returncode, values(done)) == (1, (101, 151.5))
-    assert "Each side ran with its own packages: engine 1.0 → 2.0, codegen 1.0 → 2.0." in done.notes
+    assert (
+        "Each side ran with its own packages. From base to head: engine 1.0 to 2.0, codegen 1.0 to 2.0." in done.notes
+    )
     assert host.files() == before
 
 
@@ -131,7 +133,9 @@ def test_a_python_without_pip_is_served_too(host, gate, tmp_path):
     host.upgrade("requirements.txt", "engine==VERSION")
     done = gate(base="HEAD~")
     assert values(done) == (101, 151.5)
-    assert "Each side ran with its own packages: engine 1.0 → 2.0, codegen 1.0 → 2.0." in done.notes
+    assert (
+        "Each side ran with its own packages. From base to head: engine 1.0 to 2.0, codegen 1.0 to 2.0." in done.notes
+    )
 
 
 @pytest.mark.slow
@@ -193,7 +197,9 @@ def test_an_upgrade_in_asvs_matrix_pairs_the_old_environment_with_the_new(host, 
         host.toy.commit()
     done = gate(base="HEAD~")
     assert values(done) == (100, 150)
-    assert "Each side ran with its own packages: codegen 1.0 → 2.0, engine 1.0 → 2.0." in done.notes
+    assert (
+        "Each side ran with its own packages. From base to head: codegen 1.0 to 2.0, engine 1.0 to 2.0." in done.notes
+    )
     assert values(gate("--env", done.context["head"]["environment"], base="HEAD~")) == (100, 150)
     assert values(gate("HEAD~", base="HEAD~2")) == (100, 100)
 

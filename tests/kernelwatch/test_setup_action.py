@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -228,6 +229,7 @@ def test_the_runners_get_the_pythons_that_the_project_asks_for(toy, init, settin
     toy.write("pyproject.toml", f"[project]\nname = 'toy'\nrequires-python = '{required}'")
     done = init()
     assert done.pythons == pythons and advice in done.said
+    assert bool(re.search("virtualenv(<21|==20)", done.written)) == ("3.9" in pythons[0])
 
 
 def test_commands_get_an_older_python_than_kernelwatch(init):

@@ -25,6 +25,8 @@ class Pythons:
     for_commands: str = ""
     """If the project rules out any that kernelwatch runs on."""
     advice: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    """What asv needs to make environments of them."""
 
 
 def choose_pythons(project: Project, has_commands: bool) -> Pythons:
@@ -54,7 +56,9 @@ def choose_pythons(project: Project, has_commands: bool) -> Pythons:
         )
     needs_none = is_host or project.environment_type in _BRING_THEIR_OWN
     for_asv = () if needs_none else tuple(name for name in usable if name != own)
-    return Pythons(own, for_asv, too_new if has_commands else "", tuple(advice))
+    # The latest virtualenv refuses these.
+    has_old = project.environment_type == "virtualenv" and any(name.endswith(("3.8", "3.9")) for name in for_asv)
+    return Pythons(own, for_asv, too_new if has_commands else "", tuple(advice), ("virtualenv<21",) if has_old else ())
 
 
 def _asked_of_asv(project: Project) -> list[str]:

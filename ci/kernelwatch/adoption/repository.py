@@ -56,7 +56,7 @@ def set_up(root: Path, requirement: list[str], say: Say) -> Plan:
 
     for_extensions = extensions.build_requirements(extensions.packages_to_build(project))
     pythons = choose_pythons(project, bool(plan.commands))
-    known = [*toolchain, *requirements.known_requirements(project, root, plan), *for_extensions]
+    known = [*toolchain, *requirements.known_requirements(project, root, plan), *for_extensions, *pythons.requirements]
     steps = plan_steps(root, known, requirements.guessed_requirements(plan), pythons)
     files = workflow_files(_main_branch(root), requirement, steps.suite, diff=plan.uses_asv, runner=steps.runner)
     had_setup = os.path.lexists(root / SETUP)

@@ -192,8 +192,8 @@ def differences(base: Packages, head: Packages) -> list[str]:
 def describe_packages(base: Packages, head: Packages) -> list[str]:
     names, notes = differences(base, head), []
     if names:
-        steps = [f"{name} {base.versions.get(name, 'none')} → {head.versions.get(name, 'none')}" for name in names]
-        notes.append(f"Each side ran with its own packages: {listed_names(steps)}.")
+        steps = [f"{name} {base.versions.get(name, 'none')} to {head.versions.get(name, 'none')}" for name in names]
+        notes.append(f"Each side ran with its own packages. From base to head: {listed_names(steps)}.")
     if same := [f"{name} {head.versions[name]}" for name in head.asked if name not in names and name in head.versions]:
         notes.append(f"The change edits requirements, but both sides allow and ran with {listed_names(same)}.")
     return [*notes, *base.notes, *head.notes]
