@@ -126,7 +126,7 @@ def test_a_series_is_plain_only_if_no_replicate_hints_at_a_change_or_a_spike(typ
 
 @pytest.mark.parametrize(
     ("mean", "spread", "affordable", "futile"),
-    [(0, 0.06, 8, True), (0, 0.06, 120, False), (0, 0.02, 8, False), (0.04, 0.06, 8, False), (0, 0.2, 8, False)],
+    [(0, 0.06, 8, True), (0, 0.06, 40, False), (0, 0.02, 8, False), (0.04, 0.06, 8, False), (0, 0.2, 8, False)],
 )
 def test_only_a_series_that_looks_harmless_and_cannot_settle_is_given_up(mean, spread, affordable, futile):
     slowdowns = pd.Series([0.03])

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from kernelwatch.cli.app import run
+from kernelwatch.gate import room
 from kernelwatch.gate import run as gate_run
 from kernelwatch.portable.cache import BYTECODE_VARIABLE
 
@@ -63,6 +64,7 @@ def gate(toy, tmp_path, monkeypatch):
     monkeypatch.setenv("STREAMS", "1")
     monkeypatch.delenv("CUDA_DEVICE_MAX_CONNECTIONS", raising=False)
     large = {"num_cpu": "16", "ram": str(1 << 40), "gpu": "pretend", "gpu_ram": str(1 << 40)}
+    monkeypatch.setattr(room, "_OWN_GROUPS", tmp_path / "no groups")
     host = gate_run.describe_host()
     monkeypatch.setattr(gate_run, "describe_host", lambda: host | large)
     toy.write("src/toy/spans.py", SPANS)
@@ -177,7 +179,7 @@ def declare_on_gpu(toy, setup):
         globals().pop("held", None)
 
     def time_launch():
-        spend(0.01)
+        spend(0.0002)
     """
     toy.declare_plain(PRETENDS_GPU + suite)
     toy.define("")
@@ -260,6 +262,107 @@ def test_the_setup_caches_of_such_benchmarks_run_at_once_or_else_again(toy, gate
     toy.commit()
     assert {(row["verdict"], row["note"]) for row in gate().rows.values()} == {("unchanged", "")}
     assert len(os.listdir(os.environ["SPANS"] + "/cache")) == (8 if "/" in first else 4)
+
+
+def test_no_suite_is_being_imported_while_a_setup_cache_runs(toy, gate):
+    toy.declare_plain(
+        """
+        from toy.spans import *
+        with span("import"):
+            time.sleep(0.5 * (arrive("import") > 2))
+
+        def setup_cache():
+            with span("cache"):
+                return time.sleep(0.05)
+
+        def track_it():
+            return 1.0
+        """
+    )
+    toy.define("")
+    toy.commit()
+    spans = gate().spans
+    assert max(one.end for one in spans if one.what == "import") < min(
+        one.start for one in spans if one.what == "cache"
+    )
+
+
+@pytest.mark.parametrize("attribute", ["", "kernelwatch_cores = 16"])
+def test_no_process_finds_what_an_earlier_one_left_in_the_folder_of_a_setup_cache(toy, gate, attribute):
+    suite = f"""
+    {attribute}
+    number = 1
+
+    def setup_cache():
+        return None
+
+    def setup():
+        open("own", "a").close()
+
+    def track_leaves():
+        return float(open("left", "x").write("a"))
+
+    def time_launch():
+        assert os.path.exists("own")
+        spend(0.01)
+    """
+    toy.declare_plain(PRETENDS_GPU + suite)
+    toy.define("")
+    toy.commit()
+    assert [(row["verdict"], row["note"]) for row in gate().rows.values()] == [("unchanged", "")] * 2
+
+
+def test_a_file_that_is_opened_once_and_for_good_counts_as_held(toy, gate):
+    lingers = "with span('setup'): is_first('a') and time.sleep(0.1)"
+    declare_on_gpu(toy, f"toy.file = getattr(toy, 'file', None) or open(__file__)\n        {lingers}")
+    assert overlapping(gate().spans, "setup") == []
+
+
+def test_an_error_of_heads_alone_in_a_crowd_counts_as_a_flake(toy, gate):
+    toy.declare("a")
+    implement(toy, a="spend(0.001)")
+    toy.commit()
+    implement(toy, a="0 < is_first('a') <= 3 and (meet('a', 3), 1 / 0); spend(0.001)")
+    row = gate("--jobs", "3", "--replicates", "3").rows["track_a"]
+    assert (row["replicates"], row["note"].partition(":")[0]) == (3 + 16, "head failed once, and was tried again")
+
+
+def test_a_setup_that_was_made_ahead_is_torn_down_though_head_fails(toy, gate):
+    toy.declare_plain(
+        """
+        from toy.spans import *
+        kernelwatch_cores = 16
+
+        def setup():
+            arrive("setup")
+
+        def teardown():
+            arrive("teardown")
+
+        def track_it():
+            return 1 / toy.value
+        """
+    )
+    toy.define("value = 1")
+    toy.commit()
+    toy.define("value = 0")
+    assert gate().verdicts == {"track_it": "failed"}
+    assert sorted(os.listdir(os.environ["SPANS"] + "/setup")) == sorted(os.listdir(os.environ["SPANS"] + "/teardown"))
+
+
+@pytest.mark.parametrize(
+    ("line", "file"), [("0::/jobs/7", "jobs/memory.max"), ("4:memory:/box", "memory/memory.limit_in_bytes")]
+)
+def test_a_containers_limit_of_memory_bounds_the_pairs(tmp_path, monkeypatch, line, file):
+    monkeypatch.setattr(room, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(room, "_GROUPS", tmp_path)
+    (tmp_path / "own").write_text(f"3:cpu:/\n{line}\n")
+    (tmp_path / "memory.max").write_text("max\n")
+    machine = {"num_cpu": "64", "ram": str(1 << 40)}
+    assert room.room_on_host(machine) == 32
+    (tmp_path / file).parent.mkdir()
+    (tmp_path / file).write_text(f"{8 << 30}\n")
+    assert room.room_on_host(machine) == 2
 
 
 def test_cores_that_are_no_whole_number_fail_with_the_cause(toy, gate):

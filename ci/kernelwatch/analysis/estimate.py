@@ -33,8 +33,6 @@ EARLY_REPLICATES = 4
 FIRST_REPLICATES = 8
 _CONFIRMING_REPLICATES = 2 * FIRST_REPLICATES
 MOST_REPLICATES = 128
-_FEW_TO_MANY = 0.6
-"""At best, the critical value falls to about this share from the first test to the later ones."""
 _TOTALS_SHARE = 1 / 32
 """The five tests leave this much of the risk unspent, and the verdicts on totals get it."""
 
@@ -145,7 +143,8 @@ def is_futile(
     """Whether a series suggests no harm, and is too noisy to be settled even by all the `affordable` replicates."""
     catch, count, cost = np.log1p(slowdowns.loc[estimates.index]), estimates["replicates"], estimates["cost"]
     most = (count + affordable.loc[estimates.index]).clip(upper=MOST_REPLICATES)
-    margin = estimates["margin"] * np.sqrt(count / most) * np.where(count < _CONFIRMING_REPLICATES, _FEW_TO_MANY, 1)
+    # A verdict needs a margin about twice this wide, which allows for noise that a few replicates overstate.
+    margin = (estimates["at_most"] - cost) * np.sqrt(count / most)
     cannot_settle = (estimates["verdict"] == "inconclusive") & (margin > catch - cost.clip(upper=0))
     is_harmless = (cost < catch) & ~estimates["likely"] & (estimates["at_most"] < SUSPECT * catch)
     futile: pd.Series[bool] = cannot_settle & is_harmless & (count >= FIRST_REPLICATES)

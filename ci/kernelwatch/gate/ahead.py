@@ -5,6 +5,7 @@ This only saves time. A worker keeps its answer until its trial asks for it, and
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from time import monotonic
 
 from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.trial import Trial
@@ -13,7 +14,7 @@ from kernelwatch.results.recording import SIDES
 
 
 def can_prepare_ahead(trial: Trial) -> bool:
-    if not trial.works or trial.faults.need_room or any(entry.cache for entry in trial.entries):
+    if not trial.works or trial.faults.need_room or trial.has_cache:
         return False
     if trial.offers("concurrent"):
         return not (trial.offers("surveyed") or any("held setup" in entry.capabilities for entry in trial.entries))
@@ -51,9 +52,11 @@ def prepare_ahead(step: Mapping[Trial, Mapping[int, Pair]]) -> None:
     close_workers([worker for trial, worker in asked if not worker.is_fit_for(trial.name)])
     for trial, worker in asked:
         with suppress(Fault):
-            worker.prepare_ahead(trial.name, may_tune=not trial.was_tried, is_regular=trial.is_regular)
+            may_tune = trial.offers("concurrent") and not trial.was_tried
+            worker.prepare_ahead(trial.name, may_tune, trial.is_regular)
+    started = monotonic()
     for trial, worker in asked:
-        worker.await_preparation(trial.timeout)
+        worker.await_preparation(trial.timeout, since=started)
     for trial, own in workers.items():
         _drop_unsound(trial, own)
 
@@ -66,8 +69,13 @@ def _drop_unsound(trial: Trial, workers: Sequence[Worker]) -> None:
     if trial.was_tried and trial.offers("concurrent"):
         return
     # Two processes may clash as they first build something, or in a plain benchmark's setup.
-    seen = [one.prepared.observation for one in workers if isinstance(one.prepared, Fault)]
-    is_own = [one.status != "failed" or one.symptom == "crash" for one in seen]
-    if seen and not any(is_own):
-        trial.footprint = None
-        close_workers(workers)
+    faults = {one: one.prepared.observation for one in workers if isinstance(one.prepared, Fault)}
+    doubtful = [one for one, seen in faults.items() if seen.status == "failed" and seen.symptom != "crash"]
+    if not doubtful:
+        return
+    trial.footprint = None
+    # But an error that base does not have may be head's own, and counts once.
+    raised = [one for one in doubtful if faults[one].symptom not in ("timeout", "memory")]
+    counted = raised[:1] if all(one.side.name == "head" for one in raised) else []
+    kept = [*counted, *(one for one in faults if one not in doubtful)]
+    close_workers([one for one in workers if one not in kept])

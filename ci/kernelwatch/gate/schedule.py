@@ -98,7 +98,8 @@ class Schedule:
         paces = pd.Series({key: self._paces[self._supply.group_of(timeable[key])] for key in wanted})
         slowdowns = pd.Series({key: timeable[key].record.slowdown for key in wanted}, dtype=float)
         estimates = estimates.loc[list(wanted)]
-        estimates = estimates[~is_futile(estimates, slowdowns, seconds / paces)]
+        if not self.deployment.request.strict:
+            estimates = estimates[~is_futile(estimates, slowdowns, seconds / paces)]
         urgent = most_suspect(estimates, slowdowns)
         chosen, others = ({timeable[key]: wanted[key] for key in keys} for keys in (urgent, estimates.index))
         joined = chosen | sharing_waves(chosen, others)

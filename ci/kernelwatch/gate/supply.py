@@ -32,6 +32,7 @@ class Supply:
     _replicates: "itertools.count[int]" = field(default_factory=itertools.count)
     _generations: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
     _timed_on_host: set[Side] = field(default_factory=set)
+    _servers: dict[Side, int] = field(default_factory=dict)
     _importing: list[Side] = field(default_factory=list)
     _ahead: dict[Group, list[Pair]] = field(default_factory=dict)
 
@@ -42,6 +43,7 @@ class Supply:
             room = room_for_pairs(self.machine, max((entry.gpu_bytes for entry in trial.entries), default=0))
         else:
             room = room_for_servers(self.machine, max(base.import_bytes, head.import_bytes))
+            room = self._servers.setdefault(head, room)  # A trial must stay in its group.
         at_once = 1 if is_command and not trial.offers("concurrent") else self.deployment.request.jobs or room
         return Group(base, head, at_once, not on_gpu, is_command)
 

@@ -101,6 +101,10 @@ class Trial:
         return max(declared) if declared and all(declared) else 0
 
     @property
+    def has_cache(self) -> bool:
+        return any(entry.cache for entry in self.entries)
+
+    @property
     def is_regular(self) -> bool:
         """Whether on each side, all calls were found to do the same work."""
         return all(one is not None and one.period == 1 for one in self._fingerprints)

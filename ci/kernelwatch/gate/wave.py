@@ -37,13 +37,16 @@ class Wave:
 
     def reach(self, wanted: Mapping[Trial, int], deadline: float) -> Iterator[Trial]:
         """Bring each trial as near to its wanted replicates as these pairs can. Yields one whenever it gains some."""
+        # Whatever a plain benchmark or a `setup_cache` does may be timed, by the suite if not by the gate.
+        if any(trial.has_cache or not (trial.offers("device") or trial.offers("surveyed")) for trial in wanted):
+            self.surroundings.quieten_host()
         fill_caches_ahead([trial for trial in wanted if not trial.was_tried], at_once=2 * len(self.pairs))
         while monotonic() < deadline and (step := self._next_step(wanted)):
             started, is_repeat = monotonic(), all(trial.was_tried for trial in step)
             is_serial = all(trial.is_serial for trial in wanted if trial.is_open)
-            for pair in self.pairs.values():
-                for worker in pair.values():
-                    worker.needs_one_queue = is_serial
+            for base, head in (pair.values() for pair in self.pairs.values()):
+                if not (base.is_alive or head.is_alive):
+                    base.needs_one_queue = head.needs_one_queue = is_serial
             prepare_ahead(step)
             for trial, pairs in step.items():
                 self._measure(trial, pairs)

@@ -52,6 +52,10 @@ class Worker:
         self._ahead_for: str | None = None
         self._fitness: Literal["unknown", "asked", "fit"] = "unknown"
 
+    @property
+    def is_alive(self) -> bool:
+        return self._pid is not None
+
     def prepare(self, name: str, is_regular: bool = False) -> None:
         """Ask it to make a benchmark ready to be timed. `is_regular` is as a `Trial` has it."""
         capabilities = self.side.listing.entries[name].capabilities
@@ -69,10 +73,11 @@ class Worker:
         self._open("prepare_among_others" if may_tune else "prepare_regular" if is_regular else "prepare", name)
         self._ahead_for = name
 
-    def await_preparation(self, timeout: float) -> None:
+    def await_preparation(self, timeout: float, since: float) -> None:
+        """`since` is when the time began to count, by the monotonic clock."""
         if name := self._ahead_for:
             try:
-                prepared = self._answer(timeout)
+                prepared = self._answer(timeout, spent=time.monotonic() - since)
             except Fault as fault:
                 prepared = fault
             self.prepared, self._ahead_for = prepared, name
@@ -166,14 +171,14 @@ class Worker:
             self.close()
             raise Fault(Observation("failed", f"it gave an unusable {kind.__name__.lower()}: {error}")) from error
 
-    def _answer(self, timeout: float) -> object:
+    def _answer(self, timeout: float, spent: float = 0) -> object:
         prepared, self.prepared = self.prepared, None
         if isinstance(prepared, Fault):
             raise prepared
         if prepared is not None:
             return prepared
         try:
-            if not self._connection.poll(timeout):
+            if not self._connection.poll(max(timeout - spent, 0)):
                 self._signal(STACK_SIGNAL)
                 time.sleep(_STACK_SECONDS)
                 self._end()

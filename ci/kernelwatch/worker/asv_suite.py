@@ -16,10 +16,9 @@ from typing import Any, NamedTuple
 from kernelwatch.errors import one_line
 from kernelwatch.series import Series, benchmark_of
 from kernelwatch.suite import Benchmark, Capability, Contents, Entry, ImportFailure
-from kernelwatch.worker.plain import PlainBenchmark
+from kernelwatch.worker.plain import PlainBenchmark, cores_of, holds_setup
 from kernelwatch.worker.runner_internals import (
     benchmarks_in,
-    declared_cores,
     declared_direction,
     has_setup,
     update_sys_path,
@@ -112,6 +111,8 @@ def _entries(benchmark: Any, module: str) -> Iterator[Entry]:
     capabilities: tuple[Capability, ...] = ()
     if case:
         capabilities = (*_OF_A_KERNEL, "held setup") if has_setup(benchmark) else _OF_A_KERNEL
+    elif holds_setup(benchmark):
+        capabilities = ("held setup",)
     # A case has one name, however many modules import it.
     name = case.name if case else benchmark.name
     for combination, params in enumerate(itertools.product(*map(_labels, benchmark.params))):
@@ -123,7 +124,7 @@ def _entries(benchmark: Any, module: str) -> Iterator[Entry]:
             timeout=float(benchmark.timeout) if benchmark.timeout else None,
             cache=benchmark.setup_cache_key,
             cache_timeout=float(benchmark.setup_cache_timeout) if benchmark.setup_cache_timeout else None,
-            cores=0 if case else declared_cores(benchmark),
+            cores=0 if case else cores_of(benchmark),
         )
 
 

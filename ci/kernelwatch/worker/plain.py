@@ -31,8 +31,9 @@ if TYPE_CHECKING:
 _CACHE = Path("cache.pickle")
 _WARM_UP_SECONDS = 0.1
 _MOST_CALLS = 10**7
-_ROUNDS_ON_GPU = 10
-"""As for a kernel that is timed with events."""
+_ROUNDS_ON_GPU, _MANY_CALLS = 10, 20
+"""As for a kernel that is timed with events, if its samples hold enough calls to meet a spike."""
+_NOT_FILES = ("/dev/", "/proc/", "/sys/", "/memfd:")
 
 
 class AsvBenchmark(Benchmark):
@@ -56,13 +57,12 @@ class PlainBenchmark(AsvBenchmark):
     def prepare(self) -> Sampling:
         benchmark = self._benchmark
         benchmark.set_cache(pickle.loads(_CACHE.read_bytes()) if benchmark.setup_cache_key else None)
-        is_timed = isinstance(benchmark, asv.TimeBenchmark)
-        is_cold = is_timed and _wants_first_call(benchmark)
+        self._repeatable, self._files = _is_repeatable(benchmark), open_files()
+        is_cold = isinstance(benchmark, asv.TimeBenchmark) and not self._repeatable
         if not is_cold:  # Tuning is part of a cold time.
             share_tuning()
-        self._repeatable = is_timed and not is_cold
         if not self._repeatable:
-            if asv.declared_cores(benchmark):  # So that the gate can have many set up at once.
+            if holds_setup(benchmark):
                 self._held = ExitStack()
                 self._held.enter_context(self._set_up_anew())
             return Sampling("once")
@@ -72,7 +72,7 @@ class PlainBenchmark(AsvBenchmark):
 
     def sample(self, number: int) -> float:
         # Not those that are measured beside others, which would all start on one core.
-        if not 0 < 2 * asv.declared_cores(self._benchmark) <= len(os.sched_getaffinity(0)):
+        if not 0 < 2 * cores_of(self._benchmark) <= len(os.sched_getaffinity(0)):
             with pinned_threads():
                 pass
         if self._repeatable:
@@ -92,6 +92,10 @@ class PlainBenchmark(AsvBenchmark):
         with self._set_up():
             return profiled_fingerprint(lambda: self._benchmark.func(*asv.arguments(self._benchmark)))
 
+    def tear_down(self) -> None:
+        if self._held:
+            self._held.close()
+
     def footprint(self) -> Footprint | None:
         cuda = started_cuda()
         if not (cuda and self._repeatable):
@@ -99,7 +103,10 @@ class PlainBenchmark(AsvBenchmark):
         before = open_files()
         with self._set_up():
             asv.time_calls(self._benchmark, 1)
-            holds_files = bool(open_files() - before)
+            now = open_files()
+        # Its first `setup` may have opened a file for good. CUDA does so only with pipes, sockets and devices.
+        lasting = (name for name in now - self._files if name.startswith("/") and not name.startswith(_NOT_FILES))
+        holds_files = bool(now - before) or any(lasting)
         return Footprint(int(cuda.max_memory_reserved()), host_bytes(), holds_files)
 
     def profile(self, calls: int) -> Profile:
@@ -130,7 +137,8 @@ class PlainBenchmark(AsvBenchmark):
             elif not benchmark.number and turn < benchmark.sample_time / 2 and number < _MOST_CALLS:
                 number = math.ceil(number * min(10, benchmark.sample_time / max(turn, 1e-9)))
             elif monotonic() - started >= warm_up:
-                return Sampling("wall", number=number, turn=turn, rounds=_ROUNDS_ON_GPU if started_cuda() else None)
+                has_many_calls = started_cuda() and number >= _MANY_CALLS
+                return Sampling("wall", number=number, turn=turn, rounds=_ROUNDS_ON_GPU if has_many_calls else None)
 
     def _time(self, number: int) -> float:
         if asv.sets_up_each_call(self._benchmark):
@@ -159,6 +167,20 @@ class PlainBenchmark(AsvBenchmark):
             raise Skipped(str(error) or "it raised SkipNotImplemented") from error
         finally:
             self._benchmark.do_teardown()
+
+
+def cores_of(benchmark: Any) -> int:
+    """As it declares them. One that is sampled many times takes turns in any case."""
+    return 0 if _is_repeatable(benchmark) else asv.declared_cores(benchmark)
+
+
+def holds_setup(benchmark: Any) -> bool:
+    """So that many can be set up at once. Not in a cache's folder, which is put back for each that is prepared."""
+    return bool(cores_of(benchmark)) and asv.has_setup(benchmark) and not benchmark.setup_cache_key
+
+
+def _is_repeatable(benchmark: Any) -> bool:
+    return isinstance(benchmark, asv.TimeBenchmark) and not _wants_first_call(benchmark)
 
 
 def _wants_first_call(benchmark: Any) -> bool:
