@@ -183,11 +183,11 @@ def setup() -> None:
     Run.run = classmethod(_run)
     Results.add_result, Results.save = asv_results.add_result, asv_results.save
     util.write_json = _write_json
-    Git.checkout = check_out
+    Git.checkout = _checkout
     hide_logins()
 
 
-def check_out(repo: Any, path: str, commit: str) -> None:
+def _checkout(repo: Any, path: str, commit: str) -> None:
     """asv would clone each submodule from its server, with no login, and may leave LFS pointers in place of data."""
     shutil.rmtree(path, ignore_errors=True)
     try:

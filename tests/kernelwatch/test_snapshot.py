@@ -143,11 +143,11 @@ def test_a_script_that_names_the_original_still_reads_each_sides_own_file(bare_t
 
 
 @pytest.mark.slow
-def test_a_suite_that_is_kept_apart_from_its_code_is_recorded(toy, send, tmp_path):
+def test_a_suite_that_is_kept_apart_and_names_no_plugin_is_recorded(toy, send, tmp_path):
     toy.define("COST = 7")
     toy.declare_plain("def track_cost(): return toy.COST")
     head, apart = toy.commit(), tmp_path / "suite"
-    toy.configure(source_dirs=["src"], repo=str(toy.root))
+    toy.configure(source_dirs=["src"], plugins=[], repo=str(toy.root))
     apart.mkdir()
     for name in ("benchmarks", "asv.conf.json"):
         shutil.move(toy.root / name, apart)

@@ -6,15 +6,11 @@ A second configuration would have to lie in the user's checkout, as asv takes ev
 import json
 import sys
 
-from kernelwatch.asv_internals import Config, Git, main
-from kernelwatch.asv_plugin import check_out
+from kernelwatch.asv_internals import Config, main
 from kernelwatch.gate.logins import hide_logins
 
 if __name__ == "__main__":
     replaced, stock = json.loads(sys.argv.pop(1)), Config.from_json
     Config.from_json = staticmethod(lambda settings: stock(settings | replaced))
     hide_logins()
-    if "repo" in replaced:
-        # On a node. Even without the plugin, submodules must come from that repository and not from their servers.
-        Git.checkout = check_out
     main()

@@ -68,7 +68,8 @@ def _run_shards(cluster: Cluster, request: Request, progress: Progress) -> Recor
                 write_recording(next(results), paths[task.request.shard[0]])
             except KernelwatchError as error:
                 errors.append(error)
-            progress.step(f"{task.title} has ended", count - len(missing()), count)
+            done = count - len(missing())
+            progress.step(f"{done} of {count} shards are done", done, count)
     except KernelwatchError as error:
         errors.append(Lost(str(error), error.trace))
     if missing():

@@ -19,12 +19,15 @@ from kernelwatch.gate.logins import logins, without_logins
 from kernelwatch.gate.logs import read_from
 from kernelwatch.gate.matrix import matrix_at
 from kernelwatch.gate.workspace import cleaning_up
+from kernelwatch.project import read_config
 from kernelwatch.results.atomic import sole_writer
 from kernelwatch.results.folder import LISTING
 from kernelwatch.results.register import description_texts, read_register
 from kernelwatch.results.store import write_texts
 from kernelwatch.tasks.slots import free_slot
 from kernelwatch.tasks.task import Site
+
+_PLUGIN = ".kernelwatch.asv_plugin"
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,9 @@ def run_suite(site: Site, commit: str, machine: str | None, stored: Mapping[str,
         if project.environment_type != "host" and (matrix := matrix_at(project, Revision(commit[:8], commit))):
             settings["matrix"] = matrix
         if site.is_node:
-            settings["repo"] = str(project.repo)
+            # Without the plugin, asv would fetch submodules, and take the machine's name from the home folder.
+            plugins = [*read_config(project.config).get("plugins", []), _PLUGIN]
+            settings |= {"repo": str(project.repo), "plugins": list(dict.fromkeys(plugins))}
         _run_asv(site, settings, [*(["--machine", machine] if machine else []), f"{commit}^!"], mark)
 
         texts = {str(path.relative_to(results)): path.read_text(encoding="utf-8") for path in results.glob("*/[!.]*")}
