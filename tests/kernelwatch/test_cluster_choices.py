@@ -2,17 +2,22 @@
 
 import os
 import pickle
+import re
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from kernelwatch import KernelwatchError
+from kernelwatch.cli.options import new_request
+from kernelwatch.tasks import share
 from kernelwatch.tasks.cluster import node
 from kernelwatch.tasks.cluster.hardware import Hardware, code_digest
 from kernelwatch.tasks.cluster.messages import Failure, Node
+from kernelwatch.tasks.cluster.options import ClusterOptions
 from kernelwatch.tasks.cluster.pool import find_pool
 
 
@@ -95,3 +100,25 @@ def test_tasks_on_one_node_share_no_core(monkeypatch):
     monkeypatch.setattr(node, "_first_sibling", lambda core: core % 4)
     assert [node.share_of_cores(index, 2) for index in range(2)] == [{0, 4, 1, 5}, {2, 6, 3, 7}]
     assert node.share_of_cores(3, 16) == set(range(8))
+
+
+def test_finished_shards_are_kept_only_for_the_same_comparison(toy, monkeypatch):
+    toy.commit()
+    toy.commit()
+    request = replace(new_request("HEAD", None, None, None, None, toy.root / "out"), patterns=[re.compile("a" * 300)])
+
+    def is_kept(tree="one", model="H100", variable="SSH_TTY", **changed):
+        def folder(request, tree="one", model="H100"):
+            cluster = SimpleNamespace(options=ClusterOptions("local"), pool=SimpleNamespace(model=model, packages=[]))
+            return share._folder_for(request, tree, cluster)
+
+        first = folder(request)
+        with monkeypatch.context() as patch:
+            patch.setenv(variable, "new")
+            folder(replace(request, **changed), tree, model)
+        return first.exists()
+
+    assert is_kept()
+    assert not (is_kept(tree="two") or is_kept(model="A100") or is_kept(variable="TRITON_INTERPRET"))
+    assert not (is_kept(slowdown=0.1) or is_kept(patterns=[re.compile("a" * 301)]))
+    assert not is_kept(revisions=new_request("HEAD~", None, None, None, None, request.logs).revisions)

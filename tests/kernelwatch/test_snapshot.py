@@ -96,7 +96,8 @@ def test_the_working_tree_travels_without_secrets_or_old_files(top, send):
 
 
 def test_a_local_cluster_sees_what_git_ignores(top, send):
-    node = send(assumed_project(top), is_local=True).repo
+    node = send(assumed_project(top), commands=[Command(("python", "bench.py"))], is_local=True).repo
+    assert (node / "_version.py").is_file() and not (node / "_version.py").is_symlink()
     assert (node / "build/bench.o").read_text() == "ignored" and git(node, "status", "--porcelain") == ""
 
 

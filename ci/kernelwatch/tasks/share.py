@@ -1,6 +1,8 @@
 """A gate as tasks. Each is a shard, with both sides of its series on one GPU."""
 
 import hashlib
+import os
+import re
 import shutil
 from collections.abc import Generator
 from dataclasses import dataclass, replace
@@ -14,11 +16,16 @@ from kernelwatch.results.recording import SIDES, Recording, read_recording, writ
 from kernelwatch.results.shards import merge_shards
 from kernelwatch.settings import settings_at_hand
 from kernelwatch.tasks.cluster.hardware import code_digest
-from kernelwatch.tasks.cluster.options import ClusterOptions
+from kernelwatch.tasks.cluster.options import LOCAL, ClusterOptions
 from kernelwatch.tasks.cluster.runner import Cluster, open_cluster
 from kernelwatch.tasks.task import Lost, Site
 
 _UNFINISHED = ".unfinished"
+_OF_THE_LOGIN = re.compile(
+    r"(_|PWD|OLDPWD|SHLVL|STY|WINDOW|WINDOWID|DISPLAY|HOSTNAME|TMPDIR|COLUMNS|LINES)$"
+    r"|SSH_|TERM|TMUX|XDG_SESSION|DBUS_|VSCODE_|SLURM|GITHUB_|RUNNER_|ACTIONS_|KERNELWATCH_LOGIN_"
+)
+"""Variables that differ from one terminal or job to the next, and change no measurement."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,16 @@ def _folder_for(request: Request, working_tree: str, cluster: Cluster) -> Path:
     """Named after all that its shards depend on. What another run has left is removed."""
     # A pattern's repr is cut short.
     options = replace(request, patterns=()), [pattern.pattern for pattern in request.patterns], cluster.options.tasks
-    inputs = options, working_tree, code_digest(), cluster.pool.model, cluster.pool.packages
+    # Only a local cluster has the caller's variables.
+    variables = sorted(one for one in os.environ.items() if not _OF_THE_LOGIN.match(one[0]))
+    inputs = (
+        options,
+        cluster.options.address == LOCAL and variables,
+        working_tree,
+        code_digest(),
+        cluster.pool.model,
+        cluster.pool.packages,
+    )
     folder = request.logs / _UNFINISHED / hashlib.sha256(ascii(inputs).encode()).hexdigest()[:16]
     if not folder.exists():
         shutil.rmtree(folder.parent, ignore_errors=True)

@@ -55,8 +55,11 @@ def take_snapshot(project: Project, commits: Sequence[str], commands: Sequence[C
         paths |= {project.config, *_files_in(project.benchmark_dir, {project.results_dir.resolve(), *linked})}
     _check_size(paths)
     files = {path: _read(path) for path in paths if os.path.lexists(path)}
-    if not is_local:
-        files = _lent_data(project, commands, files) | files
+    if commands:
+        named = [] if is_local else [name for one in commands for name in named_paths(one, project.root, top)]
+        # A link would not do for a version file, as a command's copy takes that as it is.
+        lent = _lent_data(top, named, files).items()
+        files = {path: file for path, file in lent if not (is_local and stat.S_ISDIR(file.mode))} | files
     files_digest = _digest((path, file.mode, file.content) for path, file in sorted(files.items()))
 
     holders = {folder for path in files for folder in (path, *path.parents)}
@@ -106,12 +109,8 @@ def _files_in(folder: Path, left_out: set[Path]) -> Iterator[Path]:
             yield from _files_in(path, left_out)
 
 
-def _lent_data(project: Project, commands: Sequence[Command], files: Mapping[Path, File]) -> dict[Path, File]:
+def _lent_data(top: Path, named: Sequence[str], files: Mapping[Path, File]) -> dict[Path, File]:
     """What a command's copy of a revision would be given, and how the user's CMake builds were configured."""
-    top = top_of(project.repo)
-    if not commands:
-        return {}
-    named = [name for command in commands for name in named_paths(command, project.root, top)]
     with TemporaryDirectory() as scratch:
         for folder in {path.parent for path in files if path.is_relative_to(top)}:
             Path(scratch, folder.relative_to(top)).mkdir(parents=True, exist_ok=True)
