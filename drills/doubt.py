@@ -13,7 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from kernelwatch.analysis import estimate
-from kernelwatch.results.recording import read_recording
+from kernelwatch.analysis.looks import FIRST_REPLICATES
+from kernelwatch.results.samples_file import read_recording
 
 _RUNS = 300
 _SERIES = 20
@@ -59,7 +60,7 @@ def recorded(path: Path) -> Noise:
 
 def judged(costs: Costs, budget: int) -> pd.DataFrame:
     """Under the gate's stopping rule, with a `budget` of added replicates."""
-    counts, slowdowns = np.full(costs.shape[1], estimate.FIRST_REPLICATES), pd.Series(0.03, range(costs.shape[1]))
+    counts, slowdowns = np.full(costs.shape[1], FIRST_REPLICATES), pd.Series(0.03, range(costs.shape[1]))
     while True:
         typical, totals = np.where(np.arange(costs.shape[2]) < counts[:, None], costs, np.nan)
         estimates = estimate.estimate_with_spikes(pd.DataFrame(typical), pd.DataFrame(totals), slowdowns)[0]

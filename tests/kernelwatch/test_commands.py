@@ -6,7 +6,7 @@ from textwrap import dedent
 
 import pytest
 
-from kernelwatch.results.recording import read_recording
+from kernelwatch.results.samples_file import read_recording
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ import pytest
 
 from kernelwatch.analysis.decide import decide
 from kernelwatch.gate import counters, ncu
-from kernelwatch.results.recording import read_recording
+from kernelwatch.results.samples_file import read_recording
 from tests.kernelwatch.ncu import stand_in
 from tests.kernelwatch.test_commands import HEADER, PRETENDS_GPU, RUN
 

@@ -13,7 +13,7 @@ import kernelwatch
 from kernelwatch.measure import Generated
 from kernelwatch.measure.fingerprint.previewed import previewed_fingerprint
 from kernelwatch.results.details import read_details
-from kernelwatch.results.recording import read_recording, write_recording
+from kernelwatch.results.samples_file import read_recording, write_recording
 from kernelwatch.results.verdict import Row, read_verdict, write_verdict
 from kernelwatch.results.versions import workloads_in
 

@@ -13,7 +13,7 @@ import pytest
 
 import kernelwatch
 from drills.synthetic import Size, Synthetic
-from kernelwatch.cli.options import open_history
+from kernelwatch.cli.histories import open_history
 from kernelwatch.results import asv_file, folder, gather, parse_cache
 from kernelwatch.results.history import read_history
 

@@ -6,15 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kernelwatch.analysis.estimate import (
-    EARLY_REPLICATES,
-    FIRST_REPLICATES,
-    MOST_REPLICATES,
-    estimate_costs,
-    estimate_with_spikes,
-    is_futile,
-    next_replicates,
-)
+from kernelwatch.analysis.estimate import estimate_costs, estimate_with_spikes, is_futile, next_replicates
+from kernelwatch.analysis.looks import EARLY_REPLICATES, FIRST_REPLICATES, MOST_REPLICATES
 from kernelwatch.results.recording import COLUMNS
 
 BENCHMARKS = 500

@@ -106,6 +106,13 @@ def test_each_series_gets_the_replicates_that_its_verdict_needs(toy, gate):
     assert gate("--replicates", "8", "--bench", "same").rows["track_same"]["replicates"] == 8
 
 
+def test_the_gate_starts_its_servers_before_it_imports_pandas():
+    script = "import sys; from kernelwatch.cli import app; app.parser_for('gate'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "kernelwatch.gate.deployment" in loaded
+    assert not {"pandas", "scipy", "pyarrow", "matplotlib", "ray"}.intersection(loaded)
+
+
 def test_a_series_that_cannot_settle_does_not_use_up_the_budget(toy, gate):
     toy.declare_plain("def track_noisy():\n    return toy.noisy()")
     toy.define("def noisy():\n    time.sleep(0.25)\n    return 1.0")

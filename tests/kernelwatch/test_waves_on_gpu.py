@@ -6,7 +6,7 @@ import os
 import pytest
 import torch
 
-from kernelwatch.results.recording import read_recording
+from kernelwatch.results.samples_file import read_recording
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU")]
 

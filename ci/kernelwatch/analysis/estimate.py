@@ -14,6 +14,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
+from kernelwatch.analysis.looks import FEWEST_REPLICATES, FIRST_REPLICATES, MOST_REPLICATES
+
 FALSE_ALARMS = 0.01
 """The chance that a run of unchanged code calls anything slower, over all its series and all their tests."""
 POWER = 0.95
@@ -28,11 +30,7 @@ _SUSPECT_RISK = 0.02
 """The p-value under which chance does not explain it, shared out over a run's series."""
 _LIKELY = 0.95
 """The one-sided confidence, in one benchmark alone, at which a loss is likely."""
-FEWEST_REPLICATES = 3
-EARLY_REPLICATES = 4
-FIRST_REPLICATES = 8
 _CONFIRMING_REPLICATES = 2 * FIRST_REPLICATES
-MOST_REPLICATES = 128
 _TOTALS_SHARE = 1 / 32
 """The five tests leave this much of the risk unspent, and the verdicts on totals get it."""
 

@@ -14,8 +14,8 @@ from kernelwatch.analysis.excuse import percent
 from kernelwatch.cli import options
 from kernelwatch.cli.accept_event import of_event
 from kernelwatch.cli.accept_gate import of_names, of_verdict
-from kernelwatch.cli.compare import GATE_FOLDER
 from kernelwatch.cli.event_choice import Wanted, choose_event
+from kernelwatch.cli.gate import GATE_FOLDER
 from kernelwatch.cli.selection import select_changes
 from kernelwatch.cli.terminal import output, say
 from kernelwatch.errors import KernelwatchError

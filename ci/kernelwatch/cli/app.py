@@ -21,7 +21,7 @@ _OUTPUTS = {"gate": REPORTS, "judge": REPORTS, "bisect": REPORTS, "diff": (CODE_
 _TAKE_A_COMMAND = ("gate", "bisect", "record")
 # Each command's module and function. Only the one that runs is imported, as a gate is paid for by the second.
 _COMMANDS = {
-    "gate": "compare:gate",
+    "gate": "gate:gate",
     "judge": "judge:judge",
     "diff": "compare:diff",
     "bisect": "compare:bisect",

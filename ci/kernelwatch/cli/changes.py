@@ -11,11 +11,12 @@ import typer
 
 from kernelwatch.analysis.events import suspect_span
 from kernelwatch.cli import options
-from kernelwatch.cli.compare import run_and_present
 from kernelwatch.cli.selection import Selection, select_changes
-from kernelwatch.cli.terminal import output, say
+from kernelwatch.cli.terminal import output, progress_bar, say
+from kernelwatch.cli.verdicts import store_and_present
 from kernelwatch.command import unnamed_commands
 from kernelwatch.errors import KernelwatchError
+from kernelwatch.gate.run import run_gate
 from kernelwatch.report.changes import changes_table, print_changes
 from kernelwatch.report.files import GATE_FILES, clear_folder
 from kernelwatch.report.text import counted, literal
@@ -109,7 +110,9 @@ def _confirm(found: Selection, slowdown: float | None, budget: float | None, rep
         say(f"confirming {counted(len(names), 'benchmark')} from {base[:8]} to {head[:8]} in {environment}")
         # A result may name its commit by a short hash.
         full_base, full_head = (str(request.revisions[side].commit) for side in SIDES)
-        rows += run_and_present(request.narrowed(full_base, full_head, names, str(environment))).rows
+        with progress_bar() as progress:
+            recording = run_gate(request.narrowed(full_base, full_head, names, str(environment)), progress)
+        rows += store_and_present(recording, request.logs).rows
         if any(row.verdict == "slower" for row in rows):
             break  # Another run would overwrite this one's report.
     if worse := Counter(direction_word(row.verdict, row.series) for row in rows if row.verdict == "slower"):

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from kernelwatch.analysis.branches import branches_of
-from kernelwatch.cli.options import Bench, Branch, Out, open_history, read_patterns
+from kernelwatch.cli.histories import open_history
+from kernelwatch.cli.options import Bench, Branch, Out, read_patterns
 from kernelwatch.cli.tables import open_table
 from kernelwatch.cli.terminal import say
 from kernelwatch.errors import KernelwatchError

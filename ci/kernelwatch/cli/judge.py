@@ -10,14 +10,15 @@ import typer
 from kernelwatch.analysis.excuse import allowances, breakages
 from kernelwatch.analysis.judge import units_of
 from kernelwatch.cli import options
-from kernelwatch.cli.compare import exit_as, present
 from kernelwatch.cli.tables import terms_at_hand
+from kernelwatch.cli.verdicts import exit_as, present
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.accepted import reaches
 from kernelwatch.project import find_project
 from kernelwatch.report.files import REPORTS, SAMPLES, clear_folder
 from kernelwatch.results.accepted import read_accepted, read_broken
-from kernelwatch.results.recording import SIDES, Record, Recording, read_recording, write_recording
+from kernelwatch.results.recording import SIDES, Record, Recording
+from kernelwatch.results.samples_file import read_recording, write_recording
 from kernelwatch.results.shards import merge_shards
 from kernelwatch.results.verdict import in_environment, series_name
 from kernelwatch.series import Series

@@ -9,16 +9,14 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch.analysis.estimate import FEWEST_REPLICATES
-from kernelwatch.cli.terminal import say
+from kernelwatch.analysis.looks import FEWEST_REPLICATES
 from kernelwatch.command import Command, Words, split_words
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.commands.paths import relocated
 from kernelwatch.gate.git import fork_point, resolve, top_of, with_repository
 from kernelwatch.gate.request import Request
 from kernelwatch.git_command import ask_git
-from kernelwatch.project import NoProject, Project, assumed_project, find_project, project_at, read_project
-from kernelwatch.results.history import History, read_history
+from kernelwatch.project import Project, assumed_project, find_project, project_at, read_project
 from kernelwatch.settings import parse_slowdown
 from kernelwatch.tasks.cluster.options import ClusterOptions
 
@@ -148,34 +146,6 @@ def make_out_folder(out: Path) -> None:
     if not any(out.iterdir()):
         # It often lies in the checkout, where it must neither show as a change nor be copied as one.
         (out / ".gitignore").write_text("*\n")
-
-
-def open_history(source: Path | None) -> tuple[History, Project | None]:
-    """The results in SOURCE, and their project if there is one at hand: it stores them, or holds their commits."""
-    folder, projects = find_results(source)
-    owners = [project for project in projects if project.results_dir.resolve() == folder.resolve()]
-    history = read_history(folder, say, [*(clone for one in (*owners, *projects) for clone in one.clones), folder])
-    holders = [project for project in projects if history.repo in project.clones]
-    return history, next(iter(owners + holders), None)
-
-
-def find_results(source: Path | None) -> tuple[Path, list[Project]]:
-    """The results folder that SOURCE stands for, and the projects around it and around the current folder."""
-    if source is None:
-        project = find_project(Path.cwd())
-        return project.results_dir, [project]
-    top, projects, faults = source.resolve(), [], set()
-    for start in (top, Path.cwd()):
-        try:
-            projects.append(find_project(start))
-        except NoProject:
-            pass
-        except KernelwatchError as error:
-            faults.add(f"{error}; going on without it")
-    for fault in sorted(faults):
-        say(fault)
-    configured = (one.results_dir for one in projects if one.config.parent == top and one.results_dir.is_dir())
-    return source if (top / "benchmarks.json").exists() else next(configured, source), projects
 
 
 def read_patterns(bench: list[str] | None) -> list[re.Pattern[str]]:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch.cli.options import Source, find_results, open_history
+from kernelwatch.cli.histories import find_results, open_history
+from kernelwatch.cli.options import Source
 from kernelwatch.cli.terminal import output, say
 from kernelwatch.report.results import print_results
 from kernelwatch.results import details

@@ -12,6 +12,7 @@ from kernelwatch.analysis.branches import branches_of
 from kernelwatch.analysis.findings import Findings, find_changes, find_project_changes
 from kernelwatch.analysis.ragged import Flags
 from kernelwatch.cli import options
+from kernelwatch.cli.histories import open_history
 from kernelwatch.cli.tables import open_table
 from kernelwatch.cli.terminal import say
 from kernelwatch.errors import KernelwatchError
@@ -40,7 +41,7 @@ def select_changes(
     if source is not None and source.is_file():
         project, (history, settings) = None, open_table(source)
     else:
-        history, project = options.open_history(source)
+        history, project = open_history(source)
         settings = read_settings(project.root) if project else Settings()
     settings = settings.catching(slowdown)
 

@@ -1,7 +1,7 @@
 """Deploys a comparison: installs base and head in each environment, and starts a process that imports the suite."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -59,8 +59,13 @@ class Deployment:
 
 @contextmanager
 def deploy(
-    request: Request, progress: Progress, variables: Mapping[str, str] = {}, with_commands: bool = True
+    request: Request,
+    progress: Progress,
+    variables: Mapping[str, str] = {},
+    with_commands: bool = True,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Iterator[Deployment]:
+    """`meanwhile` is called while a suite is being imported."""
     project = request.project
     asked = request.measured_in, *request.environments.values()
     runs_suite = project.uses_asv and not request.command and ENVIRONMENT not in asked
@@ -76,7 +81,9 @@ def deploy(
         source = SuiteSource(project.benchmark_dir)
         deployment = Deployment(request, settings, head_settings, workspace, notes, accepted, source)
         if runs_suite:
-            _deploy_suite(deployment, _Builder(deployment, progress, variables, logs, held, running), progress)
+            _deploy_suite(
+                deployment, _Builder(deployment, progress, variables, logs, held, running), progress, meanwhile
+            )
         if with_commands and not project.url:
             commands = CommandDeployer(request, settings, workspace, logs, progress, held, running)
             for sides in commands.deploy(is_alone=not runs_suite):
@@ -89,7 +96,9 @@ def deploy(
         yield deployment
 
 
-def _deploy_suite(deployment: Deployment, builder: "_Builder", progress: Progress) -> None:
+def _deploy_suite(
+    deployment: Deployment, builder: "_Builder", progress: Progress, meanwhile: Callable[[], object]
+) -> None:
     project, base = deployment.request.project, deployment.request.revisions["base"]
     check_suite_data(project, deployment.source.may_read)
     edited_config = edited_files(project, base, project.config.resolve())
@@ -108,6 +117,7 @@ def _deploy_suite(deployment: Deployment, builder: "_Builder", progress: Progres
         needed = [*sides.current.values(), *itertools.islice(sides.former.values(), 1)]
         for side in needed:
             side.start(generation=0)
+        meanwhile()
         for side in needed:
             side.list_suite()
         if sides.current:

@@ -1,30 +1,24 @@
 """A gate run, from two revisions to a recording."""
 
+import importlib
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from time import monotonic
 
 import msgspec
-import pandas as pd
 
-from kernelwatch.analysis.decide import judge_recording
-from kernelwatch.analysis.estimate import is_alarming
 from kernelwatch.analysis.excuse import Breakages
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.gate.counters import CounterCollector
 from kernelwatch.gate.deployment import Deployment, deploy
 from kernelwatch.gate.faults import Fault
-from kernelwatch.gate.floors import Floors
 from kernelwatch.gate.git import changes_between, resolve
 from kernelwatch.gate.gpu import Gpu, visible_gpu
 from kernelwatch.gate.install import BuildError
 from kernelwatch.gate.plan import Plan, plan_run
-from kernelwatch.gate.profiles import add_fingerprints, add_profiles
 from kernelwatch.gate.request import Progress, Request
-from kernelwatch.gate.schedule import Schedule
 from kernelwatch.measure.machine import describe_host
 from kernelwatch.results.context import ComparedSide, Context, Shard
 from kernelwatch.results.recording import COLUMNS, SIDES, Observation, Record, Recording
@@ -39,33 +33,17 @@ def run_gate(request: Request, progress: Progress) -> Recording:
             if gpu:
                 # Before the builds, which would take the cores from a gate that is timing.
                 held.enter_context(gpu.locked(progress.announce))
-            deployment = held.enter_context(deploy(request, progress))
+            deployment = held.enter_context(deploy(request, progress, meanwhile=_import_statistics))
             plan = plan_run(deployment)
             machine = _describe_machine(deployment, plan, gpu)
+            from kernelwatch.gate.measuring import measure_plan
 
-            def observe() -> list[str]:
-                workers = {pid for sides in deployment.matrix for side in sides.all for pid in side.all_workers}
-                return gpu.disturbances(workers) if gpu else []
-
-            deployment.notes += [f"At the start, {disturbance}." for disturbance in observe()]
-            counters = held.enter_context(closing(CounterCollector(deployment, progress)))
-            floors = Floors(request.project.timeout)
-            schedule = Schedule(deployment, plan, machine, observe, progress, counters, floors)
-            schedule.run(deployment.settings.budget if request.budget is None else request.budget)
-            recording = schedule.recording()
-            estimates = judge_recording(recording).estimates
-            worse = estimates[is_alarming(estimates)].sort_values("cost", ascending=False)
-            if gpu:
-                add_fingerprints(plan, worse)
-            add_profiles(plan, worse, progress)
-            try:
-                floors.add_to(plan.trials)
-            except Fault as fault:
-                deployment.notes.append(f"The roofline could not be measured: {fault}")
-            counters.add_to(plan, worse)
+            recording = measure_plan(deployment, plan, machine, gpu, progress)
     except BuildError as error:
         if error.side != "head":
             raise
+        import pandas as pd
+
         failure = {"base": Observation("ok"), "head": Observation("failed", str(error), error.trace)}
         return Recording(pd.DataFrame(columns=COLUMNS), {BUILD: Record(failure)}, _context(request, None, BUILD))
 
@@ -84,6 +62,11 @@ def run_gate(request: Request, progress: Progress) -> Recording:
     )
     _shorten_paths(recording, f"{deployment.workspace.folder}/")
     return replace(recording, context=context)
+
+
+def _import_statistics() -> None:
+    """pandas and SciPy take a second, which is free while the servers import the suite."""
+    importlib.import_module("kernelwatch.gate.measuring")
 
 
 def _context(request: Request, deployment: Deployment | None, plan_digest: str) -> Context:

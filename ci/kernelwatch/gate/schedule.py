@@ -10,7 +10,8 @@ from time import monotonic
 import pandas as pd
 
 from kernelwatch.analysis.decide import judge_recording
-from kernelwatch.analysis.estimate import EARLY_REPLICATES, FIRST_REPLICATES, is_futile, most_suspect, next_replicates
+from kernelwatch.analysis.estimate import is_futile, most_suspect, next_replicates
+from kernelwatch.analysis.looks import EARLY_REPLICATES, FIRST_REPLICATES
 from kernelwatch.gate.counters import CounterCollector
 from kernelwatch.gate.deployment import Deployment
 from kernelwatch.gate.floors import Floors
@@ -85,8 +86,10 @@ class Schedule:
         return Supply(self.deployment, self.machine)
 
     def _may_stop_early(self, trial: Trial) -> bool:
-        """Not if its further replicates cost next to nothing, as a script's do once all its runs have started."""
-        return not trial.offers("surveyed") and trial.pairs_on(int(self.machine["num_cpu"])) < FIRST_REPLICATES
+        """Not if all its processes start side by side, so that a second step would cost more than it could save."""
+        is_set_up_at_once = bool(trial.cores) and trial.offers("held setup")
+        is_measured_at_once = trial.pairs_on(int(self.machine["num_cpu"])) >= FIRST_REPLICATES
+        return not (trial.offers("surveyed") or is_set_up_at_once or is_measured_at_once)
 
     def _most_wanted(self, seconds: float) -> tuple[dict[Trial, int], int]:
         """The replicates that the most suspect trials should have in so many seconds, and how many are open in all."""
@@ -118,8 +121,10 @@ class Schedule:
             # The GPU goes first, so that the host's servers can start meanwhile.
             group, *later = sorted(by_group, key=lambda one: one.on_host and not one.is_command)
             with self._supply.pairs(sizes[group], group) as pairs:
-                if any(self._supply.start_servers_ahead(sizes[other], other, now=group) for other in later):
-                    # Later on, the host could not be timed while the suite is imported for the counters.
+                for other in later:
+                    self._supply.start_servers_ahead(sizes[other], other, now=group)
+                # While the wave starts CUDA, cores are idle that can import the suite under Nsight Compute.
+                if not (group.on_host or group.is_command) and group.at_once >= EARLY_REPLICATES:
                     self.counters.start_ahead(by_group[group][0])
                 self._run_wave(group, by_group[group], pairs, deadline)
 
@@ -164,9 +169,6 @@ class Schedule:
             return
         if not group.is_command:
             if not group.on_host and trial.looks_slower:
-                # Whatever is timed on the host would have to wait for its imports.
-                if all(one.is_timed_on_device or not one.was_tried for one in self._missing()):
-                    self.counters.start_ahead(trial)
                 self.counters.attach_ahead(trial)
             return
         # Nothing tells when a script has done its imports, which take the host. So none may be timed on it.

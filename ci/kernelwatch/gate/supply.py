@@ -58,13 +58,11 @@ class Supply:
             if worker.side not in (group.base, group.head):
                 worker.side.close()
 
-    def start_servers_ahead(self, count: int, group: Group, now: Group) -> bool:
-        """For a wave on the host, while a wave of `now` runs on the GPU. Returns whether it did."""
+    def start_servers_ahead(self, count: int, group: Group, now: Group) -> None:
+        """For a wave on the host, while a wave of `now` runs on the GPU."""
         is_next = group.on_host and not (now.on_host or now.is_command or group.is_command) and not self._ahead
-        if not (is_next and self._owner(group) is self._owner(now) and has_ram_for(self.machine, 2 * count)):
-            return False
-        self._ahead[group] = self._pairs_of([self._with_own_servers(group) for _ in range(count)])
-        return True
+        if is_next and self._owner(group) is self._owner(now) and has_ram_for(self.machine, 2 * count):
+            self._ahead[group] = self._pairs_of([self._with_own_servers(group) for _ in range(count)])
 
     def start_scripts_ahead(self, count: int, group: Group) -> None:
         owner = self._owner(group)

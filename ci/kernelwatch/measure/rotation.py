@@ -68,10 +68,10 @@ class Rotation:
             for copy, original in of_set:
                 copy.copy_(original)
 
-    def run(self, function: Function, move_outputs: bool = False) -> list[Any]:
-        """Make one sample's calls, and return each set's last result."""
+    def run(self, function: Function, move_outputs: bool = False, calls: int = 0) -> list[Any]:
+        """Make one sample's calls, or else so many, and return each set's last result."""
         results: list[Any] = [None] * len(self.sets)
-        for call in range(self.calls):
+        for call in range(calls or self.calls):
             if move_outputs and call < len(self.sets):
                 self._placement.shift()
             # A result is held until its set comes round again, or every call would write to one cached buffer.

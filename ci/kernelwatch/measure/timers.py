@@ -89,10 +89,15 @@ class EventTimer:
         self.calls = rotation.calls
 
     def sample(self) -> float:
-        run = partial(self._rotation.run, self._function)
+        run, sets = partial(self._rotation.run, self._function), len(self._rotation.sets)
         with pinned_threads():
             pass
-        return device_seconds(run, self._rotation.restore, untimed=_random.randint(1, 2)) / self.calls
+        # Whole turns of the rotation, so that the first timed call finds its inputs as cold as the others do.
+        turns = self.calls // sets
+        for _ in range(_random.randint(turns // 4 + 1, turns // 4 + 2)):
+            self._rotation.restore()
+            run(calls=sets)
+        return device_seconds(run, self._rotation.restore, untimed=0) / self.calls
 
 
 class GraphTimer:

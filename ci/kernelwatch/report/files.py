@@ -13,7 +13,6 @@ from kernelwatch.report.markdown import verdict_markdown
 from kernelwatch.report.plot import interval_plot
 from kernelwatch.report.svg import sheet
 from kernelwatch.results.atomic import remove_drafts, write_text
-from kernelwatch.results.recording import recording_version
 from kernelwatch.results.verdict import Verdict, write_verdict
 
 VERDICT, _MARKDOWN, _HTML, _PLOT = "verdict.json", "report.md", "report.html", "intervals.svg"
@@ -76,9 +75,15 @@ def _is_ours(path: Path) -> bool:
     if path.is_symlink() or not path.is_file():
         return False
     if path.name == SAMPLES:
-        return recording_version(path) is not None
+        return _recording_version(path) is not None
     with path.open(encoding="utf-8", errors="replace") as file:
         if re.match(_BEGINNINGS[path.name], file.read(_BEGINNING_BYTES), re.DOTALL):
             return True
     # The logs beside samples of version 1 have no heading.
-    return path.name in LOGS and (".kernelwatch" in path.parts or recording_version(path.with_name(SAMPLES)) == 1)
+    return path.name in LOGS and (".kernelwatch" in path.parts or _recording_version(path.with_name(SAMPLES)) == 1)
+
+
+def _recording_version(path: Path) -> int | None:
+    from kernelwatch.results.samples_file import recording_version  # A gate that finds no old samples starts sooner.
+
+    return recording_version(path)

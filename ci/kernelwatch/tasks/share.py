@@ -12,7 +12,8 @@ from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.logs import new_log
 from kernelwatch.gate.request import Progress, Request
 from kernelwatch.gate.run import run_gate
-from kernelwatch.results.recording import SIDES, Recording, read_recording, write_recording
+from kernelwatch.results.recording import SIDES, Recording
+from kernelwatch.results.samples_file import read_recording, write_recording
 from kernelwatch.results.shards import merge_shards
 from kernelwatch.settings import settings_at_hand
 from kernelwatch.tasks.cluster.hardware import code_digest

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from kernelwatch.analysis.estimate import FIRST_REPLICATES
+from kernelwatch.analysis.looks import FIRST_REPLICATES
 from kernelwatch.command import Command
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.commands import files, paths

@@ -1,0 +1,6 @@
+"""The numbers of replicates at which the gate looks at a series. `estimate.py` says what it then decides."""
+
+FEWEST_REPLICATES = 3
+EARLY_REPLICATES = 4
+FIRST_REPLICATES = 8
+MOST_REPLICATES = 128
