@@ -16,9 +16,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 # Gitea, git-lfs, act, the linters of workflows and of the dashboard's scripts, Google Benchmark and hyperfine.
-tools: $(BIOME)
+tools: $(BIOME) .tools/bin/act .tools/bin/git-lfs
 
-$(BIOME):
+$(BIOME) .tools/bin/act .tools/bin/git-lfs &:
 	.ci/micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge \
 		gitea=1.25 act=0.2 actionlint=1.7 zizmor=1.23 biome=2.4 benchmark=1.9 hyperfine=1.20 git-lfs=3.7
 

@@ -15,7 +15,7 @@ jobs:
   test:
     name: Lint and test
     runs-on: ubuntu-latest
-    timeout-minutes: 40
+    timeout-minutes: 60
     permissions:
       contents: read
     steps:

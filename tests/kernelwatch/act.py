@@ -21,6 +21,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
 import yaml
 
 STAND_INS = Path(__file__).parent / "stand_ins"
@@ -29,12 +30,11 @@ _CLONE_NEWNET, _SIOCSIFFLAGS, _IFF_UP = 0x40000000, 0x8914, 1
 
 @contextmanager
 def only_loopback():
-    """Takes the network from this thread and its children, where that is permitted. act needs none."""
+    """Takes the network from this thread and its children. act needs none, but always looks for a route outside."""
     libc = ctypes.CDLL(None)
     with open("/proc/thread-self/ns/net") as before:
         if libc.unshare(_CLONE_NEWNET):
-            yield
-            return
+            pytest.skip("act is run only in a network namespace of its own, which takes root")
         try:
             with socket.socket() as any_socket:
                 fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
