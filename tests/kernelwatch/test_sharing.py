@@ -1,6 +1,9 @@
 """Kernel benchmarks share a process, but not what one of them leaves in it."""
 
 import pytest
+import torch
+
+from kernelwatch.measure.state import ProcessState
 
 # name: what one benchmark does, and how the next would see it
 SETTINGS = {
@@ -129,3 +132,17 @@ def test_compiled_benchmarks_that_change_no_setting_share_their_process(toy, gat
     assert gate().returncode == 0
     first, second = (set((tmp_path / name).read_text().split()) for name in ("first", "second"))
     assert first == second
+
+
+@pytest.mark.parametrize(
+    ("order", "major", "changed"), [([3, 1, 2, 0], 9, False), ([3, 1, 2, 0], 8, True), ([0, 1, 2, 3], 9, True)]
+)
+def test_the_order_that_torch_itself_gives_attention_is_no_change(monkeypatch, order, major, changed):
+    before, state = torch._C._get_sdp_priority_order(), ProcessState("no_suite")
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (major, 0))
+    torch._C._set_sdp_priority_order(order)
+    try:
+        assert state.has_changed() == changed
+    finally:
+        torch._C._set_sdp_priority_order(before)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -81,6 +83,17 @@ class Plain:
     def time_unsynchronised(self):
         self.x.neg_()
 """
+
+
+def test_attention_leaves_a_process_fit_for_the_next_benchmark():
+    script = """
+import torch
+from kernelwatch.measure.state import ProcessState
+state, x = ProcessState("no_suite"), torch.randn(2, 4, 256, 64, device="cuda", dtype=torch.bfloat16)
+torch.nn.functional.scaled_dot_product_attention(x, x, x)
+print(state.has_changed())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 
 def test_tuners_run_alone_and_parallel_streams_keep_their_queues(new_toy, tmp_path):

@@ -14,6 +14,8 @@ from kernelwatch.portable.children import PACKAGES_VARIABLE
 
 # Any use of torch.compile or CUDA may set these, and they change no kernel.
 _HARMLESS = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_MODULE_LOADING")
+_ATTENTION_ORDER = "_get_sdp_priority_order"
+_CUDNN_FIRST = [3, 1, 2, 0]
 
 
 class ProcessState:
@@ -33,6 +35,8 @@ class ProcessState:
 
     def has_changed(self) -> bool:
         now = _settings()
+        if _has_put_cudnn_first():
+            now[_ATTENTION_ORDER] = self._settings[_ATTENTION_ORDER]
         is_set = any(now.get(name) != value for name, value in self._settings.items())
         if is_set or not self._guard.check() or _variables() != self._variables or self._objects.has_changed():
             return True
@@ -44,6 +48,13 @@ def forget_compiled() -> None:
     """Dynamo would give dynamic shapes to a function that an earlier benchmark called at another size."""
     if "torch._dynamo" in sys.modules:
         torch.compiler.reset()
+
+
+def _has_put_cudnn_first() -> bool:
+    """torch itself does so at a process's first attention on Hopper and Blackwell, as it would in the next process."""
+    order = getattr(torch._C, _ATTENTION_ORDER, list)()
+    is_first = order[: len(_CUDNN_FIRST)] == _CUDNN_FIRST
+    return is_first and torch.cuda.is_initialized() and torch.cuda.get_device_capability()[0] in (9, 10)
 
 
 def _variables() -> dict[str, str]:
