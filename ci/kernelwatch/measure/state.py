@@ -52,7 +52,7 @@ def forget_compiled() -> None:
 
 def _has_put_cudnn_first() -> bool:
     """torch itself does so at a process's first attention on Hopper and Blackwell, as it would in the next process."""
-    order = getattr(torch._C, _ATTENTION_ORDER, list)()
+    order: list[int] = getattr(torch._C, _ATTENTION_ORDER, list)()
     is_first = order[: len(_CUDNN_FIRST)] == _CUDNN_FIRST
     return is_first and torch.cuda.is_initialized() and torch.cuda.get_device_capability()[0] in (9, 10)
 
