@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import socket
+import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -291,3 +292,24 @@ def test_a_local_cluster_uses_all_gpus_and_keeps_to_this_machine(toy, watched, h
     assert {run["gpu"] for run in watched.runs()} == {":0", ":2"}
     assert stored(toy) == {"Big-GPU": [20, 30]}
     until(lambda: not any(map(is_alive, pids)))
+
+
+def test_under_uv_run_the_current_folder_is_not_uploaded(toy):
+    script = """
+        from kernelwatch.tasks.cluster.link import start_cluster
+        from kernelwatch.tasks.cluster.pool import find_pool
+
+        with start_cluster([]) as link:
+            try:
+                find_pool(link, "none", None, print)
+            finally:
+                print(list(link.folder.rglob(".env")))
+    """
+    toy.write(".env", "a secret")
+    toy.write("start.py", script)
+    # Ray knows uv by the command line of an ancestor.
+    toy.write("run", "python start.py; exit $?")
+    toy.write("bin/uv", '#!/bin/sh\nshift; exec "$@"')
+    (toy.root / "bin/uv").chmod(0o755)
+    variables = toy.env | {"PATH": f"{toy.root / 'bin'}:{toy.env['PATH']}"}
+    assert subprocess.check_output(["uv", "run"], executable="/bin/sh", env=variables, text=True) == "[]\n"

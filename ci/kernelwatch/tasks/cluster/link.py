@@ -25,6 +25,8 @@ _START_SECONDS = 120
 _ANSWER_SECONDS = 600
 # Not TMPDIR, as Ray's sockets lie in there and a socket's path is limited to 107 bytes.
 _SCRATCH = "/tmp"
+_NO_UPLOAD = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+"""Under `uv run`, Ray would send the nodes the whole current folder, with any secrets in it."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def _driver(variables: Mapping[str, str], patience: float) -> Iterator[Link]:
         with theirs, (folder / "log").open("wb") as log:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "kernelwatch.tasks.cluster.driver", str(theirs.fileno())],
-                env={**variables, mark: "1"},
+                env={**variables, **_NO_UPLOAD, mark: "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
