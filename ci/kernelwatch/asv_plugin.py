@@ -28,6 +28,7 @@ from kernelwatch.asv_internals import (
 )
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.checkout import add_history, copy_tree, describe_left_out
+from kernelwatch.gate.commands.paths import folder_spellings
 from kernelwatch.gate.extensions.build import build_extensions
 from kernelwatch.gate.extensions.detect import find_extensions
 from kernelwatch.gate.extensions.job import WITHOUT_BUILDING, BuildFailure, Job
@@ -150,7 +151,7 @@ class Host(Environment):  # type: ignore[misc]
         self._set_build_dirs(str(checkout), self._global_env_vars.get("ASV_BUILD_CACHE_DIR"))
         env = dict(kwargs.pop("env", os.environ)) | self._global_env_vars | FORK_SAFE_ENVIRONMENT
         project = self._settings
-        env |= source_variables(checkout, project.root, project.source_dirs, project.benchmark_dir)
+        env |= source_variables(checkout, folder_spellings(project.root), project.source_dirs, project.benchmark_dir)
         env = self._packages(env["ASV_COMMIT"]).for_build(env) if "ASV_COMMIT" in env else env
         if find_extensions(checkout, project.source_dirs):
             # Its sitecustomize puts the commit ahead of an editable install.

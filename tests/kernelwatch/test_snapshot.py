@@ -157,3 +157,17 @@ def test_a_suite_that_is_kept_apart_and_names_no_plugin_is_recorded(toy, send, t
     site = Site(node, tmp_path, SimpleNamespace(announce=print), is_node=True)
     store_suite_results(project.results_dir, run_suite(site, head, "box", {}))
     assert kernelwatch.load(project.results_dir)["value"].tolist() == [7]
+
+
+@pytest.mark.slow
+def test_a_suite_that_imports_the_original_working_tree_is_refused(toy, send, monkeypatch):
+    toy.write("kernels/loose.py", "COST = 1")
+    toy.declare_plain("import loose\ndef track_cost(): return loose.COST")
+    toy.commit()
+    toy.write("kernels/loose.py", "COST = 3")
+    original = toy.root / "kernels"
+    monkeypatch.setenv("PYTHONPATH", str(original))
+    toy.start_real_pythons()
+    toy.root = send(find_project(toy.root), "HEAD").repo
+    done = toy.gate()
+    assert done.returncode == 1 and f"loose was imported from {original}" in str(done.rows["track_cost"])

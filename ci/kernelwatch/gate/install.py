@@ -17,6 +17,7 @@ from pathlib import Path
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.asv_build import Build, Failed, build_in
 from kernelwatch.gate.checkout import LeftOut, add_history, copy_tree, describe_left_out, digest, working_files
+from kernelwatch.gate.commands.paths import folder_spellings
 from kernelwatch.gate.extensions.build import build_extensions
 from kernelwatch.gate.extensions.detect import Package, find_extensions
 from kernelwatch.gate.extensions.job import WITHOUT_BUILDING, BuildFailure, Job
@@ -165,7 +166,7 @@ class Installer:
             self._extended.add(python)
         # Workers write no bytecode, and each would compile the source again. Errors are left to the import.
         self._run([python, "-I", "-S", "-m", "compileall", "-qq", *folders], self.workspace.variables)
-        return source_variables(self._root, project.root, names, project.benchmark_dir)
+        return source_variables(self._root, folder_spellings(project.root), names, project.benchmark_dir)
 
     def _build_extensions(self, python: str, matrix_variables: Mapping[str, str], packages: Packages) -> None:
         job = Job(
@@ -196,7 +197,7 @@ class Installer:
             for_build = packages.for_build({**self.workspace.variables, **environment.build_variables})
             self._build(str(environment.python), target, for_build)
         names = [module.name for module in pkgutil.iter_modules([str(target)])]
-        return installed_variables(target, names, self.project.root, self.project.benchmark_dir) | {
+        return installed_variables(target, names, folder_spellings(self.project.root), self.project.benchmark_dir) | {
             PATH_VARIABLE: str(target),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(target), variables.get("PYTHONPATH")])),
             "PATH": os.pathsep.join([str(target / "bin"), variables.get("PATH", os.defpath)]),
@@ -232,7 +233,7 @@ class Installer:
             raise KernelwatchError(f"cannot make the environment {environment.name}: {built.reason}; see {self.log}")
         root, suite = self.project.root, self.project.benchmark_dir
         names = set(project_packages(root, suite)) & set(built.packages)
-        proof = installed_variables(self._env_dir, names, root, suite)
+        proof = installed_variables(self._env_dir, names, folder_spellings(root), suite)
         packages = self._packages(environment, built.python, built.variables)
         return Installation(built.python, packages.added_to(built.variables | proof), content, packages=packages)
 

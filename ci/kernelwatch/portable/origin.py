@@ -50,15 +50,19 @@ class _Expected(NamedTuple):
 
     roots: list[str]
     packages: list[str]
-    working_tree: str
+    working_trees: list[str]
+    """On a cluster's node there are two: its copy, and the original."""
     suite: str
     advice: str
     """What the error tells the user to do."""
 
 
-def source_variables(checkout: Path, working_tree: Path, folders: Sequence[str], suite: Path) -> dict[str, str]:
-    """The variables that point a new process at the code in these folders of `checkout`."""
-    roots = [(checkout / folder).resolve() for folder in folders]
+def source_variables(checkout: Path, trees: Sequence[Path], folders: Sequence[str], suite: Path) -> dict[str, str]:
+    """The variables that point a new process at the code in these folders of `checkout`.
+
+    `trees` are the paths of the working tree, starting with the one at hand.
+    """
+    roots, working_tree = [(checkout / folder).resolve() for folder in folders], trees[0]
     offered = pkgutil.iter_modules([*map(str, roots), *(str(working_tree / folder) for folder in folders)])
     packages = [*(module.name for module in offered), *project_packages(working_tree, suite)]
     # An optional extension that failed to build is listed too, and must not come from an installed copy.
@@ -67,12 +71,12 @@ def source_variables(checkout: Path, working_tree: Path, folders: Sequence[str],
     advice = "the setting source_dirs must name the folder that holds it, and the suite must leave sys.path alone"
     path = os.pathsep.join(filter(None, [*map(str, roots), os.environ.get("PYTHONPATH")]))
     own = os.pathsep.join(map(str, roots))
-    return {"PYTHONPATH": path, PATH_VARIABLE: own, **_variables(roots, packages, working_tree, suite, advice)}
+    return {"PYTHONPATH": path, PATH_VARIABLE: own, **_variables(roots, packages, trees, suite, advice)}
 
 
-def installed_variables(root: Path, packages: Iterable[str], working_tree: Path, suite: Path) -> dict[str, str]:
+def installed_variables(root: Path, packages: Iterable[str], trees: Sequence[Path], suite: Path) -> dict[str, str]:
     """The variables for a process that must find these packages where they were installed, under `root`."""
-    return _variables([root], packages, working_tree, suite, "the suite must leave it to the environment to find it")
+    return _variables([root], packages, trees, suite, "the suite must leave it to the environment to find it")
 
 
 def with_suite(variables: Mapping[str, str], suite: Path) -> dict[str, str]:
@@ -125,7 +129,7 @@ def prove_children() -> None:
 class _Origin:
     def __init__(self) -> None:
         self._expected = expected = _Expected(*json.loads(os.environ[_VARIABLE]))
-        self._allowed, self._tree = _prefixes([*expected.roots, expected.suite]), _prefixes([expected.working_tree])
+        self._allowed, self._tree = _prefixes([*expected.roots, expected.suite]), _prefixes(expected.working_trees)
         self._exempt = (*_HARNESS, os.path.basename(expected.suite))
         self._standard = _prefixes([os.path.dirname(os.__file__)])
         # A hidden folder in the working tree is most often a cache of generated modules.
@@ -206,8 +210,10 @@ def is_environment(folder: Path) -> bool:
     return os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")
 
 
-def _variables(roots: list[Path], packages: Iterable[str], tree: Path, suite: Path, advice: str) -> dict[str, str]:
-    expected = _Expected([str(root) for root in roots], sorted(set(packages)), str(tree), str(suite), advice)
+def _variables(
+    roots: list[Path], packages: Iterable[str], trees: Sequence[Path], suite: Path, advice: str
+) -> dict[str, str]:
+    expected = _Expected(list(map(str, roots)), sorted(set(packages)), list(map(str, trees)), str(suite), advice)
     return {_VARIABLE: json.dumps(expected), PACKAGES_VARIABLE: " ".join(expected.packages)}
 
 

@@ -28,6 +28,13 @@ def spellings(top: Path) -> list[Path]:
     return [top, Path(original)] if original else [top]
 
 
+@cache
+def folder_spellings(folder: Path) -> list[Path]:
+    """The same for any folder of the working tree."""
+    top = Path(os.path.normpath(folder / ask_git(folder, "rev-parse", "--show-cdup")))
+    return [one / folder.relative_to(top) for one in spellings(top)]
+
+
 def _within(path: str | Path, top: Path) -> Path | None:
     given = Path(os.path.normpath(path))
     for start in reversed([given, *given.parents]):
