@@ -1,11 +1,11 @@
-# Starts the history once a day, for the commits that an earlier run had no time for.
+# Starts the history on a schedule.
 # GitHub turns off a workflow with a schedule after 60 idle days, so the history itself must have none.
 # Written by `kernelwatch init`, in version 2 of the workflows. Keep this line: upgrades go by it.
 name: kernelwatch daily
 
 on:
   schedule:
-    - cron: "17 3 * * *"
+    - cron: "17 3 * * *" # Takes up what an earlier run had no time for.
 
 permissions: {}
 

@@ -4,6 +4,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 Lines = list[str]
+YOURS, BETWEEN, OURS = "<<<<<<< yours", "=======", ">>>>>>> kernelwatch"
 
 
 class Merged(NamedTuple):
@@ -22,8 +23,7 @@ class _Edit(NamedTuple):
 
 def merge(old: Lines, users: Lines, new: Lines) -> Merged:
     """Unlike in git's merge, edits of neighbouring lines are no conflict: in YAML each line is a setting of its own."""
-    swaps = {before: after for before, after in _swaps(old, users).items() if _has(new, before)}
-    old, new = ([_swapped(line, swaps) for line in lines] for lines in (old, new))
+    old, new = with_swaps(old, users, new)
     edits = sorted([*_edits(old, users, is_users=True), *_edits(old, new, is_users=False)])
     lines, done, conflicts = [], 0, 0
     for group in _overlapping(edits):
@@ -32,12 +32,18 @@ def merge(old: Lines, users: Lines, new: Lines) -> Merged:
         mine, theirs = _applied(old, start, end, yours), _applied(old, start, end, ours)
         lines += old[done:start]
         if yours and ours and mine != theirs and not _is_deleted(ours, mine):
-            lines += ["<<<<<<< yours", *mine, "=======", *theirs, ">>>>>>> kernelwatch"]
+            lines += [YOURS, *mine, BETWEEN, *theirs, OURS]
             conflicts += 1
         else:
             lines += mine if yours else theirs
         done = end
     return Merged(lines + old[done:], conflicts)
+
+
+def with_swaps(old: Lines, users: Lines, new: Lines) -> tuple[Lines, Lines]:
+    """The old and the new version, each with the values that the user has changed throughout."""
+    swaps = {before: after for before, after in _swaps(old, users).items() if _has(new, before)}
+    return [_swapped(line, swaps) for line in old], [_swapped(line, swaps) for line in new]
 
 
 def _swaps(old: Lines, users: Lines) -> dict[str, str]:

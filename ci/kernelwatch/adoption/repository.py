@@ -16,7 +16,7 @@ from kernelwatch.adoption.setup_action import login_advice, missing_pythons, pla
 from kernelwatch.adoption.survey.asv_suite import Suite
 from kernelwatch.adoption.survey.repository import survey
 from kernelwatch.adoption.upgrade import offer_upgrade
-from kernelwatch.adoption.workflows import SETUP, render, workflow_files
+from kernelwatch.adoption.workflows import DAILY, HISTORY, SETUP, render, workflow_files
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.git_command import ask_git, git
 from kernelwatch.project import Project, assumed_project, configs_below, configs_in, read_project
@@ -60,11 +60,13 @@ def set_up(root: Path, requirement: list[str], say: Say) -> Plan:
     steps = plan_steps(root, known, requirements.guessed_requirements(plan), pythons)
     files = workflow_files(_main_branch(root), requirement, steps.suite, diff=plan.uses_asv, runner=steps.runner)
     had_setup = os.path.lexists(root / SETUP)
-    upgrade = offer_upgrade(root, files, _main_branch(root))
+    upgrade_advice = offer_upgrade(root, files, _main_branch(root))
+    if os.path.lexists(root / HISTORY):
+        # Its schedule comes with the upgrade's patch, or the user has done away with it.
+        del files[DAILY]
     for name, text in files.items():
-        if name not in upgrade.added:
-            _add(root, root / name, text, say)
-    for line in upgrade.advice:
+        _add(root, root / name, text, say)
+    for line in upgrade_advice:
         say(line)
     for line in () if had_setup else (*steps.advice, *login_advice(files[SETUP])):
         say(f"{SETUP}: {line}")

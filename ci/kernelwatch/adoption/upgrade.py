@@ -1,12 +1,13 @@
 """Offers a patch that brings an earlier release's workflows up to date, with the user's edits. It changes no file."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from difflib import unified_diff
 from pathlib import Path
-from typing import NamedTuple
 
-from kernelwatch.adoption.merge import merge
+from kernelwatch.adoption.blocks import repeated_keys
+from kernelwatch.adoption.job_merge import MergedWorkflow, merge_workflow, runner_of, take_schedule
+from kernelwatch.adoption.merge import BETWEEN, OURS, YOURS, Lines
 from kernelwatch.adoption.workflows import DAILY, HISTORY, SETUP, STAMP, first_version
 from kernelwatch.report.text import counted
 from kernelwatch.results.atomic import replacing, write_text
@@ -16,29 +17,27 @@ _RUNS_KERNELWATCH = re.compile(r"\bkernelwatch (gate|diff|ci) [\w\"]")
 _INSTALLS_KERNELWATCH = re.compile(r"^ *pip install .*kernelwatch ?(@|==)[^\r\n]*", re.MULTILINE)
 
 
-class Upgrade(NamedTuple):
-    added: list[str]
-    """New files that work only with the patch, and so are part of it."""
-    advice: list[str]
-
-
-def offer_upgrade(root: Path, files: Mapping[str, str], branch: str) -> Upgrade:
-    """`files` are those that `init` would write today."""
+def offer_upgrade(root: Path, files: Mapping[str, str], branch: str) -> list[str]:
+    """Returns what to tell the user. `files` are those that `init` would write today."""
     earlier = first_version(branch)
     present = {name: _read(root / name) for name in earlier if name in files and (root / name).is_file()}
     outdated = {name: text for name, text in present.items() if _RUNS_KERNELWATCH.search(text) and STAMP not in text}
     if not outdated:
-        return Upgrade([], [])
+        return []
 
     patch, advice = [], []
     for name, text in outdated.items():
-        merged = merge(earlier[name].splitlines(), _lines(text), files[name].splitlines())
+        old, users = earlier[name].splitlines(), _lines(text)
+        if name == HISTORY and not (root / DAILY).exists():
+            old, (users, schedule) = take_schedule(old)[0], take_schedule(users)
+            if schedule:
+                patch.append(_diff(DAILY, None, _daily(files[DAILY], schedule, runner_of(users, "publish"))))
+            else:
+                advice.append(f"the patch adds no {Path(DAILY).name}, as it found no schedule in {name}")
+        merged = merge_workflow(old, users, files[name].splitlines())
         end = "\r\n" if "\r\n" in text else "\n"
         patch.append(_diff(name, text, "".join(line + end for line in merged.lines)))
-        if merged.conflicts:
-            advice.append(f"then settle {counted(merged.conflicts, 'conflict')} with your edits, at <<<<<<< in {name}")
-    added = [DAILY] if HISTORY in outdated and not (root / DAILY).exists() else []
-    patch += [_diff(name, None, files[name]) for name in added]
+        advice += _left_to_do(name, merged)
     if setup := _upgraded_setup(root, files[SETUP]):
         patch.append(setup)
     elif (root / SETUP).exists():
@@ -49,7 +48,26 @@ def offer_upgrade(root: Path, files: Mapping[str, str], branch: str) -> Upgrade:
         draft.write_bytes("".join(patch).encode(errors="surrogateescape"))
     names = ", ".join(Path(name).name for name in outdated)
     how = f"to bring them up to date and keep your edits, read {PATCH}, and run `git apply {PATCH}` in {root}"
-    return Upgrade(added, [f"an earlier release wrote {names}; they still work", how, *advice])
+    return [f"an earlier release wrote {names}; they still work", how, *advice]
+
+
+def _daily(fresh: str, schedule: Lines, runner: Lines) -> str:
+    """With the history's schedule, and the runner of its hosted jobs."""
+    lines = fresh.splitlines()
+    for default, users in (take_schedule(lines)[1], schedule), (runner_of(lines, "start"), runner):
+        at = lines.index(default[0])
+        lines[at : at + len(default)] = users or default
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _left_to_do(name: str, merged: MergedWorkflow) -> Iterator[str]:
+    if conflicts := merged.lines.count(YOURS):
+        yield f"then settle {counted(conflicts, 'conflict')} with your edits, at <<<<<<< in {name}"
+    with_ours = re.sub(f"{YOURS}\n.*?{BETWEEN}\n|\n{OURS}", "", "\n".join(merged.lines), flags=re.DOTALL)
+    for key in repeated_keys(with_ours):
+        yield f"then keep one `{key}` where {name} has both yours and kernelwatch's"
+    if merged.unprepared:
+        yield f"then copy your jobs' container, variables and setup steps to {', '.join(merged.unprepared)} in {name}"
 
 
 def _upgraded_setup(root: Path, fresh: str) -> str:
