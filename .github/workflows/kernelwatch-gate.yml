@@ -91,7 +91,7 @@ jobs:
         with:
           suite: true
       - name: Gate
-        timeout-minutes: 60 # A timeout on the job would count as a cancellation, which is not reported.
+        timeout-minutes: 60 # A timeout on the job would cancel the run, and lose its files.
         # The next job judges the shards together. One that does not pass fails too, so that a re-run times it again.
         run: |
           out="$RUNNER_TEMP/shards/$SHARD.$GITHUB_RUN_ATTEMPT"

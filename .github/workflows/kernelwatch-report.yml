@@ -18,7 +18,8 @@ jobs:
     name: Comment and set the status
     if: >-
       contains(fromJSON('["pull_request", "merge_group"]'), github.event.workflow_run.event) &&
-      !contains(fromJSON('["skipped", "cancelled", "action_required"]'), github.event.workflow_run.conclusion)
+      !contains(fromJSON('["skipped", "action_required"]'), github.event.workflow_run.conclusion) &&
+      (github.event.workflow_run.conclusion != 'cancelled' || github.event.workflow_run.name != 'kernelwatch diff')
     runs-on: ubuntu-latest
     timeout-minutes: 30
     permissions:
@@ -39,9 +40,10 @@ jobs:
           path: ${{ runner.temp }}/report
           run-id: ${{ github.event.workflow_run.id }}
           github-token: ${{ github.token }}
-      - run: >-
+      - id: report
+        run: >-
           kernelwatch ci report "$RUNNER_TEMP/report" --head "$HEAD" --run-url "$RUN_URL" ${DIFF:+--diff}
-          --attempt "$ATTEMPT" --queue "$QUEUE"
+          --attempt "$ATTEMPT" --queue "$QUEUE" ${CANCELLED:+--cancelled}
         env:
           GITHUB_TOKEN: ${{ github.token }}
           HEAD: ${{ github.event.workflow_run.head_sha }}
@@ -49,3 +51,15 @@ jobs:
           DIFF: ${{ github.event.workflow_run.name == 'kernelwatch diff' && 'yes' || '' }}
           ATTEMPT: ${{ github.event.workflow_run.run_attempt }}
           QUEUE: ${{ github.event.workflow_run.event == 'merge_group' && github.event.workflow_run.head_branch || '' }}
+          CANCELLED: ${{ github.event.workflow_run.conclusion == 'cancelled' && 'yes' || '' }}
+      - name: Say that kernelwatch could not be set up
+        if: >-
+          failure() && steps.report.outcome == 'skipped' &&
+          github.event.workflow_run.conclusion != 'cancelled' && github.event.workflow_run.name != 'kernelwatch diff'
+        run: >-
+          curl --silent --show-error --fail --retry 5 --output /dev/null --oauth2-bearer "$GITHUB_TOKEN"
+          --header "Content-Type: application/json" "$GITHUB_API_URL/repos/$GITHUB_REPOSITORY/statuses/$HEAD"
+          --data '{"context": "kernelwatch", "state": "error", "description": "The workflow kernelwatch report failed; re-run it"}'
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+          HEAD: ${{ github.event.workflow_run.head_sha }}

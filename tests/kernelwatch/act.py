@@ -90,14 +90,14 @@ class Actions:
         assert shards, run.jobs
         return self.run(*run.started_with, run_id=run.id, attempt=run.attempt + 1, options=shards)
 
-    def report(self, run):
+    def report(self, run, conclusion=None, fails=False):
         workflow, event_name, _, commit, branch = run.started_with
         ended = {"id": run.id, "run_attempt": run.attempt, "name": f"kernelwatch {workflow}", "event": event_name}
         ended |= {"head_sha": commit, "head_branch": branch, "html_url": f"{self._gitea.url}/runs/{run.id}"}
-        ended["conclusion"] = "failure" if run.failed else "success" if run.jobs else "skipped"
+        ended["conclusion"] = conclusion or ("failure" if run.failed else "success" if run.jobs else "skipped")
         main = self._toy.git("rev-parse", "origin/main")
         done = self.run("report", "workflow_run", {"action": "completed", "workflow_run": ended}, main)
-        assert not done.failed, done.log
+        assert bool(done.failed) == fails, done.log
         return done
 
     def run(self, workflow, event_name, event, commit, branch="main", run_id=None, attempt=1, options=()):

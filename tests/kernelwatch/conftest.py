@@ -171,6 +171,7 @@ def forge(monkeypatch):
         threading.Thread(target=forge.serve_forever, args=(0.01,)).start()
         forge.waits = []
         monkeypatch.setattr(client, "time", SimpleNamespace(sleep=forge.waits.append, time=time.time))
+        monkeypatch.setattr("kernelwatch.automation.origin.time", SimpleNamespace(sleep=forge.waits.append))
         variables = {"GITHUB_API_URL": forge.url, "GITHUB_REPOSITORY": "owner/name", "GITHUB_TOKEN": TOKEN}
         for name, value in (variables | {"no_proxy": "127.0.0.1"}).items():
             monkeypatch.setenv(name, value)

@@ -29,7 +29,7 @@ class MockForge(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/api/v3"
         self.login, self.heads, self.targets, self.merged = BOT, {}, {}, {}
         self.comments, self.statuses, self.environments = [], [], {}
-        self.jobs, self.logs = [], {}
+        self.jobs, self.logs, self.runs, self.branches = [], {}, {}, []
         self.faults, self.requests = [], []
 
     def add_comment(self, author, body, number=1):
@@ -69,6 +69,12 @@ class MockForge(ThreadingHTTPServer):
                 return 200, self.merged.get(commit, [])
             case "GET", ["commits", commit, "statuses"]:
                 return 200, [one for one in reversed(self.statuses) if one["commit"] == commit]
+            case "GET", ["branches", *name] if "/".join(name) in self.branches:
+                return 200, {"name": "/".join(name)}
+            case "GET", ["actions", "runs", key] if int(key) in self.runs:
+                return 200, self.runs[int(key)]
+            case "GET", ["actions", "workflows", key, "runs"]:
+                return 200, {"workflow_runs": [one for one in self.runs.values() if one["workflow_id"] == int(key)]}
             case "GET", ["actions", "runs", "7", "jobs"]:
                 return 200, {"jobs": self.jobs}
             case "GET", ["actions", "jobs", key, "logs"] if int(key) in self.logs:

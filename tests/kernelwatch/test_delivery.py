@@ -11,6 +11,7 @@ from tests.kernelwatch.test_comment import assert_inert
 from tests.kernelwatch.verdicts import NEWER, save_verdict, slower, unchanged
 
 RELEASE = "kernelwatch (release)"
+CANCELLED = ["--cancelled", "--attempt", 1, "--run-url", "https://forge.invalid/owner/name/actions/runs/7"]
 
 
 @pytest.fixture
@@ -134,6 +135,84 @@ def test_a_pass_counts_only_for_the_target_that_it_was_measured_against(report, 
 def test_a_verdict_against_a_commit_of_the_runs_own_choice_does_not_count(report, forge, commits):
     assert report(unchanged(), plan="time", base=commits.release) == {"kernelwatch": "pending"}
     assert forge.comments == []
+
+
+@pytest.mark.parametrize("plan", [None, "time"])
+def test_a_verdict_against_an_old_base_withdraws_a_pass_unless_it_passes_too(report, toy, commits, plan):
+    report(unchanged(), plan=plan)
+    toy.git("branch", "--force", "main", commits.release)
+    assert report(unchanged(), plan=plan) == {"kernelwatch": "success"}
+    assert report(slower(), plan=plan) == {"kernelwatch": "pending"}
+    assert report(slower(), base=commits.release) == report(slower(), plan=plan) == {"kernelwatch": "failure"}
+
+
+def test_a_failure_against_another_target_withdraws_no_pass(report, forge, commits):
+    forge.heads[2], forge.targets[2] = commits.head, "release"
+    report(unchanged())
+    assert report(slower(), "release") == {"kernelwatch": "success", RELEASE: "failure"}
+
+
+@pytest.mark.parametrize("run", [{"row": slower()}, {"plan": "skip"}])
+def test_a_fetch_that_keeps_failing_is_an_error(report, toy, forge, run):
+    report(unchanged())
+    toy.git("remote", "set-url", "origin", toy.root / "gone")
+    assert report(**run) == {"kernelwatch": "error"} and "git fetch failed" in forge.bodies()[0]
+    assert forge.waits == [1, 2, 4, 8, 16]
+
+
+def test_a_fetch_that_fails_once_is_repeated(report, toy, monkeypatch):
+    toy.git("remote", "set-url", "origin", toy.root / "gone")
+    mend = SimpleNamespace(sleep=lambda _: toy.git("remote", "set-url", "origin", toy.root))
+    monkeypatch.setattr("kernelwatch.automation.origin.time", mend)
+    assert report(slower()) == {"kernelwatch": "failure"}
+
+
+def add_run(forge, number=7, start=20, end=30, conclusion="cancelled", **fields):
+    run = {"id": number, "workflow_id": 1, "head_sha": forge.heads[1], "head_branch": "change", "run_attempt": 1}
+    run |= {"run_started_at": f"2026-05-25T13:{start}:00Z", "updated_at": f"2026-05-25T13:{end}:00Z"}
+    forge.runs[number] = run | {"conclusion": conclusion} | fields
+
+
+@pytest.mark.parametrize(
+    ("other", "is_replaced"),
+    [
+        ({}, False),
+        ({"number": 6, "start": 10, "end": 15, "conclusion": "success"}, False),
+        ({"number": 6, "start": 10, "end": 21}, False),
+        ({"number": 8, "start": 25, "conclusion": "skipped"}, False),
+        ({"number": 8, "start": 25, "conclusion": None, "workflow_id": 2}, False),
+        ({"number": 8, "start": 25, "conclusion": None, "head_branch": "another"}, False),
+        ({"number": 8, "start": 29, "conclusion": None}, True),
+        ({"number": 8, "start": 29, "end": 35, "conclusion": "success"}, True),
+        ({"number": 8, "start": 29, "end": 35}, True),
+        ({"number": 6, "start": 19, "end": 35, "conclusion": "success"}, True),
+        ({"run_attempt": 2, "conclusion": None}, True),
+    ],
+)
+def test_a_cancelled_run_is_an_error_unless_another_has_replaced_it(report, forge, other, is_replaced):
+    report(unchanged())
+    add_run(forge)
+    add_run(forge, **other)
+    writes = forge.writes
+    states = report(plan="time", options=CANCELLED)
+    if is_replaced:
+        assert forge.writes == writes
+    else:
+        assert states == {"kernelwatch": "error"} and "the run was cancelled" in forge.bodies()[0]
+
+
+def test_a_cancelled_run_of_which_nothing_is_known_undoes_no_verdict(report):
+    assert report(options=CANCELLED) == {"kernelwatch": "error"}
+    assert report(unchanged()) == report(options=CANCELLED) == {"kernelwatch": "success"}
+
+
+def test_a_cancelled_run_is_reported_only_while_its_commit_waits_to_be_merged(report, forge, commits):
+    add_run(forge)
+    forge.heads[1] = NEWER
+    branch = f"gh-readonly-queue/main/pr-1-{commits.main}"
+    assert report(options=CANCELLED) == report(options=[*CANCELLED, "--queue", branch]) == {}
+    forge.branches.append(branch)
+    assert report(options=[*CANCELLED, "--queue", branch]) == {"kernelwatch": "error"}
 
 
 def test_no_code_passes_without_a_comment_unless_one_has_to_be_corrected(report, forge):

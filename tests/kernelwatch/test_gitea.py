@@ -130,6 +130,12 @@ def test_a_pull_request_is_timed_again_on_a_rerun_and_needs_no_gpu_without_code(
     actions.report(run)
     assert states(gitea, head) == {"kernelwatch": "success"} and "nothing to time" in comments(gitea, number)[0]
 
+    toy.git("checkout", "--quiet", "main")
+    toy.write(SETUP, NO_SETUP.replace('"true"', '"false"'))
+    push(toy, "main")
+    actions.report(run, fails=True)
+    assert states(gitea, head) == {"kernelwatch": "error"}
+
 
 def test_a_pass_does_not_follow_a_pull_request_to_a_faster_target(toy, gitea, actions):
     toy.write("pyproject.toml", '[tool.kernelwatch.paths]\n"src/**" = ["time_work", "w(or)k$"]\n')
@@ -161,6 +167,8 @@ def test_a_fork_gets_no_gpu_until_a_label_and_then_hears_why_the_gate_could_not_
     assert run.jobs == {PLAN: "success"} and "the fork has run" not in run.log, run.log
     actions.report(run)
     assert states(gitea, head) == {"kernelwatch": "pending"}
+    actions.report(run, "cancelled")
+    assert states(gitea, head) == {"kernelwatch": "error"} and "was cancelled" in comments(gitea, number)[0]
 
     run = actions.pull_request(number, "labeled", label={"name": "kernelwatch-run"})
     assert run.failed == ["Time shard 1", JUDGE] and "the fork has run" in run.log, run.log

@@ -118,7 +118,7 @@ def test_an_address_needs_no_ssh_key_and_takes_its_login_from_a_secret(toy, init
     assert f"put USER:TOKEN in a repository secret named {LOGIN}" in done.said
     for path in toy.root.glob(".github/workflows/*.yml"):
         if SETUP.removesuffix("/action.yml") in path.read_text():
-            assert yaml.safe_load(path.read_text())["env"][LOGIN] == f"${{{{ secrets.{LOGIN} }}}}"
+            assert f"{LOGIN}: ${{{{ secrets.{LOGIN} }}}}" in path.read_text()
 
 
 def test_a_local_package_is_found_in_the_repository_or_on_its_server_or_is_left_out(toy, new_toy, init, install):

@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -5,6 +6,7 @@ import sys
 import pytest
 import yaml
 
+from kernelwatch.adoption.addresses import for_runners
 from kernelwatch.adoption.workflows import workflow_files
 from tests.kernelwatch.conftest import ROOT
 
@@ -40,6 +42,25 @@ def test_github_can_turn_off_nothing_but_the_daily_start_and_can_drop_no_report(
     assert all(list(events) == ["schedule"] for events, _ in jobs() if "schedule" in events)
     report = yaml.safe_load(OURS[".github/workflows/kernelwatch-report.yml"])
     assert report["concurrency"] == {"group": "kernelwatch-report-${{ github.event.workflow_run.id }}"}
+
+
+def test_only_the_steps_that_install_or_fetch_get_a_login():
+    tool, suite = ([for_runners(f"https://{host}.invalid/a.whl")] for host in ("tool", "suite"))
+    own, both = (
+        {"KERNELWATCH_LOGIN_TOOL_INVALID"},
+        {"KERNELWATCH_LOGIN_TOOL_INVALID", "KERNELWATCH_LOGIN_SUITE_INVALID"},
+    )
+    texts = [text for name, text in workflow_files("main", tool, suite).items() if "/workflows/" in name]
+    steps = [step for text in texts for job in yaml.safe_load(text)["jobs"].values() for step in job["steps"]]
+    given = 0
+    for step in steps:
+        installs = step.get("uses") == "./.github/actions/kernelwatch"
+        measures = re.search(r"kernelwatch (gate|diff|ci measure|ci confirm) ", step.get("run", ""))
+        wanted = both if measures or (installs and "with" in step) else own if installs else set()
+        secrets = {name: value for name, value in step.get("env", {}).items() if "secrets." in value}
+        assert secrets == {name: f"${{{{ secrets.{name} }}}}" for name in wanted}
+        given += len(secrets)
+    assert "".join(texts).count("secrets.") == given > 0
 
 
 @pytest.mark.parametrize("whose", ["ours", "a newcomer's", "those for commands"])

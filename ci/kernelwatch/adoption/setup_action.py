@@ -17,7 +17,6 @@ from kernelwatch.gate.packages.runner_steps import read_steps
 
 Words = list[str]
 _SETUP_PYTHON = "actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0"
-_PERMISSIONS = "\npermissions: {}\n"
 
 
 @dataclass(frozen=True)
@@ -98,18 +97,6 @@ def action_values(tool: Words, suite: Words, runner: Runner) -> dict[str, object
     """For the action's template."""
     steps = [shell_line(words) for words in (*runner.before, suite, *runner.after) if words]
     return {"tool": shell_line(tool), "suite": steps, "pythons": runner.pythons, "setup_python": _SETUP_PYTHON}
-
-
-def with_logins(files: Mapping[str, str], action: str) -> dict[str, str]:
-    """An action cannot read secrets, so each workflow that uses it hands them over in variables."""
-    lines = "".join(
-        f"  {name}: ${{{{ secrets.{name} }}}} # zizmor: ignore[secrets-outside-env]\n" for name in logins_in(action)
-    )
-    block = lines and f"\n# For packages from private addresses. A public one needs no secret.\nenv:\n{lines}"
-    return {
-        name: text.replace(_PERMISSIONS, _PERMISSIONS + block, 1) if "./.github/actions/kernelwatch" in text else text
-        for name, text in files.items()
-    }
 
 
 def missing_pythons(action: str, pythons: Pythons) -> list[str]:

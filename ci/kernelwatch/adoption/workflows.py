@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from kernelwatch.adoption.setup_action import Runner, action_values, with_logins
+from kernelwatch.adoption.addresses import logins_in, shell_line
+from kernelwatch.adoption.setup_action import Runner, action_values
 
 _PINS = {
     "checkout": "actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2",
@@ -47,12 +48,14 @@ def workflow_files(
     `variables` are set while the history is measured.
     The `diff` workflow has something to show only for an asv suite.
     """
+    action = render("action.yml", **action_values(tool, suite, runner))
     values = _PINS | {"branch": branch, "shards": list(range(1, shards + 1)), "variables": variables}
+    logins = {"tool_logins": logins_in(shell_line(tool)), "suite_logins": logins_in(action)}
     names = [f"kernelwatch-{name}.yml" for name in _WORKFLOWS if diff or name != "diff"]
-    files = {f".github/workflows/{name}": render(name, stamp=STAMP, **values) for name in names}
-    files[SETUP] = render("action.yml", **action_values(tool, suite, runner))
+    files = {f".github/workflows/{name}": render(name, stamp=STAMP, **values, **logins) for name in names}
+    files[SETUP] = action
     files[".github/actionlint.yaml"] = "self-hosted-runner:\n  labels: [gpu]\n"
-    return with_logins(files, files[SETUP])
+    return files
 
 
 def first_version(branch: str) -> dict[str, str]:

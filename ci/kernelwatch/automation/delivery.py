@@ -14,6 +14,7 @@ from kernelwatch.errors import KernelwatchError
 from kernelwatch.forge.comments import Post, has_comment, keep_current
 from kernelwatch.forge.jobs import failures_of, output_of
 from kernelwatch.forge.repository import Repository, State
+from kernelwatch.forge.runs import is_replaced
 from kernelwatch.gate.git import top_of
 from kernelwatch.project import Project
 from kernelwatch.report.comment import failure_comment, no_code_comment, queue_comment
@@ -23,6 +24,7 @@ from kernelwatch.report.files import CODE_CHANGES, VERDICT
 GATE_STATUS = "kernelwatch"
 _RUN_ID = re.compile(r"/actions/runs/(\d+)")
 _QUEUE_BRANCH = re.compile(r"gh-readonly-queue/(.+)/pr-(\d+)-[0-9a-f]+")
+_CANCELLED = "the run was cancelled, or a job ran out of time or found no runner; run it again"
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class FinishedRun:
     attempt: int | None = None
     queue_branch: str = ""
     """The temporary branch, if the run was for a merge group."""
+    is_cancelled: bool = False
 
 
 class _Target(NamedTuple):
@@ -55,6 +58,10 @@ class Delivery:
         if not targets:
             self.say(f"no open pull request has the head {self.run.head[:8]} any more, so there is nothing to report")
             return
+        is_latest = self._is_latest() if self.run.is_cancelled else True
+        if is_latest is False:
+            self.say("the run was cancelled, and nothing waits for it any more")
+            return
         plan = None
         try:
             plan = self._plan()
@@ -64,15 +71,29 @@ class Delivery:
         own = [target for target in targets if plan is None or target.branch == plan.target]
         if not own:
             self.say("the run was for a branch that no pull request with this head targets any more")
-        for target in own:
-            if isinstance(found, KernelwatchError):
-                # With no plan, it may be another pull request's run that broke.
-                self._tell_error(target, found, is_certain=len({one.branch for one in own}) == 1)
-            elif found is not None:
-                self._tell_findings(target, found)
-            elif plan is not None:
+        if isinstance(found, KernelwatchError):
+            # With no plan, it may be another pull request's run that broke.
+            is_certain = bool(is_latest) and len({one.branch for one in own}) == 1
+            for target in own:
+                self._tell_error(target, found, is_certain)
+        elif found is not None:
+            self._tell_findings(own, found)
+        elif plan is not None:
+            for target in own:
                 self._tell_untimed(target, plan)
         self._withdraw_pass(targets)
+
+    def _is_latest(self) -> bool | None:
+        """Whether the status still waits for this run. None if the forge does not tell."""
+        run = self.run
+        if not (run_id := _RUN_ID.search(run.url)):
+            return None
+        try:
+            has_left_the_queue = run.queue_branch and not self.repository.has_branch(run.queue_branch)
+            return not (has_left_the_queue or is_replaced(self.repository, run_id[1], run.attempt))
+        except KernelwatchError as error:
+            self.say(f"cannot tell whether another run has replaced this one: {error}")
+            return None
 
     def _targets(self) -> list[_Target]:
         if not self.run.queue_branch:
@@ -91,6 +112,8 @@ class Delivery:
         if run.is_diff:
             path = run.folder / CODE_CHANGES
             return read_report(path, run.head, run.url) if path.exists() else None
+        if run.is_cancelled:
+            raise KernelwatchError(_CANCELLED)
         is_current = plan is None or run.attempt in (None, plan.attempt)
         if is_current and plan and plan.next in ("skip", "label"):
             return None
@@ -116,16 +139,30 @@ class Delivery:
                 self.say(f"cannot read the run's log: {error}")
         return KernelwatchError(cause, output)
 
-    def _tell_findings(self, target: _Target, report: Report) -> None:
-        if self.run.is_diff:
-            self._set_first_status(target, report.description)
-            self._comment(target, report.post)
-        # A merge group's commit is made for one target, which may move on while the group is timed.
-        elif self.run.queue_branch or report.base == self._merge_base(target):
-            self._tell(target, report)
-        else:
+    def _tell_findings(self, targets: list[_Target], report: Report) -> None:
+        stale, has_counted = [], False
+        for target in targets:
+            if self.run.is_diff:
+                self._set_pending(target, report.description)
+                self._comment(target, report.post)
+                continue
+            try:
+                # A merge group's commit is made for one target, which may move on while the group is timed.
+                counts = self.run.queue_branch or report.base == self._merge_base(target)
+            except KernelwatchError as error:
+                self._tell_error(target, error)
+                continue
+            if counts:
+                self._tell(target, report)
+                has_counted = True
+            else:
+                stale.append(target)
+        # A verdict that counts for one target was that pull request's, and casts no doubt on another's pass.
+        casts_doubt = report.state != "success" and not has_counted
+        for target in stale:
             self.say(f"the verdict is not against the merge base with {target.branch}, so it does not count there")
-            self._set_first_status(target, f"Not timed against today's merge base with {target.branch}; run it again")
+            description = f"Not timed against today's merge base with {target.branch}; run it again"
+            self._set_pending(target, description, over_a_pass=casts_doubt)
 
     def _tell_untimed(self, target: _Target, plan: RunPlan) -> None:
         if self.run.is_diff:
@@ -133,14 +170,21 @@ class Delivery:
         elif plan.next == "label":
             if self._state(target.branch) in (None, "pending"):
                 self._set_status(target.branch, "pending", plan.summary)
-        # Decided again here, by code that the pull request cannot edit.
-        elif scope_of(self.open_project(), self._merge_base(target), self.run.head).is_empty:
+        elif error := self._objection_to_skipping(target):
+            self._tell_error(target, error)
+        else:
             self._set_status(target.branch, "success", plan.summary)
             post = Post("gate", self.run.head, no_code_comment(self.run.head, self.run.url))
             if not self.run.queue_branch and has_comment(self.repository, target.pull, post):
                 self._comment(target, post)
-        else:
-            self._tell_error(target, KernelwatchError("the run skipped the gate, but the change touches code"))
+
+    def _objection_to_skipping(self, target: _Target) -> KernelwatchError | None:
+        """Decided again here, by code that the pull request cannot edit."""
+        try:
+            scope = scope_of(self.open_project(), self._merge_base(target), self.run.head)
+        except KernelwatchError as error:
+            return error
+        return None if scope.is_empty else KernelwatchError("the run skipped the gate, but the change touches code")
 
     def _tell_error(self, target: _Target, error: KernelwatchError, is_certain: bool = True) -> None:
         if self.run.is_diff:
@@ -174,8 +218,9 @@ class Delivery:
     def _state(self, branch: str) -> str | None:
         return self.repository.state_of(self.run.head, self._status_name(branch))
 
-    def _set_first_status(self, target: _Target, description: str) -> None:
-        if self._state(target.branch) is None:
+    def _set_pending(self, target: _Target, description: str, over_a_pass: bool = False) -> None:
+        state = self._state(target.branch)
+        if state is None or (over_a_pass and state == "success"):
             self._set_status(target.branch, "pending", description)
 
     def _set_status(self, branch: str, state: State, description: str) -> None:

@@ -2,10 +2,15 @@
 
 import base64
 import os
+import time
 from pathlib import Path
+
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.git_command import git
+
+_FETCHES = 6
 
 
 def credentials(repo: Path, token: str) -> dict[str, str]:
@@ -27,7 +32,14 @@ def merge_base(repo: Path, token: str, branch: str, head: str) -> str:
     options = ["--quiet", "--no-tags", "--no-recurse-submodules"]
     if git(repo, "rev-parse", "--is-shallow-repository") == "true":
         options.append("--unshallow")
-    git(repo, "fetch", *options, "origin", f"refs/heads/{branch}", head, variables=credentials(repo, token))
+    retrying = Retrying(
+        retry=retry_if_exception_type(KernelwatchError),
+        stop=stop_after_attempt(_FETCHES),
+        wait=wait_exponential(),
+        sleep=time.sleep,
+        reraise=True,
+    )
+    retrying(git, repo, "fetch", *options, "origin", f"refs/heads/{branch}", head, variables=credentials(repo, token))
     try:
         # FETCH_HEAD stands for the first of what was fetched.
         return git(repo, "merge-base", "FETCH_HEAD", head)

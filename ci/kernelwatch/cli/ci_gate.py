@@ -102,6 +102,9 @@ def report(
         int | None, typer.Option(min=1, metavar="N", help="The run's attempt. An earlier one's files do not count.")
     ] = None,
     queue: Annotated[str, typer.Option(metavar="BRANCH", help="The run's branch, if it was for a merge group.")] = "",
+    cancelled: Annotated[
+        bool, typer.Option("--cancelled", help="The run was cancelled. That is an error, unless another replaced it.")
+    ] = False,
     repo: Repo = "",
     api_url: ApiUrl = GITHUB_API,
     author: Author = None,
@@ -109,7 +112,7 @@ def report(
     config: options.Config = None,
 ) -> None:
     """Turn a finished run into a commit status, and a comment on its pull request. Needs a clone."""
-    run = FinishedRun(folder, head, run_url, diff, attempt, queue)
+    run = FinishedRun(folder, head, run_url, diff, attempt, queue, cancelled)
     with open_repository(repo, api_url, author) as repository:
         Delivery(run, repository, lambda: with_repository(options.open_project(config)), token(), say).deliver()
 

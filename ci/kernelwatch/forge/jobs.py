@@ -7,7 +7,7 @@ import msgspec
 
 from kernelwatch.forge.repository import Repository, parse
 
-_READ_ACTIONS = "the permission `actions: read`"
+READ_ACTIONS = "the permission `actions: read`"
 _TIME_OR_COLOUR = re.compile(r"^\ufeff?\d{4}-[\d-]+T[\d:.]+Z ?|\x1b\[[\d;]*m", re.MULTILINE)
 
 
@@ -36,7 +36,7 @@ class _Jobs(msgspec.Struct):
 
 def failures_of(repository: Repository, run_id: str) -> list[Failure]:
     """In the run's latest attempt, earliest first."""
-    answer = repository.client.get(f"{repository.path}/actions/runs/{run_id}/jobs?per_page=100", _READ_ACTIONS)
+    answer = repository.client.get(f"{repository.path}/actions/runs/{run_id}/jobs?per_page=100", READ_ACTIONS)
     return sorted(
         Failure(job.id, job.name, next((step.name for step in job.steps or [] if step.conclusion == "failure"), ""))
         for job in parse(_Jobs, answer).jobs
@@ -46,7 +46,7 @@ def failures_of(repository: Repository, run_id: str) -> list[Failure]:
 
 def output_of(repository: Repository, failure: Failure) -> str:
     """From the end of the step's heading, which lists its variables, to its first error."""
-    log = repository.client.text(f"{repository.path}/actions/jobs/{failure.job_id}/logs", _READ_ACTIONS)
+    log = repository.client.text(f"{repository.path}/actions/jobs/{failure.job_id}/logs", READ_ACTIONS)
     before, found, after = _TIME_OR_COLOUR.sub("", log).partition("##[error]")
     if not found:
         return ""

@@ -100,6 +100,13 @@ class Repository:
     def default_branch(self) -> str:
         return parse(_Settings, self.client.get(self.path, _READ_PULLS)).default_branch
 
+    def has_branch(self, name: str) -> bool:
+        try:
+            self.client.get(f"{self.path}/branches/{quote(name)}", "the permission `contents: read`")
+        except NotFound:
+            return False
+        return True
+
     def pull(self, number: int) -> Pull:
         return parse(Pull, self.client.get(f"{self.path}/pulls/{number}", _READ_PULLS))
 
