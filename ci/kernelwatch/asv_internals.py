@@ -5,7 +5,7 @@ from asv.commands.run import Run
 from asv.config import Config
 from asv.console import log
 from asv.environment import Environment, EnvironmentUnavailable, get_env_name, get_environments, iter_matrix
-from asv.machine import Machine
+from asv.machine import Machine, MachineCollection
 from asv.main import main
 from asv.plugin_manager import plugin_manager
 from asv.plugins.git import Git
@@ -17,6 +17,7 @@ __all__ = [
     "EnvironmentUnavailable",
     "Git",
     "Machine",
+    "MachineCollection",
     "Results",
     "Run",
     "get_env_name",

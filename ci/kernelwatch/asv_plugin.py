@@ -40,7 +40,7 @@ from kernelwatch.gate.repository import Repository
 from kernelwatch.gate.source import SuiteSource
 from kernelwatch.measure import measured
 from kernelwatch.measure.declare import DETAILS_VARIABLE
-from kernelwatch.measure.machine import FORK_SAFE_ENVIRONMENT, describe_machine
+from kernelwatch.measure.machine import DESCRIPTION_VARIABLE, FORK_SAFE_ENVIRONMENT, describe_machine
 from kernelwatch.portable.origin import source_variables
 from kernelwatch.project import Project
 from kernelwatch.results import details
@@ -208,7 +208,8 @@ def _failed_build(message: str) -> Any:
 def _load_machine(cls: Any, /, machine_name: str | None = None, **_: Any) -> Any:
     """Describe the machine afresh; asv's file in the home folder would outlive a driver or torch upgrade."""
     machine = cls()
-    vars(machine).update(_describe_machine())
+    given = os.environ.get(DESCRIPTION_VARIABLE)
+    vars(machine).update(json.loads(given) if given else _describe_machine())
     machine.machine = machine_name or machine.machine
     return machine
 

@@ -313,3 +313,33 @@ def test_under_uv_run_the_current_folder_is_not_uploaded(toy):
     (toy.root / "bin/uv").chmod(0o755)
     variables = toy.env | {"PATH": f"{toy.root / 'bin'}:{toy.env['PATH']}"}
     assert subprocess.check_output(["uv", "run"], executable="/bin/sh", env=variables, text=True) == "[]\n"
+
+
+def test_unlike_gpus_never_share_the_series_of_a_suite_that_needs_no_torch(toy, nodes, watched, change, cli):
+    for model, news in [("big", "measured 1"), ("small", "measured 1"), ("small", "skipped 1")]:
+        assert news in cli("record", "--ray", nodes.address, "--gpu", model).stderr
+    assert stored(toy) == {"Big-GPU": [100, 200], "Small-GPU": [100, 200]}
+    assert json.loads((toy.root / ".asv/results/Big-GPU/machine.json").read_text())["gpu"] == "Big GPU"
+
+
+def test_a_project_without_the_plugin_keeps_asvs_machine_unless_its_gpus_are_unlike(toy, tmp_path):
+    box = {"machine": "mybox", "cpu": "as the user put it"}
+    toy.write("../.asv-machine.json", json.dumps({"mybox": box, "version": 1}))
+    commands = {f"{step}_command": [] for step in ("build", "install", "uninstall")}
+    toy.configure(plugins=[], environment_type="virtualenv", **commands)
+    toy.write("benchmarks/suite.py", "def track_cost(): return 7")
+    toy.commit()
+    toy.commit()
+    del toy.env["CUDA_VISIBLE_DEVICES"]
+
+    def record(*arguments, models=("Big GPU",)):
+        done = toy.run("kernelwatch", "record", *arguments, **gpus(*models), KERNELWATCH_LOCK_DIR=str(tmp_path))
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stderr
+
+    assert "measured 1 commit" in record("HEAD~")
+    assert "skipped 1" in record("HEAD~")
+    record("HEAD", "--ray", "local")
+    assert json.loads((toy.root / ".asv/results/mybox/machine.json").read_text()) == box | {"version": 1}
+    record("HEAD", "--ray", "local", "--gpu", "small", models=("Big GPU", "Small GPU"))
+    assert stored(toy) == {"mybox": [7, 7], "Small-GPU": [7]}

@@ -77,6 +77,11 @@ def visible_devices() -> list[str]:
     if (given := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         # CUDA too stops at the first entry that is none.
         return list(takewhile(find_gpu, dict.fromkeys(entry.strip() for entry in given.split(","))))
+    return all_devices()
+
+
+def all_devices() -> list[str]:
+    """The number of each of this machine's GPUs, visible or not."""
     with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
         return list(filter(find_gpu, map(str, range(pynvml.nvmlDeviceGetCount()))))

@@ -1,5 +1,6 @@
 """The device that benchmarks run on, and a description of the machine around it."""
 
+import json
 import os
 import platform
 import re
@@ -11,6 +12,10 @@ from kernelwatch.portable.device_count import patch_device_count
 
 # Makes torch ask NVML whether there is a GPU. Asking CUDA would make the process unfit to fork.
 FORK_SAFE_ENVIRONMENT = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+GPU_VARIABLE = "KERNELWATCH_GPU"
+"""Holds, as JSON, the fields of the GPU that a task was given. Its suite may use that without torch."""
+DESCRIPTION_VARIABLE = "KERNELWATCH_MACHINE"
+"""Holds, as JSON, the description that the asv plugin is to use in place of its own."""
 
 
 def active_device() -> str:
@@ -34,6 +39,7 @@ def describe_machine() -> dict[str, str]:
     The name is that of the hardware that is timed, so equal runners share a series and a CPU run never joins a GPU's.
     """
     description = describe_host() | {"cuda": "none", "torch": "none", "triton": _installed_version("triton")}
+    description |= json.loads(os.environ.get(GPU_VARIABLE, "{}"))
     description |= _describe_torch() if find_spec("torch") else {}
     return {"machine": machine_name(description), **description}
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from time import monotonic
 
@@ -11,6 +12,7 @@ from kernelwatch.automation.backlog import has_suite_result
 from kernelwatch.command import ENVIRONMENT, Command
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.commands.record import CommandResults, RecordOptions, store_command_results
+from kernelwatch.gate.gpu import all_devices
 from kernelwatch.gate.logs import new_log
 from kernelwatch.gate.request import Progress
 from kernelwatch.measure.machine import machine_name
@@ -18,9 +20,11 @@ from kernelwatch.project import Project
 from kernelwatch.results.asv_file import Unreadable, parse_object, read_bytes
 from kernelwatch.results.folder import MACHINE
 from kernelwatch.results.store import measured_sources
-from kernelwatch.tasks.cluster.options import ClusterOptions
+from kernelwatch.tasks.cluster.hardware import describe_hardware
+from kernelwatch.tasks.cluster.options import LOCAL, ClusterOptions
 from kernelwatch.tasks.cluster.runner import open_cluster
-from kernelwatch.tasks.commit import CommitTask, command_machine_name, suite_machine_name
+from kernelwatch.tasks.commit import CommitTask, command_machine_name
+from kernelwatch.tasks.machines import stock_machine, suite_machine_name
 from kernelwatch.tasks.suite_run import SuiteResults, store_suite_results, stored_files
 from kernelwatch.tasks.task import InProcess, Lost, Runner, Site
 
@@ -39,6 +43,8 @@ class HistoryRun:
     runner: Runner
     progress: Progress
     options: RecordOptions
+    stock_machine: Mapping[str, str] | None
+    """asv's own description, if the suite's results are stored under that."""
 
     def record(self, commits: Sequence[str], work: Work, again: bool) -> dict[str, bool]:
         """Runs what each commit lacks on the runner's hardware. Of those that lacked any: whether they now have all.
@@ -46,7 +52,7 @@ class HistoryRun:
         With `again` everything runs, and replaces what other commands have stored for its series.
         """
         results, given = self.project.results_dir, self.options.machine
-        suite_machine = (given or self.runner.ask(suite_machine_name)) if work.suite else ""
+        suite_machine = (given or self._suite_machine()) if work.suite else ""
         command_machine = (given or self.runner.ask(command_machine_name)) if work.commands else ""
 
         def lacks_suite(commit: str) -> bool:
@@ -80,7 +86,7 @@ class HistoryRun:
                     return
                 self.progress.announce(f"measuring {commit[:8]}, {started + 1} of {len(work)}")
                 stored = stored_files(self.project.results_dir, commit) if one.suite else None
-                yield CommitTask(commit, one.commands, stored, self.options)
+                yield CommitTask(commit, one.commands, stored, self.options, self.stock_machine)
 
         commands = {command for one in work.values() for command in one.commands}
         self.runner.load(list(work), list(commands))
@@ -96,6 +102,11 @@ class HistoryRun:
         if errors:
             raise errors[0]
 
+    def _suite_machine(self) -> str:
+        if self.stock_machine:
+            return self.stock_machine["machine"]
+        return self.runner.ask(partial(suite_machine_name, is_node=not isinstance(self.runner, InProcess)))
+
     def _store(self, found: SuiteResults | CommandResults, replaces: bool) -> bool:
         if isinstance(found, SuiteResults):
             store_suite_results(self.project.results_dir, found)
@@ -107,18 +118,32 @@ class HistoryRun:
 @contextmanager
 def open_history_run(site: Site, cluster: ClusterOptions | None, options: RecordOptions) -> Iterator[HistoryRun]:
     new_log(site.logs, "head")
+    results = site.project.results_dir
+    stock = None if options.machine else stock_machine(site.project)
     if cluster is None:
-        yield HistoryRun(site.project, InProcess(site), site.progress, options)
+        yield HistoryRun(site.project, InProcess(site), site.progress, options, stock)
         return
     with open_cluster(cluster, site, options.machine) as runner:
-        if options.machine:
-            _check_same_gpu(site.project.results_dir / options.machine, runner.pool.model)
-        yield HistoryRun(site.project, runner, site.progress, options)
+        model = runner.pool.model
+        # On a cluster, the user who names the machine does not see which one it is.
+        if options.machine and (gpu := _other_gpu(results / options.machine, model)):
+            raise KernelwatchError(
+                f"the results of {options.machine} are from {gpu}, not {model}; use another --machine"
+            )
+        if stock and not (cluster.address == LOCAL and _has_only(model, results / stock["machine"])):
+            stock = None
+        yield HistoryRun(site.project, runner, site.progress, options, stock)
 
 
-def _check_same_gpu(folder: Path, model: str) -> None:
-    """On a cluster, the user who names the machine does not see which one it is."""
+def _has_only(model: str, folder: Path) -> bool:
+    """Whether neither this machine nor these results have a GPU of another model."""
+    return set(describe_hardware(all_devices()).gpus) <= {model} and not _other_gpu(folder, model)
+
+
+def _other_gpu(folder: Path, model: str) -> str | None:
+    """The GPU that these results are from, if it is known and of another model."""
     with suppress(Unreadable, OSError):
         gpu = str(parse_object(read_bytes(folder / MACHINE)).get("gpu", "none"))
         if gpu != "none" and machine_name({"gpu": gpu}) != model:
-            raise KernelwatchError(f"the results of {folder.name} are from {gpu}, not {model}; use another --machine")
+            return gpu
+    return None

@@ -19,15 +19,15 @@ from kernelwatch.gate.logins import logins, without_logins
 from kernelwatch.gate.logs import read_from
 from kernelwatch.gate.matrix import matrix_at
 from kernelwatch.gate.workspace import cleaning_up
+from kernelwatch.measure.machine import DESCRIPTION_VARIABLE
 from kernelwatch.project import read_config
 from kernelwatch.results.atomic import sole_writer
 from kernelwatch.results.folder import LISTING
 from kernelwatch.results.register import description_texts, read_register
 from kernelwatch.results.store import write_texts
+from kernelwatch.tasks.machines import PLUGIN, gpu_variables
 from kernelwatch.tasks.slots import free_slot
 from kernelwatch.tasks.task import Site
-
-_PLUGIN = ".kernelwatch.asv_plugin"
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ def stored_files(results: Path, commit: str) -> dict[str, str]:
     return {str(path.relative_to(results)): path.read_text(encoding="utf-8", errors="replace") for path in paths}
 
 
-def run_suite(site: Site, commit: str, machine: str | None, stored: Mapping[str, str]) -> SuiteResults:
+def run_suite(
+    site: Site, commit: str, machine: str | None, stored: Mapping[str, str], described: Mapping[str, str] | None = None
+) -> SuiteResults:
+    """On a node the machine is as `described`, or else as its hardware is."""
     project = site.project
     if project.environment_type == "existing":
         raise KernelwatchError(
@@ -67,11 +70,13 @@ def run_suite(site: Site, commit: str, machine: str | None, stored: Mapping[str,
         }
         if project.environment_type != "host" and (matrix := matrix_at(project, Revision(commit[:8], commit))):
             settings["matrix"] = matrix
+        variables = {mark: "1"}
         if site.is_node:
             # Without the plugin, asv would fetch submodules, and take the machine's name from the home folder.
-            plugins = [*read_config(project.config).get("plugins", []), _PLUGIN]
+            plugins = [*read_config(project.config).get("plugins", []), PLUGIN]
             settings |= {"repo": str(project.repo), "plugins": list(dict.fromkeys(plugins))}
-        _run_asv(site, settings, [*(["--machine", machine] if machine else []), f"{commit}^!"], mark)
+            variables |= {DESCRIPTION_VARIABLE: json.dumps(described)} if described else gpu_variables()
+        _run_asv(site, settings, [*(["--machine", machine] if machine else []), f"{commit}^!"], variables)
 
         texts = {str(path.relative_to(results)): path.read_text(encoding="utf-8") for path in results.glob("*/[!.]*")}
         listing = (results / LISTING).read_text(encoding="utf-8") if (results / LISTING).exists() else None
@@ -79,8 +84,8 @@ def run_suite(site: Site, commit: str, machine: str | None, stored: Mapping[str,
     return SuiteResults(written, listing, suite == project.benchmark_dir)
 
 
-def _run_asv(site: Site, settings: Mapping[str, object], arguments: list[str], mark: str) -> None:
-    variables = without_logins(os.environ) | logins() | {mark: "1"}
+def _run_asv(site: Site, settings: Mapping[str, object], arguments: list[str], added: dict[str, str]) -> None:
+    variables = without_logins(os.environ) | logins() | added
     command = [sys.executable, "-m", "kernelwatch.tasks.asv_main", json.dumps(settings)]
     command += ["run", "--config", str(site.project.config), "--show-stderr", *arguments]
     log = site.logs / "head.log"
