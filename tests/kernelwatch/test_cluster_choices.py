@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+import venv
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -13,12 +14,14 @@ import pytest
 
 from kernelwatch import KernelwatchError
 from kernelwatch.cli.options import new_request
+from kernelwatch.command import Command
 from kernelwatch.tasks import share
 from kernelwatch.tasks.cluster import node
 from kernelwatch.tasks.cluster.hardware import Hardware, code_digest
 from kernelwatch.tasks.cluster.messages import Failure, Node
 from kernelwatch.tasks.cluster.options import ClusterOptions
 from kernelwatch.tasks.cluster.pool import find_pool
+from kernelwatch.tasks.task import InProcess, Site
 
 
 @pytest.mark.parametrize(
@@ -122,3 +125,25 @@ def test_finished_shards_are_kept_only_for_the_same_comparison(toy, monkeypatch)
     assert not (is_kept(tree="two") or is_kept(model="A100") or is_kept(variable="TRITON_INTERPRET"))
     assert not (is_kept(slowdown=0.1) or is_kept(patterns=[re.compile("a" * 301)]))
     assert not is_kept(revisions=new_request("HEAD~", None, None, None, None, request.logs).revisions)
+
+
+def test_finished_shards_are_dropped_when_ignored_data_or_another_pythons_packages_change(toy):
+    toy.write(".gitignore", "*.txt\n*.log\ndata/\n.cache/\nother/\nout/\n")
+    toy.write(".cache/named.txt", "")
+    toy.commit()
+    venv.create(toy.root / "other", symlinks=True)
+    request = new_request("HEAD", None, None, None, None, toy.root / "out")
+    request = replace(request, environments={"head": "other/bin/python"})
+    cluster = SimpleNamespace(options=ClusterOptions("local"), run=InProcess(Site(request.project, None, None)).run)
+    commands = [Command(("cat", ".cache/named.txt"))]
+
+    def matters(name, text="1"):
+        before = share._unsent_inputs(cluster, request, commands)
+        toy.write(name, text)
+        return share._unsent_inputs(cluster, request, commands) != before
+
+    assert matters("benchmarks/size.txt") and matters("benchmarks/size.txt", "30")
+    assert matters("data/deep/shapes.json") and matters(".cache/named.txt")
+    packages = next(toy.root.glob("other/lib/*/site-packages"))
+    assert matters(packages / "new-1.dist-info/METADATA", "Name: new\nVersion: 1\n")
+    assert not any(map(matters, ["run.log", "out/1-of-2.parquet", ".cache/other.txt", "data/__pycache__/a.pyc"]))

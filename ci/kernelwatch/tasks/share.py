@@ -4,10 +4,11 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernelwatch.command import Command
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.logs import new_log
 from kernelwatch.gate.request import Progress, Request
@@ -19,6 +20,7 @@ from kernelwatch.settings import settings_at_hand
 from kernelwatch.tasks.cluster.hardware import code_digest
 from kernelwatch.tasks.cluster.options import LOCAL, ClusterOptions
 from kernelwatch.tasks.cluster.runner import Cluster, open_cluster
+from kernelwatch.tasks.inputs import PackagesTask, ignored_stamps
 from kernelwatch.tasks.task import Lost, Site
 
 _UNFINISHED = ".unfinished"
@@ -58,7 +60,7 @@ def _run_shards(cluster: Cluster, request: Request, progress: Progress) -> Recor
     commits = [revision.commit for revision in request.revisions.values() if revision.commit]
     commands = [request.command] if request.command else settings_at_hand(request.project.root).commands
     working_tree = cluster.load(commits, commands)
-    folder = _folder_for(request, working_tree, cluster)
+    folder = _folder_for(request, (working_tree, _unsent_inputs(cluster, request, commands)), cluster)
     count = next((int(path.stem.partition("-of-")[2]) for path in folder.glob("*-of-*.parquet")), None)
     count = count or cluster.options.tasks or max(cluster.room(), 1)
     paths = {index: folder / f"{index}-of-{count}.parquet" for index in range(1, count + 1)}
@@ -88,7 +90,18 @@ def _run_shards(cluster: Cluster, request: Request, progress: Progress) -> Recor
         shutil.rmtree(folder.parent)
 
 
-def _folder_for(request: Request, working_tree: str, cluster: Cluster) -> Path:
+def _unsent_inputs(cluster: Cluster, request: Request, commands: Sequence[Command]) -> list[object]:
+    inputs: list[object] = []
+    if cluster.options.address == LOCAL:
+        inputs += ignored_stamps(request.project, commands, request.logs)
+    specs = [request.measured_in or request.environments.get(side) for side in SIDES]
+    if commands or any(specs):
+        for _, packages in cluster.run([PackagesTask(specs, commands)]):
+            inputs += packages
+    return inputs
+
+
+def _folder_for(request: Request, contents: object, cluster: Cluster) -> Path:
     """Named after all that its shards depend on. What another run has left is removed."""
     # A pattern's repr is cut short.
     options = replace(request, patterns=()), [pattern.pattern for pattern in request.patterns], cluster.options.tasks
@@ -97,7 +110,7 @@ def _folder_for(request: Request, working_tree: str, cluster: Cluster) -> Path:
     inputs = (
         options,
         cluster.options.address == LOCAL and variables,
-        working_tree,
+        contents,
         code_digest(),
         cluster.pool.model,
         cluster.pool.packages,

@@ -48,7 +48,7 @@ class Snapshot:
 def take_snapshot(project: Project, commits: Sequence[str], commands: Sequence[Command], is_local: bool) -> Snapshot:
     """What git ignores is left out, but for the suite's data and the commands'. A local cluster gets links to it."""
     top = top_of(project.repo)
-    ignored = _ignored(top)
+    ignored = ignored_paths(top)
     linked = [path for path in ignored if is_local and not project.benchmark_dir.is_relative_to(path)]
     paths = {*_working_files(top), *_beside_repository(project, top)}
     if project.uses_asv:
@@ -74,7 +74,7 @@ def take_snapshot(project: Project, commits: Sequence[str], commands: Sequence[C
     return Snapshot(project, repositories, files, files_digest, digest)
 
 
-def _ignored(top: Path) -> list[Path]:
+def ignored_paths(top: Path) -> list[Path]:
     names = git(top, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory").split("\0")
     paths = {top / name for name in names if name and Path(name).name != "__pycache__"}
     return sorted(path for path in paths if paths.isdisjoint(path.parents))
@@ -83,10 +83,13 @@ def _ignored(top: Path) -> list[Path]:
 def _working_files(top: Path) -> Iterator[Path]:
     """Without untracked logs, this run's own among them, which would make every snapshot differ from the last."""
     tracked = set(working_files(top, ["."], untracked=False))
-    outputs = {Path(os.path.realpath(f"/proc/self/fd/{number}")) for number in (1, 2)}
     for name in working_files(top, ["."]):
-        if name in tracked or not (name.endswith(_LOG_SUFFIXES) or top / name in outputs):
+        if name in tracked or not is_log(top / name):
             yield top / name
+
+
+def is_log(path: Path) -> bool:
+    return path.name.endswith(_LOG_SUFFIXES) or any(str(path) == os.readlink(f"/proc/self/fd/{one}") for one in (1, 2))
 
 
 def _beside_repository(project: Project, top: Path) -> Iterable[Path]:
