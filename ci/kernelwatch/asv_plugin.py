@@ -41,7 +41,8 @@ from kernelwatch.gate.source import SuiteSource
 from kernelwatch.measure import measured
 from kernelwatch.measure.declare import DETAILS_VARIABLE
 from kernelwatch.measure.machine import DESCRIPTION_VARIABLE, FORK_SAFE_ENVIRONMENT, describe_machine
-from kernelwatch.portable.origin import source_variables
+from kernelwatch.portable.children import PATH_VARIABLE, REPORTS_VARIABLE
+from kernelwatch.portable.origin import source_variables, with_root
 from kernelwatch.project import Project
 from kernelwatch.results import details
 from kernelwatch.results.atomic import replacing
@@ -153,7 +154,9 @@ class Host(Environment):  # type: ignore[misc]
         project = self._settings
         env |= source_variables(checkout, folder_spellings(project.root), project.source_dirs, project.benchmark_dir)
         env = self._packages(env["ASV_COMMIT"]).for_build(env) if "ASV_COMMIT" in env else env
-        if find_extensions(checkout, project.source_dirs):
+        if args[1:2] in (["run"], ["run_server"], ["setup_cache"]):
+            args, env = ["-P", "-m", "kernelwatch.worker.run", *args], self._for_proof(env)
+        elif find_extensions(checkout, project.source_dirs):
             # Its sitecustomize puts the commit ahead of an editable install.
             env["PYTHONPATH"] = os.pathsep.join([str(_STARTUP), env["PYTHONPATH"]])
         # asv's runner takes PYTHONPATH off its import path unless this is set too.
@@ -163,11 +166,24 @@ class Host(Environment):  # type: ignore[misc]
             env[DETAILS_VARIABLE] = str(results.with_suffix(details.SUFFIX))
         if args[1:2] == ["discover"]:
             args = ["-m", "kernelwatch.worker.discover", *args[2:]]
-        elif args[1:2] in (["run"], ["run_server"]):
-            args = ["-P", "-m", "kernelwatch.portable.device_count", *args]
         if kwargs.get("timeout") is None:
             kwargs["timeout"] = self._install_timeout
         return util.check_output([sys.executable, *args], env=env, **kwargs)
+
+    def _for_proof(self, variables: dict[str, str]) -> dict[str, str]:
+        """As in a gate, a benchmark's child processes get the commit's code too, and report what they import."""
+        folder = Path(self._path).absolute()
+        reports, harness = folder / "children", folder / "harness"
+        reports.mkdir(exist_ok=True)
+        # A child may be another Python, which must find kernelwatch but nothing that is installed beside it.
+        harness.mkdir(exist_ok=True)
+        (harness / "kernelwatch").unlink(missing_ok=True)
+        (harness / "kernelwatch").symlink_to(Path(__file__).parent)
+        paths = {
+            name: os.pathsep.join([str(_STARTUP), variables[name], str(harness)])
+            for name in ("PYTHONPATH", PATH_VARIABLE)
+        }
+        return with_root(variables, folder) | paths | {REPORTS_VARIABLE: str(reports)}
 
 
 def _describe_toolchain(packages: Packages) -> dict[str, str]:

@@ -2,8 +2,6 @@
 
 torch asks NVML, but turns to CUDA if NVML fails or CUDA_VISIBLE_DEVICES names a MIG instance. Even importing
 `torch._dynamo` counts the GPUs, so avoiding the call is not enough.
-
-`python -P -m kernelwatch.portable.device_count SCRIPT ARGUMENTS...` runs a script with this in place.
 """
 
 from __future__ import annotations
@@ -40,14 +38,3 @@ def _ask_cuda(_visible_devices: str | None) -> int:
     """The argument is the cache's key. Without a driver the process prints nothing."""
     done = subprocess.run([sys.executable, "-S", "-c", _ASK_CUDA], stdin=subprocess.DEVNULL, capture_output=True)
     return int(done.stdout or 0)
-
-
-if __name__ == "__main__":
-    import runpy
-
-    # By the module's real name, so that a later patch recognises this one.
-    from kernelwatch.portable import device_count, hooks
-
-    hooks.when_imported("torch.cuda", device_count.patch_device_count)
-    del sys.argv[0]
-    runpy.run_path(sys.argv[0], run_name="__main__")

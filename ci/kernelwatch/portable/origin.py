@@ -87,6 +87,12 @@ def with_suite(variables: Mapping[str, str], suite: Path) -> dict[str, str]:
     return {**variables, _VARIABLE: json.dumps(expected._replace(suite=str(suite)))}
 
 
+def with_root(variables: Mapping[str, str], root: Path) -> dict[str, str]:
+    """The same variables, with one more folder whose code is the commit's, even if it lies in the working tree."""
+    expected = _Expected(*json.loads(variables[_VARIABLE]))
+    return {**variables, _VARIABLE: json.dumps(expected._replace(roots=[*expected.roots, str(root)]))}
+
+
 def project_packages(folder: Path, suite: Path, depth: int = _DEEPEST_PACKAGE) -> Iterator[str]:
     """The names under which a tree's code would be imported once it is installed."""
     for module in pkgutil.iter_modules([str(folder)]):

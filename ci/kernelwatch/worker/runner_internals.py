@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
 
-from asv_runner import discovery
+from asv_runner import discovery, run, server, setup_cache
 from asv_runner._aux import update_sys_path
 from asv_runner.benchmarks._base import Benchmark
 from asv_runner.benchmarks.mark import SkipNotImplemented
@@ -37,6 +37,12 @@ def discover(suite: str, listing: str) -> None:
 
     Benchmark._collect_dynamic_attrs = collect_with_direction
     discovery._discover([suite, listing])
+
+
+def wrap_steps(wrap: Callable[[Any], Any]) -> None:
+    """Those in which asv's script runs one benchmark, or one `setup_cache`."""
+    run._run = server._run = wrap(run._run)
+    setup_cache._setup_cache = wrap(setup_cache._setup_cache)
 
 
 def declared_direction(benchmark: Any) -> bool | None:
