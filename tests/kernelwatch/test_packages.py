@@ -358,6 +358,39 @@ def test_only_a_tool_that_nothing_imports_is_not_installed(plan, use):
     assert "Not measured: the change to linter," in plan.notes
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("uv.lock", "[[package]]\nname = 'lib'\nversion = 'VERSION'"),
+        ("poetry.lock", "[[package]]\nname = 'lib'\nversion = 'VERSION'"),
+        ("setup.py", "setup(install_requires=['lib==VERSION'])"),
+        ("setup.cfg", "[options]\ninstall_requires = lib==VERSION"),
+        ("pyproject.toml", "[project.optional-dependencies]\ngpu = ['lib==VERSION']\nany = ['lib']"),
+        ("requirements/gpu.txt", "lib==VERSION"),
+        ("environment.yml", "dependencies: [lib==VERSION]"),
+    ],
+)
+def test_an_upgrade_is_measured_when_the_environment_lags_behind_both_sides(plan, name, text):
+    stale = {SETUP_ACTION: action("pip install lib==1.0")}
+    before, after = (stale | {name: text.replace("VERSION", one)} for one in ("2.0", "3.0"))
+    assert plan(before, after, "lib==1.0") == ("lib==2.0", "lib==3.0")
+    assert "Not measured" not in plan.notes
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"requirements/cuda.txt": "torch==2.0", "requirements/rocm.txt": "torch==0.VERSION"},
+        {"requirements.txt": "torch==2.0", "requirements-rocm.txt": "torch==0.VERSION"},
+        {"pyproject.toml": "[project.optional-dependencies]\ncuda = ['torch==2.0']\nrocm = ['torch==0.VERSION']"},
+    ],
+)
+def test_a_list_for_other_hardware_is_not_installed(plan, files):
+    before, after = ({name: text.replace("VERSION", one) for name, text in files.items()} for one in COSTS)
+    assert plan(before, after) == ("", "")
+    assert plan.notes.startswith("Not measured: the change to torch.")
+
+
 def test_a_changed_pin_wins_over_a_stale_one_and_the_report_says_so(plan):
     before, after = ({SETUP_ACTION: action("pip install torch==1.0"), "setup.py": f"'torch=={one}'"} for one in COSTS)
     assert plan(before, after, "torch==1.0") == ("", "torch==2.0")
@@ -369,7 +402,7 @@ def test_a_changed_pin_wins_over_a_stale_one_and_the_report_says_so(plan):
     [
         (SETUP_ACTION, action("true"), action("true", python="3.13"), "python-version 3.12, python-version 3.13"),
         (SETUP_ACTION, action("conda install cuda=12"), action("conda install cuda=13"), "conda install cuda=13"),
-        ("requirements-old.txt", "torch==0.1", "torch==0.2", "the change to torch"),
+        ("requirements-new.txt", "", "torch==0.2", "the change to torch"),
     ],
 )
 def test_a_change_that_no_side_can_be_given_is_reported(plan, name, before, after, note):

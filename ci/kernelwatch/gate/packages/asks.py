@@ -30,6 +30,8 @@ class Ask:
     """Whether the file is known to be installed from. Another may be for other work, or out of use."""
     is_constraint: bool = False
     """Whether it only limits a package that something else asks for."""
+    family: str = ""
+    """The kind of its list, if a project may keep several of that kind and install one: for CUDA, say, or for ROCm."""
     path: str = ""
     """Of a package in the repository."""
     content: str = ""

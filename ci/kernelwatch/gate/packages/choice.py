@@ -56,7 +56,7 @@ class Choice:
     differing: list[str] = field(default_factory=list)
     """The names of the packages in use on which the revisions do not agree."""
     ignored: list[str] = field(default_factory=list)
-    """Likewise, but only in files from which the environment was not installed."""
+    """Likewise, but only in optional lists from which the environment was not installed."""
     unused: list[str] = field(default_factory=list)
     """Likewise, for installed packages that nothing is seen to use."""
     overruled: list[Ask] = field(default_factory=list)
@@ -89,7 +89,10 @@ class Chooser:
         shared = set.intersection(*({ask.meaning for ask in one.asks} for one in counted))
         for name in sorted({ask.name for ask in counted[0].asks} | set(choice.differing)):
             # The lines that the change touches come first, as the others may just not have been brought up to date.
-            asks = sorted(counted[0].of(name), key=lambda ask: (ask.meaning in shared, not ask.is_binding))
+            asks = sorted(
+                counted[0].of(name),
+                key=lambda ask: (ask.meaning in shared, not ask.is_binding, not self._is_installed_from(ask)),
+            )
             if name not in installed and all(ask.is_constraint or not ask.is_binding for ask in asks):
                 continue
             if not (chosen := _compatible(asks or self._implied(name, choice.differing))):
@@ -118,7 +121,21 @@ class Chooser:
         return {(ask.source, ask.name) for ask in asks if ask.is_met_by(self.inventory.packages.get(ask.name))}
 
     def _counts(self, ask: Ask) -> bool:
+        return self._is_installed_from(ask) or (self._is_in_use(ask.name) and self._is_upgrade(ask))
+
+    def _is_installed_from(self, ask: Ask) -> bool:
         return ask.is_binding or (ask.source, ask.name) in self._in_force
+
+    def _is_upgrade(self, ask: Ask) -> bool:
+        """Whether its file changes the pin. The environment may have neither version, as it lags behind the file."""
+        by_revision = [one.of(ask.name) for one in self._all]
+        pins = {frozenset(one.meaning for one in asks if one.source == ask.source) for asks in by_revision}
+        if not ask.family:
+            return len(pins) > 1
+        # A list that is new, or whose sibling pins what is installed, is an option that this environment did not take.
+        siblings = (one for asks in by_revision for one in asks if one.family == ask.family and one.upper_limits)
+        installed = self.inventory.packages[ask.name]
+        return len(pins - {frozenset()}) > 1 and not any(one.is_met_by(installed) for one in siblings)
 
     @cached_property
     def _required(self) -> list[set[str]]:

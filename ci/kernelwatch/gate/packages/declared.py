@@ -60,7 +60,10 @@ def read_declared(project: Project, revision: Revision, local: Callable[[str], t
             _add_steps(found, reader, replace(like, is_binding=True))
         elif _REQUIREMENTS.fullmatch(name) and not _FOR_OTHER_WORK.search(base):
             is_usual = is_at_root and base in ("requirements.txt", "constraints.txt")
-            found.asks += reader.file(name, replace(like, is_binding=is_usual, is_constraint="constraints" in name))
+            is_constraint = "constraints" in name
+            family = "constraints" if is_constraint else "requirements"
+            like = replace(like, is_binding=is_usual, is_constraint=is_constraint, family=family)
+            found.asks += reader.file(name, like)
         elif base == "pyproject.toml" and is_at_root:
             found.asks += _of_pyproject(reader, like)
         elif base in ("setup.py", "setup.cfg") and is_at_root:
@@ -68,7 +71,7 @@ def read_declared(project: Project, revision: Revision, local: Callable[[str], t
         elif _LOCK.fullmatch(base):
             found.asks += _of_lock(reader, like)
         elif _CONDA.fullmatch(base):
-            _add_conda(found, reader, like)
+            _add_conda(found, reader, replace(like, family="conda"))
         elif name == config:
             found.asks += reader.listed(list(_of_matrix(read(name))), like)
     # Every revision is measured by the working tree's kernelwatch, and with its own code.
@@ -107,7 +110,8 @@ def _of_pyproject(reader: PipReader, like: Ask) -> list[Ask]:
     lists |= {key: uv.get(key) for key in ("constraint-dependencies", "override-dependencies")}
     asks = reader.listed(project.get("dependencies"), replace(like, is_binding=True))
     for name, group in lists.items():
-        asks += reader.listed(group, replace(like, source=f"{like.source} ({name})"))
+        family = "extras" if name in groups else ""
+        asks += reader.listed(group, replace(like, source=f"{like.source} ({name})", family=family))
     return asks
 
 

@@ -95,8 +95,8 @@ class Supplier:
         notes += [f"{ask.source} still asks for {ask}, and a changed line overruled it." for ask in choice.overruled]
         if left_to_asv is None and (ignored := [name for name in choice.ignored if name in edited]):
             notes.append(
-                f"Not measured: the change to {listed_names(ignored)}. It is in a file that this environment "
-                "was not installed from, as it has neither side's version."
+                f"Not measured: the change to {listed_names(ignored)}. It is in an optional list of requirements "
+                "that this environment was not installed from."
             )
         if unused := [name for name in choice.unused if name in edited]:
             notes.append(f"Not measured: the change to {listed_names(unused)}, which nothing imports or requires.")
