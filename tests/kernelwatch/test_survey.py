@@ -161,6 +161,38 @@ def test_a_script_that_imports_from_its_package_is_run_as_a_module(repo):
     assert repo.init(files) == ["python -m perf.a", "python -m perf.b"]
 
 
+@pytest.mark.parametrize(
+    "benchmarks",
+    [
+        {},
+        {"benchmarks/b.py": "import lib\ndef time_f(): lib.f()"},
+        {"pyproject.toml": "[tool.kernelwatch]\ncommands = ['python run.py']\n"},
+    ],
+)
+def test_the_runners_get_the_projects_dependencies_whatever_the_benchmarks_import(repo, benchmarks):
+    declared = '[project]\nname = "lib"\ndependencies = ["json5>=0.1"]\n' + benchmarks.get("pyproject.toml", "")
+    repo.init(benchmarks | {"src/lib/__init__.py": "", "pyproject.toml": declared})
+    assert f"json5=={metadata.version('json5')}" in repo.installs
+
+
+@pytest.mark.parametrize(
+    "benchmarks",
+    [
+        {"benchmarks/b.py": "import lib\ndef time_f(): lib.f()"},
+        {
+            "benchmarks/b.py": "import lib\ndef time_f(): lib.f()",
+            "asv.conf.json": '{"version": 1, "repo": ".", "environment_type": "existing"}',
+        },
+        {"bench.py": f"import lib\n{TIMES}"},
+        {"tests/test_a.py": f"import lib\n{FIXTURE}"},
+    ],
+)
+def test_the_runners_get_what_the_projects_code_imports_wherever_it_is_declared(repo, benchmarks):
+    library = {"src/lib/__init__.py": "from . import core", "src/lib/core.py": "import json5, _built"}
+    repo.init(benchmarks | library | {"setup.py": "setup(install_requires=['json5'])"})
+    assert f"json5=={metadata.version('json5')}" in repo.installs and "_built" not in repo.said + repo.advice
+
+
 def test_a_project_of_commands_gets_its_own_workflows_and_advice(repo):
     declared = '[project]\nname = "lib"\ndependencies = ["json5>=0.1", "absent[x]>=2", "evil ${{ github.token }}"]\n'
     files = {"bench.py": f"import yaml\n{TIMES}", "tests/test_a.py": FIXTURE, "pyproject.toml": declared}

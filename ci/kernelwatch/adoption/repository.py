@@ -42,7 +42,6 @@ def set_up(root: Path, requirement: list[str], say: Say) -> Plan:
         project = configured
     else:
         project = _add_config(root, found.suite, say) if plan.uses_asv else assumed_project(root)
-        plan.imports |= found.suite.imports
         if not _is_ignored(root, ".asv/results"):
             _ignore(root, ".asv/", say)
     if project.environment_type == "existing":
@@ -50,6 +49,8 @@ def set_up(root: Path, requirement: list[str], say: Say) -> Plan:
 
     # The environments that asv creates have neither kernelwatch nor torch.
     is_host = project.environment_type in ("host", "existing")
+    if is_host:
+        plan.imports |= found.suite.imports
     toolchain = list(filter(installed_version, ("torch", "triton"))) if is_host else []
     if plan.uses_asv:
         _fill_suite(root, project, "kernel_example.py" if "torch" in toolchain else "plain_example.py", say)

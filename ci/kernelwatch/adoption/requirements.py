@@ -22,7 +22,8 @@ def known_requirements(project: Project, root: Path, plan: Plan) -> list[str]:
     if any("pytest" in command.words[:3] for command in plan.commands):
         modules |= {"pytest", "pytest_benchmark"}
     found = [DISTRIBUTIONS[name] for name in sorted(modules & DISTRIBUTIONS.keys())]
-    if modules:
+    # asv installs the project, with its dependencies, only in an environment that it makes.
+    if plan.commands or project.environment_type in ("host", "existing"):
         found += _dependencies(root)
     if any(step[0] == "cmake" for step in plan.build):
         found.append("cmake")

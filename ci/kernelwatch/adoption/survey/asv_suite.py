@@ -64,8 +64,9 @@ def find_suite(modules: Modules) -> Suite:
             found.left_out += [LeftOut(path, reason) for path in files]
         else:
             found = suite
+    imports = Imports(modules)
     for module in filter(None, map(modules.parse, found.files)):
-        found.imports |= Imports(modules).needs(module).outside - {"kernelwatch", "asv_runner"}
+        found.imports |= (imports.needs(module).outside - {"kernelwatch", "asv_runner"}) | imports.of_library(module)
     return found
 
 

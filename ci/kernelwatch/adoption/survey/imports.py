@@ -35,15 +35,27 @@ class Needs:
 class Imports:
     def __init__(self, modules: Modules) -> None:
         self._modules, self._tree = modules, modules.tree
+        self._followed: set[Module] = set()
 
     def needs(self, script: Module, through_library: bool = False) -> Needs:
-        """Of the script and its helpers. What the library imports, the project declares."""
-        found = Needs()
-        pending, seen = [script], {script}
+        """Of the script and its helpers."""
+        return self._follow(script, through_library, {script})
+
+    def of_library(self, script: Module) -> set[str]:
+        """The installed modules that it reaches through the project's code, less those of earlier scripts.
+
+        A project may declare them anywhere, or nowhere. One that is not installed may be made by a build.
+        """
+        reached = self._follow(script, True, self._followed).outside
+        return set(filter(is_installed, reached - {"kernelwatch", "asv_runner", "cuda"}))
+
+    def _follow(self, script: Module, through_library: bool, seen: set[Module]) -> Needs:
+        found, pending = Needs(), [script]
         while pending:
             module = pending.pop()
             for wanted in module.required:
                 self._note(wanted, module, script, found)
+            for wanted in (*module.required, *(_members(module) if through_library else ())):
                 helper, _ = self._modules.locate(wanted, module, script) or (module, ())
                 if helper not in seen and (through_library or not self._modules.is_library(helper.path)):
                     seen.add(helper)
@@ -89,3 +101,9 @@ class Imports:
         names = filter(_DECLARATIONS.fullmatch, self._tree.names_in(TOP))
         text = "\n".join(self._tree.text(TOP / name) for name in names)
         return set(re.findall(r"\w+", re.sub(r"#.*", "", text).lower().replace("-", "_")))
+
+
+def _members(module: Module) -> list[Import]:
+    """The names that it takes from what it requires. In `from . import core`, that is a module too."""
+    named = (one for imports in module.aliases.values() for one in imports)
+    return [one for one in named if Import(one.parts[:-1], one.level) in module.required]

@@ -38,7 +38,7 @@ def find_tests(modules: Modules) -> Findings:
             found.left_out.append(LeftOut(path, reason))
         else:
             by_config[config.folder].append(path)
-            found.imports |= needs.outside | {"pytest", "pytest_benchmark"}
+            found.imports |= needs.outside | imports.of_library(module) | {"pytest", "pytest_benchmark"}
     # One run of pytest reads one configuration.
     for files in by_config.values():
         config = config_above(tree, files[0])

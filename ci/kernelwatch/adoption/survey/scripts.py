@@ -45,7 +45,7 @@ def find_scripts(modules: Modules) -> Findings:
             found.left_out.append(LeftOut(path, reason))
         elif command := _command(script, modules):
             found.commands.append(command)
-            found.imports |= script.needs.outside - {"cuda"}
+            found.imports |= (script.needs.outside - {"cuda"}) | imports.of_library(script.module)
             timers |= script.reach.timers
         else:
             found.left_out.append(LeftOut(path, "its imports work neither as a script's nor under python -m"))
