@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from kernelwatch.automation.run_plan import PLAN_FORMAT, RunPlan
-from kernelwatch.report.redaction import without_secrets
+from kernelwatch.redaction import without_secrets
 
 SUITE = "def time_work():\n    toy.work()\n\ndef time_rest():\n    spend(0.001)\n"
 

@@ -4,6 +4,7 @@ from kernelwatch.analysis.cause import describe_change, same_launches, source_di
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.deployment import deploy
 from kernelwatch.gate.faults import Fault
+from kernelwatch.gate.masking import masked_code_changes, masking_output
 from kernelwatch.gate.plan import select_series
 from kernelwatch.gate.request import Progress, Request
 from kernelwatch.gate.worker import Worker
@@ -12,6 +13,13 @@ from kernelwatch.results.recording import Observation
 
 
 def diff_code(request: Request, arch: str, progress: Progress) -> CodeChanges:
+    with masking_output(request.logs) as names:
+        found = _compare(request, arch, progress)
+        names.update(change.benchmark for change in found.changes)
+    return masked_code_changes(found)
+
+
+def _compare(request: Request, arch: str, progress: Progress) -> CodeChanges:
     with deploy(request, progress, {"CUDA_VISIBLE_DEVICES": ""}, with_commands=False) as deployment:
         series, unseen = select_series(deployment), 0
         changes: list[CodeChange] = []

@@ -1,6 +1,9 @@
 """The files that take what a side's processes print."""
 
+from collections.abc import Callable
 from pathlib import Path
+
+from kernelwatch.results.atomic import replacing
 
 LOGS = ("base.log", "head.log")
 HEADING = "# kernelwatch: what the builds and benchmarks printed\n"
@@ -12,6 +15,13 @@ def new_log(folder: Path, side: str) -> Path:
     log = folder / f"{side}.log"
     log.write_text(HEADING)
     return log
+
+
+def rewrite(log: Path, edit: Callable[[str], str]) -> None:
+    """Line by line, as a log may be large. Bytes that are not text stay as they are."""
+    with replacing(log) as draft, log.open("rb") as old, draft.open("wb") as new:
+        for line in old:
+            new.write(edit(line.decode(errors="surrogateescape")).encode(errors="surrogateescape"))
 
 
 def read_from(log: Path, start: int) -> str:

@@ -17,6 +17,7 @@ from kernelwatch.gate.faults import Fault
 from kernelwatch.gate.git import changes_between, resolve
 from kernelwatch.gate.gpu import Gpu, visible_gpu
 from kernelwatch.gate.install import BuildError
+from kernelwatch.gate.masking import masked_recording, masking_output
 from kernelwatch.gate.plan import Plan, plan_run
 from kernelwatch.gate.request import Progress, Request
 from kernelwatch.measure.machine import describe_host
@@ -26,6 +27,13 @@ from kernelwatch.results.verdict import BUILD, in_environment
 
 
 def run_gate(request: Request, progress: Progress) -> Recording:
+    with masking_output(request.logs) as names:
+        recording = _record(request, progress)
+        names.update(recording.records)
+    return masked_recording(recording)
+
+
+def _record(request: Request, progress: Progress) -> Recording:
     started = monotonic()
     try:
         with ExitStack() as held:
@@ -60,7 +68,8 @@ def run_gate(request: Request, progress: Progress) -> Recording:
         accepted=deployment.accepted.slower,
         broken=_known_broken(deployment, plan),
     )
-    _shorten_paths(recording, f"{deployment.workspace.folder}/")
+    # The scratch folder is gone when the report is read.
+    recording.edit_texts(lambda text: text.replace(f"{deployment.workspace.folder}/", ""))
     return replace(recording, context=context)
 
 
@@ -144,13 +153,3 @@ def _known_broken(deployment: Deployment, plan: Plan) -> Breakages:
         return deployment.accepted.broken
     names = {name for one in plan.series for name in (one.name, in_environment(one.name, one.sides.name))}
     return {name: entry for name, entry in deployment.accepted.broken.items() if name in names}
-
-
-def _shorten_paths(recording: Recording, scratch: str) -> None:
-    """The scratch folder is gone when the report is read."""
-    for record in recording.comparisons().values():
-        record.notes = [note.replace(scratch, "") for note in record.notes]
-        record.counters_note = record.counters_note.replace(scratch, "")
-        for side, seen in record.sides.items():
-            message, trace = (text.replace(scratch, "") for text in (seen.message, seen.trace))
-            record.sides[side] = replace(seen, message=message, trace=trace)

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from kernelwatch.redaction import without_credentials
 from kernelwatch.report import wording
 from kernelwatch.report.commands import LONGEST
 from kernelwatch.report.lines import Line, lines_of, unfolded
 from kernelwatch.report.markdown import change_blocks, line_blocks, line_table, list_block, waiver_block
 from kernelwatch.report.markup import code, fenced, prose
-from kernelwatch.report.redaction import without_credentials
 from kernelwatch.report.text import counted, printable
 from kernelwatch.results.code_changes import CodeChanges
 from kernelwatch.results.context import Context

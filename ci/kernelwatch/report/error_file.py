@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernelwatch.errors import KernelwatchError
-from kernelwatch.report.redaction import without_secrets
+from kernelwatch.redaction import without_secrets
 from kernelwatch.results.atomic import write_text
 
 ERROR = "error.txt"

@@ -1,6 +1,7 @@
 """Everything that a gate run observed, from which its verdict can be drawn again."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from kernelwatch.fingerprint import Fingerprint
@@ -79,6 +80,13 @@ class Recording:
     def comparisons(self) -> dict[str, Record]:
         """Every record, `former` ones too, by the name that its samples have."""
         return self.records | {former_key(name): one.former for name, one in self.records.items() if one.former}
+
+    def edit_texts(self, edit: Callable[[str], str]) -> None:
+        """Those of its records that may quote a build or a benchmark."""
+        for record in self.comparisons().values():
+            record.notes, record.counters_note = list(map(edit, record.notes)), edit(record.counters_note)
+            for side, seen in record.sides.items():
+                record.sides[side] = replace(seen, message=edit(seen.message), trace=edit(seen.trace))
 
 
 def former_key(name: str) -> str:

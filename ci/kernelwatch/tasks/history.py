@@ -14,6 +14,7 @@ from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.commands.record import CommandResults, RecordOptions, store_command_results
 from kernelwatch.gate.gpu import all_devices
 from kernelwatch.gate.logs import new_log
+from kernelwatch.gate.masking import masking_output
 from kernelwatch.gate.request import Progress
 from kernelwatch.measure.machine import machine_name
 from kernelwatch.project import Project
@@ -121,7 +122,8 @@ def open_history_run(site: Site, cluster: ClusterOptions | None, options: Record
     results = site.project.results_dir
     stock = None if options.machine else stock_machine(site.project)
     if cluster is None:
-        yield HistoryRun(site.project, InProcess(site), site.progress, options, stock)
+        with masking_output(site.logs):
+            yield HistoryRun(site.project, InProcess(site), site.progress, options, stock)
         return
     with open_cluster(cluster, site, options.machine) as runner:
         model = runner.pool.model

@@ -11,6 +11,7 @@ from typing import Any
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.logs import HEADING, new_log
+from kernelwatch.gate.masking import masking_output
 from kernelwatch.gate.workspace import cleaning_up
 from kernelwatch.project import Project
 from kernelwatch.results.recording import SIDES
@@ -86,8 +87,10 @@ def _run_task(job: Job, task: Task, fetch: Callable[[], Snapshot], report: Repor
     with cleaning_up(folder), restored(job.project, job.cwd, job.snapshot_digest, fetch) as project:
         files = [new_log(folder, side) for side in SIDES]
         try:
-            for result in task.run(Site(project, folder, report, is_node=True)):
-                report.results.append(result)
+            # Only the node knows its own secrets.
+            with masking_output(folder):
+                for result in task.run(Site(project, folder, report, is_node=True)):
+                    report.results.append(result)
         except KernelwatchError as error:
             raise KernelwatchError(str(error).replace(str(folder), str(job.logs)), error.trace) from error
         finally:
