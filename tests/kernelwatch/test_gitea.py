@@ -41,6 +41,7 @@ def kernelwatch(gitea):
 @pytest.fixture
 def actions(toy, cli, gitea, kernelwatch, program):
     gitea.start_afresh()
+    toy.env["PATH"] += os.pathsep + os.path.dirname(program("git-lfs"))  # As on GitHub's own runners.
     toy.git("checkout", "--quiet", "-b", "main")
     toy.declare_plain(SUITE)
     cost(toy, 0.001)
@@ -189,8 +190,7 @@ def test_a_forks_diff_of_the_example_shows_its_bad_block_size(toy, gitea, action
     assert states(gitea, head) == {"kernelwatch": "pending"} and "128-bit loads 2 → 0" in comments(gitea, number)[0]
 
 
-def test_a_merge_group_answers_for_the_entries_ahead_and_has_what_the_project_gained(toy, gitea, actions, program):
-    toy.env["PATH"] += os.pathsep + os.path.dirname(program("git-lfs"))
+def test_a_merge_group_answers_for_the_entries_ahead_and_has_what_the_project_gained(toy, gitea, actions):
     first = push(toy, "main")
     # Since `init`, the suite has come to read a submodule and an LFS file.
     toy.git("lfs", "install", "--local")

@@ -61,4 +61,4 @@ def test_a_rate_has_one_number_and_is_drawn_where_the_axis_says(open_report):
     shown = re.findall(r"[-+]\d+\.\d%", page.locator("main").inner_text())
     assert sorted(shown) == ["-10.0%"] * 3 + ["-10.5%", "-9.5%"]
     ticks = {text: (left + right) / 2 for text, left, right in page.evaluate(TEXTS, "svg text")}
-    assert page.locator("svg use").last.bounding_box()["x"] < ticks["-5%"] < ticks["0"]
+    assert page.locator("svg path").last.bounding_box()["x"] < ticks["-5%"] < ticks["0"]
