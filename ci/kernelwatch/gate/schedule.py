@@ -96,6 +96,9 @@ class Schedule:
         estimates = judge_recording(self.recording()).estimates
         timeable = {trial.key: trial for trial in self.plan.trials if trial.can_be_timed}
         wanted = {key: count for key, count in next_replicates(estimates).items() if key in timeable}
+        # A script's runs start side by side, so a whole wave costs little more, and its other series can share it.
+        scripts = (key for key in wanted if timeable[key].offers("surveyed") and timeable[key].offers("concurrent"))
+        wanted |= {key: max(wanted[key], 2 * FIRST_REPLICATES) for key in scripts}
         if seconds <= 0 or not wanted:
             return {}, len(wanted)
         paces = pd.Series({key: self._paces[self._supply.group_of(timeable[key])] for key in wanted})
