@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from kernelwatch.analysis.looks import FEWEST_REPLICATES, FIRST_REPLICATES, MOST_REPLICATES
+from kernelwatch.analysis.looks import CONFIRMING_REPLICATES, FEWEST_REPLICATES, FIRST_REPLICATES, MOST_REPLICATES
 
 FALSE_ALARMS = 0.01
 """The chance that a run of unchanged code calls anything slower, over all its series and all their tests."""
@@ -30,7 +30,6 @@ _SUSPECT_RISK = 0.02
 """The p-value under which chance does not explain it, shared out over a run's series."""
 _LIKELY = 0.95
 """The one-sided confidence, in one benchmark alone, at which a loss is likely."""
-_CONFIRMING_REPLICATES = 2 * FIRST_REPLICATES
 _TOTALS_SHARE = 1 / 32
 """The five tests leave this much of the risk unspent, and the verdicts on totals get it."""
 
@@ -105,7 +104,7 @@ def estimate_costs(
     # A sign test needs nothing of the noise but that it favours neither side. It gets the first test's risk.
     by_signs = np.ceil(np.log2(max(at_risk, 1) / (share * FALSE_ALARMS / 2)))
     is_unanimous = (values > 0).sum(axis=1) == count
-    convincing = np.where(is_unanimous, min(by_signs, _CONFIRMING_REPLICATES), _CONFIRMING_REPLICATES).astype(int)
+    convincing = np.where(is_unanimous, min(by_signs, CONFIRMING_REPLICATES), CONFIRMING_REPLICATES).astype(int)
     columns = {
         "verdict": verdict,
         "likely": mean > likely_error,
@@ -127,9 +126,7 @@ def next_replicates(estimates: pd.DataFrame) -> dict[str, int]:
     """
     count, convincing = estimates["replicates"].to_numpy(), estimates["convincing"].to_numpy()
     unconfirmed = (estimates["verdict"] == "slower").to_numpy() & (count < convincing)
-    doubled = np.where(
-        count < _CONFIRMING_REPLICATES, _CONFIRMING_REPLICATES, FIRST_REPLICATES << _doublings(count) + 1
-    )
+    doubled = np.where(count < CONFIRMING_REPLICATES, CONFIRMING_REPLICATES, FIRST_REPLICATES << _doublings(count) + 1)
     wanted = np.where(unconfirmed, convincing, doubled)
     is_open = (unconfirmed | (estimates["verdict"] == "inconclusive").to_numpy()) & (wanted <= MOST_REPLICATES)
     return dict(zip(estimates.index[is_open], wanted[is_open].tolist(), strict=True))

@@ -17,7 +17,7 @@ def can_prepare_ahead(trial: Trial) -> bool:
     if not trial.works or trial.faults.need_room or trial.has_cache:
         return False
     if trial.offers("concurrent"):
-        return not (trial.offers("surveyed") or any("held setup" in entry.capabilities for entry in trial.entries))
+        return not (trial.offers("surveyed") or trial.holds_setup)
     return bool(trial.cores) or (trial.footprint is not None and not trial.footprint.holds_files)
 
 

@@ -30,7 +30,7 @@ def measure_together(trial: Trial, pairs: Mapping[int, Pair], surroundings: Surr
     """The usual way: both processes of a pair are alive, and take turns. `pairs` is keyed by replicate."""
     is_first_time = trial.replicates == 0
     first_pair, *unprepared = pairs.values()
-    if trial.offers("surveyed") and trial.offers("concurrent") and trial.works:
+    if trial.is_live_script and trial.works:
         prepare(trial, [worker for pair in pairs.values() for worker in pair.values()])
         unprepared = []
     elif is_first_time or not trial.offers("concurrent"):

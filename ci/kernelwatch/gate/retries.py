@@ -56,8 +56,7 @@ def restart_with_base_suite(trial: Trial) -> bool:
 def restart_alone(trial: Trial) -> bool:
     """With one process at a time, if the trial has failed and two processes are shown to clash in its `setup`."""
     has_failed = any(seen.status == "failed" and seen.symptom != "memory" for seen in trial.record.sides.values())
-    holds_setup = any("held setup" in entry.capabilities for entry in trial.entries)
-    may_clash = holds_setup and trial.offers("concurrent") and len(trial.entries) == len(SIDES)
+    may_clash = trial.holds_setup and trial.offers("concurrent") and len(trial.entries) == len(SIDES)
     if not (has_failed and may_clash) or trial.replicates or trial.setup_clash:
         return False
     trial.setup_clash = _setup_clash(trial.sides["base"], trial.name) or _setup_clash(trial.sides["head"], trial.name)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from kernelwatch.analysis.decide import judge_recording
 from kernelwatch.analysis.estimate import is_futile, most_suspect, next_replicates
-from kernelwatch.analysis.looks import EARLY_REPLICATES, FIRST_REPLICATES
+from kernelwatch.analysis.looks import CONFIRMING_REPLICATES, EARLY_REPLICATES, FIRST_REPLICATES
 from kernelwatch.gate.counters import CounterCollector
 from kernelwatch.gate.deployment import Deployment
 from kernelwatch.gate.floors import Floors
@@ -21,7 +21,7 @@ from kernelwatch.gate.request import Progress
 from kernelwatch.gate.retries import restart_with_base_suite
 from kernelwatch.gate.side import Side
 from kernelwatch.gate.supply import Group, Supply
-from kernelwatch.gate.trial import Trial
+from kernelwatch.gate.trial import Trial, missing_of
 from kernelwatch.gate.wave import Wave
 from kernelwatch.gate.worker import Pair, close_pairs
 from kernelwatch.results.context import Context
@@ -97,8 +97,8 @@ class Schedule:
         timeable = {trial.key: trial for trial in self.plan.trials if trial.can_be_timed}
         wanted = {key: count for key, count in next_replicates(estimates).items() if key in timeable}
         # A script's runs start side by side, so a whole wave costs little more, and its other series can share it.
-        scripts = (key for key in wanted if timeable[key].offers("surveyed") and timeable[key].offers("concurrent"))
-        wanted |= {key: max(wanted[key], 2 * FIRST_REPLICATES) for key in scripts}
+        scripts = (key for key in wanted if timeable[key].is_live_script)
+        wanted |= {key: max(wanted[key], CONFIRMING_REPLICATES) for key in scripts}
         if seconds <= 0 or not wanted:
             return {}, len(wanted)
         paces = pd.Series({key: self._paces[self._supply.group_of(timeable[key])] for key in wanted})
@@ -132,8 +132,7 @@ class Schedule:
                 self._run_wave(group, by_group[group], pairs, deadline)
 
     def _missing(self) -> dict[Trial, int]:
-        counts = {trial: count - trial.replicates for trial, count in self._wanted.items() if trial.is_open}
-        return {trial: count for trial, count in counts.items() if count > 0}
+        return missing_of(self._wanted)
 
     def _run_wave(self, group: Group, due: list[Trial], pairs: dict[int, Pair], deadline: float) -> None:
         end_all = partial(close_pairs, pairs.values())

@@ -1,7 +1,7 @@
 """What is known of one series while a run measures it."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -105,6 +105,16 @@ class Trial:
         return any(entry.cache for entry in self.entries)
 
     @property
+    def holds_setup(self) -> bool:
+        """On either side."""
+        return any("held setup" in entry.capabilities for entry in self.entries)
+
+    @property
+    def is_live_script(self) -> bool:
+        """Whether it is a callable that a script hands to its timer. Such scripts start side by side."""
+        return self.offers("surveyed") and self.offers("concurrent")
+
+    @property
     def is_regular(self) -> bool:
         """Whether on each side, all calls were found to do the same work."""
         return all(one is not None and one.period == 1 for one in self._fingerprints)
@@ -141,3 +151,9 @@ class Trial:
             yield
         except Fault as fault:
             self.faults.add(self.record, side, fault.observation)
+
+
+def missing_of(wanted: Mapping[Trial, int]) -> dict[Trial, int]:
+    """How many of their wanted replicates the open trials still lack."""
+    counts = {trial: count - trial.replicates for trial, count in wanted.items() if trial.is_open}
+    return {trial: count for trial, count in counts.items() if count > 0}

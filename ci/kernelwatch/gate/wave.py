@@ -13,7 +13,7 @@ from kernelwatch.gate.ahead import can_prepare_ahead, fill_caches_ahead, prepare
 from kernelwatch.gate.replicates import Surroundings
 from kernelwatch.gate.retries import measure, restart_alone, restart_with_base_suite
 from kernelwatch.gate.room import room_for_trial
-from kernelwatch.gate.trial import Trial
+from kernelwatch.gate.trial import Trial, missing_of
 from kernelwatch.gate.worker import Pair, close_pairs
 
 Step = dict[Trial, dict[int, Pair]]
@@ -70,9 +70,9 @@ class Wave:
             self._taken[trial] = set(self.pairs)
 
     def _next_step(self, wanted: Mapping[Trial, int]) -> Step:
-        missing = {trial: count - trial.replicates for trial, count in wanted.items() if trial.is_open}
+        missing = missing_of(wanted)
         unused = {trial: [one for one in self.pairs if one not in self._taken.get(trial, ())] for trial in missing}
-        due = [trial for trial, count in missing.items() if count > 0 and unused[trial]]
+        due = [trial for trial in missing if unused[trial]]
         # Those that share a process go first, as the others force a restart. Then those that are yet to be compiled.
         due.sort(key=lambda trial: (not trial.offers("shared process"), trial.was_tried, trial.place))
         if not due:
