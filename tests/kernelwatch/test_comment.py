@@ -7,6 +7,7 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
+from kernelwatch.report.markup import prose
 from kernelwatch.results.code_changes import CodeChange, CodeChanges, write_code_changes
 from kernelwatch.results.verdict import Row, SuiteMean
 from tests.kernelwatch.verdicts import BASE, HEAD, save_verdict, slower, unchanged
@@ -143,3 +144,8 @@ def test_a_verdict_that_is_not_sound_is_refused(cli, tmp_path, old, new, cause):
 def test_the_stored_formats_can_be_posted(cli, formats):
     assert "kernelwatch: FAIL" in cli("comment", formats / "v1/verdict.json", "--dry-run").stdout
     assert "128-bit loads 2 → 0" in cli("comment", formats / "v1/diff.json", "--dry-run").stdout
+
+
+def test_plain_words_in_brackets_stay_plain_and_others_do_not():
+    assert prose("MIO throttle (shared memory queue), (3.13)") == "MIO throttle (shared memory queue), (3.13)"
+    assert prose("[a] (b) (@c) (#1) (www.d.invalid)") == "`[a]` (b) `(@c)` `(#1)` `(www.d.invalid)`"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from kernelwatch.report.text import printable
 
 _WORD = re.compile(r"\S*[^\s.,;:]")
-_PLAIN_WORD = re.compile(r"-?\d[\d.]*|[^\W_]+(['/][^\W_]+)*|\([a-z]+\)")
+_PLAIN_WORD = re.compile(r"\(?(-?\d[\d.]*|[^\W_]+(['/][^\W_]+)*)\)?")
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[str]], left: int) -> str:
