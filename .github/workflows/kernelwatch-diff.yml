@@ -47,6 +47,15 @@ jobs:
         run: kernelwatch diff "origin/$GITHUB_BASE_REF" HEAD --merge-base --out "$RUNNER_TEMP/report" || test $? = 2
         env:
           GITHUB_TOKEN: ${{ github.token }} # To fetch base's submodules and LFS files.
+      - name: Keep a killed run's logs out of the artifact
+        if: failure()
+        # kernelwatch masks the secrets in them only as it ends. GitHub masks what is printed here.
+        run: |
+          for log in "$RUNNER_TEMP"/report/{base,head}.log; do
+            if test -f "$log" && ! test -f "${log%/*}/diff.json" && ! test -f "${log%/*}/error.txt"; then
+              tail --verbose --lines 100 "$log" && rm "$log"
+            fi
+          done
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: ${{ !cancelled() }}
         with:

@@ -106,6 +106,15 @@ jobs:
           BENCH: ${{ needs.plan.outputs.bench }}
           FULL: ${{ needs.plan.outputs.full }}
           GITHUB_TOKEN: ${{ github.token }} # To fetch base's submodules and LFS files.
+      - name: Keep a killed run's logs out of the artifact
+        if: failure()
+        # kernelwatch masks the secrets in them only as it ends. GitHub masks what is printed here.
+        run: |
+          for log in "$RUNNER_TEMP"/shards/*/{base,head}.log; do
+            if test -f "$log" && ! test -f "${log%/*}/verdict.json" && ! test -f "${log%/*}/error.txt"; then
+              tail --verbose --lines 100 "$log" && rm "$log"
+            fi
+          done
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: ${{ !cancelled() }}
         with:

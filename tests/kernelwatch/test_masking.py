@@ -44,6 +44,14 @@ def test_so_is_a_builds_error_and_the_command_that_repeats_the_run(toy, cli, out
     assert {"verdict.json", "head.log"} <= files_with("$HF_TOKEN", out)
 
 
+def test_a_message_is_not_cut_short_within_a_secret(toy, cli, out):
+    toy.write("build.py", "")
+    toy.commit()
+    toy.write("build.py", "raise SystemExit(1)")
+    done = cli("gate", "HEAD", "--out", out, "--build", f"python build.py {'x' * 170} {SECRET}", "--", "true")
+    assert done.returncode == 1 and not files_with(SECRET[:8], out)
+
+
 def test_so_is_a_diff(toy, cli, out):
     toy.declare("double")
     toy.implement(double="pass")

@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import subprocess
@@ -61,6 +62,29 @@ def test_only_the_steps_that_install_or_fetch_get_a_login():
         assert secrets == {name: f"${{{{ secrets.{name} }}}}" for name in wanted}
         given += len(secrets)
     assert "".join(texts).count("secrets.") == given > 0
+
+
+@pytest.mark.parametrize(
+    ("workflow", "folder", "ending"),
+    [("gate", "shards/1.1", "verdict.json"), ("gate", "shards/2.1", "error.txt"), ("diff", "report", "diff.json")],
+)
+def test_only_the_logs_of_a_run_that_lived_to_mask_them_are_uploaded(tmp_path, workflow, folder, ending):
+    steps = yaml.safe_load(OURS[f".github/workflows/kernelwatch-{workflow}.yml"])["jobs"][workflow]["steps"]
+    withhold, upload = steps[-2:]
+    assert withhold["if"] == "failure()" and "upload-artifact" in upload["uses"]
+
+    def printed():
+        variables = {"RUNNER_TEMP": str(tmp_path), "PATH": os.environ["PATH"]}
+        return subprocess.check_output(["bash", "-eo", "pipefail", "-c", withhold["run"]], env=variables, text=True)
+
+    assert printed() == ""
+    log, end = tmp_path / folder / "head.log", tmp_path / folder / ending
+    log.parent.mkdir(parents=True)
+    log.write_text("the last words")
+    end.touch()
+    assert printed() == "" and log.exists()
+    end.unlink()
+    assert "the last words" in printed() and not log.exists()
 
 
 @pytest.mark.parametrize("whose", ["ours", "a newcomer's", "those for commands"])

@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
@@ -174,7 +175,8 @@ class Trees:
             except OSError as error:
                 problem = f"cannot be started ({error.strerror})"
         if problem:
-            message = f"{revision.name} does not build: `{shlex.join(words)[:200]}` {problem}; see {log}"
+            shown = textwrap.shorten(shlex.join(words), 200, break_on_hyphens=False)
+            message = f"{revision.name} does not build: `{shown}` {problem}; see {log}"
             raise BuildError(side, message, read_from(log, start))
 
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -152,4 +153,5 @@ def _reason(status: int, output: str, package: Package, job: Job) -> str:
         declared = f" (pyproject.toml requires {', '.join(package.requires)})" if package.requires else ""
         return f"it needs {missing[1]}, which {job.python} lacks; install it there{declared}"
     found = next(filter(None, (cause.search(output) for cause in _CAUSES)), None)
-    return " ".join((found[0] if found else lines[-1]).split())[:_LONGEST_REASON]
+    # Between words, as a part of a secret would not be masked.
+    return textwrap.shorten(found[0] if found else lines[-1], _LONGEST_REASON, break_on_hyphens=False)

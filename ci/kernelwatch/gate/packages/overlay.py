@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import subprocess
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -232,7 +233,8 @@ class OverlayMaker:
             log.write(output)
         if done.returncode:
             errors = re.findall(r"^ERROR: (.*)", output, re.MULTILINE) or output.strip().splitlines()[-1:] or [""]
-            raise NotInstalled(f"cannot install {what}: {errors[0][:200]}", read_from(self.log, start))
+            reason = textwrap.shorten(errors[0], 200, break_on_hyphens=False)
+            raise NotInstalled(f"cannot install {what}: {reason}", read_from(self.log, start))
 
 
 def _evict(top: Path) -> None:
