@@ -10,6 +10,7 @@ beside the *current* one. A *saved table* is samples from elsewhere, with no rec
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -22,7 +23,7 @@ from kernelwatch.analysis.memory import memory_row
 from kernelwatch.analysis.rows import Evidence, explained_row
 from kernelwatch.analysis.rules import Comparison, Decision, Facts, SideStatus, decide_series
 from kernelwatch.results.recording import SIDES, Observation, Record, Recording, former_key
-from kernelwatch.results.verdict import Row, SuiteMean, Verdict, worst_first
+from kernelwatch.results.verdict import SETUP, Row, SuiteMean, Verdict, worst_first
 from kernelwatch.series import benchmark_of
 from kernelwatch.suite import Sampling
 
@@ -79,14 +80,23 @@ def decide(recording: Recording) -> Verdict:
 
     notes = list(context.notes or [])
     if context.shard is None:  # Another shard may hold what an entry is for.
-        notes += accepted.needless(rows, skipped)
+        notes += accepted.needless(rows, [*skipped, SETUP] if context.replaced else skipped)
+    if context.replaced:
+        rows.append(_setup_row(context.replaced, accepted))
     compared = sum(row.identical or row.detectable is not None for row in rows)
     suites = list(_suites(rows, statistics.costs, keys))
     rows += filter(None, (memory_row(name, record, accepted) for name, record in recording.records.items()))
     rows.sort(key=worst_first)
-    # The verdict's own notes and rows now tell these four.
-    context = msgspec.structs.replace(context, notes=None, skipped={}, accepted={}, broken={})
+    # The verdict's own notes and rows now tell these.
+    context = msgspec.structs.replace(context, notes=None, skipped={}, accepted={}, broken={}, replaced="")
     return Verdict(rows, compared, suites, notes, context, skipped)
+
+
+def _setup_row(replaced: str, accepted: AcceptedChanges) -> Row:
+    row = Row(SETUP, "inconclusive", note=f"the change replaces {replaced}, and both sides ran with the latter")
+    if accepted.known_broken(row) == "by this change":
+        return replace(row, note=f"{row.note}; accepted unmeasured: {accepted.reason_if_broken(row)}")
+    return replace(row, note=f"{row.note}, so its effect was not measured", blocks=True, undecided=True)
 
 
 def _observed(records: Mapping[str, Record]) -> list[str]:

@@ -26,7 +26,7 @@ from kernelwatch.report.next_steps import WHY_BROKEN, WHY_SLOWER
 from kernelwatch.report.text import literal
 from kernelwatch.results.accepted import Acceptance, KnownBroken, accepted_path, read_accepted
 from kernelwatch.results.accepted_edits import record_accepted
-from kernelwatch.results.verdict import BUILD
+from kernelwatch.results.verdict import BUILD, SETUP
 from kernelwatch.settings import parse_slowdown
 
 _PLACEHOLDERS = (WHY_SLOWER.lower(), WHY_BROKEN.lower(), "text", "")
@@ -147,7 +147,9 @@ def _record(project: Project, slower: Sequence[Acceptance], broken: Sequence[Kno
     if any(one.benchmark == BUILD for one in broken):
         raise KernelwatchError("a build that fails leaves nothing to measure, so it cannot be accepted")
     record_accepted(accepted_path(project), slower, broken)
-    for line in [*lines, *(f"accepted {one.benchmark} as known to be broken" for one in broken)]:
+    for one in broken:
+        lines.append(f"accepted {one.benchmark} as {'unmeasured' if one.benchmark == SETUP else 'known to be broken'}")
+    for line in lines:
         output().print(literal(line), soft_wrap=True)
     advice = "commit it" if slower and (slower[0].commit or slower[0].landed) else "commit it with the change"
     say(f"wrote {accepted_path(project)}; {advice}")

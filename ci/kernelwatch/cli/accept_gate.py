@@ -13,7 +13,7 @@ from kernelwatch.gate.git import resolve
 from kernelwatch.project import Project
 from kernelwatch.report.files import VERDICT
 from kernelwatch.results.accepted import Acceptance, KnownBroken, accepted_path
-from kernelwatch.results.verdict import read_verdict
+from kernelwatch.results.verdict import SETUP, read_verdict
 
 
 def of_verdict(
@@ -37,7 +37,7 @@ def of_verdict(
     for row in verdict.rows:
         if not row.blocks or not (matches(row.benchmark, patterns) or matches(row.series, patterns)):
             continue
-        if row.is_broken and (row.broken_on_base or only_broken):
+        if row.benchmark == SETUP or (row.is_broken and (row.broken_on_base or only_broken)):
             broken.append(KnownBroken(row.benchmark, reason, "" if row.broken_on_base else base))
         elif row.is_broken:
             refusals.append(f"{row.benchmark} is {row.verdict} through this change, which only --broken accepts")

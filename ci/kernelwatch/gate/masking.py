@@ -38,6 +38,7 @@ def masked_recording(recording: Recording) -> Recording:
         context,
         command=list(map(mask, context.command)),
         notes=context.notes and list(map(mask, context.notes)),
+        replaced=mask(context.replaced),
         skipped={name: mask(reason) for name, reason in context.skipped.items()},
     )
     return replace(recording, context=context)

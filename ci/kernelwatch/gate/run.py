@@ -18,12 +18,13 @@ from kernelwatch.gate.git import changes_between, resolve
 from kernelwatch.gate.gpu import Gpu, visible_gpu
 from kernelwatch.gate.install import BuildError
 from kernelwatch.gate.masking import masked_recording, masking_output
+from kernelwatch.gate.packages.toolchain import replaced_toolchain
 from kernelwatch.gate.plan import Plan, plan_run
 from kernelwatch.gate.request import Progress, Request
 from kernelwatch.measure.machine import describe_host
 from kernelwatch.results.context import ComparedSide, Context, Shard
 from kernelwatch.results.recording import COLUMNS, SIDES, Observation, Record, Recording
-from kernelwatch.results.verdict import BUILD, in_environment
+from kernelwatch.results.verdict import BUILD, SETUP, in_environment
 
 
 def run_gate(request: Request, progress: Progress) -> Recording:
@@ -67,6 +68,7 @@ def _record(request: Request, progress: Progress) -> Recording:
         skipped=deployment.skipped,
         accepted=deployment.accepted.slower,
         broken=_known_broken(deployment, plan),
+        replaced=_replaced_on_runner(request),
     )
     # The scratch folder is gone when the report is read.
     recording.edit_texts(lambda text: text.replace(f"{deployment.workspace.folder}/", ""))
@@ -139,6 +141,14 @@ def _describe_machine(deployment: Deployment, plan: Plan, gpu: Gpu | None) -> di
     return describe_host() | (gpu.describe() if gpu and is_used else {})
 
 
+def _replaced_on_runner(request: Request) -> str:
+    """Only in a workflow do the sides run on what the change has set up. An old commit can no longer accept it."""
+    is_on_runner = os.environ.get("GITHUB_ACTIONS") == "true" and not request.project.url
+    if is_on_runner and request.checks_settings and not request.compares_environments:
+        return replaced_toolchain(request.project, request.revisions)
+    return ""
+
+
 def _flakes(plan: Plan) -> Iterator[str]:
     """Notes on the whole run, since reports fold an unchanged row away together with its own note."""
     for trial in plan.trials:
@@ -151,5 +161,5 @@ def _known_broken(deployment: Deployment, plan: Plan) -> Breakages:
     request = deployment.request
     if not (request.patterns or request.command or any(request.environments.values()) or deployment.skipped):
         return deployment.accepted.broken
-    names = {name for one in plan.series for name in (one.name, in_environment(one.name, one.sides.name))}
+    names = {SETUP, *(name for one in plan.series for name in (one.name, in_environment(one.name, one.sides.name)))}
     return {name: entry for name, entry in deployment.accepted.broken.items() if name in names}

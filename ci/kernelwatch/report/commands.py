@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernelwatch.analysis.excuse import limit_of, limit_text, percent
 from kernelwatch.report.text import escaped, exact_pattern, printable
-from kernelwatch.results.verdict import BUILD, Row, Verdict
+from kernelwatch.results.verdict import BUILD, SETUP, Row, Verdict
 from kernelwatch.series import benchmark_of, timed_name
 
 LONGEST = 30_000
@@ -24,7 +24,7 @@ class Accept(NamedTuple):
 def rerun_command(verdict: Verdict, rows: Sequence[Row], longest: int = LONGEST) -> str:
     """Empty if the samples did not come from the gate. Peak memory is measured with its call's time."""
     row = rows[0]
-    if not (words := verdict.context.command):
+    if not (words := verdict.context.command) or row.benchmark == SETUP:
         return ""
     if row.benchmark == BUILD:
         return shlex.join(words)
@@ -43,7 +43,7 @@ def accept_command(verdict: Verdict, rows: Sequence[Row], longest: int = LONGEST
     if not (row.blocks and base) or row.benchmark == BUILD:
         return None
     how = _HOW
-    if row.is_broken:
+    if row.is_broken or row.benchmark == SETUP:
         words = ["--broken", *([] if row.broken_on_base else ["--base", base[:12]])]
         words += [word for one in rows for word in ("--name", one.benchmark)]
     else:

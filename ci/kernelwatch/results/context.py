@@ -70,6 +70,8 @@ class Context(Struct, frozen=True, omit_defaults=True):
     skipped: dict[str, str] = {}
     accepted: dict[str, Allowance] = {}
     broken: dict[str, Breakage] = {}
+    replaced: str = ""
+    """What the change replaces on its runner, and with what."""
 
     def commit_of(self, side: str) -> str | None:
         compared = self.base if side == "base" else self.head

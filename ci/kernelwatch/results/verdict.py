@@ -13,6 +13,8 @@ from kernelwatch.settings import SLOWDOWN
 WORST_FIRST = ("wrong", "failed", "slower", "inconclusive", "removed", "added", "faster", "unchanged")
 BUILD = "(build)"
 """The name of the only row when head does not build."""
+SETUP = "(setup)"
+"""The name of the row for a change that replaces its runner's container, Python or CUDA."""
 _FAILING = ("wrong", "failed", "slower")
 _ABSURD = 1e300
 

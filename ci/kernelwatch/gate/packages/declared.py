@@ -23,7 +23,7 @@ from kernelwatch.gate.packages.runner_steps import read_steps
 from kernelwatch.git_command import ask_git, git
 from kernelwatch.project import Project
 
-_STEPS = re.compile(r"\.git(hub|ea)/(actions/kernelwatch/action|workflows/[^/]+)\.ya?ml")
+STEPS = re.compile(r"\.git(hub|ea)/(actions/kernelwatch/action|workflows/[^/]+)\.ya?ml")
 _REQUIREMENTS = re.compile(r"(.*/)?((requirements|constraints)/[^/]+|[^/]*(requirements|constraints)[^/]*)\.txt")
 _FOR_OTHER_WORK = re.compile(r"(?<![a-z])(docs?|lint)(?![a-z])")
 _LOCK = re.compile(r"(uv|poetry|pdm)\.lock|pylock(\..+)?\.toml")
@@ -56,7 +56,7 @@ def read_declared(project: Project, revision: Revision, local: Callable[[str], t
     homes = {".", root, posixpath.dirname(config) or "."}
     for name in _files(top, revision, {home for home in homes if not home.startswith("..")}):
         like, base, is_at_root = Ask(Requirement("any"), name), posixpath.basename(name), _folder(name) == root
-        if _STEPS.fullmatch(name):
+        if STEPS.fullmatch(name):
             _add_steps(found, reader, replace(like, is_binding=True))
         elif _REQUIREMENTS.fullmatch(name) and not _FOR_OTHER_WORK.search(base):
             is_usual = is_at_root and base in ("requirements.txt", "constraints.txt")
@@ -78,6 +78,11 @@ def read_declared(project: Project, revision: Revision, local: Callable[[str], t
     own = {"kernelwatch", canonicalize_name(str(table_in(reader.project(root), "project").get("name")))}
     found.asks = [ask for ask in dict.fromkeys(found.asks) if ask.name not in own]
     return found
+
+
+def step_files(top: Path, revision: Revision) -> list[str]:
+    """The setup action and the workflows."""
+    return list(filter(STEPS.fullmatch, _files(top, revision, set())))
 
 
 def _folder(name: str) -> str:

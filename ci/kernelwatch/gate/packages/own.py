@@ -172,8 +172,8 @@ class Supplier:
             for file in sorted(own.others.keys() & rival.others.keys()):
                 if lines := sorted(set(own.others[file]) ^ set(rival.others[file])):
                     notes.append(
-                        f"Not measured: the change to the setup in {file} ({listed_names(lines)}), which both sides "
-                        "share. To compare two setups, name a Python for each with --base-env and --head-env."
+                        f"Not measured: the change to the setup in {file}, which both sides share: "
+                        f"{listed_names(lines)}. To compare two setups, use --base-env and --head-env."
                     )
         return notes
 

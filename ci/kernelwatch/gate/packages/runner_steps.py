@@ -14,6 +14,7 @@ from kernelwatch.gate.packages.pip_lines import lines_of, table_in
 
 _PIP = re.compile(r"(.*/)?pip[\d.]*")
 _OTHER_INSTALLERS = re.compile(r"\b(conda|mamba|micromamba|pixi|apt|apt-get|dnf|yum|spack|uv|poetry|pdm)\b")
+_RUNS_THE_GATE = re.compile(r"kernelwatch( gate\b|/ci@)")
 _REFERENCE = re.compile(r"\$\{\{\s*(?:env|inputs)\.([\w-]+)\s*\}\}|\$\{(\w+)\}|\$(\w+)")
 _EXPRESSION = re.compile(r"\$\{\{.*?\}\}")
 
@@ -24,6 +25,9 @@ class Steps:
     """The arguments of each `pip install`."""
     others: list[str] = field(default_factory=list)
     """What else decides the environment, such as the Python."""
+    of_the_gate: list[str] = field(default_factory=list)
+    """Those of `others` that prepare a runner for the gate."""
+    runs_the_gate: bool = False
 
 
 def read_steps(text: str) -> Steps:
@@ -36,9 +40,14 @@ def read_steps(text: str) -> Steps:
     inputs = table_in(document, "inputs")
     known = {name: table_in(inputs, name).get("default", "") for name in inputs} | table_in(document, "env")
     _add_job(steps, table_in(document, "runs"), known, is_all_setup=True)
+    steps.of_the_gate += steps.others
     for job in table_in(document, "jobs").values():
-        if isinstance(job, dict) and "kernelwatch" in str(job.get("steps")):
+        if isinstance(job, dict) and "kernelwatch" in (text := str(job.get("steps"))):
+            start = len(steps.others)
             _add_job(steps, job, known | table_in(job, "env"), is_all_setup=False)
+            if _RUNS_THE_GATE.search(text):
+                steps.of_the_gate += steps.others[start:]
+                steps.runs_the_gate = True
     return steps
 
 
