@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 from typing import Any
 
 from drills.changes import Edit
@@ -25,6 +26,8 @@ BASE = "base"
 class Outcome:
     status: int
     seconds: float
+    to_verdict: float
+    """The seconds before it went on to read hardware counters."""
     rows: dict[str, dict[str, Any]]
     """Those of times."""
     more_memory: list[str]
@@ -46,13 +49,20 @@ class Scratch:
         return self.tag(name)
 
     def gate(self, head: str, out: str, *options: str, variables: Mapping[str, str] = {}, base: str = BASE) -> Outcome:
-        done, seconds = self.run("kernelwatch", "gate", base, head, "--out", OUT / out, *options, variables=variables)
+        """What it prints is kept beside its report, with the time of each line."""
+        command = [sys.executable, "-m", "kernelwatch", "gate", base, head, "--out", str(OUT / out), *options]
+        started, env = time.monotonic(), {**os.environ, **variables}
+        with subprocess.Popen(command, cwd=self.folder, env=env, stdout=PIPE, stderr=STDOUT, text=True) as gate:
+            lines = [(time.monotonic() - started, line) for line in gate.stdout or ()]
+        seconds, printed = time.monotonic() - started, "".join(f"{at:6.1f} {line}" for at, line in lines)
         if not (OUT / out / "verdict.json").exists():
-            raise SystemExit(f"the gate could not run:\n{done.stderr}")
+            raise SystemExit(f"the gate could not run:\n{printed}")
+        (OUT / f"{out}.log").write_text(printed)
+        to_verdict = next((at for at, line in lines if "the timing is over" in line), seconds)
         rows = json.loads((OUT / out / "verdict.json").read_bytes())["benchmarks"]
         times = {row["benchmark"]: row for row in rows if not is_memory(row["benchmark"])}
         grown = [row["benchmark"] for row in rows if is_memory(row["benchmark"]) and row["blocks"]]
-        return Outcome(done.returncode, seconds, times, grown)
+        return Outcome(gate.returncode, seconds, to_verdict, times, grown)
 
     def run(
         self, module: str, *arguments: str | Path, variables: Mapping[str, str] = {}

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from drills.changes import COMMENT, DOZEN, EVERY_KERNEL, THREE_PERCENT
 from drills.scratch import BASE, OUT, Outcome, Scratch, has_gpu, open_scratch
@@ -57,25 +57,32 @@ def speed(scratch: Scratch) -> bool:
         for place, (title, (head, *options)) in enumerate(runs.items()):
             outcome = scratch.gate(head, f"speed{place}", *_KERNEL_SUITES, *options, variables=caches)
             proved, seconds[title] = sum(row["identical"] for row in outcome.rows.values()), outcome.seconds
-            print(f"{title}: {outcome.seconds:.0f} s for {len(outcome.rows)} series, {proved} identical", flush=True)
-        compared = _asv_continuous(scratch, changed, caches)
-    return compared and all(seconds[title] <= most for title, most in _MOST_SECONDS.items())
+            print(f"{title}: {_took(outcome)}, {proved} identical", flush=True)
+    return all(seconds[title] <= most for title, most in _MOST_SECONDS.items())
 
 
 def bare(scratch: Scratch) -> bool:
     """Every suite, with compile and host time, and with the caches that the user has."""
     outcome = scratch.gate(scratch.commit("every-kernel", EVERY_KERNEL), "bare")
-    print(f"a bare gate, every kernel changed: {outcome.seconds:.0f} s for {len(outcome.rows)} series")
+    print(f"a bare gate, every kernel changed: {_took(outcome)}")
     return outcome.seconds <= _MOST_SECONDS_BARE
 
 
-def _asv_continuous(scratch: Scratch, head: str, caches: Mapping[str, str]) -> bool:
-    """Stock asv on the same commits, with the caches that the gate left."""
-    done, seconds = scratch.run("asv", "continuous", BASE, head, *_KERNEL_SUITES, variables=caches)
+def peer(scratch: Scratch) -> bool:
+    """Stock asv beside the gate, on the same commits. A first gate fills the caches for both."""
+    head = scratch.commit("every-kernel", EVERY_KERNEL)
+    _, outcome = (scratch.gate(head, out, *_KERNEL_SUITES, "--always-time") for out in ("peer0", "peer1"))
+    done, seconds = scratch.run("asv", "continuous", BASE, head, *_KERNEL_SUITES)
     (OUT / "continuous.log").write_text(done.stdout + done.stderr)
-    print(f"asv continuous, every kernel changed: {seconds:.0f} s, exit status {done.returncode}")
+    print(f"asv continuous took {seconds / outcome.seconds:.1f} times as long as the gate's {_took(outcome)}")
     # It exits with 1 for a regression, and with 2 for a benchmark that failed.
     return done.returncode in (0, 1) and "SIGNIFICANTLY" in done.stdout
+
+
+def _took(outcome: Outcome) -> str:
+    return (
+        f"{outcome.to_verdict:.0f} s to the verdict and {outcome.seconds:.0f} s in all, for {len(outcome.rows)} series"
+    )
 
 
 def _timed_dozen(scratch: Scratch, head: str, out: str) -> Outcome:
@@ -88,7 +95,9 @@ def _timed_dozen(scratch: Scratch, head: str, out: str) -> Outcome:
 
 
 def main(names: list[str]) -> int:
-    parts: dict[str, Callable[[Scratch], bool]] = {part.__name__: part for part in (size, catch, quiet, speed, bare)}
+    parts: dict[str, Callable[[Scratch], bool]] = {
+        part.__name__: part for part in (size, catch, quiet, speed, bare, peer)
+    }
     if unknown := [name for name in names if name not in parts]:
         raise SystemExit(f"there is no part {unknown[0]!r}; the parts are {', '.join(parts)}")
     if not has_gpu():
