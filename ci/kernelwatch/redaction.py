@@ -27,6 +27,8 @@ _SWITCHES = ("true", "false", "none", "null", "auto")
 _SEPARATOR = re.compile(r"[-_./:;,=+\s]")
 _WORD = re.compile(r"[A-Z]{0,15}\d{0,5}|[a-z]{0,15}([A-Z]{1,4}[a-z]{2,15}){0,4}\d{0,5}|\d{1,5}[A-Za-z]{1,5}")
 """Such as `CUDA12`, `bfloat16`, `FlashAttention` or `8B`."""
+_PART = re.compile(r"\w{12,}")
+"""What is left of a secret that a tool has cut short, as pytest does with a long argument."""
 _SHORTEST_NAMED, _SHORTEST_OTHER = 4, 8
 
 Mask = Callable[[str], str]
@@ -64,7 +66,14 @@ def _mask_of(variables: Mapping[str, str], is_hidden: Callable[[str, str], bool]
         for text in sorted(shown, key=len, reverse=True)
     )
     pattern = re.compile("|".join(patterns))
-    return lambda text: without_credentials(pattern.sub(lambda found: shown[found[0]], text))
+    named = {name: value for name, value in variables.items() if _SECRET_NAME.search(name) and is_hidden(name, value)}
+
+    def masked_part(found: re.Match[str]) -> str:
+        holder = next((name for name, value in named.items() if found[0] in value), None)
+        is_kept = holder is None or _is_words(found[0]) or any(found[0] in text for text in kept)
+        return found[0] if is_kept else f"${holder}"
+
+    return lambda text: without_credentials(_PART.sub(masked_part, pattern.sub(lambda found: shown[found[0]], text)))
 
 
 def _spellings(secret: str) -> Iterator[str]:

@@ -76,6 +76,8 @@ def test_a_run_that_stops_masks_its_error_and_keeps_the_rest_of_its_log(tmp_path
     [
         ("PGPASSWORD", "test", "test, latest, test_a", "$PGPASSWORD, latest, test_a"),
         ("PGPASSWORD", "size", "a.time_b('size') sent size", "a.time_b('size') sent $PGPASSWORD"),
+        ("A_TOKEN", "eyJ" + "a1B2" * 20, "t = 'eyJa1B2a1B2a1...B2a1B2a1B2a1B2'", "t = '$A_TOKEN...$A_TOKEN'"),
+        ("COMMIT", "1a2b3c4d" * 5, "gate 1a2b3c4d1a2b", "gate 1a2b3c4d1a2b"),
         ("DB_PASS", "swordfish", "-pswordfish", "-p$DB_PASS"),
         ("HUB", "xK3vQ9zL2mWp", "%3DxK3vQ9zL2mWp", "%3D$HUB"),
         ("HUB", "qZxKvTwLmRpYsNbH", "qZxKvTwLmRpYsNbH", "$HUB"),
