@@ -19,16 +19,22 @@ from kernelwatch.gate.packages import overlay, own
 from kernelwatch.gate.packages.asks import Ask, can_all_be_met
 from kernelwatch.gate.packages.edited import SETUP_ACTION
 from kernelwatch.gate.packages.installed import Installed, Inventory
+from kernelwatch.gate.packages.other_tools import of_poetry
 from kernelwatch.project import find_project
 
 COSTS = {"1.0": 100, "2.0": 150}
 TORCH_INDEX = "https://download.pytorch.org/whl"
+OLD, NEW = "\"python_version < '3.10'\"", "\"python_version >= '3.10'\""
 
 
 def action(*lines, python="3.12", env=""):
     steps = f"    - uses: actions/setup-python@v6\n      with: {{python-version: '{python}'}}\n"
     script = "".join(f"        {line}\n" for line in lines)
     return f"runs:\n  using: composite\n  steps:\n{steps}    - env: {{{env}}}\n      run: |\n{script}"
+
+
+def locked(version, more=""):
+    return f"[[package]]\nname = 'torch'\nversion = '{version}'\n{more}\n"
 
 
 def wheel(folder, name, version, requires=(), files=None):
@@ -310,6 +316,17 @@ def plan(toy, monkeypatch, tmp_path):
         {"requirements/cuda.txt": "torch==VERSION", "requirements/rocm.txt": "torch==0.VERSION"},
         {"constraints.txt": "torch==VERSION"},
         {"setup.py": "def needs():\n    return ['torch==VERSION']\nsetup(name='toy', install_requires=needs())"},
+        {"setup.py": "V = 'VERSION'\nsetup(install_requires=[f'torch=={V}'])"},
+        {"setup.py": "V: str = 'VERSION'\nPIN = '==' + V\nsetup(install_requires=['torch%s' % PIN])"},
+        {"setup.py": "V = 'VERSION'\nsetup(install_requires=['torch=={}'.format(V)])"},
+        {"benchmarks/requirements.txt": "torch==VERSION", "examples/requirements.txt": "torch==0.VERSION"},
+        {"requirements/test/cuda.txt": "torch==VERSION", "requirements/docs/cuda.txt": "torch==0.VERSION"},
+        {"pyproject.toml": "[tool.poetry.dependencies]\npython = '^3.9'\ntorch = {version = 'VERSION'}"},
+        {"pixi.toml": "[pypi-dependencies]\ntorch = '==VERSION'"},
+        {"pyproject.toml": "[tool.pixi.dependencies]\npytorch = '==VERSION'\ncuda = '12.*'"},
+        {"uv.lock": locked("0.VERSION", f"resolution-markers = [{OLD}]") + locked("VERSION", f"markers = {NEW}")},
+        {"pdm.lock": locked("0.VERSION", f"marker = {OLD}") + locked("VERSION", "marker = 'extra == \"gpu\"'")},
+        {"uv.lock": locked("0.VERSION", f"source = {{registry = '{TORCH_INDEX}/cpu'}}") + locked("VERSION")},
         {"setup.cfg": "[options]\ninstall_requires =\n    torch==VERSION"},
         {
             "uv.lock": "[[package]]\nname = 'torch'\nversion = 'VERSION'\nsource = {registry = 'https://pypi.org/simple'}"
@@ -389,6 +406,78 @@ def test_a_list_for_other_hardware_is_not_installed(plan, files):
     before, after = ({name: text.replace("VERSION", one) for name, text in files.items()} for one in COSTS)
     assert plan(before, after) == ("", "")
     assert plan.notes.startswith("Not measured: the change to torch.")
+
+
+def test_a_locks_entry_for_another_python_is_not_installed(plan):
+    forks = (locked(f"0.{one}", f"resolution-markers = [{OLD}]") + locked("2.0", f"markers = {NEW}") for one in COSTS)
+    assert plan(*({"uv.lock": text} for text in forks)) == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("limit", "allowed", "refused"),
+    [
+        ("^1.2", "1.2 1.9", "1.1 2.0"),
+        ("^0.2.3", "0.2.9", "0.2.2 0.3"),
+        ("~1.2.3", "1.2.4", "1.3"),
+        ("1.2.*", "1.2.1", "1.3"),
+        (">= 1, < 2", "1.5", "2"),
+    ],
+)
+def test_poetrys_limits_mean_what_they_do_there(limit, allowed, refused):
+    (text,) = of_poetry({"lib": limit})
+    assert list(Requirement(text).specifier.filter(f"{allowed} {refused}".split())) == allowed.split()
+
+
+def test_a_dropped_requirement_that_is_still_installed_is_not_called_measured(plan):
+    assert plan({"requirements.txt": "lib==2.0"}, {"requirements.txt": ""}, "lib==2.0") == ("", "")
+    assert plan.notes.startswith("Not measured: doing without lib.")
+
+
+@pytest.mark.slow
+def test_a_repository_that_is_named_otherwise_than_its_package_is_each_sides_own(host, gate, new_toy):
+    source = new_toy()
+    source.write("pyproject.toml", "[build-system]\nrequires = []\nbuild-backend = 'copier'\nbackend-path = ['.']")
+    for version in COSTS:
+        built = wheel(host.wheels, "codegen", version)
+        copy = f"import shutil\ndef build_wheel(to, *_, **__): shutil.copy({str(built)!r}, to); return {built.name!r}"
+        source.write("copier.py", copy)
+        host.toy.write("requirements.txt", f"git+{source.root.as_uri()}@{source.commit()}")
+        host.toy.commit()
+    host.install(engine="2.0")
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", host.site]
+    subprocess.run([*pip, "-r", host.toy.root / "requirements.txt"], check=True)
+    assert values(gate(base="HEAD~")) == (151, 151.5)
+
+
+@pytest.mark.slow
+def test_a_runner_follows_the_projects_pins_once_those_of_its_action_are_old(host, cli, tmp_path, monkeypatch):
+    venv.create(tmp_path / "runner", symlinks=True, with_pip=True)
+    monkeypatch.delenv("PYTHONPATH")
+    monkeypatch.setenv("PATH", f"{tmp_path}/runner/bin{os.pathsep}{os.environ['PATH']}")
+    for name in "added", "private", "unasked":
+        wheel(host.wheels, name, "1.0")
+
+    def installed():
+        return set(subprocess.check_output(["python", "-m", "pip", "freeze"], text=True).split())
+
+    subprocess.run(["python", "-m", "pip", "install", "--quiet", "engine==1.0"], check=True)
+    host.toy.write(SETUP_ACTION, action("pip install engine==1.0"))
+    host.toy.write("pyproject.toml", "[project]\nname = 'toy'\ndependencies = ['engine>=2', 'private']")
+    host.toy.write("requirements.txt", "-i https://elsewhere.invalid\nadded\nnowhere\n-e .")
+    host.toy.write("constraints.txt", "unasked==1.0")
+    done = cli("ci", "install", "--except", "private", "--find-links", host.wheels)
+    assert done.returncode == 0 and "cannot install nowhere" in done.stderr
+    assert installed() == {"engine==2.0", "codegen==2.0", "added==1.0"}
+
+    host.toy.write("requirements.txt", "")
+    wheel(host.wheels, "added", "2.0")
+    host.toy.write("uv.lock", "".join(locked("2.0").replace("torch", name) for name in ("added", "unasked")))
+    assert cli("ci", "install", "--also", "uv.lock", "--except", "private").returncode == 0
+    assert installed() == {"engine==2.0", "codegen==2.0", "added==2.0"}
+
+    host.toy.write("constraints.txt", "codegen==3.0")
+    done = cli("ci", "install", "--except", "private")
+    assert done.returncode == 2 and "to stay with codegen 2.0, add `--except codegen`" in done.stderr
 
 
 def test_a_changed_pin_wins_over_a_stale_one_and_the_report_says_so(plan):

@@ -98,6 +98,8 @@ def test_a_triton_that_torch_refuses_is_installed_over_its_own(init, install):
     install("triton", "3.6.0")
     done = init()
     assert installs(done)[1:] == [["torch==2.9.1"], ["--no-deps", "triton==3.6.0"]]
+    lines = done.steps[-1]["run"].splitlines()
+    assert lines[1::2] == ["kernelwatch ci install"] * 2 and "--no-deps" in lines[2]
     assert "torch asks for triton==3.5.1, so the runners install triton==3.6.0 last" in done.said
 
 
@@ -140,6 +142,7 @@ def test_a_local_package_is_found_in_the_repository_or_on_its_server_or_is_left_
         f"pushed @ git+https://forge.invalid/us/lib.git@{commit}#subdirectory=src",
     ]
     assert "left out unpushed, as a runner cannot reach" in done.said and "left out wheel_here" in done.said
+    assert "kernelwatch ci install --except wheel-here --except unpushed" in done.written
 
 
 def test_a_package_from_conda_is_asked_of_pypi_only_if_its_name_is_safe(init, install, tmp_path, monkeypatch):
@@ -149,7 +152,7 @@ def test_a_package_from_conda_is_asked_of_pypi_only_if_its_name_is_safe(init, in
         install(name, "1.0", installer="conda", url="file:///home/conda/feedstock_root/work", dir_info={})
         (tmp_path / f"conda-meta/{name}-1.0-py_0.json").write_text(json.dumps({"channel": channel}))
     done = init(imports="common, special")
-    assert "common==1.0" in installs(done)[1] and "special" not in done.written
+    assert "common==1.0" in installs(done)[1] and not any("special" in word for word in installs(done)[1])
     assert "left out special, which came from conda" in done.said
 
 
@@ -171,6 +174,13 @@ def test_so_do_they_the_projects_own_but_never_one_that_would_choose_torchs_buil
     done = init(extra="[[tool.uv.index]]\nurl = 'https://forge.invalid/simple'")
     options = ["--extra-index-url", "https://forge.invalid/simple", "--find-links", "https://files.invalid/wheels/"]
     assert installs(done)[1][-4:] == options and TORCH_INDEX not in done.written
+
+
+def test_the_runners_follow_the_lists_that_this_python_was_installed_from(toy, init):
+    toy.write("uv.lock", f"[[package]]\nname = 'pytest'\nversion = '{pytest.__version__}'")
+    toy.write("requirements/old.txt", f"pytest=={pytest.__version__}\npyyaml==0.1")
+    toy.write("requirements/loose.txt", "pytest")
+    assert "kernelwatch ci install --also uv.lock\n" in init().written
 
 
 def test_a_python_that_the_action_lacks_is_named(toy, init):

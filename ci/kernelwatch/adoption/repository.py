@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kernelwatch.adoption import extensions, pyproject, requirements
 from kernelwatch.adoption.config import PLUGIN, new_config, with_plugin
+from kernelwatch.adoption.declared_install import lists_in_force
 from kernelwatch.adoption.origins import installed_version
 from kernelwatch.adoption.plan import Plan, make_plan
 from kernelwatch.adoption.pythons import choose_pythons
@@ -58,7 +59,8 @@ def set_up(root: Path, requirement: list[str], say: Say) -> Plan:
     for_extensions = extensions.build_requirements(extensions.packages_to_build(project))
     pythons = choose_pythons(project, bool(plan.commands))
     known = [*toolchain, *requirements.known_requirements(project, root, plan), *for_extensions, *pythons.requirements]
-    steps = plan_steps(root, known, requirements.guessed_requirements(plan), pythons)
+    lists = lists_in_force(project) if requirements.needs_dependencies(project, plan) else None
+    steps = plan_steps(root, known, requirements.guessed_requirements(plan), pythons, lists)
     files = workflow_files(_main_branch(root), requirement, steps.suite, diff=plan.uses_asv, runner=steps.runner)
     had_setup = os.path.lexists(root / SETUP)
     upgrade_advice = offer_upgrade(root, files, _main_branch(root))

@@ -22,12 +22,16 @@ def known_requirements(project: Project, root: Path, plan: Plan) -> list[str]:
     if any("pytest" in command.words[:3] for command in plan.commands):
         modules |= {"pytest", "pytest_benchmark"}
     found = [DISTRIBUTIONS[name] for name in sorted(modules & DISTRIBUTIONS.keys())]
-    # asv installs the project, with its dependencies, only in an environment that it makes.
-    if plan.commands or project.environment_type in ("host", "existing"):
+    if needs_dependencies(project, plan):
         found += _dependencies(root)
     if any(step[0] == "cmake" for step in plan.build):
         found.append("cmake")
     return found + _MAKERS.get(project.environment_type, [])
+
+
+def needs_dependencies(project: Project, plan: Plan) -> bool:
+    """asv installs the project, with its dependencies, only in an environment that it makes."""
+    return bool(plan.commands) or project.environment_type in ("host", "existing")
 
 
 def guessed_requirements(plan: Plan) -> list[str]:

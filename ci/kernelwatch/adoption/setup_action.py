@@ -27,6 +27,8 @@ class Runner:
     before: Sequence[Words] = ()
     """The arguments of each `pip install` that comes before that of the benchmarks' packages."""
     after: Sequence[Words] = ()
+    declared: Words | None = None
+    """The arguments of `kernelwatch ci install`, if nothing else installs the project's dependencies."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,13 @@ def given_requirement(text: str) -> Words:
     return [text]
 
 
-def plan_steps(root: Path, known: Iterable[str], guessed: Iterable[str], pythons: Pythons) -> Steps:
-    """`known` requirements are declared or well known. `guessed` names are those of what the benchmarks import."""
+def plan_steps(
+    root: Path, known: Iterable[str], guessed: Iterable[str], pythons: Pythons, lists: Sequence[str] | None
+) -> Steps:
+    """`known` requirements are declared or well known. `guessed` names are those of what the benchmarks import.
+
+    `lists` are the optional ones that the runners follow. It is None if asv installs the project's dependencies.
+    """
     origins: dict[str, Origin] = {}
     wanted = [(one, True) for one in _parsed(known)] + [(one, False) for one in _parsed(guessed)]
     for requirement, is_known in wanted:
@@ -85,18 +92,32 @@ def plan_steps(root: Path, known: Iterable[str], guessed: Iterable[str], pythons
             by_index.setdefault(origin.index, []).append(origin.requirement)
     suite, last = by_index.pop("", []), [usable[name] for name in overrides]
     options: Words = []
-    if suite or last:
+    if suite or last or lists is not None:
         indexes = configured_indexes(root)
         options, advice = indexes.options, advice + indexes.advice
     before = [[*pins, "--index-url", index] for index, pins in by_index.items()]
     after = [["--no-deps", one.requirement, *(["--index-url", one.index] if one.index else options)] for one in last]
-    return Steps(suite and [*suite, *options], Runner(pythons, before, after), advice)
+    # On an index, the name of a package that was left out may be somebody else's.
+    left_out = [word for name in origins if name not in usable for word in ("--except", name)]
+    also = [word for name in lists or () if "${{" not in name and name.isprintable() for word in ("--also", name)]
+    runner = Runner(pythons, before, after, None if lists is None else [*also, *left_out, *options])
+    return Steps(suite and [*suite, *options], runner, advice)
 
 
 def action_values(tool: Words, suite: Words, runner: Runner) -> dict[str, object]:
     """For the action's template."""
-    steps = [shell_line(words) for words in (*runner.before, suite, *runner.after) if words]
-    return {"tool": shell_line(tool), "suite": steps, "pythons": runner.pythons, "setup_python": _SETUP_PYTHON}
+    follow = [] if runner.declared is None else [["kernelwatch", "ci", "install", *runner.declared]]
+    steps = [["pip", "install", *words] for words in (*runner.before, suite) if words] + follow
+    if runner.after:
+        # An install may undo these overrides, so they come after it. A newer pin of the project's still wins.
+        steps += [*(["pip", "install", *words] for words in runner.after), *follow]
+    return {
+        "tool": shell_line(tool),
+        "suite": list(map(shell_line, steps)),
+        "follows_project": bool(follow),
+        "pythons": runner.pythons,
+        "setup_python": _SETUP_PYTHON,
+    }
 
 
 def missing_pythons(action: str, pythons: Pythons) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from kernelwatch.adoption.declared_install import install_declared
 from kernelwatch.automation import confirmations
 from kernelwatch.automation.backlog import has_a_value, missing_commits
 from kernelwatch.automation.branch import BRANCH, ResultsBranch
@@ -36,6 +37,24 @@ Since = Annotated[
     typer.Option(metavar="REV", help="The oldest commit to measure. Default: the one that added the history workflow."),
 ]
 _NEW_RESULTS = Path(".kernelwatch/new")
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def install(
+    pip_options: Annotated[list[str] | None, typer.Argument(help="For `pip install`, such as an index.")] = None,
+    also: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE", help="A lock or another list, whose versions installed packages get. May be repeated."
+        ),
+    ] = None,
+    left_out: Annotated[
+        list[str] | None, typer.Option("--except", metavar="NAME", help="A package to leave as it is. May be repeated.")
+    ] = None,
+    config: options.Config = None,
+) -> None:
+    """Install what pyproject.toml, requirements.txt and constraints.txt ask for, and the `python` on the path lacks."""
+    install_declared(options.open_project(config), also or [], left_out or [], pip_options or [], say)
 
 
 @app.command()

@@ -32,6 +32,8 @@ class Ask:
     """Whether it only limits a package that something else asks for."""
     family: str = ""
     """The kind of its list, if a project may keep several of that kind and install one: for CUDA, say, or for ROCm."""
+    is_bare_address: bool = False
+    """Whether the file gives no name with the address, so that the name may be a guess."""
     path: str = ""
     """Of a package in the repository."""
     content: str = ""

@@ -34,6 +34,8 @@ class Want:
         extras = sorted({extra for ask in self.asks for extra in ask.requirement.extras})
         listed = f"[{','.join(extras)}]" if extras else ""
         for ask in self.asks:
+            if ask.is_bare_address:
+                return str(ask.requirement.url)
             if ask.path or ask.requirement.url:
                 return ask.path + listed if ask.path else f"{self.name}{listed} @ {ask.requirement.url}"
         limits = sorted({str(one) for ask in self.asks for one in ask.requirement.specifier})
@@ -58,7 +60,9 @@ class Choice:
     ignored: list[str] = field(default_factory=list)
     """Likewise, but only in optional lists from which the environment was not installed."""
     unused: list[str] = field(default_factory=list)
-    """Likewise, for installed packages that nothing is seen to use."""
+    """Likewise, for packages that nothing is seen to use."""
+    one_sided: list[str] = field(default_factory=list)
+    """Those of `differing` that some revision does not ask for, and yet finds installed."""
     overruled: list[Ask] = field(default_factory=list)
     """What binding files ask for, and a changed line contradicts."""
 
@@ -66,6 +70,14 @@ class Choice:
 def differing_names(revisions: Sequence[Declared]) -> set[str]:
     meanings = [{(ask.name, ask.meaning) for ask in one.asks} for one in revisions]
     return {name for name, _ in set.union(*meanings) - set.intersection(*meanings)}
+
+
+def applying_asks(asks: Sequence[Ask], inventory: Inventory) -> list[Ask]:
+    """Those for this Python and platform, and for its build of torch where a lock holds several."""
+    asks = [ask for ask in asks if inventory.applies(ask.requirement)]
+    builds = {name: one.version.partition("+")[2] for name, one in inventory.packages.items()}
+    fitting = {(ask.source, ask.name) for ask in asks if ask.is_constraint and ask.build == builds.get(ask.name)}
+    return [ask for ask in asks if (ask.source, ask.name) not in fitting or ask.build == builds[ask.name]]
 
 
 @dataclass
@@ -85,7 +97,9 @@ class Chooser:
         differing = differing_names(counted)
         choice.ignored = sorted(name for name in differing_names(self._all) - differing if self._is_in_use(name))
         choice.differing = sorted(name for name in differing if self._is_in_use(name) or self._is_added(name))
-        choice.unused = sorted(name for name in differing - set(choice.differing) if name in installed)
+        guessed = {ask.name for one in counted for ask in one.asks if ask.is_bare_address}
+        choice.unused = sorted((differing - set(choice.differing)) & (installed.keys() | guessed))
+        choice.one_sided = [name for name in choice.differing if name in installed and self._is_added(name)]
         shared = set.intersection(*({ask.meaning for ask in one.asks} for one in counted))
         for name in sorted({ask.name for ask in counted[0].asks} | set(choice.differing)):
             # The lines that the change touches come first, as the others may just not have been brought up to date.
@@ -112,7 +126,7 @@ class Chooser:
     @cached_property
     def _all(self) -> list[Declared]:
         revisions = (self.own, *self.rivals, self.present)
-        return [Declared([ask for ask in one.asks if self.inventory.applies(ask.requirement)]) for one in revisions]
+        return [Declared(applying_asks(one.asks, self.inventory)) for one in revisions]
 
     @cached_property
     def _in_force(self) -> set[tuple[str, str]]:

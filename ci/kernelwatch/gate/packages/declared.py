@@ -1,10 +1,8 @@
 """What a revision asks of its environment, from every file in which a project may say so."""
 
-import ast
 import os
 import posixpath
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,19 +16,21 @@ from packaging.utils import canonicalize_name
 
 from kernelwatch.gate.git import Revision, read_file, top_of
 from kernelwatch.gate.packages.asks import Ask
-from kernelwatch.gate.packages.pip_lines import PipReader, joined, table_in
+from kernelwatch.gate.packages.installed import Inventory
+from kernelwatch.gate.packages.other_tools import of_conda, of_locked, of_pixi, of_poetry
+from kernelwatch.gate.packages.pip_lines import PipReader, table_in
 from kernelwatch.gate.packages.runner_steps import read_steps
+from kernelwatch.gate.packages.setup_files import of_setup
 from kernelwatch.git_command import ask_git, git
 from kernelwatch.project import Project
 
 STEPS = re.compile(r"\.git(hub|ea)/(actions/kernelwatch/action|workflows/[^/]+)\.ya?ml")
-_REQUIREMENTS = re.compile(r"(.*/)?((requirements|constraints)/[^/]+|[^/]*(requirements|constraints)[^/]*)\.txt")
+_REQUIREMENTS = re.compile(r"(.*/)?((requirements|constraints)/.+|[^/]*(requirements|constraints)[^/]*)\.txt")
 _FOR_OTHER_WORK = re.compile(r"(?<![a-z])(docs?|lint)(?![a-z])")
 _LOCK = re.compile(r"(uv|poetry|pdm)\.lock|pylock(\..+)?\.toml")
 _CONDA = re.compile(r".*(environment|conda).*\.ya?ml")
-_CONDA_SPEC = re.compile(r"(?:\S+::)?([\w.-]+)\s*([<>!~=]*)\s*([^\s=]*).*")
-_NOT_PYTHON_PACKAGES = re.compile(r"python|.*cuda.*|.*cudnn.*")
-_NAMES_ON_PYPI = {"pytorch": "torch", "pytorch-gpu": "torch", "torchtriton": "triton"}
+_HOLDS_REQUIREMENTS = re.compile(r"requirements|constraints|\.?ci|tests?|.*bench.*|perf.*")
+_WITH_UNTRACKED = ("--cached", "--others", "--exclude-standard")
 
 
 @dataclass
@@ -43,8 +43,10 @@ class Declared:
         return [ask for ask in self.asks if ask.name == name]
 
 
-def read_declared(project: Project, revision: Revision, local: Callable[[str], tuple[str, str]]) -> Declared:
-    """`local` is as a `PipReader` takes it."""
+def read_declared(
+    project: Project, revision: Revision, local: Callable[[str], tuple[str, str]], inventory: Callable[[], Inventory]
+) -> Declared:
+    """The last two are as a `PipReader` takes them."""
     top = top_of(project.repo)
 
     @cache
@@ -52,13 +54,13 @@ def read_declared(project: Project, revision: Revision, local: Callable[[str], t
         return "" if name.startswith(("..", "/")) else read_file(top / name, revision, top)
 
     root, config = (os.path.relpath(path, top) for path in (project.root, project.config.resolve()))
-    reader, found = PipReader(read, root, local), Declared()
+    reader, found = PipReader(read, root, local, inventory), Declared()
     homes = {".", root, posixpath.dirname(config) or "."}
     for name in _files(top, revision, {home for home in homes if not home.startswith("..")}):
         like, base, is_at_root = Ask(Requirement("any"), name), posixpath.basename(name), _folder(name) == root
         if STEPS.fullmatch(name):
             _add_steps(found, reader, replace(like, is_binding=True))
-        elif _REQUIREMENTS.fullmatch(name) and not _FOR_OTHER_WORK.search(base):
+        elif _REQUIREMENTS.fullmatch(name) and not _FOR_OTHER_WORK.search(os.path.relpath(name, root)):
             is_usual = is_at_root and base in ("requirements.txt", "constraints.txt")
             is_constraint = "constraints" in name
             family = "constraints" if is_constraint else "requirements"
@@ -67,7 +69,9 @@ def read_declared(project: Project, revision: Revision, local: Callable[[str], t
         elif base == "pyproject.toml" and is_at_root:
             found.asks += _of_pyproject(reader, like)
         elif base in ("setup.py", "setup.cfg") and is_at_root:
-            found.asks += reader.listed(list(_of_setup(base, read(name))), like)
+            found.asks += reader.listed(list(of_setup(base, read(name))), like)
+        elif base == "pixi.toml":
+            found.asks += reader.listed(list(of_pixi(reader.toml(name))), like)
         elif _LOCK.fullmatch(base):
             found.asks += _of_lock(reader, like)
         elif _CONDA.fullmatch(base):
@@ -90,12 +94,19 @@ def _folder(name: str) -> str:
 
 
 def _files(top: Path, revision: Revision, homes: set[str]) -> list[str]:
-    folders = {joined(home, inner) for home in homes for inner in (".", "requirements", "constraints")}
-    folders |= {f"{forge}/{inner}" for forge in (".github", ".gitea") for inner in ("actions/kernelwatch", "workflows")}
-    if revision.commit is None:
-        return sorted(joined(folder, path.name) for folder in folders for path in (top / folder).glob("*"))
-    listing = git(top, "ls-tree", "-z", "--name-only", revision.commit, "--", *(f"{one}/" for one in folders))
-    return sorted(filter(None, listing.split("\0")))
+    """Those in the `homes`, and lists in their folders for requirements or benchmarks. An example's do not count."""
+    listing = ["ls-tree", "-r", "--name-only", revision.commit] if revision.commit else ["ls-files", *_WITH_UNTRACKED]
+    names = git(top, listing[0], "-z", *listing[1:]).split("\0")[:-1]
+
+    def is_read(name: str) -> bool:
+        if _folder(name) in homes or STEPS.fullmatch(name):
+            return True
+        if not name.endswith(".txt"):
+            return False
+        firsts = (posixpath.relpath(name, home).partition("/")[0] for home in homes)
+        return any(map(_HOLDS_REQUIREMENTS.fullmatch, firsts))
+
+    return sorted(set(filter(is_read, names)))
 
 
 def _add_steps(found: Declared, reader: PipReader, like: Ask) -> None:
@@ -108,11 +119,13 @@ def _add_steps(found: Declared, reader: PipReader, like: Ask) -> None:
 
 def _of_pyproject(reader: PipReader, like: Ask) -> list[Ask]:
     document = reader.project(reader.root)
-    project, uv = table_in(document, "project"), table_in(table_in(document, "tool"), "uv")
+    project, tools = table_in(document, "project"), table_in(document, "tool")
     groups = {**table_in(project, "optional-dependencies"), **table_in(document, "dependency-groups")}
     lists = {name: group for name, group in groups.items() if not _FOR_OTHER_WORK.search(name)}
     lists |= {"build": table_in(document, "build-system").get("requires")}
-    lists |= {key: uv.get(key) for key in ("constraint-dependencies", "override-dependencies")}
+    lists |= {key: table_in(tools, "uv").get(key) for key in ("constraint-dependencies", "override-dependencies")}
+    poetry = table_in(table_in(tools, "poetry"), "dependencies")
+    lists |= {"poetry": list(of_poetry(poetry)), "pixi": list(of_pixi(table_in(tools, "pixi")))}
     asks = reader.listed(project.get("dependencies"), replace(like, is_binding=True))
     for name, group in lists.items():
         family = "extras" if name in groups else ""
@@ -120,30 +133,13 @@ def _of_pyproject(reader: PipReader, like: Ask) -> list[Ask]:
     return asks
 
 
-def _of_setup(name: str, text: str) -> Iterator[str]:
-    """Any string that limits a version, as `setup.py` may build its lists in any way."""
-    texts = [line.strip().removeprefix("install_requires").lstrip(" =") for line in text.splitlines()]
-    if name == "setup.py":
-        texts = []
-        with suppress(SyntaxError, ValueError):
-            texts = [str(node.value) for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Constant)]
-    return (one for one in texts if re.match(r"[\w.\[\],-]+\s*([<>]|[=!~]=|@ )", one))
-
-
 def _of_lock(reader: PipReader, like: Ask) -> list[Ask]:
-    document, asks = {}, []
-    with suppress(tomllib.TOMLDecodeError):
-        document = tomllib.loads(reader.read(like.source))
+    document, asks = reader.toml(like.source), []
     for entry in (one for one in document.get("package") or document.get("packages") or () if isinstance(one, dict)):
-        source, name = table_in(entry, "source"), entry.get("name")
+        source = table_in(entry, "source")
         index = source.get("registry") or (source.get("type") == "legacy" and source.get("url")) or entry.get("index")
-        text = f"{name}=={entry.get('version')}"
-        if "git" in source:
-            text = f"{name} @ git+" + re.sub(r"(\?.*)?#", "@", str(source["git"]))
-        elif source.get("type") == "git":
-            text = f"{name} @ git+{source.get('url')}@{source.get('resolved_reference')}"
         options = ("--index-url", str(index)) if index and "//pypi.org/" not in str(index) else ()
-        asks += reader.listed([text], replace(like, options=options, is_constraint=True))
+        asks += reader.listed([of_locked(entry)], replace(like, options=options, is_constraint=True))
     return asks
 
 
@@ -155,14 +151,10 @@ def _add_conda(found: Declared, reader: PipReader, like: Ask) -> None:
     for entry in document.get("dependencies") or () if isinstance(document, dict) else ():
         if isinstance(entry, dict):
             found.asks += reader.listed(entry.get("pip"), like)
-        elif spec := _CONDA_SPEC.fullmatch(str(entry)):
-            name, operator, version = spec.groups()
-            if _NOT_PYTHON_PACKAGES.fullmatch(name):
-                others.append(entry)
-            else:
-                is_prefix = version and operator in ("", "=")
-                limit = f"=={version.rstrip('.*')}.*" if is_prefix else entry[spec.start(2) :]
-                found.asks += reader.listed([_NAMES_ON_PYPI.get(name, name) + limit], like)
+        elif text := of_conda(str(entry)):
+            found.asks += reader.listed([text], like)
+        else:
+            others.append(str(entry))
 
 
 def _of_matrix(text: str) -> Iterator[str]:

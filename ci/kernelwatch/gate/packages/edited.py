@@ -9,7 +9,7 @@ from kernelwatch.git_command import git
 
 SETUP_ACTION = ".github/actions/kernelwatch/action.yml"
 _DECLARES = re.compile(
-    r"(.*/)?((?!CMakeLists)[^/]+\.(txt|in|lock|ya?ml)|pyproject\.toml|pylock[^/]*\.toml|setup\.(py|cfg)|asv\.conf[^/]*)"
+    r"(.*/)?((?!CMakeLists)[^/]+\.(txt|in|lock|ya?ml)|(pyproject|pixi|pylock[^/]*)\.toml|setup\.(py|cfg)|asv\.conf[^/]*)"
 )
 
 

@@ -165,9 +165,12 @@ class OverlayMaker:
     def _unmet(self, overlay: Overlay, wanted: Sequence[Want]) -> list[Want]:
         found = self._inventory_of(overlay)
         own = overlay.packages(found)
-        is_built = {want.name for want in wanted if want.name in own and any(ask.content for ask in want.asks)}
+        is_there = {want.name for want in wanted if want.name in own and any(ask.content for ask in want.asks)}
+        # These may have been installed under another name than was guessed.
+        addressed = (want for want in wanted if any(ask.is_bare_address for ask in want.asks))
+        is_there |= {want.name for want in addressed if any(map(want.is_met_by, own.values()))}
         return [
-            want for want in wanted if want.name not in is_built and not want.is_met_by(found.packages.get(want.name))
+            want for want in wanted if want.name not in is_there and not want.is_met_by(found.packages.get(want.name))
         ]
 
     def _link_libraries(self, overlay: Overlay) -> None:

@@ -99,8 +99,14 @@ class Supplier:
                 "that this environment was not installed from."
             )
         if unused := [name for name in choice.unused if name in edited]:
-            notes.append(f"Not measured: the change to {listed_names(unused)}, which nothing imports or requires.")
-        return Packages(versions, [name for name in choice.differing if name in edited], overlay, notes)
+            notes.append(f"Not measured: the change to {listed_names(unused)}, which is not seen to be in use.")
+        if one_sided := [name for name in choice.one_sided if name in edited]:
+            notes.append(
+                f"Not measured: doing without {listed_names(one_sided)}. One side does not ask for it, "
+                "but can import it from the environment."
+            )
+        asked = [name for name in choice.differing if name in edited and name not in one_sided]
+        return Packages(versions, asked, overlay, notes)
 
     def leave_as_it_is(self) -> Packages:
         """For a Python that the user has named."""
@@ -133,7 +139,8 @@ class Supplier:
         revisions = (self.revision, *self.rivals, self._present)
         by_commit = {one.commit: one for one in revisions}
         read = {
-            commit: read_declared(self.project, one, partial(self._local, one)) for commit, one in by_commit.items()
+            commit: read_declared(self.project, one, partial(self._local, one), lambda: self._inventory)
+            for commit, one in by_commit.items()
         }
         return [read[one.commit] for one in revisions]
 

@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from kernelwatch.gate.packages.asks import Ask
+from kernelwatch.gate.packages.installed import Inventory
 
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
 _KEPT_WITH_VALUE = (
@@ -39,6 +42,8 @@ class PipReader:
     """The project's own folder."""
     local: Callable[[str], tuple[str, str]]
     """For another folder or file that is installed: its package's name if it is known, and its `content`."""
+    inventory: Callable[[], Inventory]
+    """Tells the name of a package that is given by its address alone."""
     unread: list[str] = field(default_factory=list)
     """Words that name a package in no way that is understood."""
 
@@ -66,9 +71,12 @@ class PipReader:
         return self.arguments(words, replace(like, source=name), posixpath.dirname(name), (*seen, name))
 
     def project(self, folder: str) -> dict[str, Any]:
-        """Its `pyproject.toml`. One that is broken is left for the build to refuse."""
+        return self.toml(joined(folder, "pyproject.toml"))
+
+    def toml(self, name: str) -> dict[str, Any]:
+        """One that is broken is left for its own tool to refuse."""
         with suppress(tomllib.TOMLDecodeError):
-            return tomllib.loads(self.read(joined(folder, "pyproject.toml")))
+            return tomllib.loads(self.read(name))
         return {}
 
     def listed(self, requirements: object, like: Ask) -> list[Ask]:
@@ -87,10 +95,19 @@ class PipReader:
         )
         if is_path and not text.startswith(("/", "$")):
             return self._in_repository(text, like)
-        named = text if not re.match(r"[\w+]+://", text) else f"{_name_in(text)} @ {text}"
-        asks = self.listed([named], like)
+        if re.match(r"[\w+]+://", text):
+            asks = self.listed([f"{self._name_at(text)} @ {text}"], replace(like, is_bare_address=True))
+        else:
+            asks = self.listed([text], like)
         self.unread += [] if asks else [text]
         return asks
+
+    def _name_at(self, address: str) -> str:
+        """That of what is installed from this repository or a fork of it, as `flash-attn` from `flash-attention`."""
+        guess, packages = _name_in(address), self.inventory().packages
+        if canonicalize_name(guess) in packages:
+            return guess
+        return next((name for name, one in packages.items() if one.commit and _name_in(one.url) == guess), guess)
 
     def _in_repository(self, text: str, like: Ask) -> list[Ask]:
         match = _EXTRAS.fullmatch(text)
@@ -125,11 +142,15 @@ def _options(words: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def _name_in(address: str) -> str:
-    """pip would learn a repository's only by building it, but it is nearly always that of the package."""
+    """pip would learn a repository's only by building it, but it is most often that of the package."""
     path = address.partition("#")[0]
     if found := re.search(r"[#&]egg=([\w.-]+)", address) or _WHEEL.fullmatch(posixpath.basename(path)):
         return found[1]
-    return posixpath.basename(path).partition("@")[0].removesuffix(".git") if "://" in path else ""
+    if "://" not in path:
+        return ""
+    # A branch's name may have slashes.
+    repository = posixpath.basename(unquote(urlsplit(path).path.partition("@")[0]).rstrip("/"))
+    return "-".join(re.findall(r"[A-Za-z0-9]+", repository.removesuffix(".git")))
 
 
 def table_in(document: dict[str, Any], key: str) -> dict[str, Any]:
