@@ -215,9 +215,11 @@ def test_a_plain_benchmark_that_holds_a_file_is_never_set_up_twice_at_once(toy, 
     assert (done.verdicts, overlapping(done.spans, "setup")) == ({"time_launch": "unchanged"}, [])
 
 
-def test_a_plain_benchmark_whose_setups_clash_goes_back_to_one_at_a_time(toy, gate):
+@pytest.mark.parametrize("error", ["OSError", "NotImplementedError"])
+def test_a_plain_benchmark_whose_setups_clash_goes_back_to_one_at_a_time(toy, gate, error):
     lock = "os.environ['SPANS'] + '/lock'"
-    declare_on_gpu(toy, f"os.mkdir({lock}); is_first('a') and time.sleep(0.3); os.rmdir({lock})")
+    take = f"try: os.mkdir({lock})\n        except FileExistsError: raise {error}('in use')"
+    declare_on_gpu(toy, f"{take}\n        is_first('a') and time.sleep(0.3); os.rmdir({lock})")
     row = gate().rows["time_launch"]
     assert (row["verdict"], row["replicates"], row["note"]) == ("unchanged", 4, "")
 
