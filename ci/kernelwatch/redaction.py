@@ -49,6 +49,16 @@ def secret_mask(variables: Mapping[str, str], kept: Collection[str] = ()) -> Mas
     return _mask_of(variables, _is_secret, kept)
 
 
+def certain_secret_mask(variables: Mapping[str, str]) -> Mask:
+    """Only where both the name and the value look like a secret's, for text that must be alike on every machine."""
+
+    def is_certain(name: str, value: str) -> bool:
+        is_opaque = len(value) >= _SHORTEST_OTHER and not _is_words(value)
+        return bool(_SECRET_NAME.search(name)) and _is_secret(name, value) and is_opaque
+
+    return _mask_of(variables, is_certain, ())
+
+
 def _mask_of(variables: Mapping[str, str], is_hidden: Callable[[str, str], bool], kept: Collection[str]) -> Mask:
     shown = {
         spelling: f"${name}"

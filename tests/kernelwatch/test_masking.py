@@ -52,6 +52,28 @@ def test_a_message_is_not_cut_short_within_a_secret(toy, cli, out):
     assert done.returncode == 1 and not files_with(SECRET[:8], out)
 
 
+@pytest.mark.slow
+def test_a_name_that_is_made_of_a_scripts_variables_holds_no_secret(bare_toy, cli, monkeypatch):
+    script = """
+        import os, time
+        from torch.utils.benchmark import Timer
+
+        def bench(model, token):
+            print(token)
+            Timer("time.sleep(0.001)", globals=dict(time=time)).timeit(3)
+
+        for model, token in [("test", os.environ["HF_TOKEN"]), ("open", None)]:
+            bench(model, token)
+    """
+    bare_toy.write("bench.py", script)
+    bare_toy.commit()
+    monkeypatch.setenv("HF_TOKEN", SECRET)
+    monkeypatch.setenv("PGPASSWORD", "test")
+    done = cli("record", "--replicates", "1", "--", "python", "bench.py")
+    assert done.returncode == 0 and not files_with(SECRET, bare_toy.root), done.stderr
+    assert files_with("bench.bench('test', '$HF_TOKEN')", bare_toy.root / ".asv/results")
+
+
 def test_so_is_a_diff(toy, cli, out):
     toy.declare("double")
     toy.implement(double="pass")

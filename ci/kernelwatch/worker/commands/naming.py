@@ -1,15 +1,33 @@
 """Names a script's timings, so that no two get one name and none is paired with another by mistake."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import msgspec
+
 from kernelwatch.harnesses.names import benchmark_name, holds_index, module_name, numbering, pytest_series, series_of
+from kernelwatch.redaction import certain_secret_mask
 from kernelwatch.series import Series
 from kernelwatch.worker.commands.spec import Found
 from kernelwatch.worker.live.timed import Site
 
 _ID = "id"
+
+
+def read_site(told: object) -> Site:
+    """With `$HF_TOKEN` in place of that secret, as a name is made of the script's variables and is published."""
+    mask = certain_secret_mask(os.environ)
+
+    def masked(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: masked(item) for key, item in value.items()}
+        if isinstance(value, (list, tuple)):
+            return list(map(masked, value))
+        return mask(value) if isinstance(value, str) else value
+
+    return msgspec.convert(masked(told), Site)
 
 
 def plain_series(site: Site) -> Series:

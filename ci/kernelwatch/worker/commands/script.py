@@ -3,10 +3,8 @@
 from collections import Counter
 from typing import Any
 
-import msgspec
-
 from kernelwatch.suite import Failed
-from kernelwatch.worker.commands.naming import hints_of, plain_series
+from kernelwatch.worker.commands.naming import hints_of, plain_series, read_site
 from kernelwatch.worker.commands.process import Process
 from kernelwatch.worker.commands.spec import Found, Spec, Survey
 from kernelwatch.worker.live.timed import Site
@@ -51,7 +49,7 @@ class Script:
             if event[0] != "timing":
                 self._process.answer("go")
             else:
-                self._at, self._is_waiting = self._recognise(msgspec.convert(event[1], Site), survey), True
+                self._at, self._is_waiting = self._recognise(read_site(event[1]), survey), True
 
     def ask(self, *request: object) -> Any:
         assert self._process is not None

@@ -18,7 +18,7 @@ from kernelwatch.harnesses.names import whole_series
 from kernelwatch.portable.origin import prove_children
 from kernelwatch.series import Series
 from kernelwatch.suite import Failed, ImportFailure, Sampling
-from kernelwatch.worker.commands.naming import hints_of, name_timings
+from kernelwatch.worker.commands.naming import hints_of, name_timings, read_site
 from kernelwatch.worker.commands.outputs import google_variables, read_outputs
 from kernelwatch.worker.commands.process import Process
 from kernelwatch.worker.commands.spec import Found, Spec, Survey
@@ -96,7 +96,7 @@ def _follow(process: Process, lock: IO[str], timings: list[tuple[Site, Found]]) 
             fcntl.flock(lock, fcntl.LOCK_EX)
             process.answer("go")
             continue
-        site = msgspec.convert(event[1], Site)
+        site = read_site(event[1])
         found = Found(Series(""), "live", inputs=site.inputs, sizes=site.sizes, known=hints_of(site))
         if event[0] == "untimed":
             timings.append((site, replace(found, skipped=_UNTIMED)))
