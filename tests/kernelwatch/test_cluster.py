@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+import venv
 from contextlib import suppress
 from pathlib import Path
 
@@ -218,18 +219,18 @@ def test_a_gate_resumes_only_what_was_cut_short_and_is_unchanged(toy, nodes, wat
 def test_a_shard_that_never_ran_leaves_the_verdict_incomplete(toy, nodes, watched, change, cli, monkeypatch):
     watched.cost(100)
     watched.hold(1)
-    nodes.add("rare", 1, gpus("Rare GPU"))
+    nodes.add("rare", 2, gpus("Rare GPU", "Rare GPU"))
     room = runner.Cluster.room
 
     def lose_the_node_in_the_second_shard(cluster):
-        if watched.runs(1):
+        if watched.runs(1) and list(toy.root.glob(".kernelwatch/gate/.unfinished/*/1-of-2.parquet")):
             nodes.kill("rare")
             watched.forget()
         return room(cluster)
 
     monkeypatch.setattr(runner.Cluster, "room", lose_the_node_in_the_second_shard)
     monkeypatch.setattr(runner, "PATIENCE_SECONDS", 1)
-    done = cli(*GATE, "--ray", nodes.address, "--gpu", "rare", "--tasks", "2")
+    done = cli(*GATE, "--ray", nodes.address, "--gpu", "rare", "--tasks", "12")
     assert (done.returncode, done.stdout) == (2, "")
     assert "lost the node" in done.stderr and "the verdict is incomplete, as 1 of 2 shards" in done.stderr
     assert not (toy.root / ".kernelwatch/gate/verdict.json").exists()
@@ -340,6 +341,33 @@ def test_a_project_without_the_plugin_keeps_asvs_machine_unless_its_gpus_are_unl
     assert "measured 1 commit" in record("HEAD~")
     assert "skipped 1" in record("HEAD~")
     record("HEAD", "--ray", "local")
-    assert json.loads((toy.root / ".asv/results/mybox/machine.json").read_text()) == box | {"version": 1}
+    assert json.loads((toy.root / ".asv/results/mybox/machine.json").read_text()) == box | {
+        "version": 1,
+        "gpu": "Big GPU",
+    }
     record("HEAD", "--ray", "local", "--gpu", "small", models=("Big GPU", "Small GPU"))
-    assert stored(toy) == {"mybox": [7, 7], "Small-GPU": [7]}
+    # Other machines with the same home folder.
+    record("HEAD", "--ray", "local", models=("Old GPU",))
+    record("HEAD", models=("New GPU",))
+    assert "skipped 1" in record("HEAD", models=("New GPU",))
+    assert stored(toy) == {"mybox": [7, 7], "Small-GPU": [7], "Old-GPU": [7], "New-GPU": [7]}
+
+
+def test_a_project_with_neither_the_plugin_nor_asvs_machine_is_recorded(toy, cli):
+    toy.configure(plugins=[], environment_type="host")
+    toy.write("benchmarks/suite.py", "def track_cost(): return 7")
+    toy.commit()
+    assert [cli("record", *options).returncode for options in ([], ["--machine", "box"])] == [0, 0]
+    assert list(stored(toy).values()) == [[7], [7]] and "box" in stored(toy)
+
+
+def test_a_local_cluster_finds_what_a_plain_run_does_and_names_the_users_own_files(toy, cli):
+    venv.create(toy.root / "../other", symlinks=True)
+    toy.define("def cost(): return 2 if os.path.exists(os.path.dirname(__file__) + '/tuned.out') else 1")
+    toy.declare_plain("def track_cost(): return toy.cost()")
+    toy.commit()
+    toy.write("src/toy/tuned.out", "")
+    done = cli(*GATE, "--ray", "local", "--env", "../other")
+    assert done.returncode == 1, done.stderr
+    toy.configure(environment_type="existing")
+    assert f'make it "host" in {toy.root}/asv.conf.json' in cli("record", "--ray", "local").stderr

@@ -87,7 +87,8 @@ def test_one_model_is_used(wanted, used, cpus):
 @pytest.mark.parametrize(
     ("answers", "wanted", "cause"),
     [
-        (MIXED, "100", "matches several models; there are 3 × H100, 1 × H100-NVL"),
+        (MIXED, "H10", "matches no GPU; there are 3 × H100, 1 × H100-NVL"),
+        ({("a", 8, 1): has("H100-PCIe"), ("b", 8, 1): has("H100-NVL")}, "H100", "matches several models"),
         ({("a", 8, 2): has("H100", "T4")}, None, "the node a has unlike GPUs"),
         ({("a", 8, 1): has("H100", code="older")}, None, "the node a has another version of kernelwatch"),
         ({("a", 8, 1): Failure("No module named 'kernelwatch'")}, None, "install the same kernelwatch on every node"),

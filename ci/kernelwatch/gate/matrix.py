@@ -191,3 +191,10 @@ def interpreter(spec: str) -> str | None:
         # Not resolved: a virtual environment's Python is a link to another.
         return os.path.abspath(found)
     raise KernelwatchError(f"{given} is neither a Python nor the folder of an environment")
+
+
+def absolute_spec(spec: str) -> str:
+    """An `--env` that means the same from any folder."""
+    kind = "existing:" if spec.startswith("existing:") else ""
+    given = spec.removeprefix(kind)
+    return kind + os.path.abspath(given) if "/" in given and os.path.exists(given) else spec

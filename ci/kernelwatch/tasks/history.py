@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -12,9 +12,10 @@ from kernelwatch.automation.backlog import has_suite_result
 from kernelwatch.command import ENVIRONMENT, Command
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.commands.record import CommandResults, RecordOptions, store_command_results
-from kernelwatch.gate.gpu import all_devices
+from kernelwatch.gate.gpu import all_devices, visible_gpu
 from kernelwatch.gate.logs import new_log
 from kernelwatch.gate.masking import masking_output
+from kernelwatch.gate.matrix import absolute_spec
 from kernelwatch.gate.request import Progress
 from kernelwatch.measure.machine import machine_name
 from kernelwatch.project import Project
@@ -25,7 +26,7 @@ from kernelwatch.tasks.cluster.hardware import describe_hardware
 from kernelwatch.tasks.cluster.options import LOCAL, ClusterOptions
 from kernelwatch.tasks.cluster.runner import open_cluster
 from kernelwatch.tasks.commit import CommitTask, command_machine_name
-from kernelwatch.tasks.machines import stock_machine, suite_machine_name
+from kernelwatch.tasks.machines import has_plugin, stock_machine, suite_machine_name
 from kernelwatch.tasks.suite_run import SuiteResults, store_suite_results, stored_files
 from kernelwatch.tasks.task import InProcess, Lost, Runner, Site
 
@@ -106,7 +107,8 @@ class HistoryRun:
     def _suite_machine(self) -> str:
         if self.stock_machine:
             return self.stock_machine["machine"]
-        return self.runner.ask(partial(suite_machine_name, is_node=not isinstance(self.runner, InProcess)))
+        by_gpu = not (isinstance(self.runner, InProcess) and has_plugin(self.project))
+        return self.runner.ask(partial(suite_machine_name, by_gpu))
 
     def _store(self, found: SuiteResults | CommandResults, replaces: bool) -> bool:
         if isinstance(found, SuiteResults):
@@ -120,11 +122,15 @@ class HistoryRun:
 def open_history_run(site: Site, cluster: ClusterOptions | None, options: RecordOptions) -> Iterator[HistoryRun]:
     new_log(site.logs, "head")
     results = site.project.results_dir
-    stock = None if options.machine else stock_machine(site.project)
+    stock = None if options.machine and cluster else stock_machine(site.project, options.machine)
     if cluster is None:
+        # Machines that share a home folder share asv's description too.
+        if stock and not (options.machine or "gpu" in stock) and (own := visible_gpu()):
+            stock = None if _other_gpu(results / stock["machine"], machine_name({"gpu": own.name})) else stock
         with masking_output(site.logs):
             yield HistoryRun(site.project, InProcess(site), site.progress, options, stock)
         return
+    options = replace(options, env=options.env and absolute_spec(options.env))
     with open_cluster(cluster, site, options.machine) as runner:
         model = runner.pool.model
         # On a cluster, the user who names the machine does not see which one it is.

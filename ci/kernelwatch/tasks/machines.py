@@ -16,9 +16,9 @@ PLUGIN = ".kernelwatch.asv_plugin"
 _NAME_MACHINE = "from kernelwatch.measure.machine import describe_machine; print(describe_machine()['machine'])"
 
 
-def suite_machine_name(is_node: bool) -> str:
+def suite_machine_name(by_gpu: bool) -> str:
     """The plugin's. Asks torch in another process, as this one would hold on to the GPU."""
-    variables = os.environ | (gpu_variables() if is_node else {})
+    variables = os.environ | (gpu_variables() if by_gpu else {})
     done = subprocess.run([sys.executable, "-P", "-c", _NAME_MACHINE], env=variables, capture_output=True, text=True)
     if done.returncode:
         raise KernelwatchError("cannot describe the machine", done.stderr)
@@ -26,17 +26,19 @@ def suite_machine_name(is_node: bool) -> str:
 
 
 def gpu_variables() -> dict[str, str]:
-    """So that a node's results are named after its GPU, even if no torch sees that."""
+    """So that the results are named after the GPU, even if no torch sees that."""
     gpu = visible_gpu()
     return {GPU_VARIABLE: json.dumps(gpu.describe())} if gpu else {}
 
 
-def stock_machine(project: Project) -> dict[str, str] | None:
-    """This machine as asv's file in the home folder has it, if the project goes by that, for want of the plugin."""
-    if not project.uses_asv or any(
-        name.endswith(PLUGIN[1:]) for name in read_config(project.config).get("plugins", [])
-    ):
+def has_plugin(project: Project) -> bool:
+    return any(name.endswith(PLUGIN[1:]) for name in read_config(project.config).get("plugins", []))
+
+
+def stock_machine(project: Project, name: str | None) -> dict[str, str] | None:
+    """The machine as asv's file in the home folder has it. Only a project without the plugin goes by that."""
+    if not project.uses_asv or has_plugin(project):
         return None
     with suppress(util.UserError):
-        return dict(MachineCollection.load(Machine.get_unique_machine_name()))
+        return dict(MachineCollection.load(name or Machine.get_unique_machine_name()))
     return None

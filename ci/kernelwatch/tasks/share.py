@@ -11,6 +11,7 @@ from pathlib import Path
 from kernelwatch.command import Command
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.logs import new_log
+from kernelwatch.gate.matrix import absolute_spec
 from kernelwatch.gate.request import Progress, Request
 from kernelwatch.gate.run import run_gate
 from kernelwatch.results.recording import SIDES, Recording
@@ -51,6 +52,8 @@ class ShareTask:
 def gate_on_cluster(options: ClusterOptions, request: Request, progress: Progress) -> Recording:
     for side in SIDES:
         new_log(request.logs, side)
+    specs = {side: spec and absolute_spec(spec) for side, spec in request.environments.items()}
+    request = replace(request, environments=specs)
     with open_cluster(options, Site(request.project, request.logs, progress)) as cluster:
         return _run_shards(cluster, request, progress)
 
@@ -62,7 +65,7 @@ def _run_shards(cluster: Cluster, request: Request, progress: Progress) -> Recor
     working_tree = cluster.load(commits, commands)
     folder = _folder_for(request, (working_tree, _unsent_inputs(cluster, request, commands)), cluster)
     count = next((int(path.stem.partition("-of-")[2]) for path in folder.glob("*-of-*.parquet")), None)
-    count = count or cluster.options.tasks or max(cluster.room(), 1)
+    count = count or max(cluster.room(), 1)
     paths = {index: folder / f"{index}-of-{count}.parquet" for index in range(1, count + 1)}
 
     def missing() -> list[int]:

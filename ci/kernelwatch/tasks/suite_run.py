@@ -22,10 +22,10 @@ from kernelwatch.gate.workspace import cleaning_up
 from kernelwatch.measure.machine import DESCRIPTION_VARIABLE
 from kernelwatch.project import read_config
 from kernelwatch.results.atomic import sole_writer
-from kernelwatch.results.folder import LISTING
+from kernelwatch.results.folder import LISTING, MACHINE
 from kernelwatch.results.register import description_texts, read_register
 from kernelwatch.results.store import write_texts
-from kernelwatch.tasks.machines import PLUGIN, gpu_variables
+from kernelwatch.tasks.machines import PLUGIN, gpu_variables, has_plugin
 from kernelwatch.tasks.slots import free_slot
 from kernelwatch.tasks.task import Site
 
@@ -48,7 +48,7 @@ def stored_files(results: Path, commit: str) -> dict[str, str]:
 def run_suite(
     site: Site, commit: str, machine: str | None, stored: Mapping[str, str], described: Mapping[str, str] | None = None
 ) -> SuiteResults:
-    """On a node the machine is as `described`, or else as its hardware is."""
+    """The machine is as `described`, or else as its hardware is."""
     project = site.project
     if project.environment_type == "existing":
         raise KernelwatchError(
@@ -71,8 +71,8 @@ def run_suite(
         if project.environment_type != "host" and (matrix := matrix_at(project, Revision(commit[:8], commit))):
             settings["matrix"] = matrix
         variables = {mark: "1"}
-        if site.is_node:
-            # Without the plugin, asv would fetch submodules, and take the machine's name from the home folder.
+        if site.is_node or not (described or has_plugin(project)):
+            # Without the plugin, asv would fetch submodules, and look for the machine in the home folder.
             plugins = [*read_config(project.config).get("plugins", []), PLUGIN]
             settings |= {"repo": str(project.repo), "plugins": list(dict.fromkeys(plugins))}
             variables |= {DESCRIPTION_VARIABLE: json.dumps(described)} if described else gpu_variables()
@@ -80,6 +80,10 @@ def run_suite(
 
         texts = {str(path.relative_to(results)): path.read_text(encoding="utf-8") for path in results.glob("*/[!.]*")}
         listing = (results / LISTING).read_text(encoding="utf-8") if (results / LISTING).exists() else None
+    if described and gpu and "gpu" not in described:
+        # asv's own description does not tell a later run that its GPU is another.
+        for name in [name for name in texts if Path(name).name == MACHINE]:
+            texts[name] = json.dumps(json.loads(texts[name]) | {"gpu": gpu.name}, indent=4)
     written = {name: text for name, text in texts.items() if text != stored.get(name)}
     return SuiteResults(written, listing, suite == project.benchmark_dir)
 

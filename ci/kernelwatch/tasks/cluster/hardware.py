@@ -58,9 +58,10 @@ def choose_model(counts: Mapping[str, int], wanted: str | None, machine: str | N
         if machine and len(models) > 1:
             raise KernelwatchError(f"--machine names one kind of machine, but there are {listed(counts)}; add --gpu")
         return models[0]
-    part = wanted.lower().replace(" ", "-")
+    part = machine_name({"gpu": wanted.lower()})
     exact = [model for model in models if model.lower() == part]
-    matching = exact or [model for model in models if part in model.lower()]
+    # By whole words, as an A10 is no A100.
+    matching = exact or [model for model in models if f"-{part}-" in f"-{model.lower()}-"]
     if len(matching) != 1:
         problem = "matches several models" if matching else "matches no GPU"
         raise KernelwatchError(f"--gpu {wanted} {problem}; there are {listed(counts)}")

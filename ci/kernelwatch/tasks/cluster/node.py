@@ -86,15 +86,20 @@ def _run_task(job: Job, task: Task, fetch: Callable[[], Snapshot], report: Repor
     folder = Path(mkdtemp(prefix="kernelwatch-"))
     with cleaning_up(folder), restored(job.project, job.cwd, job.snapshot_digest, fetch) as project:
         files = [new_log(folder, side) for side in SIDES]
+        copy = str(project.config).removesuffix(str(job.project.config))
+
+        def for_caller(text: str) -> str:
+            return text.replace(str(folder), str(job.logs)).replace(copy, "")
+
         try:
             # Only the node knows its own secrets.
             with masking_output(folder):
                 for result in task.run(Site(project, folder, report, is_node=True)):
                     report.results.append(result)
         except KernelwatchError as error:
-            raise KernelwatchError(str(error).replace(str(folder), str(job.logs)), error.trace) from error
+            raise KernelwatchError(for_caller(str(error)), error.trace) from error
         finally:
-            report.announced = [(text.replace(str(folder), str(job.logs)), trace) for text, trace in report.announced]
+            report.announced = [(for_caller(text), trace) for text, trace in report.announced]
             report.logs = {file.name: file.read_bytes()[len(HEADING) :][-_MOST_LOG_BYTES:] for file in files}
 
 

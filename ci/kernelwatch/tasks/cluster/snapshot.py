@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -23,7 +24,7 @@ from kernelwatch.tasks.cluster.repositories import Packed, pack_repositories
 
 MOST_BYTES = 2 << 30
 """Of the working tree. It is held in memory, here and on each node."""
-_LOG_SUFFIXES = (".log", ".out")
+_LOG = re.compile(r".*\.log|nohup\.out|slurm-.*\.out")
 
 
 class File(NamedTuple):
@@ -89,7 +90,7 @@ def _working_files(top: Path) -> Iterator[Path]:
 
 
 def is_log(path: Path) -> bool:
-    return path.name.endswith(_LOG_SUFFIXES) or any(str(path) == os.readlink(f"/proc/self/fd/{one}") for one in (1, 2))
+    return bool(_LOG.fullmatch(path.name)) or str(path) in (os.readlink(f"/proc/self/fd/{one}") for one in (1, 2))
 
 
 def _beside_repository(project: Project, top: Path) -> Iterable[Path]:
