@@ -15,6 +15,7 @@ from kernelwatch.errors import KernelwatchError, one_line
 from kernelwatch.git_command import ask_git
 from kernelwatch.settings import settings_at_hand
 
+PLUGIN = ".kernelwatch.asv_plugin"
 MATRIX_KEYS = ("pythons", "matrix", "include", "exclude")
 BUILD_KEYS = ("build_command", "install_command", "uninstall_command")
 BUILD_SECONDS = 3600

@@ -3,8 +3,8 @@ import pytest
 import yaml
 
 from kernelwatch.adoption import workflows
-from kernelwatch.adoption.config import PLUGIN, with_plugin
-from kernelwatch.project import find_project
+from kernelwatch.adoption.config import with_plugin
+from kernelwatch.project import PLUGIN, find_project
 
 
 def contents(root):

@@ -9,9 +9,7 @@ from typing import Any
 import json5
 
 from kernelwatch.gate.extensions.detect import find_extensions
-from kernelwatch.project import BUILD_SECONDS, source_folder
-
-PLUGIN = ".kernelwatch.asv_plugin"
+from kernelwatch.project import BUILD_SECONDS, PLUGIN, source_folder
 
 
 def new_config(root: Path, suite: str | None) -> str:

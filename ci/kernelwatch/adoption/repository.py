@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernelwatch.adoption import extensions, pyproject, requirements
-from kernelwatch.adoption.config import PLUGIN, new_config, with_plugin
+from kernelwatch.adoption.config import new_config, with_plugin
 from kernelwatch.adoption.declared_install import lists_in_force
 from kernelwatch.adoption.origins import installed_version
 from kernelwatch.adoption.plan import Plan, make_plan
@@ -20,7 +20,7 @@ from kernelwatch.adoption.upgrade import offer_upgrade
 from kernelwatch.adoption.workflows import DAILY, HISTORY, SETUP, render, workflow_files
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.git_command import ask_git, git
-from kernelwatch.project import Project, assumed_project, configs_below, configs_in, read_project
+from kernelwatch.project import PLUGIN, Project, assumed_project, configs_below, configs_in, read_project
 from kernelwatch.results.atomic import replacing
 
 Say = Callable[[str], None]

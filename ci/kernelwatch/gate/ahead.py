@@ -70,15 +70,15 @@ def _drop_unsound(trial: Trial, workers: Sequence[Worker]) -> None:
         return
     # Two processes may clash as they first build something, or in a plain benchmark's setup.
     faults = {one: one.prepared.observation for one in workers if isinstance(one.prepared, Fault)}
-    doubtful = [one for one, seen in faults.items() if seen.status == "failed" and seen.symptom != "crash"]
+    failed = [one for one, seen in faults.items() if seen.status == "failed" and seen.symptom != "crash"]
     # Such a setup may also skip, as it finds something in use.
     skipped = [one for one, seen in faults.items() if seen.status == "skipped" and not trial.offers("concurrent")]
-    doubtful += skipped
+    doubtful = failed + skipped
     if not doubtful:
         return
     trial.footprint = None
     # But an error that base does not have may be head's own, and counts once.
-    raised = [one for one in doubtful if faults[one].symptom not in ("timeout", "memory") and one not in skipped]
+    raised = [one for one in failed if faults[one].symptom not in ("timeout", "memory")]
     counted = raised[:1] if all(one.side.name == "head" for one in raised) else []
     kept = [*counted, *(one for one in faults if one not in doubtful)]
     close_workers([one for one in workers if one not in kept])

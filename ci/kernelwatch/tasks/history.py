@@ -122,15 +122,13 @@ class HistoryRun:
 def open_history_run(site: Site, cluster: ClusterOptions | None, options: RecordOptions) -> Iterator[HistoryRun]:
     new_log(site.logs, "head")
     results = site.project.results_dir
-    stock = None if options.machine and cluster else stock_machine(site.project, options.machine)
     if cluster is None:
-        # Machines that share a home folder share asv's description too.
-        if stock and not (options.machine or "gpu" in stock) and (own := visible_gpu()):
-            stock = None if _other_gpu(results / stock["machine"], machine_name({"gpu": own.name})) else stock
+        stock = _own_stock_machine(site.project, options.machine)
         with masking_output(site.logs):
             yield HistoryRun(site.project, InProcess(site), site.progress, options, stock)
         return
     options = replace(options, env=options.env and absolute_spec(options.env))
+    stock = None if options.machine else stock_machine(site.project, None)
     with open_cluster(cluster, site, options.machine) as runner:
         model = runner.pool.model
         # On a cluster, the user who names the machine does not see which one it is.
@@ -141,6 +139,17 @@ def open_history_run(site: Site, cluster: ClusterOptions | None, options: Record
         if stock and not (cluster.address == LOCAL and _has_only(model, results / stock["machine"])):
             stock = None
         yield HistoryRun(site.project, runner, site.progress, options, stock)
+
+
+def _own_stock_machine(project: Project, name: str | None) -> dict[str, str] | None:
+    """None if its results are from another GPU, as machines that share a home folder share asv's description too."""
+    stock = stock_machine(project, name)
+    if not stock or name or "gpu" in stock:
+        return stock
+    own = visible_gpu()
+    if own and _other_gpu(project.results_dir / stock["machine"], machine_name({"gpu": own.name})):
+        return None
+    return stock
 
 
 def _has_only(model: str, folder: Path) -> bool:

@@ -10,9 +10,8 @@ from kernelwatch.asv_internals import Machine, MachineCollection, util
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.gpu import visible_gpu
 from kernelwatch.measure.machine import GPU_VARIABLE
-from kernelwatch.project import Project, read_config
+from kernelwatch.project import PLUGIN, Project, read_config
 
-PLUGIN = ".kernelwatch.asv_plugin"
 _NAME_MACHINE = "from kernelwatch.measure.machine import describe_machine; print(describe_machine()['machine'])"
 
 

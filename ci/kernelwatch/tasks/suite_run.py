@@ -20,12 +20,12 @@ from kernelwatch.gate.logs import read_from
 from kernelwatch.gate.matrix import matrix_at
 from kernelwatch.gate.workspace import cleaning_up
 from kernelwatch.measure.machine import DESCRIPTION_VARIABLE
-from kernelwatch.project import read_config
+from kernelwatch.project import PLUGIN, read_config
 from kernelwatch.results.atomic import sole_writer
 from kernelwatch.results.folder import LISTING, MACHINE
 from kernelwatch.results.register import description_texts, read_register
 from kernelwatch.results.store import write_texts
-from kernelwatch.tasks.machines import PLUGIN, gpu_variables, has_plugin
+from kernelwatch.tasks.machines import gpu_variables, has_plugin
 from kernelwatch.tasks.slots import free_slot
 from kernelwatch.tasks.task import Site
 
