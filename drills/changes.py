@@ -135,5 +135,14 @@ COMMENT = Drill(
 
 DRILLS = (DENSE_LOADS, UNMASKED_IDENTITY, LOST_EPILOGUE, THREE_PERCENT, MOVED_ALLOCATIONS, COMMENT)
 
-EVERY_KERNEL = [Edit(_TRITON, _PROGRAM, _PROGRAM + '        self.line("program = tl.num_programs(0) - 1 - program")\n')]
+EVERY_KERNEL = [
+    Edit(_TRITON, _PROGRAM, _PROGRAM + '        self.line("program = tl.num_programs(0) - 1 - program")\n'),
+    # A persistent matmul takes its tiles from a loop.
+    Edit(
+        "codegen/triton_matmul.py",
+        """f"for program in tl.range({bounds}, flatten=True):"):\n""",
+        """f"for turn in tl.range({bounds}, flatten=True):"):
+            self.line(f"program = {tiles} - 1 - turn")\n""",
+    ),
+]
 """Gives every kernel that has a grid new machine code."""

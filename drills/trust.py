@@ -51,21 +51,22 @@ def speed(scratch: Scratch) -> bool:
         "a comment, head cold": (same,),
         "a comment": (same,),
     }
-    seconds = {}
+    seconds, is_fair = {}, True
     with tempfile.TemporaryDirectory() as empty:
         caches = {name: f"{empty}/{name}" for name in _CACHES}
         for place, (title, (head, *options)) in enumerate(runs.items()):
             outcome = scratch.gate(head, f"speed{place}", *_KERNEL_SUITES, *options, variables=caches)
             proved, seconds[title] = sum(row["identical"] for row in outcome.rows.values()), outcome.seconds
             print(f"{title}: {_took(outcome)}, {proved} identical", flush=True)
-    return all(seconds[title] <= most for title, most in _MOST_SECONDS.items())
+            is_fair &= head == same or _changed_every_kernel(outcome)
+    return is_fair and all(seconds[title] <= most for title, most in _MOST_SECONDS.items())
 
 
 def bare(scratch: Scratch) -> bool:
     """Every suite, with compile and host time, and with the caches that the user has."""
     outcome = scratch.gate(scratch.commit("every-kernel", EVERY_KERNEL), "bare")
     print(f"a bare gate, every kernel changed: {_took(outcome)}")
-    return outcome.seconds <= _MOST_SECONDS_BARE
+    return _changed_every_kernel(outcome) and outcome.seconds <= _MOST_SECONDS_BARE
 
 
 def peer(scratch: Scratch) -> bool:
@@ -77,6 +78,15 @@ def peer(scratch: Scratch) -> bool:
     print(f"asv continuous took {seconds / outcome.seconds:.1f} times as long as the gate's {_took(outcome)}")
     # It exits with 1 for a regression, and with 2 for a benchmark that failed.
     return done.returncode in (0, 1) and "SIGNIFICANTLY" in done.stdout
+
+
+def _changed_every_kernel(outcome: Outcome) -> bool:
+    """Of those that solder generates. One that stayed the same would make the gate look faster than it is."""
+    same = [name for name, row in outcome.rows.items() if row["cause"] == "the same machine code"]
+    generated = [name for name in same if ".track_triton_" not in name]
+    if generated:
+        print(f"the change did not reach {', '.join(generated)}")
+    return not generated
 
 
 def _took(outcome: Outcome) -> str:
