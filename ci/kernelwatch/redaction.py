@@ -50,11 +50,11 @@ def secret_mask(variables: Mapping[str, str], kept: Collection[str] = ()) -> Mas
 
 
 def certain_secret_mask(variables: Mapping[str, str]) -> Mask:
-    """Only where both the name and the value look like a secret's, for text that must be alike on every machine."""
+    """Only long values under a secret's name, for text that must be alike on every machine."""
 
     def is_certain(name: str, value: str) -> bool:
-        is_opaque = len(value) >= _SHORTEST_OTHER and not _is_words(value)
-        return bool(_SECRET_NAME.search(name)) and _is_secret(name, value) and is_opaque
+        is_named = _SECRET_NAME.search(name) or (_DOUBTFUL_NAME.search(name) and not _is_words(value))
+        return bool(is_named) and len(value) >= _SHORTEST_OTHER and _is_secret(name, value)
 
     return _mask_of(variables, is_certain, ())
 

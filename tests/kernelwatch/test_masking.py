@@ -4,7 +4,7 @@ import pytest
 
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.masking import masking_output
-from kernelwatch.redaction import secret_mask
+from kernelwatch.redaction import certain_secret_mask, secret_mask
 from kernelwatch.results.samples_file import read_recording
 
 SECRET = "hf_madeUp1234567890"
@@ -72,6 +72,20 @@ def test_a_name_that_is_made_of_a_scripts_variables_holds_no_secret(bare_toy, cl
     done = cli("record", "--replicates", "1", "--", "python", "bench.py")
     assert done.returncode == 0 and not files_with(SECRET, bare_toy.root), done.stderr
     assert files_with("bench.bench('test', '$HF_TOKEN')", bare_toy.root / ".asv/results")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_masked"),
+    [
+        ("OPENAI_KEY", "sk-9fQ2xLm7Vb3ZpR8tYw1K", True),
+        ("DB_PASSWORD", "CorrectHorse2024", True),
+        ("PGPASSWORD", "test", False),
+        ("BENCH_PASS", "backward", False),
+        ("REVISION", "9fQ2xLm7Vb3ZpR8tYw1K", False),
+    ],
+)
+def test_which_values_are_kept_out_of_names(name, value, is_masked):
+    assert certain_secret_mask({name: value})(value) == (f"${name}" if is_masked else value)
 
 
 def test_so_is_a_diff(toy, cli, out):
