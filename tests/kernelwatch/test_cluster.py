@@ -323,8 +323,9 @@ def test_unlike_gpus_never_share_the_series_of_a_suite_that_needs_no_torch(toy, 
     assert json.loads((toy.root / ".asv/results/Big-GPU/machine.json").read_text())["gpu"] == "Big GPU"
 
 
-def test_a_project_without_the_plugin_keeps_asvs_machine_unless_its_gpus_are_unlike(toy, tmp_path):
-    box = {"machine": "mybox", "cpu": "as the user put it"}
+@pytest.mark.parametrize(("given", "key"), [({}, "gpu"), ({"gpu": "the big one"}, "gpu_model")])
+def test_a_project_without_the_plugin_keeps_asvs_machine_unless_its_gpus_are_unlike(toy, tmp_path, given, key):
+    box = {"machine": "mybox", "cpu": "as the user put it", **given}
     toy.write("../.asv-machine.json", json.dumps({"mybox": box, "version": 1}))
     commands = {f"{step}_command": [] for step in ("build", "install", "uninstall")}
     toy.configure(plugins=[], environment_type="virtualenv", **commands)
@@ -343,7 +344,7 @@ def test_a_project_without_the_plugin_keeps_asvs_machine_unless_its_gpus_are_unl
     record("HEAD", "--ray", "local")
     assert json.loads((toy.root / ".asv/results/mybox/machine.json").read_text()) == box | {
         "version": 1,
-        "gpu": "Big GPU",
+        key: "Big GPU",
     }
     record("HEAD", "--ray", "local", "--gpu", "small", models=("Big GPU", "Small GPU"))
     # Other machines with the same home folder.

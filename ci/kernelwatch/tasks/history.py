@@ -26,7 +26,7 @@ from kernelwatch.tasks.cluster.hardware import describe_hardware
 from kernelwatch.tasks.cluster.options import LOCAL, ClusterOptions
 from kernelwatch.tasks.cluster.runner import open_cluster
 from kernelwatch.tasks.commit import CommitTask, command_machine_name
-from kernelwatch.tasks.machines import has_plugin, stock_machine, suite_machine_name
+from kernelwatch.tasks.machines import GPU_MODEL, has_plugin, stock_machine, suite_machine_name
 from kernelwatch.tasks.suite_run import SuiteResults, store_suite_results, stored_files
 from kernelwatch.tasks.task import InProcess, Lost, Runner, Site
 
@@ -136,7 +136,7 @@ def open_history_run(site: Site, cluster: ClusterOptions | None, options: Record
             raise KernelwatchError(
                 f"the results of {options.machine} are from {gpu}, not {model}; use another --machine"
             )
-        if stock and not (cluster.address == LOCAL and _has_only(model, results / stock["machine"])):
+        if stock and not (cluster.address == LOCAL and _has_only(model, results, stock)):
             stock = None
         yield HistoryRun(site.project, runner, site.progress, options, stock)
 
@@ -144,23 +144,26 @@ def open_history_run(site: Site, cluster: ClusterOptions | None, options: Record
 def _own_stock_machine(project: Project, name: str | None) -> dict[str, str] | None:
     """None if its results are from another GPU, as machines that share a home folder share asv's description too."""
     stock = stock_machine(project, name)
-    if not stock or name or "gpu" in stock:
+    if not stock or name:
         return stock
     own = visible_gpu()
-    if own and _other_gpu(project.results_dir / stock["machine"], machine_name({"gpu": own.name})):
+    if own and _other_gpu(project.results_dir / stock["machine"], machine_name({"gpu": own.name}), stock.get("gpu")):
         return None
     return stock
 
 
-def _has_only(model: str, folder: Path) -> bool:
-    """Whether neither this machine nor these results have a GPU of another model."""
-    return set(describe_hardware(all_devices()).gpus) <= {model} and not _other_gpu(folder, model)
+def _has_only(model: str, results: Path, stock: Mapping[str, str]) -> bool:
+    """Whether neither this machine nor its results have a GPU of another model."""
+    is_mixed = _other_gpu(results / stock["machine"], model, stock.get("gpu"))
+    return set(describe_hardware(all_devices()).gpus) <= {model} and not is_mixed
 
 
-def _other_gpu(folder: Path, model: str) -> str | None:
-    """The GPU that these results are from, if it is known and of another model."""
+def _other_gpu(folder: Path, model: str, users_words: str | None = None) -> str | None:
+    """The GPU that these results are from, if it is known and of another model. A user's words for it do not tell."""
     with suppress(Unreadable, OSError):
-        gpu = str(parse_object(read_bytes(folder / MACHINE)).get("gpu", "none"))
-        if gpu != "none" and machine_name({"gpu": gpu}) != model:
+        machine = parse_object(read_bytes(folder / MACHINE))
+        gpu = str(machine.get(GPU_MODEL, machine.get("gpu", "none")))
+        is_known = GPU_MODEL in machine or gpu not in ("none", users_words)
+        if is_known and machine_name({"gpu": gpu}) != model:
             return gpu
     return None

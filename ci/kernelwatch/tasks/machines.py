@@ -12,6 +12,8 @@ from kernelwatch.gate.gpu import visible_gpu
 from kernelwatch.measure.machine import GPU_VARIABLE
 from kernelwatch.project import PLUGIN, Project, read_config
 
+GPU_MODEL = "gpu_model"
+"""The key in `machine.json` for the driver's name of the GPU, where `gpu` holds the user's own words."""
 _NAME_MACHINE = "from kernelwatch.measure.machine import describe_machine; print(describe_machine()['machine'])"
 
 

@@ -25,7 +25,7 @@ from kernelwatch.results.atomic import sole_writer
 from kernelwatch.results.folder import LISTING, MACHINE
 from kernelwatch.results.register import description_texts, read_register
 from kernelwatch.results.store import write_texts
-from kernelwatch.tasks.machines import gpu_variables, has_plugin
+from kernelwatch.tasks.machines import GPU_MODEL, gpu_variables, has_plugin
 from kernelwatch.tasks.slots import free_slot
 from kernelwatch.tasks.task import Site
 
@@ -80,10 +80,11 @@ def run_suite(
 
         texts = {str(path.relative_to(results)): path.read_text(encoding="utf-8") for path in results.glob("*/[!.]*")}
         listing = (results / LISTING).read_text(encoding="utf-8") if (results / LISTING).exists() else None
-    if described and gpu and "gpu" not in described:
+    if described and gpu:
         # asv's own description does not tell a later run that its GPU is another.
+        model = {GPU_MODEL if "gpu" in described else "gpu": gpu.name}
         for name in [name for name in texts if Path(name).name == MACHINE]:
-            texts[name] = json.dumps(json.loads(texts[name]) | {"gpu": gpu.name}, indent=4)
+            texts[name] = json.dumps(json.loads(texts[name]) | model, indent=4)
     written = {name: text for name, text in texts.items() if text != stored.get(name)}
     return SuiteResults(written, listing, suite == project.benchmark_dir)
 
