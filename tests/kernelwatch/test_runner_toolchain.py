@@ -24,6 +24,14 @@ def setup(*lines, **inputs):
     return job() | {SETUP_ACTION: action(*lines, **inputs)}
 
 
+def over(matrix, container):
+    return {WORKFLOW: job(container=container)[WORKFLOW].replace("steps:", f"strategy: {{matrix: {matrix}}}, steps:")}
+
+
+def versions(make, replaced):
+    return make("12.4"), make("13.0"), replaced and " with ".join(replaced.format(one) for one in ("12.4", "13.0"))
+
+
 @pytest.mark.parametrize(
     ("before", "after", "replaced"),
     [
@@ -39,6 +47,17 @@ def setup(*lines, **inputs):
         (setup("pip install torch==2.5"), setup("pip install torch==2.6"), ""),
         (job(container="a:1", runs="kernelwatch ci report"), job(container="a:2", runs="kernelwatch ci report"), ""),
         ({}, job(container="ngc:25.06"), ""),
+        versions(lambda one: over(f"{{image: ['a:{one}', b]}}", "${{ matrix.image }}"), "container a:{}"),
+        versions(lambda one: over(f"{{include: [{{on: {{v: {one}}}}}]}}", "a:${{ matrix.on.v }}"), "container a:{}"),
+        versions(lambda one: job(f"{{uses: a/cuda-toolkit@v1, with: {{cuda: {one}}}}}"), "cuda {}"),
+        versions(lambda one: job(f"{{run: echo /cuda-{one}/bin >> $GITHUB_PATH}}"), "/cuda-{}/bin"),
+        versions(lambda one: job(f"{{run: export CUDA_HOME=/cuda-{one}}}"), "/cuda-{}"),
+        versions(lambda one: job(f"{{run: make, env: {{CXX: clang-{one}}}}}"), "clang-{}"),
+        versions(
+            lambda one: job("{with: {python-version-file: .python-version}}") | {".python-version": one}, "python {}"
+        ),
+        versions(lambda one: job(f"{{uses: actions/cache@v4, with: {{key: torch-{one}}}}}"), ""),
+        versions(lambda one: job(runs=f"kernelwatch gate main --bench cuda{one}"), ""),
     ],
 )
 def test_only_a_replaced_container_or_version_of_the_toolchain_counts(toy, before, after, replaced):

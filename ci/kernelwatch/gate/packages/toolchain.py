@@ -1,25 +1,26 @@
 """Whether a change replaces what its runner is set up with. Both sides run on head's, so no timing shows the effect."""
 
+import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernelwatch.gate.edits import listed_names
-from kernelwatch.gate.git import Revision, changed_files, read_file, top_of
-from kernelwatch.gate.packages.declared import STEPS, step_files
+from kernelwatch.gate.git import Revision, read_file, top_of
+from kernelwatch.gate.packages.declared import step_files
+from kernelwatch.gate.packages.pip_lines import lines_of
 from kernelwatch.gate.packages.runner_steps import read_steps
 from kernelwatch.project import Project
 
 _PART = re.compile(
     r"cuda|cudnn|cublas|cutlass|nccl|nvcc|nvhpc|rocm|torch|triton|tensorrt|gcc|g\+\+|clang|llvm|python(?!3$)", re.I
 )
+_VERSION_FILE = re.compile(r"(\S+-version)-file (\S+-version)")
+"""As in `python-version-file: .python-version`."""
 
 
 def replaced_toolchain(project: Project, revisions: Mapping[str, Revision]) -> str:
     """Such as `python 3.11 with python 3.12`. Empty if head's runner has all that base's had, or one has no runner."""
-    base, head = revisions["base"], revisions["head"]
-    if not any(map(STEPS.fullmatch, changed_files(top_of(project.repo), str(base.commit), head.commit))):
-        return ""
-    old, new = _toolchain(project, base), _toolchain(project, head)
+    old, new = _toolchain(project, revisions["base"]), _toolchain(project, revisions["head"])
     if old is None or new is None:
         return ""
     gone, come = sorted(old - new), sorted(new - old)
@@ -30,9 +31,16 @@ def replaced_toolchain(project: Project, revisions: Mapping[str, Revision]) -> s
 
 def _toolchain(project: Project, revision: Revision) -> set[str] | None:
     top = top_of(project.repo)
-    texts = (read_file(top / name, revision, top) for name in step_files(top, revision))
-    files = list(map(read_steps, texts))
-    parts = {part for steps in files for part in _parts(steps.of_the_gate)}
+
+    def read(name: str) -> str:
+        return "" if name.startswith(("..", "/")) else read_file(top / name, revision, top)
+
+    def with_file(line: str) -> str:
+        found = _VERSION_FILE.fullmatch(line)
+        return " ".join([found[1], *lines_of(read(posixpath.normpath(found[2])))]) if found else line
+
+    files = [read_steps(read(name)) for name in step_files(top, revision)]
+    parts = {part for steps in files for part in _parts(list(map(with_file, steps.of_the_gate)))}
     return parts if any(steps.runs_the_gate for steps in files) else None
 
 
