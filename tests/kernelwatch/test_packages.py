@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 from packaging.requirements import Requirement
 
+from kernelwatch.adoption import declared_install
 from kernelwatch.gate import run
 from kernelwatch.gate.git import Revision, resolve
 from kernelwatch.gate.matrix import matrix_at
@@ -322,7 +323,18 @@ def plan(toy, monkeypatch, tmp_path):
         {"benchmarks/requirements.txt": "torch==VERSION", "examples/requirements.txt": "torch==0.VERSION"},
         {"requirements/test/cuda.txt": "torch==VERSION", "requirements/docs/cuda.txt": "torch==0.VERSION"},
         {"pyproject.toml": "[tool.poetry.dependencies]\npython = '^3.9'\ntorch = {version = 'VERSION'}"},
+        {"pyproject.toml": "[tool.poetry.group.bench.dependencies]\ntorch = 'VERSION'"},
+        {"pyproject.toml": "[tool.poetry.dev-dependencies]\ntorch = 'VERSION'"},
+        {
+            "pyproject.toml": "[tool.poetry.dependencies]\ntorch = [{version = '0.VERSION', python = '<3.10 || 3.10'},"
+            "{version = '0.VERSION', platform = 'win32'}, {version = 'VERSION', python = '^3.11', platform = 'linux'}]"
+        },
         {"pixi.toml": "[pypi-dependencies]\ntorch = '==VERSION'"},
+        {
+            "pixi.toml": "[pypi-dependencies]\ntorch = '==0.VERSION'\n"
+            "[target.linux.pypi-dependencies]\ntorch = '==VERSION'"
+        },
+        {"pixi.toml": "[feature.gpu.target.unix.dependencies]\npytorch = '==VERSION'"},
         {"pyproject.toml": "[tool.pixi.dependencies]\npytorch = '==VERSION'\ncuda = '12.*'"},
         {"uv.lock": locked("0.VERSION", f"resolution-markers = [{OLD}]") + locked("VERSION", f"markers = {NEW}")},
         {"pdm.lock": locked("0.VERSION", f"marker = {OLD}") + locked("VERSION", "marker = 'extra == \"gpu\"'")},
@@ -366,6 +378,50 @@ def test_a_pin_is_found_wherever_it_lives(plan, files):
 def test_only_what_differs_and_is_not_there_gets_installed(plan, before, after, installed, wanted):
     files = ({SETUP_ACTION: action(f"pip install {words}")} for words in (before, after))
     assert plan(*files, installed, needs={"torch": ["triton==3"]}) == wanted
+
+
+@pytest.mark.parametrize(
+    ("installed", "wanted", "note"),
+    [("", "lib[fast]==1.0", ""), ("turbo==1", "lib[fast]==1.0", "doing without turbo"), ("turbo==2", "", "without")],
+)
+def test_an_extra_is_installed_unless_what_it_needs_is_there(plan, installed, wanted, note):
+    files = ({"requirements.txt": text} for text in ("lib==1.0", "lib[fast]==1.0"))
+    assert plan(*files, f"lib==1.0 {installed}", {"lib": ["turbo>=2; extra == 'fast'"]}) == ("", wanted)
+    assert note in plan.notes and bool(note) == bool(plan.notes)
+
+
+@pytest.mark.parametrize(
+    ("source", "wanted"),
+    [
+        ("{index = 'own'}", "lib==1.0 --index-url https://own.invalid"),
+        ("[{index = 'own', marker = 'os_name == \"nt\"'}, {index = 'own', extra = 'a'}]", "lib==1.0"),
+        ("{git = 'https://f.invalid/lib', tag = 'vVERSION'}", "lib @ git+https://f.invalid/lib@v1.0"),
+        ("{workspace = true}", ""),
+    ],
+)
+def test_a_package_comes_from_where_uv_takes_it(plan, source, wanted):
+    text = "[project]\ndependencies = ['Lib==VERSION']\n[[tool.uv.index]]\nname = 'own'\nurl = 'https://own.invalid'"
+    text += f"\n[tool.uv.sources]\nlib = {source}"
+    assert plan(*({"pyproject.toml": text.replace("VERSION", one)} for one in COSTS), "lib==2.0")[0] == wanted
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("-i https://me:pw@own.invalid\nadded", "-f w --index-url https://${L:+$L@}own.invalid -- added"),
+        (f"-i {TORCH_INDEX}/cpu\n-f wheels\ntorch==2.0", "-f w --find-links wheels -- torch==2.0"),
+        (f"-i {TORCH_INDEX}/cpu\ntorch==2.0+cpu", f"-f w --index-url {TORCH_INDEX}/cpu -- torch==2.0+cpu"),
+        ("lib[fast]", "-f w -- lib[fast]"),
+    ],
+)
+def test_a_runner_takes_a_files_own_index_and_extras(toy, monkeypatch, text, words):
+    inventory = Inventory({"lib": Installed("1", "", ["turbo; extra == 'fast'"], [], "", "", "", [])}, {}, [], "")
+    calls = []
+    monkeypatch.setattr(declared_install, "take_inventory", lambda *_: inventory)
+    monkeypatch.setattr(declared_install, "shell_line", lambda given: calls.append(" ".join(given[4:])) or "true")
+    toy.write("requirements.txt", text)
+    declared_install.install_declared(find_project(toy.root), (), (), ["-f", "w"], print)
+    assert [call.replace("KERNELWATCH_LOGIN_OWN_INVALID", "L") for call in calls] == [words]
 
 
 @pytest.mark.parametrize("use", ["import lib", "import os, lib.part as p", "from lib import a", "import_module('lib')"])
@@ -421,6 +477,7 @@ def test_a_locks_entry_for_another_python_is_not_installed(plan):
         ("~1.2.3", "1.2.4", "1.3"),
         ("1.2.*", "1.2.1", "1.3"),
         (">= 1, < 2", "1.5", "2"),
+        (">=1 <2", "1.5", "0.9 2"),
     ],
 )
 def test_poetrys_limits_mean_what_they_do_there(limit, allowed, refused):
@@ -492,6 +549,7 @@ def test_a_changed_pin_wins_over_a_stale_one_and_the_report_says_so(plan):
         (SETUP_ACTION, action("true"), action("true", python="3.13"), "python-version 3.12, python-version 3.13"),
         (SETUP_ACTION, action("conda install cuda=12"), action("conda install cuda=13"), "conda install cuda=13"),
         ("requirements-new.txt", "", "torch==0.2", "the change to torch"),
+        ("setup.py", *(f"[f'{{n}}=={{v}}' for n, v in dict(torch='{one}').items()]" for one in COSTS), "1.0, 2.0"),
     ],
 )
 def test_a_change_that_no_side_can_be_given_is_reported(plan, name, before, after, note):

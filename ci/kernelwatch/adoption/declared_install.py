@@ -11,6 +11,7 @@ from itertools import groupby
 from packaging.utils import canonicalize_name
 
 from kernelwatch.adoption.addresses import for_runners, is_remote, shell_line
+from kernelwatch.adoption.indexes import options_for_runners
 from kernelwatch.errors import KernelwatchError
 from kernelwatch.gate.git import Revision
 from kernelwatch.gate.packages.asks import Ask
@@ -77,11 +78,11 @@ def _unmet(asks: Sequence[Ask], inventory: Inventory, options: tuple[str, ...]) 
     wanted = []
     for name in dict.fromkeys(ask.name for ask in asks):
         own = [ask for ask in asks if ask.name == name]
-        # The action has chosen the indexes, and with them the build of torch, unless a version names its build.
-        index = next((ask.options for ask in own if "+" in str(ask.requirement.specifier)), ())
-        want = Want([replace(ask, options=()) for ask in own], index or options)
+        # A file's own index comes last and so wins: on another, the name may be somebody else's.
+        given = [options_for_runners(ask.options, "+" in str(ask.requirement.specifier)) for ask in own]
+        want = Want([replace(ask, options=()) for ask in own], (*options, *next(filter(None, given), [])))
         is_needed = name in inventory.packages or not all(ask.is_constraint for ask in own)
-        if is_needed and not want.is_met_by(inventory.packages.get(name)):
+        if is_needed and not (want.is_met_by(inventory.packages.get(name)) and want.has_extras(inventory)):
             wanted.append(want)
     return wanted
 

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,19 @@ _LEFT_OUT = ("pypi.org", "download.pytorch.org")
 class Indexes:
     options: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
+
+
+def options_for_runners(options: Sequence[str], names_build: bool) -> list[str]:
+    """Those of a project's file. The setup action chooses the build of torch, unless the file's version names it."""
+    found: list[str] = []
+    for word in options:
+        if not (found and found[-1].removeprefix("--") in _OPTIONS and is_remote(word)):
+            found.append(word)
+        elif urlsplit(word).hostname in _LEFT_OUT and not names_build:
+            found.pop()
+        else:
+            found.append(for_runners(word, is_index=True))
+    return found
 
 
 def configured_indexes(root: Path) -> Indexes:

@@ -45,6 +45,10 @@ class Want:
         is_refused = installed and self.refused_build and installed.version.endswith(f"+{self.refused_build}")
         return not is_refused and all(ask.is_met_by(installed) for ask in self.asks)
 
+    def has_extras(self, inventory: Inventory) -> bool:
+        needs = (item for ask in self.asks for item in inventory.extra_needs(ask.requirement).items())
+        return all(Ask(need, self.name).is_met_by(inventory.packages.get(name)) for name, need in needs)
+
     def __str__(self) -> str:
         return " and ".join(dict.fromkeys(map(str, self.asks)))
 
@@ -115,7 +119,7 @@ class Chooser:
             is_met = want.is_met_by(installed.get(name))
             if name in choice.differing:
                 choice.overruled += [ask for ask in asks if ask.is_binding and ask not in chosen]
-            if name in choice.differing and not is_met:
+            if name in choice.differing and not (is_met and want.has_extras(self.inventory)):
                 choice.wanted.append(want)
             elif name in choice.differing and self._may_be_newer(want):
                 choice.wanted.append(replace(want, options=(*want.options, "--upgrade")))

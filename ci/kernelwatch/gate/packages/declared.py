@@ -17,16 +17,21 @@ from packaging.utils import canonicalize_name
 from kernelwatch.gate.git import Revision, read_file, top_of
 from kernelwatch.gate.packages.asks import Ask
 from kernelwatch.gate.packages.installed import Inventory
-from kernelwatch.gate.packages.other_tools import of_conda, of_locked, of_pixi, of_poetry
+from kernelwatch.gate.packages.other_tools import (
+    of_conda,
+    of_locked,
+    of_pixi,
+    pixi_features,
+)
 from kernelwatch.gate.packages.pip_lines import PipReader, table_in
+from kernelwatch.gate.packages.pyproject import FOR_OTHER_WORK, of_groups, of_pyproject
 from kernelwatch.gate.packages.runner_steps import read_steps
-from kernelwatch.gate.packages.setup_files import of_setup
+from kernelwatch.gate.packages.setup_files import of_setup, unread_versions
 from kernelwatch.git_command import ask_git, git
 from kernelwatch.project import Project
 
 STEPS = re.compile(r"\.git(hub|ea)/(actions/kernelwatch/action|workflows/[^/]+)\.ya?ml")
 _REQUIREMENTS = re.compile(r"(.*/)?((requirements|constraints)/.+|[^/]*(requirements|constraints)[^/]*)\.txt")
-_FOR_OTHER_WORK = re.compile(r"(?<![a-z])(docs?|lint)(?![a-z])")
 _LOCK = re.compile(r"(uv|poetry|pdm)\.lock|pylock(\..+)?\.toml")
 _CONDA = re.compile(r".*(environment|conda).*\.ya?ml")
 _HOLDS_REQUIREMENTS = re.compile(r"requirements|constraints|\.?ci|tests?|.*bench.*|perf.*")
@@ -60,18 +65,20 @@ def read_declared(
         like, base, is_at_root = Ask(Requirement("any"), name), posixpath.basename(name), _folder(name) == root
         if STEPS.fullmatch(name):
             _add_steps(found, reader, replace(like, is_binding=True))
-        elif _REQUIREMENTS.fullmatch(name) and not _FOR_OTHER_WORK.search(os.path.relpath(name, root)):
+        elif _REQUIREMENTS.fullmatch(name) and not FOR_OTHER_WORK.search(os.path.relpath(name, root)):
             is_usual = is_at_root and base in ("requirements.txt", "constraints.txt")
             is_constraint = "constraints" in name
             family = "constraints" if is_constraint else "requirements"
             like = replace(like, is_binding=is_usual, is_constraint=is_constraint, family=family)
             found.asks += reader.file(name, like)
         elif base == "pyproject.toml" and is_at_root:
-            found.asks += _of_pyproject(reader, like)
+            found.asks += of_pyproject(reader, like)
         elif base in ("setup.py", "setup.cfg") and is_at_root:
             found.asks += reader.listed(list(of_setup(base, read(name))), like)
+            found.others[name] = unread_versions(read(name)) if base == "setup.py" else []
         elif base == "pixi.toml":
             found.asks += reader.listed(list(of_pixi(reader.toml(name))), like)
+            found.asks += of_groups(reader, pixi_features(reader.toml(name)), like)
         elif _LOCK.fullmatch(base):
             found.asks += _of_lock(reader, like)
         elif _CONDA.fullmatch(base):
@@ -115,22 +122,6 @@ def _add_steps(found: Declared, reader: PipReader, like: Ask) -> None:
         steps, reader.unread = read_steps(text), []
         found.asks += (ask for words in steps.installs for ask in reader.arguments(words, like))
         found.others[like.source] = [*steps.others, *(word for word in reader.unread if "kernelwatch" not in word)]
-
-
-def _of_pyproject(reader: PipReader, like: Ask) -> list[Ask]:
-    document = reader.project(reader.root)
-    project, tools = table_in(document, "project"), table_in(document, "tool")
-    groups = {**table_in(project, "optional-dependencies"), **table_in(document, "dependency-groups")}
-    lists = {name: group for name, group in groups.items() if not _FOR_OTHER_WORK.search(name)}
-    lists |= {"build": table_in(document, "build-system").get("requires")}
-    lists |= {key: table_in(tools, "uv").get(key) for key in ("constraint-dependencies", "override-dependencies")}
-    poetry = table_in(table_in(tools, "poetry"), "dependencies")
-    lists |= {"poetry": list(of_poetry(poetry)), "pixi": list(of_pixi(table_in(tools, "pixi")))}
-    asks = reader.listed(project.get("dependencies"), replace(like, is_binding=True))
-    for name, group in lists.items():
-        family = "extras" if name in groups else ""
-        asks += reader.listed(group, replace(like, source=f"{like.source} ({name})", family=family))
-    return asks
 
 
 def _of_lock(reader: PipReader, like: Ask) -> list[Ask]:

@@ -70,16 +70,22 @@ class Inventory(Struct, frozen=True):
     path: list[str]
     prefix: str
 
-    def applies(self, requirement: Requirement) -> bool:
-        return requirement.marker is None or requirement.marker.evaluate({**self.markers, "extra": ""})
+    def applies(self, requirement: Requirement, extra: str = "") -> bool:
+        return requirement.marker is None or requirement.marker.evaluate({**self.markers, "extra": extra})
 
-    def needs(self, name: str) -> dict[str, Requirement]:
+    def needs(self, name: str, extra: str = "") -> dict[str, Requirement]:
         found: dict[str, Requirement] = {}
         for text in self.packages[name].requires if name in self.packages else ():
             with suppress(InvalidRequirement):
-                if self.applies(requirement := Requirement(text)):
+                if self.applies(requirement := Requirement(text), extra):
                     found[canonicalize_name(requirement.name)] = requirement
         return found
+
+    def extra_needs(self, requirement: Requirement) -> dict[str, Requirement]:
+        """What its extras add to the needs of the installed version."""
+        name = canonicalize_name(requirement.name)
+        needs = (item for extra in requirement.extras for item in self.needs(name, extra).items())
+        return {other: need for other, need in needs if not self.applies(need)}
 
     def with_needs(self, names: Iterable[str]) -> set[str]:
         """Of these and all that they need, those that are installed."""

@@ -1,5 +1,6 @@
 """Puts what Poetry, pixi, conda and the lock files say of a package into pip's words."""
 
+import platform
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -23,21 +24,38 @@ def of_conda(entry: str) -> str | None:
     return _NAMES_ON_PYPI.get(name, name) + ("" if version == "*" else limit)
 
 
-def of_pixi(manifest: dict[str, Any]) -> Iterator[str]:
-    """Of its default feature."""
-    for name, entry in table_in(manifest, "dependencies").items():
+def of_pixi(feature: dict[str, Any]) -> Iterator[str]:
+    """A manifest is its own default feature. What it has for this platform replaces what it has for any."""
+    machine = platform.machine().replace("x86_64", "64")
+    tables = [feature, *(table_in(table_in(feature, "target"), name) for name in ("unix", "linux", f"linux-{machine}"))]
+    conda, pypi = (
+        {name: entry for table in tables for name, entry in table_in(table, key).items()}
+        for key in ("dependencies", "pypi-dependencies")
+    )
+    for name, entry in conda.items():
         yield from filter(None, [of_conda(f"{name} {_version_in(entry)}")])
-    for name, entry in table_in(manifest, "pypi-dependencies").items():
-        yield _from_git(name, entry) or name + _version_in(entry).removeprefix("*")
+    for name, entry in pypi.items():
+        yield from_git(name, entry) or name + _version_in(entry).removeprefix("*")
+
+
+def pixi_features(manifest: dict[str, Any]) -> dict[str, list[str]]:
+    features = table_in(manifest, "feature")
+    return {name: list(of_pixi(table_in(features, name))) for name in features}
 
 
 def of_poetry(dependencies: Mapping[str, Any]) -> Iterator[str]:
     for name, entries in dependencies.items():
         for entry in entries if isinstance(entries, list) else [entries]:
-            limits = (_poetry_limit(one.strip()) for one in _version_in(entry).split(","))
-            text = _from_git(name, entry) or name + ",".join(filter(None, limits))
-            marker = entry.get("markers") if isinstance(entry, dict) else None
-            yield f"{text} ; {marker}" if marker else text
+            text = from_git(name, entry) or name + ",".join(_poetry_limits(_version_in(entry)))
+            markers = list(_poetry_markers(entry)) if isinstance(entry, dict) else []
+            yield f"{text} ; {' and '.join(f'({one})' for one in markers)}" if markers else text
+
+
+def poetry_groups(poetry: dict[str, Any]) -> dict[str, list[str]]:
+    groups = table_in(poetry, "group")
+    tables = {name: table_in(table_in(groups, name), "dependencies") for name in groups}
+    tables["dev"] = table_in(poetry, "dev-dependencies") | tables.get("dev", {})
+    return {name: list(of_poetry(table)) for name, table in tables.items()}
 
 
 def of_locked(entry: dict[str, Any]) -> str:
@@ -60,11 +78,32 @@ def _version_in(entry: object) -> str:
     return str(entry.get("version", "*") if isinstance(entry, dict) else entry)
 
 
-def _from_git(name: str, entry: object) -> str:
+def from_git(name: str, entry: object) -> str:
     if not (isinstance(entry, dict) and "git" in entry):
         return ""
     revision = entry.get("rev") or entry.get("tag") or entry.get("branch")
     return f"{name} @ git+{entry['git']}" + (f"@{revision}" if revision else "")
+
+
+def _poetry_markers(entry: dict[str, Any]) -> Iterator[str]:
+    if "markers" in entry:
+        yield str(entry["markers"])
+    if "platform" in entry:
+        yield f"sys_platform == '{entry['platform']}'"
+    options = [_poetry_limits(one) for one in re.split(r"\|+", str(entry.get("python", "*")))]
+    if all(options):
+        yield " or ".join(" and ".join(map(_python_marker, limits)) for limits in options)
+
+
+def _python_marker(limit: str) -> str:
+    version = limit.lstrip("<>=! ")
+    variable = "python_full_version" if version.count(".") > 1 else "python_version"
+    return f"{variable} {limit.removesuffix(version)} '{version}'"
+
+
+def _poetry_limits(text: str) -> list[str]:
+    limits = ",".join(_poetry_limit(one.strip()) for one in re.split(r",|\s(?=[<>=!])", text))
+    return list(filter(None, limits.split(",")))
 
 
 def _poetry_limit(text: str) -> str:

@@ -100,7 +100,7 @@ class Supplier:
             )
         if unused := [name for name in choice.unused if name in edited]:
             notes.append(f"Not measured: the change to {listed_names(unused)}, which is not seen to be in use.")
-        if one_sided := [name for name in choice.one_sided if name in edited]:
+        if one_sided := [name for name in choice.one_sided if name in edited] + self._of_some_extras([own, *rivals]):
             notes.append(
                 f"Not measured: doing without {listed_names(one_sided)}. One side does not ask for it, "
                 "but can import it from the environment."
@@ -152,6 +152,13 @@ class Supplier:
         """asv installs the project itself from a file, and its version may name the commit."""
         packages = self._inventory.packages.items()
         return {name: one.label for name, one in packages if not (made_by_asv and one.url.startswith("file:"))}
+
+    def _of_some_extras(self, revisions: Sequence[Declared]) -> list[str]:
+        """The installed packages that only some revisions ask for, through an extra."""
+        needs = [
+            {name for ask in one.asks for name in self._inventory.extra_needs(ask.requirement)} for one in revisions
+        ]
+        return sorted((set.union(*needs) - set.intersection(*needs)) & self._inventory.packages.keys())
 
     def _imported(self) -> set[str]:
         return {

@@ -12,11 +12,28 @@ def of_setup(name: str, text: str) -> Iterator[str]:
     if name == "setup.py":
         texts = []
         with suppress(SyntaxError, ValueError):
-            texts = _strings_in(ast.parse(text))
+            texts = list(_strings_in(ast.parse(text)).values())
     return (one for one in texts if re.match(r"[\w.\[\],-]+\s*([<>]|[=!~]=|@ )", one))
 
 
-def _strings_in(tree: ast.AST) -> list[str]:
+def unread_versions(script: str) -> list[str]:
+    """The versions that a `setup.py` spells out, if it makes a requirement that only running it would show."""
+    with suppress(SyntaxError, ValueError):
+        tree = ast.parse(script)
+        strings = _strings_in(tree)
+        unread = (node for node in ast.walk(tree) if isinstance(node, (ast.JoinedStr, ast.BinOp, ast.Call)))
+        parts = (strings.get(part, "") for node in unread if node not in strings for part in _own_parts(node))
+        if any(re.search(r"[<>=~]=($|[{%])", part) for part in parts):
+            return [text for text in strings.values() if re.fullmatch(r"\d+\.\d\S*", text)]
+    return []
+
+
+def _own_parts(node: ast.AST) -> Iterator[ast.AST]:
+    """Of a call, the string whose method it is."""
+    return ast.iter_child_nodes(node.func if isinstance(node, ast.Call) else node)
+
+
+def _strings_in(tree: ast.AST) -> dict[ast.AST, str]:
     """Also those that are put together from constants."""
     constants: dict[str, str] = {}
 
@@ -43,7 +60,7 @@ def _strings_in(tree: ast.AST) -> list[str]:
             case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
                 if node.value and (text := text_of(node.value)):
                     constants.setdefault(name, text)
-    return list(filter(None, map(text_of, ast.walk(tree))))
+    return {node: text for node in ast.walk(tree) if (text := text_of(node))}
 
 
 def _concatenated(parts: Iterable[str | None]) -> str | None:
