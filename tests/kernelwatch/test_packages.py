@@ -464,6 +464,19 @@ def test_a_list_for_other_hardware_is_not_installed(plan, files):
     assert plan.notes.startswith("Not measured: the change to torch.")
 
 
+@pytest.mark.parametrize(
+    ("python", "applies"),
+    [
+        *((one, True) for one in ("*", "3.11", "3.11.*", "~3.11", "~=3.9", "^3.8", ">=3.9 <3.12", "<3.9 | >=3.11.2")),
+        *((one, False) for one in ("3.10", "~3.10", "~=3.10.1", "^3.12", ">= 3.10, != 3.11.4", "<3.9 || >=3.11.5")),
+    ],
+)
+def test_poetrys_limit_on_the_python_becomes_a_marker(python, applies):
+    (text,) = of_poetry({"lib": {"version": "1.0", "python": python}})
+    inventory = Inventory({}, {"python_version": "3.11", "python_full_version": "3.11.4"}, [], "")
+    assert inventory.applies(Requirement(text)) == applies
+
+
 def test_a_locks_entry_for_another_python_is_not_installed(plan):
     forks = (locked(f"0.{one}", f"resolution-markers = [{OLD}]") + locked("2.0", f"markers = {NEW}") for one in COSTS)
     assert plan(*({"uv.lock": text} for text in forks)) == ("", "")

@@ -96,13 +96,13 @@ def _poetry_markers(entry: dict[str, Any]) -> Iterator[str]:
 
 
 def _python_marker(limit: str) -> str:
-    version = limit.lstrip("<>=! ")
+    version = limit.lstrip("<>=!~ ")
     variable = "python_full_version" if version.count(".") > 1 else "python_version"
     return f"{variable} {limit.removesuffix(version)} '{version}'"
 
 
 def _poetry_limits(text: str) -> list[str]:
-    limits = ",".join(_poetry_limit(one.strip()) for one in re.split(r",|\s(?=[<>=!])", text))
+    limits = ",".join(_poetry_limit(one.strip()) for one in re.split(r",|\s(?=[<>=!~^])", text))
     return list(filter(None, limits.split(",")))
 
 
