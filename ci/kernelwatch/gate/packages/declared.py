@@ -17,12 +17,7 @@ from packaging.utils import canonicalize_name
 from kernelwatch.gate.git import Revision, read_file, top_of
 from kernelwatch.gate.packages.asks import Ask
 from kernelwatch.gate.packages.installed import Inventory
-from kernelwatch.gate.packages.other_tools import (
-    of_conda,
-    of_locked,
-    of_pixi,
-    pixi_features,
-)
+from kernelwatch.gate.packages.other_tools import of_conda, of_locked, of_pixi, pixi_features
 from kernelwatch.gate.packages.pip_lines import PipReader, table_in
 from kernelwatch.gate.packages.pyproject import FOR_OTHER_WORK, of_groups, of_pyproject
 from kernelwatch.gate.packages.runner_steps import read_steps
@@ -53,11 +48,7 @@ def read_declared(
 ) -> Declared:
     """The last two are as a `PipReader` takes them."""
     top = top_of(project.repo)
-
-    @cache
-    def read(name: str) -> str:
-        return "" if name.startswith(("..", "/")) else read_file(top / name, revision, top)
-
+    read = file_reader(top, revision)
     root, config = (os.path.relpath(path, top) for path in (project.root, project.config.resolve()))
     reader, found = PipReader(read, root, local, inventory), Declared()
     homes = {".", root, posixpath.dirname(config) or "."}
@@ -89,6 +80,11 @@ def read_declared(
     own = {"kernelwatch", canonicalize_name(str(table_in(reader.project(root), "project").get("name")))}
     found.asks = [ask for ask in dict.fromkeys(found.asks) if ask.name not in own]
     return found
+
+
+def file_reader(top: Path, revision: Revision) -> Callable[[str], str]:
+    """Gives a file's text by its path in the repository. One outside it is empty."""
+    return cache(lambda name: "" if name.startswith(("..", "/")) else read_file(top / name, revision, top))
 
 
 def step_files(top: Path, revision: Revision) -> list[str]:

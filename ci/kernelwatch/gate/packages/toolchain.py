@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernelwatch.gate.edits import listed_names
-from kernelwatch.gate.git import Revision, read_file, top_of
-from kernelwatch.gate.packages.declared import step_files
+from kernelwatch.gate.git import Revision, top_of
+from kernelwatch.gate.packages.declared import file_reader, step_files
 from kernelwatch.gate.packages.pip_lines import lines_of
 from kernelwatch.gate.packages.runner_steps import read_steps
 from kernelwatch.project import Project
@@ -31,9 +31,7 @@ def replaced_toolchain(project: Project, revisions: Mapping[str, Revision]) -> s
 
 def _toolchain(project: Project, revision: Revision) -> set[str] | None:
     top = top_of(project.repo)
-
-    def read(name: str) -> str:
-        return "" if name.startswith(("..", "/")) else read_file(top / name, revision, top)
+    read = file_reader(top, revision)
 
     def with_file(line: str) -> str:
         found = _VERSION_FILE.fullmatch(line)
