@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from torch.fx import GraphModule
 
 from solder.codegen.cpp import print_cpp
 from solder.codegen.emitter import kernel_name
@@ -17,7 +18,7 @@ from solder.ir.program import Kernel
 from solder.ir.tiling import TritonTiling
 from solder.matmul.choose import timed_templates
 from solder.options import parse_options
-from solder.pipeline import lower_graph, main_device, stages
+from solder.pipeline import lower_graph, main_device, rewrite_graph, stages
 from solder.schedule.traffic import bytes_touched
 from solder.target import Target, named_target
 
@@ -98,7 +99,11 @@ def explain(
     kernels: list[KernelReport] = []
     candidates: list[KernelReport] = []
     scheduled = []
-    for graph in trace(fn, args):
+
+    def rewrite(whole: GraphModule) -> None:
+        rewrite_graph(whole, named_target(arch, main_device(whole)), settings)
+
+    for graph in trace(fn, args, rewrite):
         target = named_target(arch, main_device(graph))
         lowered, _constants = lower_graph(graph, target, settings)
         after = dict(stages(lowered, target, replace(settings, tune=False)))

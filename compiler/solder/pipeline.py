@@ -12,6 +12,7 @@ from solder.codegen.module import cpp_symbol, print_module
 from solder.debug import Dump
 from solder.errors import CompileError, CppError, TritonError, describe
 from solder.frontend.capture import Runner
+from solder.frontend.layout import choose_layouts
 from solder.ir.node import leaves
 from solder.ir.printer import format_program
 from solder.ir.program import Kernel, Program
@@ -57,6 +58,12 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
 
 def schedule(program: Program, target: Target, options: Options) -> Program:
     return list(stages(program, target, options))[-1][1]
+
+
+def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
+    """The choices that a forward pass and its backward pass must make together."""
+    if target.language == "triton":
+        choose_layouts(graph)
 
 
 def lower_graph(

@@ -16,7 +16,7 @@ from solder.codegen.launch import triton_arguments
 from solder.frontend.capture import capture
 from solder.ir.evaluate import evaluate
 from solder.options import parse_options
-from solder.pipeline import lower_graph, stages
+from solder.pipeline import lower_graph, rewrite_graph, stages
 from solder.runtime.triton import TritonKernel
 from solder.target import named_target
 
@@ -38,7 +38,10 @@ class Evaluator:
     programs: list = field(default_factory=list)
 
     def __call__(self, graph, inputs):
-        return capture(graph, inputs, self.compile)
+        return capture(graph, inputs, self.compile, self.rewrite)
+
+    def rewrite(self, graph):
+        rewrite_graph(graph, named_target(self.arch, CPU), parse_options(None, self.options))
 
     def compile(self, graph, guarded):
         target, options = named_target(self.arch, CPU), parse_options(None, self.options)

@@ -20,7 +20,7 @@ def layers(x, weight):
 
 
 def lowered(fn, *args):
-    (graph,) = trace(fn, args)
+    (graph,) = trace(fn, args, rewrite=lambda graph: None)
     return lower_graph(graph, named_target("sm_90", CPU), Options())[0]
 
 

@@ -26,7 +26,13 @@ Runner = Callable[[list[Any]], Sequence[Any]]
 """Takes the inputs in one list, which it may empty so that they are freed early."""
 
 
-def capture(graph: GraphModule, inputs: Sequence[Any], compile_graph: Callable[[GraphModule, bool], Runner]) -> Any:
+Rewrite = Callable[[GraphModule], None]
+"""Changes a whole graph in place: in training, before it is cut into its forward and backward passes."""
+
+
+def capture(
+    graph: GraphModule, inputs: Sequence[Any], compile_graph: Callable[[GraphModule, bool], Runner], rewrite: Rewrite
+) -> Any:
     """`compile_graph` is also told whether Dynamo guards the layouts of the graph's inputs."""
     specialize_huge_integers(graph.graph)
     mutated: list[int] = []
@@ -34,6 +40,15 @@ def capture(graph: GraphModule, inputs: Sequence[Any], compile_graph: Callable[[
     def compile_forward(aten_graph: GraphModule, examples: Sequence[Any]) -> Runner:
         mutated.extend(mutated_inputs(len(inputs)))
         return compile_boxed(aten_graph, examples, guarded=not any(map(is_zero_without_memory, inputs)))
+
+    def compile_inference(aten_graph: GraphModule, examples: Sequence[Any]) -> Runner:
+        rewrite(aten_graph)
+        return compile_forward(aten_graph, examples)
+
+    def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
+        """The backward pass recomputes what is cheaper to fuse into it than to keep."""
+        rewrite(joint)
+        return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
     def compile_boxed(aten_graph: GraphModule, _inputs: Sequence[Any], guarded: bool) -> Runner:
         runner = compile_graph(aten_graph, guarded)
@@ -43,15 +58,15 @@ def capture(graph: GraphModule, inputs: Sequence[Any], compile_graph: Callable[[
     tracer = aot_autograd(
         fw_compiler=compile_forward,
         bw_compiler=partial(compile_boxed, guarded=False),
+        inference_compiler=compile_inference,
         decompositions=decompositions(),
-        # The backward pass recomputes what is cheaper to fuse into it than to keep.
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=partition,
         keep_inference_input_mutations=True,
     )
     return guard_overlap(tracer(graph, inputs), graph, inputs, mutated)
 
 
-def trace(fn: Callable[..., Any], args: Sequence[Any]) -> list[GraphModule]:
+def trace(fn: Callable[..., Any], args: Sequence[Any], rewrite: Rewrite) -> list[GraphModule]:
     """The forward graphs of one eager call on copies of the arguments."""
     graphs: list[GraphModule] = []
 
@@ -73,5 +88,5 @@ def trace(fn: Callable[..., Any], args: Sequence[Any]) -> list[GraphModule]:
 
     copies = tree_map_only(torch.Tensor, duplicate, tuple(args))
     with dynamo_config.patch(recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize):
-        torch.compile(fresh, backend=lambda graph, inputs: capture(graph, inputs, record), dynamic=False)(*copies)
+        torch.compile(fresh, backend=partial(capture, compile_graph=record, rewrite=rewrite), dynamic=False)(*copies)
     return graphs
