@@ -20,4 +20,4 @@ def backend(
     def rewrite(whole: GraphModule) -> None:
         rewrite_graph(whole, device_target(main_device(whole), settings.target), settings)
 
-    return capture(graph, inputs, partial(compile_graph, options=settings), rewrite)
+    return capture(graph, inputs, partial(compile_graph, options=settings), rewrite, settings.dropout == "kernel")

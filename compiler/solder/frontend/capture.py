@@ -12,6 +12,7 @@ from torch.fx import GraphModule
 
 from solder.frontend.decompositions import decompositions
 from solder.frontend.overlap import guard_overlap
+from solder.frontend.randomness import partition_with_same_draws
 from solder.frontend.sizes import specialize_huge_integers
 from solder.frontend.torch_private import (
     aot_autograd,
@@ -31,7 +32,11 @@ Rewrite = Callable[[GraphModule], None]
 
 
 def capture(
-    graph: GraphModule, inputs: Sequence[Any], compile_graph: Callable[[GraphModule, bool], Runner], rewrite: Rewrite
+    graph: GraphModule,
+    inputs: Sequence[Any],
+    compile_graph: Callable[[GraphModule, bool], Runner],
+    rewrite: Rewrite,
+    own_dropout: bool = True,
 ) -> Any:
     """`compile_graph` is also told whether Dynamo guards the layouts of the graph's inputs."""
     specialize_huge_integers(graph.graph)
@@ -48,7 +53,7 @@ def capture(
     def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
         """The backward pass recomputes what is cheaper to fuse into it than to keep."""
         rewrite(joint)
-        return min_cut_rematerialization_partition(joint, *args, **kwargs)
+        return partition_with_same_draws(joint, partial(min_cut_rematerialization_partition, joint, *args, **kwargs))
 
     def compile_boxed(aten_graph: GraphModule, _inputs: Sequence[Any], guarded: bool) -> Runner:
         runner = compile_graph(aten_graph, guarded)
@@ -59,14 +64,14 @@ def capture(
         fw_compiler=compile_forward,
         bw_compiler=partial(compile_boxed, guarded=False),
         inference_compiler=compile_inference,
-        decompositions=decompositions(),
+        decompositions=decompositions(own_dropout),
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
     return guard_overlap(tracer(graph, inputs), graph, inputs, mutated)
 
 
-def trace(fn: Callable[..., Any], args: Sequence[Any], rewrite: Rewrite) -> list[GraphModule]:
+def trace(fn: Callable[..., Any], args: Sequence[Any], rewrite: Rewrite, own_dropout: bool = True) -> list[GraphModule]:
     """The forward graphs of one eager call on copies of the arguments."""
     graphs: list[GraphModule] = []
 
@@ -88,5 +93,6 @@ def trace(fn: Callable[..., Any], args: Sequence[Any], rewrite: Rewrite) -> list
 
     copies = tree_map_only(torch.Tensor, duplicate, tuple(args))
     with dynamo_config.patch(recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize):
-        torch.compile(fresh, backend=partial(capture, compile_graph=record, rewrite=rewrite), dynamic=False)(*copies)
+        backend = partial(capture, compile_graph=record, rewrite=rewrite, own_dropout=own_dropout)
+        torch.compile(fresh, backend=backend, dynamic=False)(*copies)
     return graphs

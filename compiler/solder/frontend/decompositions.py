@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from solder.frontend.foreach import foreach_decompositions
+from solder.frontend.randomness import dropout
 from solder.frontend.rewrites import OWN_REWRITES
 from solder.frontend.sampling import grid_sample
-from solder.frontend.sizes import Sizes
+from solder.frontend.sizes import memory_order
 from solder.frontend.torch_private import (
     GuardOnDataDependentSymNode,
     disable_proxy_modes_tracing,
@@ -67,7 +68,7 @@ _UPDATES = "copy select_scatter slice_scatter diagonal_scatter"
 
 
 @cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
+def decompositions(own_dropout: bool = True) -> dict[Any, Callable[..., Any]]:
     names = _ELEMENTWISE + _ACTIVATIONS + _REDUCTIONS + _NORMS + _LOSSES + _MOVEMENT + _RESIZING
     updates = (getattr(aten, name).default for name in _UPDATES.split())
     table: dict[Any, Callable[..., Any]] = {
@@ -77,6 +78,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         **foreach_decompositions(),
         **OWN_REWRITES,
         aten.grid_sampler_2d.default: grid_sample,
+        **({aten.native_dropout.default: dropout} if own_dropout else {}),
     }
     return {op: partial(_with_eager_layout, op, rewrite) for op, rewrite in table.items()} | {
         **{op: partial(_update_of_expanded, op) for op in updates},
@@ -94,7 +96,7 @@ def _with_eager_layout(op: Callable[..., Any], rewrite: Callable[..., Any], *arg
     except GuardOnDataDependentSymNode:  # The rule branches on a data-dependent size.
         return NotImplemented
     tensors = (leaf for leaf in tree_leaves((args, kwargs, results)) if isinstance(leaf, Tensor))
-    if results is NotImplemented or all(order == sorted(order) for order in map(_memory_order, tensors)):
+    if results is NotImplemented or all(order == sorted(order) for order in map(memory_order, tensors)):
         return results
     with disable_proxy_modes_tracing():
         expected = op(*args, **kwargs)
@@ -104,18 +106,10 @@ def _with_eager_layout(op: Callable[..., Any], rewrite: Callable[..., Any], *arg
     return _laid_out_like(results, expected)
 
 
-def _memory_order(x: Tensor) -> list[int]:
-    """The dimensions longer than 1, outermost first. Hints decide it, as comparing symbols would guard on them."""
-    if x.layout != torch.strided:
-        return []
-    dims = (dim for dim in range(x.dim()) if Sizes.hint(x.shape[dim]) > 1)
-    return sorted(dims, key=lambda dim: -Sizes.hint(x.stride()[dim]))
-
-
 def _laid_out_like(result: Any, example: Any) -> Any:
     if not (isinstance(result, Tensor) and isinstance(example, Tensor)) or result.dim() != example.dim():
         return result
-    if (order := _memory_order(example)) == _memory_order(result):
+    if (order := memory_order(example)) == memory_order(result):
         return result
     order += [dim for dim in range(result.dim()) if dim not in order]
     return result.permute(order).contiguous().permute([order.index(dim) for dim in range(result.dim())])
@@ -125,7 +119,7 @@ def _fill_in_order(op: Callable[..., Any], x: Tensor, dim: int, *args: Any) -> A
     """torch traces the result as contiguous, though the real one keeps the order of the operand's dimensions."""
     with disable_proxy_modes_tracing():
         example = torch.empty_like(x)
-    if (order := _memory_order(example)) == sorted(order):
+    if (order := memory_order(example)) == sorted(order):
         return NotImplemented
     return _laid_out_like(op(x.contiguous(), dim, *args), example)
 

@@ -2,10 +2,12 @@
 
 # ruff: noqa: F401
 # mypy: implicit-reexport
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 from torch import _foreach_copy_ as copy_each
 from torch._C import _storage_address as storage_identity  # type: ignore[attr-defined]
 from torch._C._dynamo.guards import _empty_strided_cpu as empty_on_cpu  # type: ignore[attr-defined]
@@ -14,6 +16,7 @@ from torch._C._dynamo.guards import _reinterpret_tensor as reinterpret  # type: 
 from torch._decomp import get_decompositions
 from torch._dynamo import config as dynamo_config
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.compile_utils import rand_ops
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch._ops import OpOverload, OpOverloadPacket
@@ -49,6 +52,24 @@ def overload_name(op: OpOverload) -> str:
 
 def argument_names(op: OpOverload) -> list[str]:
     return [argument.name for argument in op._schema.arguments]
+
+
+def named_arguments(node: fx.Node) -> dict[str, Any]:
+    """The arguments of a call to an operation by name, with their defaults."""
+    assert isinstance(node.target, OpOverload)
+    defaults = {argument.name: argument.default_value for argument in node.target._schema.arguments}
+    return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
+
+
+@contextmanager
+def never_merged(ops: Sequence[Any]) -> Iterator[None]:
+    """The partitioner merges equal calls, unless the operation is on its incomplete list of random ones."""
+    listed = len(rand_ops)
+    rand_ops.extend({op.overloadpacket for op in ops})
+    try:
+        yield
+    finally:
+        del rand_ops[listed:]
 
 
 def aliased_arguments(op: OpOverload) -> list[tuple[int, str, bool]]:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from solder.frontend.randomness import SEED
 from solder.frontend.sizes import Sizes, is_size, specialize_if_0_or_1
 from solder.frontend.torch_private import OpOverload
 from solder.ir.index import ONE, Index, Shape, Symbol, as_index
@@ -53,7 +54,7 @@ class Builder:
         self.steps: list[Step] = []
         self.numbers: dict[Handle, torch.dtype] = {}
         """The handles of Python floats and bools, and a dtype that holds each."""
-        self._dropouts = len(graph.find_nodes(op="call_function", target=aten.native_dropout.default))
+        self._dropouts = len(graph.find_nodes(op="call_function", target=SEED))
         self._seeds: Iterator[View] | None = None
         self._serials = itertools.count()
 

@@ -3,7 +3,6 @@
 import inspect
 import operator
 from collections.abc import Container
-from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor, fx
 from solder.errors import blame
 from solder.frontend.lines import origin_of
 from solder.frontend.patterns import match_mm_plus_mm
+from solder.frontend.randomness import SEED
 from solder.frontend.sizes import is_size
 from solder.frontend.torch_private import OpOverload, aliased_arguments
 from solder.ir.dtypes import DTYPES, FP8, INTEGERS
@@ -69,6 +69,8 @@ class _Lowering:
         args, kwargs = self.arguments(node.args), {key: self.arguments(item) for key, item in node.kwargs.items()}
         if node.target is operator.getitem and isinstance(args[0], list):
             return args[0][args[1]]
+        if node.target is SEED and kwargs["device"] == self.device:
+            return self.builder.seed(self.device)
         try:
             if node.target is aten.copy_.default:
                 return self._update(node, *args[:2])
@@ -173,8 +175,8 @@ class _Lowering:
         # An updated input is judged by its traced strides. If later ones overlap, eager's result is undefined too.
         if any((result.hinted if node.target is aten.copy_.default else result).overlaps_itself for result in results):
             raise Unsupported
-        rule, seed = RULES[node.target], partial(self.builder.seed, self.device)
-        site = Site(origin_of(node), results, self.builder.name, seed, self.scalars.is_number)
+        rule = RULES[node.target]
+        site = Site(origin_of(node), results, self.builder.name, self.scalars.is_number)
         try:
             inspect.signature(rule).bind(site, *args, **kwargs)
         except TypeError:

@@ -32,7 +32,6 @@ class Site:
     name: str
     results: Sequence[View]
     new_name: Callable[[], str]
-    new_seed: Callable[[], View]
     scalars: Mapping[View, bool]
     """The arguments that eager would take by value, and whether each is a Python number rather than a CPU tensor."""
     steps: list[Step] = field(default_factory=list)
