@@ -70,7 +70,7 @@ UNMASKED_IDENTITY = Drill(
 
 LOST_EPILOGUE = Drill(
     "lost-epilogue",
-    [Edit("schedule/merge.py", "if second.dot or (first.dot and second.reduced):", "if second.dot or first.dot:")],
+    [Edit("schedule/merge.py", "(first.template and second.reduced):", "first.template:")],
     bench=r"^matmul_templates\.track_(bias_gelu|batched|small)\('template",
     target="matmul_templates.track_batched('template')",
     verdict="slower",

@@ -16,11 +16,12 @@ from solder.frontend.capture import trace
 from solder.ir.printer import format_program
 from solder.ir.program import Kernel
 from solder.ir.tiling import TritonTiling
-from solder.matmul.choose import timed_templates
+from solder.matmul.choose import find_matmuls
 from solder.options import parse_options
 from solder.pipeline import lower_graph, main_device, rewrite_graph, stages
 from solder.schedule.traffic import bytes_touched
 from solder.target import Target, named_target
+from solder.template.choose import timed_kernels
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ def explain(
         after = dict(stages(lowered, target, replace(settings, tune=False)))
         program = after["memory"]
         if settings.tune:
-            candidates += [_report(kernel, target) for kernel in timed_templates(after["split"], target, settings)]
+            timed = timed_kernels(after["split"], find_matmuls(after["split"], target, settings), target, settings)
+            candidates += [_report(kernel, target) for kernel in timed]
         kernels += [_report(kernel, target) for kernel in program.kernels]
         scheduled.append(program)
     fallbacks = [name for program in scheduled for name in program.fallbacks]

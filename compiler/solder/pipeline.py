@@ -1,6 +1,7 @@
 """The compiler, end to end."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache as memoize
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,8 @@ from solder.ir.printer import format_program
 from solder.ir.program import Kernel, Program
 from solder.ir.verify import violations
 from solder.lower.graph import lower
-from solder.matmul.choose import choose_matmuls, proposed_candidates
+from solder.matmul.choose import find_matmuls
+from solder.matmul.registry import REGISTRY
 from solder.options import Options
 from solder.runtime import cache, modules
 from solder.runtime.capturable import can_be_captured, mutated_inputs
@@ -32,6 +34,7 @@ from solder.schedule.size_variants import add_size_variants
 from solder.schedule.split import split_reductions
 from solder.schedule.tile import tile
 from solder.target import Target, device_target
+from solder.template.choose import choose
 from solder.tune import should_autotune, tune_tiles
 
 
@@ -41,7 +44,7 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "lower": lambda lowered: lowered,
         "inline": partial(inline, target=target),
         "split": partial(split_reductions, target=target),
-        "matmul": partial(choose_matmuls, target=target, options=options),
+        "matmul": lambda split: choose(split, find_matmuls(split, target, options), target, options),
         "cse": eliminate_duplicates,
         "fuse": partial(fuse, target=target),
         "tile": partial(tune_tiles if should_autotune(options, target) else tile, target=target),
@@ -80,10 +83,15 @@ def compile_graph(graph: GraphModule, guarded: bool, options: Options) -> Runner
     program, constants = lower_graph(graph, target, options, guarded)
     if dump:
         dump.record(stages(program, target, options), target, constants)
-    # The matmul candidates are part of the key, because a user may have registered heuristics.
-    work = format_program(program), proposed_candidates(program, target, options)
+
+    @memoize
+    def source() -> str:
+        return print_module(schedule(program, target, options), target)
+
+    # Only scheduling shows what a user's heuristics answer.
+    work = source() if REGISTRY.has_user_heuristics else format_program(program)
     key = cache.key(cache.compiler_version(), torch.__version__, work, target, options)
-    path = cache.text_entry("graph", f"{key}.py", lambda: print_module(schedule(program, target, options), target))
+    path = cache.text_entry("graph", f"{key}.py", source)
 
     def with_user_line(error: CppError | TritonError) -> CompileError:
         # A cached module does not hold the user's lines, so the program is scheduled again.

@@ -8,9 +8,10 @@ import solder
 from solder import tune
 from solder.codegen.launch import print_triton
 from solder.ir.program import Program
-from solder.matmul.registry import ATEN, REGISTRY, Candidate, Config, Problem, Registry
+from solder.matmul.registry import REGISTRY, Config, Problem
 from solder.runtime import timing
 from solder.target import named_target
+from solder.template.registry import ATEN, Candidate, Registry
 from tests.solder.rungs import CPU, compile_for_sm_90, needs_gpu, scheduled
 
 
@@ -23,7 +24,7 @@ def meta(*shape):
 
 
 def test_the_most_specific_heuristic_wins_and_an_operation_beats_a_device():
-    registry = Registry()
+    registry = Registry(REGISTRY.templates, REGISTRY.operations)
     for rank, (device, op) in enumerate([(None, None), ("cuda", None), (None, "mm"), ("cuda", "mm")], 2):
         registry.register("tiled", device, op)(lambda problem, dtype, rank=rank: [Config(m=rank)])
         assert registry.candidates(problem(), torch.float32) == [Candidate("tiled", Config(m=rank))]

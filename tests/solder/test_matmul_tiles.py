@@ -81,7 +81,7 @@ def test_a_computed_operand_is_written_with_aligned_rows_once_for_both_its_produ
         return gradient @ weight, gradient.t() @ activations
 
     kernels = scheduled(program, whole(40, 73), whole(73, 32), whole(40, 32), matmul="template").kernels
-    assert [bool(kernel.dot) for kernel in kernels] == [False, True, True] and len(kernels[0].stores) == 1
+    assert [bool(kernel.template) for kernel in kernels] == [False, True, True] and len(kernels[0].stores) == 1
 
 
 def test_only_whole_rows_and_only_so_many_types_are_stored_through_tma():

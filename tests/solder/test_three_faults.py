@@ -53,8 +53,8 @@ def test_template_takes_each_storage_once_with_its_own_dtype(view):
     program, inputs = accumulate_product(VIEWS[view])[0], matmul_inputs(torch.float16)
     backend = scheduled(program, *inputs, **TEMPLATE)
     (kernel,) = backend.kernels
-    assert not backend.fallbacks and kernel.dot
-    viewed = kernel.dot.products[0][0].view.buffer.root
+    assert not backend.fallbacks and kernel.template
+    viewed = kernel.dots[0].products[0][0].view.buffer.root
     assert viewed in backend.programs[0].inputs and [size.static for size in viewed.shape] == [41, 50]
     signature = compile_for_sm_90(kernel).src.signature
     assert signature == {"inout0": "*fp32", "in1": "*fp16", "in2": "*fp16", "out3": "*fp32"}

@@ -62,7 +62,7 @@ def parameters(kernel: Kernel) -> dict[Buffer | Symbol, str]:
             names[buffer] = f"in{number}"
         else:
             names[buffer] = f"inout{number}" if buffer in kernel.reads else f"out{number}"
-    symbols = find(Symbol, [*kernel.effects, *(axis.size for axis in kernel.axes + kernel.reduced)])
+    symbols = find(Symbol, [*kernel.effects, *(axis.size for axis in kernel.every_axis)])
     return names | {symbol: f"size{number}" for number, symbol in enumerate(symbols)}
 
 

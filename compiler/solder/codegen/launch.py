@@ -4,25 +4,24 @@ from typing import Any
 
 from solder.codegen.emitter import kernel_name, parameters, tma_descriptors
 from solder.codegen.triton import TritonEmitter
-from solder.codegen.triton_matmul import MatmulEmitter
 from solder.ir.dtypes import DTYPES
-from solder.ir.effects import Access, Store
-from solder.ir.index import Index, Symbol, as_index, ceil_div, product
+from solder.ir.effects import Access
+from solder.ir.index import Index, Symbol, ceil_div, product
 from solder.ir.memory import Buffer
 from solder.ir.program import Kernel
-from solder.ir.tiling import MatmulTiling, TritonTiling
+from solder.ir.tiling import TritonTiling
 from solder.target import Target
 
 
 def print_triton(kernel: Kernel) -> str:
     """The source, which expects the names `triton`, `tl` and `libdevice`."""
-    return (MatmulEmitter if kernel.dot else TritonEmitter)(kernel).source()
+    return kernel.template.print_triton(kernel) if kernel.template else TritonEmitter(kernel).source()
 
 
 def grid_size(kernel: Kernel) -> Index:
     """The grid has one dimension, as the other two are limited to 65,535."""
-    if isinstance(kernel.tiling, MatmulTiling) and kernel.tiling.persistent_programs:
-        return as_index(kernel.tiling.persistent_programs)
+    if kernel.template:
+        return kernel.template.grid(kernel)
     return product(ceil_div(axis.size, kernel.blocks[axis]) for axis in kernel.axes)
 
 
@@ -46,7 +45,5 @@ def triton_arguments(kernel: Kernel, target: Target) -> dict[str, Any]:
 
 
 def _descriptor(access: Access, kernel: Kernel) -> tuple[str, list[int]]:
-    block = [max(kernel.blocks[axis] for axis in index.free) for index in access.index]
-    if isinstance(access, Store) and kernel.tiling_as(MatmulTiling).epilogue_subtile:
-        block[-1] //= 2
-    return DTYPES[access.view.dtype].short, block
+    assert kernel.template
+    return DTYPES[access.view.dtype].short, kernel.template.tma_block(kernel, access)

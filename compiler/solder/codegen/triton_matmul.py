@@ -24,11 +24,11 @@ class MatmulEmitter(TritonEmitter):
         self.arguments += self.descriptors.values()
 
     def body(self) -> None:
-        assert self.kernel.dot
+        (dot,) = self.kernel.dots
         with self._each_tile():
             self._locate_tile()
-            self._main_loop(self.kernel.dot)
-            self._epilogue(self.kernel.dot)
+            self._main_loop(dot)
+            self._epilogue(dot)
 
     def _tile_counts(self) -> list[Index]:
         return [ceil_div(axis.size, self.blocks[axis]) for axis in self.kernel.axes]

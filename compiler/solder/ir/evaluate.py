@@ -77,7 +77,7 @@ class Machine:
 
     def run(self, kernel: Kernel) -> None:
         kernel = self.variant(kernel)
-        axes = kernel.axes + kernel.reduced
+        axes = kernel.every_axis
         needed = [child for effect in kernel.effects for child in effect.children]
         known = self.compute([*needed, *(store.address for store in kernel.stores)], axes)
         for check in kernel.checks:
@@ -143,7 +143,7 @@ class Machine:
                 return loaded
             case Dot():
                 terms = (known[left].to(node.dtype) * known[right].to(node.dtype) for left, right in node.products)
-                pairs = zip(terms, reduced, strict=True)
+                pairs = zip(terms, node.over, strict=True)
                 return torch.as_tensor(sum(self._reduce("add", term, axes, [k_axis]) for term, k_axis in pairs))
             case Scan():
                 return REDUCERS[node.op].cumulative(self._expand(known[node.body], axes, reduced), -1).to(node.dtype)
@@ -151,7 +151,8 @@ class Machine:
         return self._reduce(node.op, known[node.body], axes, reduced)
 
     def _expand(self, body: Tensor, axes: Sequence[Var], over: Sequence[Var]) -> Tensor:
-        return body.expand(self.argument([1 if axis.is_reduced and axis not in over else axis.size for axis in axes]))
+        body = body if body.dim() else body.view([1] * len(axes))
+        return body.expand(self.argument([axis.size if axis in over else -1 for axis in axes]))
 
     def _reduce(self, op: str, body: Tensor, axes: Sequence[Var], over: Sequence[Var]) -> Tensor:
         result = self._expand(body, axes, over)

@@ -137,9 +137,11 @@ class _Printer:
         return f"{result}{function}({arguments}){updates}"
 
     def kernel(self, kernel: Kernel) -> list[str]:
-        head = f"kernel({_ranges(kernel.axes)})"
+        head = f"{kernel.template.name if kernel.template else 'kernel'}({_ranges(kernel.axes)})"
         if kernel.reduced:
             head += f" reduce({_ranges(kernel.reduced)})"
+        if kernel.inner:
+            head += f" inner({_ranges(kernel.inner)})"
         if kernel.tiling:
             head += f" {self.tiling(kernel.tiling)}"
         lines = [f"{head}:  # {', '.join(kernel.origins)}"]
@@ -179,7 +181,7 @@ class _Printer:
             case Reduce() | Scan():
                 return f"{type(value).__name__.lower()} {value.op} {names[value.body]}"
         assert isinstance(value, Apply | Dot)
-        op = value.op if isinstance(value, Apply) else "dot"
+        op = value.op if isinstance(value, Apply) else f"dot({', '.join(axis.name for axis in value.over)})"
         return f"{op} {', '.join(names[child] for child in value.children)}"
 
     def view(self, view: View) -> str:

@@ -12,6 +12,7 @@ from solder.ir.index import Index, Symbol, Var, volume
 from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
 from solder.ir.node import Node, find, leaves, walk
+from solder.ir.template import Template
 from solder.ir.tiling import Tiling
 from solder.ir.values import Dot, Load, Reduce, Reduction, Scan, Value
 
@@ -45,6 +46,13 @@ class Kernel:
     """The names of the ATen operations that it computes."""
     tiling: Tiling | None = None
     dispatch: SizeDispatch | None = None
+    template: Template | None = None
+    inner: tuple[Var, ...] = ()
+    """A template's axes that fit one block, such as attention's head. An effect runs over those that it varies with."""
+
+    @property
+    def every_axis(self) -> tuple[Var, ...]:
+        return self.axes + self.reduced + self.inner
 
     def tiling_as(self, kind: type[T]) -> T:
         assert isinstance(self.tiling, kind)
@@ -75,8 +83,13 @@ class Kernel:
         return tuple(node for node in self.nodes if isinstance(node, Reduce | Dot))
 
     @cached_property
-    def dot(self) -> Dot | None:
-        return next((node for node in self.reductions if isinstance(node, Dot)), None)
+    def dots(self) -> tuple[Dot, ...]:
+        return tuple(node for node in self.reductions if isinstance(node, Dot))
+
+    @cached_property
+    def main_loop_loads(self) -> frozenset[Load]:
+        """What the tensor cores' operands are made from. Several programs read each element."""
+        return frozenset(find(Load, self.dots))
 
     @cached_property
     def reduction_depth(self) -> dict[Node, int]:
@@ -107,18 +120,19 @@ class Kernel:
     @property
     def points(self) -> int:
         """The iterations of the whole loop nest, by the size hints."""
-        terms = sum(axis.size.hint for axis in self.reduced) if self.dot else volume(self.reduced).hint
+        # A template's loops run one after the other.
+        terms = sum(axis.size.hint for axis in self.reduced) if self.template else volume(self.reduced).hint
         return volume(self.axes).hint * terms
 
     @property
     def blocks(self) -> dict[Var, int]:
         assert self.tiling
-        return dict(zip(self.axes + self.reduced, self.tiling.blocks, strict=True))
+        return dict(zip(self.every_axis, self.tiling.blocks, strict=True))
 
     def reads_only_where_it_writes(self, buffer: Buffer, store: Store) -> bool:
         """Whether `store` may overwrite `buffer`: no point reads an element that another point writes."""
         loads = [load for load in self.loads if load.view.buffer.root is buffer.root]
-        if loads and (isinstance(store, Scatter) or (self.dot and set(loads) & set(self.dot.children))):
+        if loads and (isinstance(store, Scatter) or not self.main_loop_loads.isdisjoint(loads)):
             return False
         return all(load.view.buffer is buffer and load.address is store.address for load in loads)
 

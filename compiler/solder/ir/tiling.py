@@ -1,4 +1,4 @@
-"""How a kernel's loops map to the machine: one class for each target, and one for the GPU's matmul template."""
+"""How a kernel's loops map to the machine: one class for each target, and one for each GPU template."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from solder.ir.index import Index
 @dataclass(frozen=True)
 class Tiling:
     blocks: tuple[int, ...]
-    """The block size of each parallel axis and then of each reduced axis. 1 means a scalar."""
+    """The block size of each of the kernel's axes: parallel, reduced, inner. 1 means a scalar."""
 
 
 @dataclass(frozen=True)

@@ -124,26 +124,30 @@ class Apply(Value):
 
 
 class Reduction(Value):
-    """A value that is reduced over its kernel's reduced axes: a `Reduce` or a `Dot`."""
-
-    def find_free(self) -> frozenset[Var]:
-        return frozenset(axis for child in self.children for axis in child.free if not axis.is_reduced)
+    """A `Reduce` or a `Dot`."""
 
 
 class Reduce(Reduction):
+    """A value that is reduced over its kernel's reduced axes."""
+
     op: str
     body: Value
     child_fields = ("body",)
 
+    def find_free(self) -> frozenset[Var]:
+        return frozenset(axis for axis in self.body.free if not axis.is_reduced)
+
 
 class Dot(Reduction):
-    """A sum of matrix products in one accumulator. It is a node of its own so that tensor cores can compute it.
-
-    The n-th product of a left and a right operand is summed over the kernel's n-th reduced axis.
-    """
+    """A sum of matrix products in one accumulator. It is a node of its own so that tensor cores can compute it."""
 
     products: tuple[tuple[Value, Value], ...]
+    over: tuple[Var, ...]
+    """For each product of a left and a right operand, the axis that it is summed over."""
     child_fields = ("products",)
+
+    def find_free(self) -> frozenset[Var]:
+        return super().find_free().difference(self.over)
 
     @property
     def as_reductions(self) -> list[Reduce]:

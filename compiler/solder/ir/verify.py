@@ -36,7 +36,7 @@ def _kernel(kernel: Kernel) -> Iterator[str]:
     if any(axis.is_reduced for axis in kernel.axes) or not all(axis.is_reduced for axis in kernel.reduced):
         yield "mixes its parallel and reduced axes"
     for node in kernel.nodes:
-        if isinstance(node, Var) and node not in kernel.axes + kernel.reduced:
+        if isinstance(node, Var) and node not in kernel.every_axis:
             yield f"uses {node.name}, which is none of its axes"
         if isinstance(node, Reduction) and not kernel.reduced:
             yield "reduces over no axis"

@@ -36,7 +36,7 @@ def _product(
         (load(left, [*batch, row, k_axis.index]), load(right, [*batch, k_axis.index, column]))
         for (left, right), k_axis in zip(products, k_axes, strict=True)
     )
-    value = finish(Dot(arithmetic_type(products[0][0].dtype), operands))
+    value = finish(Dot(arithmetic_type(products[0][0].dtype), operands, k_axes))
     # A template needs a row axis and a column axis even if their size is 1.
     axes = tuple(Var(size, f"i{dim}", False) for dim, size in enumerate(site.out.shape))
     kernel = replace(define(site.out, value, site.name, k_axes), axes=axes)

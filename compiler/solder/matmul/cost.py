@@ -10,8 +10,9 @@ from typing import NamedTuple
 import torch
 
 from solder.ir.dtypes import FP8
-from solder.matmul.registry import ATEN, TILED, Candidate, Config, Problem
+from solder.matmul.registry import Config, Problem
 from solder.target import HOPPER
+from solder.template.registry import ATEN, TILED, Candidate
 
 # Seconds.
 _LAUNCH = 0.8e-6
@@ -59,7 +60,7 @@ class Epilogue(NamedTuple):
     """What it moves as a separate kernel after an ATen call, or 0 if ATen leaves nothing to do."""
 
 
-def predict_seconds(problem: Problem, candidate: Candidate, epilogue: Epilogue) -> float:
+def predict_seconds(problem: Problem, candidate: Candidate[Config], epilogue: Epilogue) -> float:
     """Seconds for the product and its epilogue."""
     if problem.device == "cpu":
         return math.inf if candidate.template == TILED else 0  # The C++ template is a plain loop nest.

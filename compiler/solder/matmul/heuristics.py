@@ -6,9 +6,10 @@ from dataclasses import replace
 import torch
 
 from solder.ir.dtypes import FP8
-from solder.matmul.registry import ATEN, CUBLASLT, REGISTRY, TILED, Config, Problem
+from solder.matmul.registry import CUBLASLT, REGISTRY, Config, Problem
 from solder.schedule.loops import next_power_of_2
 from solder.target import HOPPER
+from solder.template.registry import ATEN, TILED
 
 _MIN_BLOCK = 16
 _FIRST_WITH_FP8 = 89

@@ -1,14 +1,13 @@
-"""The heuristics that propose matmul candidates, keyed by (template, device, operation)."""
+"""What a matmul's heuristics are given, and what they propose."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 
 from solder.target import Target
+from solder.template.registry import ATEN, TILED, Registry
 
-ATEN, CUBLASLT, TILED = TEMPLATES = "aten", "cublaslt", "tiled"
-DEVICES = ("cpu", "cuda")
+CUBLASLT = "cublaslt"
 OPERATIONS = ("mm", "addmm", "bmm", "baddbmm", "mm_plus_mm", "int_mm", "scaled_mm")
 
 
@@ -66,54 +65,5 @@ class Config:
         return (self.m + self.n) * self.k * dtype.itemsize
 
 
-@dataclass(frozen=True)
-class Candidate:
-    template: str
-    config: Config
-
-
-Heuristic = Callable[[Problem, torch.dtype], Sequence[Config]]
-"""A pure function from the problem and the output's dtype."""
-
-
-@dataclass
-class Registry:
-    _entries: dict[tuple[str, str | None, str | None], Heuristic] = field(default_factory=dict)
-
-    def register(
-        self, template: str, device: str | None = None, op: str | None = None
-    ) -> Callable[[Heuristic], Heuristic]:
-        """A decorator for a heuristic, which replaces any with the same key. None matches any device or operation."""
-        _require_one_of(TEMPLATES, "template", template)
-        if device is not None:
-            _require_one_of(DEVICES, "device", device)
-        if op is not None:
-            _require_one_of(OPERATIONS, "op", op)
-
-        def add(heuristic: Heuristic) -> Heuristic:
-            self._entries[template, device, op] = heuristic
-            return heuristic
-
-        return add
-
-    def lookup(self, template: str, device: str, op: str) -> Heuristic | None:
-        """The most specific entry. An operation says more than a device does."""
-        keys = [(template, device, op), (template, None, op), (template, device, None), (template, None, None)]
-        return next((self._entries[key] for key in keys if key in self._entries), None)
-
-    def candidates(self, problem: Problem, out_dtype: torch.dtype) -> list[Candidate]:
-        return [
-            Candidate(template, config)
-            for template in dict.fromkeys(key[0] for key in self._entries)
-            if (heuristic := self.lookup(template, problem.device, problem.op))
-            for config in heuristic(problem, out_dtype)
-        ]
-
-
-def _require_one_of(known: Sequence[str], kind: str, name: str) -> None:
-    if name not in known:
-        raise ValueError(f"unknown {kind} {name!r}; choose from {', '.join(known)}")
-
-
-REGISTRY = Registry()
+REGISTRY: Registry[Problem, Config] = Registry((ATEN, CUBLASLT, TILED), OPERATIONS)
 matmul_heuristic = REGISTRY.register

@@ -1,22 +1,52 @@
 """The steps of a `tiled` candidate: repacking operands for TMA, the product, and split-K's final sum."""
 
+from collections.abc import Container
 from dataclasses import replace
 from functools import reduce
 
-from solder.ir.effects import Store
-from solder.ir.index import ONE, ZERO, Var, as_index, ceil_div
+from solder.codegen.triton_matmul import MatmulEmitter
+from solder.ir.effects import Access, Store, flatten
+from solder.ir.index import ONE, ZERO, Index, Var, as_index, ceil_div, product
 from solder.ir.mask import ge_zero
 from solder.ir.memory import Buffer, View, dense_buffer
 from solder.ir.node import Lookup, Node, replace_node, rewrite
 from solder.ir.program import Kernel, Matmul, Step, define
+from solder.ir.template import Template
 from solder.ir.tiling import CppTiling, MatmulTiling, Tiling
 from solder.ir.values import Dot, Load, Reduce, Value, load, substitute
 from solder.matmul.registry import Config
+from solder.matmul.tma import use_tma
 from solder.target import Target
 
 _GROUP_M = 8
 _MAX_EPILOGUE_COLUMNS = 128
 _MAX_UNROLLED_PARTS = 8
+
+
+class _Tiled(Template):
+    name = "matmul"
+
+    def addressed(self, kernel: Kernel, external: Container[object]) -> Kernel:
+        if isinstance(kernel.tiling, MatmulTiling) and kernel.tiling.tma:
+            return use_tma(kernel, external)
+        return replace(kernel, effects=flatten(kernel.effects))
+
+    def tma_block(self, kernel: Kernel, access: Access) -> list[int]:
+        block = [max(kernel.blocks[axis] for axis in index.free) for index in access.index]
+        if isinstance(access, Store) and kernel.tiling_as(MatmulTiling).epilogue_subtile:
+            block[-1] //= 2
+        return block
+
+    def grid(self, kernel: Kernel) -> Index:
+        if programs := kernel.tiling_as(MatmulTiling).persistent_programs:
+            return as_index(programs)
+        return product(ceil_div(axis.size, kernel.blocks[axis]) for axis in kernel.axes)
+
+    def print_triton(self, kernel: Kernel) -> str:
+        return MatmulEmitter(kernel).source()
+
+
+MATMUL = _Tiled()
 
 
 def template_steps(matmul: Matmul, kernel: Kernel, config: Config, target: Target) -> list[Step]:
@@ -27,7 +57,7 @@ def template_steps(matmul: Matmul, kernel: Kernel, config: Config, target: Targe
         before, kernel = _repacked(matmul, kernel)
     if config.splits > 1:
         kernel, *after = _split_k(kernel, config, f"{matmul.writes[0].name}_in{config.splits}")
-    return [*before, replace(kernel, tiling=_tiling(kernel, config, target)), *after]
+    return [*before, replace(kernel, tiling=_tiling(kernel, config, target), template=MATMUL), *after]
 
 
 def _tiling(kernel: Kernel, config: Config, target: Target) -> Tiling:
@@ -54,9 +84,9 @@ def is_aligned(operand: View) -> bool:
 
 def operands_to_repack(matmul: Matmul) -> dict[Load, int]:
     """The operands that TMA cannot feed to the tensor cores, each with the dimension to make contiguous."""
-    assert matmul.kernel.dot
+    (dot,) = matmul.kernel.dots
     found = {}
-    for left, right in matmul.kernel.dot.products:
+    for left, right in dot.products:
         for operand, k_dim in ((left, -1), (right, -2)):
             if not isinstance(operand, Load) or ZERO in operand.index[-2:]:
                 continue
@@ -99,16 +129,15 @@ def _copy(view: View, inner: int, name: str) -> tuple[View, Kernel]:
 
 def _split_k(kernel: Kernel, config: Config, name: str) -> list[Kernel]:
     """Each part of K is a product of its own. A second kernel adds them up, and has the epilogue."""
-    dot = kernel.dot
+    (dot,) = kernel.dots
     (k_axis,) = kernel.reduced
-    assert dot
     chunk = ceil_div(k_axis.size, config.splits * config.k) * config.k
     count = ceil_div(k_axis.size, chunk).static if chunk.static else config.splits
     if count is None or count < 2:
         return [kernel]
     part, step = Var(as_index(count), "part", False), Var(chunk, k_axis.name, True)
     position = part.index * chunk + step.index
-    (partial,) = substitute([dot], {k_axis: position}, ge_zero(k_axis.size - 1 - position))
+    (partial,) = substitute([dot.replace(over=(step,))], {k_axis: position}, ge_zero(k_axis.size - 1 - position))
     axes = (part, *kernel.axes)
     shape = tuple(axis.size for axis in axes)
     parts = dense_buffer(name, dot.dtype, kernel.writes[0].device, shape, range(len(axes))).whole

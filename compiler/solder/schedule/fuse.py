@@ -30,7 +30,7 @@ def _fuse_horizontally(program: Program, target: Target) -> Program:
     groups = _Groups(program)
     latest: dict[object, int] = {}
     for position, step in enumerate(program.steps):
-        if not isinstance(step, Kernel) or step.dot or step.checks or step.has_scan or step.may_collide:
+        if not isinstance(step, Kernel) or step.template or step.checks or step.has_scan or step.may_collide:
             continue
         if bytes_touched(step.accesses) <= launch_bytes(target) / 2:
             loops = volume(step.axes), volume(step.reduced), is_outer_reduction(step)
@@ -82,7 +82,7 @@ def _candidates(steps: Sequence[Step], target: Target) -> Iterator[_Pair]:
         for load in step.loads:
             if load.view.buffer in writer:
                 saved[writer[load.view.buffer]] += 2 * footprint(load)  # The load, and usually the store too.
-            if step.dot or not (found := access_pattern(load, step)):
+            if step.template or not (found := access_pattern(load, step)):
                 continue
             # A bounds check fuses into the next kernel that loads the same indices, which saves its launch.
             if step.checks:
@@ -96,7 +96,7 @@ def _candidates(steps: Sequence[Step], target: Target) -> Iterator[_Pair]:
                 reader[found.elements] = position
         writer |= dict.fromkeys(step.writes, position)
         # A GPU's outer reduction has few registers to spare, so other work goes there only as a last resort.
-        if target.language == "triton" and not step.dot and is_outer_reduction(step):
+        if target.language == "triton" and not step.template and is_outer_reduction(step):
             outer_reductions.add(position)
         for earlier, size in saved.items():
             yield _Pair(earlier in outer_reductions or position in outer_reductions, -size, earlier, position)

@@ -60,7 +60,9 @@ def inline(program: Program, target: Target) -> Program:
 def _accepts_inlining(step: Step, program: Program) -> bool:
     # Inlining could make an update of an input read other elements of that input, so it is left to fusion, which
     # checks for that. A scatter is safe: lowering lets it write to an input only if nothing else reads the input.
-    return isinstance(step, Kernel) and (step.may_collide or program.external.isdisjoint(step.writes))
+    if not isinstance(step, Kernel) or step.template:
+        return False
+    return step.may_collide or program.external.isdisjoint(step.writes)
 
 
 def _saves_traffic(producer: Kernel, users: list[Kernel], stored_anyway: bool, target: Target) -> bool:

@@ -44,7 +44,7 @@ def access_pattern(access: Access, kernel: Kernel) -> AccessPattern | None:
         return None
     if any(atom.free and not isinstance(atom, Var) for atom in address.children):
         return None
-    axes = in_memory_order((axis for axis in kernel.axes + kernel.reduced if axis in address.free), access)
+    axes = in_memory_order((axis for axis in kernel.every_axis if axis in address.free), access)
     runs: list[tuple[Index, Index]] = []
     for axis in axes:
         length, stride = axis.size, address.coefficient(axis)
@@ -56,8 +56,8 @@ def access_pattern(access: Access, kernel: Kernel) -> AccessPattern | None:
 
 def merge(first: Kernel, second: Kernel) -> Kernel:
     """One kernel that does the work of `first` and then of `second`."""
-    if second.dot or (first.dot and second.reduced):
-        raise Refused("a matmul takes only elementwise work that follows it")
+    if second.template or (first.template and second.reduced):
+        raise Refused("a template takes only elementwise work that follows it")
     if first.stores and second.stores and (first.may_collide or second.may_collide):
         raise Refused("a scatter whose points may collide runs alone")
     if (first.has_scan or second.has_scan) and max(len(first.reduced), len(second.reduced)) > 1:
@@ -132,14 +132,15 @@ def _place(anchor: Kernel, guest: Kernel, ours: Sequence[Var], theirs: Sequence[
 
     guest_rest = in_memory_order(rest(guest.axes, theirs), next(iter(guest.stores), None))
     pairs = [(ours, theirs)]
-    if not guest.stores:  # A check may be repeated along any other loops.
-        if guest_rest or anchor.dot:
+    if anchor.template:  # An epilogue runs once for each element of a result.
+        if guest_rest or not guest.stores or rest(anchor.axes, ours) or any(axis.is_reduced for axis in ours):
+            return None
+    elif not guest.stores:  # A check may be repeated along any other loops.
+        if guest_rest:
             return None
     elif guest.reduced:
         pairs += [(rest(anchor.axes, ours), guest_rest), (rest(anchor.reduced, ours), rest(guest.reduced, theirs))]
     elif any(axis.is_reduced for axis in ours) or volume(guest.axes) is not volume(anchor.axes):
-        if anchor.dot:
-            return None
         pairs.append((rest(anchor.axes + anchor.reduced, ours), guest_rest))  # It runs for each element of a row.
     else:
         pairs.append((rest(anchor.axes, ours), guest_rest))  # It runs once for each row.

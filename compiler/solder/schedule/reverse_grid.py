@@ -20,7 +20,7 @@ def reverse_for_l2(program: Program) -> Program:
             in_l2.update(step.writes)  # Bookkeeping turns ATen's result from a handle into a buffer.
         elif isinstance(step, Kernel) and bytes_touched(step.accesses) >= _MIN_BYTES:
             reused = bytes_touched(load for load in step.loads if load.view.buffer in in_l2)
-            if reused >= _MIN_BYTES and not step.dot:
+            if reused >= _MIN_BYTES and not step.template:
                 step = replace(step, tiling=replace(step.tiling_as(TritonTiling), reverse_grid=True))
                 in_l2 = set()
             else:

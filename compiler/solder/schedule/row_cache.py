@@ -19,7 +19,7 @@ _STACK_BYTES = 1 << 19
 
 def cache_row_values(kernel: Kernel) -> tuple[Kernel, Mask]:
     """The kernel with those values marked by the op `keep`, and the sizes at which they fit on a thread's stack."""
-    if kernel.has_scan or kernel.dot or kernel.may_collide:
+    if kernel.has_scan or kernel.template or kernel.may_collide:
         return kernel, ALWAYS
     chosen = set(_needed_again(kernel)[:_MAX_CACHED])
     if not chosen:

@@ -33,7 +33,7 @@ def _with_variants(kernel: Kernel, target: Target) -> Kernel:
     kernel = replace(kernel, effects=narrow_integers(kernel.effects))
     fp64_sums = replace(kernel, effects=rewrite(kernel.effects, _sum_in_fp64))
     short_rows = ALWAYS
-    if fp64_sums.effects != kernel.effects:
+    if fp64_sums.effects != kernel.effects and not kernel.template:
         accumulators = math.prod(kernel.blocks[axis] for axis in kernel.reduced)
         short_rows = ge_zero(_MAX_TERMS_IN_FP32 * accumulators - volume(kernel.reduced))
     any_rows = kernel if short_rows is ALWAYS else fp64_sums
@@ -61,7 +61,7 @@ def _sum_in_fp64(node: Node, new: Lookup) -> Node | None:
 
 
 def _fits_32_bits(kernel: Kernel) -> Mask:
-    indices = find(Index, [*kernel.effects, *(axis.size for axis in kernel.axes + kernel.reduced)])
+    indices = find(Index, [*kernel.effects, *(axis.size for axis in kernel.every_axis)])
     doubtful = [index for index in indices if index.largest_magnitude > _MAX_INT32_INDEX]
     signs = (symbol.index for symbol in find(Symbol, doubtful))
     return ge_zero(*signs, *(_MAX_INT32_INDEX - _magnitude(index) for index in doubtful))

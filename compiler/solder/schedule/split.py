@@ -47,7 +47,7 @@ def split_reductions(program: Program, target: Target) -> Program:
 
 
 def _only_reduction(step: Step) -> Reduce | Scan | None:
-    if not isinstance(step, Kernel):
+    if not isinstance(step, Kernel) or step.template:
         return None
     found = [node for node in step.nodes if isinstance(node, Reduce | Scan)]
     return found[0] if len(found) == 1 else None

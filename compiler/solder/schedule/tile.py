@@ -8,11 +8,9 @@ from solder.errors import blame
 from solder.ir.effects import Access, Scatter, flatten
 from solder.ir.index import Var
 from solder.ir.program import Kernel, Program
-from solder.ir.tiling import MatmulTiling
 from solder.ir.values import substitute
 from solder.schedule.tile_cpp import tile_for_cpp, with_threads
 from solder.schedule.tile_triton import triton_tilings, with_pdl
-from solder.schedule.tma import use_tma
 from solder.schedule.traffic import footprint, in_memory_order, largest_reduced_load
 from solder.target import Target
 
@@ -29,12 +27,12 @@ def tilings(kernel: Kernel, program: Program, target: Target, limit: int | None 
         serial = on_cpu and kernel.may_collide
         if serial:
             kernel = _serialise_collisions(kernel)
-        if isinstance(kernel.tiling, MatmulTiling) and kernel.tiling.tma:
-            kernel = use_tma(kernel, program.external)
+        if kernel.template:
+            kernel = kernel.template.addressed(kernel, program.external)
         else:
             kernel = replace(kernel, effects=flatten(kernel.effects))
         tiled: Iterable[Kernel] = [kernel]
-        if kernel.tiling is None:  # A matmul already has the tiling of its config.
+        if kernel.tiling is None:  # A template already has the tiling of its config.
             dominant = _dominant_access(kernel)
             reduced = kernel.reduced if serial else in_memory_order(kernel.reduced, dominant)
             kernel = replace(kernel, axes=in_memory_order(kernel.axes, dominant), reduced=reduced)

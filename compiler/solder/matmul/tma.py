@@ -25,18 +25,18 @@ _MAX_STAGED_BYTES = 64 << 10
 
 def use_tma(kernel: Kernel, external: Container[object]) -> Kernel:
     """Flatten every access but those that TMA can do. Stores to `external` buffers cannot: they may be unaligned."""
-    assert kernel.dot
+    (dot,) = kernel.dots
     # A TMA store overlaps with the next tile, so only a persistent kernel gains from it.
     store_types = _staged_types(kernel) if kernel.tiling_as(MatmulTiling).persistent_programs else []
     rows, columns = kernel.axes[-2:]
     products = tuple(
         (_operand(left, kernel, (rows, k_axis)), _operand(right, kernel, (k_axis, columns)))
-        for (left, right), k_axis in zip(kernel.dot.products, kernel.reduced, strict=True)
+        for (left, right), k_axis in zip(dot.products, kernel.reduced, strict=True)
     )
 
     def rule(node: Node, new: Lookup) -> Node | None:
         if isinstance(node, Dot):
-            return Dot(node.dtype, products)
+            return node.replace(products=products)
         if type(node) is not Store or node.view.buffer in external or node.view.dtype not in store_types:
             return None
         view = _store_descriptor(node, kernel.axes)
