@@ -83,7 +83,7 @@ def _saves_traffic(producer: Kernel, users: list[Kernel], stored_anyway: bool, t
 def _expand(kernel: Kernel, producers: dict[Buffer, Kernel]) -> Kernel:
     def rule(node: Node, new: Lookup) -> Node | None:
         if isinstance(node, Load) and node.view.buffer in producers:
-            return _recompute(node.view, tuple(map(new, node.index)), new(node.mask), producers[node.view.buffer])
+            return recompute(node.view, tuple(map(new, node.index)), new(node.mask), producers[node.view.buffer])
         return None
 
     sources = [producers[buffer] for buffer in kernel.reads if buffer in producers]
@@ -93,7 +93,8 @@ def _expand(kernel: Kernel, producers: dict[Buffer, Kernel]) -> Kernel:
     return replace(kernel, effects=exact_indices(rewrite(kernel.effects, rule)), origins=tuple(origins))
 
 
-def _recompute(view: View, index: Shape, mask: Mask, producer: Kernel) -> Value:
+def recompute(view: View, index: Shape, mask: Mask, producer: Kernel) -> Value:
+    """What a load of the producer's result would give, computed from the producer's own operands."""
     (store,) = producer.stores
     # Locate the element in terms of the view's own coordinates first. Unlike the load's, those never leave their
     # bounds, so the divisions simplify even under a mask.
