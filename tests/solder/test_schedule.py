@@ -64,7 +64,7 @@ def test_an_expensive_result_is_stored_rather_than_recomputed_for_each_broadcast
         (lambda x: (x.sum(0), x.sum(1)), "their loops do not line up"),
         (lambda x: x.copy_(x.t() * 2), "would be overwritten while other elements of it are still needed"),
         (lambda x: (y := x @ x, y + y.t()), "is read at other places than it is written"),
-        (lambda x: (x @ x).sum(1), "a matmul takes only elementwise work that follows it"),
+        (lambda x: (x @ x).sum(1), "a template takes only elementwise work that follows it"),
         (lambda x: (y := x.exp(), y + y.digamma()), "another step has to run between them"),
     ],
 )
