@@ -104,7 +104,7 @@ def explain(
     def rewrite(whole: GraphModule) -> None:
         rewrite_graph(whole, named_target(arch, main_device(whole)), settings)
 
-    for graph in trace(fn, args, rewrite):
+    for graph in trace(fn, args, rewrite, settings.dropout == "kernel"):
         target = named_target(arch, main_device(graph))
         lowered, _constants = lower_graph(graph, target, settings)
         after = dict(stages(lowered, target, replace(settings, tune=False)))

@@ -72,8 +72,7 @@ def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
 def lower_graph(
     graph: GraphModule, target: Target, options: Options, guarded: bool = True
 ) -> tuple[Program, list[Any]]:
-    in_aten = [torch.ops.aten.native_dropout.default] if options.dropout == "aten" else []
-    return lower(graph, target.device, guarded, in_aten)
+    return lower(graph, target.device, guarded)
 
 
 def compile_graph(graph: GraphModule, guarded: bool, options: Options) -> Runner:

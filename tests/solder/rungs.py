@@ -38,7 +38,7 @@ class Evaluator:
     programs: list = field(default_factory=list)
 
     def __call__(self, graph, inputs):
-        return capture(graph, inputs, self.compile, self.rewrite)
+        return capture(graph, inputs, self.compile, self.rewrite, self.options.get("dropout") != "aten")
 
     def rewrite(self, graph):
         rewrite_graph(graph, named_target(self.arch, CPU), parse_options(None, self.options))

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
+import solder
 from solder.frontend.randomness import DROPOUT_MASK
 from solder.runtime import tensors
 from tests.solder.rungs import DEVICES, Evaluator, assert_same, check_own, every_rung
@@ -63,3 +64,8 @@ def test_the_mask_is_a_function_of_its_seed(rung):
         return DROPOUT_MASK(seed, x.shape, 0.3, [0, 1]), DROPOUT_MASK(seed, x.shape, 0.3, [1, 0])
 
     check_own(program, torch.tensor(-(2**62) - 5), torch.ones(7, 9), rung=rung, dynamic=True)
+
+
+def test_explain_shows_dropout_in_aten():
+    explained = solder.explain(F.dropout, torch.ones(8), options={"dropout": "aten"})
+    assert explained.fallbacks == ["aten.native_dropout.default"]
