@@ -55,10 +55,22 @@ class Machine:
                 shape, strides, offset = self.argument((leaf.shape, leaf.strides, leaf.offset))
                 return tensor.as_strided(shape, strides, tensor.storage_offset() + offset)
             if isinstance(leaf, Index):
-                return int(self.compute([leaf], ())[leaf])
+                return self._integer(leaf)
             return self.variables[leaf] if isinstance(leaf, Handle) else leaf
 
         return map_leaves(resolve, argument)
+
+    def _integer(self, node: Node) -> int:
+        """As the host computes it: with Python's integers, which never wrap."""
+        match node:
+            case Symbol():
+                return int(self.variables[node])
+            case FloorDiv():
+                return self._integer(node.dividend) // self._integer(node.divisor)
+            case Mod():
+                return self._integer(node.dividend) % self._integer(node.size)
+        assert isinstance(node, Index)
+        return sum(factor * math.prod(map(self._integer, monomial)) for monomial, factor in node.terms)
 
     def call(self, call: Call) -> None:
         kwargs = {key: self.argument(item) for key, item in call.kwargs.items()}
