@@ -67,6 +67,11 @@ def _extremum(name: str, beats: str, reference: Callable[..., Tensor]) -> Op:
     return Op(2, NUMBERS, reference, triton, cpp)
 
 
+def _from_bits(half: torch.dtype) -> Op:
+    triton = f"{{}}.to(tl.int16).to({DTYPES[half].triton}, bitcast=True)"
+    return Op(1, (torch.int32,), lambda x: x.short().view(half), triton, "{}", 0, lambda operands: half)
+
+
 def instruction(text: str) -> str:
     """The Triton spelling of one of `INSTRUCTIONS`."""
     return f'tl.inline_asm_elementwise("{text}", "=r,r", [{{}}], tl.float32, True, 1)'
@@ -133,6 +138,9 @@ OPS: dict[str, Op] = {
         0,
         SAME_WIDTH.__getitem__,
     ),
+    # An integer's low 16 bits as a float.
+    "bits_to_bf16": _from_bits(torch.bfloat16),
+    "bits_to_fp16": _from_bits(torch.float16),
     # A few units in the last place off on a GPU. Only for results that are then rounded to 16 bits.
     "fast_div": Op(2, (torch.float32,), torch.div, "{} / {}", "{} / {}", 4),
     "fast_exp": Op(1, (torch.float32,), torch.exp, "tl.exp({})", "vector_exp({})", 4),

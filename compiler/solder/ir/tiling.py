@@ -40,6 +40,8 @@ class MatmulTiling(TritonTiling):
     """Consecutive programs go down this many rows of tiles before they move across, to share operands in L2."""
     tf32: bool = False
     tma: bool = False
+    prologue: int | None = None
+    """Which operand of each product is computed in the main loop: 0 for the left, 1 for the right."""
     persistent_programs: int = 0
     """The grid of a persistent kernel, whose programs loop over tiles. 0 means one program for each tile."""
     epilogue_subtile: bool = False
