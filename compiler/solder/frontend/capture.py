@@ -13,7 +13,7 @@ from torch.fx import GraphModule
 from solder.frontend.decompositions import decompositions
 from solder.frontend.overlap import guard_overlap
 from solder.frontend.randomness import partition_with_same_draws
-from solder.frontend.sizes import specialize_huge_integers
+from solder.frontend.sizes import bound_integer_inputs
 from solder.frontend.torch_private import (
     aot_autograd,
     dynamo_config,
@@ -39,7 +39,7 @@ def capture(
     own_dropout: bool = True,
 ) -> Any:
     """`compile_graph` is also told whether Dynamo guards the layouts of the graph's inputs."""
-    specialize_huge_integers(graph.graph)
+    bound_integer_inputs(graph.graph)
     mutated: list[int] = []
 
     def compile_forward(aten_graph: GraphModule, examples: Sequence[Any]) -> Runner:

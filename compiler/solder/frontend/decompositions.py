@@ -15,7 +15,8 @@ from solder.frontend.foreach import foreach_decompositions
 from solder.frontend.randomness import dropout
 from solder.frontend.rewrites import OWN_REWRITES
 from solder.frontend.sampling import grid_sample
-from solder.frontend.sizes import memory_order
+from solder.frontend.scalars import may_overflow
+from solder.frontend.sizes import memory_order, value_range
 from solder.frontend.torch_private import (
     GuardOnDataDependentSymNode,
     disable_proxy_modes_tracing,
@@ -80,6 +81,8 @@ def decompositions(own_dropout: bool = True) -> dict[Any, Callable[..., Any]]:
         aten.grid_sampler_2d.default: grid_sample,
         **({aten.native_dropout.default: dropout} if own_dropout else {}),
     }
+    for op in (aten.logsumexp.default, aten._log_softmax.default, aten._safe_softmax.default):
+        table[op] = partial(_unless_rows_may_be_empty, table[op])
     return {op: partial(_with_eager_layout, op, rewrite) for op, rewrite in table.items()} | {
         **{op: partial(_update_of_expanded, op) for op in updates},
         **{op: partial(_fill_in_order, op) for op in (aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)},
@@ -91,6 +94,10 @@ def decompositions(own_dropout: bool = True) -> dict[Any, Callable[..., Any]]:
 
 def _with_eager_layout(op: Callable[..., Any], rewrite: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Apply a decomposition, and give its results the original operation's layout, which later views rely on."""
+    operands = [leaf for leaf in tree_leaves(args) if isinstance(leaf, Tensor)]
+    dtype = kwargs.get("dtype") or (operands[0].dtype if operands else torch.get_default_dtype())
+    if may_overflow(op, args, kwargs, dtype):
+        return NotImplemented
     try:
         results = rewrite(*args, **kwargs)
     except GuardOnDataDependentSymNode:  # The rule branches on a data-dependent size.
@@ -104,6 +111,12 @@ def _with_eager_layout(op: Callable[..., Any], rewrite: Callable[..., Any], *arg
         items = list(map(_laid_out_like, results, expected))
         return items if isinstance(results, list) else tuple(items)
     return _laid_out_like(results, expected)
+
+
+def _unless_rows_may_be_empty(rewrite: Callable[..., Any], x: Tensor, dim: Any, *args: Any, **kwargs: Any) -> Any:
+    """These accept an empty row, but their rules take its maximum, which is an error."""
+    lengths = [x.shape[one] for one in tree_leaves(dim) or range(x.dim())] if x.dim() else []
+    return NotImplemented if any(value_range(n)[0] < 1 for n in lengths) else rewrite(x, dim, *args, **kwargs)
 
 
 def _laid_out_like(result: Any, example: Any) -> Any:

@@ -1,6 +1,7 @@
 """Translates torch's symbolic sizes into indices."""
 
 import math
+from collections import Counter
 from typing import Any, TypeGuard
 
 import torch
@@ -10,6 +11,7 @@ from solder.frontend import torch_private as private
 from solder.ir.index import Index, Symbol, as_index, nonnegative, product, total
 
 _HINT_WHEN_DATA_DEPENDENT = 1024
+_MAX_ELEMENTS = 2**47  # Of any tensor, as that is all that a process can address.
 
 
 def is_size(value: object) -> TypeGuard[torch.SymInt]:
@@ -30,32 +32,72 @@ def specialize_if_0_or_1(size: int | torch.SymInt) -> int | torch.SymInt:
     return int(size) if isinstance(size, torch.SymInt) and size.node.hint in (0, 1) else size
 
 
-def specialize_huge_integers(graph: fx.Graph) -> None:
-    """Guard that the user's integers, and what Python computes from them, fit an index. Else they become constants."""
+def bound_integer_inputs(graph: fx.Graph) -> None:
+    """Guard on the magnitude of the user's integers, so that `Sizes.fits` can prove that arithmetic on them is safe."""
     examples = {node: node.meta.get("example_value") for node in graph.nodes}
     inputs = [examples[node] for node in graph.find_nodes(op="placeholder")]
     layouts = private.free_symbols([one for one in inputs if isinstance(one, torch.Tensor)])
-    integers = {one.node.expr: one for one in filter(is_size, inputs) if one.node.expr not in layouts}
-    for number in filter(is_size, examples.values()):
-        sources = [one for symbol, one in integers.items() if symbol in number.node.expr.free_symbols]
-        if sources and number.node.hint is not None and not -(2**63) <= number <= 2**63 - 1:
-            for source in sources:
-                int(source)
+    computed = private.free_symbols([one for one in examples.values() if is_size(one) and not one.node.expr.is_Symbol])
+    for number in filter(is_size, inputs):
+        if number.node.expr not in layouts and number.node.hint is not None:
+            limits = (2**31, 2**63) if number.node.expr in computed else (2**63,)
+            any(-limit <= number < limit for limit in limits)
+
+
+def value_range(number: float | torch.SymInt | torch.SymFloat) -> tuple[float, float]:
+    if isinstance(number, torch.SymInt | torch.SymFloat):
+        return _range(number.node.expr, number.node.shape_env)
+    return number, number
+
+
+def _range(expression: Any, shape_env: Any) -> tuple[float, float]:
+    known = shape_env.bound_sympy(expression)
+    low, high = (int(end) if end.is_Integer else float(end) for end in (known.lower, known.upper))
+    return low, high
+
+
+def _factors(example: torch.Tensor) -> Counter[Any]:
+    """The symbolic factors of the number of elements, with their powers."""
+    return sum((Counter(size.node.expr.as_powers_dict()) for size in filter(is_size, example.shape)), Counter())
 
 
 class Sizes:
     """The symbols bound so far. An expression that cannot be translated gets a symbol too, read at run time."""
 
-    def __init__(self) -> None:
+    def __init__(self, graph: fx.Graph) -> None:
         self._bound: dict[Any, Symbol] = {}
+        examples = private.tree_leaves([node.meta.get("val") for node in graph.nodes])
+        tensors = (one for one in examples if isinstance(one, torch.Tensor) and not one.is_nested)
+        self._volumes = list({frozenset(factors.items()): factors for factors in map(_factors, tensors)}.values())
 
     def bind(self, size: torch.SymInt) -> Symbol:
-        node = size.node
-        known = node.shape_env.bound_sympy(node.expr)
-        low = int(known.lower) if known.lower.is_Integer else -math.inf
-        high = int(known.upper) if known.upper.is_Integer else math.inf
-        symbol = self._bound[node.expr] = Symbol(f"s{len(self._bound)}", low, high, self.hint(size))
+        symbol = self._bound[size.node.expr] = Symbol(f"s{len(self._bound)}", *value_range(size), self.hint(size))
         return symbol
+
+    def fits(self, number: torch.SymInt) -> bool:
+        """Whether a kernel's 64 bits certainly hold it. Python's integers, which the host computes with, never wrap."""
+        return self._fits(number.node.expr, number.node.shape_env)
+
+    def _fits(self, expression: Any, shape_env: Any) -> bool:
+        if self._magnitude(expression, shape_env) < 2**63:
+            return True
+        low, high = _range(expression, shape_env)
+        return low >= -(2**63) and high < 2**63
+
+    def _magnitude(self, expression: Any, shape_env: Any) -> float:
+        if expression.is_Integer:
+            return abs(int(expression))
+        factor, rest = expression.as_coeff_Mul()
+        if any(Counter(rest.as_powers_dict()) <= volume for volume in self._volumes):
+            return min(abs(int(factor)) * _MAX_ELEMENTS, max(map(abs, _range(expression, shape_env))))
+        parts = [self._magnitude(part, shape_env) for part in expression.args]
+        if expression.is_Add or isinstance(expression, private.Max | private.Min):
+            return sum(parts)
+        if expression.is_Mul:
+            return math.prod(parts)
+        if isinstance(expression, private.FloorDiv | private.Mod | private.PythonMod):
+            return parts[0] if isinstance(expression, private.FloorDiv) else parts[1]
+        return max(map(abs, _range(expression, shape_env)))
 
     @staticmethod
     def hint(size: int | torch.SymInt) -> int:
@@ -65,16 +107,20 @@ class Sizes:
     def translate(self, size: int | torch.SymInt) -> Index | None:
         """None if the size cannot be computed from the symbols bound so far."""
         try:
-            return self._translate(size.node.expr) if isinstance(size, torch.SymInt) else as_index(size)
+            return (
+                self._translate(size.node.expr, size.node.shape_env)
+                if isinstance(size, torch.SymInt)
+                else as_index(size)
+            )
         except LookupError:
             return None
 
-    def _translate(self, expression: Any) -> Index:
+    def _translate(self, expression: Any, shape_env: Any) -> Index:
         if expression.is_Integer:
             return as_index(int(expression))
         if expression in self._bound:
             return self._bound[expression].index
-        parts = [self._translate(part) for part in expression.args]
+        parts = [self._translate(part, shape_env) for part in expression.args]
         if expression.is_Add:
             return total(parts)
         if expression.is_Mul:
@@ -82,6 +128,8 @@ class Sizes:
         if expression.is_Pow and (power := parts[1].static) and power > 0:
             return product([parts[0]] * power)
         if isinstance(expression, private.FloorDiv | private.Mod | private.PythonMod) and nonnegative(parts[1] - 1):
+            if not all(self._fits(part, shape_env) for part in expression.args):
+                raise LookupError(expression)  # Unlike sums and products, these come out wrong from wrapped operands.
             return parts[0] // parts[1] if isinstance(expression, private.FloorDiv) else parts[0] % parts[1]
         if isinstance(expression, private.Max | private.Min):
             sign = 1 if isinstance(expression, private.Max) else -1

@@ -2,7 +2,8 @@
 
 # ruff: noqa: F401
 # mypy: implicit-reexport
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -59,6 +60,13 @@ def named_arguments(node: fx.Node) -> dict[str, Any]:
     assert isinstance(node.target, OpOverload)
     defaults = {argument.name: argument.default_value for argument in node.target._schema.arguments}
     return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
+
+
+def scalar_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The arguments that stand for elements, as opposed to sizes, dimensions and flags."""
+    declared = op._schema.arguments if isinstance(op, OpOverload) else []
+    given = dict(zip((argument.name for argument in declared), args, strict=False)) | dict(kwargs)
+    return [given.get(one.name) for one in declared if re.search("number|float|Tensor", str(one.type))]
 
 
 @contextmanager

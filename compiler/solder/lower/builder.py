@@ -47,7 +47,7 @@ class Builder:
     """An `example` is what tracing saw: a fake tensor, a symbolic size, or anything else."""
 
     def __init__(self, graph: fx.Graph) -> None:
-        self.sizes = Sizes()
+        self.sizes = Sizes(graph)
         self.under_as_strided = _under_as_strided(graph)
         self.inputs: list[Variable] = []
         self.constants: dict[Variable, Any] = {}

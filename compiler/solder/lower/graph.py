@@ -2,7 +2,6 @@
 
 import inspect
 import operator
-from collections.abc import Container
 from typing import Any
 
 import torch
@@ -22,7 +21,7 @@ from solder.ir.program import Call, Handle, Program, variables_in
 from solder.lower.builder import Builder, is_plain, is_view
 from solder.lower.passthrough import pass_through
 from solder.lower.rule import CHECK_INDICES, RULES, Site, Unsupported, aten
-from solder.lower.scalars import Scalars
+from solder.lower.scalars import Scalars, require_in_range
 from solder.lower.scatter import SCATTERS
 from solder.lower.updates import changed_regions, scatters_in_place
 from solder.runtime import tensors
@@ -30,17 +29,14 @@ from solder.runtime import tensors
 _LITERALS = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 
 
-def lower(
-    module: fx.GraphModule, device: torch.device, guarded: bool = True, in_aten: Container[Any] = ()
-) -> tuple[Program, list[Any]]:
+def lower(module: fx.GraphModule, device: torch.device, guarded: bool = True) -> tuple[Program, list[Any]]:
     """The program, and the constants to pass to it after the graph's own inputs.
 
-    Unless they are `guarded`, the inputs may arrive in other layouts than they were traced in. The operations
-    `in_aten` are called even if they have a rule.
+    Unless they are `guarded`, the inputs may arrive in other layouts than they were traced in.
     """
     match_mm_plus_mm(module.graph)
     builder = Builder(module.graph)
-    lowering = _Lowering(builder, device, in_aten)
+    lowering = _Lowering(builder, device)
     *nodes, output = module.graph.nodes
     for node in nodes:
         if node.op == "placeholder":
@@ -56,8 +52,8 @@ def lower(
 
 
 class _Lowering:
-    def __init__(self, builder: Builder, device: torch.device, in_aten: Container[Any]) -> None:
-        self.builder, self.device, self.in_aten = builder, device, in_aten
+    def __init__(self, builder: Builder, device: torch.device) -> None:
+        self.builder, self.device = builder, device
         self.scalars = Scalars(builder, device)
         self.values: dict[fx.Node, Any] = {}
         self.updated: set[Buffer] = set()
@@ -132,10 +128,10 @@ class _Lowering:
 
     def _compute(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         builder, examples = self.builder, list(leaves(node.meta.get("val")))
-        has_rule = node.target in RULES and node.target not in self.in_aten
-        if not has_rule or not all(map(is_plain, examples)) or kwargs.get("pin_memory"):
+        if node.target not in RULES or not all(map(is_plain, examples)) or kwargs.get("pin_memory"):
             raise Unsupported
         results = [builder.buffer(builder.name(), example).whole for example in examples]
+        require_in_range(node, results[0].dtype)
         indices = (item for item in leaves(args[1:]) if isinstance(item, View) and item.dtype in INTEGERS)
         if node.target in CHECK_INDICES and results[0].numel is ZERO and any(i.numel is not ZERO for i in indices):
             raise Unsupported

@@ -174,6 +174,8 @@ def _round_to_decimals(x: Value, decimals: int) -> Value:
 
 def _shift(op: str) -> Formula:
     def formula(x: Value, count: Value) -> Value:
+        if x.dtype.is_floating_point:
+            raise Unsupported
         width = x.dtype.itemsize * 8
         too_far = (count < 0) | (count >= width)
         shifted = apply(op, x, where(too_far, width - 1, count))
@@ -223,6 +225,8 @@ def predicate(formula: Formula, op: Any) -> None:
 def logic(formula: Formula, logical: Any, bitwise: Any) -> None:
     @lowers(logical, bitwise)
     def rule(site: Site, *arguments: Argument) -> Value:
+        if site.out.dtype.is_floating_point:
+            raise Unsupported
         values = [site.read(argument) for argument in arguments]
         return formula(*(value if value.dtype == torch.bool else value.widened() for value in values))
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from solder.ir.dtypes import arithmetic_type
-from solder.ir.index import ONE, Index, product, ravel, variable
+from solder.ir.index import ONE, Index, nonnegative, product, ravel, variable
 from solder.ir.memory import View
 from solder.ir.program import axes_of
 from solder.ir.values import Value, apply, const, index_value, load, where
@@ -41,6 +41,11 @@ class Rows:
         result = self.site.reduce(op, body, over, self.shape, self.x.memory_order, _MAX_UNROLLED_TERMS)
         return load(result, result.index)
 
+    def require_elements(self) -> None:
+        """An empty row has no extremum, and ATen raises the right error."""
+        if not all(nonnegative(self.x.shape[dim] - 1) for dim in self.dims):
+            raise Unsupported
+
     def mean(self, body: Value) -> Value:
         return self.reduce("add", body) / index_value(self.length, body.dtype)
 
@@ -68,6 +73,8 @@ _REDUCERS = {"sum": "add", "prod": "mul", "amax": "maximum", "max": "maximum", "
 @lowers(aten.amax, aten.max.default, aten.amin, aten.min.default)
 def _reduce(site: Site, x: View, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> None:
     rows = Rows(site, x, dim)
+    if site.name not in ("sum", "prod"):
+        rows.require_elements()
     rows.finish(rows.reduce(_REDUCERS[site.name], rows.element(site.out.dtype)))
 
 
@@ -98,6 +105,7 @@ def _variance(site: Site, x: View, dim: Dims = None, correction: Any = None, kee
 def _extremum_and_position(site: Site, x: View, dim: Dims = None, keepdim: bool = False) -> None:
     """Find the extremum, then the first position that holds it. If there is a NaN, that is the extremum."""
     rows = Rows(site, x, dim)
+    rows.require_elements()
     element = rows.element()
     best = rows.reduce("maximum" if site.name.endswith("max") else "minimum", element)
     position = ravel([rows.index[d] for d in rows.dims], [x.shape[d] for d in rows.dims])
@@ -110,6 +118,8 @@ def _norm(site: Site, x: View, ord: Any = 2, dim: Dims = None, keepdim: bool = F
     if isinstance(ord, Index):
         raise Unsupported
     rows = Rows(site, x, dim)
+    if ord < 0 or math.isinf(ord):
+        rows.require_elements()
     element = rows.element(arithmetic_type(site.out.dtype))
     if math.isinf(ord):
         rows.finish(rows.reduce("maximum" if ord > 0 else "minimum", absolute(element)))

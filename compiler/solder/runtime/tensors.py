@@ -78,6 +78,13 @@ def scalar(value: Tensor | float, dtype: torch.dtype, device: torch.device) -> T
     return torch.full((), value.item() if isinstance(value, Tensor) else value, dtype=dtype, device=device)
 
 
+def integer(value: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """As `scalar`. Eager takes an integer that fits 64 bits, signed or not."""
+    if not -(2**63) <= value < 2**64:
+        raise OverflowError(f"the integer {value} does not fit 64 bits")
+    return scalar(float(value) if dtype.is_floating_point else (value + 2**63) % 2**64 - 2**63, dtype, device)
+
+
 def seeds(count: int, device: torch.device) -> Tensor:
     """Drawn from torch's generator, in rows of two so that each row is aligned."""
     return torch.randint(-(2**63), 2**63 - 1, (count, 2), device=device)

@@ -1,0 +1,40 @@
+"""Scalar arguments that may not fit an operation's dtype.
+
+Eager refuses some, wraps some and saturates others, by operation, device and release. So those calls are left to ATen.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from solder.frontend.sizes import Sizes, value_range
+from solder.frontend.torch_private import scalar_arguments, tree_leaves
+
+
+def may_overflow(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dtype: torch.dtype) -> bool:
+    numbers = tree_leaves(scalar_arguments(op, args, kwargs))
+    return not all(fits(number, dtype) for number in numbers)
+
+
+def fits(number: Any, dtype: torch.dtype) -> bool:
+    """Whether the dtype's range certainly includes the number."""
+    if dtype == torch.bool or not isinstance(number, int | float | torch.SymInt | torch.SymFloat):
+        return True
+    if isinstance(number, float) and not math.isfinite(number):
+        return dtype.is_floating_point or dtype.is_complex
+    least, greatest = finite_range(dtype)
+    if dtype == torch.float64:
+        return True
+    if isinstance(number, torch.SymInt) and greatest >= 2**63 - 1:
+        number = Sizes.hint(number)  # If another value may need more bits, lowering sees to that.
+    low, high = value_range(number)
+    return least <= low and high <= greatest
+
+
+def finite_range(dtype: torch.dtype) -> tuple[float, float]:
+    if dtype == torch.bool:
+        return 0, 1
+    info = torch.finfo(dtype) if dtype.is_floating_point or dtype.is_complex else torch.iinfo(dtype)
+    return info.min, info.max
