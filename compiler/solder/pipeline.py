@@ -72,7 +72,7 @@ def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
 def lower_graph(
     graph: GraphModule, target: Target, options: Options, guarded: bool = True
 ) -> tuple[Program, list[Any]]:
-    return lower(graph, target.device, guarded)
+    return lower(graph, target.device, guarded, target.reads_fp8)
 
 
 def compile_graph(graph: GraphModule, guarded: bool, options: Options) -> Runner:

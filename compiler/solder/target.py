@@ -27,6 +27,11 @@ class Target:
     shared_memory: int = 0
     tf32: bool = False
 
+    @property
+    def reads_fp8(self) -> bool:
+        """Triton has no e4m3 type before sm_89."""
+        return self.language == "cpp" or self.capability >= 89
+
 
 def _allows_tf32() -> bool:
     return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")

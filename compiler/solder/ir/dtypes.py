@@ -30,7 +30,7 @@ DTYPES = {
 }
 HALVES = (torch.float16, torch.bfloat16)
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
-"""Only ever a matmul's operands."""
+"""Kernels read these, to multiply or to widen them, and never write them."""
 SHORT_FLOATS = HALVES + FP8
 FLOATS = (torch.float32, torch.float64)
 INTEGERS = (torch.int32, torch.int64)

@@ -9,17 +9,17 @@ from torch import Tensor, fx
 
 from solder.errors import blame
 from solder.frontend.lines import origin_of
-from solder.frontend.patterns import match_mm_plus_mm
 from solder.frontend.randomness import SEED
 from solder.frontend.sizes import is_size
 from solder.frontend.torch_private import OpOverload, aliased_arguments
-from solder.ir.dtypes import DTYPES, FP8, INTEGERS
+from solder.ir.dtypes import DTYPES, FLOATS, FP8, HALVES, INTEGERS
 from solder.ir.index import ZERO, as_index
 from solder.ir.memory import Buffer, View
 from solder.ir.node import leaves, map_leaves
 from solder.ir.program import Call, Handle, Program, variables_in
 from solder.lower.builder import Builder, is_plain, is_view
 from solder.lower.passthrough import pass_through
+from solder.lower.products import join_products
 from solder.lower.rule import CHECK_INDICES, RULES, Site, Unsupported, aten
 from solder.lower.scalars import Scalars, require_in_range
 from solder.lower.scatter import SCATTERS
@@ -27,16 +27,18 @@ from solder.lower.updates import changed_regions, scatters_in_place
 from solder.runtime import tensors
 
 _LITERALS = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
+_CONVERSIONS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 
 
-def lower(module: fx.GraphModule, device: torch.device, guarded: bool = True) -> tuple[Program, list[Any]]:
+def lower(
+    module: fx.GraphModule, device: torch.device, guarded: bool = True, reads_fp8: bool = True
+) -> tuple[Program, list[Any]]:
     """The program, and the constants to pass to it after the graph's own inputs.
 
     Unless they are `guarded`, the inputs may arrive in other layouts than they were traced in.
     """
-    match_mm_plus_mm(module.graph)
     builder = Builder(module.graph)
-    lowering = _Lowering(builder, device)
+    lowering = _Lowering(builder, device, reads_fp8)
     *nodes, output = module.graph.nodes
     for node in nodes:
         if node.op == "placeholder":
@@ -48,12 +50,12 @@ def lower(module: fx.GraphModule, device: torch.device, guarded: bool = True) ->
                 lowering.values[node] = lowering.operation(node)
     outputs = tuple(map(lowering.output, output.args[0]))
     program = Program((*builder.inputs, *builder.constants), tuple(builder.steps), outputs)
-    return pass_through(program), list(builder.constants.values())
+    return pass_through(join_products(program)), list(builder.constants.values())
 
 
 class _Lowering:
-    def __init__(self, builder: Builder, device: torch.device) -> None:
-        self.builder, self.device = builder, device
+    def __init__(self, builder: Builder, device: torch.device, reads_fp8: bool) -> None:
+        self.builder, self.device, self.reads_fp8 = builder, device, reads_fp8
         self.scalars = Scalars(builder, device)
         self.values: dict[fx.Node, Any] = {}
         self.updated: set[Buffer] = set()
@@ -183,8 +185,11 @@ class _Lowering:
         self.builder.steps += site.steps
 
     def _is_native(self, view: View, node: fx.Node) -> bool:
-        known = view.dtype in DTYPES and (view.dtype not in FP8 or node.target is aten._scaled_mm.default)
-        return known and view.buffer.device == self.device
+        if view.dtype not in DTYPES or view.buffer.device != self.device:
+            return False
+        if view.dtype not in FP8 or node.target is aten._scaled_mm.default:
+            return True
+        return self.reads_fp8 and node.target in _CONVERSIONS and node.meta["val"].dtype in (*HALVES, *FLOATS)
 
     def _fallback(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         op, example = node.target, node.meta.get("val")

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from solder.frontend.patterns import mm_plus_mm
 from solder.ir.dtypes import FP8, HALVES, arithmetic_type
 from solder.ir.index import ONE, ZERO, Index, Var, nonnegative
 from solder.ir.memory import View
@@ -80,11 +79,6 @@ def _matmul_with_bias(site: Site, bias: View, left: View, right: View, *out_dtyp
 
 def _may_be_zero(scale: Index | float) -> bool:
     return not nonnegative(scale - 1) if isinstance(scale, Index) else abs(scale) < torch.finfo(torch.float32).tiny
-
-
-@lowers(mm_plus_mm)
-def _sum_of_products(site: Site, a: View, b: View, c: View, d: View) -> None:
-    _product(site, [(a, b), (c, d)], [_call(site, "mm", a, b), _call(site, "addmm", site.out, c, d)])
 
 
 @lowers(aten._int_mm.default)

@@ -55,6 +55,9 @@ def _through_torch(function: Callable[..., Tensor], *operands: Any) -> Any:
 
 
 def _instruction(text: str, _constraints: str, operands: list[Any], *_: Any) -> Any:
+    if "shfl.sync.idx" in text:  # A lookup in a table that a warp holds in its lanes.
+        table, position = operands
+        return tl.load(table + position)
     return _through_torch(INSTRUCTIONS[text], *operands)
 
 
