@@ -7,6 +7,7 @@ then serves both reductions.
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 from solder.ir.memory import Buffer
@@ -43,6 +44,16 @@ class Welford(NamedTuple):
     def term(self, x: Value, part_sum: Value, count: Value) -> Value:
         distance = x - _mean(part_sum, count)
         return distance * distance
+
+    def in_one_loop(
+        self, x: Value, sample: Value, part_sum: Value, count: Value, total: Callable[[Value], Value]
+    ) -> Value:
+        """The part's total from distances to a `sample` of its elements, which need not wait for its mean.
+
+        The subtraction loses at most the digits of `count`, and fp32 has those to spare for 16-bit elements.
+        """
+        offset = _mean(part_sum, count) - sample
+        return apply("maximum", total((x - sample) * (x - sample)) - offset * offset * count, 0)
 
     def corrected(self, total: Value, part_sum: Value, count: Value) -> Value:
         distance = _mean(part_sum, count) - self.row_mean

@@ -2,15 +2,29 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
+from solder.ir.dtypes import HALVES
 from solder.ir.effects import UNIQUE, Scatter, Store
-from solder.ir.index import Index, Var, as_index, ceil_div, delinearize, variable, volume
+from solder.ir.index import ZERO, Index, Var, as_index, ceil_div, delinearize, variable, volume
 from solder.ir.mask import ALWAYS, ge_zero
 from solder.ir.memory import View, dense_buffer
 from solder.ir.node import replace_node
 from solder.ir.program import Kernel, Program, Step, axes_of
-from solder.ir.values import Reduce, Scan, Value, apply, identity, index_value, load, mask_value, substitute, where
-from solder.schedule.online import OnlineSum, find_online_sums
+from solder.ir.values import (
+    Cast,
+    Reduce,
+    Scan,
+    Value,
+    apply,
+    identity,
+    index_value,
+    load,
+    mask_value,
+    substitute,
+    where,
+)
+from solder.schedule.online import OnlineSum, Welford, find_online_sums
 from solder.schedule.traffic import in_memory_order, is_outer_reduction, largest_reduced_load
 from solder.target import Target
 
@@ -59,7 +73,10 @@ def _part_count(kernel: Kernel, is_online: bool, target: Target) -> int:
     programs = max(results // width, 1)
     wanted = 1
     if programs < 2 * target.processors and length * width >= 4 * _MIN_WORK_PER_PROGRAM:
-        wanted = min(target.processors * _PROGRAMS_PER_PROCESSOR // programs, length * width // _MIN_WORK_PER_PROGRAM)
+        # A GPU's outer reductions need more registers, and their programs should all be resident at once.
+        crowded = target.language == "triton" and width > 1 and not is_online
+        resident = target.processors * _PROGRAMS_PER_PROCESSOR // (2 if crowded else 1)
+        wanted = min(resident // programs, length * width // _MIN_WORK_PER_PROGRAM)
     if is_online and target.language == "triton" and width == 1 and (wanted > 1 or _too_long_to_reread(kernel)):
         wanted = math.ceil(length / _PART_IN_REGISTERS)
         return next((n for n in range(wanted, 2 * wanted) if length % (n * 16) == 0), wanted)  # Aligned, if possible.
@@ -76,6 +93,10 @@ def _too_long_to_reread(kernel: Kernel) -> bool:
     if row_bytes % 16:  # Unaligned rows cannot use vector loads, and cost twice as much to read.
         row_bytes *= 2
     return row_bytes > _MAX_ROW_BYTES_TO_REREAD
+
+
+def _has_16_bits(x: Value) -> bool:
+    return isinstance(x, Cast) and x.operand.dtype in HALVES
 
 
 class _SplitRows:
@@ -110,8 +131,13 @@ class _SplitRows:
         first_in_parts, combine_first = self.reduce(reduction)
         (first,) = first_in_parts.stores
         sums = self._partials("sums", online.reduction)
-        term = online.term(self._element(reduction), first.value, self._count(self.part, reduction))
-        second = Store(sums, first.index, self._reduce_part(online.reduction, term))
+        x, count = self._element(reduction), self._count(self.part, reduction)
+        if isinstance(online, Welford) and is_outer_reduction(self.kernel) and _has_16_bits(x):
+            (sample,) = substitute([x], dict.fromkeys(self.within_part.free, ZERO))
+            total = online.in_one_loop(x, sample, first.value, count, partial(self._reduce_part, online.reduction))
+        else:
+            total = self._reduce_part(online.reduction, online.term(x, first.value, count))
+        second = Store(sums, first.index, total)
         corrected = online.corrected(self._each(sums), self._each(first.view), self._count(self.each_part, reduction))
         combine_second = self._combining(online.kernel, online.reduction, corrected)
         return [self._in_parts(first, second), combine_first, combine_second]
@@ -162,6 +188,6 @@ class _SplitRows:
     def _over_parts(self, kernel: Kernel, effect: Store) -> Kernel:
         return Kernel(kernel.axes, axes_of((self.each_part,)), (effect,), kernel.origins[-1:])
 
-    def _combining(self, kernel: Kernel, reduction: Reduce, partial: Value) -> Kernel:
-        (store,) = replace_node(kernel.stores, reduction, Reduce(reduction.dtype, reduction.op, partial))
+    def _combining(self, kernel: Kernel, reduction: Reduce, term: Value) -> Kernel:
+        (store,) = replace_node(kernel.stores, reduction, Reduce(reduction.dtype, reduction.op, term))
         return self._over_parts(kernel, store)
