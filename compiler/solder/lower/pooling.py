@@ -52,11 +52,15 @@ class Window:
         best = self.reduce("maximum", where(self.valid, self.element, identity("maximum", self.element.dtype)))
         self.site.define(self.site.out, best)
         plane = self.x.shape[-len(self.position) :]
-        flat = index_value(ravel(self.position, plane))
+        flat = index_value(ravel(self.position, plane), _position_type(plane))
         rank = where(is_nan(self.element), -flat - 1, flat)
         wins = self.valid & (self.element.eq(best) | is_nan(self.element))
-        first = self.reduce("minimum", where(wins, rank, index_value(product(plane) - 1)))
+        first = self.reduce("minimum", where(wins, rank, index_value(product(plane) - 1, flat.dtype)))
         self.site.define(self.site.results[1], where(first < 0, -first - 1, first))
+
+
+def _position_type(plane: Shape) -> torch.dtype:
+    return torch.int32 if product(plane).largest_magnitude < 2**30 else torch.int64
 
 
 def _spatial_rank(site: Site) -> int:
@@ -125,8 +129,9 @@ def _adaptive_max_pool(site: Site, x: View, _size: Any) -> None:
 
 def _gradient_of_maxima(site: Site, window: Window, indices: View) -> Value:
     rank = _spatial_rank(site)
-    here = index_value(ravel(site.index[-rank:], site.out.shape[-rank:]))
-    return window.reduce("add", where(window.read(indices).eq(here), window.element, 0))
+    plane = site.out.shape[-rank:]
+    here = index_value(ravel(site.index[-rank:], plane), _position_type(plane))
+    return window.reduce("add", where(window.read(indices).to(here.dtype).eq(here), window.element, 0))
 
 
 @lowers(aten.max_pool2d_with_indices_backward, aten.max_pool3d_with_indices_backward)
