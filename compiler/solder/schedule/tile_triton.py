@@ -10,6 +10,7 @@ from solder.ir.tiling import TritonTiling
 from solder.ir.values import Indirect, Load
 from solder.schedule.loops import collapse_axes, contiguous_tail, divisions, next_power_of_2
 from solder.schedule.split import COLUMNS_PER_PROGRAM
+from solder.schedule.stencil import in_patches, is_windowed_sum, patch_sides, sliding_axes, window, written_out
 from solder.schedule.traffic import approximate_stride, footprint, in_memory_order, is_outer_reduction, largest_first
 from solder.target import HOPPER, Target
 
@@ -23,9 +24,14 @@ _SMALL_BLOCK, _LARGE_BLOCK = 256, 1024
 _MINOR_ACCESS = 1 / 16  # An access smaller than this share of the largest does not decide the tiling.
 _MANY_PROGRAMS_PER_SM = 6  # From here on, small programs are enough to keep the memory busy.
 _MIN_POINTS_TO_PEEL = 1 << 18
+_MAX_PATCH = 16
+_MIN_TAPS_TO_PATCH_A_ROW = 9
+_MIN_COLUMN_VECTORS = 3
 
 
 def triton_tilings(kernel: Kernel, target: Target) -> Iterator[Kernel]:
+    if is_windowed_sum(kernel):
+        kernel = written_out(kernel)
     if not kernel.reduced:
         candidates: Iterator[Kernel] = map(_peeled_if_unaligned, _pointwise(kernel, target))
     elif is_outer_reduction(kernel):
@@ -105,13 +111,18 @@ def _pointwise(kernel: Kernel, target: Target) -> Iterator[Kernel]:
         yield _tiled(kernel, (), 1)
         return
     if axis := _transposed_axis(kernel):
+        sliding = sliding_axes(kernel)
+        per_thread = 4 if sliding else 32  # A window takes registers.
+        kernel = _in_patches(kernel, [one for one in sliding if one not in (axis, kernel.axes[-1])], target) or kernel
         cut = kernel.axes.index(axis) + 1
         kernel = collapse_axes(kernel, [kernel.axes[:cut], kernel.axes[cut:]], [])
         for widest in (32, 64):
             xblock = min(next_power_of_2(kernel.axes[1].size.hint), widest)
-            yblock = min(next_power_of_2(kernel.axes[0].size.hint), 4096 // xblock)
-            yield _tiled(kernel, (yblock, xblock), _warps(yblock * xblock, per_thread=32, at_most=4))
+            yblock = min(next_power_of_2(kernel.axes[0].size.hint), 128 * per_thread // xblock)
+            yield _tiled(kernel, (yblock, xblock), _warps(yblock * xblock, per_thread=per_thread, at_most=4))
         return
+    yield from _stencil(kernel, target)
+    yield from _pointwise_per_column(kernel, target)
     coalesced = not _has_uncoalesced_loads(kernel)
     if coalesced and _fills_gpu(_LARGE_BLOCK, kernel.points, target):
         yield from _pointwise_per_row(kernel)
@@ -120,6 +131,32 @@ def _pointwise(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     flat = collapse_axes(kernel, [kernel.axes], [])
     for xblock in (block, 2 * block, max(block // 2, 2)):
         yield _tiled(flat, (xblock,), _warps(xblock, per_thread=2, at_most=4))
+
+
+def _stencil(kernel: Kernel, target: Target) -> Iterator[Kernel]:
+    """A patch along the innermost axis makes loads less coalesced, which only a long window makes up for."""
+    sliding = sliding_axes(kernel)
+    axes = [axis for axis in sliding if axis is not kernel.axes[-1]][-2:]
+    per_thread = 2 if axes else 1
+    if not axes and len(window(kernel)) >= _MIN_TAPS_TO_PATCH_A_ROW:
+        axes = sliding
+    if patched := _in_patches(kernel, axes, target):
+        yield _tiled(collapse_axes(patched, [patched.axes], []), (128 * per_thread,), warps=4)
+
+
+def _in_patches(kernel: Kernel, axes: list[Var], target: Target) -> Kernel | None:
+    """Patches leave enough threads to fill the GPU."""
+    sides = patch_sides(kernel, axes, min(kernel.points // (target.processors * _LARGE_BLOCK), _MAX_PATCH))
+    return in_patches(kernel, sides) if sides else None
+
+
+def _pointwise_per_column(kernel: Kernel, target: Target) -> Iterator[Kernel]:
+    """A thread that stays within its columns loads their values once, as those of a channels-last batch norm."""
+    *outer, inner = kernel.axes
+    vectors = [load for load in kernel.loads if load.address.free == {inner}]
+    is_aligned = inner.size.multiple_of(COLUMNS_PER_PROGRAM) and not _has_uncoalesced_loads(kernel)
+    if outer and is_aligned and len(vectors) >= _MIN_COLUMN_VECTORS and _fills_gpu(2048, kernel.points, target):
+        yield _tiled(collapse_axes(kernel, [outer, [inner]], []), (32, COLUMNS_PER_PROGRAM), warps=4)
 
 
 def _pointwise_per_row(kernel: Kernel) -> Iterator[Kernel]:
@@ -139,6 +176,10 @@ def _outer_reduction(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     """As in a column sum: a program takes `xblock` neighbouring results, and `rblock` terms of each at a time."""
     kernel = collapse_axes(kernel, [kernel.axes], [kernel.reduced])
     results, length = volume(kernel.axes).hint, next_power_of_2(kernel.reduced[0].size.hint)
+    if _SMALL_BLOCK <= length <= _LARGE_BLOCK and results <= 4 * target.processors:
+        # As the second step of a split: so little work takes as long as its loops are, so it gets none.
+        xblock = min(next_power_of_2(results), 4)
+        yield _tiled(kernel, (xblock, length), _warps(xblock * length, per_thread=8, at_most=8))
     xblock = _shrink_to_fill(max(COLUMNS_PER_PROGRAM, _LARGE_BLOCK // length), results, target, floor=16)
     # Small programs if there are many, or if large ones would run out of registers.
     small, large = (2048, 4), (4096, 8)  # (elements, warps)

@@ -1,0 +1,116 @@
+"""Describes a convolution, and which of its forms can run it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from solder.frontend.editing import example, has_known_sizes
+from solder.frontend.sizes import Sizes
+from solder.frontend.torch_private import tree_leaves
+from solder.ir.dtypes import HALVES
+
+aten = torch.ops.aten
+
+MAX_TAPS = 49
+"""A depthwise kernel writes its terms out."""
+CHANNEL_GROUP = 8
+"""The library's fast kernels take channels in groups of this many."""
+_MIN_LAYERS_TO_CONVERT = 3
+
+
+# These stand in a graph for the calls that lowering makes kernels of.
+
+
+def depthwise_convolution(*args: Any) -> Any:
+    return aten.convolution.default(*args)
+
+
+def depthwise_input_gradient(*args: Any) -> Any:
+    return aten.convolution_backward.default(*args, [True, False, False])[0]
+
+
+def depthwise_weight_gradient(*args: Any) -> Any:
+    return aten.convolution_backward.default(*args, [False, True, False])[1]
+
+
+@dataclass(frozen=True)
+class Convolution:
+    x: Tensor
+    weight: Tensor
+    stride: list[int]
+    padding: list[int]
+    dilation: list[int]
+    transposed: bool
+    output_padding: list[int]
+    groups: int
+
+    @staticmethod
+    def match(node: fx.Node) -> "Convolution | None":
+        """From `convolution` or `convolution_backward`. What ATen would refuse is left to it, and keeps its error."""
+        if node.target is aten.convolution.default:
+            x, weight, bias, *settings = example(node.args)
+        elif node.target is aten.convolution_backward.default:
+            _gradient, x, weight, _bias_shape, *settings, _wanted = example(node.args)
+            bias = None
+        else:
+            return None
+        tensors = [item for item in tree_leaves(example([node, node.args])) if isinstance(item, Tensor)]
+        if not all(has_known_sizes(item) and (item.dtype, item.device) == (x.dtype, x.device) for item in tensors):
+            return None
+        if not all(isinstance(item, int) for item in tree_leaves(settings)) or x.dim() != weight.dim():
+            return None
+        settings = [list(item) * ((x.dim() - 2) // len(item)) if isinstance(item, list) else item for item in settings]
+        found = Convolution(x, weight, *settings)
+        outputs = Sizes.hint(weight.shape[1] * found.groups if found.transposed else weight.shape[0])
+        bias_fits = bias is None or [*map(Sizes.hint, bias.shape)] == [outputs]
+        is_valid = min(found.padding) >= 0 and min(found.stride + found.dilation) > 0 and outputs % found.groups == 0
+        return found if bias_fits and is_valid and x.dtype in (*HALVES, torch.float32) else None
+
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        return self.stride, self.padding, self.dilation, self.transposed, self.output_padding, self.groups
+
+    def size(self, first: int, end: int | None = None) -> float:
+        """The product of those sizes of the weight. A dynamic one counts as infinite."""
+        return math.prod(size if isinstance(size, int) else math.inf for size in self.weight.shape[first:end])
+
+    @property
+    def taps(self) -> float:
+        return self.size(2)
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups > 1 and self.size(1, 2) == 1 and not self.transposed and self.taps <= MAX_TAPS
+
+    @property
+    def uses_tensor_cores(self) -> bool:
+        cudnn: Any = torch.backends.cudnn
+        return self.x.dtype in HALVES or cudnn.conv.fp32_precision == "tf32"
+
+    @property
+    def is_matmul(self) -> bool:
+        is_pointwise = self.taps == self.groups == max(self.stride) == 1 and not (any(self.padding) or self.transposed)
+        # Convolutions and matmuls each have their own switch for TF32.
+        full_precision = not self.uses_tensor_cores and torch.backends.cuda.matmul.fp32_precision != "tf32"
+        return is_pointwise and (self.x.dtype in HALVES or full_precision)
+
+    @property
+    def allows_channels_last(self) -> bool:
+        """ATen makes the operands of a 1-D convolution contiguous."""
+        return self.uses_tensor_cores and self.x.dim() > 3
+
+    @property
+    def has_few_channels(self) -> bool:
+        """As a network's first layer has, which reads the image."""
+        is_plain = self.groups == max(self.dilation) == 1 and not self.transposed and self.x.dim() == 4
+        return is_plain and self.size(1, 2) < CHANNEL_GROUP and self.taps > 1 and self.size(0) < math.inf
+
+
+def channels_last_pays(forward: Sequence[Convolution]) -> bool:
+    """Tensor cores need channels last, so the library would convert at each call. The other forms gain less by it."""
+    layers = [one for one in forward if one.allows_channels_last]
+    return len(layers) >= _MIN_LAYERS_TO_CONVERT or not all(one.is_depthwise or one.is_matmul for one in layers)

@@ -1,0 +1,270 @@
+"""Convolutions on a GPU target: their forms, and the layouts around them."""
+
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import solder
+from solder import target
+from solder.ir.index import ONE, as_index
+
+from .rungs import RUNGS, Evaluator, assert_same, check, check_gradients, check_own, duplicate, scheduled
+
+on_triton = pytest.mark.parametrize("rung", [rung for rung in RUNGS if rung != "cpp"])
+CONV = "aten.convolution.default"
+
+
+def last(x):
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def meta(*shape):
+    return torch.empty(shape, dtype=torch.bfloat16, device="meta")
+
+
+def convolve(x, *args, **settings):
+    return getattr(F, f"conv{x.dim() - 2}d")(x, *args, **settings)
+
+
+DEPTHWISE = {
+    "causal": ((2, 6, 19), (6, 1, 4), {"padding": 3}),
+    "dilated_1d": ((2, 3, 21), (3, 1, 3), {"padding": 1, "dilation": 4}),
+    "3x3": ((2, 8, 7, 14), (8, 1, 3, 3), {"padding": 1}),
+    "strided": ((2, 5, 11, 12), (5, 1, 3, 3), {"padding": 1, "stride": 2}),
+    "stride_past_the_window": ((1, 4, 13, 9), (4, 1, 2, 3), {"padding": (0, 2), "stride": (3, 1)}),
+    "multiplier": ((2, 3, 6, 5), (6, 1, 3, 1), {}),
+    "one_pixel": ((1, 4, 1, 1), (4, 1, 3, 3), {"padding": 1}),
+    "3d": ((1, 2, 4, 5, 6), (2, 1, 2, 2, 2), {"padding": 1}),
+}
+
+
+@on_triton
+@pytest.mark.parametrize("layout", [torch.clone, last])
+@pytest.mark.parametrize("case", DEPTHWISE)
+def test_depthwise_and_its_gradients_need_no_library(case, layout, rung):
+    """Only in 1-D is the weight's gradient solder's too."""
+    shape, filters, settings = DEPTHWISE[case]
+    frozen = torch.randn(filters).to("cuda" if rung == "gpu" else "cpu")
+
+    def program(x, bias, weight=frozen):
+        return [F.silu(convolve(x, weight, bias, groups=shape[1], **settings))]
+
+    trained = [torch.randn(filters)] if len(shape) == 3 else []
+    check_gradients(program, layout(torch.randn(shape)), torch.randn(filters[0]), *trained, rung=rung)
+
+
+def pooled_gradient(x, _weight):
+    pooled, positions = F.max_pool2d(x, 3, 2, 1, return_indices=True)
+    return torch.ops.aten.max_pool2d_with_indices_backward(
+        pooled * 2, x, [3, 3], [2, 2], [1, 1], [1, 1], False, positions
+    )
+
+
+STENCILS = {
+    "3x3": lambda x, weight: F.conv2d(x, weight, padding=1, groups=8).relu(),
+    "strided": lambda x, weight: F.conv2d(x, weight, stride=2, groups=8),
+    "long_row": lambda x, weight: F.conv1d(
+        x.as_strided((len(x), 8, 667), (5336, 667, 1)), weight.flatten(2), padding=4, groups=8
+    ),
+    "pooled_gradient": pooled_gradient,
+}
+
+
+@on_triton
+@pytest.mark.parametrize("layout", [torch.clone, last])
+@pytest.mark.parametrize("case", STENCILS)
+def test_patches_cover_sizes_that_they_do_not_divide(case, layout, rung, monkeypatch):
+    monkeypatch.setitem(target._FLAGSHIPS, 90, (1, 232_448))  # Patches are for work that fills the card.
+    x = layout(torch.randn(256 if rung == "gpu" else 2, 8, 23, 29))
+    evaluator = check(STENCILS[case], x, torch.randn(8, 1, 3, 3), rung=rung)
+    assert evaluator is None or any(len(kernel.stores) > len(kernel.writes) for kernel in evaluator.kernels)
+
+
+@on_triton
+@pytest.mark.parametrize("centre", [0, 300])
+def test_variance_down_columns_reads_16_bit_elements_once(centre, rung):
+    """The first element of a part, from which distances are taken, is an outlier."""
+    x = torch.randn(2051, 32) + centre
+    x[0] += 200
+    evaluator = check_own(lambda x: torch.var_mean(x.float(), 0), x.half(), rung=rung)
+    assert evaluator is None or max(evaluator.kernels[0].reduction_depth.values()) == 1
+
+
+@on_triton
+@pytest.mark.parametrize("layout", [torch.clone, last])
+def test_depthwise_with_dynamic_sizes(layout, rung):
+    layer = nn.Conv2d(4, 4, 3, 2, 1, groups=4).requires_grad_(False).to("cuda" if rung == "gpu" else "cpu")
+    first, second = (layout(torch.randn(shape)) for shape in [(2, 4, 9, 12), (3, 4, 6, 7)])
+    check_own(lambda x: layer(x).relu(), first, then=[(second,)], dynamic=True, rung=rung)
+
+
+def test_causal_depthwise_is_one_kernel_that_moves_each_element_once():
+    x = meta(4, 512, 2048)
+    report = solder.explain(lambda x, w: F.silu(F.conv1d(x, w, padding=3, groups=512)[..., :2048]), x, meta(512, 1, 4))
+    (kernel,) = report.kernels
+    assert report.fallbacks == [] and kernel.bytes_moved < 2.01 * x.nbytes
+
+
+@on_triton
+@pytest.mark.parametrize("layout", [torch.clone, last])
+@pytest.mark.parametrize("shape", [(2, 5, 4, 6), (1, 5, 16), (3, 5, 1, 1)], ids=str)
+def test_1x1_is_a_matmul(shape, layout, rung):
+    x, weight, bias = layout(torch.randn(shape)), torch.randn(7, 5, *[1] * len(shape[2:])), torch.randn(7)
+    check_own(lambda *args: convolve(*args).relu(), x.half(), weight.half(), bias.half(), rung=rung, tolerance=1e-2)
+
+
+def test_1x1_takes_its_epilogue():
+    args = last(meta(64, 64, 56, 56)), meta(256, 64, 1, 1), last(meta(64, 256, 56, 56))
+    report = solder.explain(lambda x, w, y: (F.conv2d(x, w) + y).relu(), *args)
+    assert report.fallbacks == [] and [kernel.ops[0] for kernel in report.kernels] == ["mm"]
+
+
+@pytest.mark.parametrize(
+    ("for_convolutions", "for_matmuls", "fallbacks"), [(False, False, []), (False, True, [CONV]), (True, False, [CONV])]
+)
+def test_1x1_in_fp32_keeps_the_precision_of_convolutions(
+    for_convolutions, for_matmuls, fallbacks, monkeypatch, request
+):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", for_convolutions)
+    request.addfinalizer(partial(torch.set_float32_matmul_precision, "highest"))
+    torch.set_float32_matmul_precision("high" if for_matmuls else "highest")
+    args = last(torch.randn(2, 8, 4, 4)), torch.randn(8, 8, 1, 1)
+    assert scheduled(lambda x, w: F.conv2d(x, w), *args, matmul="template").fallbacks == fallbacks
+
+
+# What follows a convolution whose result is channels-last, though eager's is not.
+USES = {
+    "returned": lambda y: [y],
+    "flattened": lambda y: [y.relu().view(2, -1) * 2],
+    "tokens": lambda y: [F.layer_norm(y.flatten(2).transpose(1, 2), [8]) @ torch.ones(8, 3, device=y.device)],
+    "views_returned": lambda y: [y[:, 2:], y.permute(0, 2, 3, 1), *y.chunk(2, 2)],
+    "shuffled": lambda y: [y.view(2, 2, 4, 6, 5).transpose(1, 2).reshape(2, 8, 6, 5) + y],
+    "as_strided": lambda y: [(y * 2)[1:].as_strided((5, 7), (3, 2), 11) + 1],
+    "library": lambda y: [y.cumsum(1), torch.fft.rfft(y).abs(), y.sort(-1).values],
+    "pooled": lambda y: [F.max_pool2d(y, 3, 2, 1), F.avg_pool2d(y, 2), y.mean((2, 3))],
+    "normalised": lambda y: [F.group_norm(y, 2) * y, F.batch_norm(y, None, None, training=True) * y],
+    "resized": lambda y: [torch.cat([F.interpolate(y, scale_factor=2), F.pad(y, (2, 3, 3, 3))], 1)],
+    "updated": lambda y: [y.clone().index_fill_(1, torch.tensor([1], device=y.device), 0), y[:, 1:3].mul_(2)],
+    "bits": lambda y: [y * (y.view(torch.int32) < 0)],
+}
+
+
+def results_and_gradients(program, args, device):
+    inputs = [arg.requires_grad_() for arg in duplicate(args, device)]
+    outputs = program(*inputs)
+    torch.manual_seed(0)
+    return [*outputs, *torch.autograd.grad(outputs, inputs, [torch.randn(one.shape).to(one) for one in outputs])]
+
+
+@pytest.mark.parametrize("rung", ["evaluator", RUNGS[-1]])
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("use", USES)
+def test_the_caller_sees_the_values_and_strides_of_eager(use, dynamic, rung):
+    def program(x, weight, bias):
+        return USES[use](F.conv2d(x, weight, bias, padding=1))
+
+    # Small integers, which TF32 multiplies exactly.
+    args = torch.randint(-4, 5, (2, 4, 6, 5)).float(), torch.randint(-99, 99, (8, 4, 3, 3)) / 64, torch.randn(8)
+    backend, device = (Evaluator(every_pass=False), "cpu") if rung == "evaluator" else ("solder", "cuda")
+    got = results_and_gradients(torch.compile(program, backend=backend, dynamic=dynamic), args, device)
+    want = results_and_gradients(program, args, device)
+    assert_same(got, want, "results and gradients", 3e-2 if rung == "gpu" else None)
+    assert [one.stride() for one in got] == [one.stride() for one in want]
+
+
+def test_returned_views_still_alias_each_other():
+    def program(x, weight):
+        y = F.conv2d(x, weight)
+        return y, y[:, 1]
+
+    whole, part = torch.compile(program, backend=Evaluator())(torch.randn(2, 3, 5, 5), torch.randn(4, 3, 3, 3))
+    part.zero_()
+    assert not whole[:, 1].any()
+
+
+def test_a_network_trains_channels_last():
+    model = nn.Sequential(
+        *(nn.Conv2d(4, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(8, 8, 3, groups=8), nn.Conv2d(8, 6, 3, groups=2), nn.ConvTranspose2d(6, 4, 3, 2), nn.Flatten()),
+    )
+    x, evaluator, image = torch.randn(2, 4, 14, 12), Evaluator(every_pass=False), (as_index(14), as_index(12))
+    results = []
+    for function in (torch.compile(model, backend=evaluator), model):
+        output = function(x)
+        results.append([output, *torch.autograd.grad(output.square().mean(), list(model.parameters()))])
+    assert_same(*results, "results and gradients")
+    images = {one for kernel in evaluator.kernels for one in kernel.reads if one.shape[1:] == (as_index(8), *image)}
+    assert images and all(one.strides[1] is ONE for one in images)
+
+
+@pytest.mark.parametrize("rung", ["evaluator", RUNGS[-1]])
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "layer",
+    [(3, 16, 3, 2, 1), (3, 8, (5, 7), (2, 3), (3, 2)), (1, 24, 4, 4), (4, 4, 3, 1, 1, 1, 4)],
+    ids=["whole_window", "width", "patches", "depthwise"],
+)
+def test_a_layer_with_few_channels_trains(layer, dynamic, rung):
+    backend, device = (Evaluator(every_pass=False), "cpu") if rung == "evaluator" else ("solder", "cuda")
+    model, x = nn.Conv2d(*layer, device=device), torch.randn(2, layer[0], 17, 22, device=device, requires_grad=True)
+    results = []
+    for function in (torch.compile(model, backend=backend, dynamic=dynamic), model):
+        output = function(x)
+        results.append([output, *torch.autograd.grad(output.square().mean(), [x, *model.parameters()])])
+    assert_same(*results, "results and gradients", 3e-3 if rung == "gpu" else None)
+
+
+def test_a_patch_embedding_is_a_matmul():
+    report = solder.explain(lambda x, w: F.conv2d(x, w, stride=16), meta(8, 3, 224, 224), meta(768, 3, 16, 16))
+    assert CONV not in report.fallbacks
+
+
+def test_the_backward_pass_reads_narrow_positions_and_no_result_of_relu():
+    def program(x, weight):
+        return [F.max_pool2d(F.batch_norm(F.conv2d(x, weight), None, None, training=True).relu(), 3, 2)]
+
+    evaluator, args = Evaluator(every_pass=False), (torch.randn(4, 8, 13, 13), torch.randn(8, 8, 3, 3))
+    got = results_and_gradients(torch.compile(program, backend=evaluator), args, "cpu")
+    assert_same(got, results_and_gradients(program, args, "cpu"), "results and gradients", 1e-3)
+    read = {one for kernel in evaluator.programs[1].kernels for one in kernel.reads} & evaluator.programs[1].external
+    assert {one.dtype for one in read} == {torch.float32, torch.int16}
+    assert sum(one.size.hint == 4 * 8 * 11 * 11 for one in read) == 1
+
+
+@pytest.mark.parametrize("arch", ["cpu", "sm_90"])
+def test_layouts_stay_without_tensor_cores(arch, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", arch == "cpu")
+    evaluator = scheduled(lambda x, w: F.conv2d(x, w), torch.randn(2, 4, 6, 6), torch.randn(4, 4, 3, 3), arch=arch)
+    assert evaluator.kernels == [] and evaluator.fallbacks == [CONV]
+
+
+@on_triton
+def test_an_input_can_be_overwritten_by_its_convolution(rung):
+    def program(x, weight):
+        x.copy_(F.conv2d(x, weight, padding=1, groups=8))
+
+    check(program, last(torch.randn(2, 8, 8, 8)), torch.randn(8, 1, 3, 3), rung=rung)
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"bias": torch.randn(1)},
+        {"bias": torch.randn(4, dtype=torch.float64)},
+        {"padding": -1},
+        {"dilation": 0},
+        {"input": torch.randn(2, 8, 8, 8)},
+    ],
+    ids=["bias_shape", "bias_type", "padding", "dilation", "channels"],
+)
+def test_bad_arguments_are_still_errors(change, groups):
+    arguments = {"input": torch.randn(2, 4, 8, 8), "weight": torch.randn(4, 4 // groups, 3, 3), **change}
+    with pytest.raises(RuntimeError):
+        F.conv2d(**arguments, groups=groups)
+    with pytest.raises(RuntimeError) as caught:
+        torch.compile(lambda: F.conv2d(**arguments, groups=groups), backend=Evaluator())()
+    assert "CompileError" not in str(caught.value)
