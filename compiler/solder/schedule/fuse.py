@@ -14,6 +14,7 @@ from solder.ir.memory import Buffer
 from solder.ir.program import Call, Kernel, Program, Step
 from solder.schedule.inline import drop_dead_stores
 from solder.schedule.merge import Refused, access_pattern, merge, merge_horizontally
+from solder.schedule.stencil import sliding_axes
 from solder.schedule.traffic import bytes_touched, footprint, is_outer_reduction, launch_bytes
 from solder.target import Target
 
@@ -74,6 +75,7 @@ def _candidates(steps: Sequence[Step], target: Target) -> Iterator[_Pair]:
     reader: dict[object, int] = {}
     checker: dict[object, int] = {}
     outer_reductions: set[int] = set()
+    stencils: set[int] = set()
     for position, step in enumerate(steps):
         # On a CPU the caller can catch the error, so the check must fail before the work that it guards.
         if not isinstance(step, Kernel) or (step.checks and target.language == "cpp"):
@@ -98,7 +100,11 @@ def _candidates(steps: Sequence[Step], target: Target) -> Iterator[_Pair]:
         # A GPU's outer reduction has few registers to spare, so other work goes there only as a last resort.
         if target.language == "triton" and not step.template and is_outer_reduction(step):
             outer_reductions.add(position)
+        elif target.language == "triton" and not step.reduced and sliding_axes(step):
+            stencils.add(position)
         for earlier, size in saved.items():
+            if position in outer_reductions and earlier in stencils:  # It needs its patches.
+                continue
             yield _Pair(earlier in outer_reductions or position in outer_reductions, -size, earlier, position)
 
 
