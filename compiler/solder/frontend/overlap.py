@@ -1,10 +1,12 @@
 """Keeps in-place updates right when inputs come to overlap.
 
 A graph is traced for the way its inputs overlap on the first call, and torch does not recompile when that changes.
+Nor does it see that two storages share memory, as they can through NumPy or DLPack.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -12,23 +14,41 @@ from torch import Tensor
 
 from solder.frontend.torch_private import storage_identity
 
+_MAX_REMEMBERED = 16
+
 
 def guard_overlap(
     compiled: Callable[..., Any], eager: Callable[..., Any], inputs: Sequence[Any], mutated: Sequence[int]
 ) -> Callable[..., Any]:
-    """Calls `eager` whenever a mutated input overlaps another in some other way than it does in `inputs`."""
+    """Calls `eager` whenever a mutated input overlaps another in some other way than torch saw in `inputs`."""
     positions = [position for position, item in enumerate(inputs) if list(_parts(item))]
     if len(positions) < 2 or not (changed := set(mutated) & set(positions)):
         return compiled
     traced = _overlaps(inputs, positions, changed)
-    plain = not any(hasattr(inputs[position], "__tensor_flatten__") for position in positions)
 
     def call(*args: Any) -> Any:
-        apart = plain and len({storage_identity(args[position]) for position in positions}) == len(positions)
-        overlaps = [] if apart else _overlaps(args, positions, changed)
-        return compiled(*args) if overlaps == traced else eager(*args)
+        overlaps = _overlaps(args, positions, changed)
+        return compiled(*args) if overlaps is not None and overlaps == traced else eager(*args)
 
-    return call
+    if traced or any(hasattr(inputs[position], "__tensor_flatten__") for position in positions):
+        return call
+    tensors_of, is_changed = itemgetter(*positions), [position in changed for position in positions]
+    is_static = all(isinstance(item, Tensor) for item in inputs)
+    apart: set[tuple[int, ...]] = set()
+
+    def call_if_apart(*args: Any) -> Any:
+        # With static sizes the addresses decide, and those tend to recur.
+        addresses = tuple(map(Tensor.data_ptr, tensors := tensors_of(args)))
+        if addresses not in apart:
+            if _meet(zip(addresses, map(_bytes_spanned, tensors), is_changed, strict=True)):
+                return eager(*args)
+            if is_static:
+                if len(apart) == _MAX_REMEMBERED:
+                    apart.clear()
+                apart.add(addresses)
+        return compiled(*args)
+
+    return call_if_apart
 
 
 def _parts(item: Any) -> Iterator[Tensor]:
@@ -36,35 +56,46 @@ def _parts(item: Any) -> Iterator[Tensor]:
     if hasattr(item, "__tensor_flatten__"):
         for name in item.__tensor_flatten__()[0]:
             yield from _parts(getattr(item, name))
-    elif isinstance(item, Tensor) and item.layout == torch.strided:
+    elif isinstance(item, Tensor) and item.layout == torch.strided and not item.is_meta:
         yield item
 
 
-def _overlaps(args: Sequence[Any], positions: Sequence[int], mutated: set[int]) -> list[object]:
-    """All the inputs of each storage in which a mutated one overlaps another, as torch rebuilds those from one base."""
+def _overlaps(args: Sequence[Any], positions: Sequence[int], mutated: set[int]) -> list[object] | None:
+    """All the inputs of each storage in which a mutated one overlaps another, as torch rebuilds those from one base.
+
+    None if one overlaps an input of another storage.
+    """
     storages: dict[int, list[tuple[int, Tensor]]] = defaultdict(list)
     for position in positions:
         for part in _parts(args[position]):
             storages[storage_identity(part)].append((position, part))
-    return [
-        [(position, part.storage_offset(), part.shape, part.stride()) for position, part in sharers]
-        for sharers in storages.values()
-        if len(sharers) > 1 and _mutated_overlaps(sharers, mutated)
-    ]
+    found: list[object] = []
+    hulls = []
+    for sharers in storages.values():
+        spans = [(part.data_ptr(), _bytes_spanned(part), position in mutated) for position, part in sharers]
+        if _meet(spans):
+            found.append([(position, part.storage_offset(), part.shape, part.stride()) for position, part in sharers])
+            first = min(start for start, length, _ in spans if length)
+            spans = [(first, max(start + length for start, length, _ in spans) - first, True)]
+        hulls += spans
+    return None if _meet(hulls) else found
 
 
-def _mutated_overlaps(sharers: Sequence[tuple[int, Tensor]], mutated: set[int]) -> bool:
+def _meet(spans: Iterable[tuple[int, int, bool]]) -> bool:
+    """Whether a mutated span overlaps another. Each is an address, a length and whether it is mutated."""
     reach = mutated_reach = 0
-    for start, end, position in sorted((*_span(part), position) for position, part in sharers if part.numel()):
-        if start < (reach if position in mutated else mutated_reach):
+    for start, length, is_mutated in sorted(spans):
+        if length and start < (reach if is_mutated else mutated_reach):
             return True
-        reach = max(reach, end)
-        if position in mutated:
-            mutated_reach = max(mutated_reach, end)
+        if (end := start + length) > reach:
+            reach = end
+        if is_mutated and length:
+            mutated_reach = end
     return False
 
 
-def _span(tensor: Tensor) -> tuple[int, int]:
+def _bytes_spanned(tensor: Tensor) -> int:
+    if tensor.is_contiguous():  # As every empty tensor is.
+        return tensor.nbytes
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    start = int(tensor.storage_offset()) * tensor.element_size()
-    return start, start + (last + 1) * tensor.element_size()
+    return (last + 1) * tensor.element_size()
