@@ -11,6 +11,7 @@ import torch
 from torch.fx import GraphModule
 
 from solder.frontend.decompositions import decompositions
+from solder.frontend.mutation import protect_saved
 from solder.frontend.overlap import guard_overlap
 from solder.frontend.randomness import partition_with_same_draws
 from solder.frontend.sizes import bound_integer_inputs
@@ -53,7 +54,10 @@ def capture(
     def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
         """The backward pass recomputes what is cheaper to fuse into it than to keep."""
         rewrite(joint)
-        return partition_with_same_draws(joint, partial(min_cut_rematerialization_partition, joint, *args, **kwargs))
+        cut = partial(min_cut_rematerialization_partition, joint, *args, **kwargs)
+        forward, backward = partition_with_same_draws(joint, cut)
+        protect_saved(forward, backward, kwargs["num_fwd_outputs"])
+        return forward, backward
 
     def compile_boxed(aten_graph: GraphModule, _inputs: Sequence[Any], guarded: bool) -> Runner:
         runner = compile_graph(aten_graph, guarded)

@@ -20,6 +20,13 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.compile_utils import rand_ops
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
+from torch._higher_order_ops.auto_functionalize import (
+    auto_functionalized,
+    auto_functionalized_v2,
+    get_mutable_args,
+    read_view_information_from_args,
+)
+from torch._higher_order_ops.triton_kernel_wrap import triton_kernel_wrapper_functional, triton_kernel_wrapper_mutation
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
@@ -53,6 +60,10 @@ def overload_name(op: OpOverload) -> str:
 
 def argument_names(op: OpOverload) -> list[str]:
     return [argument.name for argument in op._schema.arguments]
+
+
+def positional_names(op: OpOverload) -> list[str]:
+    return [argument.name for argument in op._schema.arguments if not argument.kwarg_only]
 
 
 def named_arguments(node: fx.Node) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from solder.frontend.mutation import mutation_of
 from solder.frontend.randomness import SEED
 from solder.frontend.sizes import Sizes, is_size, specialize_if_0_or_1
 from solder.frontend.torch_private import OpOverload
@@ -40,6 +41,8 @@ def _under_as_strided(graph: fx.Graph) -> set[fx.Node]:
         passes_on = node in found and (is_view(node) or node.target is operator.getitem)
         if passes_on or node.target is aten.as_strided.default:
             found.update(node.all_input_nodes[:1])
+        elif node in found and mutation_of(node):
+            found.update(node.all_input_nodes)
     return found
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from solder.ir.memory import Buffer, View
 from solder.ir.node import leaves, map_leaves
 from solder.ir.program import Call, Handle, Program, variables_in
 from solder.lower.builder import Builder, is_plain, is_view
+from solder.lower.mutation import Mutations
 from solder.lower.passthrough import pass_through
 from solder.lower.products import join_products
 from solder.lower.rule import CHECK_INDICES, RULES, Site, Unsupported, aten
@@ -59,19 +61,23 @@ class _Lowering:
         self.scalars = Scalars(builder, device)
         self.values: dict[fx.Node, Any] = {}
         self.updated: set[Buffer] = set()
+        self.copied_into: set[Buffer] = set()
+        self.mutations = Mutations(builder, self.values, self.arguments, self._update)
 
     def operation(self, node: fx.Node) -> Any:
         example = node.meta.get("val")
         if is_size(example) and self.builder.sizes.translate(example) is not None:
             return self.builder.number(example)
+        with suppress(Unsupported):
+            return self.mutations.lower(node, self.updated)
         args, kwargs = self.arguments(node.args), {key: self.arguments(item) for key, item in node.kwargs.items()}
-        if node.target is operator.getitem and isinstance(args[0], list):
+        if node.target is operator.getitem and isinstance(args[0], list | dict):
             return args[0][args[1]]
         if node.target is SEED and kwargs["device"] == self.device:
             return self.builder.seed(self.device)
         try:
             if node.target is aten.copy_.default:
-                return self._update(node, *args[:2])
+                return self._update(node, node.args[1])
             return self._view(node, args, kwargs) if is_view(node) else self._compute(node, args, kwargs)
         except Unsupported:
             return self._fallback(node, args, kwargs)
@@ -149,14 +155,17 @@ class _Lowering:
             builder.call(tensors.empty, (empty.shape, empty.strides, empty.dtype, self.device), empty.buffer)
         return results if isinstance(node.meta["val"], list | tuple) else results[0]
 
-    def _update(self, node: fx.Node, destination: Any, source: Any) -> View:
-        if not isinstance(destination, View):
+    def _update(self, node: fx.Node, source: Any) -> View:
+        """Copy `source` to where the `copy_` node copies to."""
+        if not isinstance(destination := self.arguments(node.args[0]), View):
             raise Unsupported
-        copies, root = [(destination, source)], destination.buffer.root
-        first_update = root not in self.updated
+        copies, root = [(destination, self.arguments(source))], destination.buffer.root
+        first_update = root not in self.copied_into
         self.updated.add(root)
-        if first_update and isinstance(node.args[1], fx.Node):
-            regions = changed_regions(destination, node.args[1], self.arguments)
+        if source is node.args[1]:
+            self.copied_into.add(root)
+        if first_update and isinstance(source, fx.Node):
+            regions = changed_regions(destination, source, self.arguments)
             patches = [(region, self.values[patch]) for region, patch in regions]
             # The patches were traced earlier and are read now, so they must not lie in memory that has changed.
             if not any(isinstance(patch, View) and patch.buffer.root in self.updated for _, patch in patches):

@@ -1,6 +1,6 @@
 """The host-side tensor bookkeeping that a program may call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -23,6 +23,18 @@ def span(tensor: Tensor, offset: int, shape: Sequence[int], strides: Sequence[in
     length = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     flat: Tensor = reinterpret(tensor, (0 if 0 in shape else length,), (1,), offset)
     return flat
+
+
+def duplicate(tensor: Tensor) -> Tensor:
+    """A copy with the same strides, whatever gaps or overlaps they leave."""
+    shape, strides = tuple(tensor.shape), tensor.stride()
+    copy: Tensor = reinterpret(span(tensor, 0, shape, strides).clone(), shape, strides, 0)
+    return copy
+
+
+def launch(wrapper: Callable[..., None], arguments: Sequence[tuple[str, Any]], **settings: Any) -> None:
+    """Runs a user's Triton kernel. Its arguments come as pairs, because passes do not look into a dictionary."""
+    wrapper(kwargs=dict(arguments), **settings)
 
 
 def item(results: Sequence[Any], position: int) -> Any:
