@@ -134,6 +134,9 @@ def _dividing(formula: Formula) -> Formula:
 
 def _divide(site: Site, a: Value, b: Value, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
+        # On a GPU eager multiplies by a number's reciprocal, which is many times faster than an exact division.
+        if isinstance(b, Const) and b.number and site.out.buffer.device.type != "cpu":
+            return a * (1 / b.number)
         return divide(site, a, b)
     if rounding_mode == "trunc" and site.rounds_to_half:
         return apply("trunc", (a / b).to(site.out.dtype).widened())
