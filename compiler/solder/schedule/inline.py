@@ -1,18 +1,20 @@
 """Recomputes an elementwise result where it is used, when that moves fewer bytes than storing it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 from solder.errors import blame
-from solder.ir.effects import Check, Effect, Scatter
+from solder.ir.effects import Check, Effect, Scatter, Store
 from solder.ir.index import Shape
 from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
 from solder.ir.node import Lookup, Node, rewrite
 from solder.ir.program import Kernel, Matmul, Program, Step
-from solder.ir.values import TRUE, Load, Value, mask_value, substitute, where
+from solder.ir.values import TRUE, Cast, Load, Value, mask_value, substitute, where
 from solder.schedule.exact import exact_indices
 from solder.schedule.onehot import without_one_hot_sum
+from solder.schedule.stencil import is_windowed_sum
 from solder.schedule.traffic import BYTES_PER_OPERATION, bytes_touched, launch_bytes, operations
 from solder.target import Target
 
@@ -22,6 +24,18 @@ _TRIVIAL_COST = 12  # In additions. A result that costs no more, and loads nothi
 
 
 def inline(program: Program, target: Target) -> Program:
+    # Widening casts go first. Otherwise a costly result would move into its cast, and be stored at twice the size.
+    return _inline(_inline(program, target, _only_widens), target, lambda kernel: True)
+
+
+def _only_widens(kernel: Kernel) -> bool:
+    match kernel.effects:
+        case [Store(value=Cast(operand=Load() as source) as wide)]:
+            return wide.dtype.itemsize > source.dtype.itemsize
+    return False
+
+
+def _inline(program: Program, target: Target, is_candidate: Callable[[Kernel], bool]) -> Program:
     readers: dict[object, list[int]] = defaultdict(list)
     writers: dict[Buffer, list[int]] = defaultdict(list)
     for position, step in enumerate(program.steps):
@@ -51,7 +65,7 @@ def inline(program: Program, target: Target) -> Program:
         if isinstance(step, Kernel) and _accepts_inlining(step, program):
             with blame(step.origins):
                 step = without_one_hot_sum(_expand(step, producers))
-            if inlinable(step, position):
+            if is_candidate(step) and inlinable(step, position):
                 producers[step.writes[0]] = step
         steps.append(step)
     return drop_dead_stores(replace(program, steps=tuple(steps)))
@@ -71,6 +85,9 @@ def _saves_traffic(producer: Kernel, users: list[Kernel], stored_anyway: bool, t
         return True
     copies = Counter(user for user in users for load in user.loads if load.view.buffer is buffer)
     if stored_anyway or len(producer.nodes) * copies.total() > _MAX_COPIED_NODES:
+        return False
+    # Under the mask of each tap, a broadcast operand is loaded anew.
+    if len(producer.reads) > 2 and any(map(is_windowed_sum, users)):
         return False
     # A scalar is computed once, outside every loop.
     evaluations = sum(user.points * count for user, count in copies.items()) if producer.axes else 1
