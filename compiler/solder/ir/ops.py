@@ -80,10 +80,13 @@ def instruction(text: str) -> str:
 _EXP2, _RECIPROCAL = "ex2.approx.ftz.f32 $0, $1;", "rcp.approx.ftz.f32 $0, $1;"
 # Rounds fp32 to bf16 precision by packing the bf16 above a zero. It has four times the rate of Triton's conversion.
 ROUND_TO_BF16 = "cvt.rn.bf16x2.f32 $0, $1, 0f00000000;"
+# A use of a value that Triton cannot remove, and that costs nothing.
+TOUCH = "mov.b32 $0, $1;"
 INSTRUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     _EXP2: torch.exp2,
     _RECIPROCAL: torch.reciprocal,
     ROUND_TO_BF16: lambda x: x.bfloat16().float(),
+    TOUCH: torch.clone,
 }
 """The inline PTX that kernels use, each from fp32 to fp32, with its reference in torch."""
 
