@@ -38,6 +38,8 @@ def whole(x, y):
 
 def row(x, y):
     accumulate(x[0], y[1])
+    accumulate(x[1:], y[1:])
+    accumulate(x[:, :2], y[:, 3:])
     accumulate(x.t()[1:3], x.t()[2:4])
     return x[1:]
 

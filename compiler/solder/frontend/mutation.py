@@ -56,6 +56,12 @@ def _with_parts(arguments: dict[str, Any], bases: list[fx.Node], names: list[str
     def part(view: Any) -> Any:
         if isinstance(view, list):
             return list(map(part, view))
+        if hasattr(view, "start"):  # torch counts a slice from the storage's start, but cuts it from the base's.
+            base = examples[view.base_index]
+            shape = [view.end - view.start if dim == view.dim else size for dim, size in enumerate(base.shape)]
+            return Part(
+                bases[view.base_index], base.as_strided(shape, base.stride(), view.start * base.stride(view.dim))
+            )
         return view and Part(bases[view.base_index], view.regenerate_view(examples))
 
     return {name: arguments[name] for name in others} | {name: part(view) for name, view in described.items()}
