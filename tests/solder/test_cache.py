@@ -151,3 +151,57 @@ def test_damaged_machine_code_is_rebuilt(pattern, how, tmp_path, monkeypatch):
     originals = damage((tmp_path / "triton").rglob(pattern), how)
     assert build() == build() == sound
     assert {path: path.read_bytes() for path in originals} == originals
+
+
+def put(number):
+    return cache.text_entry("source", cache.key(number), lambda: f"{number:>20000}")
+
+
+def bytes_used():
+    return sum(path.stat().st_size for path in cache.directory().rglob("*") if path.is_file())
+
+
+def test_the_entries_used_longest_ago_are_evicted(monkeypatch):
+    monkeypatch.setenv("SOLDER_CACHE_MB", "0.3")
+    foreign = put(0).with_name("notes.py")
+    foreign.write_text("not an entry")
+    for number in range(1, 60):
+        put(number)
+        assert bytes_used() <= 300_000
+        if number % 8 == 0:
+            assert cache.contains("source", cache.key(0))  # This is a use too.
+    kept = [number for number in range(60) if cache.key(number) in entries("source")]
+    assert len(kept) > 10 and kept == [0, *range(61 - len(kept), 60)] and foreign.exists()
+
+
+def test_an_entry_outlasts_eviction_until_it_is_read(monkeypatch):
+    monkeypatch.setenv("SOLDER_CACHE_MB", "0")
+
+    def read_own(first):
+        return [int(cache.read_text(put((first + step) % 12))) - (first + step) % 12 for step in range(100)]
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(read_own, range(3))) == [[0] * 100] * 3
+
+
+@pytest.mark.parametrize("target", ["cpp", "triton"])
+def test_compiled_functions_outlive_their_entries(target, monkeypatch):
+    monkeypatch.setenv("SOLDER_CACHE_MB", "0")
+    compiled = torch.compile(lambda x: x + 1, backend="solder", options={"target": target})
+    compiled(torch.ones(2))
+    for number in range(5):
+        put(number)
+    assert entries("graph") == [] and compiled(torch.ones(2)).tolist() == [2, 2]
+
+
+def test_a_hit_does_not_list_the_cache(monkeypatch):
+    put(0)
+    monkeypatch.setenv("SOLDER_CACHE_MB", "0")
+    monkeypatch.setattr("solder.runtime.eviction._evict", None)
+    assert int(cache.read_text(put(0))) == 0
+
+
+def test_a_limit_that_is_no_number_is_refused(monkeypatch):
+    monkeypatch.setenv("SOLDER_CACHE_MB", "1GB")
+    with pytest.raises(solder.CompileError, match="SOLDER_CACHE_MB must be a number of megabytes, not '1GB'"):
+        put(0)

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from solder.errors import CompileError
+from solder.runtime import eviction
 
 
 def directory() -> Path:
@@ -30,13 +31,13 @@ def compiler_version() -> str:
 
 
 def entry(kind: str, name: str, create: Callable[[Path], object]) -> Path:
-    """The path of an entry. If it is missing or damaged, `create` writes it to a scratch path first."""
+    """The path of an entry, to be read at once. If it is missing or damaged, `create` writes it to a scratch path."""
     path = directory() / kind / name
     if _is_intact(path):
         return path
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent)
+        scratch = tempfile.TemporaryDirectory(prefix=eviction.SCRATCH_PREFIX, dir=path.parent)
     except OSError as error:
         raise CompileError(f"cannot write to the cache {directory()}: {error.strerror}; set SOLDER_CACHE_DIR") from None
     with scratch:
@@ -44,12 +45,14 @@ def entry(kind: str, name: str, create: Callable[[Path], object]) -> Path:
         create(draft)
         with draft.open("ab") as file:
             file.write(_checksum_line(draft.read_bytes(), path))
+        written = len(eviction.hold(draft))
         try:
             os.link(draft, path)  # The first writer wins, so all agree even on an entry that was found by timing.
         except OSError:  # There is an entry already, or the file system has no hard links.
             if not _is_intact(path):
                 shutil.rmtree(path, ignore_errors=True)  # In case a folder has the entry's name.
                 draft.replace(path)
+    eviction.account_for(directory(), written)
     return path
 
 
@@ -64,7 +67,7 @@ def _checksum_line(content: bytes, path: Path) -> bytes:
 
 def _is_intact(path: Path) -> bool:
     try:
-        stored = path.read_bytes()
+        stored = eviction.hold(path)
     except OSError:
         return False
     content = stored[: -len(_checksum_line(b"", path))]
