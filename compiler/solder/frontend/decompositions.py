@@ -17,9 +17,9 @@ from solder.frontend.rewrites import OWN_REWRITES
 from solder.frontend.sampling import grid_sample
 from solder.frontend.scalars import may_overflow
 from solder.frontend.sizes import memory_order, value_range
+from solder.frontend.strides import MISTRACED, with_eager_layout
 from solder.frontend.torch_private import (
     GuardOnDataDependentSymNode,
-    disable_proxy_modes_tracing,
     get_decompositions,
     tree_leaves,
 )
@@ -83,34 +83,26 @@ def decompositions(own_dropout: bool = True) -> dict[Any, Callable[..., Any]]:
     }
     for op in (aten.logsumexp.default, aten._log_softmax.default, aten._safe_softmax.default):
         table[op] = partial(_unless_rows_may_be_empty, table[op])
-    return {op: partial(_with_eager_layout, op, rewrite) for op, rewrite in table.items()} | {
+    return {
+        **{op: partial(with_eager_layout, op, None) for op in MISTRACED},
+        **{op: partial(_where_it_applies, op, rewrite) for op, rewrite in table.items()},
         **{op: partial(_update_of_expanded, op) for op in updates},
-        **{op: partial(_fill_in_order, op) for op in (aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)},
+        aten._unsafe_index.Tensor: _resized_in_order,
         aten._unique.default: _unique_of_unknown_length,
         # Autograd detaches what it saves, and the partitioner does not recompute across that.
         aten.detach.default: aten.alias.default,
     }
 
 
-def _with_eager_layout(op: Callable[..., Any], rewrite: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Apply a decomposition, and give its results the original operation's layout, which later views rely on."""
+def _where_it_applies(op: Any, rewrite: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     operands = [leaf for leaf in tree_leaves(args) if isinstance(leaf, Tensor)]
     dtype = kwargs.get("dtype") or (operands[0].dtype if operands else torch.get_default_dtype())
     if may_overflow(op, args, kwargs, dtype):
         return NotImplemented
     try:
-        results = rewrite(*args, **kwargs)
+        return with_eager_layout(op, rewrite, *args, **kwargs)
     except GuardOnDataDependentSymNode:  # The rule branches on a data-dependent size.
         return NotImplemented
-    tensors = (leaf for leaf in tree_leaves((args, kwargs, results)) if isinstance(leaf, Tensor))
-    if results is NotImplemented or all(order == sorted(order) for order in map(memory_order, tensors)):
-        return results
-    with disable_proxy_modes_tracing():
-        expected = op(*args, **kwargs)
-    if isinstance(results, list | tuple):
-        items = list(map(_laid_out_like, results, expected))
-        return items if isinstance(results, list) else tuple(items)
-    return _laid_out_like(results, expected)
 
 
 def _unless_rows_may_be_empty(rewrite: Callable[..., Any], x: Tensor, dim: Any, *args: Any, **kwargs: Any) -> Any:
@@ -119,22 +111,13 @@ def _unless_rows_may_be_empty(rewrite: Callable[..., Any], x: Tensor, dim: Any, 
     return NotImplemented if any(value_range(n)[0] < 1 for n in lengths) else rewrite(x, dim, *args, **kwargs)
 
 
-def _laid_out_like(result: Any, example: Any) -> Any:
-    if not (isinstance(result, Tensor) and isinstance(example, Tensor)) or result.dim() != example.dim():
-        return result
-    if (order := memory_order(example)) == memory_order(result):
-        return result
-    order += [dim for dim in range(result.dim()) if dim not in order]
-    return result.permute(order).contiguous().permute([order.index(dim) for dim in range(result.dim())])
-
-
-def _fill_in_order(op: Callable[..., Any], x: Tensor, dim: int, *args: Any) -> Any:
-    """torch traces the result as contiguous, though the real one keeps the order of the operand's dimensions."""
-    with disable_proxy_modes_tracing():
-        example = torch.empty_like(x)
-    if (order := memory_order(example)) == sorted(order):
+def _resized_in_order(x: Tensor, indices: list[Tensor | None]) -> Any:
+    """torch traces nearest-neighbour resizing as this, and leaves a permuted sequence or volume permuted."""
+    channels_last = x.dim() == 5 and x.is_contiguous(memory_format=torch.channels_last_3d)
+    order = memory_order(x)
+    if x.dim() not in (3, 5) or channels_last or order == sorted(order) or indices[0] is not None:
         return NotImplemented
-    return _laid_out_like(op(x.contiguous(), dim, *args), example)
+    return aten._unsafe_index(x.contiguous(), indices)
 
 
 def _update_of_expanded(op: Callable[..., Any], base: Tensor, *args: Any, **kwargs: Any) -> Any:

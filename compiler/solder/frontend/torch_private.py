@@ -15,6 +15,7 @@ from torch._C._dynamo.guards import _empty_strided_cpu as empty_on_cpu  # type: 
 from torch._C._dynamo.guards import _empty_strided_cuda as empty_on_gpu  # type: ignore[attr-defined]
 from torch._C._dynamo.guards import _reinterpret_tensor as reinterpret  # type: ignore[attr-defined]
 from torch._decomp import get_decompositions
+from torch._dispatch.python import no_python_dispatcher
 from torch._dynamo import config as dynamo_config
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.compile_utils import rand_ops
@@ -31,6 +32,7 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_symbols
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
 
@@ -56,6 +58,19 @@ def mutated_inputs(count: int) -> list[int]:
 
 def overload_name(op: OpOverload) -> str:
     return op._schema.overload_name or "default"
+
+
+def functional_overloads(packet: OpOverloadPacket) -> list[OpOverload]:
+    """Those that take tensors and write to none, less those that TorchScript alone has."""
+    ops = (getattr(packet, name) for name in packet.overloads())
+    return [op for op in ops if torch._C._dispatch_has_kernel(op.name()) and not op._schema.is_mutable]
+
+
+@contextmanager
+def outside_tracing() -> Iterator[None]:
+    """Operations run on real tensors and by eager's kernels."""
+    with _disable_current_modes(), no_python_dispatcher(), torch._C._DisableAutocast():
+        yield
 
 
 def argument_names(op: OpOverload) -> list[str]:

@@ -1,0 +1,123 @@
+"""Gives a traced result the order of dimensions that eager gives it, which a caller's `view` relies on."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from solder.frontend import torch_private as private
+from solder.frontend.sizes import Sizes, is_size, memory_order
+
+aten = torch.ops.aten
+
+# Tracing is wrong about these on some device or in some release, so the real operation is asked.
+_MISTRACED = """
+    copysign div floor_divide heaviside ldexp logaddexp logaddexp2 logical_and logical_or logical_xor special_xlog1py
+    xlogy binary_cross_entropy log_sigmoid_forward nll_loss2d_forward normal index index_fill channel_shuffle
+    pixel_shuffle pixel_unshuffle max_unpool2d max_unpool3d native_group_norm native_dropout_backward _fft_r2c
+    reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
+"""
+_BATCH_NORMS = """
+    _native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
+    _batch_norm_no_update _batch_norm_with_update_functional
+"""
+MISTRACED = {
+    op
+    for name in (_MISTRACED + _BATCH_NORMS).split()
+    for op in private.functional_overloads(getattr(aten, name))
+    if op not in (aten.div.Tensor, aten.div.Scalar)
+}
+
+
+def with_eager_layout(op: Any, rewrite: Callable[..., Any] | None, *args: Any, **kwargs: Any) -> Any:
+    """Apply a decomposition, or with None the operation itself, and lay its results out as eager does."""
+    if rewrite is None and not (_any_permuted((args, kwargs)) and _has_known_sizes(op, args)):
+        return NotImplemented
+    results = rewrite(*args, **kwargs) if rewrite else None
+    if results is NotImplemented or not _any_permuted((args, kwargs, results)):
+        return results
+    with private.disable_proxy_modes_tracing():
+        orders = traced = _orders(op(*args, **kwargs))
+    if op in MISTRACED and _has_known_sizes(op, args):
+        real = _real_orders(op, _described(args), _described(list(kwargs.items())))
+        orders = real + traced[len(real) :]
+    if rewrite is None:
+        if orders == traced:
+            return NotImplemented
+        args, kwargs = private.tree_map_only(Tensor, Tensor.contiguous, (args, kwargs))  # This ends the recursion.
+        results = op(*args, **kwargs)
+    if isinstance(results, list | tuple):
+        items = list(map(_in_order, results, orders))
+        return items if isinstance(results, list) else tuple(items)
+    return _in_order(results, orders[0])
+
+
+def _orders(results: Any) -> list[list[int]]:
+    listed = results if isinstance(results, list | tuple) else [results]
+    return [memory_order(one) if isinstance(one, Tensor) else [] for one in listed]
+
+
+def _any_permuted(values: Any) -> bool:
+    return any(order != sorted(order) for order in _orders(private.tree_leaves(values)))
+
+
+def _has_known_sizes(op: Any, args: Any) -> bool:
+    operands = [leaf for leaf in private.tree_leaves(args) if isinstance(leaf, Tensor)]
+    selects = op is aten.index.Tensor and any(index.dtype in (torch.bool, torch.uint8) for index in operands[1:])
+    return not selects and all(size.node.hint is not None for one in operands for size in filter(is_size, one.shape))
+
+
+def _in_order(result: Any, order: list[int]) -> Any:
+    if not isinstance(result, Tensor) or order == memory_order(result) or sorted(order) != sorted(memory_order(result)):
+        return result
+    order = order + [dim for dim in range(result.dim()) if dim not in order]
+    return result.permute(order).contiguous().permute([order.index(dim) for dim in range(result.dim())])
+
+
+class _Operand(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    device: torch.device
+
+
+def _described(argument: Any) -> Any:
+    if isinstance(argument, list | tuple):
+        return tuple(map(_described, argument))
+    if isinstance(argument, Tensor) and argument.layout == torch.strided:
+        shape, strides = _described((argument.shape, argument.stride()))
+        return _Operand(shape, strides, argument.dtype, argument.device)
+    if isinstance(argument, torch.SymFloat | torch.SymBool):
+        return 1
+    return Sizes.hint(argument) if isinstance(argument, torch.SymInt) else argument
+
+
+def _sample(argument: Any, byte: int) -> Any:
+    if isinstance(argument, _Operand):
+        memory = torch.empty_strided(argument.shape, argument.strides, dtype=argument.dtype, device=argument.device)
+        memory.untyped_storage().fill_(byte)  # type: ignore[attr-defined]
+        return memory
+    return [_sample(item, byte) for item in argument] if isinstance(argument, tuple) else argument
+
+
+@lru_cache(maxsize=256)
+def _real_orders(op: Any, args: tuple[Any, ...], kwargs: tuple[Any, ...]) -> list[list[int]]:
+    """From a run on made-up values. Empty if the operation refuses those."""
+    with private.outside_tracing(), torch.no_grad():
+        try:
+            byte = int("div" in op.__name__)  # Zero is a valid index, but no divisor.
+            positional, keywords = _sample(args, byte), dict(_sample(kwargs, byte))
+            if op.overloadpacket.__name__ in _BATCH_NORMS.split():
+                return _orders(_batch_norm(dict(zip(private.argument_names(op), positional, strict=False))))
+            return _orders(op(*positional, **keywords))
+        except (RuntimeError, IndexError, TypeError):
+            return []
+
+
+def _batch_norm(named: dict[str, Any]) -> Tensor:
+    """What the user called. On a GPU it may choose cuDNN, which tracing replaces."""
+    statistics = named.get("running_mean"), named.get("running_var")
+    training, cudnn = named.get("training", False), torch.backends.cudnn.enabled
+    return torch.batch_norm(named["input"], named["weight"], named["bias"], *statistics, training, 0.1, 1e-5, cudnn)

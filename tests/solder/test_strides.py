@@ -1,0 +1,59 @@
+"""Results have eager's strides, even where torch's tracing gets them wrong."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.solder.rungs import DEVICES, assert_same, duplicate
+
+
+def channels_last(*shape):
+    return torch.randn(shape).movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def batch_norm(x, scale):
+    statistics = scale * 0, scale * scale + 1
+    return F.batch_norm(x, None, None, training=True), F.batch_norm(x, *statistics, scale, scale)
+
+
+PROGRAMS = {
+    "batch_norm": (batch_norm, torch.randn(2, 3, 4, 5).mT, torch.ones(3)),
+    "batch_norm_1d": (batch_norm, channels_last(2, 3, 4), torch.ones(3)),
+    "group_norm": (
+        lambda x, y: (F.group_norm(x, 2), F.group_norm(y.mT, 2)),
+        *[channels_last(2, 4, 3, 5) for _ in "xy"],
+    ),
+    "index": (lambda x, i: (x[i, 0], x[:, i], x.t()[i]), torch.randn(9, 9), torch.randint(9, (3, 4)).t()),
+    "pad": (lambda x: [F.pad(x, (1,) * 6, mode) for mode in ("replicate", "reflect")], channels_last(2, 3, 4, 5, 2)),
+    "resize": (lambda x: (F.interpolate(x[0], 7), F.interpolate(x[None], 3)), torch.randn(2, 3, 4, 5).transpose(1, 2)),
+    "binary": (
+        lambda a, b: (a // b, a.logical_or(b), a.copysign(b)),
+        torch.ones(3, 4, 5).int(),
+        torch.ones(5, 4).int().t(),
+    ),
+    "shuffle": (lambda x: (F.channel_shuffle(x, 2), F.pixel_shuffle(x, 2), F.logsigmoid(x)), channels_last(2, 8, 3, 5)),
+}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_results_and_what_follows_from_them_have_eagers_strides(name, device):
+    function, *args = PROGRAMS[name]
+
+    def program(*args):
+        return [one for result in function(*args) for one in (result, result * 2)]
+
+    args = duplicate(args, device)
+    for dynamic in (False, True) if name in ("batch_norm", "index") else (False,):
+        torch.compiler.reset()
+        got, want = torch.compile(program, backend="solder", dynamic=dynamic)(*args), program(*args)
+        assert_same(got, want, name)
+        assert [one.squeeze().stride() for one in got] == [one.squeeze().stride() for one in want]
+
+
+def test_a_selection_from_a_permuted_tensor_is_not_run_to_find_its_layout():
+    def program(x):
+        return x[x[:, 0, 0] > 0] // x[0]
+
+    x = torch.randn(4, 3, 6).permute(2, 0, 1)
+    assert_same(torch.compile(program, backend="solder", fullgraph=True)(x), program(x), "the selection")
