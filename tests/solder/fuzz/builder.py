@@ -101,7 +101,7 @@ class Builder:
     def alias(self, spec):
         """A second input in the storage of the first. It must come before any update."""
         layout = self.choose(self.layout(len(spec.shape)), replace(spec.layout, offset=self.choose(1, spec.extent)))
-        self.inputs.append(replace(spec, name=f"x{len(self.values)}", layout=layout))
+        self.inputs.append(replace(spec, name=f"x{len(self.values)}", layout=layout, foreign=self.chance(0.3)))
         self.replay()
         return self.inputs[-1].name
 

@@ -2,19 +2,18 @@
 
 import enum
 import warnings
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from unittest import mock
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses import FakeTensorMode
 
 from solder import pipeline
+from tests.solder.fuzz.edges import MARKS, REFUSALS
 from tests.solder.fuzz.exactness import REJECTIONS, is_exact
 from tests.solder.fuzz.generate import generate
 from tests.solder.fuzz.observe import observe
-from tests.solder.fuzz.program import tensors
+from tests.solder.fuzz.program import inputs_source, tensors
 
 RUNGS = ["cpp", "gpu", "interpreter", "evaluator"]
 
@@ -64,14 +63,15 @@ def compare(program, rung, backend=None):
                 wanted.append(observe(program.function(), arguments))
             except REJECTIONS as error:
                 raise_if_broken(device)
+                if REFUSALS.search(str(error)) and not wanted:
+                    return compare_refusal(program, rung, error)
                 return Outcome(Verdict.NOT_RUN, detail=f"eager rejects it: {first_line(error)}")
         with solder_on(rung, program) as (settings, fallbacks):
             ours = differences(program, device, wanted, {"backend": backend} if backend else settings)
         if not ours:
             return Outcome(Verdict.MATCH, fallbacks=tuple(fallbacks))
         torchs = differences(program, device, wanted, {"backend": "aot_eager"})
-        torchs |= dict(mistraced_strides(program, device, wanted).items() & ours.items())
-    own = [place for place in ours if place not in torchs]
+    own = [place for place in ours if place not in torchs or is_ours_to_mend(program, wanted, *place)]
     call, kind, position = place = (own or list(ours))[0]
     detail = f"call {call}, {kind}{'' if position is None else f' {position}'}: {ours[place]}"
     return Outcome(Verdict.MISMATCH if own else Verdict.TORCH_FAULT, kind, detail, tuple(fallbacks))
@@ -92,7 +92,8 @@ def solder_on(rung, program):
         fallbacks.extend(lowered[0].fallbacks)
         return lowered
 
-    with mock.patch.object(pipeline, "lower", recording):
+    budget = torch._functorch.config.patch(activation_memory_budget=program.budget)
+    with mock.patch.object(pipeline, "lower", recording), budget:
         yield settings, fallbacks
 
 
@@ -115,19 +116,28 @@ def differences(program, device, wanted, settings):
     return found
 
 
-def mistraced_strides(program, device, wanted):
-    """Where torch's fake tensors get eager's strides wrong. A compiler has nothing else to go by."""
-    found = {}
-    for call, (inputs, want) in enumerate(zip(program.calls, wanted, strict=True)):
-        arguments = tensors(inputs, device)
-        with enable_python_dispatcher(), FakeTensorMode(allow_non_fake_inputs=True) as mode, suppress(Exception):
-            for place, output in enumerate(program.function()(*map(mode.from_tensor, arguments))):
-                strides = [
-                    output.stride(dim) for dim in range(output.dim()) if output.shape[dim] > 1 and output.numel()
-                ]
-                if text := difference(strides, want["strides", place]):
-                    found[call, "strides", place] = text
-    return found
+def is_ours_to_mend(program, wanted, call, kind, position):
+    """Whether a fault counts though `aot_eager` has it too. torch itself rebuilds results that are views of inputs."""
+    if kind in ("storage of input", "gradient"):
+        return is_marked(program)
+    if position is None or any(home < len(program.inputs) for home in wanted[call]["aliases", position]):
+        return False
+    return kind == "strides" or is_marked(program)
+
+
+def is_marked(program):
+    return MARKS.search(program.source + inputs_source(program.inputs))
+
+
+def compare_refusal(program, rung, error):
+    with solder_on(rung, program) as (settings, fallbacks):
+        torch.compiler.reset()
+        try:
+            compiled = torch.compile(program.function(), fullgraph=True, dynamic=program.dynamic, **settings)
+            compiled(*tensors(program.inputs, device_of(rung)))
+        except Exception:
+            return Outcome(Verdict.MATCH, fallbacks=tuple(fallbacks))
+    return Outcome(Verdict.MISMATCH, "no error", f"eager raises {first_line(error)}", tuple(fallbacks))
 
 
 def difference(got, want):

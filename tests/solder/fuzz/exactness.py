@@ -52,7 +52,7 @@ class Exactness(TorchDispatchMode):
         if any(x.numel() > 700 for x in operands):
             require_affordable(op, args, kwargs)
         if op._schema.is_mutable:
-            require_separate(*operands)
+            require_separate(*operands[: 1 if name == "accumulate" else None])
         require_specified(name, args, kwargs)
         if (name in SUMS or name.endswith("_backward")) and operands[0].is_floating_point():
             require_exact_sum(op, args, kwargs)
@@ -103,7 +103,8 @@ def require_exact_sum(op, args, kwargs):
     require(all(not magnitudes(x).frac().any() for x in floats), "a sum of fractions")
     positive = tree_map_only(torch.Tensor, lambda x: magnitudes(x) if x.is_floating_point() else x, args)
     options = {key: abs(item) if key in ("alpha", "beta") else item for key, item in kwargs.items() if key != "dtype"}
-    require(largest(op(*positive, **options)) <= min(map(limit_of, floats)), "a partial sum may round")
+    sums = tensors_in(op(*positive, **options))
+    require(max(map(largest, sums)) <= min(map(limit_of, floats)), "a partial sum may round")
 
 
 def require_specified(name, args, kwargs):

@@ -5,10 +5,10 @@ import random
 import warnings
 from dataclasses import replace
 
-from tests.solder.fuzz import combinations, steps
+from tests.solder.fuzz import combinations, edges, steps
 from tests.solder.fuzz.builder import Builder
 from tests.solder.fuzz.exactness import is_exact
-from tests.solder.fuzz.program import Program
+from tests.solder.fuzz.program import Line, Program
 
 SIZES = [1, 2, 3, 4, 5, 6, 8, 12, 17, 33]
 WEIGHTS = {
@@ -30,6 +30,11 @@ WEIGHTS = {
     combinations.under_two_masks: 1,
     combinations.reduction_of_scan: 1,
     combinations.update_between_reads: 2,
+    edges.size_arithmetic: 1,
+    edges.large_scalar: 1,
+    edges.custom_update: 2,
+    edges.noise: 1,
+    edges.mistraced_layout: 1,
 }
 
 
@@ -42,7 +47,16 @@ def generate(seed):
                 program = replace(program, inputs=tuple(replace(spec, requires_grad=False) for spec in program.inputs))
                 if not is_exact(program, program.inputs):
                     continue
+            if rng.random() < 0.04:
+                return with_refusal(rng, program)
             return with_later_calls(rng, program) if rng.random() < 0.15 else program
+
+
+def with_refusal(rng, program):
+    line = Line(
+        ("v999",), edges.likely_refused(Builder(rng, 0, False, False), f"{program.inputs[0].name}.detach()[None]")
+    )
+    return replace(program, lines=(*program.lines, line), outputs=line.targets, dynamic=rng.random() < 0.5)
 
 
 def first_shape(rng):
@@ -71,7 +85,8 @@ def draft(rng):
     unread = [name for line in b.lines for name in line.targets if name not in read]
     outputs = dict.fromkeys([*unread, b.results[-1], rng.choice(b.results)])
     inputs = tuple(spec for spec in b.inputs if spec.name in read or spec.name in outputs)
-    return Program(inputs, tuple(b.lines), tuple(outputs), matmul=b.choose("auto", "template"))
+    budget = b.choose(1.0, 1.0, 0.3, 0.0) if b.gradients else 1.0
+    return Program(inputs, tuple(b.lines), tuple(outputs), matmul=b.choose("auto", "template"), budget=budget)
 
 
 def with_later_calls(rng, program):

@@ -4,6 +4,7 @@ import torch
 
 
 def observe(function, inputs):
+    torch.manual_seed(0)
     outputs = function(*inputs)
     homes = [x.untyped_storage().data_ptr() if x.numel() else None for x in (*inputs, *outputs)]
     seen = {}

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 import torch
 import torch.nn.functional as F
 
+from tests.solder.fuzz import operators  # noqa: F401
+
 NAME = re.compile(r"\b[xv]\d+\b")
 
 
@@ -54,6 +56,8 @@ class Input:
     layout: Layout = Layout()
     nonfinite: bool = False
     requires_grad: bool = False
+    foreign: bool = False
+    """It shares the memory, but has a storage of its own."""
 
     @property
     def extent(self):
@@ -62,7 +66,7 @@ class Input:
 
     @property
     def storage(self):
-        return replace(self, name="", shape=(), layout=Layout())
+        return replace(self, name="", shape=(), layout=Layout(), foreign=False)
 
     def resized(self, sizes):
         resized = replace(self, shape=tuple(sizes.get(size, size) for size in self.shape))
@@ -109,6 +113,8 @@ class Program:
     later: tuple = ()
     """For each later call, pairs of a size in the first call and the size that takes its place."""
     matmul: str = "auto"
+    budget: float = 1.0
+    """The share of activations that the partitioner may save."""
 
     @property
     def calls(self):
@@ -138,6 +144,8 @@ def inputs_source(inputs, name="inputs"):
                 storages[spec.storage] = f"storage{len(storages)}"
                 lines.append(f"{storages[spec.storage]} = {spec.numbers(max(other.extent for other in sharers))}")
             text = storages[spec.storage] + spec.strided_view()
+        if spec.foreign:
+            text = f"torch.from_dlpack({text})"
         if spec.requires_grad:
             text += ".requires_grad_()"
         lines.append(f"{spec.name} = {text}")

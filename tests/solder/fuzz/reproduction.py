@@ -15,6 +15,12 @@ def reproduction(program, rung):
     if rung == "evaluator":
         imports += "from tests.solder.rungs import Evaluator\n"
         backend = f"Evaluator(options={{'matmul': {program.matmul!r}}})"
+    if "torch.ops.solder" in program.source:
+        imports += "import tests.solder.fuzz.operators\n"
+    if program.budget < 1:
+        imports += (
+            f"import torch._functorch.config\ntorch._functorch.config.activation_memory_budget = {program.budget}\n"
+        )
     calls = {f"call{number}": inputs for number, inputs in enumerate(program.calls)}
     makers = [inputs_source(inputs, name) for name, inputs in calls.items()]
     helpers = [helper for helper in (whole, shuffled) if f"{helper.__name__}(" in makers[0]]

@@ -29,6 +29,7 @@ def simpler_settings(program):
         yield replace(program, later=(sizes,))
     yield replace(program, inputs=tuple(replace(spec, requires_grad=False) for spec in program.inputs))
     yield replace(program, matmul="auto")
+    yield replace(program, budget=1.0)
 
 
 def fewer_outputs(program):
@@ -83,7 +84,11 @@ def renamed(program, names):
 def simpler_inputs(program):
     for spec in program.inputs:
         layouts = [Layout(), *(replace(spec.layout, **{field.name: field.default}) for field in fields(Layout))]
-        edits = [{"layout": layout} for layout in layouts] + [{"nonfinite": False}, {"requires_grad": False}]
+        edits = [{"layout": layout} for layout in layouts] + [
+            {"nonfinite": False},
+            {"requires_grad": False},
+            {"foreign": False},
+        ]
         if not spec.permutation:
             edits.append({"dtype": torch.int64 if spec.indexes else torch.float32})
         if sum(other.storage == spec.storage for other in program.inputs) > 1:
