@@ -105,13 +105,20 @@ def _assert(condition: Any, message: str) -> None:
 def _repairs() -> Iterator[None]:
     builder = interpreter.InterpreterBuilder
     stock_cast, stock_dot, stock_binary = builder.cast_impl, builder.create_dot, builder.binary_op
-    stock_patch = interpreter._patch_lang_tensor
+    stock_convert, stock_patch = builder.create_fp_to_fp, interpreter._patch_lang_tensor
 
     def cast(self: Any, source: Any, to: Any) -> Any:
         if to.scalar != tl.bfloat16:
             return stock_cast(self, _widened(source), to)
         rounded = torch.from_numpy(np.array(source.data)).bfloat16().view(torch.uint16)
         return interpreter.TensorHandle(rounded.numpy(), tl.bfloat16)
+
+    def widen_fp8(self: Any, source: Any, to: Any, rounding: Any) -> Any:
+        # The interpreter makes finite numbers of fp8's NaNs and infinities.
+        fp8 = {tl.float8e4nv: torch.float8_e4m3fn, tl.float8e5: torch.float8_e5m2}.get(source.dtype.scalar)
+        if fp8 is None or to.scalar != tl.float32:
+            return stock_convert(self, source, to, rounding)
+        return interpreter.TensorHandle(torch.from_numpy(np.array(source.data)).view(fp8).float().numpy(), tl.float32)
 
     def dot(self: Any, left: Any, right: Any, *rest: Any) -> Any:
         return stock_dot(self, _widened(left), _widened(right), *rest)
@@ -131,7 +138,7 @@ def _repairs() -> Iterator[None]:
 
     with (
         patch.object(interpreter.interpreter_builder, "options", options),
-        patch.multiple(builder, cast_impl=cast, create_dot=dot, binary_op=binary),
+        patch.multiple(builder, cast_impl=cast, create_fp_to_fp=widen_fp8, create_dot=dot, binary_op=binary),
         patch.object(interpreter, "_patch_lang_tensor", patch_tensor),
         patch.object(interpreter.ReduceOps, "apply_impl", _halve_until_reduced),
         patch.object(interpreter.ScanOps, "apply_impl", _scan_by_doubling),
