@@ -10,15 +10,15 @@ from operator import itemgetter
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
-from solder.frontend.torch_private import storage_identity
+from solder.frontend.torch_private import free_symbols, storage_identity
 
 _MAX_REMEMBERED = 16
 
 
 def guard_overlap(
-    compiled: Callable[..., Any], eager: Callable[..., Any], inputs: Sequence[Any], mutated: Sequence[int]
+    compiled: Callable[..., Any], eager: fx.GraphModule, inputs: Sequence[Any], mutated: Sequence[int]
 ) -> Callable[..., Any]:
     """Calls `eager` whenever a mutated input overlaps another in some other way than torch saw in `inputs`."""
     positions = [position for position, item in enumerate(inputs) if list(_parts(item))]
@@ -33,19 +33,20 @@ def guard_overlap(
     if traced or any(hasattr(inputs[position], "__tensor_flatten__") for position in positions):
         return call
     tensors_of, is_changed = itemgetter(*positions), [position in changed for position in positions]
-    is_static = all(isinstance(item, Tensor) for item in inputs)
+    examples = [node.meta.get("example_value") for node in eager.graph.find_nodes(op="placeholder")]
+    dynamic = [position for position in positions if examples[position] is None or free_symbols(examples[position])]
     apart: set[tuple[int, ...]] = set()
 
     def call_if_apart(*args: Any) -> Any:
-        # With static sizes the addresses decide, and those tend to recur.
-        addresses = tuple(map(Tensor.data_ptr, tensors := tensors_of(args)))
-        if addresses not in apart:
-            if _meet(zip(addresses, map(_bytes_spanned, tensors), is_changed, strict=True)):
+        # The addresses and the dynamic lengths decide, and they tend to recur.
+        tensors = tensors_of(args)
+        key = (*map(Tensor.data_ptr, tensors), *[_bytes_spanned(args[position]) for position in dynamic])
+        if key not in apart:
+            if _meet(zip(key, map(_bytes_spanned, tensors), is_changed, strict=False)):
                 return eager(*args)
-            if is_static:
-                if len(apart) == _MAX_REMEMBERED:
-                    apart.clear()
-                apart.add(addresses)
+            if len(apart) == _MAX_REMEMBERED:
+                apart.clear()
+            apart.add(key)
         return compiled(*args)
 
     return call_if_apart
