@@ -31,6 +31,7 @@ PROGRAMS = {
         torch.ones(3, 4, 5).int(),
         torch.ones(5, 4).int().t(),
     ),
+    "pool": (lambda x: (F.max_pool1d(x, 2), F.avg_pool1d(x, 2)), channels_last(2, 3, 8)),
     "shuffle": (lambda x: (F.channel_shuffle(x, 2), F.pixel_shuffle(x, 2), F.logsigmoid(x)), channels_last(2, 8, 3, 5)),
 }
 

@@ -15,6 +15,7 @@ from solder.frontend.mutation import protect_saved
 from solder.frontend.overlap import guard_overlap
 from solder.frontend.randomness import partition_with_same_draws
 from solder.frontend.sizes import bound_integer_inputs
+from solder.frontend.strides import order_pooled_sequences
 from solder.frontend.torch_private import (
     aot_autograd,
     dynamo_config,
@@ -41,6 +42,7 @@ def capture(
 ) -> Any:
     """`compile_graph` is also told whether Dynamo guards the layouts of the graph's inputs."""
     bound_integer_inputs(graph.graph)
+    order_pooled_sequences(graph)
     mutated: list[int] = []
 
     def compile_forward(aten_graph: GraphModule, examples: Sequence[Any]) -> Runner:

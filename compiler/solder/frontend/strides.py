@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from solder.frontend import torch_private as private
 from solder.frontend.sizes import Sizes, is_size, memory_order
@@ -16,7 +16,7 @@ aten = torch.ops.aten
 _MISTRACED = """
     copysign div floor_divide heaviside ldexp logaddexp logaddexp2 logical_and logical_or logical_xor special_xlog1py
     xlogy binary_cross_entropy log_sigmoid_forward nll_loss2d_forward normal index index_fill channel_shuffle
-    pixel_shuffle pixel_unshuffle max_unpool2d max_unpool3d native_group_norm native_dropout_backward _fft_r2c
+    pixel_shuffle pixel_unshuffle max_unpool2d max_unpool3d native_group_norm native_dropout_backward zero
     reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
 """
 _BATCH_NORMS = """
@@ -52,6 +52,19 @@ def with_eager_layout(op: Any, rewrite: Callable[..., Any] | None, *args: Any, *
         items = list(map(_in_order, results, orders))
         return items if isinstance(results, list) else tuple(items)
     return _in_order(results, orders[0])
+
+
+def order_pooled_sequences(module: fx.GraphModule) -> None:
+    """On a CPU and without gradients, `max_pool1d` has a kernel with a contiguous result, which tracing never takes."""
+    for node in list(module.graph.nodes):
+        example: Any = node.meta.get("example_value")
+        is_pool = node.target in (torch.max_pool1d, torch.nn.functional.max_pool1d) and isinstance(example, Tensor)
+        if is_pool and example.is_cpu and not example.requires_grad and _any_permuted(example):
+            with module.graph.inserting_after(node):
+                ordered = module.graph.call_method("contiguous")
+            node.replace_all_uses_with(ordered)
+            ordered.args = (node,)
+            module.recompile()
 
 
 def _orders(results: Any) -> list[list[int]]:
