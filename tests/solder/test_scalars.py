@@ -32,7 +32,7 @@ def test_arithmetic_on_sizes_does_not_wrap(rung):
         n, few = len(x), x[:4] + torch.arange(4, device=x.device)
         cubic, hashed = n * (n**2 - 1), n * 6364136223846793005 % 1000
         values = few * 1e19 / cubic, few.long() * cubic, few < cubic, few + hashed, few - n**4 // (n**3 + 1)
-        return *values, few.roll(n**5 % 3), few[n**4 % 3 :] * 2
+        return *values, few.roll(n**5 % 3), few[(n + 9) ** 23 % 7 % 2 :] * 2
 
     calls = [(torch.ones(1).expand(n),) for n in (7, 2_200_000, 2_500_001)]
     check(program, *calls[0], rung=rung, dynamic=True, then=calls[1:])

@@ -10,12 +10,13 @@ from typing import Any
 import torch
 
 from solder.frontend.sizes import Sizes, value_range
-from solder.frontend.torch_private import scalar_arguments, tree_leaves
+from solder.frontend.torch_private import scalar_arguments
+from solder.ir.node import leaves
 
 
 def may_overflow(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dtype: torch.dtype) -> bool:
-    numbers = tree_leaves(scalar_arguments(op, args, kwargs))
-    return not all(fits(number, dtype) for number in numbers)
+    given = [args[position] if position < len(args) else kwargs.get(name) for position, name in scalar_arguments(op)]
+    return not all(fits(number, dtype) for number in leaves(given))
 
 
 def fits(number: Any, dtype: torch.dtype) -> bool:

@@ -51,7 +51,10 @@ def value_range(number: float | torch.SymInt | torch.SymFloat) -> tuple[float, f
 
 
 def _range(expression: Any, shape_env: Any) -> tuple[float, float]:
-    known = shape_env.bound_sympy(expression)
+    try:
+        known = shape_env.bound_sympy(expression)
+    except (AssertionError, OverflowError):  # torch's interval arithmetic fails on some remainders of powers.
+        return -math.inf, math.inf
     low, high = (int(end) if end.is_Integer else float(end) for end in (known.lower, known.upper))
     return low, high
 

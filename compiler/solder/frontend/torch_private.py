@@ -3,8 +3,9 @@
 # ruff: noqa: F401
 # mypy: implicit-reexport
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -88,11 +89,11 @@ def named_arguments(node: fx.Node) -> dict[str, Any]:
     return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
 
 
-def scalar_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """The arguments that stand for elements, as opposed to sizes, dimensions and flags."""
-    declared = op._schema.arguments if isinstance(op, OpOverload) else []
-    given = dict(zip((argument.name for argument in declared), args, strict=False)) | dict(kwargs)
-    return [given.get(one.name) for one in declared if re.search("number|float|Tensor", str(one.type))]
+@cache
+def scalar_arguments(op: Any) -> list[tuple[int, str]]:
+    """(position, name) for each argument that may be a number which stands for an element, not a size or a flag."""
+    arguments = enumerate(op._schema.arguments if isinstance(op, OpOverload) else [])
+    return [(position, arg.name) for position, arg in arguments if re.search("number|float|Tensor", str(arg.type))]
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from torch import fx
 
 from solder.frontend.scalars import finite_range, fits, may_overflow
 from solder.frontend.sizes import is_size
-from solder.frontend.torch_private import tree_map_only
 from solder.ir.index import Index
 from solder.ir.memory import Buffer, View
 from solder.ir.node import map_leaves
@@ -28,7 +27,8 @@ Moves = dict[tuple[View | Handle | Index, torch.dtype], Buffer]
 
 def require_in_range(node: fx.Node, dtype: torch.dtype) -> None:
     """Leave the operation to ATen if eager might refuse one of its scalars."""
-    args, kwargs = tree_map_only(fx.Node, lambda source: source.meta.get("val"), (node.args, node.kwargs))
+    examples: Any = fx.node.map_arg((node.args, node.kwargs), lambda source: source.meta.get("val"))
+    args, kwargs = examples
     op: Any = node.target
     if op.__name__.partition(".")[0] in _CASTING.split():
         args = (None, None, *args[2:]) if op.overloadpacket is not aten.arange else ()

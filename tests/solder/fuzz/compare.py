@@ -1,6 +1,7 @@
 """Runs a program compiled and eagerly, and says whose fault any difference is."""
 
 import enum
+import math
 import warnings
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -118,9 +119,11 @@ def differences(program, device, wanted, settings):
 
 def is_ours_to_mend(program, wanted, call, kind, position):
     """Whether a fault counts though `aot_eager` has it too. torch itself rebuilds results that are views of inputs."""
-    if kind in ("storage of input", "gradient"):
+    if kind == "storage of input":
         return is_marked(program)
-    if position is None or any(home < len(program.inputs) for home in wanted[call]["aliases", position]):
+    if kind not in ("values", "strides") or min(wanted[call]["aliases", position], default=math.inf) < len(
+        program.inputs
+    ):
         return False
     return kind == "strides" or is_marked(program)
 

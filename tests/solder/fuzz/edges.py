@@ -7,7 +7,7 @@ import torch
 from tests.solder.fuzz.exactness import require
 
 # Where a program has one of these, that `aot_eager` fails too is no excuse.
-MARKS = re.compile(r"torch\.ops\.solder|from_dlpack")
+MARKS = re.compile(r"accumulate\(|from_dlpack")
 # The errors of eager that depend on values alone, so that tracing does not raise them.
 REFUSALS = re.compile(r"without overflow|non-zero size|numel\(\) == 0")
 
