@@ -10,6 +10,7 @@ from torch import nn
 import solder
 from solder import target
 from solder.ir.index import ONE, as_index
+from solder.schedule.traffic import is_outer_reduction
 
 from .rungs import RUNGS, Evaluator, assert_same, check, check_gradients, check_own, duplicate, scheduled
 
@@ -91,6 +92,18 @@ def test_variance_down_columns_reads_16_bit_elements_once(centre, rung):
     x[0] += 200
     evaluator = check_own(lambda x: torch.var_mean(x.float(), 0), x.half(), rung=rung)
     assert evaluator is None or max(evaluator.kernels[0].reduction_depth.values()) == 1
+
+
+@on_triton
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("shape", [(2, 12, 13, 11), (1, 12, 67, 71)], ids=str)
+def test_groups_of_channels_last_are_reduced_down_their_columns(shape, dynamic, rung):
+    def program(x):
+        groups = x.unflatten(1, (4, 3)).float()
+        return *torch.var_mean(groups, (2, 3, 4)), groups.amax((2, 3, 4))
+
+    evaluator = check_own(program, last(torch.randn(shape) + 3).half(), dynamic=dynamic, rung=rung)
+    assert evaluator is None or is_outer_reduction(evaluator.kernels[0])
 
 
 @on_triton

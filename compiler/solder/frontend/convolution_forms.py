@@ -88,10 +88,10 @@ class _Forms:
         if layer.has_few_channels and self.converts:
             forms, x, weight = self._folded(x, weight)
             padded = forms.weight_gradient(example(weight), gradient, x, weight)
-            channels = layer.size(1) // forms.layer.taps
-            folded = editor.permute(editor.call(aten.slice.Tensor, padded, 1, 0, channels), [0, 2, 3, 1])
-            outputs, inputs, height, width = result.shape
-            return editor.permute(editor.reshape(folded, [outputs, height, width, inputs]), [0, 3, 1, 2])
+            folded = editor.call(aten.slice.Tensor, padded, 1, 0, layer.size(1) // forms.layer.taps)
+            if forms.layer.taps == 1:
+                return editor.reshape(folded, result.shape)
+            return editor.permute(editor.reshape(folded, result.mT.shape), [0, 1, 3, 2])
         if layer.is_depthwise and len(self.image) == 1 and layer.taps <= _MAX_TAPS_OF_WEIGHT_GRADIENT:
             arguments = gradient, x, weight, None, *layer.settings
             return editor.call(convolution.depthwise_weight_gradient, *arguments, result=result)
@@ -147,7 +147,7 @@ class _Forms:
         editor = self.editor
         for dim in dims:
             x = editor.call(aten.unfold.default, x, dim, self.layer.weight.shape[dim], self.layer.stride[dim - 2])
-        x = editor.permute(x, [0, *range(2, example(x).dim()), 1])
+        x = editor.permute(x, [0, 2, 3, 1, *range(4, example(x).dim())])
         x = editor.call(aten.clone.default, x, memory_format=torch.contiguous_format)
         x = editor.reshape(x, [*editor.sizes(x)[:3], -1])
         if spare := -Sizes.hint(example(x).shape[-1]) % CHANNEL_GROUP:

@@ -35,6 +35,7 @@ _PROGRAMS_PER_PROCESSOR = 8
 # A GPU's cache holds rows of up to this many bytes between one reduction loop and the next.
 _MAX_ROW_BYTES_TO_REREAD = 128 << 10
 _PART_IN_REGISTERS = 4096  # The elements in a part of an online sum, which reads the part twice.
+_MAX_RUN_BYTES, _MIN_RUNS = 64, 128
 
 
 def split_reductions(program: Program, target: Target) -> Program:
@@ -45,8 +46,7 @@ def split_reductions(program: Program, target: Target) -> Program:
         reduction = _only_reduction(step)
         if step in replacements:
             steps.append(replacements[step])
-        elif isinstance(step, Kernel) and reduction and (parts := _part_count(step, step in online_sums, target)) > 1:
-            rows = _SplitRows(step, parts)
+        elif isinstance(step, Kernel) and reduction and (rows := _split(step, step in online_sums, target)):
             if isinstance(reduction, Scan):
                 steps += rows.scan(reduction)
             elif online := online_sums.get(step):
@@ -67,9 +67,28 @@ def _only_reduction(step: Step) -> Reduce | Scan | None:
     return found[0] if len(found) == 1 else None
 
 
-def _part_count(kernel: Kernel, is_online: bool, target: Target) -> int:
-    results, length = volume(kernel.axes).hint, volume(kernel.reduced).hint
-    width = min(results, COLUMNS_PER_PROGRAM) if is_outer_reduction(kernel) else 1
+def _split(kernel: Kernel, is_online: bool, target: Target) -> "_SplitRows | None":
+    lanes = _short_runs(kernel) if target.language == "triton" else ()
+    parts = _part_count(kernel, lanes, is_online, target)
+    return _SplitRows(kernel, parts, lanes) if parts > 1 or lanes else None
+
+
+def _short_runs(kernel: Kernel) -> tuple[Var, ...]:
+    """The innermost axis, if a long row is scattered in runs as short as a channels-last group norm's.
+
+    Each element of a run then gets parts of its own, so that a program reads the runs of neighbouring rows too.
+    """
+    load = largest_reduced_load(kernel)
+    if load is None or not kernel.axes or len(kernel.reduced) < 2:
+        return ()
+    *_, outside, run = in_memory_order(kernel.axes + kernel.reduced, load)
+    is_short = run.is_reduced and not outside.is_reduced and run.size.hint * load.dtype.itemsize <= _MAX_RUN_BYTES
+    return (run,) if is_short and volume(kernel.reduced).hint >= _MIN_RUNS * run.size.hint else ()
+
+
+def _part_count(kernel: Kernel, lanes: tuple[Var, ...], is_online: bool, target: Target) -> int:
+    results, length = volume(kernel.axes + lanes).hint, volume(kernel.reduced).hint // max(volume(lanes).hint, 1)
+    width = min(results, COLUMNS_PER_PROGRAM) if lanes or is_outer_reduction(kernel) else 1
     programs = max(results // width, 1)
     wanted = 1
     if programs < 2 * target.processors and length * width >= 4 * _MIN_WORK_PER_PROGRAM:
@@ -102,22 +121,25 @@ def _has_16_bits(x: Value) -> bool:
 class _SplitRows:
     """Builds two kinds of kernel: those that reduce each part of a row, and those that combine the parts."""
 
-    def __init__(self, kernel: Kernel, parts: int) -> None:
-        self.kernel = kernel
-        self.length = volume(kernel.reduced)
+    def __init__(self, kernel: Kernel, parts: int, lanes: tuple[Var, ...]) -> None:
+        self.kernel, self.lanes = kernel, volume(lanes)
+        self.is_outer = bool(lanes) or is_outer_reduction(kernel)
+        along = [axis for axis in kernel.reduced if axis not in lanes]
+        self.length = volume(along)
         self.chunk = self.length // parts if self.length.multiple_of(parts) else ceil_div(self.length, parts * 16) * 16
         dominant = largest_reduced_load(kernel)
         row_axes = in_memory_order(kernel.axes, dominant)
         self.row = tuple(axis.index for axis in row_axes)
         # The first kind has a parallel axis for the part, and reduces within it. The second reduces over the parts.
-        self.part = variable("part", as_index(parts))
+        stretch, lane = variable("part", as_index(parts)), variable("lane", self.lanes)
+        self.part = stretch * self.lanes + lane
         self.within_part = Var(self.chunk, "r", True).index
-        self.each_part = variable("r", as_index(parts), is_reduced=True)
-        position = self.part * self.chunk + self.within_part
+        self.each_part = variable("r", self.lanes * parts, is_reduced=True)
+        position = stretch * self.chunk + self.within_part
         self.mask = ge_zero(self.length - 1 - position)
-        self.coordinates = delinearize(position, in_memory_order(kernel.reduced, dominant))
+        self.coordinates = {**delinearize(position, in_memory_order(along, dominant)), **dict.fromkeys(lanes, lane)}
         # The layout of the partial results.
-        self.shape = (*(axis.size for axis in row_axes), as_index(parts))
+        self.shape = (*(axis.size for axis in row_axes), self.lanes * parts)
         *row_dims, part_dim = range(len(self.shape))
         self.order = [part_dim, *row_dims] if is_outer_reduction(kernel) else [*row_dims, part_dim]
 
@@ -132,7 +154,7 @@ class _SplitRows:
         (first,) = first_in_parts.stores
         sums = self._partials("sums", online.reduction)
         x, count = self._element(reduction), self._count(self.part, reduction)
-        if isinstance(online, Welford) and is_outer_reduction(self.kernel) and _has_16_bits(x):
+        if isinstance(online, Welford) and self.is_outer and _has_16_bits(x):
             (sample,) = substitute([x], dict.fromkeys(self.within_part.free, ZERO))
             total = online.in_one_loop(x, sample, first.value, count, partial(self._reduce_part, online.reduction))
         else:
@@ -178,7 +200,7 @@ class _SplitRows:
         """The elements in a part. The last parts may be short, or empty."""
         count = index_value(self.chunk)
         if self.mask is not ALWAYS:
-            remaining = index_value(self.length - part * self.chunk)
+            remaining = index_value(self.length - part // self.lanes * self.chunk)
             count = apply("minimum", apply("maximum", remaining, 0), count)
         return count.to(reduction.dtype)
 
