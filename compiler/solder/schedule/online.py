@@ -7,7 +7,7 @@ then serves both reductions.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from solder.ir.memory import Buffer
@@ -46,14 +46,16 @@ class Welford(NamedTuple):
         return distance * distance
 
     def in_one_loop(
-        self, x: Value, sample: Value, part_sum: Value, count: Value, total: Callable[[Value], Value]
+        self, x: Value, samples: Sequence[Value], part_sum: Value, count: Value, total: Callable[[Value], Value]
     ) -> Value:
-        """The part's total from distances to a `sample` of its elements, which need not wait for its mean.
+        """The part's total from distances to the median of three of its elements, which need not wait for its mean.
 
-        The subtraction loses at most the digits of `count`, and fp32 has those to spare for 16-bit elements.
+        The subtraction cancels only if that median is an outlier, and then loses at most the digits of `count`.
         """
-        offset = _mean(part_sum, count) - sample
-        return apply("maximum", total((x - sample) * (x - sample)) - offset * offset * count, 0)
+        a, b, c = samples
+        centre = apply("maximum", apply("minimum", a, b), apply("minimum", apply("maximum", a, b), c))
+        offset = _mean(part_sum, count) - centre
+        return apply("maximum", total((x - centre) * (x - centre)) - offset * offset * count, 0)
 
     def corrected(self, total: Value, part_sum: Value, count: Value) -> Value:
         distance = _mean(part_sum, count) - self.row_mean

@@ -6,7 +6,7 @@ from functools import partial
 
 from solder.ir.dtypes import HALVES
 from solder.ir.effects import UNIQUE, Scatter, Store
-from solder.ir.index import ZERO, Index, Var, as_index, ceil_div, delinearize, variable, volume
+from solder.ir.index import Index, Var, as_index, ceil_div, delinearize, variable, volume
 from solder.ir.mask import ALWAYS, ge_zero
 from solder.ir.memory import View, dense_buffer
 from solder.ir.node import replace_node
@@ -155,8 +155,9 @@ class _SplitRows:
         sums = self._partials("sums", online.reduction)
         x, count = self._element(reduction), self._count(self.part, reduction)
         if isinstance(online, Welford) and self.is_outer and _has_16_bits(x):
-            (sample,) = substitute([x], dict.fromkeys(self.within_part.free, ZERO))
-            total = online.in_one_loop(x, sample, first.value, count, partial(self._reduce_part, online.reduction))
+            places = (dict.fromkeys(self.within_part.free, as_index(n) % self.chunk) for n in range(3))
+            samples = [substitute([x], place)[0] for place in places]
+            total = online.in_one_loop(x, samples, first.value, count, partial(self._reduce_part, online.reduction))
         else:
             total = self._reduce_part(online.reduction, online.term(x, first.value, count))
         second = Store(sums, first.index, total)
