@@ -95,12 +95,20 @@ class _Forms:
         if layer.is_depthwise and len(self.image) == 1 and layer.taps <= _MAX_TAPS_OF_WEIGHT_GRADIENT:
             arguments = gradient, x, weight, None, *layer.settings
             return editor.call(convolution.depthwise_weight_gradient, *arguments, result=result)
-        # With channels first, the library's depthwise kernel takes longer than converting does.
-        forms = _Forms(layer, editor, self.converts or (layer.is_depthwise and layer.allows_channels_last))
-        return forms._from_library(1, result, gradient, x, weight)
+        if self.converts and layer.groups > 1 and 1 < layer.size(1, 2) < CHANNEL_GROUP:
+            # With such narrow groups, this one call is faster channels-first by more than converting takes.
+            order = [0, 1, *self.image]
+            operands = (editor.in_order(operand, order) for operand in (gradient, x, weight))
+            return _Forms(layer, editor, converts=False)._from_library(1, in_order(result, order), *operands)
+        return self._for_parameters()._from_library(1, result, gradient, x, weight)
 
     def bias_gradient(self, _result: Tensor, gradient: fx.Node, *_operands: fx.Node) -> fx.Node:
-        return self.editor.call(aten.sum.dim_IntList, self._arranged(gradient), [0, *self.image])
+        return self.editor.call(aten.sum.dim_IntList, self._for_parameters()._arranged(gradient), [0, *self.image])
+
+    def _for_parameters(self) -> "_Forms":
+        """With channels first, the library's gradient of depthwise weights takes longer than converting does."""
+        layer = self.layer
+        return _Forms(layer, self.editor, self.converts or (layer.is_depthwise and layer.allows_channels_last))
 
     def _arranged(self, x: fx.Node) -> fx.Node:
         return self.editor.in_order(x, self.channels_last) if self.converts else x
@@ -150,6 +158,8 @@ class _Forms:
         x = editor.permute(x, [0, 2, 3, 1, *range(4, example(x).dim())])
         x = editor.call(aten.clone.default, x, memory_format=torch.contiguous_format)
         x = editor.reshape(x, [*editor.sizes(x)[:3], -1])
-        if spare := -Sizes.hint(example(x).shape[-1]) % CHANNEL_GROUP:
+        channels = Sizes.hint(example(x).shape[-1])
+        # The library takes 32 channels in 0.6 of the time of 24.
+        if spare := -channels % (32 if 16 < channels < 32 else CHANNEL_GROUP):
             x = editor.call(aten.constant_pad_nd.default, x, [0, spare])
         return editor.permute(x, [0, 3, 1, 2])
