@@ -87,10 +87,10 @@ def test_patches_cover_sizes_that_they_do_not_divide(case, layout, rung, monkeyp
 @on_triton
 @pytest.mark.parametrize("centre", [0, 300])
 def test_variance_down_columns_reads_16_bit_elements_once(centre, rung):
-    """The first element of a part, from which distances are taken, is an outlier."""
+    """Distances from the first element, an outlier, would cancel."""
     x = torch.randn(2051, 32) + centre
-    x[0] += 200
-    evaluator = check_own(lambda x: torch.var_mean(x.float(), 0), x.half(), rung=rung)
+    x[0] += 3000
+    evaluator = check_own(lambda x: torch.var_mean(x.float(), 0), x.half(), rung=rung, tolerance=3e-6)
     assert evaluator is None or max(evaluator.kernels[0].reduction_depth.values()) == 1
 
 
@@ -112,6 +112,24 @@ def test_depthwise_with_dynamic_sizes(layout, rung):
     layer = nn.Conv2d(4, 4, 3, 2, 1, groups=4).requires_grad_(False).to("cuda" if rung == "gpu" else "cpu")
     first, second = (layout(torch.randn(shape)) for shape in [(2, 4, 9, 12), (3, 4, 6, 7)])
     check_own(lambda x: layer(x).relu(), first, then=[(second,)], dynamic=True, rung=rung)
+
+
+@pytest.mark.parametrize("rung", ["interpreter", RUNGS[-1]])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("layer", [(16, 16, 3, 1, 1, 1, 16), (16, 8, 1), (3, 16, 3)], ids=["depthwise", "1x1", "first"])
+def test_a_form_is_as_accurate_as_eager(layer, dtype, rung):
+    device = "cuda" if rung == "gpu" else "cpu"
+    model = nn.Conv2d(*layer, device=device, dtype=dtype).requires_grad_(False)
+    x = last(torch.randn(2, layer[0], 9, 9, device=device, dtype=dtype))
+    ours, eagers = torch.compile(model, backend="solder", options={"target": "triton"})(x), model(x)
+    exact = model.double()(x.double())
+    assert (ours - exact).norm() <= 1.01 * (eagers - exact).norm()
+
+
+def test_a_reduction_of_two_layouts_is_tiled_both_ways():
+    x = meta(32, 64, 28, 28)
+    first, _second = solder.explain(lambda a, b: (a * b).sum((0, 2, 3)), x, last(x)).kernels
+    assert "[None, :]" in first.source and "[:, None]" in first.source
 
 
 def test_causal_depthwise_is_one_kernel_that_moves_each_element_once():

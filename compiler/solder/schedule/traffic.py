@@ -79,7 +79,13 @@ def in_memory_order(axes: Iterable[Var], access: Access | None) -> tuple[Var, ..
 
 
 def largest_reduced_load(kernel: Kernel) -> Load | None:
-    return max((load for load in kernel.loads if load.address.free & set(kernel.reduced)), key=footprint, default=None)
+    """If large ones lie in different orders, one that is read down its columns, as that tile is wide both ways."""
+    axes = kernel.axes + kernel.reduced
+    loads = sorted(
+        (load for load in kernel.loads if load.address.free & set(kernel.reduced)), key=footprint, reverse=True
+    )
+    large = (load for load in loads if load.address.free >= set(axes) and 2 * footprint(load) >= footprint(loads[0]))
+    return next((load for load in large if not in_memory_order(axes, load)[-1].is_reduced), loads[0] if loads else None)
 
 
 def is_outer_reduction(kernel: Kernel) -> bool:
