@@ -13,6 +13,7 @@ from solder.ir.effects import Check
 from solder.ir.index import Index, as_index, nonnegative, within
 from solder.ir.node import Lookup, N, Node, rewrite, walk
 from solder.ir.values import TRUE, Apply, Cast, Const, IndexValue, Indirect, Value
+from solder.schedule.ranges import whole_ranges
 
 _EXACT_UP_TO = {torch.float32: 2**24, torch.float64: 2**53, torch.int32: 2**31 - 1, torch.int64: math.inf}
 
@@ -24,10 +25,10 @@ class Ratio(NamedTuple):
 
 
 def exact_indices(roots: Iterable[N]) -> tuple[N, ...]:
-    """Also removes the bounds checks that such indices provably pass."""
+    """Also removes the bounds checks that provably pass: those of such indices, and of codes masked to a few bits."""
 
     def rule(node: Node, new: Lookup) -> Node | None:
-        if isinstance(node, Check) and _proved(new(node.condition), _ratios(new(node.condition))):
+        if isinstance(node, Check) and _always_holds(new(node.condition)):
             return Check(TRUE, node.error, node.message)
         if isinstance(node, Indirect):
             found = _ratios(new(node.value)).get(new(node.value))
@@ -35,6 +36,10 @@ def exact_indices(roots: Iterable[N]) -> tuple[N, ...]:
         return None
 
     return rewrite(roots, rule)
+
+
+def _always_holds(condition: Value) -> bool:
+    return _proved(condition, _ratios(condition)) or whole_ranges([condition])[condition] == (1, 1)
 
 
 def _ratios(value: Value) -> dict[Node, Ratio]:
