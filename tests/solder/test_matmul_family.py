@@ -107,6 +107,37 @@ def test_products_that_are_needed_apart_stay_apart():
     assert solder.explain(program, meta(8, 8), meta(8, 8), arch="cpu").fallbacks == ["aten.mm.default"] * 2
 
 
+@every_rung
+def test_any_number_of_products_share_an_accumulator(rung):
+    def program(a, b, c):
+        total = torch.matmul(a, b)
+        total += c @ b[:24]
+        return a[:, :8] @ b[:8] + total
+
+    inputs = whole(24, 40), whole(40, 56), whole(24, 24)
+    check_own(program, *inputs, rung=rung, tolerance=0)
+    (kernel,) = solder.explain(program, *inputs, options={"matmul": "template"}).kernels
+    assert kernel.source.count("tl.dot") == 3 and kernel.ops == ("mm_plus_mm",)
+
+
+@every_rung
+def test_a_product_is_not_put_off_past_an_update_of_its_operand(rung):
+    def program(a, b, at):
+        doubled = a * 2
+        first = doubled @ b
+        doubled[at] = 0
+        return first + doubled @ b, b.add_(a @ b + b @ a)
+
+    check_own(program, whole(16, 16), whole(16, 16), torch.tensor([3]), rung=rung, tolerance=0)
+
+
+def test_a_heuristic_is_told_the_number_of_products(registry):
+    seen = []
+    solder.matmul_heuristic("tiled", op="mm_plus_mm")(lambda problem, _: seen.append(problem) or [])
+    solder.explain(lambda a, b: a @ b + b @ a, meta(8, 8), meta(8, 8))
+    assert {(problem.products, problem.k) for problem in seen} == {(2, 16)}
+
+
 def widening(a, b):
     return torch.bmm(a, b, out_dtype=torch.float32) + 1
 

@@ -64,6 +64,13 @@ def test_the_family_through_tma(name, force, rung):
     check_own(program, *inputs(), rung=rung, tolerance=0)
 
 
+@gpu_rungs
+def test_a_sum_of_products_can_be_split(force, rung):
+    force("split")
+    program, inputs, _ = FAMILY["sum of two"]
+    check_own(program, *inputs(), rung=rung, tolerance=0)
+
+
 def test_tiles_go_through_tma_and_only_unaligned_operands_are_repacked(force):
     force("persistent")
     settings = {"options": {"matmul": "template"}}

@@ -9,6 +9,9 @@ from solder.ir.program import Call, Kernel, Matmul, Program, Step
 from solder.ir.values import load
 from solder.matmul.cost import Epilogue, predict_seconds
 from solder.matmul.heuristics import config_error
+from solder.matmul.prologue import Prologue, PrologueFinder
+from solder.matmul.prologue_cost import fused_seconds, prologue_work, storing_seconds
+from solder.matmul.prologue_steps import prologue_steps
 from solder.matmul.registry import CUBLASLT, REGISTRY, Config, Problem
 from solder.matmul.template import MATMUL, is_aligned, operands_to_repack, template_steps
 from solder.options import Options
@@ -35,16 +38,26 @@ def find_matmuls(program: Program, target: Target, options: Options) -> Occurren
             fused[kernel.writes[0]] = replace(kernel, effects=live_stores)
         elif kernel.reduced:
             reduced.update(kernel.reads)
-    return [_Product(one, fused[one.writes[0]], reduced, target, options) for one in kernels]
+    finder = PrologueFinder(program, trial)
+    prologues = {one: finder.find(one) if target.language == "triton" else None for one in kernels}
+    return [_Product(one, prologues[one], fused[one.writes[0]], reduced, target, options) for one in kernels]
 
 
 class _Product(Occurrence[Problem, Config]):
     registry, option = REGISTRY, "matmul"
 
-    def __init__(self, matmul: Matmul, fused: Kernel, reduced: set[Buffer], target: Target, options: Options) -> None:
+    def __init__(
+        self,
+        matmul: Matmul,
+        prologue: Prologue | None,
+        fused: Kernel,
+        reduced: set[Buffer],
+        target: Target,
+        options: Options,
+    ) -> None:
         """`fused` is the matmul's kernel with its epilogue, and `reduced` holds the buffers that reductions read."""
-        self.matmul, self.fused, self.target = matmul, fused, target
-        self.problem = _problem(matmul, target, options)
+        self.matmul, self.prologue, self.fused, self.target = matmul, prologue, fused, target
+        self.problem = _problem(matmul, prologue, target, options)
         self.out_dtype, self.origins = matmul.writes[0].dtype, matmul.kernel.origins
         self.epilogue = _unfused_epilogue(matmul, fused)
         self.work = _epilogue_work(fused, self.epilogue, reduced)
@@ -57,15 +70,26 @@ class _Product(Occurrence[Problem, Config]):
         return config_error(self.problem, candidate.config) if candidate.template == TILED else None
 
     def cost(self, candidate: Candidate[Config]) -> float:
-        return predict_seconds(self.problem, candidate, self.work)
+        work = self.problem.prologue
+        if work and candidate.template == TILED and candidate.config.prologue:
+            return fused_seconds(self.problem, work, candidate.config, self.work)
+        return predict_seconds(self.problem, candidate, self.work) + (
+            storing_seconds(self.problem, work) if work else 0
+        )
 
     def implement(self, candidate: Candidate[Config]) -> Implementation:
         matmul, config = self.matmul, candidate.config
+        producers = self.prologue.producers if self.prologue else ()
+        if candidate.template == TILED and self.prologue and config.prologue:
+            steps, timed = (
+                prologue_steps(matmul, one, self.prologue, config, self.target) for one in (matmul.kernel, self.fused)
+            )
+            return Implementation({matmul: steps, **dict.fromkeys(producers, ())}, timed)
         if candidate.template == TILED:
-            steps = template_steps(matmul, matmul.kernel, config, self.target)
-            return Implementation({matmul: steps}, template_steps(matmul, self.fused, config, self.target))
+            steps, timed = (template_steps(matmul, one, config, self.target) for one in (matmul.kernel, self.fused))
+            return Implementation({matmul: steps}, [*producers, *timed])
         calls: list[Step] = [*matmul.calls] if candidate.template == ATEN else [_with_bias_as_vector(matmul)]
-        return Implementation({matmul: calls}, [*calls, self.epilogue] if self.epilogue else calls)
+        return Implementation({matmul: calls}, [*producers, *calls, *([self.epilogue] if self.epilogue else [])])
 
 
 def _epilogue_work(fused: Kernel, unfused: Kernel | None, reduced: set[Buffer]) -> Epilogue:
@@ -86,7 +110,7 @@ def _with_bias_as_vector(matmul: Matmul) -> Call:
     return replace(call, args=(bias.squeeze(0) if bias.rank == 2 else bias, *call.args[1:]))
 
 
-def _problem(matmul: Matmul, target: Target, options: Options) -> Problem:
+def _problem(matmul: Matmul, prologue: Prologue | None, target: Target, options: Options) -> Problem:
     left, right = matmul.products[0]
     bias = matmul.bias
     return Problem(
@@ -103,6 +127,8 @@ def _problem(matmul: Matmul, target: Target, options: Options) -> Problem:
         tuning=options.tune,
         vector_bias=bias is not None and bias.rank == 1 and matmul.calls[0].kwargs.get("beta", 1) == 1,
         repacked_bytes=sum(map(footprint, operands_to_repack(matmul))),
+        products=len(matmul.products),
+        prologue=prologue_work(matmul, prologue) if prologue else None,
     )
 
 

@@ -68,17 +68,17 @@ def predict_seconds(problem: Problem, candidate: Candidate[Config], epilogue: Ep
         handicap = _TEMPLATE_HANDICAP if epilogue.unfused_bytes else _HANDICAP_WITHOUT_FUSION
         handicap *= 1 if problem.target.capability == HOPPER else _HANDICAP_ON_OTHER_CARDS
         return _template(problem, candidate.config, epilogue) * handicap
-    seconds = _library(problem, candidate.template)
+    seconds = library_seconds(problem, candidate.template)
     if epilogue.unfused_bytes:
-        seconds += _elementwise(problem, epilogue.unfused_bytes * _REREAD_SHARE, epilogue.operations)
+        seconds += elementwise_seconds(problem, epilogue.unfused_bytes * _REREAD_SHARE, epilogue.operations)
     return seconds
 
 
-def _elementwise(problem: Problem, moved: float, operations: int = 0) -> float:
+def elementwise_seconds(problem: Problem, moved: float, operations: int = 0) -> float:
     return _LAUNCH + max(moved / _DRAM_BANDWIDTH, operations / _ELEMENTWISE_OPERATIONS) / problem.target.processors
 
 
-def _library(problem: Problem, template: str) -> float:
+def library_seconds(problem: Problem, template: str) -> float:
     itemsize, results = problem.dtype.itemsize, problem.batch * problem.m * problem.n
     # Its int8 kernels are those of the generation before, and no faster than its 16-bit ones.
     rate = _flops(problem, _LIBRARY_FLOPS, _SCALAR_LIBRARY_FLOPS) / (2 if problem.dtype == torch.int8 else 1)
@@ -86,25 +86,24 @@ def _library(problem: Problem, template: str) -> float:
     rate = rate if aligned else min(rate, _UNALIGNED_LIBRARY_FLOPS)
     compute_time = 2 * results * problem.k / rate + results * itemsize / _LIBRARY_STORE_BANDWIDTH
     dram_time = (_operand_bytes(problem) + results * itemsize) / _LIBRARY_DRAM_BANDWIDTH
-    seconds = _LIBRARY_LAUNCH * (1 if aligned else 2) + _overlapped(compute_time, dram_time) / problem.target.processors
+    seconds = _LIBRARY_LAUNCH * (1 if aligned else 2) + overlapped(compute_time, dram_time) / problem.target.processors
     # With a long K and 128×128 tiles for under a quarter of the SMs, it uses split-K, which takes a second launch.
     if results * 4 < problem.target.processors * 128 * 128 and problem.k >= 8192:
         seconds += _LIBRARY_LAUNCH
     # Unless the addend is an unscaled bias vector, it is first written to the result, which the product reads back.
     copies_bias = problem.op == "addmm" and template == ATEN and not problem.vector_bias
-    if copies_bias or problem.op in ("baddbmm", "mm_plus_mm"):
-        seconds += _elementwise(problem, 2 * results * itemsize * _REREAD_SHARE)
-    return seconds
+    round_trips = (copies_bias or problem.op == "baddbmm") + problem.products - 1
+    return seconds + round_trips * elementwise_seconds(problem, 2 * results * itemsize * _REREAD_SHARE)
 
 
 def _template(problem: Problem, tile: Config, epilogue: Epilogue) -> float:
     seconds = _LAUNCH
     if tile.tma and problem.repacked_bytes:
-        seconds += _elementwise(problem, 2 * problem.repacked_bytes)
+        seconds += elementwise_seconds(problem, 2 * problem.repacked_bytes)
     if tile.splits > 1:
         partial_bytes = torch.float32.itemsize * tile.splits * problem.batch * problem.m * problem.n
         moved = partial_bytes * _REREAD_SHARE + epilogue.loaded + epilogue.stored
-        seconds += _elementwise(problem, moved, epilogue.operations)
+        seconds += elementwise_seconds(problem, moved, epilogue.operations)
         epilogue = Epilogue(loaded=0, stored=partial_bytes, operations=0, unfused_bytes=0)
     return seconds + _product(problem, tile, epilogue)
 
@@ -130,7 +129,7 @@ def _product(problem: Problem, tile: Config, epilogue: Epilogue) -> float:
     # Aligned loads run ahead of the multiplication, and tiles that share an SM wait together.
     latency_time = waves * k_steps * _MEMORY_LATENCY / (max(tile.stages - 1, 1) if aligned else 1)
     dram_time = _operand_bytes(problem) / min(_LONE_SM_DRAM_BANDWIDTH * tiles, _DRAM_BANDWIDTH * processors)
-    main_loop_time = _overlapped(mma_time, l2_time, latency_time, dram_time)
+    main_loop_time = overlapped(mma_time, l2_time, latency_time, dram_time)
 
     tma_can_store = problem.n * problem.dtype.itemsize % 16 == 0
     exposed = _EXPOSED_IF_SHARING if occupancy > 1 else 1
@@ -147,7 +146,7 @@ def _product(problem: Problem, tile: Config, epilogue: Epilogue) -> float:
     return startup_time + max(busiest_sm_time, roofline_time)
 
 
-def _overlapped(*seconds: float) -> float:
+def overlapped(*seconds: float) -> float:
     """The 6-norm: a soft maximum, for activities that overlap but not perfectly."""
     return float(sum(part**6 for part in seconds) ** (1 / 6))
 

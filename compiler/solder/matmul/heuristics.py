@@ -1,12 +1,14 @@
 """The built-in heuristics, and the rules that every config must obey."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
 
 from solder.ir.dtypes import FP8
-from solder.matmul.registry import CUBLASLT, REGISTRY, Config, Problem
+from solder.matmul.registry import CUBLASLT, REGISTRY, Config, Problem, PrologueWork
 from solder.schedule.loops import next_power_of_2
 from solder.target import HOPPER
 from solder.template.registry import ATEN, TILED
@@ -33,6 +35,10 @@ _HOPPER_TILES = (
     Config(64, 128, 64, 4, 4, tma=True),
     Config(64, 64, 128, 4, 4, tma=True),
 )
+_MIN_DYNAMIC_WIDTH, _MAX_WIDTH = 64, 256
+_BARRIER_BYTES = 2048
+_MAX_PROGRAMS_PER_SM = 6
+_PROLOGUE_SPLITS = (1, 2, 3, 4, 6, 8, 16, 32)
 _MIN_STEPS_PER_SPLIT = 4
 _MAX_SPLITS_TO_BALANCE = 4  # The split-K factor allowed even if there are tiles enough for every SM.
 
@@ -68,7 +74,32 @@ def gpu_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
     if not needs_transpose:
         stock += _PORTABLE_TILES
     tiles = [fitted for tile in stock if (fitted := _fitted(tile, problem, out_dtype))]
-    return list(dict.fromkeys(variant for tile in tiles for variant in _split_k_variants(tile, problem)))
+    plain = dict.fromkeys(variant for tile in tiles for variant in _split_k_variants(tile, problem))
+    return [*plain, *(_prologue_tiles(problem, problem.prologue) if problem.prologue else ())]
+
+
+def _prologue_tiles(problem: Problem, work: PrologueWork) -> Iterator[Config]:
+    """Each warp computes 16 lines, and multiplies them by as much of the other operand as its registers allow."""
+    lines, across = work.oriented(problem.m, problem.n)
+    if work.other_varies:  # A later call may bring many rows, and the operand is computed anew for each tile of them.
+        across = max(across, _MIN_DYNAMIC_WIDTH)
+    widest = max(_MAX_WIDTH // work.line_phases, _MIN_BLOCK)
+    widths = {max(min(next_power_of_2(across), limit), _MIN_BLOCK) for limit in (widest, widest // 2)}
+    words = math.ceil(problem.k / work.k_phases)
+    ways = (False, True) if problem.target.capability >= HOPPER and not work.looks_up else (False,)  # TMA or not
+    for width, warps, k in itertools.product(sorted(widths), (4, 8), (16, 32, 64, 128, 256)):
+        height, elements = 16 * warps, k * work.k_phases * work.line_phases
+        # Triton cannot prefetch under four bytes for each thread, and then moves the operand through shared memory.
+        counts = ((math.ceil(height / one.lines) * math.ceil(k / one.k), one.itemsize) for one in work.repeated)
+        if any(32 * warps <= count < 128 * warps // itemsize for count, itemsize in counts):
+            continue
+        if not 64 <= elements <= 1024 or k > max(next_power_of_2(words), 64) or (warps > 4 and width < 64):
+            continue
+        tile = Config(*work.oriented(height, width), k, warps, stages=3, prologue=True)
+        tiles = problem.batch * math.ceil(lines / work.line_phases / height) * math.ceil(across / width)
+        most = min(_MAX_PROGRAMS_PER_SM * problem.target.processors // max(tiles, 1), words // k // 2)
+        if tile.prologue_stage_bytes(work) * tile.stages < problem.target.shared_memory - _BARRIER_BYTES:
+            yield from (replace(tile, splits=n, tma=tma) for n in _PROLOGUE_SPLITS if n <= max(most, 1) for tma in ways)
 
 
 def _fitted(tile: Config, problem: Problem, out_dtype: torch.dtype) -> Config | None:
@@ -96,7 +127,7 @@ def _accumulators_per_thread(tile: Config, problem: Problem) -> int:
 
 def _split_k_variants(tile: Config, problem: Problem) -> list[Config]:
     """The tile alone, and with the split-K factors that leave fewer SMs idle. Persistent needs more tiles than SMs."""
-    if problem.op == "mm_plus_mm":  # Triton overlaps one tile with the next only if each is a single loop.
+    if problem.products > 1:  # Triton overlaps one tile with the next only if each is a single loop.
         return [replace(tile, persistent=False)]
     processors = problem.target.processors
     tiles = max(problem.batch * math.ceil(problem.m / tile.m) * math.ceil(problem.n / tile.n), 1)
@@ -120,8 +151,8 @@ def config_error(problem: Problem, tile: Config) -> str | None:
         return "its fields must be positive integers"
     if tile.tma and problem.target.capability < HOPPER:
         return f"tma needs a GPU of capability {HOPPER}"
-    if tile.splits > 1 and problem.op == "mm_plus_mm":
-        return "a sum of two products cannot be split"
+    if tile.prologue and (not problem.prologue or tile.persistent):
+        return "prologue needs a problem that has one, and excludes persistent"
     if problem.device == "cpu" and (tile.persistent or tile.splits > 1):
         return "splits and persistent are for a GPU"
     if problem.device == "cpu":
@@ -130,7 +161,8 @@ def config_error(problem: Problem, tile: Config) -> str | None:
         return "m, n, k and warps must be powers of two, and warps at most 32"
     if min(blocks) < _MIN_BLOCK or tile.k < _min_block_k(problem):
         return f"m and n must be at least {_MIN_BLOCK}, and k at least {_min_block_k(problem)}"
-    needed = tile.stage_bytes(problem.dtype) * tile.stages
+    work = problem.prologue if tile.prologue else None
+    needed = (tile.prologue_stage_bytes(work) if work else tile.stage_bytes(problem.dtype)) * tile.stages
     if needed > problem.target.shared_memory:
         return f"it needs {needed:,} bytes of shared memory, and the GPU has {problem.target.shared_memory:,}"
     return None

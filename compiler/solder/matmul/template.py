@@ -2,25 +2,24 @@
 
 from collections.abc import Container
 from dataclasses import replace
-from functools import reduce
 
 from solder.codegen.triton_matmul import MatmulEmitter
+from solder.codegen.triton_prologue import PrologueEmitter
 from solder.ir.effects import Access, Store, flatten
-from solder.ir.index import ONE, ZERO, Index, Var, as_index, ceil_div, product
-from solder.ir.mask import ge_zero
+from solder.ir.index import ONE, ZERO, Index, as_index, ceil_div, product
 from solder.ir.memory import Buffer, View, dense_buffer
-from solder.ir.node import Lookup, Node, replace_node, rewrite
+from solder.ir.node import Lookup, Node, rewrite
 from solder.ir.program import Kernel, Matmul, Step, define
 from solder.ir.template import Template
 from solder.ir.tiling import CppTiling, MatmulTiling, Tiling
-from solder.ir.values import Dot, Load, Reduce, Value, load, substitute
+from solder.ir.values import Dot, Load, load
 from solder.matmul.registry import Config
+from solder.matmul.split_k import split_k
 from solder.matmul.tma import use_tma
 from solder.target import Target
 
 _GROUP_M = 8
 _MAX_EPILOGUE_COLUMNS = 128
-_MAX_UNROLLED_PARTS = 8
 
 
 class _Tiled(Template):
@@ -43,7 +42,8 @@ class _Tiled(Template):
         return product(ceil_div(axis.size, kernel.blocks[axis]) for axis in kernel.axes)
 
     def print_triton(self, kernel: Kernel) -> str:
-        return MatmulEmitter(kernel).source()
+        has_prologue = kernel.tiling_as(MatmulTiling).prologue is not None
+        return (PrologueEmitter if has_prologue else MatmulEmitter)(kernel).source()
 
 
 MATMUL = _Tiled()
@@ -56,11 +56,11 @@ def template_steps(matmul: Matmul, kernel: Kernel, config: Config, target: Targe
     if config.tma:
         before, kernel = _repacked(matmul, kernel)
     if config.splits > 1:
-        kernel, *after = _split_k(kernel, config, f"{matmul.writes[0].name}_in{config.splits}")
-    return [*before, replace(kernel, tiling=_tiling(kernel, config, target), template=MATMUL), *after]
+        kernel, *after = split_k(kernel, config, f"{matmul.writes[0].name}_in{config.splits}")
+    return [*before, replace(kernel, tiling=matmul_tiling(kernel, config, target), template=MATMUL), *after]
 
 
-def _tiling(kernel: Kernel, config: Config, target: Target) -> Tiling:
+def matmul_tiling(kernel: Kernel, config: Config, target: Target) -> Tiling:
     blocks = (*(1 for _ in kernel.axes[:-2]), config.m, config.n, *(config.k for _ in kernel.reduced))
     if target.language == "cpp":
         return CppTiling(blocks)
@@ -125,29 +125,3 @@ def _copy(view: View, inner: int, name: str) -> tuple[View, Kernel]:
     source = View(view.buffer, shape, tuple(view.strides[dim] for dim in order), view.offset)
     packed = tuple(strides[order.index(dim)] if dim in order else ZERO for dim in range(view.rank))
     return View(buffer, view.shape, packed, ZERO), define(buffer.whole, load(source, source.index), name)
-
-
-def _split_k(kernel: Kernel, config: Config, name: str) -> list[Kernel]:
-    """Each part of K is a product of its own. A second kernel adds them up, and has the epilogue."""
-    (dot,) = kernel.dots
-    (k_axis,) = kernel.reduced
-    chunk = ceil_div(k_axis.size, config.splits * config.k) * config.k
-    count = ceil_div(k_axis.size, chunk).static if chunk.static else config.splits
-    if count is None or count < 2:
-        return [kernel]
-    part, step = Var(as_index(count), "part", False), Var(chunk, k_axis.name, True)
-    position = part.index * chunk + step.index
-    (partial,) = substitute([dot.replace(over=(step,))], {k_axis: position}, ge_zero(k_axis.size - 1 - position))
-    axes = (part, *kernel.axes)
-    shape = tuple(axis.size for axis in axes)
-    parts = dense_buffer(name, dot.dtype, kernel.writes[0].device, shape, range(len(axes))).whole
-    place = tuple(axis.index if axis.size is not ONE else ZERO for axis in kernel.axes)
-    first = Kernel(axes, (step,), (Store(parts, (part.index, *place), partial),), kernel.origins[:1])
-
-    each = Var(part.size, "r", True)
-    total: Value = Reduce(dot.dtype, "add", load(parts, (each.index, *place)))
-    if unrolled := count <= _MAX_UNROLLED_PARTS:
-        total = reduce(Value.__add__, (load(parts, (as_index(n), *place)) for n in range(count)))
-    effects = replace_node(kernel.effects, dot, total)
-    kept = tuple(axis for axis in kernel.axes if axis.size is not ONE)
-    return [first, Kernel(kept, () if unrolled else (each,), effects, kernel.origins)]

@@ -5,12 +5,12 @@ dimension is contiguous, and each of its last two follows one axis of the tile. 
 """
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 import torch
 
-from solder.ir.effects import Store, flatten
+from solder.ir.effects import Access, Store, flatten
 from solder.ir.index import ONE, ZERO, Shape, Var, nonnegative
 from solder.ir.mask import ALWAYS, ge_zero
 from solder.ir.memory import View
@@ -25,18 +25,20 @@ _MAX_STAGED_BYTES = 64 << 10
 
 def use_tma(kernel: Kernel, external: Container[object]) -> Kernel:
     """Flatten every access but those that TMA can do. Stores to `external` buffers cannot: they may be unaligned."""
-    (dot,) = kernel.dots
     # A TMA store overlaps with the next tile, so only a persistent kernel gains from it.
     store_types = _staged_types(kernel) if kernel.tiling_as(MatmulTiling).persistent_programs else []
     rows, columns = kernel.axes[-2:]
-    products = tuple(
-        (_operand(left, kernel, (rows, k_axis)), _operand(right, kernel, (k_axis, columns)))
-        for (left, right), k_axis in zip(dot.products, kernel.reduced, strict=True)
-    )
+    products = {
+        flat: tuple(
+            (_operand(left, kernel, (rows, k_axis)), _operand(right, kernel, (k_axis, columns)))
+            for (left, right), k_axis in zip(dot.products, dot.over, strict=True)
+        )
+        for dot, flat in zip(kernel.dots, flatten(kernel.dots), strict=True)
+    }
 
     def rule(node: Node, new: Lookup) -> Node | None:
         if isinstance(node, Dot):
-            return node.replace(products=products)
+            return node.replace(products=products[node])
         if type(node) is not Store or node.view.buffer in external or node.view.dtype not in store_types:
             return None
         view = _store_descriptor(node, kernel.axes)
@@ -58,11 +60,16 @@ def _staged_types(kernel: Kernel) -> list[torch.dtype]:
     return staged
 
 
-def _operand(load: Value, kernel: Kernel, tile: tuple[Var, Var]) -> Value:
-    """The operand as a TMA load if it can be one, and otherwise as a flat load."""
+def _operand(operand: Value, kernel: Kernel, tile: tuple[Var, Var]) -> Value:
+    def rule(node: Node, _: Lookup) -> Node | None:
+        return _load(node, kernel, tile) if isinstance(node, Load) and node.view.rank > 1 else None
+
+    return rewrite([operand], rule)[0]
+
+
+def _load(load: Load, kernel: Kernel, tile: tuple[Var, Var]) -> Value:
+    """A TMA load if it can be one, and otherwise a flat load."""
     (flat,) = flatten([load])
-    if not isinstance(load, Load):
-        return flat
     view = load.view
     # Batch dimensions first, then the tile's two, with the contiguous one last.
     dims = [dim for dim, i in enumerate(load.index) if i is not ZERO]
@@ -88,18 +95,25 @@ def _pads_like_mask(load: Load, index: Shape, shape: Shape, kernel: Kernel) -> b
 
 def _store_descriptor(store: Store, axes: tuple[Var, ...]) -> View | None:
     """The memory that a store covers, with one dimension for each axis, if TMA can write it."""
-    address = store.address
+    view = strided_view(store, axes)
+    whole_rows = (axes[-1].size * store.view.dtype.itemsize).multiple_of(_ALIGNMENT)  # TMA writes 16 bytes at a time.
+    return view if view and whole_rows and _is_valid_descriptor(view) else None
+
+
+def strided_view(access: Access, axes: Sequence[Var]) -> View | None:
+    """The memory that an access covers, with one dimension for each axis, if each has a stride."""
+    address = access.address
     strides = tuple(address.coefficient(axis) for axis in axes)
-    view = View(store.view.buffer, tuple(axis.size for axis in axes), strides, address.uniform_part)
+    view = View(access.view.buffer, tuple(axis.size for axis in axes), strides, address.uniform_part)
     linear = not any(stride.free for stride in strides) and view.address([axis.index for axis in axes]) is address
-    whole_rows = (view.shape[-1] * view.dtype.itemsize).multiple_of(_ALIGNMENT)  # TMA writes 16 bytes at a time.
-    return view if linear and whole_rows and _is_valid_descriptor(view) else None
+    return view if linear else None
 
 
 def _is_valid_descriptor(view: View) -> bool:
     starts = (start * view.dtype.itemsize for start in (view.offset, *view.strides[:-1]))
     return (
         view.strides[-1] is ONE
+        and view.dtype != torch.bool
         and all(start.multiple_of(_ALIGNMENT) for start in starts)
         and all(nonnegative(number - 1) and number.hint < 2**31 for number in (*view.shape, *view.strides))
     )
