@@ -68,6 +68,11 @@ def test_matmuls_of_the_same_operands_are_each_judged_with_their_own_epilogue():
     assert [kernel.ops for kernel in explained.kernels] == [("addmm", "relu")]
 
 
+def test_short_rows_take_small_tiles_without_tma():
+    (kernel,) = solder.explain(lambda a, b: F.linear(a, b).relu(), meta(200704, 24), meta(72, 24)).kernels
+    assert "tl.dot" in kernel.source and "box" not in kernel.source and kernel.programs == 200704 // 128 * 3
+
+
 def test_the_option_overrides_the_choice():
     def program(a, b):
         return (a @ b).relu()

@@ -65,6 +65,9 @@ def gpu_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
     """The stock tiles, cut down to the problem and to the card's shared memory."""
     if problem.dtype in FP8 and problem.target.capability < _FIRST_WITH_FP8:
         return []
+    if _is_narrow(problem):
+        narrow = _fitted(Config(128, 32, 32, 4, 3) if problem.n <= 96 else Config(64, 64, 32, 4, 3), problem, out_dtype)
+        return [narrow] if narrow else []
     stock: list[Config] = []
     tma = problem.target.capability >= HOPPER and problem.uses_tensor_cores
     if tma:
@@ -76,6 +79,12 @@ def gpu_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
     tiles = [fitted for tile in stock if (fitted := _fitted(tile, problem, out_dtype))]
     plain = dict.fromkeys(variant for tile in tiles for variant in _split_k_variants(tile, problem))
     return [*plain, *(_prologue_tiles(problem, problem.prologue) if problem.prologue else ())]
+
+
+def _is_narrow(problem: Problem) -> bool:
+    """As a mobile network's 1 × 1 convolutions: short rows that fill no whole cache lines, on which TMA is slow."""
+    is_plain = problem.aligned and problem.dtype.itemsize == 2 and problem.op in ("mm", "addmm")
+    return is_plain and problem.m >= 8192 and problem.n <= 256 and problem.k < 96 and problem.k % 64 != 0
 
 
 def _prologue_tiles(problem: Problem, work: PrologueWork) -> Iterator[Config]:
