@@ -52,6 +52,11 @@ def signed_by_assignment(x, packed):
     return F.linear(x, weight.to(x.dtype))
 
 
+def signed_by_comparison(x, packed):
+    weight = nibbles(packed).to(I8)
+    return F.linear(x, torch.where(weight > 7, weight - 16, weight).to(x.dtype))
+
+
 def gptq(x, words, zeros, scale):
     shifts = torch.arange(0, 32, 4, device=x.device, dtype=I32)
     weight = ((words[:, None] >> shifts[:, None]) & 15).to(I8).reshape(scale.shape[0], -1, words.shape[1])
@@ -103,6 +108,7 @@ SPELLINGS = {
         lambda m, n, k: (whole(m, k), codes(U8, n // 2, k)),
     ),
     "assigned": (signed_by_assignment, lambda m, n, k: (whole(m, k), codes(I8, n, k // 2))),
+    "compared": (signed_by_comparison, lambda m, n, k: (whole(m, k), codes(U8, n, k // 2))),
     "two bits": (two_bits, lambda m, n, k: (whole(m, k), codes(U8, n, k // 4))),
     "gptq": (
         gptq,
@@ -291,6 +297,13 @@ def test_many_rows_store_the_operand_and_so_does_an_ordinary_model():
     assert "prologue" not in large.ir
     for rows in (8, 512, 8192):
         assert "prologue" not in solder.explain(feed_forward, meta(rows, 768), meta(3072, 768), meta(768, 3072)).ir
+
+
+def test_a_close_call_at_many_rows_is_left_to_tuning():
+    inputs = meta(640, 5120), meta(5120, 5120, dtype=I8)
+    explained = solder.explain(lambda x, w: F.linear(x, w.to(x.dtype)), *inputs, options={"tune": True})
+    assert explained.fallbacks == ["aten.mm.default"]
+    assert any("_to_copy" in candidate.ops for candidate in explained.candidates)
 
 
 def test_an_adapter_leaves_quantised_weights_their_prologue():

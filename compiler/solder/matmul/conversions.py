@@ -9,7 +9,7 @@ from solder.ir.dtypes import HALVES
 from solder.ir.index import Interval
 from solder.ir.memory import Buffer
 from solder.ir.node import Lookup, Node, rewrite
-from solder.ir.values import Apply, Cast, Const, Value, apply, const
+from solder.ir.values import Apply, Cast, Const, Value, apply, const, where
 from solder.schedule.ranges import whole_ranges
 
 
@@ -51,6 +51,8 @@ def with_cheap_conversions(values: Sequence[Value], stored: Mapping[Buffer, Inte
                     return None
             case Apply(op="add" | "sub", operands=(a, Const() as b)) if a in as_integer and a.dtype.is_floating_point:
                 as_integer[node] = apply(node.op, as_integer[a], b.number)
+            case Apply(op="where", operands=(condition, a, b)) if a in as_integer and b in as_integer:
+                as_integer[node] = where(new(condition), as_integer[a], as_integer[b])
             case _:
                 return None
         if node.dtype not in _MAGIC:

@@ -57,7 +57,9 @@ _LOOKUP_COST = 6
 _LEAST_SAVING = 0.25  # With less of the product's time to save, the model's errors would decide.
 _CACHE_BYTES = 64 << 20
 _HANDICAP = 1.15
-_HANDICAP_ON_OTHER_CARDS = 1.4
+_HANDICAP_ON_OTHER_CARDS = 1.2
+# With more lines in the other operand, time depends on how L2 shares them among SMs, and was up to this much longer.
+_FEW_LINES, _HANDICAP_WITH_MANY_LINES = 128, 1.7
 
 
 def prologue_work(matmul: Matmul, prologue: Prologue) -> PrologueWork:
@@ -112,7 +114,8 @@ def fused_seconds(problem: Problem, work: PrologueWork, tile: Config, epilogue: 
         seconds += _EXTRA_LAUNCH + max(moved / _DRAM_BANDWIDTH / processors, arithmetic)
         written, arithmetic = parts, 0
     seconds += _main_loops(problem, work, tile) + written / _STORE_BANDWIDTH / processors + arithmetic
-    return seconds * (_HANDICAP if problem.target.capability == HOPPER else _HANDICAP_ON_OTHER_CARDS)
+    seconds *= _HANDICAP if across <= _FEW_LINES or problem.tuning else _HANDICAP_WITH_MANY_LINES
+    return seconds * (1 if problem.target.capability == HOPPER else _HANDICAP_ON_OTHER_CARDS)
 
 
 def _main_loops(problem: Problem, work: PrologueWork, tile: Config) -> float:
