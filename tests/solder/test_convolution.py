@@ -248,6 +248,16 @@ def test_a_layer_with_few_channels_trains(layer, dynamic, rung):
     assert_same(*results, "results and gradients", 3e-3 if rung == "gpu" else None)
 
 
+def test_dynamic_sizes_that_a_stride_has_divided_stay_in_kernels():
+    model = nn.Sequential(nn.Conv2d(3, 16, 3, 2, 1), nn.Tanh(), nn.AdaptiveAvgPool2d(1))
+    evaluator, x = Evaluator(every_pass=False), torch.randn(5, 3, 18, 22)
+    results = []
+    for function in (torch.compile(model, backend=evaluator, dynamic=True), model):
+        results.append(torch.autograd.grad(function(x).sum(), list(model.parameters())))
+    assert_same(*results, "gradients")
+    assert evaluator.fallbacks == [CONV, "aten.convolution_backward.default"]
+
+
 def test_a_patch_embedding_is_a_matmul():
     report = solder.explain(lambda x, w: F.conv2d(x, w, stride=16), meta(8, 3, 224, 224), meta(768, 3, 16, 16))
     assert CONV not in report.fallbacks

@@ -68,13 +68,16 @@ class Sizes:
     """The symbols bound so far. An expression that cannot be translated gets a symbol too, read at run time."""
 
     def __init__(self, graph: fx.Graph) -> None:
-        self._bound: dict[Any, Symbol] = {}
+        self._bound: dict[Any, Index] = {}
         examples = private.tree_leaves([node.meta.get("val") for node in graph.nodes])
         tensors = (one for one in examples if isinstance(one, torch.Tensor) and not one.is_nested)
         self._volumes = list({frozenset(factors.items()): factors for factors in map(_factors, tensors)}.values())
 
     def bind(self, size: torch.SymInt) -> Symbol:
-        symbol = self._bound[size.node.expr] = Symbol(f"s{len(self._bound)}", *value_range(size), self.hint(size))
+        symbol = Symbol(f"s{len(self._bound)}", *value_range(size), self.hint(size))
+        # sympy spells a stride of 8 * (n + 1) as 8 * n + 8, so it is `n` that gets a translation.
+        constant, rest = size.node.expr.as_coeff_Add()
+        self._bound[rest] = symbol.index - int(constant)
         return symbol
 
     def fits(self, number: torch.SymInt) -> bool:
@@ -121,8 +124,9 @@ class Sizes:
     def _translate(self, expression: Any, shape_env: Any) -> Index:
         if expression.is_Integer:
             return as_index(int(expression))
-        if expression in self._bound:
-            return self._bound[expression].index
+        constant, rest = expression.as_coeff_Add() if expression.is_Add else (0, expression)
+        if rest in self._bound:
+            return self._bound[rest] + int(constant)
         parts = [self._translate(part, shape_env) for part in expression.args]
         if expression.is_Add:
             return total(parts)
