@@ -110,6 +110,8 @@ OF_A_SELECTION = {
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", OF_A_SELECTION)
 def test_a_selection_that_turns_out_empty(name, device):
+    if name == "log_softmax" and torch.__version__ < "2.13":
+        pytest.skip("Dynamo asserts that the row has elements, before any backend sees it")
     agree(lambda x: OF_A_SELECTION[name](x[x > 3]), (torch.arange(6.0),), (torch.zeros(6),), device=device)
 
 
