@@ -5,13 +5,20 @@ from dataclasses import replace
 from kernelwatch.measure import Case
 from kernelwatch.measure.sweep import combinations
 
-from . import index0_loads, masked_loads, matmul_templates, models, reductions
+from . import (
+    attention,
+    convolutions,
+    index0_loads,
+    masked_loads,
+    matmul_templates,
+    models,
+    quantised_matmuls,
+    reductions,
+)
 
+_SUITES = matmul_templates, quantised_matmuls, masked_loads, index0_loads, reductions, attention, convolutions, models
 DECLARED: list[Case] = [
-    declared.case
-    for suite in (matmul_templates, masked_loads, index0_loads, reductions, models)
-    for name, declared in vars(suite).items()
-    if name.startswith("track_")
+    declared.case for suite in _SUITES for name, declared in vars(suite).items() if name.startswith("track_")
 ]
 
 

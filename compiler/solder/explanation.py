@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from solder.attention.choose import find_attentions
 from solder.codegen.cpp import print_cpp
 from solder.codegen.emitter import kernel_name
 from solder.codegen.launch import grid_size, print_triton, triton_arguments
@@ -70,7 +71,7 @@ class Explanation:
     refusals: list[str]
     ir: str
     candidates: list[KernelReport] = field(default_factory=list)
-    """With the option `tune`, the matmul templates that would be timed. `kernels` has the predicted best."""
+    """With the option `tune`, the template kernels that would be timed. `kernels` has the predicted best."""
 
     def __str__(self) -> str:
         sections = [f"solder for {self.arch}: {_count(self.kernels, 'kernel')}, {_count(self.fallbacks, 'fallback')}\n"]
@@ -110,8 +111,9 @@ def explain(
         after = dict(stages(lowered, target, replace(settings, tune=False)))
         program = after["memory"]
         if settings.tune:
-            timed = timed_kernels(after["split"], find_matmuls(after["split"], target, settings), target, settings)
-            candidates += [_report(kernel, target) for kernel in timed]
+            for before, find in ((after["lower"], find_attentions), (after["split"], find_matmuls)):
+                timed = timed_kernels(before, find(before, target, settings), target, settings)
+                candidates += [_report(kernel, target) for kernel in timed]
         kernels += [_report(kernel, target) for kernel in program.kernels]
         scheduled.append(program)
     fallbacks = [name for program in scheduled for name in program.fallbacks]

@@ -16,6 +16,7 @@ _MODES: dict[str, dict[str, Any]] = {
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "target": ("cpp", "triton"),
     "matmul": ("auto", "template", "aten"),
+    "attention": ("auto", "template", "aten"),
     "tune": (False, True),
     "cudagraphs": (False, True),
     "dropout": ("kernel", "aten"),
@@ -27,6 +28,7 @@ class Options:
     target: str | None = None
     """None picks by device."""
     matmul: str = "auto"
+    attention: str = "auto"
     tune: bool = False
     """On a GPU, time the candidates of matmuls and large kernels instead of trusting the heuristics."""
     dropout: str = "kernel"

@@ -8,19 +8,23 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from solder.attention import registry as attention
+from solder.attention.choose import fuse_attention
 from solder.codegen.emitter import kernel_name
 from solder.codegen.module import cpp_symbol, print_module
 from solder.debug import Dump
 from solder.errors import CompileError, CppError, TritonError, describe
+from solder.frontend.attention import recompute_scores
 from solder.frontend.capture import Runner
+from solder.frontend.flex import recompute_flex_scores
 from solder.frontend.layout import choose_layouts
 from solder.ir.node import leaves
 from solder.ir.printer import format_program
 from solder.ir.program import Kernel, Program
 from solder.ir.verify import violations
 from solder.lower.graph import lower
+from solder.matmul import registry as matmul
 from solder.matmul.choose import find_matmuls
-from solder.matmul.registry import REGISTRY
 from solder.options import Options
 from solder.runtime import cache, modules
 from solder.runtime.capturable import can_be_captured, mutated_inputs
@@ -42,6 +46,7 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
     """The program after each pass, verified. The last one is ready to print."""
     passes: dict[str, Callable[[Program], Program]] = {
         "lower": lambda lowered: lowered,
+        "attention": partial(fuse_attention, target=target, options=options),
         "inline": partial(inline, target=target),
         "split": partial(split_reductions, target=target),
         "matmul": lambda split: choose(split, find_matmuls(split, target, options), target, options),
@@ -65,7 +70,9 @@ def schedule(program: Program, target: Target, options: Options) -> Program:
 
 def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
     """The choices that a forward pass and its backward pass must make together."""
+    recompute_flex_scores(graph)
     if target.language == "triton":
+        recompute_scores(graph)
         choose_layouts(graph)
 
 
@@ -88,7 +95,8 @@ def compile_graph(graph: GraphModule, guarded: bool, options: Options) -> Runner
         return print_module(schedule(program, target, options), target)
 
     # Only scheduling shows what a user's heuristics answer.
-    work = source() if REGISTRY.has_user_heuristics else format_program(program)
+    customised = matmul.REGISTRY.has_user_heuristics or attention.REGISTRY.has_user_heuristics
+    work = source() if customised else format_program(program)
     key = cache.key(cache.compiler_version(), torch.__version__, work, target, options)
     path = cache.text_entry("graph", f"{key}.py", source)
 

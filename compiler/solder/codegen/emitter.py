@@ -15,7 +15,7 @@ from solder.ir.memory import Buffer
 from solder.ir.node import Node, find, walk
 from solder.ir.printer import comparison, polynomial
 from solder.ir.program import Kernel
-from solder.ir.values import Dot, Indirect, MaskValue, Reduce, Reduction, Scan, Value
+from solder.ir.values import Dot, Indirect, MaskValue, Reduce, Reduction, Scan, Sparse, Value
 
 
 class ReductionLoop(NamedTuple):
@@ -159,6 +159,8 @@ class Emitter:
                 return self.let("m", torch.bool, text)
             case MaskValue():
                 return self.names[node.mask]
+            case Sparse():
+                return self.names[node.value]
             case Scan():
                 return self.scan(node)
             case Value():

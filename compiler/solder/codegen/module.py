@@ -3,6 +3,7 @@
 import hashlib
 import keyword
 import math
+from collections import Counter
 from typing import Any
 
 import torch
@@ -83,13 +84,14 @@ class _ModulePrinter:
         lines += [f"[{', '.join(variable.name for variable in program.inputs)}] = args", "args.clear()"]
         if self.cpp:
             lines.append("threads = torch.get_num_threads()")
-        inputs = set(program.inputs)
-        outputs = " ".join(f"{self._output(item, inputs)}," for item in program.outputs)
+        returned = Counter(item.buffer for item in program.outputs if isinstance(item, View))
+        shared = {*program.inputs, *(buffer for buffer, count in returned.items() if count > 1)}
+        outputs = " ".join(f"{self._output(item, shared)}," for item in program.outputs)
         return [*lines, *steps, f"return ({outputs})"]
 
-    def _output(self, item: Any, inputs: set[Variable]) -> str:
-        # A view of an input must share its version counter, by which autograd sees that a saved tensor has changed.
-        if isinstance(item, View) and item.buffer.root in inputs:
+    def _output(self, item: Any, shared: set[Variable]) -> str:
+        # Views of one memory must share a version counter, by which autograd sees that a saved tensor has changed.
+        if isinstance(item, View) and not shared.isdisjoint((item.buffer, item.buffer.root)):
             return self._view(item, "tensors.view")
         return self._argument(item)
 

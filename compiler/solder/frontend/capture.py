@@ -11,6 +11,7 @@ import torch
 from torch.fx import GraphModule
 
 from solder.frontend.decompositions import decompositions
+from solder.frontend.flex import spell_out_flex_attention
 from solder.frontend.mutation import protect_saved
 from solder.frontend.overlap import guard_overlap
 from solder.frontend.randomness import partition_with_same_draws
@@ -19,6 +20,7 @@ from solder.frontend.strides import order_pooled_sequences
 from solder.frontend.torch_private import (
     aot_autograd,
     dynamo_config,
+    flex_attention_on_any_device,
     is_zero_without_memory,
     min_cut_rematerialization_partition,
     mutated_inputs,
@@ -43,6 +45,7 @@ def capture(
     """`compile_graph` is also told whether Dynamo guards the layouts of the graph's inputs."""
     bound_integer_inputs(graph.graph)
     order_pooled_sequences(graph)
+    spell_out_flex_attention(graph)
     mutated: list[int] = []
 
     def compile_forward(aten_graph: GraphModule, examples: Sequence[Any]) -> Runner:
@@ -98,7 +101,8 @@ def trace(fn: Callable[..., Any], args: Sequence[Any], rewrite: Rewrite, own_dro
         return twin.requires_grad_(tensor.requires_grad)
 
     copies = tree_map_only(torch.Tensor, duplicate, tuple(args))
-    with dynamo_config.patch(recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize):
+    no_limit = dynamo_config.patch(recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize)
+    with no_limit, flex_attention_on_any_device():
         backend = partial(capture, compile_graph=record, rewrite=rewrite, own_dropout=own_dropout)
         torch.compile(fresh, backend=backend, dynamic=False)(*copies)
     return graphs

@@ -3,10 +3,11 @@
 # ruff: noqa: F401
 # mypy: implicit-reexport
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, fx
@@ -18,6 +19,7 @@ from torch._C._dynamo.guards import _reinterpret_tensor as reinterpret  # type: 
 from torch._decomp import get_decompositions
 from torch._dispatch.python import no_python_dispatcher
 from torch._dynamo import config as dynamo_config
+from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.compile_utils import rand_ops
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -28,11 +30,13 @@ from torch._higher_order_ops.auto_functionalize import (
     get_mutable_args,
     read_view_information_from_args,
 )
+from torch._higher_order_ops.flex_attention import flex_attention as flex_attention_operator
 from torch._higher_order_ops.triton_kernel_wrap import triton_kernel_wrapper_functional, triton_kernel_wrapper_mutation
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_symbols
+from torch.nn.attention import flex_attention
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
@@ -40,6 +44,11 @@ from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
 # A build for CPUs has neither.
 current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
 current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+
+def flex_attention_on_any_device() -> AbstractContextManager[Any]:
+    """torch refuses meta tensors, and gradients on a CPU, because Inductor has no kernels for them."""
+    return patch.object(flex_attention, "_validate_device", lambda query, key, value: None)
 
 
 def is_zero_without_memory(value: object) -> bool:

@@ -14,7 +14,7 @@ from solder.ir.memory import Buffer, View
 from solder.ir.node import Node, map_leaves, walk
 from solder.ir.ops import OPS, REDUCERS
 from solder.ir.program import Call, Handle, Kernel, Matmul, Program, Release, Variable
-from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Indirect, Load, MaskValue, Reduce, Scan
+from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Indirect, Load, MaskValue, Reduce, Scan, Sparse
 
 _SCATTER_REDUCTIONS = {"add": "sum", "maximum": "amax", "minimum": "amin"}
 
@@ -142,7 +142,7 @@ class Machine:
                 return torch.as_tensor(sum(known[condition] < 0 for condition in node.conditions)) == 0
             case Const():
                 return torch.tensor(node.number, dtype=node.dtype)
-            case IndexValue() | MaskValue() | Cast():
+            case IndexValue() | MaskValue() | Cast() | Sparse():
                 return known[node.children[0]].to(node.dtype)
             case Apply():
                 return OPS[node.op].reference(*(known[operand] for operand in node.operands))

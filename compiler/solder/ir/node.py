@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast, dataclass_transform
@@ -113,5 +113,9 @@ def rewrite(roots: Iterable[N], rule: Callable[[Node, Lookup], Node | None]) -> 
     return tuple(cast(N, done[root]) for root in roots)
 
 
+def replace_nodes(roots: Iterable[N], replacements: Mapping[Any, Node]) -> tuple[N, ...]:
+    return rewrite(roots, lambda node, _: replacements.get(node))
+
+
 def replace_node(roots: Iterable[N], old: Node, new: Node) -> tuple[N, ...]:
-    return rewrite(roots, lambda node, _: new if node is old else None)
+    return replace_nodes(roots, {old: new})

@@ -77,7 +77,7 @@ def instruction(text: str) -> str:
     return f'tl.inline_asm_elementwise("{text}", "=r,r", [{{}}], tl.float32, True, 1)'
 
 
-_EXP2, _RECIPROCAL = "ex2.approx.ftz.f32 $0, $1;", "rcp.approx.ftz.f32 $0, $1;"
+_EXP2, _RECIPROCAL, _TANH = (f"{name}.f32 $0, $1;" for name in ("ex2.approx.ftz", "rcp.approx.ftz", "tanh.approx"))
 # Rounds fp32 to bf16 precision by packing the bf16 above a zero. It has four times the rate of Triton's conversion.
 ROUND_TO_BF16 = "cvt.rn.bf16x2.f32 $0, $1, 0f00000000;"
 # A use of a value that Triton cannot remove, and that costs nothing.
@@ -85,6 +85,7 @@ TOUCH = "mov.b32 $0, $1;"
 INSTRUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     _EXP2: torch.exp2,
     _RECIPROCAL: torch.reciprocal,
+    _TANH: torch.tanh,
     ROUND_TO_BF16: lambda x: x.bfloat16().float(),
     TOUCH: torch.clone,
 }
@@ -118,6 +119,11 @@ OPS: dict[str, Op] = {
     "where": Op(3, tuple(DTYPES), torch.where, "tl.where({}, {}, {})", "{} ? {} : {}"),
     # Marks a value for the row cache: later reduction loops read it back instead of computing it again.
     "keep": Op(1, tuple(DTYPES), torch.clone, "{}", "{}", 0),
+    # Undoes a rounding to 16 bits, once fusion has brought that into the same kernel.
+    "unrounded": Op(1, (torch.float32,), torch.clone, "{}", "{}", 0),
+    # Whether a key falls to a part, when attention's keys are dealt out. Any deal is right that gives each key to one
+    # part. The reference gives all to the first, and a kernel's loop visits only its own.
+    "is_dealt": Op(1, INTEGERS, lambda part: part == 0, "{} >= 0", "{} >= 0", 0, lambda operands: torch.bool),
     "abs": _library("fabs", torch.abs, cost=1, triton="tl.abs({})"),
     "floor": _library("floor", torch.floor, cost=1),
     "ceil": _library("ceil", torch.ceil, cost=1),
@@ -148,6 +154,7 @@ OPS: dict[str, Op] = {
     "fast_div": Op(2, (torch.float32,), torch.div, "{} / {}", "{} / {}", 4),
     "fast_exp": Op(1, (torch.float32,), torch.exp, "tl.exp({})", "vector_exp({})", 4),
     "fast_mul_add": Op(3, (torch.float32,), lambda a, b, c: a * b + c, "tl.fma({}, {}, {})", "{} * {} + {}"),
+    "fast_tanh": Op(1, (torch.float32,), torch.tanh, instruction(_TANH), "vector_tanh({})", 4),
     # These two also flush subnormals to zero.
     "fast_exp2": Op(1, (torch.float32,), torch.exp2, instruction(_EXP2), "vector_exp({} * 0.693147181f)", 4),
     "fast_reciprocal": Op(1, (torch.float32,), torch.reciprocal, instruction(_RECIPROCAL), "1 / {}", 4),

@@ -13,7 +13,7 @@ from solder.ir.memory import Buffer, View
 from solder.ir.node import Node
 from solder.ir.program import Allocate, Call, Handle, Kernel, Matmul, Program, Release, Step, Variable
 from solder.ir.tiling import Tiling
-from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Indirect, Load, MaskValue, Reduce, Scan, Value
+from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Indirect, Load, MaskValue, Reduce, Scan, Sparse, Value
 
 
 def polynomial(index: Index, name: Callable[[Atom], str]) -> str:
@@ -178,6 +178,9 @@ class _Printer:
                 return f"{self.view(value.view)}{_list(value.index, names)}{guard}"
             case Cast():
                 return f"cast {names[value.operand]}"
+            case Sparse():
+                lists = ", ".join(names[item] for item in value.lists)
+                return f"{names[value.value]} in blocks of {value.block} listed by {lists}"
             case Reduce() | Scan():
                 return f"{type(value).__name__.lower()} {value.op} {names[value.body]}"
         assert isinstance(value, Apply | Dot)

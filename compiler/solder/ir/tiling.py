@@ -46,3 +46,15 @@ class MatmulTiling(TritonTiling):
     """The grid of a persistent kernel, whose programs loop over tiles. 0 means one program for each tile."""
     epilogue_subtile: bool = False
     """The epilogue takes half of the tile's columns at a time, which halves its registers and shared memory."""
+
+
+@dataclass(frozen=True)
+class AttentionTiling(TritonTiling):
+    tf32: bool = False
+    tma: bool = False
+    splits: int = 1
+    """If above 1, the first axis counts the parts among which the loop's blocks are dealt."""
+    group: int = 1
+    """Consecutive programs take the same rows of this many heads, so that the longest rows of all start early."""
+    last_rows_first: bool = False
+    """Under a causal mask the last queries have the most work, which should not be left for the end."""

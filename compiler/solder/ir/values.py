@@ -154,6 +154,21 @@ class Dot(Reduction):
         return [Reduce(self.dtype, "add", left.to(self.dtype) * right.to(self.dtype)) for left, right in self.products]
 
 
+class Sparse(Value):
+    """`value`, which masks attention's scores, with lists of the blocks of scores that it does not wholly mask.
+
+    In a *full* block the value is the constant `in_full_blocks`. A *partial* block is any other that is listed.
+    """
+
+    value: Value
+    in_full_blocks: Value
+    lists: tuple[Value, ...]
+    """For this point's row of blocks: the count of partial blocks, the load of the first one's position, which the
+    others follow in memory, and the same two for full blocks. Four more may give this point's column of blocks."""
+    block: tuple[int, int]
+    child_fields = ("value", "lists")
+
+
 class Scan(Value):
     """The reduction of `body` up to and including `position`, which is its kernel's one reduced axis."""
 
@@ -266,6 +281,8 @@ def apply(op: str, *operands: Operand) -> Value:
         already_masked = isinstance(chosen, Load) and condition is mask_value(chosen.mask)
         if chosen is otherwise or (already_masked and otherwise is const(0, dtype)):
             return chosen
+    if op == "unrounded" and isinstance(values[0], Cast) and isinstance(rounded := values[0].operand, Cast):
+        return rounded.operand.to(dtype)
     if op == "and" and dtype == torch.bool and any(isinstance(value, Const) for value in values):
         known, other = values if isinstance(values[0], Const) else values[::-1]
         return other if known is TRUE else known
@@ -286,8 +303,15 @@ def substitute(roots: Iterable[N], mapping: Mapping[Var, Index], mask: Mask = AL
     def rule(node: Node, new: Lookup) -> Node | None:
         if isinstance(node, Var):
             return mapping.get(node)
+        if isinstance(node, Dot):  # It follows an axis that is only renamed.
+            renamed = (_as_variable(mapping.get(axis, axis.index)) or axis for axis in node.over)
+            return node.rebuild(new).replace(over=tuple(renamed))
         if isinstance(node, Load) and mask is not ALWAYS:
             return load(node.view, [new(i) for i in node.index], new(node.mask) & mask)
         return None
 
     return rewrite(roots, rule)
+
+
+def _as_variable(index: Index) -> Var | None:
+    return next((axis for axis in index.free if axis.index is index), None)

@@ -30,8 +30,10 @@ def _silu(site: Site, x: Value) -> Value:
 
 
 def _tanh(site: Site, x: Value) -> Value:
-    if not site.rounds_to_half:
-        return apply("tanh", x)
+    return half_tanh(x) if site.rounds_to_half else apply("tanh", x)
+
+
+def half_tanh(x: Value) -> Value:
     return where(absolute(x) < _TANH_IS_LINEAR, x, apply("fast_mul_add", _logistic(x, 2), 2, -1))
 
 

@@ -20,9 +20,9 @@ from solder.matmul.prologue import Prologue
 from solder.matmul.registry import Config
 from solder.matmul.split_k import Chunk, cut, place_of, sum_of_parts
 from solder.matmul.template import MATMUL, is_aligned, matmul_tiling
-from solder.matmul.tma import strided_view
 from solder.schedule.ranges import whole_ranges
 from solder.target import Target
+from solder.template.tma import strided_view
 
 
 def prologue_steps(matmul: Matmul, kernel: Kernel, prologue: Prologue, config: Config, target: Target) -> list[Step]:

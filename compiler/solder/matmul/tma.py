@@ -5,21 +5,21 @@ dimension is contiguous, and each of its last two follows one axis of the tile. 
 """
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from dataclasses import replace
 
 import torch
 
-from solder.ir.effects import Access, Store, flatten
-from solder.ir.index import ONE, ZERO, Shape, Var, nonnegative
+from solder.ir.effects import Store, flatten
+from solder.ir.index import ONE, ZERO, Shape, Var
 from solder.ir.mask import ALWAYS, ge_zero
 from solder.ir.memory import View
 from solder.ir.node import Lookup, Node, rewrite
 from solder.ir.program import Kernel
 from solder.ir.tiling import MatmulTiling
 from solder.ir.values import Dot, Load, Value
+from solder.template.tma import ALIGNMENT, is_valid_descriptor, strided_view
 
-_ALIGNMENT = 16
 _MAX_STAGED_BYTES = 64 << 10
 
 
@@ -77,7 +77,7 @@ def _load(load: Load, kernel: Kernel, tile: tuple[Var, Var]) -> Value:
     index, shape, strides = (tuple(items[dim] for dim in dims) for items in (load.index, view.shape, view.strides))
     descriptor = View(view.buffer, shape, strides, view.offset)
     follows_tile = all(any(axis in i.free for i in index[-2:]) for axis in tile)
-    if follows_tile and _is_valid_descriptor(descriptor) and _pads_like_mask(load, index, shape, kernel):
+    if follows_tile and is_valid_descriptor(descriptor) and _pads_like_mask(load, index, shape, kernel):
         return Load(load.dtype, descriptor, index, load.mask)
     return flat
 
@@ -96,24 +96,5 @@ def _pads_like_mask(load: Load, index: Shape, shape: Shape, kernel: Kernel) -> b
 def _store_descriptor(store: Store, axes: tuple[Var, ...]) -> View | None:
     """The memory that a store covers, with one dimension for each axis, if TMA can write it."""
     view = strided_view(store, axes)
-    whole_rows = (axes[-1].size * store.view.dtype.itemsize).multiple_of(_ALIGNMENT)  # TMA writes 16 bytes at a time.
-    return view if view and whole_rows and _is_valid_descriptor(view) else None
-
-
-def strided_view(access: Access, axes: Sequence[Var]) -> View | None:
-    """The memory that an access covers, with one dimension for each axis, if each has a stride."""
-    address = access.address
-    strides = tuple(address.coefficient(axis) for axis in axes)
-    view = View(access.view.buffer, tuple(axis.size for axis in axes), strides, address.uniform_part)
-    linear = not any(stride.free for stride in strides) and view.address([axis.index for axis in axes]) is address
-    return view if linear else None
-
-
-def _is_valid_descriptor(view: View) -> bool:
-    starts = (start * view.dtype.itemsize for start in (view.offset, *view.strides[:-1]))
-    return (
-        view.strides[-1] is ONE
-        and view.dtype != torch.bool
-        and all(start.multiple_of(_ALIGNMENT) for start in starts)
-        and all(nonnegative(number - 1) and number.hint < 2**31 for number in (*view.shape, *view.strides))
-    )
+    whole_rows = (axes[-1].size * store.view.dtype.itemsize).multiple_of(ALIGNMENT)  # TMA writes 16 bytes at a time.
+    return view if view and whole_rows and is_valid_descriptor(view) else None

@@ -7,8 +7,8 @@ from solder.runtime import tensors
 
 # Any other call might wait for the device, or do something on the host that a replay would leave out.
 _SAFE_OPS = "mm addmm bmm baddbmm _int_mm _scaled_mm native_dropout rand randn randint rand_like randn_like"
-_SAFE_FAMILIES = ("convolution", "cudnn_batch_norm", "_scaled_dot_product_")
 _BOOKKEEPING = "empty view item size stride seeds integer conform restore"
+_SAFE_FAMILIES = ("convolution", "cudnn_batch_norm", "_scaled_dot_product_", "fused_attention")
 
 
 def can_be_captured(program: Program) -> bool:
@@ -22,7 +22,8 @@ def _can_capture(call: Call) -> bool:
     # Attention's dropout keeps its seed on the device while it is captured, where a plain backward pass would crash.
     arguments = dict(zip(argument_names(call.function), call.args, strict=False)) | dict(call.kwargs)
     name = call.function.overloadpacket.__name__
-    is_safe = call.function.namespace == "aten" and (name in _SAFE_OPS.split() or name.startswith(_SAFE_FAMILIES))
+    is_known = name in _SAFE_OPS.split() or name.startswith(_SAFE_FAMILIES)
+    is_safe = is_known and call.function.namespace in ("aten", "solder")
     return is_safe and not arguments.get("dropout_p")
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from solder.ir.effects import Store
+from solder.ir.effects import Scatter, Store
 from solder.ir.memory import Buffer
 from solder.ir.program import Call, Kernel, Program, Step
 from solder.schedule.buffers import replace_buffers
@@ -20,10 +20,11 @@ def eliminate_duplicates(program: Program) -> Program:
     steps: list[Step] = []
     for original in program.steps:
         step = replace_buffers(original, replacements)
-        if isinstance(step, Kernel) and len(step.effects) == 1 and type(store := step.effects[0]) is Store:
+        if isinstance(step, Kernel) and len(step.effects) == 1 and isinstance(store := step.effects[0], Store):
             buffer = store.view.buffer
             if buffer not in distinct and all(writes[item.root] == 1 for item in (buffer, *step.reads)):
-                work = step.axes, step.reduced, step.tiling, store.address, store.value, buffer.shape, buffer.strides
+                written = store.address, store.value, (store.op, store.when) if isinstance(store, Scatter) else None
+                work = step.axes, step.reduced, step.tiling, written, buffer.shape, buffer.strides
                 if first.setdefault(work, buffer) is not buffer:
                     replacements[buffer] = first[work]
                     continue

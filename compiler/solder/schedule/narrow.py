@@ -32,7 +32,7 @@ def narrow_integers(roots: Iterable[N]) -> tuple[N, ...]:
         return apply(node.op, *(one.to(torch.int32) if one.dtype == torch.int64 else one for one in operands))
 
     def rule(node: Node, new: Lookup) -> Node | None:
-        if isinstance(node, Value) and (limit := _limit(node, limits)) is not None and limit <= _LARGEST:
+        if isinstance(node, Value) and (limit := magnitude(node, limits)) is not None and limit <= _LARGEST:
             limits[node] = max(limit, _SMALLEST)
         if isinstance(node, Indirect) and node.value in as_int32:
             return Indirect(new(node.size), as_int32[node.value]).index
@@ -46,7 +46,7 @@ def narrow_integers(roots: Iterable[N]) -> tuple[N, ...]:
     return rewrite(roots, rule)
 
 
-def _limit(value: Value, known: dict[Node, float]) -> float | None:
+def magnitude(value: Value, known: dict[Node, float]) -> float | None:
     """A bound on the value's magnitude, if it has one that does not depend on tensor data."""
     if value.dtype not in _BOUNDED_TYPES:
         return None

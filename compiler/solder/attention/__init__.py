@@ -1,0 +1,1 @@
+"""Finds attention in a program, and computes it without storing the scores."""

@@ -1,0 +1,97 @@
+"""The `attention` pass."""
+
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+
+import torch
+
+from solder.attention.expand import Producers
+from solder.attention.find import Attention, find_attention
+from solder.attention.library import library_steps
+from solder.attention.registry import BACKWARD, FORWARD, REGISTRY, Config, Problem, config_error, cost
+from solder.attention.template import template_steps
+from solder.ir.index import volume
+from solder.ir.node import find
+from solder.ir.program import Matmul, Program, Step
+from solder.ir.values import Dot, Sparse
+from solder.options import Options
+from solder.schedule.inline import drop_dead_stores
+from solder.target import Target
+from solder.template.choose import Implementation, Occurrence, Occurrences, choose
+from solder.template.registry import TILED, Candidate
+
+
+def fuse_attention(program: Program, target: Target, options: Options) -> Program:
+    if not (occurrences := find_attentions(program, target, options)):
+        return program
+    chosen = choose(program, occurrences, target, options)
+    return drop_dead_stores(replace(chosen, steps=tuple(_writers_first(chosen.steps, set(program.steps)))))
+
+
+def find_attentions(program: Program, target: Target, _options: Options) -> Occurrences:
+    if target.language != "triton" or not any(isinstance(step, Matmul) for step in program.steps):
+        return []
+    producers = Producers(program)
+    return [_Pass(attention, producers, target) for attention in find_attention(program, producers)]
+
+
+def _writers_first(steps: Sequence[Step], old: Container[Step]) -> Iterator[Step]:
+    """A fused pass stands where its last matmul stood, so the readers of its earlier results wait for it."""
+    unwritten = Counter(item for step in steps if step not in old for item in step.writes)
+    waiting: list[Step] = []
+    for step in steps:
+        if step in old:
+            waiting.append(step)
+        else:
+            unwritten.subtract(step.writes)
+            yield step
+        blocked = set(+unwritten)
+        for one in list(waiting):
+            if blocked.isdisjoint(one.reads):
+                waiting.remove(one)
+                yield one
+            else:
+                blocked.update(one.writes)
+
+
+class _Pass(Occurrence[Problem, Config]):
+    registry, option = REGISTRY, "attention"
+
+    def __init__(self, attention: Attention, producers: Producers, target: Target) -> None:
+        self.attention, self.library = attention, library_steps(attention, producers)
+        self.out_dtype, self.origins = attention.stores[0].view.dtype, attention.origins
+        operands = [right for dot in find(Dot, attention.stores) for _, right in dot.products]
+        positions = (*attention.batch, attention.queries, attention.keys)
+        self.problem = Problem(
+            FORWARD if attention.has_softmax else BACKWARD,
+            batch=volume(attention.batch).hint,
+            queries=attention.queries.size.hint,
+            keys=attention.keys.size.hint,
+            head_size=max(int(axis.size.bounds[1]) for one in operands for axis in one.free if axis not in positions),
+            dtype=max((one.dtype for one in operands), key=lambda dtype: dtype.itemsize, default=torch.float32),
+            target=target,
+            plain=self.library is not None,
+        )
+
+    def fault(self, candidate: Candidate[Config]) -> str | None:
+        if not isinstance(candidate.config, Config):
+            return "that is not an AttentionConfig"
+        return config_error(self.problem, candidate.config) if candidate.template == TILED else None
+
+    def cost(self, candidate: Candidate[Config]) -> float:
+        return cost(self.problem, candidate.template)
+
+    def implement(self, candidate: Candidate[Config]) -> Implementation:
+        attention = self.attention
+        steps: Sequence[Step] | None = self.library
+        if candidate.template == TILED:
+            steps = template_steps(attention, candidate.config, self.problem.target)
+        if steps is None:
+            return Implementation({}, ())
+        replacements: dict[Step, Sequence[Step]] = {
+            **dict.fromkeys(attention.replaced, ()),
+            attention.replaced[-1]: steps,
+        }
+        # Random lists of blocks would say nothing about the user's.
+        return Implementation(replacements, () if find(Sparse, attention.stores) else steps)

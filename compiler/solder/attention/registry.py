@@ -1,0 +1,132 @@
+"""Attention's problems and configs, the built-in heuristics, and the rules that every config must obey."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+
+from solder.schedule.loops import next_power_of_2
+from solder.target import HOPPER, Target
+from solder.template.registry import ATEN, TILED, Registry
+
+FORWARD, BACKWARD = "forward", "backward"
+MIN_BLOCK = 16
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a heuristic may know. Dynamic sizes appear as their hints."""
+
+    op: str
+    batch: int
+    """Examples times heads."""
+    queries: int
+    keys: int
+    head_size: int
+    dtype: torch.dtype
+    target: Target
+    plain: bool = False
+    """The scores are only scaled, and the library can take the operands as they are."""
+
+    @property
+    def device(self) -> str:
+        return "cuda"
+
+
+@dataclass(frozen=True)
+class Config:
+    """How the `tiled` kernels are built. `aten` takes the default."""
+
+    m: int = 1
+    """The rows of a program: queries, or keys in the kernel for their gradients."""
+    n: int = 1
+    """How much of the other axis each step of its loop takes."""
+    warps: int = 1
+    stages: int = 1
+    splits: int = 1
+    """A forward pass deals its keys to this many programs, whose results a second kernel combines."""
+    tma: bool = False
+
+
+REGISTRY: Registry[Problem, Config] = Registry((ATEN, TILED), (FORWARD, BACKWARD))
+attention_heuristic = REGISTRY.register
+
+# By pass, bytes of an element and head size. The preferred tile is first. Small tiles let several programs share an SM,
+# so that one's exponentials overlap with another's products.
+_TILES = {
+    (FORWARD, 2, 64): (Config(64, 64, 4, 2), Config(64, 128, 4, 2), Config(64, 64, 4, 3), Config(128, 128, 4, 2)),
+    (FORWARD, 2, 128): (Config(64, 64, 4, 3), Config(128, 128, 8, 3), Config(128, 64, 4, 2)),
+    (FORWARD, 2, 256): (Config(128, 64, 8, 2), Config(64, 32, 4, 3)),
+    (BACKWARD, 2, 64): (Config(64, 64, 4, 3), Config(64, 64, 4, 2), Config(128, 128, 8, 3)),
+    (BACKWARD, 2, 128): (Config(128, 64, 8, 3), Config(64, 64, 4, 2), Config(32, 32, 4, 2)),
+    (BACKWARD, 2, 256): (Config(64, 64, 8, 2), Config(32, 32, 4, 2), Config(16, 16, 4, 2)),
+    (FORWARD, 4, 64): (Config(128, 64, 8, 2), Config(64, 32, 4, 2)),
+    (FORWARD, 4, 128): (Config(64, 32, 4, 2), Config(32, 16, 4, 2)),
+    (BACKWARD, 4, 64): (Config(128, 32, 8, 2), Config(64, 32, 4, 2), Config(32, 16, 4, 2)),
+    (BACKWARD, 4, 128): (Config(64, 16, 4, 2), Config(16, 16, 4, 2)),
+}
+_SMALLEST_TILE = Config(16, 16, 4, 1)
+_WGMMA_ROWS = 64
+_DECODING_STAGES = 3  # With few rows the loop only waits for memory.
+_MIN_STEPS_PER_SPLIT = 2
+_PROGRAMS_PER_SM = 2
+
+
+@REGISTRY.register(ATEN)
+def library(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
+    """ATen's fused attention if the problem is plain, and otherwise the program as it was written."""
+    return [Config()]
+
+
+@REGISTRY.register(TILED)
+def gpu_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
+    """The stock tiles, cut down to the problem and to the card's shared memory."""
+    head = max(next_power_of_2(problem.head_size), 64)
+    tiles = _TILES.get((problem.op, problem.dtype.itemsize, head), ())
+    fitted = [_fitted(tile, problem, head) for tile in tiles]
+    return list(dict.fromkeys(filter(None, fitted if any(fitted) else [_fitted(_SMALLEST_TILE, problem, head)])))
+
+
+def _fitted(tile: Config, problem: Problem, head: int) -> Config | None:
+    forward, target = problem.op == FORWARD, problem.target
+    rows = problem.queries if forward else max(problem.queries, problem.keys)
+    m = max(min(tile.m, next_power_of_2(rows)), MIN_BLOCK)
+    n = max(min(tile.n, next_power_of_2(problem.keys)), MIN_BLOCK)
+    if problem.batch * math.ceil(rows / m) < target.processors:
+        m = min(m, _WGMMA_ROWS)
+
+    row_bytes = head * (2 if problem.dtype.itemsize == 2 else 8)  # An fp32 product keeps each operand in two parts.
+    room = target.shared_memory - (1 if forward else 2) * m * row_bytes
+    stages = min(tile.stages if m == tile.m else max(tile.stages, _DECODING_STAGES), room // (2 * n * row_bytes))
+    if stages < 1:
+        return None
+    splits = 1
+    if forward and (programs := problem.batch * math.ceil(rows / m)) < target.processors:
+        wanted = _PROGRAMS_PER_SM * target.processors // max(programs, 1)
+        splits = max(min(wanted, problem.keys // (n * _MIN_STEPS_PER_SPLIT)), 1)
+    warps = tile.warps if m == tile.m else min(tile.warps, 4)
+    tma = target.capability >= HOPPER and problem.dtype.itemsize == 2
+    return replace(tile, m=m, n=n, warps=warps, stages=stages, splits=splits, tma=tma)
+
+
+def cost(problem: Problem, template: str) -> int:
+    """cuDNN overlaps the exponentials with the products, as Triton cannot, but it does not split keys."""
+    if template == TILED:
+        return 1  # Tiles keep the order in which they were proposed.
+    programs = problem.batch * math.ceil(problem.queries / _WGMMA_ROWS)
+    return 0 if problem.plain and programs * 4 >= problem.target.processors * 3 else 2
+
+
+def config_error(problem: Problem, tile: Config) -> str | None:
+    """Why the template cannot be built with a config, or None if it can."""
+    if not all(
+        isinstance(number, int) and number > 0 for number in (tile.m, tile.n, tile.warps, tile.stages, tile.splits)
+    ):
+        return "its fields must be positive integers"
+    if any(number & (number - 1) for number in (tile.m, tile.n, tile.warps)) or tile.warps > 32:
+        return "m, n and warps must be powers of two, and warps at most 32"
+    if min(tile.m, tile.n) < MIN_BLOCK or max(tile.m, tile.n) > 256 or tile.m * tile.n > 128 * 256:
+        return f"m and n must be from {MIN_BLOCK} to 256, and not both 256"
+    if tile.tma and problem.target.capability < HOPPER:
+        return f"tma needs a GPU of capability {HOPPER}"
+    return "a backward pass cannot be split" if tile.splits > 1 and problem.op == BACKWARD else None

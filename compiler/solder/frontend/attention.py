@@ -1,0 +1,208 @@
+"""Changes the joint graph so that attention's backward pass needs one or two numbers a row, and not the scores.
+
+Any schedule of the new graph is right. The `attention` pass is what makes it fast.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.utils.checkpoint import CheckpointPolicy
+
+from solder.frontend.editing import Editor, example
+from solder.frontend.recompute import (
+    COPIES,
+    PRODUCTS,
+    elements,
+    is_cheap,
+    is_view,
+    recompute,
+    recompute_copies,
+    tensors,
+)
+from solder.frontend.sizes import Sizes
+
+aten = torch.ops.aten
+
+MAX_HEAD_SIZE = 256
+_SCALINGS = (aten.mul.Tensor, aten.mul.Scalar, aten.div.Tensor, aten.div.Scalar)
+
+
+@torch.library.custom_op("solder::unrounded", mutates_args=())
+def _unrounded(x: Tensor) -> Tensor:
+    """In fp32, and with the digits that were rounded away if the kernel that computes `x` still has them."""
+    return x.to(torch.float32, copy=True)
+
+
+_unrounded.register_fake(lambda x: torch.empty_like(x, dtype=torch.float32))
+UNROUNDED = torch.ops.solder.unrounded.default
+
+
+def recompute_scores(module: fx.GraphModule) -> None:
+    for softmax in module.graph.find_nodes(op="call_function", target=aten._softmax.default):
+        x = example(softmax)
+        if x.dtype == torch.float64 or elements(softmax) < 2 or (softmax.args[1] + 1) % x.dim():
+            continue
+        scores, weights = _scores_of(softmax), _way_to_product(softmax, Sizes.hint(x.shape[-1]), stride=1)
+        if not scores or not weights or any(map(_is_returned, scores + weights[:-1])):
+            continue
+        *_, operand, output = weights
+        side = output.args.index(operand)
+        products = [node for node in scores if node.target in PRODUCTS]
+        heads = example(output).shape[-1 - side], *(example(node.args[-1]).shape[-2] for node in products)
+        if not all(map(bound_head_size, heads)):
+            continue
+        is_plain = all(len(tensors(node)) == 1 for node in scores if node not in products)
+        if _rewrite_gradient(softmax, operand, output, is_plain):
+            replacement = _with_row_statistics(softmax, is_plain)
+            recompute(output.args[side], like=replacement)
+            recompute_copies(tensors(output)[1 - side])
+            if is_plain:
+                _transpose_key_gradient(products[0])
+    module.graph.eliminate_dead_code()
+    module.recompile()
+
+
+def bound_head_size(size: int | torch.SymInt) -> bool:
+    """Whether a head fits one block. A dynamic one is guarded to stay within the block that it needs today."""
+    hint = Sizes.hint(size)
+    if isinstance(size, torch.SymInt) and size.node.hint and hint <= MAX_HEAD_SIZE:
+        has_limit = size.node.shape_env.bound_sympy(size.node.expr).upper.is_Integer  # As from `mark_dynamic`.
+        return bool(has_limit or size <= max(1 << (hint - 1).bit_length(), 64))
+    return hint <= MAX_HEAD_SIZE
+
+
+def _is_returned(node: fx.Node) -> bool:
+    return any(user.op == "output" or (is_view(user) and _is_returned(user)) for user in node.users)
+
+
+def _scores_of(softmax: fx.Node) -> list[fx.Node]:
+    """The elementwise steps to the softmax from products, with those products."""
+    found: dict[fx.Node, bool] = {}
+
+    def is_score(node: fx.Node) -> bool:
+        if node not in found and elements(node) == elements(softmax):
+            found[node] = node.target in PRODUCTS or (is_cheap(node) and sum(map(is_score, tensors(node))) > 0)
+        return found.get(node, False)
+
+    is_score(tensors(softmax)[0])
+    return [node for node, matches in found.items() if matches]
+
+
+def _passes_on(node: Any) -> bool:
+    """Whether the node only rearranges, converts or scales the elements of its first operand."""
+    is_linear = isinstance(node, fx.Node) and (is_view(node) or node.target in COPIES + _SCALINGS)
+    return is_linear and tensors(node)[:1] == [node.args[0]] and elements(node) == elements(node.args[0])
+
+
+def _way_to_product(node: fx.Node, length: int, stride: int) -> list[fx.Node]:
+    """The steps from the weights to a product that sums over the keys, which have this length and stride in `node`."""
+    layout = [
+        (Sizes.hint(size), Sizes.hint(step))
+        for size, step in zip(example(node).shape, example(node).stride(), strict=True)
+    ]
+    keys = layout.index((length, stride)) - len(layout) if (length, stride) in layout else None
+    for user in node.users:
+        if user.target in PRODUCTS[:2] and user.args.count(node) == 1 and keys == -1 - user.args.index(node):
+            return [node, user]
+        if _passes_on(user) and user.args[0] is node and (is_view(user) or keys):
+            moved = stride if is_view(user) else Sizes.hint(example(user).stride()[keys])
+            if rest := _way_to_product(user, length, moved):
+                return [node, *rest]
+    return []
+
+
+def _way_back(node: Any, start: fx.Node | None = None) -> list[Any]:
+    """The node and the steps that pass their operand on to it, the first of them first."""
+    return [*_way_back(node.args[0], start), node] if node is not start and _passes_on(node) else [node]
+
+
+def _factors(way: list[Any]) -> Iterator[object]:
+    """What the steps after the first multiply and divide by."""
+    for node in way[1:]:
+        if node.target in _SCALINGS:
+            other = _way_back(node.args[1])
+            factors = [other[0], *_factors(other)]
+            yield from factors if node.target in _SCALINGS[:2] else [("divisor", *factors)]
+
+
+def _rewrite_gradient(softmax: fx.Node, weights: fx.Node, output: fx.Node, is_plain: bool) -> bool:
+    """Softmax's gradient is `p * (g - delta)`, where delta is `sum(g * p)`, or `sum(output * its gradient)`.
+
+    Returns whether the graph has that gradient, with nothing in `g` but what comes through the output.
+    """
+    for total in softmax.graph.find_nodes(op="call_function", target=aten.sum.dim_IntList):
+        match total.args[0]:
+            case fx.Node(target=aten.mul.Tensor, args=(g, p)) as gp if _way_back(p, softmax)[0] is softmax:
+                differences = [user for user in gp.users if user.target is aten.sub.Tensor]
+                break
+    else:
+        return False
+    side, way = output.args.index(weights), _way_back(g)
+    source = way[0]
+    if len(differences) != 1 or source.target is not output.target:
+        return False
+    transposes = (aten.transpose.int, aten.t.default)
+    if source.args[1 - side].target not in transposes or source.args[1 - side].args[0] is not output.args[1 - side]:
+        return False
+    if Counter(_factors(way)) != Counter(_factors(_way_back(weights, softmax))):  # As when a hook scales `g`.
+        return False
+
+    editor = Editor(total, total)
+    add = editor.call
+    wide = [add(aten._to_copy.default, x, dtype=torch.float32) for x in (_saved(output, is_plain), source.args[side])]
+    sums = add(aten.sum.dim_IntList, add(aten.mul.Tensor, *wide), [-1 - side], True)
+    delta = add(aten.expand.default, sums, editor.sizes(source))
+    for step in way:  # It takes the way of `g`, so that it arrives in the same order.
+        delta = add(step.target, delta, *step.args[1:]) if is_view(step) else editor.laid_out_like(delta, example(step))
+    differences[0].replace_all_uses_with(add(aten.mul.Tensor, p, add(aten.sub.Tensor, g, delta)))
+    return True
+
+
+def _saved(output: fx.Node, is_plain: bool) -> fx.Node:
+    """The output, for delta. Eager does not save it, so the caller may overwrite the one that is returned.
+
+    Its rounding would keep the gradients of a row's scores from adding up to zero, but the library takes no other.
+    """
+    if is_plain and not _is_returned(output):
+        return output
+    copy = Editor(output, output.next).call(aten.clone.default if is_plain else UNROUNDED, output)
+    copy.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+    return copy
+
+
+def _with_row_statistics(softmax: fx.Node, is_plain: bool) -> fx.Node:
+    """Replace the softmax by `exp(x - logsumexp(x))`."""
+    editor = Editor(softmax, softmax)
+    add = editor.call
+    x = add(aten._to_copy.default, softmax.args[0], dtype=torch.float32)
+    peak = add(aten.amax.default, x, [-1], True)
+    shifted = add(aten.sub.Tensor, x, peak)
+    log_total = add(aten.log.default, add(aten.sum.dim_IntList, add(aten.exp.default, shifted), [-1], True))
+    # Beside a mask's huge negative peak the logarithm would be rounded away.
+    saved = [add(aten.add.Tensor, peak, log_total)] if is_plain else [peak, log_total]
+    for node in saved:
+        node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    weights = add(aten.exp.default, add(aten.sub.Tensor, x if is_plain else shifted, saved[-1]))
+    weights = editor.laid_out_like(add(aten._to_copy.default, weights, dtype=example(softmax).dtype), example(softmax))
+    softmax.replace_all_uses_with(weights)
+    return weights
+
+
+def _transpose_key_gradient(product: fx.Node) -> None:
+    """Autograd computes the keys' gradient transposed. The library does not, so its result would need a copy."""
+    transposes = (user for user in tensors(product)[0].users if user.target is aten.transpose.int)
+    for gradient in [user for node in transposes for user in node.users if user.target is aten.bmm.default]:
+        views: list[Any] = [gradient]
+        while len(views[-1].users) == 1 and is_view(user := next(iter(views[-1].users))):
+            views.append(user)
+        add = Editor(gradient, views[-1]).call
+        left, right = (add(aten.transpose.int, operand, 1, 2) for operand in gradient.args)
+        node = add(aten.transpose.int, add(aten.bmm.default, right, left), 1, 2)
+        with suppress(RuntimeError, ValueError):  # A later view may need the old layout.
+            for view in views[1:]:
+                node = add(view.target, node, *view.args[1:])
+            views[-1].replace_all_uses_with(node)

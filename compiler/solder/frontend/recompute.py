@@ -1,0 +1,70 @@
+"""Tells the partitioner to recompute attention's scores, as it would never repeat a matmul of its own accord."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.utils.checkpoint import CheckpointPolicy
+
+from solder.frontend.editing import example
+from solder.frontend.randomness import DROPOUT_MASK
+from solder.frontend.sizes import Sizes
+
+aten = torch.ops.aten
+
+PRODUCTS = (aten.mm.default, aten.bmm.default, aten.baddbmm.default)
+COPIES = (aten._to_copy.default, aten.clone.default, torch.ops.prims.convert_element_type.default)
+_MASKS = (aten.tril.default, aten.triu.default, aten.masked_fill.Scalar, aten.masked_fill.Tensor, DROPOUT_MASK)
+_CONSTANTS = tuple(getattr(aten, name).default for name in ["scalar_tensor", "full", "new_full", "ones", "new_ones"])
+
+
+def recompute(node: Any, like: fx.Node, also: Any = None) -> None:
+    """Have the backward pass recompute the node, and all that it is made from that is as long and as wide as `like`."""
+    area, width = _area(like), Sizes.hint(example(like).shape[-1])
+    stack, seen = [node], set()
+    while stack:
+        node = stack.pop()
+        if node in seen or not (node.target in (*PRODUCTS, *_CONSTANTS, also) or is_cheap(node)):
+            continue
+        seen.add(node)
+        is_square = _area(node) == area and Sizes.hint(example(node).shape[-1]) == width
+        if is_square or elements(node) in (1, elements(like)) or node.target in _CONSTANTS or is_view(node):
+            node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+            if node.target in PRODUCTS:
+                recompute_copies(*tensors(node)[-2:])
+            if node.target not in _CONSTANTS:
+                stack += tensors(node)[: -2 if node.target in PRODUCTS else None]
+
+
+def recompute_copies(*operands: fx.Node) -> None:
+    """The template reads through copies that transpose, repeat or widen an operand, so none is worth saving."""
+    for node in operands:
+        if is_view(node) or (node.target in COPIES and example(node).itemsize >= example(node.args[0]).itemsize):
+            node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+            recompute_copies(tensors(node)[0])
+
+
+def tensors(node: fx.Node) -> list[fx.Node]:
+    return [item for item in node.args if isinstance(item, fx.Node) and isinstance(example(item), Tensor)]
+
+
+def elements(node: fx.Node) -> int:
+    return math.prod(map(Sizes.hint, example(node).shape)) if isinstance(example(node), Tensor) else 0
+
+
+def _area(node: fx.Node) -> int:
+    return math.prod(map(Sizes.hint, example(node).shape[-2:])) if elements(node) > 1 else 0
+
+
+def is_view(node: fx.Node) -> bool:
+    aliases = getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
+    return aliases and isinstance(example(node), Tensor)
+
+
+def is_pointwise(node: fx.Node) -> bool:
+    return torch.Tag.pointwise in getattr(node.target, "tags", ())
+
+
+def is_cheap(node: fx.Node) -> bool:
+    return is_view(node) or node.target in COPIES + _MASKS or is_pointwise(node)

@@ -1,0 +1,375 @@
+"""Attention that is written out, against eager and a float64 reference."""
+
+import math
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+import solder
+from solder.attention import template
+from solder.attention.registry import REGISTRY
+from solder.ir.node import find
+from solder.ir.values import Sparse
+from tests.solder import attention_programs as programs
+from tests.solder.attention_checks import check_attention, explained, operands
+from tests.solder.rungs import Evaluator, every_rung, needs_gpu
+
+
+def by_name(choices):
+    return pytest.mark.parametrize("program", choices, ids=lambda program: program.__name__)
+
+
+@pytest.fixture
+def skipping(monkeypatch):
+    """Blocks are skipped even in a small problem, and are small themselves."""
+    monkeypatch.setattr(template, "_MIN_SCORES_TO_SKIP", 0)
+    monkeypatch.setattr(REGISTRY, "_entries", dict(REGISTRY._entries))
+    solder.attention_heuristic("tiled")(lambda problem, dtype: [solder.AttentionConfig(32, 32, 4, 2, tma=True)])
+
+
+def fused(evaluator):
+    return [kernel for kernel in evaluator.kernels if kernel.template and kernel.template.name == "attention"]
+
+
+@every_rung
+@by_name(programs.PROGRAMS)
+def test_the_forward_pass(program, rung):
+    check_attention(program, *operands(70, 150), rung=rung, attention="template")
+
+
+@every_rung
+@by_name(programs.TRAINED)
+def test_both_passes(program, rung):
+    check_attention(program, *operands(70, 100, head=48), rung=rung, gradients=True, attention="template")
+
+
+@by_name(programs.PROGRAMS)
+def test_no_scores_are_stored_however_it_is_spelled(program):
+    gradients = program in programs.TRAINED
+    report = explained(program, *operands(4096, 4096, head=64, device="meta"), gradients=gradients)
+    assert not any("bmm" in name for name in report.fallbacks)
+    assert sum(kernel.bytes_moved for kernel in report.kernels) < 8 * 4096 * 4096
+
+
+@every_rung
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_other_dtypes(dtype, rung):
+    check_attention(programs.soft_cap, *operands(40, 72, dtype=dtype), rung=rung, gradients=True)
+
+
+@every_rung
+@by_name([programs.plain, programs.einsum])
+def test_plain_attention_goes_to_the_library(program, rung):
+    evaluator = check_attention(program, *operands(128, 128, batch=(5, 10)), rung=rung, gradients=True)
+    if evaluator:
+        assert evaluator.fallbacks == ["solder.fused_attention.default", "solder.fused_attention_backward.default"]
+
+
+def test_the_librarys_results_are_not_copied():
+    assert not explained(programs.plain, *operands(1024, 1024, device="meta")).kernels
+    report = explained(programs.plain, *operands(1024, 1024, device="meta"), gradients=True)
+    assert not any("copy" in kernel.ops for kernel in report.kernels)
+
+
+@every_rung
+@by_name([programs.causal, programs.window, programs.grouped])
+def test_masked_blocks_are_skipped(program, rung, skipping):
+    evaluator = check_attention(program, *operands(100, 130, batch=(1, 4)), rung=rung, gradients=True)
+    if evaluator:
+        assert [bool(find(Sparse, kernel.effects)) for kernel in fused(evaluator)] == [True] * 3
+
+
+@pytest.mark.parametrize("rung", ["interpreter", pytest.param("gpu", marks=needs_gpu)])
+def test_a_skipped_block_is_never_read(rung, skipping):
+    q, k, v = (x.to("cuda" if rung == "gpu" else "cpu") for x in operands(128, 128, batch=(1, 4)))
+    want = programs.causal(q, k, v)[:, :, :96]
+    v[:, :, 96:] = math.nan
+    got = torch.compile(programs.causal, backend="solder", options={"target": "triton"})(q, k, v)
+    torch.testing.assert_close(got[:, :, :96], want, atol=0.03, rtol=0.03)
+
+
+def padding(lengths, keys):
+    return (torch.arange(keys) < torch.tensor(lengths)[:, None])[:, None, None]
+
+
+@every_rung
+@pytest.mark.parametrize("fill", [-math.inf, torch.finfo(torch.bfloat16).min, -1e9, -1e4])
+@pytest.mark.parametrize("how", ["added", "filled"])
+def test_rows_that_are_wholly_masked_are_as_in_eager(how, fill, rung, skipping):
+    keep = padding([0, 45], 100) & (torch.arange(70) != 3)[:, None]
+    program, mask = partial(programs.filled, fill=fill), keep
+    if how == "added":
+        program, mask = programs.added, torch.where(keep, 0, fill).bfloat16()
+    check_attention(program, *operands(70, 100), mask, rung=rung, gradients=fill > -math.inf, like_eager=True)
+
+
+@every_rung
+@pytest.mark.parametrize("fill", [-math.inf, torch.finfo(torch.bfloat16).min])
+@pytest.mark.parametrize("how", ["masked again", "nan_to_num"])
+@pytest.mark.parametrize("queries", [1, 70])
+def test_weights_that_are_changed_after_the_softmax_take_two_passes(queries, how, fill, rung, skipping):
+    def program(q, k, v, keep):
+        weights = programs.scaled(q, k).masked_fill(~keep, fill).softmax(-1)
+        return (weights.nan_to_num() if how == "nan_to_num" else weights.masked_fill(~keep, 0)) @ v
+
+    evaluator = check_attention(program, *operands(queries, 100), padding([0, 45], 100), rung=rung)
+    assert not evaluator or (len(fused(evaluator)) == 2 and not evaluator.fallbacks)
+
+
+@every_rung
+def test_a_second_mask_can_reveal_what_the_first_hides(rung, skipping):
+    def program(q, k, v, bias):
+        return (programs.scaled(q, k) + bias).masked_fill(programs.distances(q, k) < 0, -1e9).softmax(-1) @ v
+
+    bias = torch.zeros(2, 4, 100, 100, dtype=torch.bfloat16)
+    bias[0, 1, :40] = -1e30
+    check_attention(program, *operands(100, 100), bias, rung=rung, like_eager=True)
+
+
+@every_rung
+@pytest.mark.parametrize("shape", [(4, 70, 100), (4, 70, 1)])
+def test_a_bias_gets_its_gradient(shape, rung):
+    def program(q, k, v, bias):
+        return programs.added(q, k, v, bias * programs.distances(q, k).to(q.dtype) if shape[2] == 1 else bias)
+
+    bias = (torch.randn(shape) / 16).bfloat16().requires_grad_()
+    evaluator = check_attention(program, *operands(70, 100), bias, rung=rung, gradients=True)
+    assert not evaluator or not evaluator.fallbacks
+
+
+@every_rung
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1100), (3, 1024)])
+@by_name([programs.plain, programs.grouped, programs.window])
+def test_decoding_splits_the_keys(program, queries, keys, rung):
+    evaluator = check_attention(program, *operands(queries, keys, batch=(1, 4)), rung=rung)
+    if evaluator:
+        (kernel,) = fused(evaluator)
+        assert kernel.tiling.splits > 1
+        assert kernel.axes[-1].size.static == queries * (2 if program is programs.grouped else 1)
+
+
+@every_rung
+@by_name([programs.soft_cap, programs.causal])
+def test_dynamic_sizes(program, rung, skipping):
+    then = [operands(33, 200, batch=(3, 2)), operands(64, 64, batch=(2, 3))]
+    evaluator = check_attention(program, *operands(70, 100), rung=rung, gradients=True, dynamic=True, then=then)
+    assert not evaluator or len(fused(evaluator)) == 3
+
+
+@every_rung
+def test_huge_scores_do_not_overflow(rung):
+    q, k, v = operands(40, 72)
+    check_attention(programs.causal, q * 2**20, k * 2**20, v, rung=rung, slack=math.inf)
+
+
+@every_rung
+def test_under_a_checkpoint(rung):
+    def program(q, k, v):
+        return checkpoint(lambda *operands: programs.soft_cap(*operands).sin(), q, k, v, use_reentrant=False)
+
+    evaluator = check_attention(program, *operands(40, 72), rung=rung, gradients=True)
+    assert not evaluator or not evaluator.fallbacks
+
+
+@every_rung
+def test_the_librarys_results_reach_kernels_in_other_layouts(rung):
+    def program(packed, first, second):
+        q, k, v = packed.permute(2, 0, 3, 1, 4)
+        return programs.plain(q, k, v).transpose(1, 2).flatten(2) + first + second
+
+    inputs = torch.randn(10, 24, 3, 10, 16).bfloat16(), *torch.zeros(2, 10, 24, 160).bfloat16()
+    evaluator = check_attention(program, *inputs, rung=rung, gradients=True)
+    assert not evaluator or len(evaluator.fallbacks) == 2
+
+
+@every_rung
+def test_a_bias_gets_its_gradient_where_blocks_are_skipped(rung, skipping):
+    bias = torch.where(programs.distances(*operands(100, 100)[:2]) < 0, -math.inf, 0.5).bfloat16().requires_grad_()
+    check_attention(programs.added, *operands(100, 100), bias, rung=rung, gradients=True)
+
+
+@pytest.mark.parametrize("rung", ["interpreter", pytest.param("gpu", marks=needs_gpu)])
+@by_name([programs.plain, programs.causal])
+def test_the_caller_may_overwrite_the_result(program, rung):
+    inputs = [x.to("cuda" if rung == "gpu" else "cpu").requires_grad_() for x in operands(24, 24, dtype=torch.float32)]
+    compiled = torch.compile(program, backend="solder", options={"target": "triton"})
+    gradients = (torch.autograd.grad(one(*inputs).add_(1).sum(), inputs) for one in (compiled, program))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@every_rung
+def test_keys_and_values_with_a_mean_do_not_spoil_the_gradients(rung):
+    q, k, v = operands(70, 100)
+    check_attention(programs.causal, q, k + 3, v + 3, rung=rung, gradients=True)
+
+
+@every_rung
+def test_keys_that_are_gathered_along_the_batch(rung):
+    def program(q, k, v, beams):
+        return programs.soft_cap(q, k[beams], v.index_select(0, beams))
+
+    check_attention(program, *operands(1, 72), torch.tensor([1, 1]), rung=rung)
+
+
+@every_rung
+def test_a_few_queries_of_grouped_heads_skip_blocks(rung, skipping):
+    def program(q, k, v):
+        return programs.window(q, k[:, :2].repeat_interleave(4, 1), v[:, :2].repeat_interleave(4, 1))
+
+    check_attention(program, *operands(3, 200, batch=(4, 8)), rung=rung)
+
+
+def lifted(q, k, v):
+    far = (programs.distances(q, k) < 0).to(q.dtype)
+    return (programs.scaled(q, k) + far * -(2.0**15) + (far * 2.0**15)[:1]).softmax(-1) @ v
+
+
+def hidden_twice(q, k, v):
+    scores = programs.scaled(q, k) - 1e30 * (torch.arange(k.shape[-2], device=q.device) < 20)
+    return scores.masked_fill(programs.distances(q, k) < 0, -1e9).softmax(-1).to(v.dtype) @ v
+
+
+@pytest.mark.parametrize("rung", ["interpreter", pytest.param("gpu", marks=needs_gpu)])
+@by_name([lifted, hidden_twice])
+def test_a_block_is_skipped_only_if_all_terms_together_mask_it(program, rung, skipping):
+    check_attention(program, *operands(100, 100, dtype=torch.float32), rung=rung, like_eager=True)
+
+
+def test_a_dynamic_head_is_not_compiled_in():
+    evaluator = Evaluator(every_pass=False)
+    compiled = torch.compile(programs.soft_cap, backend=evaluator, fullgraph=True)
+    for head in (20, 33, 64):
+        inputs = operands(24, 30, head=head, dtype=torch.float32)
+        for x in inputs:
+            torch._dynamo.mark_dynamic(x, 3)
+        torch.testing.assert_close(compiled(*inputs), programs.soft_cap(*inputs), atol=1e-4, rtol=1e-4)
+    assert len(fused(evaluator)) == len(evaluator.programs) == 1
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(0, 8), (8, 0), (8, 1), (1, 1)])
+def test_the_smallest_sizes(queries, keys):
+    check_attention(programs.plain, *operands(queries, keys), rung="evaluator", gradients=True, like_eager=True)
+
+
+def regrouped_rows(q, k, v):
+    return programs.scaled(q, k).softmax(-1).view(2, 4, 24, 96) @ v.repeat(1, 1, 2, 1)
+
+
+def weights_too(q, k, v):
+    weights = programs.scaled(q, k).softmax(-1)
+    return (weights @ v).sum(-1) + weights.square().sum(-1)
+
+
+def softmax_down(q, k, v):
+    return programs.scaled(q, k).softmax(-2) @ v
+
+
+def squared_weights(q, k, v):
+    return programs.scaled(q, k).softmax(-1).square() @ v
+
+
+def straight_through(q, k, v):
+    weights = programs.scaled(q, k).softmax(-1)
+    return (weights + (weights.sqrt() - weights).detach()) @ v
+
+
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.clone())
+    backward = staticmethod(lambda context, gradient: gradient * -2)
+
+
+def reversed_gradient(q, k, v):
+    return Reversed.apply(programs.scaled(q, k).softmax(-1)) @ v
+
+
+def shifted_scores(q, k, v):
+    return programs.scaled(q, k).roll(3, -1).softmax(-1) @ v
+
+
+def with_a_sink(q, k, v):
+    return F.pad(programs.scaled(q, k), (0, 1)).softmax(-1)[..., :-1] @ v
+
+
+@pytest.mark.parametrize("rung", ["evaluator", pytest.param("gpu", marks=needs_gpu)])
+@pytest.mark.parametrize("gradients", [False, True])
+@by_name(
+    [
+        regrouped_rows,
+        weights_too,
+        softmax_down,
+        squared_weights,
+        straight_through,
+        reversed_gradient,
+        shifted_scores,
+        with_a_sink,
+    ]
+)
+def test_what_only_looks_like_attention_stays_right(program, gradients, rung):
+    check_attention(program, *operands(48, 48, dtype=torch.float32), rung=rung, gradients=gradients, slack=8)
+
+
+@pytest.mark.parametrize("rung", ["interpreter", pytest.param("gpu", marks=needs_gpu)])
+def test_dropout_has_one_mask_in_both_passes_and_stores_none(rung):
+    def program(q, k, v):
+        return F.dropout(programs.scaled(q, k).softmax(-1), 0.5) @ v
+
+    device = "cuda" if rung == "gpu" else "cpu"
+    q, k, _ = (x.to(device).requires_grad_() for x in operands(40, 32, dtype=torch.float32))
+    v = torch.eye(32, device=device).repeat(2, 4, 1, 1).requires_grad_()
+    dropped = torch.compile(program, backend="solder", options={"target": "triton"})(q, k, v)
+    want = (programs.scaled(q, k).softmax(-1) * (dropped != 0) * 2) @ v
+    assert 0.4 < (dropped == 0).float().mean() < 0.6
+    upstream = torch.randn_like(want)
+    results = ([output, *torch.autograd.grad(output, (q, k, v), upstream)] for output in (dropped, want))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+    report = explained(program, *operands(4096, 4096, device="meta"), gradients=True)
+    assert sum(kernel.bytes_moved for kernel in report.kernels) < 4 * 4096 * 4096
+
+
+def test_a_cpu_keeps_the_librarys_matmuls():
+    assert solder.explain(programs.plain, *operands(64, 64), arch="cpu").fallbacks == ["aten.bmm.default"] * 2
+
+
+def test_the_option_overrides_the_choice():
+    def fallbacks(program, choice):
+        return explained(program, *operands(512, 512, device="meta"), attention=choice, matmul="aten").fallbacks
+
+    assert fallbacks(programs.plain, "template") == []
+    assert fallbacks(programs.plain, "aten") == ["solder.fused_attention.default"]
+    assert fallbacks(programs.soft_cap, "aten") == ["aten.bmm.default"] * 2
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [(solder.AttentionConfig(48, 64, 4), "powers of two"), (solder.MatmulConfig(), "not an AttentionConfig")],
+)
+def test_a_bad_heuristic_is_named(config, message, monkeypatch):
+    monkeypatch.setattr(REGISTRY, "_entries", dict(REGISTRY._entries))
+    solder.attention_heuristic("tiled", op="forward")(lambda problem, dtype: [config])
+    with pytest.raises(solder.CompileError, match=rf"attention_programs.py:\d+.*{message}"):
+        explained(programs.soft_cap, *operands(64, 64, device="meta"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_90"])
+@pytest.mark.parametrize(("head", "dtype"), [(128, torch.bfloat16), (256, torch.bfloat16), (128, torch.float32)])
+def test_large_heads_fit_shared_memory(head, dtype, arch):
+    inputs = operands(4096, 4096, head=head, dtype=dtype, device="meta")
+    for kernel in explained(programs.soft_cap, *inputs, gradients=True, arch=arch).kernels:
+        assert kernel.compiled.metadata.shared <= kernel._target.shared_memory
+
+
+def test_explain_shows_what_tuning_would_time():
+    report = explained(programs.soft_cap, *operands(2048, 2048, device="meta"), tune=True)
+    assert len({kernel.source for kernel in report.candidates}) > 1
+
+
+@needs_gpu
+@by_name([programs.plain, programs.causal])
+def test_tuning_and_cuda_graphs(program, monkeypatch):
+    monkeypatch.setattr(template, "_MIN_SCORES_TO_SKIP", 0)
+    inputs = operands(512, 512, batch=(4, 8))
+    check_attention(program, *inputs, rung="gpu", gradients=True, then=[inputs] * 3, tune=True, cudagraphs=True)
