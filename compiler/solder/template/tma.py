@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import torch
+
 from solder.ir.effects import Access
 from solder.ir.index import ONE, Var, nonnegative
 from solder.ir.memory import View
