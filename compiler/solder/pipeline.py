@@ -1,5 +1,6 @@
 """The compiler, end to end."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache as memoize
 from functools import partial
@@ -72,7 +73,7 @@ def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
     """The choices that a forward pass and its backward pass must make together."""
     recompute_flex_scores(graph)
     if target.language == "triton":
-        recompute_scores(graph)
+        recompute_scores(graph, math.inf if options.attention == "template" else attention.library_rows(target))
         choose_layouts(graph)
 
 

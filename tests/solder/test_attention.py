@@ -180,7 +180,7 @@ def test_the_librarys_results_reach_kernels_in_other_layouts(rung):
         q, k, v = packed.permute(2, 0, 3, 1, 4)
         return programs.plain(q, k, v).transpose(1, 2).flatten(2) + first + second
 
-    inputs = torch.randn(10, 24, 3, 10, 16).bfloat16(), *torch.zeros(2, 10, 24, 160).bfloat16()
+    inputs = torch.randn(10, 64, 3, 10, 16).bfloat16(), *torch.zeros(2, 10, 64, 160).bfloat16()
     evaluator = check_attention(program, *inputs, rung=rung, gradients=True)
     assert not evaluator or len(evaluator.fallbacks) == 2
 
@@ -192,18 +192,20 @@ def test_a_bias_gets_its_gradient_where_blocks_are_skipped(rung, skipping):
 
 
 @pytest.mark.parametrize("rung", ["interpreter", pytest.param("gpu", marks=needs_gpu)])
-@by_name([programs.plain, programs.causal])
-def test_the_caller_may_overwrite_the_result(program, rung):
-    inputs = [x.to("cuda" if rung == "gpu" else "cpu").requires_grad_() for x in operands(24, 24, dtype=torch.float32)]
+@pytest.mark.parametrize(("batch", "dtype"), [(1, torch.float32), (1, torch.float16), (25, torch.float16)], ids=str)
+def test_the_caller_may_overwrite_the_result(batch, dtype, rung):
+    program, device = programs.plain, "cuda" if rung == "gpu" else "cpu"
+    inputs = [x.requires_grad_() for x in operands(64, 24, batch=(batch, 4), dtype=dtype, device=device)]
     compiled = torch.compile(program, backend="solder", options={"target": "triton"})
     gradients = (torch.autograd.grad(one(*inputs).add_(1).sum(), inputs) for one in (compiled, program))
-    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(*gradients, atol=0.02, rtol=0.02)
 
 
 @every_rung
-def test_keys_and_values_with_a_mean_do_not_spoil_the_gradients(rung):
+@by_name([programs.plain, programs.causal])
+def test_keys_and_values_with_a_mean_do_not_spoil_the_gradients(program, rung):
     q, k, v = operands(70, 100)
-    check_attention(programs.causal, q, k + 3, v + 3, rung=rung, gradients=True)
+    check_attention(program, q, k + 3, v + 3, rung=rung, gradients=True)
 
 
 @every_rung

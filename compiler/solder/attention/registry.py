@@ -109,12 +109,17 @@ def _fitted(tile: Config, problem: Problem, head: int) -> Config | None:
     return replace(tile, m=m, n=n, warps=warps, stages=stages, splits=splits, tma=tma)
 
 
+def library_rows(target: Target) -> int:
+    """From this many queries in all, the library is the faster. It does not split keys to fill the GPU."""
+    return target.processors * _WGMMA_ROWS * 3 // 4
+
+
 def cost(problem: Problem, template: str) -> int:
-    """cuDNN overlaps the exponentials with the products, as Triton cannot, but it does not split keys."""
+    """cuDNN overlaps the exponentials with the products, as Triton cannot."""
     if template == TILED:
         return 1  # Tiles keep the order in which they were proposed.
-    programs = problem.batch * math.ceil(problem.queries / _WGMMA_ROWS)
-    return 0 if problem.plain and programs * 4 >= problem.target.processors * 3 else 2
+    rows = problem.batch * max(problem.queries, _WGMMA_ROWS)
+    return 0 if problem.plain and rows >= library_rows(problem.target) else 2
 
 
 def config_error(problem: Problem, tile: Config) -> str | None:

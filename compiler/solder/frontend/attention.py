@@ -41,7 +41,8 @@ _unrounded.register_fake(lambda x: torch.empty_like(x, dtype=torch.float32))
 UNROUNDED = torch.ops.solder.unrounded.default
 
 
-def recompute_scores(module: fx.GraphModule) -> None:
+def recompute_scores(module: fx.GraphModule, library_rows: float) -> None:
+    """From `library_rows` rows of scores on, plain attention is expected to go to the library."""
     for softmax in module.graph.find_nodes(op="call_function", target=aten._softmax.default):
         x = example(softmax)
         if x.dtype == torch.float64 or elements(softmax) < 2 or (softmax.args[1] + 1) % x.dim():
@@ -56,11 +57,13 @@ def recompute_scores(module: fx.GraphModule) -> None:
         if not all(map(bound_head_size, heads)):
             continue
         is_plain = all(len(tensors(node)) == 1 for node in scores if node not in products)
-        if _rewrite_gradient(softmax, operand, output, is_plain):
+        is_static = all(isinstance(size, int) for size in x.shape)
+        for_library = is_plain and is_static and x.numel() >= library_rows * x.shape[-1]
+        if _rewrite_gradient(softmax, operand, output, for_library):
             replacement = _with_row_statistics(softmax, is_plain)
             recompute(output.args[side], like=replacement)
             recompute_copies(tensors(output)[1 - side])
-            if is_plain:
+            if for_library:
                 _transpose_key_gradient(products[0])
     module.graph.eliminate_dead_code()
     module.recompile()
@@ -129,7 +132,7 @@ def _factors(way: list[Any]) -> Iterator[object]:
             yield from factors if node.target in _SCALINGS[:2] else [("divisor", *factors)]
 
 
-def _rewrite_gradient(softmax: fx.Node, weights: fx.Node, output: fx.Node, is_plain: bool) -> bool:
+def _rewrite_gradient(softmax: fx.Node, weights: fx.Node, output: fx.Node, for_library: bool) -> bool:
     """Softmax's gradient is `p * (g - delta)`, where delta is `sum(g * p)`, or `sum(output * its gradient)`.
 
     Returns whether the graph has that gradient, with nothing in `g` but what comes through the output.
@@ -153,7 +156,8 @@ def _rewrite_gradient(softmax: fx.Node, weights: fx.Node, output: fx.Node, is_pl
 
     editor = Editor(total, total)
     add = editor.call
-    wide = [add(aten._to_copy.default, x, dtype=torch.float32) for x in (_saved(output, is_plain), source.args[side])]
+    operands = _saved(output, for_library), source.args[side]
+    wide = [add(aten._to_copy.default, operand, dtype=torch.float32) for operand in operands]
     sums = add(aten.sum.dim_IntList, add(aten.mul.Tensor, *wide), [-1 - side], True)
     delta = add(aten.expand.default, sums, editor.sizes(source))
     for step in way:  # It takes the way of `g`, so that it arrives in the same order.
@@ -162,16 +166,22 @@ def _rewrite_gradient(softmax: fx.Node, weights: fx.Node, output: fx.Node, is_pl
     return True
 
 
-def _saved(output: fx.Node, is_plain: bool) -> fx.Node:
+def _saved(output: fx.Node, for_library: bool) -> fx.Node:
     """The output, for delta. Eager does not save it, so the caller may overwrite the one that is returned.
 
     Its rounding would keep the gradients of a row's scores from adding up to zero, but the library takes no other.
     """
-    if is_plain and not _is_returned(output):
+    dtype, users = example(output).dtype, list(output.users)
+    as_it_is = for_library or dtype == torch.float32
+    if as_it_is and not _is_returned(output):
         return output
-    copy = Editor(output, output.next).call(aten.clone.default if is_plain else UNROUNDED, output)
-    copy.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
-    return copy
+    add = Editor(output, output.next).call
+    saved = output if as_it_is else add(UNROUNDED, output)
+    saved.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+    copy = add(aten.clone.default, saved) if as_it_is else add(aten._to_copy.default, saved, dtype=dtype)
+    for user in users:
+        user.replace_input_with(output, copy)
+    return saved
 
 
 def _with_row_statistics(softmax: fx.Node, is_plain: bool) -> fx.Node:
