@@ -21,14 +21,21 @@ WORKLOADS = """
     scale softmax_temp vocab_softmax clip_norm layernorm column_sum
 """
 _MODELS = [name for name in CASES if name.endswith(("_inference", "_training"))]
+_TEMPLATE_SUITES = ("attention.", "quantised_matmuls.", "convolutions.")
+_TEMPLATES = [name for name, case in CASES.items() if case.name.startswith(_TEMPLATE_SUITES)]
 PARTS = {
     "workloads": WORKLOADS.split(),
-    "others": [name for name in CASES if name not in (*WORKLOADS.split(), *_MODELS)],
+    "others": [name for name in CASES if name not in (*WORKLOADS.split(), *_MODELS, *_TEMPLATES)],
+    "templates": _TEMPLATES,
     "models": [*_MODELS, *gpt2.NAMES],
     "host": ["one_op", "many_kernels"],
 }
 _DEFAULTS = ["solder", "eager", "inductor"]
-_MODES = {"workloads": "max-autotune-no-cudagraphs", "host": "reduce-overhead"}
+_MODES = {
+    "workloads": "max-autotune-no-cudagraphs",
+    "templates": "max-autotune-no-cudagraphs",
+    "host": "reduce-overhead",
+}
 _ROUNDS = 15
 
 

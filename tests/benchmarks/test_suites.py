@@ -22,7 +22,7 @@ from kernelwatch.measure.prepare import prepare
 
 ROOT = Path(__file__).parents[2]
 LIBRARY_MATMULS = {f"aten.{name}.default" for name in ("mm", "addmm", "bmm", "baddbmm", "_int_mm", "_scaled_mm")}
-LIBRARY_ATTENTION = "solder.fused_attention.default"
+LIBRARY_CALLS = {*LIBRARY_MATMULS, "solder.fused_attention.default", "aten.convolution.default"}
 MATMULS = [case for case in PROGRAMS if case.name.startswith("matmul_templates.")]
 MODELS = [case for case in PROGRAMS if case.name.startswith("models.")]
 
@@ -45,7 +45,7 @@ def test_asv_finds_each_benchmark_once():
 
 
 @each([case for case in PROGRAMS if case not in MODELS])
-def test_solder_falls_back_for_nothing_but_a_templates_library_call(case):
+def test_solder_falls_back_for_nothing_but_matmuls_plain_attention_and_dense_convolutions(case):
     arguments = case.inputs("meta")
     assert set(solder.explain(case.function, *arguments, arch="sm_90").fallbacks) <= {
         *LIBRARY_MATMULS,
