@@ -14,7 +14,7 @@ def cells(table):
 
 
 def test_every_case_is_in_one_part():
-    listed = [name for part in ("workloads", "others", "models") for name in PARTS[part]]
+    listed = [name for part in ("workloads", "others", "templates", "models") for name in PARTS[part]]
     assert sorted(listed) == sorted([*CASES, *NAMES]) and len(PARTS["workloads"]) == 17
 
 

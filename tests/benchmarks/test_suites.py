@@ -47,10 +47,7 @@ def test_asv_finds_each_benchmark_once():
 @each([case for case in PROGRAMS if case not in MODELS])
 def test_solder_falls_back_for_nothing_but_matmuls_plain_attention_and_dense_convolutions(case):
     arguments = case.inputs("meta")
-    assert set(solder.explain(case.function, *arguments, arch="sm_90").fallbacks) <= {
-        *LIBRARY_MATMULS,
-        LIBRARY_ATTENTION,
-    }
+    assert set(solder.explain(case.function, *arguments, arch="sm_90").fallbacks) <= LIBRARY_CALLS
     if case in MATMULS:
         forced = solder.explain(case.function, *arguments, arch="sm_90", options={"matmul": "template"})
         assert not forced.fallbacks
