@@ -108,7 +108,7 @@ def test_products_that_are_needed_apart_stay_apart():
 
 
 @every_rung
-def test_any_number_of_products_share_an_accumulator(rung):
+def test_several_products_share_an_accumulator(rung):
     def program(a, b, c):
         total = torch.matmul(a, b)
         total += c @ b[:24]
@@ -118,6 +118,20 @@ def test_any_number_of_products_share_an_accumulator(rung):
     check_own(program, *inputs, rung=rung, tolerance=0)
     (kernel,) = solder.explain(program, *inputs, options={"matmul": "template"}).kernels
     assert kernel.source.count("tl.dot") == 3 and kernel.ops == ("mm_plus_mm",)
+
+
+def test_a_long_sum_of_products_fits_the_parameters_of_a_kernel():
+    """As in a recurrent network's gradient. A launch takes 4 KB of parameters, and a descriptor 128 bytes."""
+
+    def program(xs, ys):
+        total = xs[0].T @ ys[0]
+        for x, y in zip(xs[1:], ys[1:], strict=True):
+            total = total + x.T @ y
+        return total
+
+    kernels = solder.explain(program, *([meta(64, 2048) for _ in range(20)] for _ in range(2))).kernels
+    assert 1 < max(kernel.source.count("tl.dot") for kernel in kernels) < 4096 // 128 // 2
+    check(program, whole(11, 8, 16, dtype=torch.float32), whole(11, 8, 16, dtype=torch.float32), rung="evaluator")
 
 
 @every_rung

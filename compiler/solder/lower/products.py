@@ -15,6 +15,8 @@ from solder.ir.program import Call, Kernel, Matmul, Program, Step
 from solder.ir.values import Dot, Load, Value, substitute
 from solder.lower.rule import aten
 
+_MAX_PRODUCTS = 8  # Each has a loop and parameters of its own, and keeps its operands alive until the sum.
+
 
 def join_products(program: Program) -> Program:
     """Takes a program as it was lowered, in which an addition is still a kernel of its own."""
@@ -67,7 +69,11 @@ def _terms(step: Step) -> list[Buffer]:
 
 def _joined(first: Matmul, second: Matmul, out: Buffer) -> Matmul | None:
     (store,), (other,) = first.kernel.stores, second.kernel.stores
-    if (store.view.shape, store.view.strides) != (other.view.shape, other.view.strides):
+    products = first.products + second.products
+    if len(products) > _MAX_PRODUCTS or (store.view.shape, store.view.strides) != (
+        other.view.shape,
+        other.view.strides,
+    ):
         return None
     result = View(out, store.view.shape, store.view.strides, store.view.offset)
     operands: list[tuple[Value, Value]] = []
@@ -79,7 +85,6 @@ def _joined(first: Matmul, second: Matmul, out: Buffer) -> Matmul | None:
             operands.append((left, right))
     total = Dot(torch.float32, tuple(operands), tuple(k_axes)).to(out.dtype)
     kernel = Kernel(first.kernel.axes, tuple(k_axes), (Store(result, store.index, total),), ("mm_plus_mm",))
-    products = first.products + second.products
     calls = [_call(aten.mm, products[0], result), *(_call(aten.addmm, (result, *one), result) for one in products[1:])]
     return Matmul("mm_plus_mm", products, None, kernel, tuple(calls))
 
