@@ -179,7 +179,7 @@ USES = {
     "normalised": lambda y: [F.group_norm(y, 2) * y, F.batch_norm(y, None, None, training=True) * y],
     "resized": lambda y: [torch.cat([F.interpolate(y, scale_factor=2), F.pad(y, (2, 3, 3, 3))], 1)],
     "updated": lambda y: [y.clone().index_fill_(1, torch.tensor([1], device=y.device), 0), y[:, 1:3].mul_(2)],
-    "bits": lambda y: [y * (y.view(torch.int32) < 0)],
+    "bits": lambda y: [y * (y.view(torch.int32) < 0), y * (y.view(torch.int8)[..., 3::4] < 0)],
 }
 
 
@@ -214,6 +214,32 @@ def test_returned_views_still_alias_each_other():
     whole, part = torch.compile(program, backend=Evaluator())(torch.randn(2, 3, 5, 5), torch.randn(4, 3, 3, 3))
     part.zero_()
     assert not whole[:, 1].any()
+
+
+@pytest.mark.parametrize(("image", "channels"), [(3, 8), (5, 1)], ids=["one_pixel", "one_channel"])
+def test_autograd_sees_that_a_saved_result_was_overwritten(image, channels):
+    """These results are channels-first and channels-last at once."""
+
+    def program(x, weight):
+        y = F.conv2d(x, weight)
+        return y, y.sin()
+
+    args = torch.randn(2, 8, image, image, requires_grad=True), torch.randn(channels, 8, 3, 3)
+    y, z = torch.compile(program, backend="solder", options={"target": "triton"})(*args)
+    y.mul_(3)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        z.sum().backward()
+
+
+def test_the_library_is_given_the_layout_of_eager_unless_layouts_are_converted(monkeypatch):
+    def program(x, first, second):
+        return [F.conv2d(F.conv2d(x, first), second)]
+
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    args = torch.randn(5, 2, 6, 8).permute(1, 3, 0, 2), torch.randn(8, 8, 1, 1), torch.randn(8, 8, 3, 3)
+    got, want = torch.compile(program, backend=Evaluator())(*args), program(*args)
+    assert_same(got, want, "the result")
+    assert got[0].stride() == want[0].stride()
 
 
 def test_a_network_trains_channels_last():
@@ -309,3 +335,18 @@ def test_bad_arguments_are_still_errors(change, groups):
     with pytest.raises(RuntimeError) as caught:
         torch.compile(lambda: F.conv2d(**arguments, groups=groups), backend=Evaluator())()
     assert "CompileError" not in str(caught.value)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("shape", [(2, 8, 5, 6), (3, 8, 6, 6), (2, 4, 6, 6)], ids=str)
+def test_a_gradient_of_the_wrong_shape_is_still_an_error(shape, dynamic):
+    x, weight = torch.randn(2, 8, 8, 8), torch.randn(8, 1, 3, 3)
+
+    def program(gradient):
+        return nn.grad.conv2d_input(x.shape, weight, gradient, groups=8)
+
+    compiled, gradient = torch.compile(program, backend=Evaluator(), dynamic=dynamic), torch.randn(2, 8, 6, 6)
+    assert_same(compiled(gradient), program(gradient), "the result")
+    for function in (program, compiled):
+        with pytest.raises(RuntimeError):
+            function(torch.randn(shape))

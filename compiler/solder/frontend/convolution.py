@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, fx
 
 from solder.frontend.editing import example, has_known_sizes
-from solder.frontend.sizes import Sizes
 from solder.frontend.torch_private import tree_leaves
 from solder.ir.dtypes import HALVES
 
@@ -52,9 +51,9 @@ class Convolution:
     def match(node: fx.Node) -> "Convolution | None":
         """From `convolution` or `convolution_backward`. What ATen would refuse is left to it, and keeps its error."""
         if node.target is aten.convolution.default:
-            x, weight, bias, *settings = example(node.args)
+            result, (x, weight, bias, *settings) = example((node, node.args))
         elif node.target is aten.convolution_backward.default:
-            _gradient, x, weight, _bias_shape, *settings, _wanted = example(node.args)
+            result, x, weight, _bias_shape, *settings, _wanted = example(node.args)
             bias = None
         else:
             return None
@@ -65,10 +64,19 @@ class Convolution:
             return None
         settings = [list(item) * ((x.dim() - 2) // len(item)) if isinstance(item, list) else item for item in settings]
         found = Convolution(x, weight, *settings)
-        outputs = Sizes.hint(weight.shape[1] * found.groups if found.transposed else weight.shape[0])
-        bias_fits = bias is None or [*map(Sizes.hint, bias.shape)] == [outputs]
-        is_valid = min(found.padding) >= 0 and min(found.stride + found.dilation) > 0 and outputs % found.groups == 0
-        return found if bias_fits and is_valid and x.dtype in (*HALVES, torch.float32) else None
+        is_valid = min(found.padding) >= 0 and min(found.stride + found.dilation) > 0 and found._gives(result)
+        bias_fits = bias is None or bias.shape == result.shape[1:2]
+        return found if is_valid and bias_fits and x.dtype in (*HALVES, torch.float32) else None
+
+    def _gives(self, result: Tensor) -> bool:
+        """Whether the shapes fit, which tracing does not check in full. Comparing dynamic sizes guards on them."""
+        source, target = (result, self.x) if self.transposed else (self.x, result)
+        outputs, per_group, *window = self.weight.shape
+        if source.dim() != target.dim() or source.shape[1] != per_group * self.groups or outputs % self.groups:
+            return False
+        dims = zip(source.shape[2:], window, self.stride, self.padding, self.dilation, strict=True)
+        image = [(size + 2 * pad - gap * (taps - 1) - 1) // step + 1 for size, taps, step, pad, gap in dims]
+        return list(target.shape) == [source.shape[0], outputs, *image]
 
     @property
     def settings(self) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ from torch import Tensor, fx
 
 from solder.frontend import convolution
 from solder.frontend.convolution import CHANNEL_GROUP, MAX_TAPS, Convolution
-from solder.frontend.editing import Editor, example, in_order, memory_order
+from solder.frontend.editing import Editor, example, in_order, memory_order, same_layout
 from solder.frontend.sizes import Sizes
 
 aten = torch.ops.aten
@@ -63,7 +63,7 @@ class _Forms:
             return call(convolution.depthwise_convolution, x, weight, bias, *layer.settings, result=result)
         if self._multiplies(x):
             return self._matmul(x, call(aten.squeeze.dims, weight, self.image), bias)
-        result = in_order(result, self.channels_last) if self.converts else result
+        x, result = self._as_in_eager(x), self._of_library(result)
         product = call(aten.convolution.default, x, self._arranged(weight), None, *layer.settings, result=result)
         if bias is None:
             return product
@@ -81,7 +81,7 @@ class _Forms:
             return call(convolution.depthwise_input_gradient, *arguments, result=_laid_out_as(gradient, result))
         if self._multiplies(gradient):
             return self._matmul(gradient, call(aten.t.default, call(aten.squeeze.dims, weight, self.image)), None)
-        return self._from_library(0, result, gradient, x, weight)
+        return self._from_library(0, result, gradient, self._as_in_eager(x), weight)
 
     def weight_gradient(self, result: Tensor, gradient: fx.Node, x: fx.Node, weight: fx.Node) -> fx.Node:
         layer, editor = self.layer, self.editor
@@ -113,11 +113,20 @@ class _Forms:
     def _arranged(self, x: fx.Node) -> fx.Node:
         return self.editor.in_order(x, self.channels_last) if self.converts else x
 
+    def _as_in_eager(self, x: fx.Node) -> fx.Node:
+        """The library gives its result the layout of `x`, which an earlier layer may have changed."""
+        is_moved = not self.converts and not same_layout(example(x), self.layer.x)
+        return self.editor.in_order(x, memory_order(self.layer.x)) if is_moved else x
+
+    def _of_library(self, result: Tensor) -> Tensor:
+        """Eager's own strides where those are as good, so that a result that is returned is no view of a saved one."""
+        last = in_order(result, self.channels_last)
+        return last if self.converts and not same_layout(last, result) else result
+
     def _from_library(self, position: int, result: Tensor, *operands: fx.Node) -> fx.Node:
-        result = in_order(result, self.channels_last) if self.converts else result
         wanted = [other == position for other in range(3)]
         arguments = *map(self._arranged, operands), None, *self.layer.settings, wanted
-        results = tuple(result if is_wanted else None for is_wanted in wanted)
+        results = tuple(self._of_library(result) if is_wanted else None for is_wanted in wanted)
         gradients = self.editor.call(aten.convolution_backward.default, *arguments, result=results)
         return self.editor.call(operator.getitem, gradients, position)
 

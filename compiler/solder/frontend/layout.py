@@ -87,9 +87,11 @@ class _Layouts:
             return False
         elif op in _VIEWS:
             result = node.target(*example(node.args), **example(node.kwargs))  # type: ignore[operator]
+        elif node.target is aten.view.dtype:
+            return False
         else:
             result = example(parent).reshape(example(node).shape)
-            if node.target is aten.view.dtype or storage_identity(result) != storage_identity(example(parent)):
+            if storage_identity(result) != storage_identity(example(parent)):
                 return False
             node.target = aten.reshape.default
         self.views.add(node)
