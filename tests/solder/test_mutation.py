@@ -167,3 +167,60 @@ def test_inputs_that_share_memory_but_no_storage(how, dynamic, shifts, device):
         ours, eagers = (duplicate([torch.arange(16.0)], device)[0] for _ in range(2))
         got, want = (run(x[:6:2], share(x[shift : shift + 3])) for run, x in ((compiled, ours), (program, eagers)))
         assert_same([got, ours], [want, eagers], f"shifted by {shift}")
+
+
+def second_half(x, weight):
+    x.add_(1)
+    return x[len(x) // 2 :], x.t().split(len(x) // 2, 1)[1], (x * weight).sin()
+
+
+def scaled_half(x, weight):
+    x.t().mul_(weight[:, None])
+    return x[len(x) // 2 :], x
+
+
+@pytest.mark.parametrize("program", [second_half, scaled_half])
+@pytest.mark.parametrize("trains", [False, True])
+def test_returned_views_of_an_updated_input_that_is_itself_a_view(program, trains):
+    compiled = torch.compile(program, backend="solder", dynamic=True, fullgraph=True)
+    for rows in (8, 12):
+        found, args = [], (torch.randn(rows, 6), torch.randn(3, requires_grad=trains))
+        for function in (compiled, program):
+            memory, weight = duplicate(args)
+            results = function(memory[2:, ::2], weight)
+            gradient = torch.autograd.grad(sum(one.sum() for one in results), weight) if trains else ()
+            found.append([results, memory, gradient, [(one.storage_offset(), one.stride()) for one in results[:2]]])
+        assert_same(*found, f"{rows} rows")
+
+
+def test_returned_views_of_overlapping_inputs():
+    def program(a, b):
+        a.add_(1)
+        return a[:2], b[1:], b * 2
+
+    x = torch.arange(12.0)
+    check(program, x[2:8], x[4:], rung="cpp")
+
+
+def indexed_cache(cache, new, positions):
+    return cache.index_copy_(1, positions, new), cache[:, :9]
+
+
+def assigned_cache(cache, new, positions):
+    cache[:, positions] = new
+    return cache
+
+
+def sliced_cache(cache, new, positions):
+    cache[: len(new), 4 : 4 + new.shape[1]] = new
+    return cache
+
+
+@pytest.mark.parametrize("program", [indexed_cache, assigned_cache, sliced_cache])
+def test_a_cache_that_is_returned_is_not_copied(program):
+    compiled = torch.compile(program, backend=(backend := Evaluator()))
+    for batch, count in ((5, 3), (6, 4)):
+        args = torch.randn(batch, 64, 7), torch.randn(batch, count, 7), torch.randperm(64)[:count]
+        ours, eagers = duplicate(args), duplicate(args)
+        assert_same(compiled(*ours), program(*eagers), "the cache")
+    assert backend.fallbacks == [] and all(kernel.points <= args[1].numel() for kernel in backend.kernels)

@@ -1,12 +1,14 @@
 """Numbers at the edges: integers beyond 64 bits, scalars beyond a dtype, empty rows and far coordinates."""
 
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.solder.rungs import DEVICES, Evaluator, assert_same, check, duplicate, needs_gpu
+from tests.solder.rungs import DEVICES, Evaluator, assert_same, check, check_own, duplicate, needs_gpu
 
 RUNGS = ["cpp", "interpreter", pytest.param("gpu", marks=needs_gpu)]
 
@@ -95,6 +97,31 @@ def test_a_scalar_beyond_the_dtype(name, device):
     agree(TAKE_A_SCALAR[name], *((x.to(torch.int8), s) for s in (5, 300, -200)), device=device, dynamic=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_tensor_of_a_run_time_float_overflows_to_infinity(dtype):
+    def program(x, s):
+        return x + torch.tensor([s, 1.0], dtype=dtype)
+
+    x = torch.ones(2)
+    check(program, x, 1.5, rung="evaluator", dynamic=True, then=[(x, 1e300), (x, -1e300)])
+
+
+def test_sizes_that_fit_the_dtype_need_no_fallback():
+    def program(x, places):
+        return x.lerp(x * 2, 1 / len(x))[places.clamp(0, len(x) - 1)], x.half().masked_fill(x > 0, len(x))
+
+    check_own(program, torch.randn(5), torch.tensor([1, 9]).int(), rung="evaluator", dynamic=True)
+
+
+def test_an_optimizer_step_has_no_fallback_whatever_was_imported_first():
+    script = """
+import torch
+from tests.solder.rungs import check_own
+check_own(lambda v, g: v.addcmul_(g, g, value=0.1), torch.ones(3), torch.randn(3), rung="evaluator")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 OF_A_SELECTION = {
     "max": torch.max,
     "amin": lambda x: x.amin(0),
@@ -116,7 +143,7 @@ def test_a_selection_that_turns_out_empty(name, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("padding", ["zeros", "border"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 def test_grid_sample_far_outside(padding, device):
     def program(image, grid):
         modes = [(mode, corners) for mode in ("bilinear", "nearest", "bicubic") for corners in (False, True)]

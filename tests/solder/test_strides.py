@@ -1,5 +1,7 @@
 """Results have eager's strides, even where torch's tracing gets them wrong."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -58,3 +60,15 @@ def test_a_selection_from_a_permuted_tensor_is_not_run_to_find_its_layout():
 
     x = torch.randn(4, 3, 6).permute(2, 0, 1)
     assert_same(torch.compile(program, backend="solder", fullgraph=True)(x), program(x), "the selection")
+
+
+def test_finding_the_layout_of_a_lookup_does_not_copy_the_table(monkeypatch):
+    def program(table, rows):
+        return table.transpose(0, 2)[:, rows]
+
+    monkeypatch.setattr(torch, "empty_strided", allocate := Mock(wraps=torch.empty_strided))
+    table, rows = torch.randn(3, 1000, 5), torch.tensor([7, 2])
+    got, want = torch.compile(program, backend="solder")(table, rows), program(table, rows)
+    assert torch.equal(got, want) and got.stride() == want.stride()
+    real = [call.args[0] for call in allocate.call_args_list if call.kwargs.get("device") == table.device]
+    assert (2, 2, 2) in real and (5, 1000, 3) not in real

@@ -12,9 +12,10 @@ from torch.fx import GraphModule
 
 from solder.frontend.decompositions import decompositions
 from solder.frontend.flex import spell_out_flex_attention
-from solder.frontend.mutation import protect_saved
+from solder.frontend.mutation import drop_whole_slices, protect_saved, return_views_of_inputs
 from solder.frontend.overlap import guard_overlap
 from solder.frontend.randomness import partition_with_same_draws
+from solder.frontend.scalars import widen_tensors_of_numbers
 from solder.frontend.sizes import bound_integer_inputs
 from solder.frontend.strides import order_pooled_sequences
 from solder.frontend.torch_private import (
@@ -44,24 +45,37 @@ def capture(
 ) -> Any:
     """`compile_graph` is also told whether Dynamo guards the layouts of the graph's inputs."""
     bound_integer_inputs(graph.graph)
+    widen_tensors_of_numbers(graph)
     order_pooled_sequences(graph)
     spell_out_flex_attention(graph)
     mutated: list[int] = []
+    backward: GraphModule | None = None
+    results = 0
 
     def compile_forward(aten_graph: GraphModule, examples: Sequence[Any]) -> Runner:
         mutated.extend(mutated_inputs(len(inputs)))
         return compile_boxed(aten_graph, examples, guarded=not any(map(is_zero_without_memory, inputs)))
 
     def compile_inference(aten_graph: GraphModule, examples: Sequence[Any]) -> Runner:
+        return_views_of_inputs(aten_graph)
+        drop_whole_slices(aten_graph)
         rewrite(aten_graph)
         return compile_forward(aten_graph, examples)
 
+    def compile_training(forward: GraphModule, examples: Sequence[Any]) -> Runner:
+        """torch says what aliases what only now, not while it partitions."""
+        assert backward
+        return_views_of_inputs(forward)
+        protect_saved(forward, backward, results)
+        return compile_forward(forward, examples)
+
     def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
         """The backward pass recomputes what is cheaper to fuse into it than to keep."""
+        nonlocal backward, results
         rewrite(joint)
         cut = partial(min_cut_rematerialization_partition, joint, *args, **kwargs)
         forward, backward = partition_with_same_draws(joint, cut)
-        protect_saved(forward, backward, kwargs["num_fwd_outputs"])
+        results = kwargs["num_fwd_outputs"]
         return forward, backward
 
     def compile_boxed(aten_graph: GraphModule, _inputs: Sequence[Any], guarded: bool) -> Runner:
@@ -70,7 +84,7 @@ def capture(
         return runner
 
     tracer = aot_autograd(
-        fw_compiler=compile_forward,
+        fw_compiler=compile_training,
         bw_compiler=partial(compile_boxed, guarded=False),
         inference_compiler=compile_inference,
         decompositions=decompositions(own_dropout),

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from solder.frontend.editing import has_known_sizes
 from solder.frontend.foreach import foreach_decompositions
 from solder.frontend.randomness import dropout
 from solder.frontend.rewrites import OWN_REWRITES
@@ -20,6 +21,7 @@ from solder.frontend.sizes import memory_order, value_range
 from solder.frontend.strides import MISTRACED, with_eager_layout
 from solder.frontend.torch_private import (
     GuardOnDataDependentSymNode,
+    disable_proxy_modes_tracing,
     get_decompositions,
     tree_leaves,
 )
@@ -88,6 +90,7 @@ def decompositions(own_dropout: bool = True) -> dict[Any, Callable[..., Any]]:
         **{op: partial(_where_it_applies, op, rewrite) for op, rewrite in table.items()},
         **{op: partial(_update_of_expanded, op) for op in updates},
         aten._unsafe_index.Tensor: _resized_in_order,
+        aten.index_put.default: _guard_shape_of_values,
         aten._unique.default: _unique_of_unknown_length,
         # Autograd detaches what it saves, and the partitioner does not recompute across that.
         aten.detach.default: aten.alias.default,
@@ -124,6 +127,17 @@ def _update_of_expanded(op: Callable[..., Any], base: Tensor, *args: Any, **kwar
     """torch 2.11 traces the result with the base's zero strides, though its elements differ."""
     if any(isinstance(stride, int) and stride == 0 for stride in base.stride()) and not base.is_contiguous():
         return op(base.contiguous(), *args, **kwargs)
+    return NotImplemented
+
+
+def _guard_shape_of_values(x: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
+    """Tracing does not compare the values' shape with the places', so equal sizes would remain different symbols."""
+    given = [index for index in indices if index is not None]
+    selects = any(index.dtype in (torch.bool, torch.uint8) for index in given)
+    if not selects and all(map(has_known_sizes, (x, values, *given))):
+        with disable_proxy_modes_tracing():
+            for size, wanted in zip(reversed(values.shape), reversed(aten.index(x, indices).shape), strict=False):
+                bool(size == wanted)
     return NotImplemented
 
 

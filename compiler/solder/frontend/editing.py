@@ -7,13 +7,20 @@ import torch
 from torch import Tensor, fx
 
 from solder.frontend.sizes import Sizes
+from solder.frontend.torch_private import OpOverload
 
 aten = torch.ops.aten
+_VIEWS_WITHOUT_ALIAS_MARK = (aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default)
 
 
 def example(argument: Any) -> Any:
     """What tracing saw in place of each node."""
     return fx.map_arg(argument, lambda node: node.meta.get("val"))
+
+
+def is_view(node: fx.Node) -> bool:
+    op = node.target
+    return isinstance(op, OpOverload) and op.namespace == "aten" and (op.is_view or op in _VIEWS_WITHOUT_ALIAS_MARK)
 
 
 def memory_order(x: Tensor) -> list[int]:
@@ -52,7 +59,7 @@ class Editor:
         """`result` is the node's example. By default the operation computes it."""
         with self.place.graph.inserting_before(self.place):
             node = self.place.graph.call_function(op, args, kwargs)
-        node.meta = self.meta | {"val": op(*example(args), **kwargs) if result is None else result}
+        node.meta = self.meta | {"val": op(*example(args), **example(kwargs)) if result is None else result}
         return node
 
     def sizes(self, x: fx.Node) -> list[fx.Node | int]:

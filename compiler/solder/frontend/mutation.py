@@ -3,12 +3,15 @@
 torch traces a custom operator or Triton kernel that writes to its arguments as one that returns changed copies of them.
 """
 
+import operator
+import sys
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
 
 from solder.frontend import torch_private as private
+from solder.frontend.editing import Editor, example, is_view, same_layout
 
 aten = torch.ops.aten
 
@@ -73,8 +76,8 @@ def protect_saved(forward: fx.GraphModule, backward: fx.GraphModule, results: in
     The partitioner saves such an input in place of a copy that the program made of it.
     """
     graph, output = forward.graph, forward.graph.output_node()
-    updated_later = {node.name for node in _updated_inputs(backward)}
-    overwritten = {_storage(node) for node in _updated_inputs(forward) if node.name not in updated_later}
+    updated_later = {node.name for node in _copies(backward)}
+    overwritten = {_storage(node) for node in _updates(forward) if node.name not in updated_later}
     outputs = private.tree_leaves(output.args)
     for position, node in enumerate(outputs[results:], results):
         if overwritten and _storage(node) in overwritten:
@@ -88,8 +91,61 @@ def protect_saved(forward: fx.GraphModule, backward: fx.GraphModule, results: in
     forward.recompile()
 
 
-def _updated_inputs(module: fx.GraphModule) -> list[fx.Node]:
-    return [node.all_input_nodes[0] for node in module.graph.find_nodes(op="call_function", target=aten.copy_.default)]
+def return_views_of_inputs(module: fx.GraphModule) -> None:
+    """Take each returned view of an updated input from that input. torch takes it from the tensor of new values.
+
+    That tensor would have to be stored. And with dynamic sizes, torch applies its offset and strides to the input.
+    """
+    inputs, output = module.graph.find_nodes(op="placeholder"), module.graph.output_node()
+    outputs, updates, copies = private.tree_leaves(output.args), _updates(module), _copies(module)
+    for position, index in private.aliasing_of_outputs(len(inputs))[1].items():
+        if (base := inputs[index]) in updates:
+            outputs[position] = _replayed(outputs[position], updates[base], copies.get(base, base)) or outputs[position]
+    output.args = (tuple(outputs),)
+    module.recompile()
+
+
+def _replayed(view: fx.Node, old_base: fx.Node, base: fx.Node) -> fx.Node | None:
+    """The same view of another base. None if it is no view of `old_base`."""
+    if view is old_base:
+        return base
+    if not (is_view(view) or view.target is operator.getitem):
+        return None
+    op: Any = view.target
+    parent = _replayed(view.all_input_nodes[0], old_base, base)
+    return parent and Editor(view, view.graph.output_node()).call(op, parent, *view.args[1:], **view.kwargs)
+
+
+def drop_whole_slices(module: fx.GraphModule) -> None:
+    """With dynamic sizes torch traces each `:` of `cache[:, :, i] = new`, which hides an in-place write."""
+    graph = module.graph
+    if graph.find_nodes(op="call_function", target=aten.as_strided.default):  # It could tell the storages apart.
+        return
+    for op, position in ((aten.slice.Tensor, 0), (aten.slice_scatter.default, 1)):
+        for node in graph.find_nodes(op="call_function", target=op):
+            source = node.args[position]
+            if node.args[position + 2 :] != (0, sys.maxsize) or node.kwargs or graph.output_node() in node.users:
+                continue
+            is_write = source.target is aten.index_put.default and len(source.users) == 1
+            old, new = example((source, node))
+            if is_view(node) or (is_write and old.dtype == new.dtype and same_layout(old, new)):
+                node.replace_all_uses_with(source)
+                graph.erase_node(node)
+    module.recompile()
+
+
+def _copies(module: fx.GraphModule) -> dict[fx.Node, fx.Node]:
+    """For each input that the graph itself overwrites, the node that does."""
+    copies = module.graph.find_nodes(op="call_function", target=aten.copy_.default)
+    return {copy.all_input_nodes[0]: copy for copy in copies}
+
+
+def _updates(forward: fx.GraphModule) -> dict[fx.Node, Any]:
+    """For each updated input, its new values. If autograd must see the update, torch makes it after the graph."""
+    inputs, outputs = forward.graph.find_nodes(op="placeholder"), private.tree_leaves(forward.graph.output_node().args)
+    indices, _ = private.aliasing_of_outputs(len(inputs))
+    afterwards = {inputs[index]: new for index, new in zip(indices, outputs, strict=False)}
+    return afterwards | {base: copy.args[1] for base, copy in _copies(forward).items()}
 
 
 def _storage(node: fx.Node) -> int | None:

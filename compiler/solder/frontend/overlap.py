@@ -25,6 +25,8 @@ def guard_overlap(
     if len(positions) < 2 or not (changed := set(mutated) & set(positions)):
         return compiled
     traced = _overlaps(inputs, positions, changed)
+    if traced and _returns_view_of_input(eager):  # torch would take the view from the wrong one of their bases.
+        return eager.forward
 
     def call(*args: Any) -> Any:
         overlaps = _overlaps(args, positions, changed)
@@ -50,6 +52,14 @@ def guard_overlap(
         return compiled(*args)
 
     return call_if_apart
+
+
+def _returns_view_of_input(module: fx.GraphModule) -> bool:
+    def storages(nodes: list[fx.Node]) -> set[int]:
+        return {storage_identity(part) for node in nodes for part in _parts(node.meta.get("example_value"))}
+
+    inputs, outputs = module.graph.find_nodes(op="placeholder"), module.graph.output_node().all_input_nodes
+    return bool(storages(inputs) & storages(outputs))
 
 
 def _parts(item: Any) -> Iterator[Tensor]:

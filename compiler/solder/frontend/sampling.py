@@ -48,8 +48,10 @@ def _taps(coordinate: Tensor, size: int, mode: int, padding: int, align_corners:
         if padding == _ZEROS:
             return position
         if padding == _REFLECTION:
-            within_period = (position - start).abs().fmod(2 * span)
-            position = torch.minimum(within_period, 2 * span - within_period) + start
+            distance, period = (position - start).abs(), 2 * span
+            # Eager's remainder is exact only on a GPU, which shows far from the image.
+            rest = distance.fmod(period) if position.is_cuda else distance - (distance / period).trunc() * period
+            position = torch.minimum(rest, period - rest) + start
         return torch.where(position > 0, position, 0).clamp(max=size - 1)  # NaN goes to the first pixel.
 
     def tap(position: Tensor, weight: Tensor | int) -> _Tap:

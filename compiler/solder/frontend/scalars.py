@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import fx
 
 from solder.frontend.sizes import Sizes, value_range
-from solder.frontend.torch_private import scalar_arguments
+from solder.frontend.torch_private import scalar_arguments, tensor_from_numbers
 from solder.ir.node import leaves
 
 
@@ -20,7 +21,7 @@ def may_overflow(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dtype:
 
 
 def fits(number: Any, dtype: torch.dtype) -> bool:
-    """Whether the dtype's range certainly includes the number."""
+    """Whether the dtype's range includes the number. For one that changes between calls, this may add a guard."""
     if dtype == torch.bool or not isinstance(number, int | float | torch.SymInt | torch.SymFloat):
         return True
     if isinstance(number, float) and not math.isfinite(number):
@@ -31,7 +32,10 @@ def fits(number: Any, dtype: torch.dtype) -> bool:
     if isinstance(number, torch.SymInt) and greatest >= 2**63 - 1:
         number = Sizes.hint(number)  # If another value may need more bits, lowering sees to that.
     low, high = value_range(number)
-    return least <= low and high <= greatest
+    if least <= low and high <= greatest:
+        return True
+    is_guardable = isinstance(number, torch.SymInt | torch.SymFloat) and number.node.hint is not None
+    return is_guardable and bool(least <= number) and bool(number <= greatest)
 
 
 def finite_range(dtype: torch.dtype) -> tuple[float, float]:
@@ -39,3 +43,14 @@ def finite_range(dtype: torch.dtype) -> tuple[float, float]:
         return 0, 1
     info = torch.finfo(dtype) if dtype.is_floating_point or dtype.is_complex else torch.iinfo(dtype)
     return info.min, info.max
+
+
+def widen_tensors_of_numbers(module: fx.GraphModule) -> None:
+    """`torch.tensor` rounds a large float to infinity, but is traced as a call that refuses it. So go through fp64."""
+    for node in module.graph.find_nodes(op="call_function", target=tensor_from_numbers):
+        if (dtype := node.meta["example_value"].dtype).is_floating_point and len(node.args) == 1:
+            options = {**node.kwargs, "dtype": torch.float64}
+            with module.graph.inserting_before(node):
+                wide = module.graph.call_function(tensor_from_numbers, node.args, options)
+            node.target, node.args, node.kwargs = torch.Tensor.to, (wide, dtype), {}
+            module.recompile()

@@ -41,7 +41,9 @@ def with_eager_layout(op: Any, rewrite: Callable[..., Any] | None, *args: Any, *
     with private.disable_proxy_modes_tracing():
         orders = traced = _orders(op(*args, **kwargs))
     if op in MISTRACED and _has_known_sizes(op, args):
-        real = _real_orders(op, _described(args), _described(list(kwargs.items())))
+        first, *others = _described(args)
+        first = _miniature(first) if op is aten.index.Tensor else first  # A table or cache may be too large to copy.
+        real = _real_orders(op, (first, *others), _described(list(kwargs.items())))
         orders = real + traced[len(real) :]
     if rewrite is None:
         if orders == traced:
@@ -105,6 +107,13 @@ def _described(argument: Any) -> Any:
     if isinstance(argument, torch.SymFloat | torch.SymBool):
         return 1
     return Sizes.hint(argument) if isinstance(argument, torch.SymInt) else argument
+
+
+def _miniature(x: _Operand) -> _Operand:
+    """At most two long in each dimension, with its strides in the same order."""
+    steps = sorted({0, *x.strides})
+    strides = tuple(2 ** steps.index(stride) // 2 for stride in x.strides)
+    return x._replace(shape=tuple(min(size, 2) for size in x.shape), strides=strides)
 
 
 def _sample(argument: Any, byte: int) -> Any:

@@ -33,6 +33,7 @@ from torch._higher_order_ops.auto_functionalize import (
 from torch._higher_order_ops.flex_attention import flex_attention as flex_attention_operator
 from torch._higher_order_ops.triton_kernel_wrap import triton_kernel_wrapper_functional, triton_kernel_wrapper_mutation
 from torch._ops import OpOverload, OpOverloadPacket
+from torch._refs import tensor as tensor_from_numbers
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_symbols
@@ -64,6 +65,21 @@ def mutated_inputs(count: int) -> list[int]:
     if len(changes) != count:  # torch has regrouped overlapping inputs or tensor subclasses, so positions differ.
         return list(range(count)) if any(changes) else []
     return [position for position, changed in enumerate(changes) if changed]
+
+
+def aliasing_of_outputs(count: int) -> tuple[list[int], dict[int, int]]:
+    """For the forward graph being traced, if it has `count` inputs.
+
+    First, the inputs whose new values lead its outputs. Then, by an output's position, the input that it is a view of.
+    """
+    context = TracingContext.try_get()
+    metadata = context and context.fw_metadata
+    if not metadata or len(metadata.input_info) != count:  # Tensor subclasses or effects shift the positions.
+        return [], {}
+    updated = metadata.mutated_inp_runtime_indices
+    outputs: Any = enumerate(metadata.output_info, len(updated))
+    kinds = ("alias_of_input", "is_input")
+    return updated, {position: info.base_idx for position, info in outputs if info.output_type.name in kinds}
 
 
 def overload_name(op: OpOverload) -> str:

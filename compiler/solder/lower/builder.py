@@ -9,17 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from solder.frontend.editing import is_view
 from solder.frontend.mutation import mutation_of
 from solder.frontend.randomness import SEED
 from solder.frontend.sizes import Sizes, is_size, specialize_if_0_or_1
-from solder.frontend.torch_private import OpOverload
 from solder.ir.index import ONE, Index, Shape, Symbol, as_index
 from solder.ir.memory import Buffer, View, dense_buffer
 from solder.ir.program import Call, Handle, Step, Variable
 from solder.lower.rule import Unsupported, aten
 from solder.runtime import tensors
-
-_VIEWS_WITHOUT_ALIAS_MARK = (aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default)
 
 
 def is_plain(value: Any) -> bool:
@@ -27,11 +25,6 @@ def is_plain(value: Any) -> bool:
     if not isinstance(value, Tensor) or value.layout != torch.strided:
         return False
     return not (value.is_conj() or value.is_neg() or value.is_quantized or value.is_nested)
-
-
-def is_view(node: fx.Node) -> bool:
-    op = node.target
-    return isinstance(op, OpOverload) and op.namespace == "aten" and (op.is_view or op in _VIEWS_WITHOUT_ALIAS_MARK)
 
 
 def _under_as_strided(graph: fx.Graph) -> set[fx.Node]:

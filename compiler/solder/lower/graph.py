@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, fx
 
 from solder.errors import blame
+from solder.frontend.editing import is_view
 from solder.frontend.lines import origin_of
 from solder.frontend.randomness import SEED
 from solder.frontend.sizes import is_size
@@ -18,11 +19,11 @@ from solder.ir.index import ZERO, as_index
 from solder.ir.memory import Buffer, View
 from solder.ir.node import leaves, map_leaves
 from solder.ir.program import Call, Handle, Program, variables_in
-from solder.lower.builder import Builder, is_plain, is_view
+from solder.lower.builder import Builder, is_plain
 from solder.lower.mutation import Mutations
 from solder.lower.passthrough import pass_through
 from solder.lower.products import join_products
-from solder.lower.rule import CHECK_INDICES, RULES, Site, Unsupported, aten
+from solder.lower.rule import CHECK_INDICES, Site, Unsupported, aten, rule_for
 from solder.lower.scalars import Scalars, require_in_range
 from solder.lower.scatter import SCATTERS
 from solder.lower.updates import changed_regions, scatters_in_place
@@ -136,7 +137,7 @@ class _Lowering:
 
     def _compute(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         builder, examples = self.builder, list(leaves(node.meta.get("val")))
-        if node.target not in RULES or not all(map(is_plain, examples)) or kwargs.get("pin_memory"):
+        if not rule_for(node.target) or not all(map(is_plain, examples)) or kwargs.get("pin_memory"):
             raise Unsupported
         results = [builder.buffer(builder.name(), example).whole for example in examples]
         require_in_range(node, results[0].dtype)
@@ -179,10 +180,12 @@ class _Lowering:
         for item in leaves((results, args, list(kwargs.values()))):
             if isinstance(item, Handle) or (isinstance(item, View) and not self._is_native(item, node)):
                 raise Unsupported
-        # An updated input is judged by its traced strides. If later ones overlap, eager's result is undefined too.
-        if any((result.hinted if node.target is aten.copy_.default else result).overlaps_itself for result in results):
+        # A destination is judged by its traced strides. If later ones overlap, eager's result is undefined too.
+        is_copy = node.target in (aten.copy_.default, aten.copy.default)
+        if any((result.hinted if is_copy else result).overlaps_itself for result in results):
             raise Unsupported
-        rule = RULES[node.target]
+        rule = rule_for(node.target)
+        assert rule
         site = Site(origin_of(node), results, self.builder.name, self.scalars.is_number)
         try:
             inspect.signature(rule).bind(site, *args, **kwargs)

@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import fx
 
+from solder.frontend.editing import is_view
 from solder.frontend.mutation import Mutation, mutation_of
 from solder.frontend.sizes import Sizes
 from solder.frontend.torch_private import tree_leaves
 from solder.ir.memory import Buffer, View
-from solder.lower.builder import is_view
 from solder.lower.rule import aten
 
 _SCATTERS = (aten.slice_scatter, aten.select_scatter, aten.diagonal_scatter, aten.as_strided_scatter)

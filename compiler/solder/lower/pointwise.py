@@ -199,8 +199,7 @@ elementwise(_power, aten.pow)
 elementwise(absolute, aten.abs)
 elementwise(lambda a, b: where(is_nan(a) | (b > a), b, a), aten.fmax)
 elementwise(lambda a, b: where(is_nan(a) | (b < a), b, a), aten.fmin)
-if fused_multiply_add := getattr(torch.ops.prims, "fma", None):  # Some torch releases trace `addcmul_` as this.
-    elementwise(lambda a, b, c: a * b + c, fused_multiply_add)
+elementwise(lambda a, b, c: a * b + c, "prims.fma.default")  # Some torch releases trace `addcmul_` as this.
 elementwise(lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype), aten.sign, aten.sgn)
 elementwise(_clamp, aten.clamp, aten.clamp_min)
 elementwise(lambda x, high: _clamp(x, None, high), aten.clamp_max)

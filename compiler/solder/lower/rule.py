@@ -111,6 +111,11 @@ CHECK_INDICES: set[Any] = set()
 """These can fail even when their result is empty."""
 
 
+def rule_for(op: Any) -> Rule | None:
+    """An operation that torch defines only on first use is registered by its name."""
+    return RULES.get(op) or RULES.get(str(op))
+
+
 def lowers(*ops: Any, checks_indices: bool = False) -> Callable[[R], R]:
     """Register a rule for overloads, or for all the overloads of an operation that have no rule of their own."""
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from torch import fx
 
+from solder.frontend.editing import is_view
 from solder.frontend.sizes import is_size
 from solder.ir.index import ONE, as_index
 from solder.ir.memory import View
 from solder.ir.node import leaves
 from solder.ir.program import Handle
-from solder.lower.builder import is_view
 from solder.lower.movement import slice_start
 from solder.lower.rule import Unsupported, aten
 
