@@ -63,7 +63,9 @@ class _Forms:
             return call(convolution.depthwise_convolution, x, weight, bias, *layer.settings, result=result)
         if self._multiplies(x):
             return self._matmul(x, call(aten.squeeze.dims, weight, self.image), bias)
-        x, result = self._as_in_eager(x), self._of_library(result)
+        x, last = self._as_in_eager(x), in_order(result, self.channels_last)
+        # Strides that differ only in form would make a returned result a view, whose updates autograd cannot see.
+        result = last if self.converts and not same_layout(last, result) else result
         product = call(aten.convolution.default, x, self._arranged(weight), None, *layer.settings, result=result)
         if bias is None:
             return product
@@ -118,15 +120,11 @@ class _Forms:
         is_moved = not self.converts and not same_layout(example(x), self.layer.x)
         return self.editor.in_order(x, memory_order(self.layer.x)) if is_moved else x
 
-    def _of_library(self, result: Tensor) -> Tensor:
-        """Eager's own strides where those are as good, so that a result that is returned is no view of a saved one."""
-        last = in_order(result, self.channels_last)
-        return last if self.converts and not same_layout(last, result) else result
-
     def _from_library(self, position: int, result: Tensor, *operands: fx.Node) -> fx.Node:
+        result = in_order(result, self.channels_last) if self.converts else result
         wanted = [other == position for other in range(3)]
         arguments = *map(self._arranged, operands), None, *self.layer.settings, wanted
-        results = tuple(self._of_library(result) if is_wanted else None for is_wanted in wanted)
+        results = tuple(result if is_wanted else None for is_wanted in wanted)
         gradients = self.editor.call(aten.convolution_backward.default, *arguments, result=results)
         return self.editor.call(operator.getitem, gradients, position)
 
