@@ -42,18 +42,18 @@ def _product(
     site.steps.append(Matmul(site.name.lstrip("_"), tuple(products), bias, kernel, tuple(calls)))
 
 
-def _call(site: Site, name: str, *arguments: Any, out_dtype: Sequence[torch.dtype] = (), **keywords: Any) -> Call:
-    if out_dtype and site.out.buffer.device.type == "cpu":
+def library_call(name: str, out: View, *arguments: Any, out_dtype: Sequence[torch.dtype] = (), **keywords: Any) -> Call:
+    if out_dtype and out.buffer.device.type == "cpu":
         raise Unsupported  # Eager has this for CUDA alone, and says so.
     op = getattr(aten, name)
     overload = op.dtype_out if out_dtype else op.out
-    kwargs = {**keywords, "out": site.out}
-    return Call(overload, (*arguments, *out_dtype), kwargs, mutates=(site.out.buffer,), fallback=str(op.default))
+    kwargs = {**keywords, "out": out}
+    return Call(overload, (*arguments, *out_dtype), kwargs, mutates=(out.buffer,), fallback=str(op.default))
 
 
 @lowers(aten.mm.default, aten.bmm.default, aten.mm.dtype, aten.bmm.dtype)
 def _matmul(site: Site, left: View, right: View, *out_dtype: torch.dtype) -> None:
-    _product(site, [(left, right)], [_call(site, site.name, left, right, out_dtype=out_dtype)])
+    _product(site, [(left, right)], [library_call(site.name, site.out, left, right, out_dtype=out_dtype)])
 
 
 @lowers(aten.addmm.default, aten.baddbmm.default, aten.addmm.dtype, aten.baddbmm.dtype)
@@ -73,7 +73,7 @@ def _matmul_with_bias(site: Site, bias: View, left: View, right: View, *out_dtyp
 
     # The call must read no more than the kernel does, so the output stands in for an ignored bias.
     addend = site.out if ignored else bias
-    call = _call(site, site.name, addend, left, right, out_dtype=out_dtype, **scales)
+    call = library_call(site.name, site.out, addend, left, right, out_dtype=out_dtype, **scales)
     _product(site, [(left, right)], [call], finish, None if ignored else bias)
 
 
@@ -83,7 +83,7 @@ def _may_be_zero(scale: Index | float) -> bool:
 
 @lowers(aten._int_mm.default)
 def _integer_matmul(site: Site, left: View, right: View) -> None:
-    _product(site, [(left, right)], [_call(site, site.name, left, right)], dtypes=[torch.int8])
+    _product(site, [(left, right)], [library_call(site.name, site.out, left, right)], dtypes=[torch.int8])
 
 
 @lowers(aten._scaled_mm.default)
@@ -100,5 +100,5 @@ def _scaled_matmul(site: Site, left: View, right: View, left_scale: View, right_
         total = total * load(left_scale, site.index) * load(right_scale, site.index)
         return total if bias is None else total + element(bias, site.index, total.dtype)
 
-    call = _call(site, site.name, left, right, left_scale, right_scale, *rest)
+    call = library_call(site.name, site.out, left, right, left_scale, right_scale, *rest)
     _product(site, [(left, right)], [call], finish, dtypes=FP8)

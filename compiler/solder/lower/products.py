@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import torch
 
-from solder.frontend.torch_private import OpOverloadPacket
 from solder.ir.dtypes import HALVES
 from solder.ir.effects import Store
 from solder.ir.index import Var
 from solder.ir.mask import ALWAYS
 from solder.ir.memory import Buffer, View
-from solder.ir.program import Call, Kernel, Matmul, Program, Step
+from solder.ir.program import Kernel, Matmul, Program, Step
 from solder.ir.values import Dot, Load, Value, substitute
+from solder.lower.matmul import library_call
 from solder.lower.rule import aten
 
 _MAX_PRODUCTS = 8  # Each has a loop and parameters of its own, and keeps its operands alive until the sum.
@@ -85,9 +85,5 @@ def _joined(first: Matmul, second: Matmul, out: Buffer) -> Matmul | None:
             operands.append((left, right))
     total = Dot(torch.float32, tuple(operands), tuple(k_axes)).to(out.dtype)
     kernel = Kernel(first.kernel.axes, tuple(k_axes), (Store(result, store.index, total),), ("mm_plus_mm",))
-    calls = [_call(aten.mm, products[0], result), *(_call(aten.addmm, (result, *one), result) for one in products[1:])]
-    return Matmul("mm_plus_mm", products, None, kernel, tuple(calls))
-
-
-def _call(op: OpOverloadPacket, arguments: tuple[View, ...], out: View) -> Call:
-    return Call(op.out, arguments, {"out": out}, mutates=(out.buffer,), fallback=str(op.default))
+    additions = (library_call("addmm", result, result, *pair) for pair in products[1:])
+    return Matmul("mm_plus_mm", products, None, kernel, (library_call("mm", result, *products[0]), *additions))

@@ -1,6 +1,5 @@
 """Finds a matmul's prologue: elementwise work, such as dequantising, that can make an operand inside the main loop."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,10 +9,10 @@ from solder.ir.effects import Store, flatten
 from solder.ir.index import ONE, FloorDiv, Index, Interval, Mod, Var, delinearize
 from solder.ir.mask import ALWAYS
 from solder.ir.memory import Buffer
-from solder.ir.node import Lookup, Node, find, rewrite, walk
+from solder.ir.node import find, walk
 from solder.ir.program import Kernel, Matmul, Program
 from solder.ir.values import IndexValue, Indirect, Load, MaskValue, Value, substitute
-from solder.schedule.inline import recompute
+from solder.schedule.inline import Uses, inlined
 from solder.schedule.ranges import whole_ranges
 from solder.schedule.traffic import footprint
 
@@ -80,13 +79,7 @@ class PrologueFinder:
     def __init__(self, program: Program, trial: Program) -> None:
         """In `trial`, the program's kernels are fused."""
         self.positions = {step: position for position, step in enumerate(program.steps)}
-        self.readers: dict[object, set[int]] = defaultdict(set)
-        self.writers: dict[Buffer, list[int]] = defaultdict(list)
-        for step, position in self.positions.items():
-            for item in step.reads:
-                self.readers[item].add(position)
-            for written in (item for item in step.writes if isinstance(item, Buffer)):
-                self.writers[written.root].append(position)
+        self.uses = Uses(program)
         # What another matmul or a reduction stores in passing costs too little to be worth a prologue.
         in_passing = (item for kernel in trial.kernels if kernel.reduced for item in kernel.writes)
         kept = {*program.external, *program.returned, *in_passing}
@@ -94,7 +87,7 @@ class PrologueFinder:
             kernel.writes[0]: kernel
             for kernel in program.kernels
             if [type(effect) for effect in kernel.effects] == [Store] and not kernel.reduced
-            if kernel.writes[0] not in kept and len(self.writers[kernel.writes[0].root]) == 1
+            if kernel.writes[0] not in kept and len(self.uses.writers[kernel.writes[0].root]) == 1
         }
 
     def find(self, matmul: Matmul) -> Prologue | None:
@@ -131,27 +124,18 @@ class PrologueFinder:
 
         def can_absorb(buffer: Buffer) -> bool:
             producer = self.producers.get(buffer)
-            if not producer or buffer in others or not self.readers[buffer] <= {end, *absorbed}:
+            if not producer or buffer in others or not {end, *absorbed}.issuperset(self.uses.readers[buffer]):
                 return False
-            writes = (position for read in producer.reads for position in self.writers[read.root])
-            is_stale = any(self.positions[producer] < position < end for position in writes)
+            is_stale = self.uses.is_stale(producer, self.positions[producer], end)
             return not is_stale and buffer.size.hint * _MIN_GROUP > elements
 
         while buffer := next(filter(can_absorb, (load.view.buffer for load in find(Load, [operand]))), None):
-            operand = _inlined(operand, self.producers[buffer])
-            absorbed[self.positions[self.producers[buffer]]] = self.producers[buffer]
+            producer = self.producers[buffer]
+            (operand,) = inlined([operand], {buffer: producer})
+            absorbed[self.positions[producer]] = producer
             if len(list(walk([operand]))) > _MAX_NODES:
                 return operand, ()
         return operand, tuple(absorbed[position] for position in sorted(absorbed))
-
-
-def _inlined(value: Value, producer: Kernel) -> Value:
-    def rule(node: Node, new: Lookup) -> Node | None:
-        if isinstance(node, Load) and node.view.buffer is producer.writes[0]:
-            return recompute(node.view, tuple(map(new, node.index)), new(node.mask), producer)
-        return None
-
-    return rewrite([value], rule)[0]
 
 
 def _phases(packed: Sequence[Load], axis: Var) -> Phases:

@@ -8,11 +8,11 @@ from solder.codegen.triton_prologue import PrologueEmitter
 from solder.ir.effects import Access, Store, flatten
 from solder.ir.index import ONE, ZERO, Index, as_index, ceil_div, product
 from solder.ir.memory import Buffer, View, dense_buffer
-from solder.ir.node import Lookup, Node, rewrite
+from solder.ir.node import replace_node
 from solder.ir.program import Kernel, Matmul, Step, define
 from solder.ir.template import Template
 from solder.ir.tiling import CppTiling, MatmulTiling, Tiling
-from solder.ir.values import Dot, Load, load
+from solder.ir.values import Load, load
 from solder.matmul.registry import Config
 from solder.matmul.split_k import split_k
 from solder.matmul.tma import use_tma
@@ -101,16 +101,11 @@ def operands_to_repack(matmul: Matmul) -> dict[Load, int]:
 
 def _repacked(matmul: Matmul, kernel: Kernel) -> tuple[list[Kernel], Kernel]:
     copies = []
-    replacements: dict[Node, Node] = {}
     for number, (operand, inner) in enumerate(operands_to_repack(matmul).items()):
         packed, copy = _copy(operand.view, inner, f"{matmul.writes[0].name}_packed{number}")
         copies.append(replace(copy, origins=matmul.kernel.origins))
-        replacements[operand] = load(packed, operand.index)
-
-    def rule(node: Node, _: Lookup) -> Node | None:
-        return node.rebuild(lambda operand: replacements.get(operand, operand)) if isinstance(node, Dot) else None
-
-    return copies, replace(kernel, effects=rewrite(kernel.effects, rule))
+        kernel = replace(kernel, effects=replace_node(kernel.effects, operand, load(packed, operand.index)))
+    return copies, kernel
 
 
 def _copy(view: View, inner: int, name: str) -> tuple[View, Kernel]:

@@ -1,7 +1,7 @@
 """Recomputes an elementwise result where it is used, when that moves fewer bytes than storing it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from solder.errors import blame
@@ -9,7 +9,7 @@ from solder.ir.effects import Check, Effect, Scatter, Store
 from solder.ir.index import Shape
 from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
-from solder.ir.node import Lookup, Node, rewrite
+from solder.ir.node import Lookup, N, Node, rewrite
 from solder.ir.program import Kernel, Matmul, Program, Step
 from solder.ir.values import TRUE, Cast, Load, Value, mask_value, substitute, where
 from solder.schedule.exact import exact_indices
@@ -21,6 +21,24 @@ from solder.target import Target
 # Bounds the size of a kernel, and so keeps compile time linear when results are reused at every step of a chain.
 _MAX_COPIED_NODES = 400
 _TRIVIAL_COST = 12  # In additions. A result that costs no more, and loads nothing, is always recomputed.
+
+
+class Uses:
+    """The positions of the steps that read each buffer, and of those that write its memory."""
+
+    def __init__(self, program: Program) -> None:
+        self.readers: dict[object, list[int]] = defaultdict(list)
+        self.writers: dict[Buffer, list[int]] = defaultdict(list)
+        for position, step in enumerate(program.steps):
+            for variable in step.reads:
+                self.readers[variable].append(position)
+            for written in step.writes:
+                if isinstance(written, Buffer):
+                    self.writers[written.root].append(position)
+
+    def is_stale(self, kernel: Kernel, first: int, last: int) -> bool:
+        """Whether a step after `first`, up to `last`, overwrites what the kernel reads."""
+        return any(first < write <= last for read in kernel.reads for write in self.writers[read.root])
 
 
 def inline(program: Program, target: Target) -> Program:
@@ -36,26 +54,18 @@ def _only_widens(kernel: Kernel) -> bool:
 
 
 def _inline(program: Program, target: Target, is_candidate: Callable[[Kernel], bool]) -> Program:
-    readers: dict[object, list[int]] = defaultdict(list)
-    writers: dict[Buffer, list[int]] = defaultdict(list)
-    for position, step in enumerate(program.steps):
-        for variable in step.reads:
-            readers[variable].append(position)
-        for written in step.writes:
-            if isinstance(written, Buffer):
-                writers[written.root].append(position)
+    uses = Uses(program)
 
     def inlinable(kernel: Kernel, position: int) -> bool:
         (store,) = kernel.effects
         if kernel.reduced or isinstance(store, Scatter | Check):
             return False
         buffer = store.view.buffer
-        if buffer in program.external or len(writers[buffer]) > 1 or not readers[buffer]:
+        if buffer in program.external or len(uses.writers[buffer]) > 1 or not (readers := uses.readers[buffer]):
             return False
-        last_use = readers[buffer][-1]
-        if any(position < write <= last_use for read in kernel.reads for write in writers[read.root]):
+        if uses.is_stale(kernel, position, readers[-1]):
             return False
-        users = [program.steps[reader] for reader in readers[buffer]]
+        users = [program.steps[reader] for reader in readers]
         stored_anyway = buffer in program.returned or not all(_accepts_inlining(user, program) for user in users)
         return _saves_traffic(kernel, [user for user in users if isinstance(user, Kernel)], stored_anyway, target)
 
@@ -98,16 +108,20 @@ def _saves_traffic(producer: Kernel, users: list[Kernel], stored_anyway: bool, t
 
 
 def _expand(kernel: Kernel, producers: dict[Buffer, Kernel]) -> Kernel:
+    sources = [producers[buffer] for buffer in kernel.reads if buffer in producers]
+    if not sources:
+        return kernel
+    origins = dict.fromkeys(origin for source in (*sources, kernel) for origin in source.origins)
+    return replace(kernel, effects=exact_indices(inlined(kernel.effects, producers)), origins=tuple(origins))
+
+
+def inlined(roots: Iterable[N], producers: Mapping[Buffer, Kernel]) -> tuple[N, ...]:
     def rule(node: Node, new: Lookup) -> Node | None:
         if isinstance(node, Load) and node.view.buffer in producers:
             return recompute(node.view, tuple(map(new, node.index)), new(node.mask), producers[node.view.buffer])
         return None
 
-    sources = [producers[buffer] for buffer in kernel.reads if buffer in producers]
-    if not sources:
-        return kernel
-    origins = dict.fromkeys(origin for source in (*sources, kernel) for origin in source.origins)
-    return replace(kernel, effects=exact_indices(rewrite(kernel.effects, rule)), origins=tuple(origins))
+    return rewrite(roots, rule)
 
 
 def recompute(view: View, index: Shape, mask: Mask, producer: Kernel) -> Value:
