@@ -163,15 +163,17 @@ def bytes_used():
 
 def test_the_entries_used_longest_ago_are_evicted(monkeypatch):
     monkeypatch.setenv("SOLDER_CACHE_MB", "0.3")
-    foreign = put(0).with_name("notes.py")
-    foreign.write_text("not an entry")
+    foreign = [put(0).with_name(name) for name in ("notes.py", "f" * 32)]
+    for path in foreign:
+        path.write_text("not an entry")
     for number in range(1, 60):
         put(number)
         assert bytes_used() <= 300_000
         if number % 8 == 0:
             assert cache.contains("source", cache.key(0))  # This is a use too.
     kept = [number for number in range(60) if cache.key(number) in entries("source")]
-    assert len(kept) > 10 and kept == [0, *range(61 - len(kept), 60)] and foreign.exists()
+    assert len(kept) > 10 and kept == [0, *range(61 - len(kept), 60)]
+    assert all(path.exists() for path in foreign)
 
 
 def test_an_entry_outlasts_eviction_until_it_is_read(monkeypatch):

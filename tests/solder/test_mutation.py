@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from solder.runtime import tensors
-from tests.solder.rungs import DEVICES, Evaluator, assert_same, check, duplicate, needs_gpu
+from tests.solder.rungs import DEVICES, Evaluator, assert_same, check, check_own, duplicate, needs_gpu
 
 addresses = []
 
@@ -224,3 +224,12 @@ def test_a_cache_that_is_returned_is_not_copied(program):
         ours, eagers = duplicate(args), duplicate(args)
         assert_same(compiled(*ours), program(*eagers), "the cache")
     assert backend.fallbacks == [] and all(kernel.points <= args[1].numel() for kernel in backend.kernels)
+
+
+def test_one_layer_of_a_stacked_cache_is_written_with_no_fallback():
+    def program(cache, new, position):
+        cache[:, position] = new
+
+    stack = torch.randn(9, 3, 4)
+    calls = [(stack[:, layer], torch.randn(9), layer + 1) for layer in (1, 2)]
+    check_own(program, *calls[0], rung="evaluator", dynamic=True, then=calls[1:])

@@ -17,8 +17,8 @@ from solder.frontend.randomness import dropout
 from solder.frontend.rewrites import OWN_REWRITES
 from solder.frontend.sampling import grid_sample
 from solder.frontend.scalars import may_overflow
-from solder.frontend.sizes import memory_order, value_range
-from solder.frontend.strides import MISTRACED, with_eager_layout
+from solder.frontend.sizes import value_range
+from solder.frontend.strides import MISTRACED, gives_known_sizes, resized_in_order, with_eager_layout
 from solder.frontend.torch_private import (
     GuardOnDataDependentSymNode,
     disable_proxy_modes_tracing,
@@ -89,7 +89,7 @@ def decompositions(own_dropout: bool = True) -> dict[Any, Callable[..., Any]]:
         **{op: partial(with_eager_layout, op, None) for op in MISTRACED},
         **{op: partial(_where_it_applies, op, rewrite) for op, rewrite in table.items()},
         **{op: partial(_update_of_expanded, op) for op in updates},
-        aten._unsafe_index.Tensor: _resized_in_order,
+        aten._unsafe_index.Tensor: resized_in_order,
         aten.index_put.default: _guard_shape_of_values,
         aten._unique.default: _unique_of_unknown_length,
         # Autograd detaches what it saves, and the partitioner does not recompute across that.
@@ -114,15 +114,6 @@ def _unless_rows_may_be_empty(rewrite: Callable[..., Any], x: Tensor, dim: Any, 
     return NotImplemented if any(value_range(n)[0] < 1 for n in lengths) else rewrite(x, dim, *args, **kwargs)
 
 
-def _resized_in_order(x: Tensor, indices: list[Tensor | None]) -> Any:
-    """torch traces nearest-neighbour resizing as this, and leaves a permuted sequence or volume permuted."""
-    channels_last = x.dim() == 5 and x.is_contiguous(memory_format=torch.channels_last_3d)
-    order = memory_order(x)
-    if x.dim() not in (3, 5) or channels_last or order == sorted(order) or indices[0] is not None:
-        return NotImplemented
-    return aten._unsafe_index(x.contiguous(), indices)
-
-
 def _update_of_expanded(op: Callable[..., Any], base: Tensor, *args: Any, **kwargs: Any) -> Any:
     """torch 2.11 traces the result with the base's zero strides, though its elements differ."""
     if any(isinstance(stride, int) and stride == 0 for stride in base.stride()) and not base.is_contiguous():
@@ -132,9 +123,7 @@ def _update_of_expanded(op: Callable[..., Any], base: Tensor, *args: Any, **kwar
 
 def _guard_shape_of_values(x: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
     """Tracing does not compare the values' shape with the places', so equal sizes would remain different symbols."""
-    given = [index for index in indices if index is not None]
-    selects = any(index.dtype in (torch.bool, torch.uint8) for index in given)
-    if not selects and all(map(has_known_sizes, (x, values, *given))):
+    if gives_known_sizes(aten.index.Tensor, (x, indices)) and has_known_sizes(values):
         with disable_proxy_modes_tracing():
             for size, wanted in zip(reversed(values.shape), reversed(aten.index(x, indices).shape), strict=False):
                 bool(size == wanted)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx
 from torch.utils.checkpoint import CheckpointPolicy
 
-from solder.frontend.sizes import memory_order
+from solder.frontend.editing import memory_order
 from solder.frontend.torch_private import named_arguments, never_merged
 
 # The constants of SplitMix64 (Steele, Lea and Flood), with Stafford's thirteenth mixer, as signed integers.
@@ -56,10 +56,7 @@ def dropout(x: Tensor, p: float, train: bool | None) -> Any:
         return NotImplemented
     if train is False or p == 0:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    order = memory_order(x)
-    whole_order = order + [dim for dim in range(x.dim()) if dim not in order]
-    layout = list(range(x.dim())) if order == sorted(order) else whole_order
-    mask = DROPOUT_MASK(SEED(device=x.device), x.shape, p, layout)
+    mask = DROPOUT_MASK(SEED(device=x.device), x.shape, p, memory_order(x))
     return x * mask * (1 / (1 - p) if p < 1 else 0), mask
 
 

@@ -19,14 +19,6 @@ def is_size(value: object) -> TypeGuard[torch.SymInt]:
     return isinstance(value, torch.SymInt) and not value.node.is_nested_int()
 
 
-def memory_order(x: torch.Tensor) -> list[int]:
-    """The dimensions longer than 1, outermost first. Hints decide it, as comparing symbols would guard on them."""
-    if x.layout != torch.strided:
-        return []
-    dims = (dim for dim in range(x.dim()) if Sizes.hint(x.shape[dim]) > 1)
-    return sorted(dims, key=lambda dim: -Sizes.hint(x.stride()[dim]))
-
-
 def specialize_if_0_or_1(size: int | torch.SymInt) -> int | torch.SymInt:
     """Guard on a size that happens to be 0 or 1. torch does so for inputs, but `n // 2` can broadcast as well."""
     return int(size) if isinstance(size, torch.SymInt) and size.node.hint in (0, 1) else size

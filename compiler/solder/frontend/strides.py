@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, fx
 
 from solder.frontend import torch_private as private
-from solder.frontend.sizes import Sizes, is_size, memory_order
+from solder.frontend.editing import has_known_sizes, memory_order
+from solder.frontend.sizes import Sizes
 
 aten = torch.ops.aten
 
@@ -33,14 +34,14 @@ MISTRACED = {
 
 def with_eager_layout(op: Any, rewrite: Callable[..., Any] | None, *args: Any, **kwargs: Any) -> Any:
     """Apply a decomposition, or with None the operation itself, and lay its results out as eager does."""
-    if rewrite is None and not (_any_permuted((args, kwargs)) and _has_known_sizes(op, args)):
+    if rewrite is None and not (_any_permuted((args, kwargs)) and gives_known_sizes(op, args)):
         return NotImplemented
     results = rewrite(*args, **kwargs) if rewrite else None
     if results is NotImplemented or not _any_permuted((args, kwargs, results)):
         return results
     with private.disable_proxy_modes_tracing():
         orders = traced = _orders(op(*args, **kwargs))
-    if op in MISTRACED and _has_known_sizes(op, args):
+    if op in MISTRACED and gives_known_sizes(op, args):
         first, *others = _described(args)
         first = _miniature(first) if op is aten.index.Tensor else first  # A table or cache may be too large to copy.
         real = _real_orders(op, (first, *others), _described(list(kwargs.items())))
@@ -56,6 +57,14 @@ def with_eager_layout(op: Any, rewrite: Callable[..., Any] | None, *args: Any, *
     return _in_order(results, orders[0])
 
 
+def resized_in_order(x: Tensor, indices: list[Tensor | None]) -> Any:
+    """torch traces nearest-neighbour resizing as this, and leaves a permuted sequence or volume permuted."""
+    channels_last = x.dim() == 5 and x.is_contiguous(memory_format=torch.channels_last_3d)
+    if x.dim() not in (3, 5) or channels_last or not _any_permuted(x) or indices[0] is not None:
+        return NotImplemented
+    return aten._unsafe_index(x.contiguous(), indices)
+
+
 def order_pooled_sequences(module: fx.GraphModule) -> None:
     """On a CPU and without gradients, `max_pool1d` has a kernel with a contiguous result, which tracing never takes."""
     for node in list(module.graph.nodes):
@@ -69,23 +78,29 @@ def order_pooled_sequences(module: fx.GraphModule) -> None:
             module.recompile()
 
 
+def _order(x: Any) -> list[int]:
+    """The dimensions longer than 1, outermost first. The strides of the others mean nothing."""
+    if not isinstance(x, Tensor) or x.layout != torch.strided:
+        return []
+    return [dim for dim in memory_order(x) if Sizes.hint(x.shape[dim]) > 1]
+
+
 def _orders(results: Any) -> list[list[int]]:
-    listed = results if isinstance(results, list | tuple) else [results]
-    return [memory_order(one) if isinstance(one, Tensor) else [] for one in listed]
+    return list(map(_order, results if isinstance(results, list | tuple) else [results]))
 
 
 def _any_permuted(values: Any) -> bool:
     return any(order != sorted(order) for order in _orders(private.tree_leaves(values)))
 
 
-def _has_known_sizes(op: Any, args: Any) -> bool:
+def gives_known_sizes(op: Any, args: Any) -> bool:
     operands = [leaf for leaf in private.tree_leaves(args) if isinstance(leaf, Tensor)]
     selects = op is aten.index.Tensor and any(index.dtype in (torch.bool, torch.uint8) for index in operands[1:])
-    return not selects and all(size.node.hint is not None for one in operands for size in filter(is_size, one.shape))
+    return not selects and all(map(has_known_sizes, operands))
 
 
 def _in_order(result: Any, order: list[int]) -> Any:
-    if not isinstance(result, Tensor) or order == memory_order(result) or sorted(order) != sorted(memory_order(result)):
+    if order == _order(result) or sorted(order) != sorted(_order(result)):
         return result
     order = order + [dim for dim in range(result.dim()) if dim not in order]
     return result.permute(order).contiguous().permute([order.index(dim) for dim in range(result.dim())])
@@ -101,7 +116,7 @@ class _Operand(NamedTuple):
 def _described(argument: Any) -> Any:
     if isinstance(argument, list | tuple):
         return tuple(map(_described, argument))
-    if isinstance(argument, Tensor) and argument.layout == torch.strided:
+    if isinstance(argument, Tensor):
         shape, strides = _described((argument.shape, argument.stride()))
         return _Operand(shape, strides, argument.dtype, argument.device)
     if isinstance(argument, torch.SymFloat | torch.SymBool):

@@ -56,29 +56,29 @@ def is_zero_without_memory(value: object) -> bool:
     return isinstance(value, Tensor) and value._is_zerotensor()
 
 
+def _metadata() -> Any:
+    """What torch found out about the forward graph being compiled, or None."""
+    context = TracingContext.try_get()
+    return context and context.fw_metadata
+
+
 def mutated_inputs(count: int) -> list[int]:
     """The positions of the inputs that the graph being traced may change, among `count`."""
-    context = TracingContext.try_get()
-    if context is None or context.fw_metadata is None:
+    if not (metadata := _metadata()):
         return list(range(count))
-    changes = [info.mutates_data for info in context.fw_metadata.input_info]
+    changes = [info.mutates_data for info in metadata.input_info]
     if len(changes) != count:  # torch has regrouped overlapping inputs or tensor subclasses, so positions differ.
         return list(range(count)) if any(changes) else []
     return [position for position, changed in enumerate(changes) if changed]
 
 
 def aliasing_of_outputs(count: int) -> tuple[list[int], dict[int, int]]:
-    """For the forward graph being traced, if it has `count` inputs.
-
-    First, the inputs whose new values lead its outputs. Then, by an output's position, the input that it is a view of.
-    """
-    context = TracingContext.try_get()
-    metadata = context and context.fw_metadata
+    """The inputs whose new values are the first outputs, and for each output that is a view of an input, that input."""
+    metadata = _metadata()
     if not metadata or len(metadata.input_info) != count:  # Tensor subclasses or effects shift the positions.
         return [], {}
-    updated = metadata.mutated_inp_runtime_indices
-    outputs: Any = enumerate(metadata.output_info, len(updated))
-    kinds = ("alias_of_input", "is_input")
+    updated, kinds = metadata.mutated_inp_runtime_indices, ("alias_of_input", "is_input")
+    outputs = enumerate(metadata.output_info, len(updated))
     return updated, {position: info.base_idx for position, info in outputs if info.output_type.name in kinds}
 
 

@@ -30,6 +30,7 @@ from solder.lower.updates import changed_regions, scatters_in_place
 from solder.runtime import tensors
 
 _LITERALS = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
+_WRITES = (aten.copy_.default, aten.copy.default, aten.slice_scatter.default, aten.select_scatter.default)
 _CONVERSIONS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 
 
@@ -181,8 +182,7 @@ class _Lowering:
             if isinstance(item, Handle) or (isinstance(item, View) and not self._is_native(item, node)):
                 raise Unsupported
         # A destination is judged by its traced strides. If later ones overlap, eager's result is undefined too.
-        is_copy = node.target in (aten.copy_.default, aten.copy.default)
-        if any((result.hinted if is_copy else result).overlaps_itself for result in results):
+        if any((result.hinted if node.target in _WRITES else result).overlaps_itself for result in results):
             raise Unsupported
         rule = rule_for(node.target)
         assert rule

@@ -23,6 +23,7 @@ _BLOCK = 4096
 _ABANDONED_SECONDS = 24 * 3600
 # The folder may hold other files too, which are not ours to delete.
 _ENTRY_NAME = re.compile(r"([0-9a-f]{32}|[0-9a-f]{64})(\.py|\.cpp|\.so)?")
+_CHECKSUM_LINE = re.compile(rb"\n(#|//) [0-9a-f]{16}\n")
 _KINDS = ("graph", "source", "cpp", "tuning", "machine-code")
 SCRATCH_PREFIX = ".partial-"
 
@@ -91,6 +92,8 @@ def _delete(path: Path) -> bool:
             except OSError as error:
                 if isinstance(error, BlockingIOError):  # It is held.
                     return False
+            if not _CHECKSUM_LINE.search(file.read()[-32:]):  # Someone else's file, named by a hash like ours.
+                return False
             if os.path.samestat(os.fstat(file.fileno()), path.stat()):  # Or it has been written anew since.
                 path.unlink()
     except OSError as error:
