@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.solder.rungs import DEVICES, assert_same, duplicate
+from tests.solder.rungs import DEVICES, Evaluator, assert_same, duplicate
 
 
 def channels_last(*shape):
@@ -72,3 +72,30 @@ def test_finding_the_layout_of_a_lookup_does_not_copy_the_table(monkeypatch):
     assert torch.equal(got, want) and got.stride() == want.stride()
     real = [call.args[0] for call in allocate.call_args_list if call.kwargs.get("device") == table.device]
     assert (2, 2, 2) in real and (5, 1000, 3) not in real
+
+
+UPDATES = {
+    "index_copy": lambda x, i: x.index_copy_(0, i, x[:2] * 2),
+    "index_add": lambda x, i: x.index_add_(0, i, x[:2] * 2),
+    "index_fill": lambda x, i: x.index_fill_(0, i, 1),
+    "index_put": lambda x, i: x.index_put_((i,), x[:2] * 2),
+    "scatter": lambda x, i: x.scatter_(0, i[None], 1),
+    "scatter_add": lambda x, i: x.scatter_add_(0, i[None], x[:1, :2] * 2),
+    "masked_fill": lambda x, i: x.masked_fill_(x > 0, 1),
+    "masked_scatter": lambda x, i: x.masked_scatter_(x > 0, x * 2),
+    "cumsum": lambda x, i: x.cumsum_(0),
+    "tril": lambda x, i: x.tril_(),
+    "triu": lambda x, i: x.triu_(),
+}
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_an_update_keeps_the_layout(name):
+    def program(x, rows):
+        return UPDATES[name](x * 3, rows) * 2
+
+    found, args = [], (torch.randn(5, 4, requires_grad=True).t(), torch.tensor([3, 1]))
+    for function in (torch.compile(program, backend=Evaluator(every_pass=False), fullgraph=True), program):
+        result = function(*args)
+        found.append([result, result.stride(), torch.autograd.grad(result.square().sum(), args[0])])
+    assert_same(*found, name)

@@ -17,7 +17,7 @@ from solder.frontend.overlap import guard_overlap
 from solder.frontend.randomness import partition_with_same_draws
 from solder.frontend.scalars import widen_tensors_of_numbers
 from solder.frontend.sizes import bound_integer_inputs
-from solder.frontend.strides import order_pooled_sequences
+from solder.frontend.strides import keep_layout_of_updates, order_pooled_sequences
 from solder.frontend.torch_private import (
     aot_autograd,
     dynamo_config,
@@ -47,6 +47,7 @@ def capture(
     bound_integer_inputs(graph.graph)
     widen_tensors_of_numbers(graph)
     order_pooled_sequences(graph)
+    keep_layout_of_updates(graph)
     spell_out_flex_attention(graph)
     mutated: list[int] = []
     backward: GraphModule | None = None

@@ -24,6 +24,9 @@ _BATCH_NORMS = """
     _native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
     _batch_norm_no_update _batch_norm_with_update_functional
 """
+_CONTIGUOUS_OUT_OF_PLACE = """
+    cumsum_ index_add_ index_copy_ masked_fill_ masked_scatter_ scatter_ scatter_add_ tril_ triu_
+"""
 MISTRACED = {
     op
     for name in (_MISTRACED + _BATCH_NORMS).split()
@@ -75,6 +78,18 @@ def order_pooled_sequences(module: fx.GraphModule) -> None:
                 ordered = module.graph.call_method("contiguous")
             node.replace_all_uses_with(ordered)
             ordered.args = (node,)
+            module.recompile()
+
+
+def keep_layout_of_updates(module: fx.GraphModule) -> None:
+    """torch traces these as their out-of-place forms, whose results are contiguous. A copy back restores the layout."""
+    for node in list(module.graph.nodes):
+        is_listed = node.op == "call_method" and node.target in _CONTIGUOUS_OUT_OF_PLACE.split()
+        if is_listed and _any_permuted(node.meta.get("example_value")):
+            with module.graph.inserting_before(node):
+                result = module.graph.call_method(node.target.removesuffix("_"), node.args, node.kwargs)
+            result.meta = dict(node.meta)
+            node.target, node.args, node.kwargs = "copy_", (node.args[0], result), {}
             module.recompile()
 
 

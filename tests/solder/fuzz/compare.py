@@ -1,7 +1,6 @@
 """Runs a program compiled and eagerly, and says whose fault any difference is."""
 
 import enum
-import math
 import warnings
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -72,7 +71,7 @@ def compare(program, rung, backend=None):
         if not ours:
             return Outcome(Verdict.MATCH, fallbacks=tuple(fallbacks))
         torchs = differences(program, device, wanted, {"backend": "aot_eager"})
-    own = [place for place in ours if place not in torchs or is_ours_to_mend(program, wanted, *place)]
+    own = [place for place in ours if place not in torchs or is_ours_to_mend(program, place[1])]
     call, kind, position = place = (own or list(ours))[0]
     detail = f"call {call}, {kind}{'' if position is None else f' {position}'}: {ours[place]}"
     return Outcome(Verdict.MISMATCH if own else Verdict.TORCH_FAULT, kind, detail, tuple(fallbacks))
@@ -117,15 +116,9 @@ def differences(program, device, wanted, settings):
     return found
 
 
-def is_ours_to_mend(program, wanted, call, kind, position):
-    """Whether a fault counts though `aot_eager` has it too. torch itself rebuilds results that are views of inputs."""
-    if kind == "storage of input":
-        return is_marked(program)
-    if kind not in ("values", "strides") or min(wanted[call]["aliases", position], default=math.inf) < len(
-        program.inputs
-    ):
-        return False
-    return kind == "strides" or is_marked(program)
+def is_ours_to_mend(program, kind):
+    """Whether a fault counts though `aot_eager` has it too."""
+    return kind == "strides" or (kind in ("values", "storage of input") and is_marked(program))
 
 
 def is_marked(program):
