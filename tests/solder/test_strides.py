@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.solder.rungs import DEVICES, Evaluator, assert_same, duplicate
+from tests.solder.rungs import DEVICES, Evaluator, assert_same, check_gradients, duplicate
 
 
 def channels_last(*shape):
@@ -99,3 +99,7 @@ def test_an_update_keeps_the_layout(name):
         result = function(*args)
         found.append([result, result.stride(), torch.autograd.grad(result.square().sum(), args[0])])
     assert_same(*found, name)
+
+
+def test_the_gradient_of_a_result_that_overlaps_itself():
+    check_gradients(lambda x: [(x * 2).unfold(0, 3, 1)], torch.randn(7, 2), rung="evaluator")

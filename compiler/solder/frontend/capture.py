@@ -17,7 +17,7 @@ from solder.frontend.overlap import guard_overlap
 from solder.frontend.randomness import partition_with_same_draws
 from solder.frontend.scalars import widen_tensors_of_numbers
 from solder.frontend.sizes import bound_integer_inputs
-from solder.frontend.strides import keep_layout_of_updates, order_pooled_sequences
+from solder.frontend.strides import gradient_layouts, keep_layout_of_updates, order_pooled_sequences
 from solder.frontend.torch_private import (
     aot_autograd,
     dynamo_config,
@@ -92,7 +92,9 @@ def capture(
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
-    return guard_overlap(tracer(graph, inputs), graph, inputs, mutated)
+    with gradient_layouts(graph):
+        compiled = tracer(graph, inputs)
+    return guard_overlap(compiled, graph, inputs, mutated)
 
 
 def trace(fn: Callable[..., Any], args: Sequence[Any], rewrite: Rewrite, own_dropout: bool = True) -> list[GraphModule]:

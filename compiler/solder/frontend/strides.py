@@ -1,7 +1,9 @@
 """Gives a traced result the order of dimensions that eager gives it, which a caller's `view` relies on."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -91,6 +93,19 @@ def keep_layout_of_updates(module: fx.GraphModule) -> None:
             result.meta = dict(node.meta)
             node.target, node.args, node.kwargs = "copy_", (node.args[0], result), {}
             module.recompile()
+
+
+def gradient_layouts(module: fx.GraphModule) -> Any:
+    """A context for tracing. torch copies a result's gradient into its layout, even one that overlaps itself."""
+    results: Any = (node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes)
+    if any(has_known_sizes(one) and one.requires_grad and _may_overlap(one) for one in results):
+        return private.functorch_config.patch(guess_tangent_strides_as_outputs=False)
+    return nullcontext()
+
+
+def _may_overlap(x: Tensor) -> bool:
+    shape, strides = _described((x.shape, x.stride()))
+    return any(strides[outer] < strides[inner] * shape[inner] for outer, inner in pairwise(_order(x)))
 
 
 def _order(x: Any) -> list[int]:
