@@ -39,7 +39,7 @@ def test_modes(mode):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"options": {"matmull": "aten"}}, "unknown option 'matmull'; the options are target, matmul, tune"),
+        ({"options": {"matmull": "aten"}}, "unknown option 'matmull'; the options are target, matmul, attention"),
         ({"options": {"target": "ptx"}}, "option 'target' must be one of 'cpp', 'triton', not 'ptx'"),
         ({"mode": "fast"}, "unknown mode 'fast'; the modes are default, "),
     ],

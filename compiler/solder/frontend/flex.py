@@ -12,6 +12,8 @@ from solder.frontend.recompute import is_pointwise, recompute, recompute_copies
 from solder.frontend.sizes import Sizes
 from solder.frontend.torch_private import TransformGetItemToIndex, flex_attention_operator
 
+aten = torch.ops.aten
+
 _NO_BLOCKS = 1 << 30  # The block size that stands for no block mask.
 
 
@@ -176,8 +178,8 @@ def recompute_flex_scores(module: fx.GraphModule) -> None:
 
 def _numbers_as_constants(graph: fx.Graph) -> None:
     """vmap turns each number into a CPU tensor, whose value a GPU's kernel would know only at run time."""
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten._to_copy.default):
+    for node in graph.find_nodes(op="call_function", target=aten._to_copy.default):
         if isinstance(node.args[0], int | float) and all(map(is_pointwise, node.users)) and node.users:
             example = next(iter(node.users)).meta["val"].new_empty((), dtype=node.meta["val"].dtype)
-            node.target, node.meta["val"] = torch.ops.aten.scalar_tensor.default, example
+            node.target, node.meta["val"] = aten.scalar_tensor.default, example
             node.kwargs = {"dtype": example.dtype, "device": example.device}

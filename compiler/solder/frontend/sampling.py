@@ -57,7 +57,10 @@ def _taps(coordinate: Tensor, size: int, mode: int, padding: int, align_corners:
     def tap(position: Tensor, weight: Tensor | int) -> _Tap:
         return _Tap(torch.where((position >= 0) & (position < size), position, -1).to(place_type), weight)
 
-    position = (coordinate + 1) * 0.5 * span + start  # Halved first, or it would overflow where eager's does not.
+    # In eager's order of operations, which decides where a position overflows.
+    position = (coordinate + 1) * 0.5 * span + start
+    if coordinate.is_cuda and not align_corners:
+        position = (coordinate + 1) * span * 0.5 + start
     if mode == _BICUBIC:
         below = position.floor()
         return [tap(padded(below + step), weight) for step, weight in enumerate(_cubic_weights(position - below), -1)]
