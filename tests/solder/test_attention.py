@@ -375,3 +375,11 @@ def test_tuning_and_cuda_graphs(program, monkeypatch):
     monkeypatch.setattr(template, "_MIN_SCORES_TO_SKIP", 0)
     inputs = operands(512, 512, batch=(4, 8))
     check_attention(program, *inputs, rung="gpu", gradients=True, then=[inputs] * 3, tune=True, cudagraphs=True)
+
+
+@pytest.mark.parametrize("with_bias", [False, True])
+def test_two_programs_share_an_sm_whether_or_not_the_loop_loads_a_bias(with_bias):
+    q, k, v = operands(2048, 2048, head=128, batch=(4, 16), device="meta")
+    inputs = (programs.added, q, k, v, k[:, :, None, :, 0].contiguous()) if with_bias else (programs.soft_cap, q, k, v)
+    kernel = explained(*inputs).kernels[-1]
+    assert 2 * (kernel.compiled.metadata.shared + 1024) <= kernel._target.shared_memory + 1024

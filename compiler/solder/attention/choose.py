@@ -12,9 +12,9 @@ from solder.attention.library import library_steps
 from solder.attention.registry import BACKWARD, FORWARD, REGISTRY, Config, Problem, config_error, cost
 from solder.attention.template import template_steps
 from solder.ir.index import volume
-from solder.ir.node import find
+from solder.ir.node import find, walk
 from solder.ir.program import Matmul, Program, Step
-from solder.ir.values import Dot, Sparse
+from solder.ir.values import Dot, Load, Sparse
 from solder.options import Options
 from solder.schedule.inline import drop_dead_stores
 from solder.target import Target
@@ -63,6 +63,8 @@ class _Pass(Occurrence[Problem, Config]):
         self.out_dtype, self.origins = attention.stores[0].view.dtype, attention.origins
         operands = [right for dot in find(Dot, attention.stores) for _, right in dot.products]
         positions = (*attention.batch, attention.queries, attention.keys)
+        lists = (entry for sparse in find(Sparse, [attention.score]) for entry in sparse.lists)
+        elementwise = walk([attention.score], skip={*operands, *lists})
         self.problem = Problem(
             FORWARD if attention.has_softmax else BACKWARD,
             batch=volume(attention.batch).hint,
@@ -72,6 +74,7 @@ class _Pass(Occurrence[Problem, Config]):
             dtype=max((one.dtype for one in operands), key=lambda dtype: dtype.itemsize, default=torch.float32),
             target=target,
             plain=self.library is not None,
+            loads_by_key=any(isinstance(node, Load) and attention.keys in node.free for node in elementwise),
         )
 
     def fault(self, candidate: Candidate[Config]) -> str | None:

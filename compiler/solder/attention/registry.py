@@ -27,6 +27,8 @@ class Problem:
     target: Target
     plain: bool = False
     """The scores are only scaled, and the library can take the operands as they are."""
+    loads_by_key: bool = False
+    """A bias or a mask is loaded in the loop."""
 
     @property
     def device(self) -> str:
@@ -55,7 +57,7 @@ attention_heuristic = REGISTRY.register
 # so that one's exponentials overlap with another's products.
 _TILES = {
     (FORWARD, 2, 64): (Config(64, 64, 4, 2), Config(64, 128, 4, 2), Config(64, 64, 4, 3), Config(128, 128, 4, 2)),
-    (FORWARD, 2, 128): (Config(64, 64, 4, 3), Config(128, 128, 8, 3), Config(128, 64, 4, 2)),
+    (FORWARD, 2, 128): (Config(64, 64, 4, 3), Config(128, 64, 4, 2), Config(128, 128, 8, 3)),
     (FORWARD, 2, 256): (Config(128, 64, 8, 2), Config(64, 32, 4, 3)),
     (BACKWARD, 2, 64): (Config(64, 64, 4, 3), Config(64, 64, 4, 2), Config(128, 128, 8, 3)),
     (BACKWARD, 2, 128): (Config(128, 64, 8, 3), Config(64, 64, 4, 2), Config(32, 32, 4, 2)),
@@ -83,6 +85,8 @@ def gpu_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
     """The stock tiles, cut down to the problem and to the card's shared memory."""
     head = max(next_power_of_2(problem.head_size), 64)
     tiles = _TILES.get((problem.op, problem.dtype.itemsize, head), ())
+    if problem.loads_by_key and tiles is _TILES[FORWARD, 2, 128]:
+        tiles = tiles[1:]  # Two programs of the first fill an SM's shared memory, and leave none for those loads.
     fitted = [_fitted(tile, problem, head) for tile in tiles]
     return list(dict.fromkeys(filter(None, fitted if any(fitted) else [_fitted(_SMALLEST_TILE, problem, head)])))
 
