@@ -48,10 +48,7 @@ def _taps(coordinate: Tensor, size: int, mode: int, padding: int, align_corners:
         if padding == _ZEROS:
             return position
         if padding == _REFLECTION:
-            distance, period = (position - start).abs(), 2 * span
-            # Eager's remainder is exact only on a GPU, which shows far from the image.
-            rest = distance.fmod(period) if position.is_cuda else distance - (distance / period).trunc() * period
-            position = torch.minimum(rest, period - rest) + start
+            position = _reflected((position - start).abs(), span) + start
         return torch.where(position > 0, position, 0).clamp(max=size - 1)  # NaN goes to the first pixel.
 
     def tap(position: Tensor, weight: Tensor | int) -> _Tap:
@@ -72,6 +69,16 @@ def _taps(coordinate: Tensor, size: int, mode: int, padding: int, align_corners:
     if coordinate.is_cuda:  # Eager gives zero there for a position that is not finite, and NaN on a CPU.
         past = torch.where(past.isnan(), 0, past)
     return [tap(below, 1 - past), tap(below + 1, past)]
+
+
+def _reflected(distance: Tensor, span: int) -> Tensor:
+    """Eager has one formula for each device, and they differ far from the image."""
+    if distance.is_cuda:
+        turns, rest = (distance / span).floor(), distance.fmod(span)
+        is_odd = (turns >= 2**31) | (turns.fmod(2) == 1)  # Eager's count stops at the greatest int32.
+        return torch.where(is_odd, span - rest, rest)
+    rest = distance - (distance / (2 * span)).trunc() * (2 * span)
+    return torch.minimum(rest, 2 * span - rest)
 
 
 def _cubic_weights(past: Tensor) -> list[Tensor]:
