@@ -102,7 +102,7 @@ def _fitted(tile: Config, problem: Problem, head: int) -> Config | None:
     row_bytes = head * (2 if problem.dtype.itemsize == 2 else 8)  # An fp32 product keeps each operand in two parts.
     room = target.shared_memory - (1 if forward else 2) * m * row_bytes
     stages = min(tile.stages if m == tile.m else max(tile.stages, _DECODING_STAGES), room // (2 * n * row_bytes))
-    if stages < 1:
+    if stages < min(tile.stages, 2):  # A smaller tile that can prefetch is the better, and leaves room to spare.
         return None
     splits = 1
     if forward and (programs := problem.batch * math.ceil(rows / m)) < target.processors:
