@@ -9,6 +9,7 @@ from torch import Tensor, fx
 
 from solder.frontend.attention import bound_head_size
 from solder.frontend.recompute import is_pointwise, recompute, recompute_copies
+from solder.frontend.rewrites import widened
 from solder.frontend.sizes import Sizes
 from solder.frontend.torch_private import TransformGetItemToIndex, flex_attention_operator
 
@@ -113,17 +114,13 @@ def _block_lists(block_mask: tuple[Any, ...]) -> list[Tensor] | None:
     return [one.contiguous() for one in lists]
 
 
-def _widened(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
-
-
 class _Scores(torch.autograd.Function):
     """As in eager, the scores are not rounded to 16 bits, but their gradient is."""
 
     @staticmethod
     def forward(context: Any, query: Tensor, key: Tensor) -> Tensor:
         context.save_for_backward(query, key)
-        return torch.bmm(_widened(query), _widened(key).mT)
+        return torch.bmm(widened(query), widened(key).mT)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
@@ -151,8 +148,8 @@ class _WeightedSum(torch.autograd.Function):
         scores, value, output, logsumexp = context.saved_tensors
         gradient, logsumexp_gradient, _ = gradients
         weights = _mark_weights((scores - torch.where(logsumexp == -math.inf, 0, logsumexp)).exp(), value)
-        delta = (_widened(output) * _widened(gradient)).sum(-1, keepdim=True) - logsumexp_gradient
-        weights_gradient = torch.bmm(_widened(gradient), _widened(value).mT)
+        delta = (widened(output) * widened(gradient)).sum(-1, keepdim=True) - logsumexp_gradient
+        weights_gradient = torch.bmm(widened(gradient), widened(value).mT)
         return weights * (weights_gradient - delta), torch.bmm(weights.to(value.dtype).mT, gradient)
 
 
