@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 import solder
-from solder.attention import template
+from solder.attention import registry, template
 from solder.attention.registry import REGISTRY
 from solder.ir.node import find
 from solder.ir.values import Sparse
@@ -28,6 +28,12 @@ def skipping(monkeypatch):
     monkeypatch.setattr(template, "_MIN_SCORES_TO_SKIP", 0)
     monkeypatch.setattr(REGISTRY, "_entries", dict(REGISTRY._entries))
     solder.attention_heuristic("tiled")(lambda problem, dtype: [solder.AttentionConfig(32, 32, 4, 2, tma=True)])
+
+
+@pytest.fixture
+def library_backward(monkeypatch):
+    """The library gets the backward pass even of short rows."""
+    monkeypatch.setattr(registry, "_MIN_WORK_FOR_LIBRARY_BACKWARD", 0)
 
 
 def fused(evaluator):
@@ -62,13 +68,22 @@ def test_other_dtypes(dtype, rung):
 
 @every_rung
 @by_name([programs.plain, programs.einsum])
-def test_plain_attention_goes_to_the_library(program, rung):
+def test_plain_attention_goes_to_the_library(program, rung, library_backward):
     evaluator = check_attention(program, *operands(128, 128, batch=(5, 10)), rung=rung, gradients=True)
     if evaluator:
-        assert evaluator.fallbacks == ["solder.fused_attention.default", "solder.fused_attention_backward.default"]
+        assert evaluator.fallbacks == ["solder.fused_attention_backward.default"]
+    evaluator = check_attention(program, *operands(128, 128, batch=(5, 10)), rung=rung)
+    if evaluator:
+        assert evaluator.fallbacks == ["solder.fused_attention.default"]
 
 
-def test_the_librarys_results_are_not_copied():
+@pytest.mark.parametrize(("keys", "head", "calls"), [(512, 64, 0), (2048, 64, 1), (1024, 80, 1)])
+def test_the_library_gets_the_backward_pass_of_long_rows(keys, head, calls):
+    report = explained(programs.plain, *operands(1024, keys, head, device="meta"), gradients=True)
+    assert report.fallbacks == ["solder.fused_attention_backward.default"] * calls
+
+
+def test_the_librarys_results_are_not_copied(library_backward):
     assert not explained(programs.plain, *operands(1024, 1024, device="meta")).kernels
     report = explained(programs.plain, *operands(1024, 1024, device="meta"), gradients=True)
     assert not any("copy" in kernel.ops for kernel in report.kernels)
@@ -175,14 +190,14 @@ def test_under_a_checkpoint(rung):
 
 
 @every_rung
-def test_the_librarys_results_reach_kernels_in_other_layouts(rung):
+def test_the_librarys_results_reach_kernels_in_other_layouts(rung, library_backward):
     def program(packed, first, second):
         q, k, v = packed.permute(2, 0, 3, 1, 4)
         return programs.plain(q, k, v).transpose(1, 2).flatten(2) + first + second
 
     inputs = torch.randn(10, 64, 3, 10, 16).bfloat16(), *torch.zeros(2, 10, 64, 160).bfloat16()
     evaluator = check_attention(program, *inputs, rung=rung, gradients=True)
-    assert not evaluator or len(evaluator.fallbacks) == 2
+    assert not evaluator or len(evaluator.fallbacks) == 1
 
 
 @every_rung
@@ -201,11 +216,35 @@ def test_the_caller_may_overwrite_the_result(batch, dtype, rung):
     torch.testing.assert_close(*gradients, atol=0.02, rtol=0.02)
 
 
+def summed(q, k, v):
+    return programs.plain(q, k, v).float().sum(-1)
+
+
+def shared_keys(q, k, v):
+    return programs.plain(q, k[:, :1], v[:, :1])
+
+
 @every_rung
-@by_name([programs.plain, programs.causal])
-def test_keys_and_values_with_a_mean_do_not_spoil_the_gradients(program, rung):
-    q, k, v = operands(70, 100)
+@pytest.mark.parametrize("queries", [70, 5])
+@by_name([programs.plain, programs.causal, summed, shared_keys])
+def test_keys_and_values_with_a_mean_do_not_spoil_the_gradients(program, queries, rung):
+    q, k, v = operands(queries, 400 if queries < 64 else 100)
     check_attention(program, q, k + 3, v + 3, rung=rung, gradients=True)
+
+
+@every_rung
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("upstream", ["random", "constant", "tiny", "sparse"])
+def test_nor_do_they_spoil_the_librarys_gradients(upstream, dtype, rung, library_backward):
+    def program(q, k, v):
+        if upstream == "constant":
+            return summed(q, k, v)
+        output = programs.plain(q, k, v)
+        return output[:, :, ::3, 5:9] if upstream == "sparse" else output * (2**-8 if upstream == "tiny" else 1)
+
+    q, k, v = operands(128, 128, batch=(5, 10), dtype=dtype)
+    evaluator = check_attention(program, q, k + 3, v + 3, rung=rung, gradients=True)
+    assert not evaluator or "solder.fused_attention_backward.default" in evaluator.fallbacks
 
 
 @every_rung

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import torch
 
-from solder.attention.expand import Producers
 from solder.attention.find import Attention, find_attention
 from solder.attention.library import library_steps
 from solder.attention.registry import BACKWARD, FORWARD, REGISTRY, Config, Problem, config_error, cost
@@ -32,8 +31,7 @@ def fuse_attention(program: Program, target: Target, options: Options) -> Progra
 def find_attentions(program: Program, target: Target, _options: Options) -> Occurrences:
     if target.language != "triton" or not any(isinstance(step, Matmul) for step in program.steps):
         return []
-    producers = Producers(program)
-    return [_Pass(attention, producers, target) for attention in find_attention(program, producers)]
+    return [_Pass(attention, target) for attention in find_attention(program)]
 
 
 def _writers_first(steps: Sequence[Step], old: Container[Step]) -> Iterator[Step]:
@@ -58,8 +56,8 @@ def _writers_first(steps: Sequence[Step], old: Container[Step]) -> Iterator[Step
 class _Pass(Occurrence[Problem, Config]):
     registry, option = REGISTRY, "attention"
 
-    def __init__(self, attention: Attention, producers: Producers, target: Target) -> None:
-        self.attention, self.library = attention, library_steps(attention, producers)
+    def __init__(self, attention: Attention, target: Target) -> None:
+        self.attention, self.library = attention, library_steps(attention)
         self.out_dtype, self.origins = attention.stores[0].view.dtype, attention.origins
         operands = [right for dot in find(Dot, attention.stores) for _, right in dot.products]
         positions = (*attention.batch, attention.queries, attention.keys)

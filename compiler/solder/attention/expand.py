@@ -15,7 +15,7 @@ from solder.ir.printer import format_index
 from solder.ir.program import Kernel, Matmul, Program, Step
 from solder.ir.values import Apply, Cast, Dot, Indirect, Load, Reduce, Sparse, Value, substitute
 from solder.schedule.exact import exact_indices
-from solder.schedule.inline import recompute
+from solder.schedule.inline import Uses, recompute
 from solder.schedule.traffic import cost_of
 
 EXPONENTIALS = ("exp", "fast_exp")
@@ -33,17 +33,15 @@ class Producers:
     """The steps whose results can be computed again wherever a matmul is."""
 
     def __init__(self, program: Program) -> None:
-        self.writers: dict[Buffer, list[int]] = defaultdict(list)
-        for position, step in enumerate(program.steps):
-            for written in step.writes:
-                if isinstance(written, Buffer):
-                    self.writers[written.root].append(position)
+        self.uses = Uses(program)
         self.horizon = max(position for position, step in enumerate(program.steps) if isinstance(step, Matmul))
         self.steps: dict[Buffer, Kernel | Matmul] = {}
         self.product_sizes: dict[Buffer, set[Index]] = defaultdict(set)
         """For each buffer, the sizes of the short products that it is made from, with no other matmul between."""
         self.exponentiated: set[Buffer] = set()
         self.constants: set[Buffer] = set()
+        self.unrounded = {one.reads[0]: one for one in program.kernels if one.origins == ("unrounded",)}
+        """For each output that training saves, the kernel that copies it to fp32."""
         for position, step in enumerate(program.steps):
             if isinstance(step, Kernel | Matmul) and self.is_pure(step, position, program):
                 self._add(step)
@@ -53,8 +51,8 @@ class Producers:
         if not isinstance(step, Kernel | Matmul) or not program.external.isdisjoint(step.writes):
             return False
         kernel = _kernel_of(step)
-        overwritten = (at for read in kernel.reads for at in self.writers[read.root] if position < at <= self.horizon)
-        return not any(overwritten) and all(len(self.writers[buffer.root]) == 1 for buffer in kernel.writes)
+        is_only_writer = all(len(self.uses.writers[buffer.root]) == 1 for buffer in kernel.writes)
+        return is_only_writer and not self.uses.is_stale(kernel, position, self.horizon)
 
     def _add(self, step: Kernel | Matmul) -> None:
         kernel = _kernel_of(step)

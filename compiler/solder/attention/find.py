@@ -11,7 +11,7 @@ from solder.ir.effects import Store
 from solder.ir.index import ONE, FloorDiv, Index, Mod, Var, volume
 from solder.ir.node import find, replace_nodes, walk
 from solder.ir.program import Matmul, Program, Step
-from solder.ir.values import Dot, Load, Reduce, Sparse, Value, substitute
+from solder.ir.values import Cast, Dot, Load, Reduce, Sparse, Value, substitute
 
 _FEW_QUERIES = 64
 
@@ -52,7 +52,8 @@ class Attention:
         return replace(self, exponential=exponential, stores=substitute(self.stores, mapping))
 
 
-def find_attention(program: Program, producers: Producers) -> Iterator[Attention]:
+def find_attention(program: Program) -> Iterator[Attention]:
+    producers = Producers(program)
     positions = {step: position for position, step in enumerate(program.steps)}
     matches = [
         found
@@ -103,6 +104,9 @@ def _joined(matches: Sequence[Match], needed: AbstractSet[object], producers: Pr
             return None
         if not store.address.free >= {axis for axis in axes if axis.size is not ONE}:
             return None
+    for result in (one.result for one in matches):
+        if (copy := producers.unrounded.get(result.view.buffer)) and isinstance(result.value, Cast):
+            extra.append(Store(result.view.replace(buffer=copy.writes[0]), result.index, result.value.operand))
     matmuls = [one.matmul for one in matches]
     kernels = [*map(producers.kernel, intermediates), *(matmul.kernel for matmul in matmuls)]
     origins = (origin for kernel in kernels for origin in kernel.origins)

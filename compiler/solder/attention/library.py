@@ -7,23 +7,25 @@ from typing import Any
 import torch
 
 from solder.attention.arithmetic import Factors, factors
-from solder.attention.expand import Producers
 from solder.attention.find import Attention
 from solder.ir.dtypes import HALVES
-from solder.ir.effects import Store, flatten
+from solder.ir.effects import Store
 from solder.ir.index import ONE, ZERO, Var
 from solder.ir.memory import View, dense_buffer
-from solder.ir.node import Lookup, Node, find, rewrite
-from solder.ir.program import Call, Handle, Step, define
-from solder.ir.values import Apply, Cast, Dot, Load, Reduce, Value, apply, load, substitute
+from solder.ir.node import find
+from solder.ir.program import Call, Handle, Kernel, Step, define
+from solder.ir.values import Apply, Cast, Dot, Load, Reduce, Value, apply, index_value, load, substitute, where
 from solder.runtime import tensors
 from solder.runtime.attention import FUSED, FUSED_BACKWARD
 from solder.template.tma import strided_view
 
 _MAX_LIBRARY_HEAD = 128
+_LEAST_SPREAD = (
+    2**-12
+)  # Beside a gradient's largest element, others whose squares add up to less carry little of delta.
 
 
-def library_steps(attention: Attention, producers: Producers) -> list[Step] | None:
+def library_steps(attention: Attention) -> list[Step] | None:
     scale, scores, divisors = factors(attention.score)
     axes = (*attention.batch, attention.queries, attention.keys)
     # cuDNN builds a kernel for each new size, which takes longer than the template could lose.
@@ -37,9 +39,7 @@ def library_steps(attention: Attention, producers: Producers) -> list[Step] | No
     if not head.size.static or head.size.static % 8 or head.size.static > _MAX_LIBRARY_HEAD:
         return None
     call = _LibraryCall(attention, head)
-    if attention.has_softmax:
-        return call.forward(query, key, scale)
-    return call.backward(query, key, scale, producers)
+    return (call.forward if attention.has_softmax else call.backward)(query, key, scale)
 
 
 def _weighted(store: Store) -> tuple[Factors, Factors, Value] | None:
@@ -59,26 +59,20 @@ class _LibraryCall:
 
     def forward(self, query: Value, key: Value, scale: float) -> list[Step] | None:
         attention = self.attention
-        result, *statistics = attention.stores
         peak, total = find(Reduce, attention.stores)
-        if not (parts := _weighted(result)) or attention.shift is not peak:
+        # Training also saves statistics, and needs the digits of the output that the library rounds away.
+        if len(attention.stores) > 1 or not (parts := _weighted(attention.stores[0])) or attention.shift is not peak:
             return None
         weights, whole, value = parts
         if weights != (1, [attention.exponential], []) or (whole.constant, whole.below) != (1, [total]):
             return None
-        if any(store.value is not peak + apply("log", total) for store in statistics):
-            return None
         views = self._views([(query, attention.queries), (key, attention.keys), (value, attention.keys)])
         if not views:
             return None
-        results = self._call(FUSED, (*views, scale, bool(statistics)))
-        self._deliver(results, 0, views[0], [result], attention.queries)
-        if statistics:
-            rows = dense_buffer("", torch.float32, views[0].buffer.device, views[0].shape[:3], range(3)).whole
-            self._deliver(results, 1, rows, statistics, attention.queries)
+        self._deliver(self._call(FUSED, (*views, scale)), 0, views[0], attention.stores, attention.queries)
         return self.steps
 
-    def backward(self, query: Value, key: Value, scale: float, producers: Producers) -> list[Step] | None:
+    def backward(self, query: Value, key: Value, scale: float) -> list[Step] | None:
         attention = self.attention
         queries, keys, weights = attention.queries, attention.keys, attention.exponential
         differences = [
@@ -101,34 +95,41 @@ class _LibraryCall:
             if inner.below or outer.below or expected.get(operand) != found:
                 return None
             stores[operand].append(store)
-        output, logsumexp = self._output(delta, gradient, producers), attention.shift
-        operands = [(gradient, queries), (query, queries), (key, keys), (value, keys), (output, queries)]
-        views = self._views(operands)
+        views = self._views([(gradient, queries), (query, queries), (key, keys), (value, keys)])
+        logsumexp = attention.shift
         rows = self._view(logsumexp, [queries]) if isinstance(logsumexp, Load) else None
         if not (views and rows and rows.dtype == torch.float32):
             return None
-        results = self._call(FUSED_BACKWARD, (*views, rows, scale))
+        results = self._call(FUSED_BACKWARD, (*views, self._output(delta, gradient, views[0]), rows, scale))
         for position, (operand, axis) in enumerate([(key, queries), (query, keys), (gradient, keys)]):
             self._deliver(results, position, views[1 + position], stores[operand], axis)
         return self.steps
 
-    def _output(self, delta: Load, gradient: Value, producers: Producers) -> Value | None:
-        """The library computes delta itself, as the sum of the gradient times what it is told is the output."""
+    def _output(self, delta: Load, gradient: Value, like: View) -> View:
+        """The library takes delta as the sum of the gradient times the output, which in 16 bits loses too much of it.
 
-        def written_out(node: Node, _: Lookup) -> Node | None:
-            value = producers.computed(node) if isinstance(node, Load) and node.dtype == torch.float32 else None
-            return value and rewrite([value], written_out)[0]
+        It has no other use for the output, so it gets a stand-in: in proportion to the gradient, except where that is
+        largest. The element there makes up for the rounding of the others.
+        """
+        head = Var(self.head.size, "r", True)
+        g = substitute([gradient], {self.head: head.index})[0].widened()
+        place = index_value(head.index, torch.int32)
+        largest = Reduce(g.dtype, "maximum", apply("abs", g))
+        is_pivot = place.eq(Reduce(place.dtype, "maximum", where(apply("abs", g).eq(largest), place, 0)))
+        unit = 1 / apply("maximum", largest, torch.finfo(g.dtype).tiny)
+        direction, wanted = g * unit, delta * unit
+        others = where(is_pivot, 0, direction)
+        share = wanted / apply("maximum", Reduce(g.dtype, "add", others * others), _LEAST_SPREAD)
+        limit = torch.finfo(like.dtype).max
+        spread = apply("minimum", apply("maximum", others * share, -limit), limit).to(like.dtype).widened()
+        rest = wanted - Reduce(g.dtype, "add", spread * direction)
+        value = where(is_pivot, where(g < 0, -rest, rest), spread).to(like.dtype)
 
-        match rewrite([delta], written_out)[0]:
-            case Reduce(op="add", body=Apply(op="mul", operands=(Cast(operand=a), Cast(operand=b))) as body):
-                over = [axis for axis in body.free if axis.is_reduced]
-            case _:
-                return None
-        if [axis.size for axis in over] != [self.head.size]:
-            return None
-        operands = substitute([a, b], {over[0]: self.head.index})
-        first, second = flatten(producers.operand(one, self.attention.queries, self.head) for one in operands)
-        return {first: second, second: first}.get(gradient)
+        output = dense_buffer(f"{self.name}_output", like.dtype, like.buffer.device, like.shape, like.memory_order)
+        rows = (*self.attention.batch, self.attention.queries)
+        index = (ZERO, ZERO, *(axis.index for axis in (*rows, head)))[-4:]
+        self.steps.append(Kernel(rows, (head,), (Store(output.whole, index, value),), ("attention_delta",)))
+        return output.whole
 
     def _view(self, access: Any, last: Sequence[Var]) -> View | None:
         """With two dimensions before the `last` ones."""
@@ -139,7 +140,7 @@ class _LibraryCall:
             )
         return view if view and ZERO not in view.strides else None
 
-    def _views(self, operands: Sequence[tuple[Value | None, Var]]) -> list[View] | None:
+    def _views(self, operands: Sequence[tuple[Value, Var]]) -> list[View] | None:
         views = []
         for operand, axis in operands:
             view = self._view(operand, [axis, self.head])
@@ -155,7 +156,7 @@ class _LibraryCall:
 
     def _deliver(self, results: Handle, position: int, like: View, stores: Sequence[Store], axis: Var) -> None:
         """A result is laid out like its operand. It is copied only if the program wants another layout."""
-        name, last = f"{self.name}_result{position}", [axis, self.head][: like.rank - 2]
+        name, last = f"{self.name}_result{position}", [axis, self.head]
         for number, store in enumerate(stores):
             dense = dense_buffer(f"{name}_{number}", like.dtype, like.buffer.device, like.shape, like.memory_order)
             item = Handle(f"{dense.name}_item")

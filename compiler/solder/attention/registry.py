@@ -72,6 +72,8 @@ _WGMMA_ROWS = 64
 _DECODING_STAGES = 3  # With few rows the loop only waits for memory.
 _MIN_STEPS_PER_SPLIT = 2
 _PROGRAMS_PER_SM = 2
+# In keys times the head's block. With less work in a row, the stand-in for the output costs more than cuDNN saves.
+_MIN_WORK_FOR_LIBRARY_BACKWARD = 2048 * 64
 
 
 @REGISTRY.register(ATEN)
@@ -123,7 +125,9 @@ def cost(problem: Problem, template: str) -> int:
     if template == TILED:
         return 1  # Tiles keep the order in which they were proposed.
     rows = problem.batch * max(problem.queries, _WGMMA_ROWS)
-    return 0 if problem.plain and rows >= library_rows(problem.target) else 2
+    work = problem.keys * next_power_of_2(problem.head_size)
+    pays = problem.op == FORWARD or work >= _MIN_WORK_FOR_LIBRARY_BACKWARD
+    return 0 if problem.plain and pays and rows >= library_rows(problem.target) else 2
 
 
 def config_error(problem: Problem, tile: Config) -> str | None:

@@ -12,13 +12,12 @@ import torch
 from torch import Tensor, fx
 from torch.utils.checkpoint import CheckpointPolicy
 
-from solder.frontend.editing import Editor, example
+from solder.frontend.editing import Editor, example, is_view
 from solder.frontend.recompute import (
     COPIES,
     PRODUCTS,
     elements,
     is_cheap,
-    is_view,
     recompute,
     recompute_copies,
     tensors,
@@ -33,7 +32,7 @@ _SCALINGS = (aten.mul.Tensor, aten.mul.Scalar, aten.div.Tensor, aten.div.Scalar)
 
 @torch.library.custom_op("solder::unrounded", mutates_args=())
 def _unrounded(x: Tensor) -> Tensor:
-    """In fp32, and with the digits that were rounded away if the kernel that computes `x` still has them."""
+    """In fp32. If `x` is the output of a fused attention, with the digits that were rounded away."""
     return x.to(torch.float32, copy=True)
 
 
@@ -42,8 +41,10 @@ UNROUNDED = torch.ops.solder.unrounded.default
 
 
 def recompute_scores(module: fx.GraphModule, library_rows: float) -> None:
-    """From `library_rows` rows of scores on, plain attention is expected to go to the library."""
-    for softmax in module.graph.find_nodes(op="call_function", target=aten._softmax.default):
+    """From `library_rows` rows of scores on, the backward pass of plain attention is expected to go to the library."""
+    if not (softmaxes := module.graph.find_nodes(op="call_function", target=aten._softmax.default)):
+        return
+    for softmax in softmaxes:
         x = example(softmax)
         if x.dtype == torch.float64 or elements(softmax) < 2 or (softmax.args[1] + 1) % x.dim():
             continue
@@ -59,7 +60,7 @@ def recompute_scores(module: fx.GraphModule, library_rows: float) -> None:
         is_plain = all(len(tensors(node)) == 1 for node in scores if node not in products)
         is_static = all(isinstance(size, int) for size in x.shape)
         for_library = is_plain and is_static and x.numel() >= library_rows * x.shape[-1]
-        if _rewrite_gradient(softmax, operand, output, for_library):
+        if _rewrite_gradient(softmax, operand, output):
             replacement = _with_row_statistics(softmax, is_plain)
             recompute(output.args[side], like=replacement)
             recompute_copies(tensors(output)[1 - side])
@@ -132,7 +133,7 @@ def _factors(way: list[Any]) -> Iterator[object]:
             yield from factors if node.target in _SCALINGS[:2] else [("divisor", *factors)]
 
 
-def _rewrite_gradient(softmax: fx.Node, weights: fx.Node, output: fx.Node, for_library: bool) -> bool:
+def _rewrite_gradient(softmax: fx.Node, weights: fx.Node, output: fx.Node) -> bool:
     """Softmax's gradient is `p * (g - delta)`, where delta is `sum(g * p)`, or `sum(output * its gradient)`.
 
     Returns whether the graph has that gradient, with nothing in `g` but what comes through the output.
@@ -156,7 +157,7 @@ def _rewrite_gradient(softmax: fx.Node, weights: fx.Node, output: fx.Node, for_l
 
     editor = Editor(total, total)
     add = editor.call
-    operands = _saved(output, for_library), source.args[side]
+    operands = _saved(output), source.args[side]
     wide = [add(aten._to_copy.default, operand, dtype=torch.float32) for operand in operands]
     sums = add(aten.sum.dim_IntList, add(aten.mul.Tensor, *wide), [-1 - side], True)
     delta = add(aten.expand.default, sums, editor.sizes(source))
@@ -166,13 +167,13 @@ def _rewrite_gradient(softmax: fx.Node, weights: fx.Node, output: fx.Node, for_l
     return True
 
 
-def _saved(output: fx.Node, for_library: bool) -> fx.Node:
+def _saved(output: fx.Node) -> fx.Node:
     """The output, for delta. Eager does not save it, so the caller may overwrite the one that is returned.
 
-    Its rounding would keep the gradients of a row's scores from adding up to zero, but the library takes no other.
+    Its rounding would keep the gradients of a row's scores from adding up to zero.
     """
     dtype, users = example(output).dtype, list(output.users)
-    as_it_is = for_library or dtype == torch.float32
+    as_it_is = dtype == torch.float32
     if as_it_is and not _is_returned(output):
         return output
     add = Editor(output, output.next).call
@@ -207,7 +208,7 @@ def _transpose_key_gradient(product: fx.Node) -> None:
     transposes = (user for user in tensors(product)[0].users if user.target is aten.transpose.int)
     for gradient in [user for node in transposes for user in node.users if user.target is aten.bmm.default]:
         views: list[Any] = [gradient]
-        while len(views[-1].users) == 1 and is_view(user := next(iter(views[-1].users))):
+        while len(views[-1].users) == 1 and is_view(user := next(iter(views[-1].users))) and elements(user):
             views.append(user)
         add = Editor(gradient, views[-1]).call
         left, right = (add(aten.transpose.int, operand, 1, 2) for operand in gradient.args)

@@ -23,6 +23,10 @@ def is_view(node: fx.Node) -> bool:
     return isinstance(op, OpOverload) and op.namespace == "aten" and (op.is_view or op in _VIEWS_WITHOUT_ALIAS_MARK)
 
 
+def is_pointwise(node: fx.Node) -> bool:
+    return torch.Tag.pointwise in getattr(node.target, "tags", ())
+
+
 def memory_order(x: Tensor) -> list[int]:
     """The dimensions, outermost first. Hints decide it, as comparing symbols would guard on them."""
     return sorted(range(x.dim()), key=lambda dim: -Sizes.hint(x.stride()[dim]))
@@ -34,6 +38,11 @@ def in_order(x: Tensor, order: Sequence[int]) -> Tensor:
     for dim in reversed(order):
         strides[dim], step = step, step * x.shape[dim]
     return x.new_empty_strided(x.shape, strides)
+
+
+def arranged(x: Tensor, order: list[int]) -> Tensor:
+    """As `in_order`, with the values of `x`, while tracing."""
+    return x.permute(order).contiguous().permute([order.index(dim) for dim in range(len(order))])
 
 
 def same_layout(a: Tensor, b: Tensor) -> bool:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, fx
 
 from solder.frontend.attention import bound_head_size
-from solder.frontend.recompute import is_pointwise, recompute, recompute_copies
+from solder.frontend.editing import arranged, is_pointwise
+from solder.frontend.recompute import recompute, recompute_copies
 from solder.frontend.rewrites import widened
 from solder.frontend.sizes import Sizes
 from solder.frontend.torch_private import TransformGetItemToIndex, flex_attention_operator
@@ -70,12 +71,7 @@ def flex_attention(
 
     # The output's dimensions lie in memory as the query's do, but with each head's elements together.
     order = [*sorted(range(3), key=lambda dim: -Sizes.hint(query.stride()[dim])), 3]
-    output = (
-        output.view(*shape[:3], value.shape[-1])
-        .permute(order)
-        .contiguous()
-        .permute([order.index(dim) for dim in range(4)])
-    )
+    output = arranged(output.view(*shape[:3], value.shape[-1]), order)
     return output, logsumexp.view(shape[:3]) / math.log(2), peak.view(shape[:3]) / math.log(2)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, fx
 from torch.utils.checkpoint import CheckpointPolicy
 
-from solder.frontend.editing import example
+from solder.frontend.editing import example, is_pointwise, is_view
 from solder.frontend.randomness import DROPOUT_MASK
 from solder.frontend.sizes import Sizes
 
@@ -55,15 +55,6 @@ def elements(node: fx.Node) -> int:
 
 def _area(node: fx.Node) -> int:
     return math.prod(map(Sizes.hint, example(node).shape[-2:])) if elements(node) > 1 else 0
-
-
-def is_view(node: fx.Node) -> bool:
-    aliases = getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
-    return aliases and isinstance(example(node), Tensor)
-
-
-def is_pointwise(node: fx.Node) -> bool:
-    return torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
 def is_cheap(node: fx.Node) -> bool:

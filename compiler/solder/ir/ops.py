@@ -119,8 +119,6 @@ OPS: dict[str, Op] = {
     "where": Op(3, tuple(DTYPES), torch.where, "tl.where({}, {}, {})", "{} ? {} : {}"),
     # Marks a value for the row cache: later reduction loops read it back instead of computing it again.
     "keep": Op(1, tuple(DTYPES), torch.clone, "{}", "{}", 0),
-    # Undoes a rounding to 16 bits, once fusion has brought that into the same kernel.
-    "unrounded": Op(1, (torch.float32,), torch.clone, "{}", "{}", 0),
     # Whether a key falls to a part, when attention's keys are dealt out. Any deal is right that gives each key to one
     # part. The reference gives all to the first, and a kernel's loop visits only its own.
     "is_dealt": Op(1, INTEGERS, lambda part: part == 0, "{} >= 0", "{} >= 0", 0, lambda operands: torch.bool),

@@ -281,8 +281,6 @@ def apply(op: str, *operands: Operand) -> Value:
         already_masked = isinstance(chosen, Load) and condition is mask_value(chosen.mask)
         if chosen is otherwise or (already_masked and otherwise is const(0, dtype)):
             return chosen
-    if op == "unrounded" and isinstance(values[0], Cast) and isinstance(rounded := values[0].operand, Cast):
-        return rounded.operand.to(dtype)
     if op == "and" and dtype == torch.bool and any(isinstance(value, Const) for value in values):
         known, other = values if isinstance(values[0], Const) else values[::-1]
         return other if known is TRUE else known

@@ -12,7 +12,7 @@ from solder.lower.rule import Site, lowers
 
 @lowers(UNROUNDED)
 def _unrounded(site: Site, x: View) -> Value:
-    return apply("unrounded", site.read(x))
+    return site.read(x)
 
 
 @lowers(BLOCK_SPARSE)

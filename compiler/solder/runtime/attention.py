@@ -18,15 +18,15 @@ def _suits_cudnn(query: Tensor, key: Tensor, value: Tensor) -> bool:
     return cuda.can_use_cudnn_attention(cuda.SDPAParams(query, key, value, None, 0.0, False, False))
 
 
-def _forward(query: Tensor, key: Tensor, value: Tensor, scale: float, with_logsumexp: bool) -> list[Tensor]:
+def _forward(query: Tensor, key: Tensor, value: Tensor, scale: float) -> list[Tensor]:
     operands = _aligned(query, key, value)
     if not query.is_cuda:
         results = aten._scaled_dot_product_flash_attention_for_cpu(*operands, scale=scale)
     elif _suits_cudnn(*operands):
-        results = aten._scaled_dot_product_cudnn_attention(*operands, None, with_logsumexp, scale=scale)
+        results = aten._scaled_dot_product_cudnn_attention(*operands, None, False, scale=scale)
     else:
         results = aten._scaled_dot_product_flash_attention(*operands, scale=scale)
-    return [results[0], results[1].reshape(query.shape[:3])] if with_logsumexp else [results[0]]
+    return [results[0]]
 
 
 def _backward(
