@@ -229,6 +229,16 @@ def test_operations_on_bits(dtype, rung):
     check_own(program, values[:, None], values, rung=rung, tolerance=0)
 
 
+@every_rung
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_ldexp_is_exact_for_every_exponent(dtype, rung):
+    kind = torch.finfo(dtype)
+    values = [0, -0.0, 1, -1.7, 1 + kind.eps, kind.max, kind.tiny, -kind.tiny * kind.eps * 3, math.inf, math.nan]
+    exponents = torch.cat([torch.arange(-300, 300), torch.tensor([-(2**31), 2**31 - 1])]).int()
+    x = torch.tensor(values, dtype=dtype)[:, None].expand(-1, len(exponents))
+    check_own(lambda x, exponents: torch.ldexp(x, exponents), x, exponents, rung=rung, tolerance=0)
+
+
 def test_sizes_that_change_in_scans_and_scatters():
     def program(x, rows):
         return x.cumsum(1)[rows], x.index_add(0, rows, x[rows])

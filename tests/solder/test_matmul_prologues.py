@@ -133,6 +133,15 @@ SPELLINGS = {
             scales(n * k // 32, 1, dtype=FP32),
         ),
     ),
+    "mxfp4": (
+        lambda x, packed, table, power: F.linear(x, torch.ldexp(table[nibbles(packed).int()], power - 4).flatten(1)),
+        lambda m, n, k: (
+            whole(m, k),
+            codes(U8, n, k // 32, 16),
+            (torch.randperm(16) - 8).to(BF16),
+            torch.randint(3, (n, k // 32, 1), dtype=I32),
+        ),
+    ),
     "small table": (
         lambda x, w, table: F.linear(x, table[(w & 7).int()]),
         lambda m, n, k: (whole(m, k), codes(U8, n, k), torch.randperm(9).to(BF16)),

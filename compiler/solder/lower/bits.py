@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from solder.ir.dtypes import limits
+from solder.ir.dtypes import HALVES, limits
 from solder.ir.memory import View
 from solder.ir.values import Value, apply, const, load, where
 from solder.lower.pointwise import elementwise, is_nan, predicate
@@ -63,6 +63,20 @@ def _frexp(site: Site, operand: View) -> None:
     ordinary = x.ne(0) & (apply("abs", x) < math.inf)
     site.define(site.out, where(ordinary, _bitcast(bits & ~exponent_mask | bias << digits), x))
     site.define(site.results[1], where(ordinary, exponent, 0))
+
+
+@lowers(aten.ldexp.Tensor)
+def _ldexp(site: Site, x: View, exponent: View) -> Value:
+    """Three powers of two span any exponent. The one nearest to 1 goes first, so that only the last rounds."""
+    is_integer = not exponent.dtype.is_floating_point and exponent.dtype != torch.bool
+    if not is_integer or x.dtype != site.out.dtype or x.dtype not in (*HALVES, torch.float32):
+        raise Unsupported
+    value, rest, powers = site.read(x).widened(), load(exponent, site.index).to(torch.int32), []
+    for _ in range(3):
+        part = apply("minimum", apply("maximum", rest, -126), 127)
+        powers.append(_bitcast((part + 127) << 23))
+        rest -= part
+    return math.prod(reversed(powers), start=value)
 
 
 predicate(_sign_bit, aten.signbit)
