@@ -261,10 +261,10 @@ def test_a_network_trains_channels_last():
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize(
     "layer",
-    [(3, 16, 3, 2, 1), (3, 8, (5, 7), (2, 3), (3, 2)), (1, 24, 4, 4), (4, 4, 3, 1, 1, 1, 4)],
-    ids=["whole_window", "width", "patches", "depthwise"],
+    [(3, 16, 3, 2, 1), (3, 8, (5, 7), (2, 3), (3, 2)), (1, 24, 4, 4), (4, 4, 3, 1, 1, 1, 4), (72, 72, 3, 2, 1, 1, 3)],
+    ids=["whole_window", "width", "patches", "depthwise", "padded_groups"],
 )
-def test_a_layer_with_few_channels_trains(layer, dynamic, rung):
+def test_a_layer_whose_channels_are_rearranged_trains(layer, dynamic, rung):
     backend, device = (Evaluator(every_pass=False), "cpu") if rung == "evaluator" else ("solder", "cuda")
     model, x = nn.Conv2d(*layer, device=device), torch.randn(2, layer[0], 17, 22, device=device, requires_grad=True)
     results = []
@@ -272,6 +272,12 @@ def test_a_layer_with_few_channels_trains(layer, dynamic, rung):
         output = function(x)
         results.append([output, *torch.autograd.grad(output.square().mean(), [x, *model.parameters()])])
     assert_same(*results, "results and gradients", 3e-3 if rung == "gpu" else None)
+
+
+@pytest.mark.parametrize(("width", "padded"), [(4, 4), (6, 8), (24, 32), (32, 32), (120, 128), (168, 168)])
+def test_the_library_gets_groups_whose_width_is_a_power_of_two(width, padded):
+    report = solder.explain(partial(F.conv2d, groups=3), meta(2, 3 * width, 9, 9), meta(3 * width, width, 3, 3))
+    assert report.fallbacks == [CONV] and f"bf16[2, {3 * padded}, 7, 7]" in report.ir
 
 
 def test_dynamic_sizes_that_a_stride_has_divided_stay_in_kernels():

@@ -19,6 +19,7 @@ MAX_TAPS = 49
 CHANNEL_GROUP = 8
 """The library's fast kernels take channels in groups of this many."""
 _MIN_LAYERS_TO_CONVERT = 3
+_MIN_PADDED_GROUP, _MAX_PADDED_GROUP = 5, 128
 
 
 # These stand in a graph for the calls that lowering makes kernels of.
@@ -116,6 +117,14 @@ class Convolution:
         """As a network's first layer has, which reads the image."""
         is_plain = self.groups == max(self.dilation) == 1 and not self.transposed and self.x.dim() == 4
         return is_plain and self.size(1, 2) < CHANNEL_GROUP and self.taps > 1 and self.size(0) < math.inf
+
+    @property
+    def wider_group(self) -> int | None:
+        """The power of two to pad each group of channels to. At other widths the library is several times slower."""
+        width = self.size(1, 2)
+        is_even = self.groups > 1 and self.size(0, 1) == width * self.groups < math.inf and not self.transposed
+        wider = 1 << (int(width) - 1).bit_length() if is_even else 0
+        return wider if _MIN_PADDED_GROUP <= width < wider <= _MAX_PADDED_GROUP else None
 
 
 def channels_last_pays(forward: Sequence[Convolution]) -> bool:

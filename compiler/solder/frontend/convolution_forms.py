@@ -57,6 +57,10 @@ class _Forms:
         if layer.has_few_channels and self.converts:
             forms, x, weight = self._folded(x, weight)
             return forms.forward(result, x, weight, bias)
+        if layer.wider_group and self.converts:
+            forms, x, weight = self._with_wider_groups(x, weight)
+            product = forms.forward(self._widened_example(result), x, weight, None)
+            return self._with_bias(self._regrouped(product, layer.size(1, 2)), bias)
         x = self._arranged(x)
         if layer.is_depthwise:
             result = _laid_out_as(x, result)
@@ -67,10 +71,13 @@ class _Forms:
         # Strides that differ only in form would make a returned result a view, whose updates autograd cannot see.
         result = last if self.converts and not same_layout(last, result) else result
         product = call(aten.convolution.default, x, self._arranged(weight), None, *layer.settings, result=result)
+        return self._with_bias(product, bias)
+
+    def _with_bias(self, product: fx.Node, bias: fx.Node | None) -> fx.Node:
+        """The library adds the bias in a pass of its own. This way it fuses with what follows."""
         if bias is None:
             return product
-        # The library adds the bias in a pass of its own. This way it fuses with what follows.
-        return call(aten.add.Tensor, product, self.editor.reshape(bias, [-1] + [1] * len(self.image)))
+        return self.editor.call(aten.add.Tensor, product, self.editor.reshape(bias, [-1] + [1] * len(self.image)))
 
     def input_gradient(self, result: Tensor, gradient: fx.Node, x: fx.Node, weight: fx.Node) -> fx.Node:
         layer, call, gradient = self.layer, self.editor.call, self._arranged(gradient)
@@ -81,6 +88,10 @@ class _Forms:
         ):
             arguments = gradient, self._arranged(x), weight, None, *layer.settings
             return call(convolution.depthwise_input_gradient, *arguments, result=_laid_out_as(gradient, result))
+        if layer.wider_group and self.converts:
+            forms, x, weight = self._with_wider_groups(x, weight)
+            padded = forms.input_gradient(example(x), self._regrouped(gradient, layer.wider_group), x, weight)
+            return self._regrouped(padded, layer.size(1, 2))
         if self._multiplies(gradient):
             return self._matmul(gradient, call(aten.t.default, call(aten.squeeze.dims, weight, self.image)), None)
         return self._from_library(0, result, gradient, self._as_in_eager(x), weight)
@@ -94,6 +105,10 @@ class _Forms:
             if forms.layer.taps == 1:
                 return editor.reshape(folded, result.shape)
             return editor.permute(editor.reshape(folded, result.mT.shape), [0, 1, 3, 2])
+        if layer.wider_group and self.converts:
+            forms, x, weight = self._with_wider_groups(x, weight)
+            padded = forms.weight_gradient(example(weight), self._regrouped(gradient, layer.wider_group), x, weight)
+            return self._resized_filters(padded, layer.size(1, 2))
         if layer.is_depthwise and len(self.image) == 1 and layer.taps <= _MAX_TAPS_OF_WEIGHT_GRADIENT:
             arguments = gradient, x, weight, None, *layer.settings
             return editor.call(convolution.depthwise_weight_gradient, *arguments, result=result)
@@ -146,6 +161,37 @@ class _Forms:
         product = call(aten.bmm.default, call(aten.expand.default, matrix, [batch, -1, -1]), images)
         product = call(aten.add.Tensor, product, editor.reshape(bias, [-1, 1])) if bias else product
         return editor.reshape(product, [batch, -1, *image])
+
+    def _with_wider_groups(self, x: fx.Node, weight: fx.Node) -> tuple["_Forms", fx.Node, fx.Node]:
+        """The same convolution with channels of zeros at the end of each group."""
+        width = self.layer.wider_group
+        assert width
+        x, weight = self._regrouped(x, width), self._resized_filters(weight, width)
+        return _Forms(replace(self.layer, x=example(x), weight=example(weight)), self.editor, converts=True), x, weight
+
+    def _widened_example(self, result: Tensor) -> Tensor:
+        assert self.layer.wider_group
+        return result.new_empty([result.shape[0], self.layer.groups * self.layer.wider_group, *result.shape[2:]])
+
+    def _regrouped(self, x: fx.Node, width: float) -> fx.Node:
+        """With each group of channels padded or cut to that width."""
+        editor = self.editor
+        batch, _, *image = editor.sizes(x)
+        pixels = editor.permute(self._arranged(x), self.channels_last)
+        groups = editor.reshape(pixels, [batch, *image, self.layer.groups, -1])
+        resized = editor.call(aten.constant_pad_nd.default, groups, [0, width - example(groups).shape[-1]])
+        joined = editor.reshape(editor.in_order(resized, range(len(image) + 3)), [batch, *image, -1])
+        return editor.permute(joined, [0, -1, *range(1, len(image) + 1)])
+
+    def _resized_filters(self, weight: fx.Node, width: float) -> fx.Node:
+        editor = self.editor
+        _, old, *window = editor.sizes(weight)
+        groups = editor.reshape(weight, [self.layer.groups, old, old, *window])
+        padding = [0, 0] * len(window) + [0, width - example(weight).shape[1]] * 2
+        resized = editor.call(aten.constant_pad_nd.default, groups, padding)
+        return editor.reshape(
+            editor.in_order(resized, [0, 1, *range(3, len(window) + 3), 2]), [-1, int(width), *window]
+        )
 
     def _folded(self, x: fx.Node, weight: fx.Node) -> tuple["_Forms", fx.Node, fx.Node]:
         """im2col: the same convolution with the window moved into the channels. If that is large, only its width."""
