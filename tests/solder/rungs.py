@@ -14,11 +14,11 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from solder.codegen.launch import triton_arguments
 from solder.frontend.capture import capture
-from solder.ir.evaluate import evaluate
 from solder.options import parse_options
 from solder.pipeline import lower_graph, rewrite_graph, stages
 from solder.runtime.triton import TritonKernel
 from solder.target import named_target
+from tests.solder.evaluate import evaluate
 
 CPU = torch.device("cpu")
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}

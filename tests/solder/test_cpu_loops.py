@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 
 import solder
-from solder.ir.evaluate import Machine
 from solder.ir.index import Var, as_index
 from solder.ir.segments import boundary_of
+from tests.solder.evaluate import Machine
 from tests.solder.rungs import check, scheduled
 
 

@@ -11,9 +11,9 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 import solder
 from solder.codegen.module import print_module
-from solder.ir.evaluate import Machine
 from solder.ir.index import Symbol
 from solder.target import named_target
+from tests.solder.evaluate import Machine
 from tests.solder.rungs import CPU, DEVICES, Evaluator, assert_same, check, compile_for_sm_90, needs_gpu, scheduled
 
 RUNGS = ["cpp", pytest.param("gpu", marks=needs_gpu)]

@@ -5,10 +5,10 @@ import math
 
 import pytest
 
-from solder.ir.evaluate import Machine
 from solder.ir.index import ONE, ZERO, Symbol, Var, as_index, nonnegative, product, ravel, recombine, unravel
 from solder.ir.mask import ALWAYS, NEVER, ge_zero, in_bounds
 from solder.ir.values import substitute
+from tests.solder.evaluate import Machine
 from tests.solder.fuzz.index_check import OPERATORS, failure, shrunk_case
 from tests.solder.fuzz.index_trees import IndexCase, generate_case
 

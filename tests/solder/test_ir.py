@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from solder.ir.effects import Store
-from solder.ir.evaluate import evaluate
 from solder.ir.index import ZERO, as_index, variable
 from solder.ir.mask import ge_zero
 from solder.ir.memory import dense_buffer
@@ -12,6 +11,7 @@ from solder.ir.printer import format_program
 from solder.ir.program import Kernel, Program, Release, axes_of, define
 from solder.ir.values import Apply, Load, Reduce, const, load
 from solder.ir.verify import violations
+from tests.solder.evaluate import evaluate
 from tests.solder.rungs import CPU
 
 

@@ -4,13 +4,13 @@ import random
 
 import torch
 
-from solder.ir.evaluate import Machine
 from solder.ir.index import as_index
 from solder.ir.memory import dense_buffer
 from solder.ir.program import axes_of
 from solder.ir.values import apply, const, load, where
 from solder.matmul.conversions import with_cheap_conversions
 from solder.schedule.ranges import whole_ranges
+from tests.solder.evaluate import Machine
 from tests.solder.rungs import CPU
 
 CODES = dense_buffer("codes", torch.int8, CPU, (as_index(256),), [0])

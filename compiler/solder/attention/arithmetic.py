@@ -12,10 +12,9 @@ from solder.ir.dtypes import HALVES, INTEGERS
 from solder.ir.index import Var
 from solder.ir.node import Lookup, N, Node, find, rewrite, walk
 from solder.ir.values import Apply, Cast, Const, Dot, Load, Reduce, Value, apply, const, where
-from solder.lower.activations import half_tanh
+from solder.lower.activations import LOG2_E, half_tanh
 from solder.schedule.narrow import magnitude
 
-LOG2_E = math.log2(math.e)
 FAINT = -1024.0
 """A term that is added to the scores is taken for a mask from here down."""
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import torch
 
-from solder.attention.arithmetic import LOG2_E, in_instructions, streaming_along, vanishes_with, without_scale
+from solder.attention.arithmetic import in_instructions, streaming_along, vanishes_with, without_scale
 from solder.attention.find import Attention
 from solder.attention.masks import BlockLister, Masks
 from solder.attention.registry import MIN_BLOCK, Config
 from solder.codegen.triton_attention import AttentionEmitter
 from solder.ir.effects import Access, Store, flatten
-from solder.ir.index import ONE, Index, Var, as_index, ceil_div, product, volume
+from solder.ir.index import ONE, Var, as_index, volume
 from solder.ir.mask import ALWAYS
 from solder.ir.memory import Buffer, View, dense_buffer
 from solder.ir.node import find, replace_nodes
@@ -20,6 +20,7 @@ from solder.ir.program import Kernel, define
 from solder.ir.template import Template
 from solder.ir.tiling import AttentionTiling
 from solder.ir.values import Dot, Load, Reduce, Sparse, Value, apply, const, index_value, load, substitute, where
+from solder.lower.activations import LOG2_E
 from solder.schedule.loops import next_power_of_2
 from solder.target import Target
 from solder.template.tma import is_valid_descriptor, strided_view
@@ -42,9 +43,6 @@ class _Tiled(Template):
 
     def tma_block(self, kernel: Kernel, access: Access) -> list[int]:
         return [kernel.blocks[axis] for index in access.index for axis in index.free]
-
-    def grid(self, kernel: Kernel) -> Index:
-        return product(ceil_div(axis.size, kernel.blocks[axis]) for axis in kernel.axes)
 
     def print_triton(self, kernel: Kernel) -> str:
         return AttentionEmitter(kernel).source()

@@ -20,8 +20,8 @@ def print_triton(kernel: Kernel) -> str:
 
 def grid_size(kernel: Kernel) -> Index:
     """The grid has one dimension, as the other two are limited to 65,535."""
-    if kernel.template:
-        return kernel.template.grid(kernel)
+    if kernel.template and (programs := kernel.template.grid(kernel)):
+        return programs
     return product(ceil_div(axis.size, kernel.blocks[axis]) for axis in kernel.axes)
 
 

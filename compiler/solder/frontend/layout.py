@@ -12,7 +12,7 @@ from torch import Tensor, fx
 
 from solder.frontend.convolution import Convolution, channels_last_pays
 from solder.frontend.convolution_forms import rewrite
-from solder.frontend.editing import Editor, example, has_known_sizes, in_order, memory_order, same_layout
+from solder.frontend.editing import Editor, example, has_known_sizes, in_order, is_pointwise, memory_order, same_layout
 from solder.frontend.layers import simplify_layers
 from solder.frontend.sizes import Sizes
 from solder.frontend.torch_private import storage_identity, tree_leaves
@@ -99,10 +99,9 @@ class _Layouts:
         return True
 
     def _follow(self, node: fx.Node, moved: list[fx.Node]) -> bool:
-        is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ()) and not node.is_impure()
         is_listed = getattr(node.target, "overloadpacket", None) in _FOLLOWERS
         tensors = [item for item in tree_leaves(example([node, node.all_input_nodes])) if isinstance(item, Tensor)]
-        if not (is_pointwise or is_listed) or "memory_format" in node.kwargs:
+        if not (is_pointwise(node) or is_listed) or node.is_impure() or "memory_format" in node.kwargs:
             return False
         if not all(has_known_sizes(x) and not x.is_complex() and x.device == tensors[0].device for x in tensors):
             return False

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx
 
 from solder.frontend import torch_private as private
-from solder.frontend.editing import has_known_sizes, memory_order
+from solder.frontend.editing import arranged, has_known_sizes, memory_order
 from solder.frontend.sizes import Sizes
 
 aten = torch.ops.aten
@@ -132,8 +132,7 @@ def gives_known_sizes(op: Any, args: Any) -> bool:
 def _in_order(result: Any, order: list[int]) -> Any:
     if order == _order(result) or sorted(order) != sorted(_order(result)):
         return result
-    order = order + [dim for dim in range(result.dim()) if dim not in order]
-    return result.permute(order).contiguous().permute([order.index(dim) for dim in range(result.dim())])
+    return arranged(result, order + [dim for dim in range(result.dim()) if dim not in order])
 
 
 class _Operand(NamedTuple):

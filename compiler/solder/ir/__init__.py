@@ -1,1 +1,1 @@
-"""The intermediate representation: immutable, interned data, with a printer, a verifier and an evaluator."""
+"""The intermediate representation: immutable, interned data, with a printer and a verifier."""

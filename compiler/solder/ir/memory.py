@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import torch
 
 from solder.ir.index import ONE, ZERO, Index, Shape, as_index, nonnegative, product, recombine, total, variable
-from solder.ir.node import Node
+from solder.ir.node import Node, map_leaves
 
 
 class Buffer(Node):
@@ -126,6 +127,13 @@ def coordinates(shape: Sequence[Index]) -> Shape:
 
 def replaced(items: Sequence[Index], dim: int, item: Index) -> Shape:
     return (*items[:dim], item, *items[dim + 1 :])
+
+
+def replace_buffers_in_views(argument: Any, replacements: Mapping[Buffer, Buffer]) -> Any:
+    def move(leaf: Any) -> Any:
+        return leaf.replace(buffer=replacements.get(leaf.buffer, leaf.buffer)) if isinstance(leaf, View) else leaf
+
+    return map_leaves(move, argument)
 
 
 def dense_buffer(name: str, dtype: torch.dtype, device: torch.device, shape: Shape, order: Sequence[int]) -> Buffer:

@@ -29,8 +29,9 @@ class Template(ABC):
     def tma_block(self, kernel: Kernel, access: Access) -> list[int]:
         """The shape of what one TMA access moves."""
 
-    @abstractmethod
-    def grid(self, kernel: Kernel) -> Index: ...
+    def grid(self, kernel: Kernel) -> Index | None:
+        """The number of programs, unless there is one for each block."""
+        return None
 
     @abstractmethod
     def print_triton(self, kernel: Kernel) -> str: ...

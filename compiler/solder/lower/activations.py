@@ -9,7 +9,7 @@ from solder.ir.values import Value, apply, where
 from solder.lower.pointwise import absolute, divide, elementwise, exp
 from solder.lower.rule import Site, aten
 
-_LOG2_E = math.log2(math.e)
+LOG2_E = math.log2(math.e)
 # A fit of log2 of the normal distribution's upper tail, highest power first. It is monotonic, so needs no clamp.
 _LOG2_TAIL = (-0.00044033952, 0.00687017625, -0.051389641, -0.460260541, -1.15082746, -1.0)
 # Below this tanh(x) is x, and its formula would cancel.
@@ -18,7 +18,7 @@ _CUBIC, _SLOPE = 0.044715, math.sqrt(2 / math.pi)
 
 
 def _logistic(x: Value, steepness: float = 1) -> Value:
-    return apply("fast_reciprocal", apply("fast_exp2", x * (-steepness * _LOG2_E)) + 1)
+    return apply("fast_reciprocal", apply("fast_exp2", x * (-steepness * LOG2_E)) + 1)
 
 
 def _sigmoid(site: Site, x: Value) -> Value:
@@ -60,7 +60,7 @@ def _gelu_backward(site: Site, gradient: Value, x: Value, approximate: str = "no
     if approximate == "tanh":
         density = gate * (1 - gate) * (x * x * (6 * _CUBIC * _SLOPE) + 2 * _SLOPE)
     elif site.rounds_to_half:
-        density = apply("fast_exp2", apply("fast_mul_add", x * x, -_LOG2_E / 2, -math.log2(math.tau) / 2))
+        density = apply("fast_exp2", apply("fast_mul_add", x * x, -LOG2_E / 2, -math.log2(math.tau) / 2))
     else:
         density = exp(site, x * x * -0.5) * math.tau**-0.5
     return gradient * (gate + x * density)

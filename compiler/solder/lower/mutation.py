@@ -8,8 +8,7 @@ from torch import fx
 
 from solder.frontend.mutation import Mutation, Part, mutation_of
 from solder.frontend.torch_private import OpOverload, positional_names, tree_leaves
-from solder.ir.memory import Buffer, View
-from solder.ir.node import map_leaves
+from solder.ir.memory import Buffer, View, replace_buffers_in_views
 from solder.ir.program import Call, Handle
 from solder.lower.builder import Builder
 from solder.lower.in_place import InPlace
@@ -33,7 +32,7 @@ class Mutations:
     def lower(self, node: fx.Node, updated: set[Buffer]) -> Any:
         """Lowers such a call, or a scatter that it made needless. What it changes is added to `updated`."""
         if moves := self._write_backs.get(node):
-            base = _moved(self._lowered(node.args[0]), moves)
+            base = replace_buffers_in_views(self._lowered(node.args[0]), moves)
             if isinstance(base, View) and base.buffer in moves.values() and node not in self._builder.under_as_strided:
                 return base
         if not (mutation := mutation_of(node)):
@@ -45,9 +44,11 @@ class Mutations:
         moves = {old: self._memory_for(node, mutation, old) for old in dict.fromkeys(view.buffer for view in written)}
         updated.update(buffer.root for buffer in moves.values())
         # The arguments that it only reads move too, so that they overlap the others as they do in eager.
-        arguments = {name: _moved(item, moves) for name, item in arguments.items()}
+        arguments = {name: replace_buffers_in_views(item, moves) for name, item in arguments.items()}
         results = self._call(node, mutation.op, arguments, tuple(moves.values()), mutation.written)
-        return results | {key: _moved(self._lowered(bases), moves) for key, bases in mutation.written.items()}
+        return results | {
+            key: replace_buffers_in_views(self._lowered(bases), moves) for key, bases in mutation.written.items()
+        }
 
     def _argument(self, argument: Any) -> Any:
         if isinstance(argument, list):
@@ -97,10 +98,3 @@ class Mutations:
                     builder.call(tensors.item, (result, position), item)
                 results[position] = builder.result(item, user.meta.get("val"), user, None)
         return results
-
-
-def _moved(argument: Any, moves: Moves) -> Any:
-    def move(leaf: Any) -> Any:
-        return leaf.replace(buffer=moves.get(leaf.buffer, leaf.buffer)) if isinstance(leaf, View) else leaf
-
-    return map_leaves(move, argument)

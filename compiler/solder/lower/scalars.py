@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from solder.frontend.editing import is_pointwise
 from solder.frontend.scalars import finite_range, fits, may_overflow
 from solder.frontend.sizes import is_size
 from solder.ir.index import Index
@@ -61,7 +62,7 @@ class Scalars:
     def to_device(self, node: fx.Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Moves, Any, Any]:
         """The arguments with scalars on the device in place of the host's, and the copies to `commit` for that."""
         op: Any = node.target
-        takes_numbers = torch.Tag.pointwise in getattr(op, "tags", ()) or getattr(op, "overloadpacket", None) in _FILLS
+        takes_numbers = is_pointwise(node) or getattr(op, "overloadpacket", None) in _FILLS
         moves: Moves = {}
         sizes, examples = self._builder.sizes, (source.meta.get("val") for source in node.all_input_nodes)
         wide = {sizes.translate(one) for one in examples if is_size(one) and not sizes.fits(one)}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from solder.codegen.triton_matmul import MatmulEmitter
 from solder.codegen.triton_prologue import PrologueEmitter
 from solder.ir.effects import Access, Store, flatten
-from solder.ir.index import ONE, ZERO, Index, as_index, ceil_div, product
+from solder.ir.index import ONE, ZERO, Index, as_index, ceil_div
 from solder.ir.memory import Buffer, View, dense_buffer
 from solder.ir.node import replace_node
 from solder.ir.program import Kernel, Matmul, Step, define
@@ -36,10 +36,9 @@ class _Tiled(Template):
             block[-1] //= 2
         return block
 
-    def grid(self, kernel: Kernel) -> Index:
-        if programs := kernel.tiling_as(MatmulTiling).persistent_programs:
-            return as_index(programs)
-        return product(ceil_div(axis.size, kernel.blocks[axis]) for axis in kernel.axes)
+    def grid(self, kernel: Kernel) -> Index | None:
+        programs = kernel.tiling_as(MatmulTiling).persistent_programs
+        return as_index(programs) if programs else None
 
     def print_triton(self, kernel: Kernel) -> str:
         has_prologue = kernel.tiling_as(MatmulTiling).prologue is not None

@@ -2,22 +2,12 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from solder.ir.effects import Store
-from solder.ir.memory import Buffer, View
-from solder.ir.node import Lookup, Node, map_leaves, rewrite
+from solder.ir.memory import Buffer, replace_buffers_in_views
+from solder.ir.node import Lookup, Node, rewrite
 from solder.ir.program import Call, Kernel, Step
 from solder.ir.values import Load
-
-
-def replace_buffers_in_views(argument: Any, replacements: dict[Buffer, Buffer]) -> Any:
-    def move(leaf: Any) -> Any:
-        if isinstance(leaf, View) and leaf.buffer in replacements:
-            return View(replacements[leaf.buffer], leaf.shape, leaf.strides, leaf.offset)
-        return leaf
-
-    return map_leaves(move, argument)
 
 
 def replace_buffers(step: Step, replacements: dict[Buffer, Buffer]) -> Step:

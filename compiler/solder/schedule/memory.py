@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from solder.ir.memory import Buffer
+from solder.ir.memory import Buffer, replace_buffers_in_views
 from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step
-from solder.schedule.buffers import replace_buffers, replace_buffers_in_views
+from solder.schedule.buffers import replace_buffers
 
 
 @dataclass

@@ -5,10 +5,10 @@ import operator
 
 import torch
 
-from solder.ir.evaluate import Machine
 from solder.ir.index import Symbol, Var, as_index, nonnegative, product, ravel, recombine, unravel
 from solder.ir.mask import ge_zero
 from solder.ir.values import substitute
+from tests.solder.evaluate import Machine
 from tests.solder.fuzz.index_trees import AXES, simpler_cases
 from tests.solder.fuzz.shrink import shrink
 
