@@ -106,18 +106,25 @@ def test_a_skipped_block_is_never_read(rung, skipping):
     torch.testing.assert_close(got[:, :, :96], want, atol=0.03, rtol=0.03)
 
 
+def added_by_the_product(q, k, v, mask):
+    """As `nn.MultiheadAttention` does."""
+    return torch.baddbmm(mask, q.flatten(0, 1), k.flatten(0, 1).mT, alpha=0.125).softmax(-1) @ v.flatten(0, 1)
+
+
 def padding(lengths, keys):
     return (torch.arange(keys) < torch.tensor(lengths)[:, None])[:, None, None]
 
 
 @every_rung
 @pytest.mark.parametrize("fill", [-math.inf, torch.finfo(torch.bfloat16).min, -1e9, -1e4])
-@pytest.mark.parametrize("how", ["added", "filled"])
+@pytest.mark.parametrize("how", ["added", "filled", "baddbmm"])
 def test_rows_that_are_wholly_masked_are_as_in_eager(how, fill, rung, skipping):
     keep = padding([0, 45], 100) & (torch.arange(70) != 3)[:, None]
     program, mask = partial(programs.filled, fill=fill), keep
     if how == "added":
         program, mask = programs.added, torch.where(keep, 0, fill).bfloat16()
+    elif how == "baddbmm":
+        program, mask = added_by_the_product, torch.where(keep, 0, fill).bfloat16().expand(2, 4, -1, -1).flatten(0, 1)
     check_attention(program, *operands(70, 100), mask, rung=rung, gradients=fill > -math.inf, like_eager=True)
 
 

@@ -74,6 +74,33 @@ def test_grouped_heads_with_captured_tensors_and_rows_that_are_wholly_masked(run
 
 
 @every_rung
+@pytest.mark.parametrize("fill", [torch.finfo(torch.float32).min, -1e9])
+def test_a_row_whose_scores_are_all_hugely_negative_weighs_its_values_alike(fill, rung):
+    def program(q, k, v):
+        if torch.compiler.is_compiling():
+            return flex_attention(q, k, v, lambda score, batch, head, i, j: torch.where(i > j, score, fill))
+        # Eager's flex_attention loses the row's total beside its maximum.
+        return torch.where(torch.ones(40, 40, device=q.device).tril(-1) > 0, q @ k.mT / 4, fill).softmax(-1) @ v
+
+    inputs = operands(40, 40, head=16, dtype=torch.float32)
+    evaluator = check_attention(program, *inputs, rung=rung, gradients=True, like_eager=True)
+    assert not evaluator or is_all_fused(evaluator, sparse=False)
+
+
+@every_rung
+def test_a_score_may_be_divided_by_a_dynamic_size(rung):
+    def program(q, k, v):
+        length = q.shape[2]
+        return flex_attention(q, k, v, lambda score, batch, head, i, j: score + (j - i) / length)
+
+    then = [operands(50, 50)]
+    evaluator = check_attention(
+        program, *operands(40, 40), rung=rung, gradients=True, dynamic=None, then=then, slack=1.2
+    )
+    assert not evaluator or not evaluator.fallbacks
+
+
+@every_rung
 def test_the_logsumexp_and_its_gradient(rung):
     def program(q, k, v):
         output, aux = flex_attention(q, k, v, return_aux=AuxRequest(lse=True))

@@ -57,7 +57,7 @@ def recompute_scores(module: fx.GraphModule, library_rows: float) -> None:
         heads = example(output).shape[-1 - side], *(example(node.args[-1]).shape[-2] for node in products)
         if not all(map(bound_head_size, heads)):
             continue
-        is_plain = all(len(tensors(node)) == 1 for node in scores if node not in products)
+        is_plain = not any(map(_takes_a_tensor, scores))
         is_static = all(isinstance(size, int) for size in x.shape)
         for_library = is_plain and is_static and x.numel() >= library_rows * x.shape[-1]
         if _rewrite_gradient(softmax, operand, output):
@@ -77,6 +77,13 @@ def bound_head_size(size: int | torch.SymInt) -> bool:
         has_limit = size.node.shape_env.bound_sympy(size.node.expr).upper.is_Integer  # As from `mark_dynamic`.
         return bool(has_limit or size <= max(1 << (hint - 1).bit_length(), 64))
     return hint <= MAX_HEAD_SIZE
+
+
+def _takes_a_tensor(step: fx.Node) -> bool:
+    """Whether a step brings another tensor into the scores, as a mask does."""
+    if step.target in PRODUCTS:
+        return step.target is aten.baddbmm.default and bool(step.kwargs.get("beta") != 0)
+    return len(tensors(step)) > 1
 
 
 def _is_returned(node: fx.Node) -> bool:

@@ -42,7 +42,7 @@ def flex_attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    score_mod: Callable[..., Tensor],
+    score_mod: fx.GraphModule,
     block_mask: tuple[Any, ...],
     scale: float,
     _kernel_options: Any,
@@ -62,12 +62,13 @@ def flex_attention(
     places = [torch.arange(size, device=device) for size in shape]
     scores = _Scores.apply(query.flatten(0, 1), _for_each_head(key, query)).view(shape) * scale
     with TransformGetItemToIndex():
-        modified = _at_every_place(score_mod, score_buffers, of_score=True)(scores, *places)
-        mask = _at_every_place(block_mask[-1], mask_buffers, of_score=False)(*places)
+        modified = _at_every_place(score_mod, score_buffers, device, of_score=True)(scores, *places)
+        mask = _at_every_place(block_mask[-1], mask_buffers, device, of_score=False)(*places)
     if (lists := _block_lists(block_mask)) is not None:
         mask = BLOCK_SPARSE(mask, lists, _block_size(block_mask))
     masked = torch.where(mask, modified.to(scores.dtype), scores.new_full((), -math.inf))
-    output, logsumexp, peak = _WeightedSum.apply(masked.flatten(0, 1), _for_each_head(value, query))
+    is_modified = any(node.op.startswith("call") for node in score_mod.graph.nodes)
+    output, logsumexp, peak = _WeightedSum.apply(masked.flatten(0, 1), _for_each_head(value, query), is_modified)
 
     # The output's dimensions lie in memory as the query's do, but with each head's elements together.
     order = [*sorted(range(3), key=lambda dim: -Sizes.hint(query.stride()[dim])), 3]
@@ -80,8 +81,12 @@ def _for_each_head(x: Tensor, query: Tensor) -> Tensor:
     return x[:, :, None].expand(query.shape[0], -1, query.shape[1] // max(x.shape[1], 1), -1, -1).flatten(0, 2)
 
 
-def _at_every_place(function: Callable[..., Tensor], buffers: tuple[Any, ...], of_score: bool) -> Callable[..., Tensor]:
+def _at_every_place(
+    function: Callable[..., Tensor], captured: tuple[Any, ...], device: torch.device, of_score: bool
+) -> Callable[..., Tensor]:
     """From a function of one batch, head, query and key, makes one of all of them."""
+    # vmap cannot convert a dynamic size to a float.
+    buffers = [aten.full([], one, device=device) if isinstance(one, torch.SymInt) else one for one in captured]
 
     def mapped(*arguments: Tensor) -> Tensor:
         return function(*arguments, *buffers)
@@ -129,24 +134,27 @@ class _WeightedSum(torch.autograd.Function):
     """`softmax(scores) @ value`, where a row that is wholly masked gives zeros."""
 
     @staticmethod
-    def forward(context: Any, scores: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(context: Any, scores: Tensor, value: Tensor, is_modified: bool) -> tuple[Tensor, Tensor, Tensor]:
         peak = scores.amax(-1, keepdim=True)
         terms = (scores - peak.clamp(min=torch.finfo(peak.dtype).min)).exp()
         total = terms.sum(-1, keepdim=True)
         output = torch.bmm((terms / torch.where(total == 0, 1, total)).to(value.dtype), value)
         logsumexp = peak + total.log()
-        context.save_for_backward(scores, value, output, logsumexp)
+        # A modified score may be huge, and beside such a peak the logarithm would be rounded away.
+        context.save_for_backward(scores, value, output, *([peak, total.log()] if is_modified else [logsumexp]))
         context.mark_non_differentiable(peak)
         return output, logsumexp, peak
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
-        scores, value, output, logsumexp = context.saved_tensors
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+        scores, value, output, *shifts = context.saved_tensors
         gradient, logsumexp_gradient, _ = gradients
-        weights = _mark_weights((scores - torch.where(logsumexp == -math.inf, 0, logsumexp)).exp(), value)
+        for shift in shifts:
+            scores = scores - torch.where(shift == -math.inf, 0, shift)
+        weights = _mark_weights(scores.exp(), value)
         delta = (widened(output) * widened(gradient)).sum(-1, keepdim=True) - logsumexp_gradient
         weights_gradient = torch.bmm(widened(gradient), widened(value).mT)
-        return weights * (weights_gradient - delta), torch.bmm(weights.to(value.dtype).mT, gradient)
+        return weights * (weights_gradient - delta), torch.bmm(weights.to(value.dtype).mT, gradient), None
 
 
 @torch.library.custom_op("solder::flex_weights", mutates_args=())
