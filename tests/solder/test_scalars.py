@@ -97,6 +97,16 @@ def test_a_scalar_beyond_the_dtype(name, device):
     agree(TAKE_A_SCALAR[name], *((x.to(torch.int8), s) for s in (5, 300, -200)), device=device, dynamic=True)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_hardshrink_and_a_margin_beyond_the_dtype(dynamic, device):
+    x, settings = torch.tensor([0.5, -3, math.nan, math.inf]), {"device": device, "dynamic": dynamic}
+    calls = (x.half(), 2), (x.half(), 1e6), (x.half().requires_grad_(), 70000), (x, 1e40)
+    agree(lambda x, limit: F.hardshrink(x, limit), *calls, **settings)
+    calls = [(torch.randn(2, 3), torch.tensor([0, 2]), margin) for margin in (0.5, 1e40)]
+    agree(lambda x, target, margin: F.multi_margin_loss(x, target, margin=margin), *calls, **settings)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_a_tensor_of_a_run_time_float_overflows_to_infinity(dtype):
     def program(x, s):

@@ -15,7 +15,7 @@ from solder.frontend.flex import spell_out_flex_attention
 from solder.frontend.mutation import drop_whole_slices, protect_saved, return_views_of_inputs
 from solder.frontend.overlap import guard_overlap
 from solder.frontend.randomness import partition_with_same_draws
-from solder.frontend.scalars import widen_tensors_of_numbers
+from solder.frontend.scalars import skips_range_check, widen_tensors_of_numbers
 from solder.frontend.sizes import bound_integer_inputs
 from solder.frontend.strides import gradient_layouts, keep_layout_of_updates, order_pooled_sequences
 from solder.frontend.torch_private import (
@@ -44,6 +44,8 @@ def capture(
     own_dropout: bool = True,
 ) -> Any:
     """`compile_graph` is also told whether Dynamo guards the layouts of the graph's inputs."""
+    if skips_range_check(graph):
+        return graph.forward
     bound_integer_inputs(graph.graph)
     widen_tensors_of_numbers(graph)
     order_pooled_sequences(graph)

@@ -45,6 +45,19 @@ def finite_range(dtype: torch.dtype) -> tuple[float, float]:
     return info.min, info.max
 
 
+def skips_range_check(module: fx.GraphModule) -> bool:
+    """Whether eager may refuse a scalar of a call that torch splits into arithmetic before any backend's rules."""
+    graphs = (one.graph for one in module.modules() if isinstance(one, fx.GraphModule))
+    for node in (node for graph in graphs for node in graph.nodes if node.op.startswith("call")):
+        if getattr(node.target, "__name__", node.target) in ("hardshrink", "multi_margin_loss"):
+            given = fx.node.map_arg(
+                (*node.args, *node.kwargs.values()), lambda source: source.meta.get("example_value")
+            )
+            if not all(fits(number, node.meta["example_value"].dtype) for number in given):
+                return True
+    return False
+
+
 def widen_tensors_of_numbers(module: fx.GraphModule) -> None:
     """`torch.tensor` rounds a large float to infinity, but is traced as a call that refuses it. So go through fp64."""
     for node in module.graph.find_nodes(op="call_function", target=tensor_from_numbers):
