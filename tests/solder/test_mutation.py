@@ -2,9 +2,12 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 import triton
 import triton.language as tl
 from torch import Tensor
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.checkpoint import checkpoint
 
 from solder.runtime import tensors
 from tests.solder.rungs import DEVICES, Evaluator, assert_same, check, check_own, duplicate, needs_gpu
@@ -233,3 +236,289 @@ def test_one_layer_of_a_stacked_cache_is_written_with_no_fallback():
     stack = torch.randn(9, 3, 4)
     calls = [(stack[:, layer], torch.randn(9), layer + 1) for layer in (1, 2)]
     check_own(program, *calls[0], rung="evaluator", dynamic=True, then=calls[1:])
+
+
+def flat_product(a, b):
+    y = (a @ b).view(-1)
+    return y, (y * 2).sin()
+
+
+def row_of_product(a, b):
+    y = a @ b
+    return y[1], (y + 1).cos()
+
+
+def logits_and_loss(a, b):
+    logits = a[None] @ b
+    return logits.transpose(1, 2), (logits - 1).square().mean()
+
+
+def whole_product(a, b):
+    y = a @ b
+    return y, (y * 2).sin()
+
+
+def complex_product(a, b):
+    y = a @ b
+    return torch.view_as_complex(y[:1, :4].view(2, 2)), (y * 2).sin()
+
+
+RESULT_IS_SAVED = [complex_product, flat_product, row_of_product, logits_and_loss, whole_product]
+
+
+def factors():
+    return [torch.randn(shape, requires_grad=True) for shape in ((3, 4), (4, 5))]
+
+
+def gradients_after_overwriting(function, args):
+    y, z = function(*args)
+    return torch.autograd.grad(y.mul_(3).real.sum() + z.sum(), args)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("program", RESULT_IS_SAVED)
+def test_overwriting_a_result_that_is_saved_raises(program, dynamic):
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        gradients_after_overwriting(torch.compile(program, backend="solder", dynamic=dynamic), factors())
+
+
+@pytest.mark.parametrize("program", RESULT_IS_SAVED)
+def test_a_result_that_is_saved_is_not_copied(program):
+    y, z = torch.compile(program, backend="solder")(*factors())
+    saved = [one for one in z.grad_fn.saved_tensors if one.numel() == 15]
+    assert [one.untyped_storage().data_ptr() for one in saved] == [y.untyped_storage().data_ptr()]
+
+
+@pytest.mark.parametrize("view", [lambda y: y.t()[1:], lambda y: torch.view_as_complex(y[0, :2])], ids=["t", "complex"])
+def test_a_returned_view_that_is_not_saved_can_be_overwritten(view):
+    def program(a, b):
+        return view(a @ b), a.sin()
+
+    args, compiled = factors(), torch.compile(program, backend="solder")
+    assert_same(*(gradients_after_overwriting(one, args) for one in (compiled, program)), "the gradients")
+
+
+@pytest.mark.parametrize("program", RESULT_IS_SAVED)
+def test_a_result_can_be_overwritten_under_saved_tensor_hooks(program):
+    args, compiled = factors(), torch.compile(program, backend="solder")
+    with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved):
+        assert_same(*(gradients_after_overwriting(one, args) for one in (compiled, program)), "the gradients")
+
+
+def test_a_result_that_is_a_subclass_can_be_overwritten():
+    args = [TwoTensor(one.detach(), one.detach() * 2).requires_grad_() for one in factors()]
+    compiled = torch.compile(flat_product, backend="solder")
+    got, want = ([[g.a, g.b] for g in gradients_after_overwriting(one, args)] for one in (compiled, flat_product))
+    assert_same(got, want, "the gradients")
+
+
+def test_an_input_can_be_overwritten_within_a_checkpoint():
+    def program(x):
+        return (x * 2).sin()
+
+    def region(function, leaf):
+        x = leaf + 1
+        return (function(x) + x.mul_(3)).cos()
+
+    leaf = torch.randn(5, requires_grad=True)
+    results = [
+        checkpoint(region, one, leaf, use_reentrant=False)
+        for one in (torch.compile(program, backend="solder"), program)
+    ]
+    assert_same(*(torch.autograd.grad(one.sum(), leaf) for one in results), "the gradient")
+
+
+def test_overwriting_a_mask_that_is_saved_raises():
+    compiled = torch.compile(lambda x, mask: x.masked_fill(mask == 0, -9).softmax(0), backend="solder")
+    mask = torch.tensor([0, 1, 1], dtype=torch.int8)
+    result = compiled(torch.randn(3, requires_grad=True), mask)
+    mask.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result[1].backward()
+
+
+def scaled_then_used(x, state, w):
+    x.mul_(2)
+    return x * 3
+
+
+def updated_twice(x, state, w):
+    x += (x * 2).sin()
+    x += (x + w).tanh()
+    return (x * w).cos()
+
+
+def used_through_views(x, state, w):
+    first = x[0]
+    x[1:].add_(w)
+    left, right = x.chunk(2, 1)
+    return first.exp().sum() + left * right
+
+
+def state_gains_a_history(x, state, w):
+    state[1] = x[0] * w
+    return state.softmax(0) * x
+
+
+def one_after_the_other(x, state, w):
+    before = (w * (state + 1)).sin()
+    F.relu(x, inplace=True)
+    state.add_(x * w)
+    return before * state
+
+
+def intermediate_updated_later(x, state, w):
+    h = x.cumsum(0)
+    early = (h * 2).sin()
+    x.add_(w)
+    h += x
+    return early * h
+
+
+def within_contexts(x, state, w):
+    with torch.autocast("cpu", torch.bfloat16):
+        x.add_(w)
+        y = x @ x.t()
+    with torch.no_grad():
+        state.add_(x)
+    return y.float() + checkpoint(torch.sin, x, use_reentrant=False).sum()
+
+
+def under_vmap(x, state, w):
+    x.add_(w)
+    return torch.vmap(torch.dot)(x, x)
+
+
+def in_a_list(x, state, w):
+    torch._foreach_mul_([x], 2.0)
+    return x * w
+
+
+def then_detached(x, state, w):
+    x.add_(w).detach().mul_(2)
+    return x * 3
+
+
+USED_AFTER_UPDATE = [
+    in_a_list,
+    then_detached,
+    under_vmap,
+    scaled_then_used,
+    updated_twice,
+    used_through_views,
+    state_gains_a_history,
+    one_after_the_other,
+    intermediate_updated_later,
+    within_contexts,
+]
+
+
+def gradients_of_updated_inputs(function, rows):
+    """By `grad`, by `retain_grad`, and through a hook that changes them."""
+    torch.manual_seed(0)
+    leaf, w = torch.randn(rows, 4, requires_grad=True), torch.randn(4, requires_grad=True)
+    x, state = leaf * 1, torch.randn(rows, 4)
+    x.retain_grad()
+    result = function(x, state, w)
+    x.register_hook(lambda gradient: gradient * 5)
+    wanted = [one for one in (leaf, x, state, w) if one.requires_grad]
+    return [result, x, state, torch.autograd.grad(result.sum(), wanted, materialize_grads=True), x.grad]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("program", USED_AFTER_UPDATE)
+def test_the_gradient_of_an_updated_input_counts_its_later_uses(program, dynamic):
+    compiled = torch.compile(program, backend=(backend := Evaluator(every_pass=False)), dynamic=dynamic, fullgraph=True)
+    for rows in (3, 5)[: 1 + dynamic]:
+        assert_same(*(gradients_of_updated_inputs(one, rows) for one in (compiled, program)), f"{rows} rows")
+    assert backend.kernels
+
+
+def test_an_update_under_enable_grad_is_recorded():
+    def program(x, state, w):
+        with torch.enable_grad():
+            return x.add_(w).sin()
+
+    functions = torch.compile(program, backend="solder"), program
+    assert_same(*(gradients_of_updated_inputs(torch.no_grad()(one), 3) for one in functions), "the gradients")
+
+
+@pytest.mark.parametrize("hide", [lambda x: x.data, lambda x: x.detach()], ids=["data", "detach"])
+def test_an_update_that_autograd_does_not_see_leaves_the_history(hide):
+    def program(x, state, w):
+        hide(x).mul_(2)
+        return x * w
+
+    functions = torch.compile(program, backend="solder"), program
+    assert_same(*(gradients_of_updated_inputs(one, 3) for one in functions), "the gradients")
+
+
+def test_a_state_can_be_updated_by_several_calls():
+    def step(state, x):
+        return (state.add_(x) * 2).sin()
+
+    found, steps = [], torch.randn(3, 4, requires_grad=True)
+    for function in (torch.compile(step, backend="solder"), step):
+        state = torch.zeros(4)
+        found.append(torch.autograd.grad(sum(function(state, x).sum() for x in steps), [steps, state]))
+    assert_same(*found, "the gradients")
+
+
+def step_through_data(x, state, w):
+    w.data.add_(state[0])
+    return x * w
+
+
+def optimizer_step(x, state, w):
+    with torch.no_grad():
+        w.add_(state[0])
+    return x * w
+
+
+def running_statistics(x, state, w):
+    return F.batch_norm(x, state[0], state[1], w, training=True) + state[0]
+
+
+def cache_without_history(x, state, w):
+    state[1] = x[0].detach()
+    return state * x
+
+
+def residual(x, state, w):
+    x += (x * 2).sin()
+    x += (x + w).cos()
+    return x
+
+
+@pytest.mark.parametrize(
+    "program", [optimizer_step, step_through_data, running_statistics, cache_without_history, residual]
+)
+def test_other_updates_leave_the_graph_whole(program):
+    compiled = torch.compile(program, backend=(backend := Evaluator(every_pass=False)))
+    assert_same(*(gradients_of_updated_inputs(one, 3) for one in (compiled, program)), "the gradients")
+    assert len(backend.programs) == 2  # One forward, one backward.
+
+
+def test_an_input_with_a_history_is_updated_by_one_graph_under_no_grad():
+    x, backend = torch.ones(3, requires_grad=True) * 2, Evaluator()
+    history = x.grad_fn
+    with torch.no_grad():
+        result = torch.compile(lambda x: x.mul_(2) + 1, backend=backend)(x)
+    assert result.tolist() == [5, 5, 5] and x.grad_fn is history and len(backend.programs) == 1
+
+
+def test_every_layer_is_compiled_when_caches_have_a_history():
+    def program(x, caches):
+        for keys, values in caches:
+            keys[1], values[1] = x, x * 2
+            x = (keys @ x).softmax(0) @ values
+        return x
+
+    found, backend = [], Evaluator(every_pass=False)
+    for function in (program, torch.compile(program, backend=backend)):
+        x, caches = torch.linspace(0, 1, 4).requires_grad_(), [(torch.eye(4), torch.eye(4)) for _ in range(10)]
+        result = function(x, caches)
+        forward_graphs = len(backend.programs)
+        found.append(torch.autograd.grad(result.sum(), [x, *caches[0], *caches[-1]]))
+    assert_same(*found, "the gradients")
+    assert forward_graphs == len(caches) + 1

@@ -2,7 +2,6 @@
 
 import copy
 import sys
-import types
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,10 +14,13 @@ from solder.frontend.flex import spell_out_flex_attention
 from solder.frontend.mutation import drop_whole_slices, protect_saved, return_views_of_inputs
 from solder.frontend.overlap import guard_overlap
 from solder.frontend.randomness import partition_with_same_draws
+from solder.frontend.saved import guard_saved, read_by_backward
 from solder.frontend.scalars import skips_range_check, widen_tensors_of_numbers
 from solder.frontend.sizes import bound_integer_inputs
+from solder.frontend.stages import compile_in_stages, rewrites_history, with_own_code
 from solder.frontend.strides import gradient_layouts, keep_layout_of_updates, order_pooled_sequences
 from solder.frontend.torch_private import (
+    aliasing_of_outputs,
     aot_autograd,
     dynamo_config,
     flex_attention_on_any_device,
@@ -46,17 +48,32 @@ def capture(
     """`compile_graph` is also told whether Dynamo guards the layouts of the graph's inputs."""
     if skips_range_check(graph):
         return graph.forward
-    bound_integer_inputs(graph.graph)
     widen_tensors_of_numbers(graph)
     order_pooled_sequences(graph)
     keep_layout_of_updates(graph)
     spell_out_flex_attention(graph)
+    backend = partial(_capture_whole, compile_graph=compile_graph, rewrite=rewrite, own_dropout=own_dropout)
+    return compile_in_stages(graph, inputs, backend)
+
+
+def _capture_whole(
+    graph: GraphModule,
+    inputs: Sequence[Any],
+    compile_graph: Callable[[GraphModule, bool], Runner],
+    rewrite: Rewrite,
+    own_dropout: bool,
+    is_stage: bool = False,
+) -> Any:
+    bound_integer_inputs(graph.graph)
     mutated: list[int] = []
+    updated_afterwards: list[int] = []
     backward: GraphModule | None = None
     results = 0
+    saved_by_eager: set[int | None] = set()
 
     def compile_forward(aten_graph: GraphModule, examples: Sequence[Any]) -> Runner:
         mutated.extend(mutated_inputs(len(inputs)))
+        updated_afterwards.extend(aliasing_of_outputs(len(inputs))[0])
         return compile_boxed(aten_graph, examples, guarded=not any(map(is_zero_without_memory, inputs)))
 
     def compile_inference(aten_graph: GraphModule, examples: Sequence[Any]) -> Runner:
@@ -70,19 +87,24 @@ def capture(
         assert backward
         return_views_of_inputs(forward)
         protect_saved(forward, backward, results)
-        return compile_forward(forward, examples)
+        # A later stage or call may overwrite what a stage saves. A write to a subclass leaves its parts' versions.
+        always_copy = is_stage or any(hasattr(item, "__tensor_flatten__") for item in inputs)
+        return boxed(guard_saved(compile_forward(forward, examples), forward, results, saved_by_eager, always_copy))
 
     def partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
         """The backward pass recomputes what is cheaper to fuse into it than to keep."""
         nonlocal backward, results
         rewrite(joint)
+        saved_by_eager.update(read_by_backward(joint))
         cut = partial(min_cut_rematerialization_partition, joint, *args, **kwargs)
         forward, backward = partition_with_same_draws(joint, cut)
         results = kwargs["num_fwd_outputs"]
         return forward, backward
 
     def compile_boxed(aten_graph: GraphModule, _inputs: Sequence[Any], guarded: bool) -> Runner:
-        runner = compile_graph(aten_graph, guarded)
+        return boxed(compile_graph(aten_graph, guarded))
+
+    def boxed(runner: Runner) -> Runner:
         runner._boxed_call = True  # type: ignore[attr-defined]
         return runner
 
@@ -96,6 +118,8 @@ def capture(
     )
     with gradient_layouts(graph):
         compiled = tracer(graph, inputs)
+    if rewrites_history(graph, updated_afterwards):
+        return graph.forward
     return guard_overlap(compiled, graph, inputs, mutated)
 
 
@@ -107,11 +131,6 @@ def trace(fn: Callable[..., Any], args: Sequence[Any], rewrite: Rewrite, own_dro
         graphs.append(graph)
         return lambda inputs: graph(*inputs)
 
-    def call(*copies: Any) -> Any:
-        return fn(*copies)
-
-    # A code object of its own, so that tracing does not use up the recompiles that Dynamo allows `fn`.
-    fresh = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
     storages: dict[int, Any] = {}
 
     def duplicate(tensor: torch.Tensor) -> torch.Tensor:
@@ -123,5 +142,5 @@ def trace(fn: Callable[..., Any], args: Sequence[Any], rewrite: Rewrite, own_dro
     no_limit = dynamo_config.patch(recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize)
     with no_limit, flex_attention_on_any_device():
         backend = partial(capture, compile_graph=record, rewrite=rewrite, own_dropout=own_dropout)
-        torch.compile(fresh, backend=backend, dynamic=False)(*copies)
+        torch.compile(with_own_code(fn), backend=backend, dynamic=False)(*copies)
     return graphs

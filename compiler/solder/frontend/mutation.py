@@ -77,10 +77,10 @@ def protect_saved(forward: fx.GraphModule, backward: fx.GraphModule, results: in
     """
     graph, output = forward.graph, forward.graph.output_node()
     updated_later = {node.name for node in _copies(backward)}
-    overwritten = {_storage(node) for node in _updates(forward) if node.name not in updated_later}
+    overwritten = {storage_of(node) for node in _updates(forward) if node.name not in updated_later}
     outputs = private.tree_leaves(output.args)
     for position, node in enumerate(outputs[results:], results):
-        if overwritten and _storage(node) in overwritten:
+        if overwritten and storage_of(node) in overwritten:
             with graph.inserting_before(
                 next(later for later in graph.nodes if later > node and later.op != "placeholder")
             ):
@@ -148,7 +148,7 @@ def _updates(forward: fx.GraphModule) -> dict[fx.Node, Any]:
     return afterwards | {base: copy.args[1] for base, copy in _copies(forward).items()}
 
 
-def _storage(node: fx.Node) -> int | None:
+def storage_of(node: fx.Node) -> int | None:
     example = node.meta.get("val")
     return (
         private.storage_identity(example) if isinstance(example, Tensor) and example.layout == torch.strided else None

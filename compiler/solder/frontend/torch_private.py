@@ -24,7 +24,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as functorch_config
 from torch._functorch.compile_utils import rand_ops
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._guards import TracingContext
+from torch._guards import TracingContext, tracing
 from torch._higher_order_ops.auto_functionalize import (
     auto_functionalized,
     auto_functionalized_v2,
@@ -35,9 +35,9 @@ from torch._higher_order_ops.flex_attention import flex_attention as flex_attent
 from torch._higher_order_ops.triton_kernel_wrap import triton_kernel_wrapper_functional, triton_kernel_wrapper_mutation
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._refs import tensor as tensor_from_numbers
-from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_symbols
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv, free_symbols
 from torch.nn.attention import flex_attention
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -81,6 +81,56 @@ def aliasing_of_outputs(count: int) -> tuple[list[int], dict[int, int]]:
     updated, kinds = metadata.mutated_inp_runtime_indices, ("alias_of_input", "is_input")
     outputs = enumerate(metadata.output_info, len(updated))
     return updated, {position: info.base_idx for position, info in outputs if info.output_type.name in kinds}
+
+
+def take_over_unsafe_views() -> list[int]:
+    """Stops torch from giving returned views of intermediates new version counters. Returns their output positions."""
+    if not (metadata := _metadata()):
+        return []
+    first = len(metadata.tokens) + metadata.num_mutated_inp_runtime_indices
+    positions = [first + index for index in metadata.unsafe_view_out_indices]
+    metadata.unsafe_view_out_indices, metadata.num_unsafe_view_outputs = [], 0
+    return positions
+
+
+def has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def is_in_backward(node: fx.Node) -> bool:
+    return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
+
+
+def base(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def has_recorded_update(example: object) -> bool:
+    """For Dynamo's example of an input. Until an update, one that is no leaf has a stand-in for its history."""
+    history = base(example).grad_fn if isinstance(example, Tensor) else None
+    return history is not None and type(history).__name__ != "Error"
+
+
+@contextmanager
+def nested_compilation() -> Iterator[None]:
+    """While a graph compiled with `fullgraph=True` runs, Dynamo skips the compiled functions that it calls."""
+    frames: Any = torch._C._dynamo.eval_frame
+    if hasattr(frames, "set_eval_frame_override"):  # Older releases.
+        switch, off = frames.set_eval_frame_override, frames._EvalFrameOverride.NONE
+    else:
+        switch, off = frames.set_fullgraph_compiled_frame_count, -1
+    before = switch(off)
+    try:
+        yield
+    finally:
+        switch(before)
+
+
+@contextmanager
+def fresh_fake_mode() -> Iterator[FakeTensorMode]:
+    """For a run with static sizes that leaves no mark on the compilation in progress."""
+    with tracing(None), FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True) as mode:
+        yield mode
 
 
 def overload_name(op: OpOverload) -> str:
