@@ -118,7 +118,7 @@ def differences(program, device, wanted, settings):
 
 def is_ours_to_mend(program, kind):
     """Whether a fault counts though `aot_eager` has it too."""
-    return kind == "strides" or (kind in ("values", "storage of input") and is_marked(program))
+    return kind in ("strides", "gradient") or (kind in ("values", "storage of input") and is_marked(program))
 
 
 def is_marked(program):

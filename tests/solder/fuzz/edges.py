@@ -30,6 +30,7 @@ def with_large_scalar(b, a):
         f"torch.where({a} > 0, {a}, {s})",
         f"F.pad({a}, (1, 0), value={s})",
         f"{a}.add({a}, alpha={s})",
+        f"F.hardshrink({a}.half(), {s})",
     )
 
 
@@ -51,6 +52,14 @@ def custom_update(b, a):
     other = f"{b.pick()}.detach().amax().to({b[a].dtype})"
     b.update(*(f"torch.ops.solder_fuzz.accumulate({first}, {term})" for term in (second, other)))
     return a
+
+
+def use_after_recorded_update(b, a):
+    """An input gains a history, so `observe` asks for its gradient too."""
+    require(b[a].requires_grad, "no history to gain")
+    state = b.declare(b[a].shape, b[a].dtype)
+    b.update(f"{state}.add_({a})", f"{state}[..., :1].sub_({a}[..., -1:])", f"{state}.copy_({a})")
+    return b.let(f"{state} * 3", f"{state}.flip(0) + {a}")
 
 
 def noise(b, a):

@@ -33,6 +33,7 @@ WEIGHTS = {
     edges.size_arithmetic: 1,
     edges.large_scalar: 1,
     edges.custom_update: 2,
+    edges.use_after_recorded_update: 2,
     edges.noise: 1,
     edges.mistraced_layout: 1,
 }
