@@ -53,6 +53,15 @@ def track_1x1_residual(x: Tensor, filters: Tensor, residual: Tensor) -> Tensor:
 
 
 @program(
+    inputs=tensors(gpu=[(64, 336, 14, 14), (336, 24, 3, 3)], cpu=[(2, 48, 14, 14), (48, 24, 3, 3)], channels_last=True),
+    flops=flops,
+)
+def track_groups_of_24(x: Tensor, filters: Tensor) -> Tensor:
+    """As in RegNet."""
+    return F.conv2d(x, filters, padding=1, groups=x.shape[1] // 24).relu()
+
+
+@program(
     inputs=tensors(gpu=[(64, 3, 224, 224), (768, 3, 16, 16), (768,)], cpu=[(2, 3, 64, 64), (96, 3, 16, 16), (96,)]),
     flops=lambda x, filters, bias: 2 * x.numel() * len(filters),
 )
