@@ -101,6 +101,23 @@ def test_a_score_may_be_divided_by_a_dynamic_size(rung):
 
 
 @every_rung
+def test_a_neighbourhood_in_an_image_needs_no_int64(rung):
+    def is_near(batch, head, query, key):
+        rows, columns = query // 12 - key // 12, (query % 12).clamp(2, 9) - key % 12
+        return (rows.abs() <= 2) & (columns.abs() <= 2)
+
+    def program(q, k, v):
+        return flex_attention(q, k, v, lambda score, batch, head, i, j: score + (j - i) // 5 % 3, mask)
+
+    mask = create_block_mask(is_near, None, None, 144, 144, device_of(rung), 32)
+    inputs = operands(144, 144, batch=(1, 2))
+    check_attention(program, *inputs, rung=rung, gradients=True, slack=1.2)
+    if rung == "sm_90":
+        report = explained(lambda *x: flex_attention(*x, block_mask=mask), *inputs, gradients=True)
+        assert "tl.int64" not in str(report) and "i64[" not in report.ir
+
+
+@every_rung
 def test_the_logsumexp_and_its_gradient(rung):
     def program(q, k, v):
         output, aux = flex_attention(q, k, v, return_aux=AuxRequest(lse=True))

@@ -9,11 +9,13 @@ import torch
 
 from solder.attention.expand import EXPONENTIALS
 from solder.ir.dtypes import HALVES, INTEGERS
-from solder.ir.index import Var
+from solder.ir.index import Var, nonnegative
 from solder.ir.node import Lookup, N, Node, find, rewrite, walk
-from solder.ir.values import Apply, Cast, Const, Dot, Load, Reduce, Value, apply, const, where
+from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Load, Reduce, Value, apply, const, index_value, where
 from solder.lower.activations import LOG2_E, half_tanh
+from solder.lower.pointwise import absolute
 from solder.schedule.narrow import magnitude
+from solder.schedule.ranges import whole_ranges
 
 FAINT = -1024.0
 """A term that is added to the scores is taken for a mask from here down."""
@@ -158,7 +160,7 @@ def without_scale(score: Value) -> tuple[Value, float]:
 
 def in_instructions(roots: Iterable[N]) -> tuple[N, ...]:
     """With fused multiply-adds, and exponentials in base 2."""
-    roots = _positions_in_fp32(roots)
+    roots = _positions_in_fp32(_divided_as_indices(roots))
     dependent = score_dependent(roots)
 
     def rule(node: Node, new: Lookup) -> Node | None:
@@ -193,6 +195,22 @@ def _may_be_huge(score: Value) -> bool:
     return True
 
 
+def _divided_as_indices(roots: Iterable[N]) -> tuple[N, ...]:
+    """A position's quotient and remainder, as for the rows of an image, need no int64 and no care for signs."""
+    ranges = whole_ranges(roots := tuple(roots))
+
+    def rule(node: Node, _: Lookup) -> Node | None:
+        match node:
+            case Apply(op="quotient", operands=(IndexValue(index=position), Const(number=divisor))):
+                if divisor > 0 and nonnegative(position):
+                    return index_value(position // int(divisor), node.dtype)
+            case Apply(dtype=torch.bool) if ranges[node] == (0, 0):
+                return const(False, torch.bool)
+        return None
+
+    return rewrite(roots, rule)
+
+
 def _positions_in_fp32(roots: Iterable[N]) -> tuple[N, ...]:
     """Distances between queries and keys are exact in fp32, which needs no conversion for each score and no int64."""
     limits: dict[Node, float] = {}
@@ -214,6 +232,8 @@ def _positions_in_fp32(roots: Iterable[N]) -> tuple[N, ...]:
         return None
 
     def new_twin(node: Value, new: Lookup) -> Value:
+        if isinstance(node, Apply) and node is absolute(node.operands[-1]):
+            return absolute(twins[node.operands[-1]])
         if isinstance(node, Apply):
             return apply(node.op, *(twins.get(one) or new(one) for one in node.operands))
         return twins[node.operand] if isinstance(node, Cast) else node.to(torch.int32).to(torch.float32)

@@ -1,6 +1,7 @@
 """Tells the partitioner to recompute attention's scores, as it would never repeat a matmul of its own accord."""
 
 import math
+from functools import cache
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ aten = torch.ops.aten
 PRODUCTS = (aten.mm.default, aten.bmm.default, aten.baddbmm.default)
 COPIES = (aten._to_copy.default, aten.clone.default, torch.ops.prims.convert_element_type.default)
 _MASKS = (aten.tril.default, aten.triu.default, aten.masked_fill.Scalar, aten.masked_fill.Tensor, DROPOUT_MASK)
+_INTEGER_STEPS = (aten.arange.default, aten.arange.start, aten.arange.start_step, aten.floor_divide.default)
 _CONSTANTS = tuple(getattr(aten, name).default for name in ["scalar_tensor", "full", "new_full", "ones", "new_ones"])
 
 
@@ -23,13 +25,21 @@ def recompute(node: Any, like: fx.Node, also: Any = None) -> None:
     """Have the backward pass recompute the node, and all that it is made from that is as long and as wide as `like`."""
     area, width = _area(like), Sizes.hint(example(like).shape[-1])
     stack, seen = [node], set()
+
+    @cache
+    def is_position(node: fx.Node) -> bool:
+        """Loaded, such integers would have no known range, and each score would need int64 arithmetic."""
+        is_integer = not example(node).is_floating_point() and (is_cheap(node) or node.target in _INTEGER_STEPS)
+        return is_integer and all(map(is_position, tensors(node)))
+
     while stack:
         node = stack.pop()
-        if node in seen or not (node.target in (*PRODUCTS, *_CONSTANTS, also) or is_cheap(node)):
+        if node in seen or not (node.target in (*PRODUCTS, *_CONSTANTS, also) or is_cheap(node) or is_position(node)):
             continue
         seen.add(node)
         is_square = _area(node) == area and Sizes.hint(example(node).shape[-1]) == width
-        if is_square or elements(node) in (1, elements(like)) or node.target in _CONSTANTS or is_view(node):
+        is_free = node.target in _CONSTANTS or is_view(node) or is_position(node)
+        if is_square or elements(node) in (1, elements(like)) or is_free:
             node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
             if node.target in PRODUCTS:
                 recompute_copies(*tensors(node)[-2:])
