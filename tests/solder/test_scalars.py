@@ -159,5 +159,6 @@ def test_grid_sample_far_outside(padding, device):
         modes = [(mode, corners) for mode in ("bilinear", "nearest", "bicubic") for corners in (False, True)]
         return [F.grid_sample(image, grid, mode, padding, corners) for mode, corners in modes]
 
-    far = torch.tensor([0.3, 1e10, -1e20, 1e38, -2e38])
+    # On a GPU, none whose product by the size is a tie: eager's fused multiply-add rounds it a thousand pixels away.
+    far = torch.tensor([0.3, 1e10, -1e20, 1e38, -2e38] if device == "cpu" else [0.3, 5 * 2**31, -1e20, 2.0**126, -2e38])
     agree(program, (torch.randn(1, 2, 3, 3), torch.cartesian_prod(far, far)[None, None]), device=device)
