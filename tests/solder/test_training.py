@@ -153,3 +153,14 @@ def test_cross_entropy_stores_no_log_probabilities():
     written = [buffer.bytes for kernel in backend.kernels for buffer in kernel.writes]
     assert [size for size in written if size >= logits.nbytes] == [logits.nbytes]
     assert not any(kernel.reduced for kernel in backend.programs[1].kernels)
+
+
+def test_views_that_only_the_backward_pass_gets_are_made_without_the_dispatcher(tmp_path):
+    def program(x, weight):
+        first, second = (x @ weight).chunk(2)
+        return first @ second.T
+
+    inputs = [torch.randn(8, 8, requires_grad=True) for _ in range(2)]
+    torch.compile(program, backend="solder", options={"debug": tmp_path})(*inputs)
+    (returned,) = (line for line in (tmp_path / "graph0/module.py").read_text().splitlines() if "    return (" in line)
+    assert returned.count("reinterpret(t0") == 2 and "tensors.view(t0" not in returned

@@ -16,7 +16,7 @@ from solder.frontend.torch_private import OpOverload, overload_name
 from solder.ir.index import Index
 from solder.ir.memory import Buffer, View
 from solder.ir.printer import format_index, format_mask
-from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step, Variable
+from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step, Variable, variables_in
 from solder.runtime import tensors
 from solder.target import Target
 
@@ -85,7 +85,8 @@ class _ModulePrinter:
         if self.cpp:
             lines.append("threads = torch.get_num_threads()")
         returned = Counter(item.buffer for item in program.outputs if isinstance(item, View))
-        shared = {*program.inputs, *(buffer for buffer, count in returned.items() if count > 1)}
+        results = variables_in(program.outputs[: len(program.outputs) - program.saved])
+        shared = {*program.inputs, *(buffer for buffer, count in returned.items() if count > 1 and buffer in results)}
         outputs = " ".join(f"{self._output(item, shared)}," for item in program.outputs)
         return [*lines, *steps, f"return ({outputs})"]
 

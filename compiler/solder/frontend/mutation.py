@@ -87,7 +87,7 @@ def protect_saved(forward: fx.GraphModule, backward: fx.GraphModule, results: in
                 outputs[position] = graph.call_function(aten.clone.default, (node,))
             outputs[position].meta["val"] = node.meta["val"].clone()
         outputs[position].meta["is_saved"] = True
-    output.args = (tuple(outputs),)
+    output.args, output.meta["saved"] = (tuple(outputs),), len(outputs) - results
     forward.recompile()
 
 

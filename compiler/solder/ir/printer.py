@@ -94,7 +94,8 @@ class _Printer:
         written = dict.fromkeys(variable for step in program.steps for variable in step.writes)
         lines += [f"buffer {self.declaration(buffer)}" for buffer in written if buffer not in program.external]
         lines += [line for step in program.steps for line in self.step(step)]
-        lines.append(f"return {self.argument(program.outputs)}")
+        saved = f" of which {program.saved} are saved" if program.saved else ""
+        lines.append(f"return {self.argument(program.outputs)}{saved}")
         return "\n".join(lines) + "\n"
 
     def name(self, variable: Buffer | Handle) -> str:

@@ -207,6 +207,8 @@ class Program:
     outputs: tuple[Any, ...]
     refusals: tuple[str, ...] = ()
     """Why each fusion that was considered did not happen."""
+    saved: int = 0
+    """How many of the last outputs go to the backward pass, and not to the caller."""
 
     @cached_property
     def external(self) -> frozenset[Variable]:

@@ -53,7 +53,8 @@ def lower(
             with blame([origin_of(node)]):
                 lowering.values[node] = lowering.operation(node)
     outputs = tuple(map(lowering.output, output.args[0]))
-    program = Program((*builder.inputs, *builder.constants), tuple(builder.steps), outputs)
+    saved = output.meta.get("saved", 0)
+    program = Program((*builder.inputs, *builder.constants), tuple(builder.steps), outputs, saved=saved)
     return pass_through(join_products(program)), list(builder.constants.values())
 
 

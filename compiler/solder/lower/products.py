@@ -20,6 +20,8 @@ _MAX_PRODUCTS = 8  # Each has a loop and parameters of its own, and keeps its op
 
 def join_products(program: Program) -> Program:
     """Takes a program as it was lowered, in which an addition is still a kernel of its own."""
+    if sum(isinstance(step, Matmul) for step in program.steps) < 2:
+        return program
     uses = Counter(item for step in program.steps for item in {*step.reads, *step.writes})
     uses.update(program.returned)
     sums = {step: _terms(step) for step in program.steps if program.external.isdisjoint(step.writes)}

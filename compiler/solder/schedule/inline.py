@@ -43,7 +43,9 @@ class Uses:
 
 def inline(program: Program, target: Target) -> Program:
     # Widening casts go first. Otherwise a costly result would move into its cast, and be stored at twice the size.
-    return _inline(_inline(program, target, _only_widens), target, lambda kernel: True)
+    if any(map(_only_widens, program.kernels)):
+        program = _inline(program, target, _only_widens)
+    return _inline(program, target, lambda kernel: True)
 
 
 def _only_widens(kernel: Kernel) -> bool:
