@@ -58,10 +58,12 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "size_variants": partial(add_size_variants, target=target),
         "memory": plan_memory,
     }
+    verified = None
     for name, run in passes.items():
         program = run(program)
-        if problem := next(violations(program), None):
+        if program is not verified and (problem := next(violations(program), None)):
             raise CompileError(f"internal error: after the pass {name!r}, {problem}")
+        verified = program
         yield name, program
 
 
