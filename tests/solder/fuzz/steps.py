@@ -78,7 +78,10 @@ def pooling(b, a):
     a = b.cast(b.let(f"{a}[None]") if b[a].dim() == 2 else a, torch.float32)
     stride, padding, ceil = b.choose(1, 2), b.choose(0, 1), b.chance(0.5)
     counts = [max(b.choose(size // 2, size // 4, size - 1, 3), 1) for size in b[a].shape[-2:]]
-    window = f"{b.choose(2, 3, 6)}, {stride}, {padding}, {b.choose(1, 1, 2)}, ceil_mode={ceil}"
+    taps, dilation = b.choose(2, 3, 6), b.choose(1, 1, 2)
+    if b.gradients and min(b[a].shape[-2:]) <= dilation:
+        dilation = 1  # A window could miss every element, and eager's backward pass then writes out of bounds.
+    window = f"{taps}, {stride}, {padding}, {dilation}, ceil_mode={ceil}"
     if b.chance(0.2):
         return b.choose(*b.let_pair(f"F.max_pool2d({a}, {window}, return_indices=True)"))
     return b.let(
