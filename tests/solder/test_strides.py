@@ -1,5 +1,6 @@
 """Results have eager's strides, even where torch's tracing gets them wrong."""
 
+import operator
 from unittest.mock import Mock
 
 import pytest
@@ -103,3 +104,20 @@ def test_an_update_keeps_the_layout(name):
 
 def test_the_gradient_of_a_result_that_overlaps_itself():
     check_gradients(lambda x: [(x * 2).unfold(0, 3, 1)], torch.randn(7, 2), rung="evaluator")
+
+
+@pytest.mark.parametrize("trained", [False, True])
+@pytest.mark.parametrize(
+    "update",
+    [lambda y: y.clamp_(min=0.5).mul_(2), lambda y: operator.iadd(y, 1), torch.relu_],
+    ids=["method", "+=", "function"],
+)
+def test_an_update_keeps_the_gaps_that_a_scatter_kept(update, trained):
+    def program(x, patch):
+        return update(x.slice_scatter(patch, 1, 0, 1))
+
+    inputs = torch.randn(3, 8)[:, ::2], torch.randn(3, 1, requires_grad=trained)
+    got, want = torch.compile(program, backend="solder", fullgraph=True)(*inputs), program(*inputs)
+    torch.testing.assert_close(got, want, check_stride=True)
+    if trained:
+        torch.testing.assert_close(*(torch.autograd.grad(one.sum(), inputs[1]) for one in (got, want)))

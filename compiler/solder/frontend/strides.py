@@ -95,6 +95,36 @@ def keep_layout_of_updates(module: fx.GraphModule) -> None:
             module.recompile()
 
 
+def keep_gaps_in_updates(module: fx.GraphModule) -> None:
+    """`slice_scatter` and its like keep a strided operand's gaps, which tracing closes at an elementwise update."""
+    for node in list(module.graph.nodes):
+        updated: Any = node.args[0] if node.args and node.op.startswith("call") else None
+        if not (isinstance(updated, fx.Node) and _is_elementwise_update(node)):
+            continue
+        x: Any = updated.meta.get("example_value")
+        source = updated
+        while _is_elementwise_update(source) or source.target == "copy_":
+            source = source.all_input_nodes[0]
+        if _name(source).endswith("_scatter") and has_known_sizes(x) and not x.is_contiguous():
+            with module.graph.inserting_before(node):
+                result = module.graph.node_copy(node)
+            with module.graph.inserting_before(result):
+                result.update_arg(0, module.graph.call_method("clone", (updated,)))
+            node.op, node.target, node.args, node.kwargs = "call_method", "copy_", (updated, result), {}
+            module.recompile()
+
+
+def _name(node: fx.Node) -> str:
+    return str(getattr(node.target, "__name__", node.target)) if node.op.startswith("call") else ""
+
+
+def _is_elementwise_update(node: fx.Node) -> bool:
+    if getattr(node.target, "__module__", None) == "_operator":
+        return hasattr(Tensor, f"__{_name(node)}__") and _name(node).startswith("i") and len(node.args) == 2
+    packet = getattr(aten, _name(node), None) if _name(node).endswith("_") and _name(node)[0] != "_" else None
+    return packet is not None and any(torch.Tag.pointwise in getattr(packet, one).tags for one in packet.overloads())
+
+
 def gradient_layouts(module: fx.GraphModule) -> Any:
     """A context for tracing. torch copies a result's gradient into its layout, even one that overlaps itself."""
     results: Any = (node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes)
