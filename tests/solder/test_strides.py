@@ -121,3 +121,28 @@ def test_an_update_keeps_the_gaps_that_a_scatter_kept(update, trained):
     torch.testing.assert_close(got, want, check_stride=True)
     if trained:
         torch.testing.assert_close(*(torch.autograd.grad(one.sum(), inputs[1]) for one in (got, want)))
+
+
+UPDATES_BY_NAME = {
+    "scatter_reduce_": lambda z, i: (0, i.expand(4, 4), z, "amin"),
+    "index_reduce_": lambda z, i: (0, i, z, "amax"),
+    "index_fill_": lambda z, i: (0, i[:2], 1.0),
+    "index_put_": lambda z, i: ((i,), z),
+    "put_": lambda z, i: (i, z[0]),
+    "cumprod_": lambda z, i: (0,),
+    "renorm_": lambda z, i: (2, 0, 1.0),
+    "addmm_": lambda z, i: (z, z),
+    "addbmm_": lambda z, i: (z[None], z[None]),
+    "addr_": lambda z, i: (z[0], z[1]),
+}
+
+
+@pytest.mark.filterwarnings("ignore:index_reduce")
+@pytest.mark.parametrize("method", UPDATES_BY_NAME)
+def test_an_update_leaves_a_transposed_tensor_transposed(method):
+    def program(x, other, indices):
+        return getattr(x * 2, method)(*UPDATES_BY_NAME[method](other, indices))
+
+    inputs = torch.randn(4, 4).T, torch.randn(4, 4), torch.randperm(4)
+    got = torch.compile(program, backend="solder", fullgraph=True)(*inputs)
+    torch.testing.assert_close(got, program(*inputs), check_stride=True)
