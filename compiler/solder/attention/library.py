@@ -20,9 +20,8 @@ from solder.runtime.attention import FUSED, FUSED_BACKWARD
 from solder.template.tma import strided_view
 
 _MAX_LIBRARY_HEAD = 128
-_LEAST_SPREAD = (
-    2**-12
-)  # Beside a gradient's largest element, others whose squares add up to less carry little of delta.
+# Beside a gradient's largest element, others whose squares add up to less than this carry little of delta.
+_LEAST_SPREAD = 2**-12
 
 
 def library_steps(attention: Attention) -> list[Step] | None:

@@ -59,7 +59,8 @@ class _Forms:
             return forms.forward(result, x, weight, bias)
         if layer.wider_group and self.converts:
             forms, x, weight = self._with_wider_groups(x, weight)
-            product = forms.forward(self._widened_example(result), x, weight, None)
+            padded = result.new_empty([result.shape[0], example(weight).shape[0], *result.shape[2:]])
+            product = forms.forward(padded, x, weight, None)
             return self._with_bias(self._regrouped(product, layer.size(1, 2)), bias)
         x = self._arranged(x)
         if layer.is_depthwise:
@@ -168,10 +169,6 @@ class _Forms:
         assert width
         x, weight = self._regrouped(x, width), self._resized_filters(weight, width)
         return _Forms(replace(self.layer, x=example(x), weight=example(weight)), self.editor, converts=True), x, weight
-
-    def _widened_example(self, result: Tensor) -> Tensor:
-        assert self.layer.wider_group
-        return result.new_empty([result.shape[0], self.layer.groups * self.layer.wider_group, *result.shape[2:]])
 
     def _regrouped(self, x: fx.Node, width: float) -> fx.Node:
         """With each group of channels padded or cut to that width."""
