@@ -17,6 +17,8 @@ from tests.solder import attention_programs as programs
 from tests.solder.attention_checks import check_attention, explained, operands
 from tests.solder.rungs import Evaluator, every_rung, needs_gpu
 
+on_triton = pytest.mark.parametrize("rung", ["interpreter", pytest.param("gpu", marks=needs_gpu)])
+
 
 def by_name(choices):
     return pytest.mark.parametrize("program", choices, ids=lambda program: program.__name__)
@@ -27,7 +29,8 @@ def skipping(monkeypatch):
     """Blocks are skipped even in a small problem, and are small themselves."""
     monkeypatch.setattr(template, "_MIN_SCORES_TO_SKIP", 0)
     monkeypatch.setattr(REGISTRY, "_entries", dict(REGISTRY._entries))
-    solder.attention_heuristic("tiled")(lambda problem, dtype: [solder.AttentionConfig(32, 32, 4, 2, tma=True)])
+    config = solder.AttentionConfig(32, 32, 4, 2, tma=True, optimistic=True)
+    solder.attention_heuristic("tiled")(lambda problem, dtype: [config])
 
 
 @pytest.fixture
@@ -97,7 +100,7 @@ def test_masked_blocks_are_skipped(program, rung, skipping):
         assert [bool(find(Sparse, kernel.effects)) for kernel in fused(evaluator)] == [True] * 3
 
 
-@pytest.mark.parametrize("rung", ["interpreter", pytest.param("gpu", marks=needs_gpu)])
+@on_triton
 def test_a_skipped_block_is_never_read(rung, skipping):
     q, k, v = (x.to("cuda" if rung == "gpu" else "cpu") for x in operands(128, 128, batch=(1, 4)))
     want = programs.causal(q, k, v)[:, :, :96]
@@ -187,6 +190,62 @@ def test_huge_scores_do_not_overflow(rung):
     check_attention(programs.causal, q * 2**20, k * 2**20, v, rung=rung, slack=math.inf)
 
 
+@on_triton
+@pytest.mark.parametrize("level", [-200, -84, -50, 60, 80, 200])
+@by_name([programs.plain, programs.causal])
+def test_a_row_is_right_whatever_the_level_of_its_scores(program, level, rung, skipping):
+    """Without the maximum, the exponentials of one row would overflow or vanish."""
+    q, k, v = operands(70, 100, head=16)
+    q[..., 0], k[..., 0] = 0, 4
+    q[:, :, 37, 0] = level
+    check_attention(program, q, k, v, rung=rung, gradients=True)
+    check_attention(program, q, k, v, rung=rung)
+
+
+@on_triton
+@pytest.mark.parametrize(("level", "size"), [(55, 1e20), (-50, 1e-22)])
+def test_values_of_any_size_keep_their_digits(level, size, rung):
+    q, k, v = (x.to("cuda" if rung == "gpu" else "cpu") for x in operands(64, 100, head=16))
+    q[..., 0], k[..., 0] = level, 4
+    got = torch.compile(programs.plain, backend="solder", options={"target": "triton"})(q, k, v * size)
+    want = programs.plain(q.double(), k.double(), (v * size).double())
+    assert (got - want).norm() < 0.01 * want.norm()
+
+
+@on_triton
+def test_a_row_that_attends_to_one_key_gives_its_value_exactly(rung):
+    q, k, v = (x.to("cuda" if rung == "gpu" else "cpu") for x in operands(64, 64))
+    got = torch.compile(programs.filled, backend="solder", options={"target": "triton"})
+    assert torch.equal(got(q, k, v, torch.eye(64, device=q.device).bool(), -math.inf), v)
+
+
+def with_the_maximum(q, k, v):
+    scores = programs.scaled(q, k).float()
+    peak = scores.amax(-1, keepdim=True)
+    weights = (scores - peak).exp()
+    return (weights / weights.sum(-1, keepdim=True)).to(v.dtype) @ v + peak
+
+
+@on_triton
+def test_a_maximum_that_the_program_uses_is_the_real_one(rung):
+    check_attention(with_the_maximum, *operands(70, 100), rung=rung)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+@pytest.mark.parametrize(
+    ("program", "dtype", "optimistic"),
+    [
+        (programs.causal, torch.bfloat16, True),
+        (programs.soft_cap, torch.bfloat16, True),
+        (programs.alibi, torch.bfloat16, False),
+        (programs.causal, torch.float16, False),
+    ],
+)
+def test_only_scores_that_are_likely_to_fit_are_tried_without_their_maximum(program, dtype, optimistic, gradients):
+    report = explained(program, *operands(2048, 2048, dtype=dtype, device="meta"), gradients=gradients)
+    assert ("fits = " in str(report)) == optimistic
+
+
 @every_rung
 def test_under_a_checkpoint(rung):
     def program(q, k, v):
@@ -213,7 +272,7 @@ def test_a_bias_gets_its_gradient_where_blocks_are_skipped(rung, skipping):
     check_attention(programs.added, *operands(100, 100), bias, rung=rung, gradients=True)
 
 
-@pytest.mark.parametrize("rung", ["interpreter", pytest.param("gpu", marks=needs_gpu)])
+@on_triton
 @pytest.mark.parametrize(("batch", "dtype"), [(1, torch.float32), (1, torch.float16), (25, torch.float16)], ids=str)
 def test_the_caller_may_overwrite_the_result(batch, dtype, rung):
     program, device = programs.plain, "cuda" if rung == "gpu" else "cpu"
@@ -280,7 +339,7 @@ def hidden_twice(q, k, v):
     return scores.masked_fill(programs.distances(q, k) < 0, -1e9).softmax(-1).to(v.dtype) @ v
 
 
-@pytest.mark.parametrize("rung", ["interpreter", pytest.param("gpu", marks=needs_gpu)])
+@on_triton
 @by_name([lifted, hidden_twice])
 def test_a_block_is_skipped_only_if_all_terms_together_mask_it(program, rung, skipping):
     check_attention(program, *operands(100, 100, dtype=torch.float32), rung=rung, like_eager=True)
@@ -359,7 +418,7 @@ def test_what_only_looks_like_attention_stays_right(program, gradients, rung):
     check_attention(program, *operands(48, 48, dtype=torch.float32), rung=rung, gradients=gradients, slack=8)
 
 
-@pytest.mark.parametrize("rung", ["interpreter", pytest.param("gpu", marks=needs_gpu)])
+@on_triton
 def test_dropout_has_one_mask_in_both_passes_and_stores_none(rung):
     def program(q, k, v):
         return F.dropout(programs.scaled(q, k).softmax(-1), 0.5) @ v

@@ -34,6 +34,10 @@ def soft_cap(score, batch, head, query, key):
     return 20 * torch.tanh(score / 20)
 
 
+def relative(score, batch, head, query, key):
+    return score + (query - key)
+
+
 def is_all_fused(evaluator, sparse):
     templates = [kernel for kernel in evaluator.kernels if kernel.template]
     return not evaluator.fallbacks and [bool(find(Sparse, kernel.effects)) for kernel in templates] == [sparse] * 3
@@ -203,3 +207,10 @@ def test_it_is_captured_in_a_cuda_graph():
     v.normal_()
     graph.replay()
     torch.testing.assert_close(got, flex_attention(q, k, v, block_mask=mask), atol=0.02, rtol=0.02)
+
+
+@pytest.mark.parametrize(("score_mod", "optimistic"), [(None, True), (soft_cap, True), (relative, False)])
+def test_training_first_tries_without_the_maximum(score_mod, optimistic):
+    inputs = operands(2048, 2048, device="meta")
+    report = explained(lambda *x: flex_attention(*x, score_mod), *inputs, gradients=True)
+    assert ("fits = " in str(report)) == optimistic

@@ -106,6 +106,14 @@ def _exponential(exponent: Value) -> Value:
             return apply("fast_exp", x) / total
         case Apply(op="sub", operands=(x, Apply(op="add", operands=(Reduce() as peak, Apply(op="log") as log)))):
             return _exponential(x - peak - log)
+        case Apply(
+            op="sub",
+            operands=(
+                Apply(op="sub", operands=(_, whole)) as shifted,
+                Apply(op="add", operands=(Apply(op="sub", operands=(Reduce() as peak, same)), log)),
+            ),
+        ) if whole is same is peak + log:  # Less what the rounding of that logsumexp lost.
+            return _exponential(shifted)
     return apply("fast_exp", exponent)
 
 

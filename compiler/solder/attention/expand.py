@@ -130,6 +130,16 @@ class Expansion:
 
         return exact_indices(rewrite([value], rule))[0]
 
+    def follow_statistics(self) -> None:
+        """Adds the stores of what is made from the rows' statistics alone, such as a logsumexp."""
+        for buffer, step in self.producers.steps.items():
+            sources = [self.stores[read] for read in step.reads if read in self.stores]
+            has_others = any(read not in self.stores and read not in self.producers.constants for read in step.reads)
+            if isinstance(step, Kernel) and sources and not has_others:
+                layouts = {(one.shape, one.strides) for one in (buffer, *(source.view.buffer for source in sources))}
+                if len(layouts) == 1 and not any(self.columns in source.free for source in sources):
+                    self.expand(Load(buffer.dtype, sources[0].view.replace(buffer=buffer), sources[0].index, ALWAYS))
+
     def _varies_with_both(self, node: Node) -> bool:
         return all(axis in node.free or axis.size is ONE for axis in (self.rows, self.columns))
 

@@ -61,6 +61,7 @@ def _match(matmul: Matmul, side: int, producers: Producers, online: bool) -> Mat
 
     expansion = Expansion(producers, rows, columns, matmul.products[0][side].numel, online)
     weights = expansion.expand(weights)
+    expansion.follow_statistics()
     stores = list(expansion.stores.values())
     weights, *stored = normalised([weights, *(store.value for store in stores)], values.dtype in HALVES)
     exponentials = [node for node in find(Apply, [weights]) if node.op == "fast_exp" and find(Dot, [node])]

@@ -48,6 +48,8 @@ class Config:
     splits: int = 1
     """A forward pass deals its keys to this many programs, whose results a second kernel combines."""
     tma: bool = False
+    optimistic: bool = False
+    """A forward pass first tries without subtracting the rows' maximum, if the program allows that."""
 
 
 REGISTRY: Registry[Problem, Config] = Registry((ATEN, TILED), (FORWARD, BACKWARD))
@@ -112,7 +114,8 @@ def _fitted(tile: Config, problem: Problem, head: int) -> Config | None:
         splits = max(min(wanted, problem.keys // (n * _MIN_STEPS_PER_SPLIT)), 1)
     warps = tile.warps if m == tile.m else min(tile.warps, 4)
     tma = target.capability >= HOPPER and problem.dtype.itemsize == 2
-    return replace(tile, m=m, n=n, warps=warps, stages=stages, splits=splits, tma=tma)
+    optimistic = forward and m >= _WGMMA_ROWS
+    return replace(tile, m=m, n=n, warps=warps, stages=stages, splits=splits, tma=tma, optimistic=optimistic)
 
 
 def library_rows(target: Target) -> int:

@@ -1,31 +1,27 @@
-"""The steps of a `tiled` candidate: the lists of blocks, the kernels, and the combining of split keys."""
+"""The steps of a `tiled` candidate: the lists of blocks, and the kernels."""
 
 import math
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-import torch
-
-from solder.attention.arithmetic import in_instructions, streaming_along, vanishes_with, without_scale
+from solder.attention.arithmetic import in_instructions, streaming_along, vanishes_with
 from solder.attention.find import Attention
 from solder.attention.masks import BlockLister, Masks
 from solder.attention.registry import MIN_BLOCK, Config
+from solder.attention.softmax import online, split, suits_no_shift, temporary
 from solder.codegen.triton_attention import AttentionEmitter
 from solder.ir.effects import Access, Store, flatten
 from solder.ir.index import ONE, Var, as_index, volume
 from solder.ir.mask import ALWAYS
-from solder.ir.memory import Buffer, View, dense_buffer
 from solder.ir.node import find, replace_nodes
 from solder.ir.program import Kernel, define
 from solder.ir.template import Template
 from solder.ir.tiling import AttentionTiling
-from solder.ir.values import Dot, Load, Reduce, Sparse, Value, apply, const, index_value, load, substitute, where
-from solder.lower.activations import LOG2_E
+from solder.ir.values import Dot, Load, Reduce, Sparse, Value, const, load, substitute
 from solder.schedule.loops import next_power_of_2
 from solder.target import Target
 from solder.template.tma import is_valid_descriptor, strided_view
 
-_LEAST = torch.finfo(torch.float32).min
 _MIN_SCORES_TO_SKIP = 1 << 24  # With fewer, listing the blocks takes longer than skipping them saves.
 _MAX_TMA_RANK = 5
 _GROUP_BYTES = 16 << 20  # What the heads that run together stream through L2.
@@ -83,15 +79,11 @@ def _in_two_passes(attention: Attention) -> tuple[Attention, Attention]:
     row = [axis for axis in (*attention.batch, attention.queries) if axis.size is not ONE]
     buffer, index = attention.stores[0].view.buffer, tuple(axis.index for axis in row)
     stores = tuple(
-        Store(_temporary(f"{buffer.name}_{statistic.op}", buffer, row), index, statistic)
+        Store(temporary(f"{buffer.name}_{statistic.op}", buffer, row), index, statistic)
         for statistic in find(Reduce, attention.stores)
     )
     rest = attention.replacing({store.value: load(store.view, index) for store in stores})
     return replace(attention, stores=stores), rest
-
-
-def _temporary(name: str, beside: Buffer, axes: Sequence[Var]) -> View:
-    return dense_buffer(name, torch.float32, beside.device, tuple(axis.size for axis in axes), range(len(axes))).whole
 
 
 def _pass(
@@ -111,12 +103,13 @@ def _pass(
     biases = [one for one in find(Load, attention.stores) if one.free >= {rows, loop}]
     axes = tuple(sorted(attention.batch, key=lambda axis: not any(axis in one.free for one in biases)))
     effects, after = attention.stores, list[Kernel]()
+    optimistic = config.optimistic and config.splits == 1 and attention.has_softmax and suits_no_shift(attention)
     if attention.has_softmax:
         part = Var(as_index(config.splits), "part", False)
-        effects = _online(attention, part)
+        effects = online(attention, part, optimistic)
         if config.splits > 1:
             axes = (part, *axes)
-            effects, after = _split(attention, effects, part, f"{name}_in{config.splits}")
+            effects, after = split(attention, effects, part, f"{name}_in{config.splits}")
 
     row, step = Var(rows.size, rows.name, False), Var(loop.size, loop.name, True)
     effects = substitute(in_instructions(streaming_along(effects, loop)), {rows: row.index, loop: step.index})
@@ -131,6 +124,7 @@ def _pass(
         tf32=target.tf32,
         tma=config.tma,
         splits=config.splits if attention.has_softmax else 1,
+        optimistic=optimistic,
         group=max(_GROUP_BYTES // max(streamed_bytes, 1), 1),
         last_rows_first=rows is attention.queries,
     )
@@ -160,43 +154,3 @@ def _with_lists(attention: Attention, rows: Var, loop: Var, config: Config, list
             lists = lister.lists(masks, masked, rows, loop, block)
             replacements = {one: Sparse(one.dtype, one, full, lists, block) for one, full in masks.neutral.items()}
     return attention.replacing(replacements)
-
-
-def _online(attention: Attention, part: Var) -> tuple[Store, ...]:
-    """The stores with a softmax that can be rescaled: its shift is finite even while a row is wholly masked."""
-    old_peak, old_total = find(Reduce, attention.stores)
-    score, scale = without_scale(attention.score)
-    if part.size is not ONE:
-        score = where(apply("is_dealt", index_value(part.index, torch.int32)), score, -math.inf)
-    peak = Reduce(score.dtype, "maximum", score)
-    # A fused multiply-add would save an instruction, but overflow for huge scores.
-    term = apply("fast_exp2", (score - apply("maximum", peak, _LEAST)) * (scale * LOG2_E))
-    total: Value = Reduce(score.dtype, "add", term)
-    if attention.shift is old_peak:  # The program subtracts -inf from -inf.
-        total = where(total.eq(0), math.nan, total)
-    return replace_nodes(attention.stores, {attention.exponential: term, old_peak: peak * scale, old_total: total})
-
-
-def _split(
-    attention: Attention, stores: Sequence[Store], part: Var, name: str
-) -> tuple[tuple[Store, ...], list[Kernel]]:
-    """The stores of each part's sums and maximum, and kernels that combine those as the loop combines its blocks."""
-    peak, total = find(Reduce, stores)
-    sums = [total, *(dot for dot in find(Dot, stores) if attention.keys in dot.over)]
-    row = tuple(axis for axis in (*attention.batch, attention.queries) if axis.size is not ONE)
-    each = Var(part.size, "r", True)
-    partial_stores, parts = [], {}
-    for number, value in enumerate([peak, *sums]):
-        head = [axis for axis in value.free if axis not in (part, *attention.batch, attention.queries)]
-        view = _temporary(f"{name}_{number}", stores[0].view.buffer, (*row, part, *head))
-        partial_stores.append(Store(view, tuple(axis.index for axis in (*row, part, *head)), value))
-        parts[value] = load(view, [axis.index for axis in (*row, each, *head)])
-
-    highest = Reduce(peak.dtype, "maximum", parts[peak])
-    (shrink,) = replace_nodes([total.body], {peak.body: parts[peak], peak: highest})
-    combined = {peak: highest, **{one: Reduce(one.dtype, "add", parts[one] * shrink) for one in sums}}
-    kernels = []
-    for store in replace_nodes(stores, combined):
-        head = [axis for axis in store.address.free if axis not in row]
-        kernels.append(Kernel((*row, *head), (each,), (store,), attention.origins[-1:]))
-    return tuple(partial_stores), kernels

@@ -1,7 +1,8 @@
 """Prints the attention template as Triton: a block of rows stays in registers while a loop runs over the other axis.
 
 Each step computes a tile of scores, and multiplies what the IR makes of it into the accumulators. If the IR has the
-rows' maximum, the softmax is online: what was accumulated is rescaled whenever that maximum rises.
+rows' maximum, the softmax is online: what was accumulated is rescaled whenever that maximum rises. An
+optimistic kernel first tries without the maximum, which saves a quarter of the loop's instructions.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,11 @@ from solder.ir.index import Var, ceil_div, volume
 from solder.ir.node import Lookup, Node, find, rewrite
 from solder.ir.program import Kernel
 from solder.ir.tiling import AttentionTiling
-from solder.ir.values import TRUE, Apply, Cast, Load, Reduce, Sparse, Value, const
+from solder.ir.values import TRUE, Apply, Cast, Load, Reduce, Sparse, Value, const, identity
+
+# Within these bounds a sum of exponentials has not overflowed, and the terms that underflowed do not count.
+_LEAST_SUM, _GREATEST_SUM = 2.0**-80, 2.0**100
+_PARTIAL_SUMS = 8  # So many of a row's sums lie in its threads' own registers, and need no exchange in the loop.
 
 
 class _Span(NamedTuple):
@@ -28,6 +33,8 @@ class _Span(NamedTuple):
     """Where the block of `step` begins."""
     is_full: bool
     overhangs: bool
+    begin: str = ""
+    """The line before the loop."""
     advance: str = ""
     """The loop's last line."""
 
@@ -41,8 +48,9 @@ class AttentionEmitter(TritonEmitter):
         self.arguments += self.descriptors.values()
         self.scores = [dot for dot in kernel.dots if self.loop not in dot.over]
         self.sums = {dot: self.fresh("acc") for dot in kernel.dots if self.loop in dot.over}
-        statistics = {node.op: node for node in kernel.reductions if isinstance(node, Reduce)}
-        self.peak, self.total = statistics.get("maximum"), statistics.get("add")
+        statistics = [node for node in kernel.reductions if isinstance(node, Reduce)]
+        self.peak = next((node for node in statistics if node.op == "maximum"), None)
+        self.totals = {node: self.fresh("total") for node in statistics if node.op == "add"}
 
     def body(self) -> None:
         self._locate()
@@ -53,14 +61,34 @@ class AttentionEmitter(TritonEmitter):
             self.bind(axis, self.starts.get(axis))
         for dot in self.scores:
             self._operand(dot.products[0][0], self.rows)
+        self._loops(spans, shifted=not self.tiling.optimistic)
+        if self.tiling.optimistic:
+            with self.scope(f"if {self._left_range()}:"):
+                self._loops(spans, shifted=True)
+        self._epilogue()
+
+    def _loops(self, spans: list[_Span], shifted: bool) -> None:
         for dot, name in self.sums.items():
             self.line(f"{name} = tl.full({self.shape([self.rows, self._head(dot)])}, 0.0, tl.float32)")
+        for name in self.totals.values():
+            self.line(f"{name} = tl.full([{self.blocks[self.rows]}, {_PARTIAL_SUMS}], 0.0, tl.float32)")
         if self.peak:
-            self.line(f'peak = tl.full({self.shape([self.rows])}, float("-inf"), tl.float32)')
-            self.line(f"total = tl.full([{self.blocks[self.rows]}, 1], 0.0, tl.float32)")
+            start = identity("maximum" if shifted else "add", torch.float32)
+            self.line(f"peak = {literal(start, self.shape([self.rows]))}")
         for span in spans:
-            self._loop(span)
-        self._epilogue()
+            self._loop(span, shifted)
+
+    def _left_range(self) -> str:
+        """Whether a sum of any row is too large, too small or NaN."""
+        sums = (*self.sums.values(), *self.totals.values())
+        sizes = [self.let("size", torch.float32, f"{self._sum(f'tl.abs({name})')}[:, None]") for name in sums]
+        fits = " & ".join(f"({size} > {_LEAST_SUM:.2g}) & ({size} < {_GREATEST_SUM:.2g})" for size in sizes)
+        self.line(f"fits = {fits} | ~{self.tails[self.rows]}" if self.rows in self.tails else f"fits = {fits}")
+        return f"{self._sum(self._sum('tl.where(fits, 0.0, 1.0)'), axis=0)} > 0"
+
+    def _sum(self, terms: str, axis: int = 1) -> str:
+        self.combiners["add_fp32"] = "a + b"
+        return f"tl.reduce({terms}, {axis}, add_fp32)"
 
     def _head(self, node: Node) -> Var:
         """The inner axis that a node varies with. A row's statistic has none, and any will do."""
@@ -112,20 +140,23 @@ class AttentionEmitter(TritonEmitter):
                 first, end = self._share(f"{self.names[count]} * {ratio}")
                 entries = f"{self.parameters[head.view.buffer]} + {self.grouped(head.address)}"
                 entry = self.let("entry", head.dtype, f"tl.load({entries} + {first} // {ratio}, {first} < {end}, 0)")
+                begin, entry = f"{entry}_now = {entry}", f"{entry}_now"
                 advance = f"{entry} = tl.load({entries} + (step + 1) // {ratio}, step + 1 < {end}, 0)"
                 position = f"tl.minimum(tl.maximum({entry}, 0), {last}).to(tl.int32){self.index_cast}"
                 start = f"{position} * {listed} + step % {ratio} * {block}"
-                yield _Span(f"{first}, {end}", start, is_full, overhangs, advance)
+                yield _Span(f"{first}, {end}", start, is_full, overhangs, begin, advance)
 
     # The main loop
 
-    def _loop(self, span: _Span) -> None:
+    def _loop(self, span: _Span, shifted: bool) -> None:
         in_loop = [effect for effect in self.kernel.effects if self.loop in effect.free]
         weights = [left for dot in self.sums for left, _ in dot.products]
-        statistics = [node.body for node in (self.peak, self.total) if node]
-        resolved = self._resolved([*statistics, *weights, *in_loop], span.is_full)
+        statistics = [node.body for node in (self.peak, *self.totals) if node]
+        resolved = self._resolved([*statistics, *weights, *in_loop], span.is_full, shifted)
         self.tile = [self.rows, self.loop]
         self.emit(resolved.values())
+        if span.begin:
+            self.line(span.begin)
         with self.scope(f"for step in tl.range({span.steps}):"):
             self.line(f"start = {span.start}")
             for dot in self.kernel.dots:
@@ -134,9 +165,14 @@ class AttentionEmitter(TritonEmitter):
             for dot in self.scores:
                 ((resident, streamed),) = dot.products
                 self.names[dot] = self.let("s", dot.dtype, self._dot(self.names[resident], streamed, ".T"))
-            if self.peak and self.total:
-                self._online_softmax(resolved[self.peak.body], resolved[self.total.body], span)
+            if self.peak:
+                self._mask_overhang(resolved[self.peak.body], span)
+            if self.peak and shifted:
+                self._rescale(self.peak, resolved[self.peak.body], resolved[next(iter(self.totals)).body])
             self.emit(resolved.values())
+            for total, name in self.totals.items():
+                shape = [self.blocks[self.rows], self.blocks[self.loop] // _PARTIAL_SUMS, _PARTIAL_SUMS]
+                self.line(f"{name} += " + self._sum(f"tl.reshape({self.names[resolved[total.body]]}, {shape})"))
             for dot, name in self.sums.items():
                 for left, streamed in dot.products:
                     tile = self.names[resolved[left]]
@@ -148,7 +184,7 @@ class AttentionEmitter(TritonEmitter):
                 self.line(span.advance)
         self.tails.pop(self.loop, None)
 
-    def _resolved(self, roots: Sequence[Node], is_full: bool) -> dict[Node, Any]:
+    def _resolved(self, roots: Sequence[Node], is_full: bool, shifted: bool) -> dict[Node, Any]:
         """The roots as they are in the blocks that one loop visits."""
 
         def rule(node: Node, new: Lookup) -> Node | None:
@@ -156,6 +192,8 @@ class AttentionEmitter(TritonEmitter):
                 return node.in_full_blocks if is_full else new(node.value)
             if isinstance(node, Apply) and node.op == "is_dealt":
                 return TRUE
+            if node is self.peak and not shifted:
+                return const(0, torch.float32)
             return node if isinstance(node, Reduce) else None
 
         return dict(zip(roots, rewrite(roots, rule), strict=True))
@@ -166,24 +204,24 @@ class AttentionEmitter(TritonEmitter):
         if not span.overhangs:
             self.tails.pop(self.loop, None)
 
-    def _online_softmax(self, score: Value, term: Value, span: _Span) -> None:
-        """`term` is the exponential of `score` less the maximum."""
-        assert self.peak and self.total
+    def _mask_overhang(self, score: Value, span: _Span) -> None:
         self.emit([score])
         tile = self.broadcast(self.names[score], score)
         if span.overhangs:
             tile = f'tl.where({self.tails[self.loop]}, {tile}, float("-inf"))'
         self.names[score] = self.let("v", score.dtype, tile)
-        self.line(f"higher = tl.maximum(peak, {self._across_row('reduce', self.peak, self.names[score])})")
-        self.names[self.peak] = "higher[:, None]"
+
+    def _rescale(self, peak: Reduce, score: Value, summand: Value) -> None:
+        """`summand` is the exponential of `score` less the maximum, and may be rounded."""
+        term = find(Apply, [summand])[-1]
+        self.line(f"higher = tl.maximum(peak, {self._across_row('reduce', peak, self.names[score])})")
+        self.names[peak] = "higher[:, None]"
         with self.scope():  # The term of the old maximum is the factor by which all the old terms shrink.
             self.names[score] = "peak[:, None]"
             self.emit([term])
             shrink = self.names[term]
-        self.emit([term])
-        self.line(f"total = total * {shrink} + {self._reduce(self.total, self.names[term])}")
         self.line("peak = higher")
-        for name in self.sums.values():
+        for name in (*self.totals.values(), *self.sums.values()):
             self.line(f"{name} = {name} * {shrink}")
 
     def _dot(self, left: str, streamed: Value, rest: str) -> str:
@@ -222,8 +260,10 @@ class AttentionEmitter(TritonEmitter):
 
     def _epilogue(self) -> None:
         self.names.update(self.sums.items())
-        if self.peak and self.total:
-            self.names |= {self.peak: "peak[:, None]", self.total: "total"}
+        for total, name in self.totals.items():
+            self.names[total] = self.let("v", total.dtype, f"{self._sum(name)}[:, None]")
+        if self.peak:
+            self.names[self.peak] = "peak[:, None]"
         by_head: dict[Var, list[Effect]] = {}
         for effect in self.kernel.effects:
             if self.loop not in effect.free:

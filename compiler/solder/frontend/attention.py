@@ -198,13 +198,15 @@ def _with_row_statistics(softmax: fx.Node, is_plain: bool) -> fx.Node:
     add = editor.call
     x = add(aten._to_copy.default, softmax.args[0], dtype=torch.float32)
     peak = add(aten.amax.default, x, [-1], True)
-    shifted = add(aten.sub.Tensor, x, peak)
-    log_total = add(aten.log.default, add(aten.sum.dim_IntList, add(aten.exp.default, shifted), [-1], True))
-    # Beside a mask's huge negative peak the logarithm would be rounded away.
-    saved = [add(aten.add.Tensor, peak, log_total)] if is_plain else [peak, log_total]
+    terms = add(aten.exp.default, add(aten.sub.Tensor, x, peak))
+    log_total = add(aten.log.default, add(aten.sum.dim_IntList, terms, [-1], True))
+    saved = [add(aten.add.Tensor, peak, log_total)]
+    if not is_plain:  # Beside a mask's huge negative peak the logarithm is rounded away. This is what was lost.
+        saved.append(add(aten.add.Tensor, add(aten.sub.Tensor, peak, saved[0]), log_total))
     for node in saved:
         node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    weights = add(aten.exp.default, add(aten.sub.Tensor, x if is_plain else shifted, saved[-1]))
+        x = add(aten.sub.Tensor, x, node)
+    weights = add(aten.exp.default, x)
     weights = editor.laid_out_like(add(aten._to_copy.default, weights, dtype=example(softmax).dtype), example(softmax))
     softmax.replace_all_uses_with(weights)
     return weights

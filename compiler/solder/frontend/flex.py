@@ -140,8 +140,9 @@ class _WeightedSum(torch.autograd.Function):
         total = terms.sum(-1, keepdim=True)
         output = torch.bmm((terms / torch.where(total == 0, 1, total)).to(value.dtype), value)
         logsumexp = peak + total.log()
-        # A modified score may be huge, and beside such a peak the logarithm would be rounded away.
-        context.save_for_backward(scores, value, output, *([peak, total.log()] if is_modified else [logsumexp]))
+        # A modified score may be huge, and beside such a peak the logarithm is rounded away.
+        lost = [peak - torch.where(logsumexp == -math.inf, 0, logsumexp) + total.log()] if is_modified else []
+        context.save_for_backward(scores, value, output, logsumexp, *lost)
         context.mark_non_differentiable(peak)
         return output, logsumexp, peak
 

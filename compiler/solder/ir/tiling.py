@@ -54,6 +54,8 @@ class AttentionTiling(TritonTiling):
     tma: bool = False
     splits: int = 1
     """If above 1, the first axis counts the parts among which the loop's blocks are dealt."""
+    optimistic: bool = False
+    """A program first takes 0 for its rows' maximum, and starts again with the real one if a sum left its range."""
     group: int = 1
     """Consecutive programs take the same rows of this many heads, so that the longest rows of all start early."""
     last_rows_first: bool = False
