@@ -9,13 +9,13 @@ import torch
 
 from solder.attention.expand import EXPONENTIALS
 from solder.ir.dtypes import HALVES, INTEGERS
-from solder.ir.index import Var, nonnegative
+from solder.ir.index import Var
 from solder.ir.node import Lookup, N, Node, find, rewrite, walk
-from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Load, Reduce, Value, apply, const, index_value, where
+from solder.ir.values import Apply, Cast, Const, Dot, Load, Reduce, Value, apply, const, where
 from solder.lower.activations import LOG2_E, half_tanh
 from solder.lower.pointwise import absolute
+from solder.schedule.exact import divided_as_indices
 from solder.schedule.narrow import magnitude
-from solder.schedule.ranges import whole_ranges
 
 FAINT = -1024.0
 """A term that is added to the scores is taken for a mask from here down."""
@@ -168,7 +168,7 @@ def without_scale(score: Value) -> tuple[Value, float]:
 
 def in_instructions(roots: Iterable[N]) -> tuple[N, ...]:
     """With fused multiply-adds, and exponentials in base 2."""
-    roots = _positions_in_fp32(_divided_as_indices(roots))
+    roots = _positions_in_fp32(divided_as_indices(roots))
     dependent = score_dependent(roots)
 
     def rule(node: Node, new: Lookup) -> Node | None:
@@ -201,22 +201,6 @@ def _may_be_huge(score: Value) -> bool:
         case Apply(op="where", operands=(_, a, b)):
             return _may_be_huge(a) or _may_be_huge(b)
     return True
-
-
-def _divided_as_indices(roots: Iterable[N]) -> tuple[N, ...]:
-    """A position's quotient and remainder, as for the rows of an image, need no int64 and no care for signs."""
-    ranges = whole_ranges(roots := tuple(roots))
-
-    def rule(node: Node, _: Lookup) -> Node | None:
-        match node:
-            case Apply(op="quotient", operands=(IndexValue(index=position), Const(number=divisor))):
-                if divisor > 0 and nonnegative(position):
-                    return index_value(position // int(divisor), node.dtype)
-            case Apply(dtype=torch.bool) if ranges[node] == (0, 0):
-                return const(False, torch.bool)
-        return None
-
-    return rewrite(roots, rule)
 
 
 def _positions_in_fp32(roots: Iterable[N]) -> tuple[N, ...]:

@@ -12,7 +12,7 @@ import torch
 from solder.ir.effects import Check
 from solder.ir.index import Index, as_index, nonnegative, within
 from solder.ir.node import Lookup, N, Node, rewrite, walk
-from solder.ir.values import TRUE, Apply, Cast, Const, IndexValue, Indirect, Value
+from solder.ir.values import TRUE, Apply, Cast, Const, IndexValue, Indirect, Value, const, index_value
 from solder.schedule.ranges import whole_ranges
 
 _EXACT_UP_TO = {torch.float32: 2**24, torch.float64: 2**53, torch.int32: 2**31 - 1, torch.int64: math.inf}
@@ -33,6 +33,22 @@ def exact_indices(roots: Iterable[N]) -> tuple[N, ...]:
         if isinstance(node, Indirect):
             found = _ratios(new(node.value)).get(new(node.value))
             return found.numerator if found and within(found.numerator, node.size) else None
+        return None
+
+    return rewrite(roots, rule)
+
+
+def divided_as_indices(roots: Iterable[N]) -> tuple[N, ...]:
+    """A position's quotient and remainder, as for the rows of an image, need no int64 and no care for signs."""
+    ranges = whole_ranges(roots := tuple(roots))
+
+    def rule(node: Node, _: Lookup) -> Node | None:
+        match node:
+            case Apply(op="quotient", operands=(IndexValue(index=position) as dividend, Const(number=divisor))):
+                if divisor > 0 and nonnegative(position) and _ratios(dividend):
+                    return index_value(position // int(divisor), node.dtype)
+            case Apply(dtype=torch.bool) if ranges[node] == (0, 0):
+                return const(False, torch.bool)
         return None
 
     return rewrite(roots, rule)
