@@ -11,6 +11,7 @@ from kernelwatch.analysis.estimate import estimate_costs, most_suspect
 from kernelwatch.analysis.hotspots import describe_extra_time
 from kernelwatch.results.recording import COLUMNS
 from kernelwatch.results.verdict import Row
+from kernelwatch.worker.profile import profile_calls
 
 
 def table(base, head):
@@ -129,6 +130,16 @@ BASE = {"work": [1, 1, 10], "parse": [1, 9, 9]}
 )
 def test_the_extra_time_is_put_down_to_the_outermost_added_call_or_else_to_where_it_is_spent(head, cause):
     assert describe_extra_time(Row("a", "slower", ratio=2), BASE, head) == cause
+
+
+def test_generated_code_has_one_name_on_both_sides():
+    def profile(file):
+        names = {}
+        exec(compile("def call(): pass", file, "exec"), names)
+        return [label for label in profile_calls(names["call"], 1) if label.startswith("call ")]
+
+    assert profile(f"/cache/{'3f' * 16}.py") == profile(f"/cache/7x/c{'7x' * 26}.py") == ["call (generated code)"]
+    assert profile("/elsewhere/kernels.py") == ["call (kernels.py)"]
 
 
 def test_the_headline_and_the_comment_count_what_was_skipped(toy, gate, cli):

@@ -6,6 +6,7 @@ import cProfile
 import gc
 import os
 import pstats
+import re
 import sys
 import tempfile
 from contextlib import nullcontext
@@ -15,6 +16,7 @@ from kernelwatch.suite import Profile
 from kernelwatch.worker import runner_internals as asv
 
 _BUILT_IN = "~"
+_NAMED_BY_HASH = re.compile(r"[0-9a-z]{32,}\.py")  # As compilers name the modules that they write.
 _TIMERAW = '''
 import cProfile
 exec("""{setup}""")
@@ -64,5 +66,7 @@ def _label(function: tuple[str, int, str]) -> str:
     file, _, name = function
     if file == _BUILT_IN:
         return name.strip("<>").replace("built-in method ", "").replace("builtins.", "")
+    if _NAMED_BY_HASH.fullmatch(os.path.basename(file)):
+        return f"{name} (generated code)"
     root = max((root for root in sys.path if root and file.startswith(root + os.sep)), key=len, default="")
     return f"{name} ({os.path.relpath(file, root) if root else os.path.basename(file)})"
