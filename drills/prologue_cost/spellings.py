@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from benchmarks.quantised_matmuls import codes
+
 Call = tuple[Callable[..., Tensor], tuple[Tensor, ...]]
 Spelling = Callable[[str, int, int, int], Call]
 SPELLINGS: dict[str, Spelling] = {}
@@ -23,10 +25,6 @@ def normal(device: str, dtype: torch.dtype, *shape: int) -> Tensor:
 
 def scales(device: str, dtype: torch.dtype, *shape: int) -> Tensor:
     return ((torch.rand(shape, device=device) + 0.5) / 64).to(dtype)
-
-
-def codes(device: str, dtype: torch.dtype, *shape: int) -> Tensor:
-    return torch.randint(torch.iinfo(dtype).min, torch.iinfo(dtype).max, shape, dtype=dtype, device=device)
 
 
 def by_group(weight: Tensor, scale: Tensor) -> Tensor:
