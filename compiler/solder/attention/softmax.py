@@ -7,7 +7,6 @@ import torch
 
 from solder.attention.arithmetic import factors, may_be_a_mask, score_dependent, without_scale
 from solder.attention.find import Attention
-from solder.ir.dtypes import HALVES
 from solder.ir.effects import Store
 from solder.ir.index import ONE, Var
 from solder.ir.memory import Buffer, View, dense_buffer
@@ -71,15 +70,13 @@ def online(attention: Attention, part: Var, optimistic: bool) -> tuple[Store, ..
 
     def rewritten(store: Store) -> Store:
         total: Value = Reduce(score.dtype, "add", term)
-        match _weighted_sums([store], attention.keys):
-            # The rounded weights must add up to 1 if the largest is itself rounded, or if training saves more digits.
-            case [Dot(products=((weights, _),))] if weights.dtype in HALVES and (optimistic or len(outputs) > 1):
-                total = Reduce(score.dtype, "add", term.to(weights.dtype).widened())
+        if optimistic and _weighted_sums([store], attention.keys):
+            # Unshifted, even the largest weight is rounded. The weights that are multiplied must still add up to 1.
+            total = Reduce(score.dtype, "add", term.to(torch.bfloat16).widened())
         if attention.shift is old_peak:  # The program subtracts -inf from -inf.
             total = where(total.eq(0), math.nan, total)
         return replace_nodes([store], {attention.exponential: term, old_peak: peak * scale, old_total: total})[0]
 
-    outputs = [store for store in attention.stores if _weighted_sums([store], attention.keys)]
     return tuple(map(rewritten, attention.stores))
 
 
@@ -87,8 +84,8 @@ def split(
     attention: Attention, stores: Sequence[Store], part: Var, name: str
 ) -> tuple[tuple[Store, ...], list[Kernel]]:
     """The stores of each part's sums and maximum, and kernels that combine those as the loop combines its blocks."""
-    peak, *totals = find(Reduce, stores)
-    sums = [*totals, *_weighted_sums(stores, attention.keys)]
+    peak, total = find(Reduce, stores)
+    sums = [total, *_weighted_sums(stores, attention.keys)]
     row = tuple(axis for axis in (*attention.batch, attention.queries) if axis.size is not ONE)
     each = Var(part.size, "r", True)
     partial_stores, parts = [], {}
@@ -99,8 +96,7 @@ def split(
         parts[value] = load(view, [axis.index for axis in (*row, each, *head)])
 
     highest = Reduce(peak.dtype, "maximum", parts[peak])
-    term = find(Apply, totals[:1])[-1]
-    (shrink,) = replace_nodes([term], {peak.body: parts[peak], peak: highest})
+    (shrink,) = replace_nodes([total.body], {peak.body: parts[peak], peak: highest})
     combined = {peak: highest, **{one: Reduce(one.dtype, "add", parts[one] * shrink) for one in sums}}
     kernels = []
     for store in replace_nodes(stores, combined):
