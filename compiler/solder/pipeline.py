@@ -1,6 +1,5 @@
 """The compiler, end to end."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache as memoize
 from functools import partial
@@ -75,7 +74,8 @@ def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
     """The choices that a forward pass and its backward pass must make together."""
     recompute_flex_scores(graph)
     if target.language == "triton":
-        recompute_scores(graph, math.inf if options.attention == "template" else attention.library_rows(target))
+        library_pays = partial(attention.library_pays, target, attention.BACKWARD)
+        recompute_scores(graph, None if options.attention == "template" else library_pays)
         choose_layouts(graph)
 
 

@@ -75,7 +75,7 @@ def test_plain_attention_goes_to_the_library(program, rung, library_backward):
     evaluator = check_attention(program, *operands(128, 128, batch=(5, 10)), rung=rung, gradients=True)
     if evaluator:
         assert evaluator.fallbacks == ["solder.fused_attention_backward.default"]
-    evaluator = check_attention(program, *operands(128, 128, batch=(5, 10)), rung=rung)
+    evaluator = check_attention(program, *operands(128, 128, head=48, batch=(5, 10)), rung=rung)
     if evaluator:
         assert evaluator.fallbacks == ["solder.fused_attention.default"]
 
@@ -86,8 +86,23 @@ def test_the_library_gets_the_backward_pass_of_long_rows(keys, head, calls):
     assert report.fallbacks == ["solder.fused_attention_backward.default"] * calls
 
 
+@pytest.mark.parametrize(
+    ("keys", "head", "dtype", "calls"),
+    [
+        (512, 64, torch.bfloat16, 1),
+        (2048, 64, torch.bfloat16, 0),
+        (2048, 64, torch.float16, 1),
+        (2048, 128, torch.bfloat16, 1),
+        (512, 32, torch.float16, 0),
+    ],
+)
+def test_the_library_gets_the_forward_passes_at_which_it_is_faster(keys, head, dtype, calls):
+    report = explained(programs.plain, *operands(1024, keys, head, dtype=dtype, device="meta"))
+    assert report.fallbacks == ["solder.fused_attention.default"] * calls
+
+
 def test_the_librarys_results_are_not_copied(library_backward):
-    assert not explained(programs.plain, *operands(1024, 1024, device="meta")).kernels
+    assert not explained(programs.plain, *operands(1024, 1024, 128, device="meta")).kernels
     report = explained(programs.plain, *operands(1024, 1024, device="meta"), gradients=True)
     assert not any("copy" in kernel.ops for kernel in report.kernels)
 

@@ -69,11 +69,14 @@ _TILES = {
     (BACKWARD, 4, 64): (Config(128, 32, 8, 2), Config(64, 32, 4, 2), Config(32, 16, 4, 2)),
     (BACKWARD, 4, 128): (Config(64, 16, 4, 2), Config(16, 16, 4, 2)),
 }
+_LONG_PLAIN_TILE = Config(128, 64, 8, 3)
 _SMALLEST_TILE = Config(16, 16, 4, 1)
 _WGMMA_ROWS = 64
 _DECODING_STAGES = 3  # With few rows the loop only waits for memory.
 _MIN_STEPS_PER_SPLIT = 2
 _PROGRAMS_PER_SM = 2
+_MAX_OPTIMISTIC_SUMS = 64  # For each thread. With more, the second set of loops spills registers.
+_LONG_ROW = 1024
 # In keys times the head's block. With less work in a row, the stand-in for the output costs more than cuDNN saves.
 _MIN_WORK_FOR_LIBRARY_BACKWARD = 2048 * 64
 
@@ -91,6 +94,8 @@ def gpu_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
     tiles = _TILES.get((problem.op, problem.dtype.itemsize, head), ())
     if problem.loads_by_key and tiles is _TILES[FORWARD, 2, 128]:
         tiles = tiles[1:]  # Two programs of the first fill an SM's shared memory, and leave none for those loads.
+    if head == 64 and _is_long_and_plain(problem):
+        tiles = (_LONG_PLAIN_TILE, *tiles)
     fitted = [_fitted(tile, problem, head) for tile in tiles]
     return list(dict.fromkeys(filter(None, fitted if any(fitted) else [_fitted(_SMALLEST_TILE, problem, head)])))
 
@@ -114,23 +119,30 @@ def _fitted(tile: Config, problem: Problem, head: int) -> Config | None:
         splits = max(min(wanted, problem.keys // (n * _MIN_STEPS_PER_SPLIT)), 1)
     warps = tile.warps if m == tile.m else min(tile.warps, 4)
     tma = target.capability >= HOPPER and problem.dtype.itemsize == 2
-    optimistic = forward and m >= _WGMMA_ROWS
+    optimistic = forward and m >= _WGMMA_ROWS and m * head <= _MAX_OPTIMISTIC_SUMS * 32 * warps
     return replace(tile, m=m, n=n, warps=warps, stages=stages, splits=splits, tma=tma, optimistic=optimistic)
 
 
-def library_rows(target: Target) -> int:
-    """From this many queries in all, the library is the faster. It does not split keys to fill the GPU."""
-    return target.processors * _WGMMA_ROWS * 3 // 4
+def _is_long_and_plain(problem: Problem) -> bool:
+    """Where an optimistic kernel is faster than cuDNN, which otherwise gains by overlapping work as Triton cannot."""
+    is_measured = problem.op == FORWARD and problem.dtype == torch.bfloat16 and problem.target.capability == HOPPER
+    return is_measured and problem.plain and 32 < problem.head_size <= 64 and problem.keys >= _LONG_ROW
+
+
+def library_pays(target: Target, op: str, batch: int, queries: int, keys: int, head_size: int) -> bool:
+    """For plain attention. The library does not split keys to fill the GPU, and is no faster with heads of under 64."""
+    fills_the_gpu = batch * max(queries, _WGMMA_ROWS) >= target.processors * _WGMMA_ROWS * 3 // 4
+    if op == FORWARD:
+        return fills_the_gpu and head_size > 32
+    return fills_the_gpu and keys * next_power_of_2(head_size) >= _MIN_WORK_FOR_LIBRARY_BACKWARD
 
 
 def cost(problem: Problem, template: str) -> int:
-    """cuDNN overlaps the exponentials with the products, as Triton cannot."""
     if template == TILED:
         return 1  # Tiles keep the order in which they were proposed.
-    rows = problem.batch * max(problem.queries, _WGMMA_ROWS)
-    work = problem.keys * next_power_of_2(problem.head_size)
-    pays = problem.op == FORWARD or work >= _MIN_WORK_FOR_LIBRARY_BACKWARD
-    return 0 if problem.plain and pays and rows >= library_rows(problem.target) else 2
+    sizes = problem.batch, problem.queries, problem.keys, problem.head_size
+    pays = problem.plain and library_pays(problem.target, problem.op, *sizes)
+    return 0 if pays and not _is_long_and_plain(problem) else 2
 
 
 def config_error(problem: Problem, tile: Config) -> str | None:

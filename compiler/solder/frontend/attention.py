@@ -3,8 +3,9 @@
 Any schedule of the new graph is right. The `attention` pass is what makes it fast.
 """
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -40,8 +41,8 @@ _unrounded.register_fake(lambda x: torch.empty_like(x, dtype=torch.float32))
 UNROUNDED = torch.ops.solder.unrounded.default
 
 
-def recompute_scores(module: fx.GraphModule, library_rows: float) -> None:
-    """From `library_rows` rows of scores on, the backward pass of plain attention is expected to go to the library."""
+def recompute_scores(module: fx.GraphModule, library_pays: Callable[[int, int, int, int], bool] | None) -> None:
+    """`library_pays` says by batch, queries, keys and head size whether the library gets a plain backward pass."""
     if not (softmaxes := module.graph.find_nodes(op="call_function", target=aten._softmax.default)):
         return
     for softmax in softmaxes:
@@ -58,8 +59,9 @@ def recompute_scores(module: fx.GraphModule, library_rows: float) -> None:
         if not all(map(bound_head_size, heads)):
             continue
         is_plain = not any(map(_takes_a_tensor, scores))
-        is_static = all(isinstance(size, int) for size in x.shape)
-        for_library = is_plain and is_static and x.numel() >= library_rows * x.shape[-1]
+        sizes = math.prod(x.shape[:-2]), *x.shape[-2:], heads[0]
+        is_static = all(isinstance(size, int) for size in sizes)
+        for_library = is_plain and is_static and library_pays and library_pays(*sizes)
         if _rewrite_gradient(softmax, operand, output):
             replacement = _with_row_statistics(softmax, is_plain)
             recompute(output.args[side], like=replacement)
