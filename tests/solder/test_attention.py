@@ -229,9 +229,11 @@ def test_values_of_any_size_keep_their_digits(level, size, rung):
 
 @on_triton
 def test_a_row_that_attends_to_one_key_gives_its_value_exactly(rung):
+    def program(q, k, v):
+        return programs.filled(q, k, v, programs.distances(q, k) == 0, -math.inf)
+
     q, k, v = (x.to("cuda" if rung == "gpu" else "cpu") for x in operands(64, 64))
-    got = torch.compile(programs.filled, backend="solder", options={"target": "triton"})
-    assert torch.equal(got(q, k, v, torch.eye(64, device=q.device).bool(), -math.inf), v)
+    assert torch.equal(torch.compile(program, backend="solder", options={"target": "triton"})(q, k, v), v)
 
 
 def with_the_maximum(q, k, v):
@@ -253,6 +255,7 @@ def test_a_maximum_that_the_program_uses_is_the_real_one(rung):
         (programs.causal, torch.bfloat16, True),
         (programs.soft_cap, torch.bfloat16, True),
         (programs.alibi, torch.bfloat16, False),
+        (lambda q, k, v: programs.added(q, k, v, k[:, :, None, :, 0].detach().clone()), torch.bfloat16, False),
         (programs.causal, torch.float16, False),
     ],
 )

@@ -75,7 +75,7 @@ _WGMMA_ROWS = 64
 _DECODING_STAGES = 3  # With few rows the loop only waits for memory.
 _MIN_STEPS_PER_SPLIT = 2
 _PROGRAMS_PER_SM = 2
-_MAX_OPTIMISTIC_SUMS = 64  # For each thread. With more, the second set of loops spills registers.
+_MAX_OPTIMISTIC_SUMS = 64  # For each thread.
 _LONG_ROW = 1024
 # In keys times the head's block. With less work in a row, the stand-in for the output costs more than cuDNN saves.
 _MIN_WORK_FOR_LIBRARY_BACKWARD = 2048 * 64
@@ -119,7 +119,9 @@ def _fitted(tile: Config, problem: Problem, head: int) -> Config | None:
         splits = max(min(wanted, problem.keys // (n * _MIN_STEPS_PER_SPLIT)), 1)
     warps = tile.warps if m == tile.m else min(tile.warps, 4)
     tma = target.capability >= HOPPER and problem.dtype.itemsize == 2
-    optimistic = forward and m >= _WGMMA_ROWS and m * head <= _MAX_OPTIMISTIC_SUMS * 32 * warps
+    # A second set of loops takes registers, which a loop that loads or a large tile cannot spare.
+    has_registers = not problem.loads_by_key and m * head <= _MAX_OPTIMISTIC_SUMS * 32 * warps
+    optimistic = forward and m >= _WGMMA_ROWS and has_registers
     return replace(tile, m=m, n=n, warps=warps, stages=stages, splits=splits, tma=tma, optimistic=optimistic)
 
 

@@ -33,7 +33,7 @@ def suits_no_shift(attention: Attention) -> bool:
     sums = (node for node in find(Apply, [attention.score]) if node in dependent and node.op in ("add", "sub"))
     terms = (term for node in sums for term in node.operands if term not in dependent and term.free)
     # A mask leaves the scores that count as they are. A bias, as in ALiBi, can move them by thousands.
-    only_masks = all(may_be_a_mask(term) and term.free.isdisjoint(attention.batch[-1:]) for term in terms)
+    only_masks = all(map(may_be_a_mask, terms))
     peak, total = find(Reduce, attention.stores)
     cancels = all(_shift_cancels(store.value, peak, total) for store in attention.stores)
     return weights == [torch.bfloat16] and only_masks and cancels  # bf16 has fp32's range.
