@@ -109,8 +109,15 @@ def test_the_gradient_of_a_result_that_overlaps_itself():
 @pytest.mark.parametrize("trained", [False, True])
 @pytest.mark.parametrize(
     "update",
-    [lambda y: y.clamp_(min=0.5).mul_(2), lambda y: operator.iadd(y, 1), torch.relu_],
-    ids=["method", "+=", "function"],
+    [
+        lambda y: y.clamp_(min=0.5).mul_(2),
+        lambda y: operator.iadd(y, 1),
+        torch.relu_,
+        lambda y: torch.nn.functional.silu(y, inplace=True),
+        lambda y: y.masked_fill_(y > 0, 2).tril_(),
+        lambda y: torch.ops.aten.mul_.Scalar(y, 2),
+    ],
+    ids=["method", "+=", "function", "inplace", "masks", "overload"],
 )
 def test_an_update_keeps_the_gaps_that_a_scatter_kept(update, trained):
     def program(x, patch):
@@ -146,3 +153,15 @@ def test_an_update_leaves_a_transposed_tensor_transposed(method):
     inputs = torch.randn(4, 4).T, torch.randn(4, 4), torch.randperm(4)
     got = torch.compile(program, backend="solder", fullgraph=True)(*inputs)
     torch.testing.assert_close(got, program(*inputs), check_stride=True)
+
+
+@pytest.mark.filterwarnings("ignore:index_reduce")
+@pytest.mark.parametrize("method", UPDATES_BY_NAME)
+def test_such_an_update_has_eagers_gradient_and_is_not_autocast(method):
+    def program(x, other, indices):
+        with torch.autocast("cpu", dtype=torch.bfloat16):
+            return getattr(x * 2, method)(*UPDATES_BY_NAME[method](other, indices))
+
+    inputs = torch.randn(4, 4).T.requires_grad_(), torch.randn(4, 4), torch.randperm(4)
+    results = (one(*inputs) for one in (torch.compile(program, backend="solder", fullgraph=True), program))
+    torch.testing.assert_close(*([one, torch.autograd.grad(one.sum(), inputs[0])] for one in results))

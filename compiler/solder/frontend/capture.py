@@ -20,7 +20,6 @@ from solder.frontend.sizes import bound_integer_inputs
 from solder.frontend.stages import compile_in_stages, rewrites_history, with_own_code
 from solder.frontend.strides import (
     gradient_layouts,
-    keep_gaps_in_updates,
     keep_layout_of_updates,
     order_pooled_sequences,
 )
@@ -56,7 +55,6 @@ def capture(
     widen_tensors_of_numbers(graph)
     order_pooled_sequences(graph)
     keep_layout_of_updates(graph)
-    keep_gaps_in_updates(graph)
     spell_out_flex_attention(graph)
     backend = partial(_capture_whole, compile_graph=compile_graph, rewrite=rewrite, own_dropout=own_dropout)
     return compile_in_stages(graph, inputs, backend)

@@ -85,45 +85,45 @@ def order_pooled_sequences(module: fx.GraphModule) -> None:
 
 
 def keep_layout_of_updates(module: fx.GraphModule) -> None:
-    """torch traces these as their out-of-place forms, whose results are contiguous. A copy back restores the layout."""
+    """torch traces an update out of place, with a layout of its own. Updating a clone and copying back restores it."""
     for node in list(module.graph.nodes):
-        is_listed = node.op == "call_method" and node.target in _CONTIGUOUS_OUT_OF_PLACE.split()
-        if is_listed and _any_permuted(node.meta.get("example_value")):
+        if _is_update(node) and _loses_layout(node):
+            updated = node.args[0]
             with module.graph.inserting_before(node):
-                result = module.graph.call_method(node.target.removesuffix("_"), node.args, node.kwargs)
-            result.meta = dict(node.meta)
-            node.target, node.args, node.kwargs = "copy_", (node.args[0], result), {}
-            module.recompile()
-
-
-def keep_gaps_in_updates(module: fx.GraphModule) -> None:
-    """`slice_scatter` and its like keep a strided operand's gaps, which tracing closes at an elementwise update."""
-    for node in list(module.graph.nodes):
-        updated: Any = node.args[0] if node.args and node.op.startswith("call") else None
-        if not (isinstance(updated, fx.Node) and _is_elementwise_update(node)):
-            continue
-        x: Any = updated.meta.get("example_value")
-        source = updated
-        while _is_elementwise_update(source) or source.target == "copy_":
-            source = source.all_input_nodes[0]
-        if _name(source).endswith("_scatter") and has_known_sizes(x) and not x.is_contiguous():
-            with module.graph.inserting_before(node):
+                clone = module.graph.call_method("clone", (updated,))
                 result = module.graph.node_copy(node)
-            with module.graph.inserting_before(result):
-                result.update_arg(0, module.graph.call_method("clone", (updated,)))
+            result.update_arg(0, clone)
             node.op, node.target, node.args, node.kwargs = "call_method", "copy_", (updated, result), {}
             module.recompile()
 
 
+def _loses_layout(update: fx.Node) -> bool:
+    """Some results are always contiguous. None has the gaps that `slice_scatter` and its like keep."""
+    source: Any = update.args[0]
+    x: Any = source.meta.get("example_value")
+    if _name(update) in _CONTIGUOUS_OUT_OF_PLACE.split() and _any_permuted(x):
+        return True
+    while _is_update(source) or source.target == "copy_":
+        source = source.all_input_nodes[0]
+    return _name(source).endswith("_scatter") and has_known_sizes(x) and not x.is_contiguous()
+
+
 def _name(node: fx.Node) -> str:
-    return str(getattr(node.target, "__name__", node.target)) if node.op.startswith("call") else ""
+    name = str(getattr(node.target, "__name__", node.target)) if node.op.startswith("call") else ""
+    return name.partition(".")[0]
 
 
-def _is_elementwise_update(node: fx.Node) -> bool:
+def _is_update(node: fx.Node) -> bool:
+    """Whether the node computes new values for its first argument."""
+    name = _name(node)
+    if not (name and node.args and isinstance(node.args[0], fx.Node)) or name in ("copy_", "requires_grad_"):
+        return False
     if getattr(node.target, "__module__", None) == "_operator":
-        return hasattr(Tensor, f"__{_name(node)}__") and _name(node).startswith("i") and len(node.args) == 2
-    packet = getattr(aten, _name(node), None) if _name(node).endswith("_") and _name(node)[0] != "_" else None
-    return packet is not None and any(torch.Tag.pointwise in getattr(packet, one).tags for one in packet.overloads())
+        return hasattr(Tensor, f"__{name}__") and name.startswith("i") and len(node.args) == 2
+    packet = getattr(aten, name, None) if name.endswith("_") and name[0] != "_" else None
+    if packet is None:
+        return node.kwargs.get("inplace") is True
+    return not any(torch.Tag.inplace_view in getattr(packet, one).tags for one in packet.overloads())
 
 
 def gradient_layouts(module: fx.GraphModule) -> Any:
