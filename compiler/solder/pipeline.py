@@ -74,8 +74,9 @@ def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
     """The choices that a forward pass and its backward pass must make together."""
     recompute_flex_scores(graph)
     if target.language == "triton":
-        library_pays = partial(attention.library_pays, target, attention.BACKWARD)
-        recompute_scores(graph, None if options.attention == "template" else library_pays)
+        if options.attention != "aten":
+            library_pays = partial(attention.library_pays, target, attention.BACKWARD)
+            recompute_scores(graph, library_pays if options.attention == "auto" else None)
         choose_layouts(graph)
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 import solder
-from solder.attention import registry, template
+from solder.attention import choose, registry, template
 from solder.attention.registry import REGISTRY
 from solder.ir.node import find
 from solder.ir.values import Sparse
@@ -206,7 +206,7 @@ def test_huge_scores_do_not_overflow(rung):
 
 
 @on_triton
-@pytest.mark.parametrize("level", [-200, -84, -50, 60, 80, 200])
+@pytest.mark.parametrize("level", [-200, -84, -20, 60, 80, 200])
 @by_name([programs.plain, programs.causal])
 def test_a_row_is_right_whatever_the_level_of_its_scores(program, level, rung, skipping):
     """Without the maximum, the exponentials of one row would overflow or vanish."""
@@ -218,7 +218,7 @@ def test_a_row_is_right_whatever_the_level_of_its_scores(program, level, rung, s
 
 
 @on_triton
-@pytest.mark.parametrize(("level", "size"), [(55, 1e20), (-50, 1e-22)])
+@pytest.mark.parametrize(("level", "size"), [(55, 1e20), (-20, 1e-34)])
 def test_values_of_any_size_keep_their_digits(level, size, rung):
     q, k, v = (x.to("cuda" if rung == "gpu" else "cpu") for x in operands(64, 100, head=16))
     q[..., 0], k[..., 0] = level, 4
@@ -262,6 +262,89 @@ def test_a_maximum_that_the_program_uses_is_the_real_one(rung):
 def test_only_scores_that_are_likely_to_fit_are_tried_without_their_maximum(program, dtype, optimistic, gradients):
     report = explained(program, *operands(2048, 2048, dtype=dtype, device="meta"), gradients=gradients)
     assert ("fits = " in str(report)) == optimistic
+
+
+@every_rung
+@pytest.mark.parametrize("forward", [True, False], ids=["forward", "backward"])
+@by_name([programs.plain, programs.soft_cap, programs.grouped])
+def test_both_passes_have_the_same_scores_if_only_one_is_fused(program, forward, rung, monkeypatch, tmp_path):
+    monkeypatch.setenv("SOLDER_CACHE_DIR", str(tmp_path))
+    find_both = choose.find_attention
+    monkeypatch.setattr(choose, "find_attention", lambda p: (a for a in find_both(p) if a.has_softmax == forward))
+    q, k, v = operands(70, 90)
+    evaluator = check_attention(program, q * 16, k, v, rung=rung, gradients=True)
+    assert not evaluator or [kernel.origins for kernel in fused(evaluator)].count(("unrounded",)) == 1
+
+
+def with_statistics(q, k, v):
+    scores = programs.scaled(q, k)
+    return scores.softmax(-1) @ v + scores.detach().amax(-1, keepdim=True) / 1024
+
+
+@pytest.mark.parametrize(
+    ("program", "keys", "choice"),
+    [
+        (programs.plain, 8, "auto"),
+        (with_statistics, 90, "auto"),
+        (lambda q, k, v: programs.plain(q, k, v[..., :1]), 90, "auto"),
+        (programs.plain, 90, "aten"),
+    ],
+    ids=["few keys", "statistics", "values of one element", "aten"],
+)
+def test_training_is_as_written_if_its_forward_pass_cannot_be_fused(program, keys, choice):
+    q, k, v = operands(64, keys)
+    assert not fused(check_attention(program, q * 16, k, v, rung="evaluator", gradients=True, attention=choice))
+
+
+@every_rung
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_gate_on_the_weights_costs_no_accuracy(gradients, rung):
+    def program(q, k, v, gate):
+        wide = torch.promote_types(q.dtype, torch.float32)
+        return (programs.scaled(q.to(wide), k.to(wide)).softmax(-1) * gate).to(v.dtype) @ v
+
+    q, k, v = operands(128, 96)
+    check_attention(program, q * 8, k, v, torch.rand(2, 4, 128, 96) + 0.5, rung=rung, gradients=gradients)
+
+
+def test_dropout_is_no_gate():
+    def program(q, k, v):
+        return F.dropout(programs.scaled(q, k).softmax(-1), 0.1) @ v
+
+    assert "fits = " in str(explained(program, *operands(2048, 2048, device="meta"), gradients=True))
+
+
+@on_triton
+def test_a_faint_weight_of_a_huge_value_counts(rung):
+    q, k, v = operands(64, 100, head=16)
+    q[..., 0], k[..., 0] = 4, -50
+    k[..., 5, 0], v[..., 5, :] = -96, v[..., 5, :] * 1e20
+    check_attention(programs.plain, q, k, v, rung=rung)
+
+
+def with_logsumexp(q, k, v):
+    scores = programs.scaled(q, k).to(torch.promote_types(q.dtype, torch.float32))
+    peak = scores.amax(-1, keepdim=True)
+    terms = (scores - peak).exp()
+    total = terms.sum(-1, keepdim=True)
+    return lambda: (terms / total).to(v.dtype) @ v, peak + total.log()
+
+
+def steered(q, k, v):
+    first, logsumexp = with_logsumexp(q, k, v)
+    return programs.plain(q * (logsumexp / 8).to(q.dtype), k, v) + first()
+
+
+def flipped(q, k, v):
+    output, logsumexp = with_logsumexp(q, k, v)
+    return output() * logsumexp.flip(-2)
+
+
+@every_rung
+@pytest.mark.parametrize(("program", "count"), [(steered, 2), (flipped, 1)])
+def test_the_logsumexp_may_be_used_elsewhere(program, count, rung):
+    evaluator = check_attention(program, *operands(70, 90), rung=rung)
+    assert not evaluator or len(fused(evaluator)) == count
 
 
 @every_rung

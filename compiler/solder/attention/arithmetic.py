@@ -16,6 +16,7 @@ from solder.lower.activations import LOG2_E, half_tanh
 from solder.lower.pointwise import absolute
 from solder.schedule.exact import divided_as_indices
 from solder.schedule.narrow import magnitude
+from solder.schedule.ranges import whole_ranges
 
 FAINT = -1024.0
 """A term that is added to the scores is taken for a mask from here down."""
@@ -138,6 +139,13 @@ def factors(value: Value) -> Factors:
 def multiplied(above: list[Value], below: list[Value]) -> Value:
     result = reduce(Value.__mul__, above) if above else const(1, torch.float32)
     return result / reduce(Value.__mul__, below) if below else result
+
+
+def are_gated(weights: Value, axis: Var) -> bool:
+    """Whether the exponential has a factor that varies along the axis, and is not just 0 or 1."""
+    _, above, below = factors(weights)
+    ranges = whole_ranges(above)
+    return sum(axis in one.free and ranges.get(one) != (0, 1) for one in (*above, *below)) > 1
 
 
 def vanishes_with(value: Node, zero: Node) -> bool:

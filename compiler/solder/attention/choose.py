@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from solder.attention.find import Attention, find_attention
+from solder.attention.find import Attention, find_attention, find_unrounded
 from solder.attention.library import library_steps
 from solder.attention.registry import BACKWARD, FORWARD, REGISTRY, Config, Problem, config_error, cost
 from solder.attention.template import template_steps
@@ -22,14 +22,21 @@ from solder.template.registry import TILED, Candidate
 
 
 def fuse_attention(program: Program, target: Target, options: Options) -> Program:
-    if not (occurrences := find_attentions(program, target, options)):
-        return program
-    chosen = choose(program, occurrences, target, options)
-    return drop_dead_stores(replace(chosen, steps=tuple(_writers_first(chosen.steps, set(program.steps)))))
+    if occurrences := find_attentions(program, target, options):
+        chosen = choose(program, occurrences, target, options)
+        program = drop_dead_stores(replace(chosen, steps=tuple(_writers_first(chosen.steps, set(program.steps)))))
+    if any(kernel.origins == ("unrounded",) for kernel in program.kernels) and _has_matmuls(program):
+        scores = [_Pass(one, target) for one in find_unrounded(program)]
+        program = drop_dead_stores(choose(program, scores, target, options))
+    return program
+
+
+def _has_matmuls(program: Program) -> bool:
+    return any(isinstance(step, Matmul) for step in program.steps)
 
 
 def find_attentions(program: Program, target: Target, _options: Options) -> Occurrences:
-    if target.language != "triton" or not any(isinstance(step, Matmul) for step in program.steps):
+    if target.language != "triton" or not _has_matmuls(program):
         return []
     return [_Pass(attention, target) for attention in find_attention(program)]
 
@@ -38,19 +45,18 @@ def _writers_first(steps: Sequence[Step], old: Container[Step]) -> Iterator[Step
     """A fused pass stands where its last matmul stood, so the readers of its earlier results wait for it."""
     unwritten = Counter(item for step in steps if step not in old for item in step.writes)
     waiting: list[Step] = []
+
+    def is_ready(step: Step) -> bool:
+        before = {item for other in waiting[: waiting.index(step)] for item in other.writes}
+        awaited = any(unwritten[item] > (step not in old and item in step.writes) for item in step.reads)
+        return not awaited and before.isdisjoint((*step.reads, *step.writes))
+
     for step in steps:
-        if step in old:
-            waiting.append(step)
-        else:
-            unwritten.subtract(step.writes)
-            yield step
-        blocked = set(+unwritten)
-        for one in list(waiting):
-            if blocked.isdisjoint(one.reads):
-                waiting.remove(one)
-                yield one
-            else:
-                blocked.update(one.writes)
+        waiting.append(step)
+        while ready := next(filter(is_ready, waiting), None):
+            waiting.remove(ready)
+            unwritten.subtract(() if ready in old else ready.writes)
+            yield ready
 
 
 class _Pass(Occurrence[Problem, Config]):

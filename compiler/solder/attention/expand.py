@@ -41,7 +41,7 @@ class Producers:
         self.exponentiated: set[Buffer] = set()
         self.constants: set[Buffer] = set()
         self.unrounded = {one.reads[0]: one for one in program.kernels if one.origins == ("unrounded",)}
-        """For each output that training saves, the kernel that copies it to fp32."""
+        """For the outputs that training saves, and for its scores, the kernel that copies it to fp32."""
         for position, step in enumerate(program.steps):
             if isinstance(step, Kernel | Matmul) and self.is_pure(step, position, program):
                 self._add(step)
@@ -134,11 +134,13 @@ class Expansion:
         """Adds the stores of what is made from the rows' statistics alone, such as a logsumexp."""
         for buffer, step in self.producers.steps.items():
             sources = [self.stores[read] for read in step.reads if read in self.stores]
-            has_others = any(read not in self.stores and read not in self.producers.constants for read in step.reads)
-            if isinstance(step, Kernel) and sources and not has_others:
-                layouts = {(one.shape, one.strides) for one in (buffer, *(source.view.buffer for source in sources))}
-                if len(layouts) == 1 and not any(self.columns in source.free for source in sources):
-                    self.expand(Load(buffer.dtype, sources[0].view.replace(buffer=buffer), sources[0].index, ALWAYS))
+            if not (isinstance(step, Kernel) and sources) or any(self.columns in one.free for one in sources):
+                continue
+            loads = [one for one in step.loads if one.view.buffer not in self.producers.constants]
+            is_by_row = all(one.view.buffer in self.stores and one.address is step.stores[0].address for one in loads)
+            layouts = {(one.shape, one.strides) for one in (buffer, *(source.view.buffer for source in sources))}
+            if is_by_row and len(layouts) == 1:
+                self.expand(Load(buffer.dtype, sources[0].view.replace(buffer=buffer), sources[0].index, ALWAYS))
 
     def _varies_with_both(self, node: Node) -> bool:
         return all(axis in node.free or axis.size is ONE for axis in (self.rows, self.columns))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from solder.attention.arithmetic import factors, multiplied, normalised, score_dependent, streaming_along
+from solder.attention.arithmetic import are_gated, factors, multiplied, normalised, score_dependent, streaming_along
 from solder.attention.expand import Expansion, Producers, head_axis, narrowest
 from solder.ir.dtypes import HALVES
 from solder.ir.effects import Store, flatten
@@ -72,7 +72,9 @@ def _match(matmul: Matmul, side: int, producers: Producers, online: bool) -> Mat
     if not (shift.free or find(Reduce, [shift])):
         return None
     one_pass = online and _can_be_rescaled(weights, columns, exponential)
-    total = _weighted_sum(weights, values, columns, one_pass)
+    # In the output that training saves, the rounding of a gate would not cancel, as that of the exponential does.
+    is_saved = result.view.buffer in producers.unrounded
+    total = _weighted_sum(weights, values, columns, one_pass, parts=1 + (is_saved and are_gated(weights, columns)))
     (result,) = replace_node([result], dot, total)
     stores = [store.replace(value=value.to(store.view.dtype)) for store, value in zip(stores, stored, strict=True)]
 
@@ -117,18 +119,20 @@ def _can_be_rescaled(weights: Value, keys: Var, exponential: Value) -> bool:
     ]
 
 
-def _weighted_sum(weights: Value, values: Value, axis: Var, one_pass: bool) -> Value:
-    """The product, with its constant factor outside the loop, and in one pass all that is the same for every key."""
+def _weighted_sum(weights: Value, values: Value, axis: Var, one_pass: bool, parts: int) -> Value:
+    """The product, with its constant factor outside the loop, and in one pass all that is the same for every key.
+
+    Each weight is multiplied as a sum of `parts` numbers of the values' type.
+    """
     constant, above, below = factors(weights)
     inside = [[one for one in side if axis in one.free or not one_pass] for side in (above, below)]
     weights = multiplied(*inside)
-    if narrowest(values).dtype != torch.bfloat16 or values.dtype in HALVES:
-        products = [(weights.to(values.dtype), values)]
-    else:  # Three bf16 numbers add up to any fp32 one.
-        products = []
-        for _ in range(3):
-            products.append((weights.to(torch.bfloat16), narrowest(values)))
-            weights -= weights.to(torch.bfloat16).widened()
+    if values.dtype not in HALVES:  # Three bf16 numbers add up to any fp32 one.
+        values, parts = (narrowest(values), 3) if narrowest(values).dtype == torch.bfloat16 else (values, 1)
+    products = []
+    for _ in range(parts):
+        products.append((weights.to(values.dtype), values))
+        weights -= weights.to(values.dtype).widened()
     total = Dot(torch.float32, tuple(products), (axis,) * len(products))
     outside = ([one for one in side if one not in inner] for side, inner in zip((above, below), inside, strict=True))
     return total * multiplied(*outside) * constant

@@ -128,7 +128,8 @@ def _fitted(tile: Config, problem: Problem, head: int) -> Config | None:
 def _is_long_and_plain(problem: Problem) -> bool:
     """Where an optimistic kernel is faster than cuDNN, which otherwise gains by overlapping work as Triton cannot."""
     is_measured = problem.op == FORWARD and problem.dtype == torch.bfloat16 and problem.target.capability == HOPPER
-    return is_measured and problem.plain and 32 < problem.head_size <= 64 and problem.keys >= _LONG_ROW
+    is_long = min(problem.queries, problem.keys) >= _LONG_ROW
+    return is_measured and problem.plain and is_long and 32 < problem.head_size <= 64
 
 
 def library_pays(target: Target, op: str, batch: int, queries: int, keys: int, head_size: int) -> bool:

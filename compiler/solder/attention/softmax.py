@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from solder.attention.arithmetic import factors, may_be_a_mask, score_dependent, without_scale
+from solder.attention.arithmetic import are_gated, factors, may_be_a_mask, score_dependent, without_scale
 from solder.attention.find import Attention
 from solder.ir.effects import Store
 from solder.ir.index import ONE, Var
@@ -28,7 +28,11 @@ def _weighted_sums(roots: Sequence[Store], keys: Var) -> list[Dot]:
 
 def suits_no_shift(attention: Attention) -> bool:
     """Whether 0 may stand in for the rows' maximum, and the exponentials are then likely to stay in range."""
-    weights = [left.dtype for dot in _weighted_sums(attention.stores, attention.keys) for left, _ in dot.products]
+    match [left for dot in _weighted_sums(attention.stores, attention.keys) for left, _ in dot.products]:
+        case [Cast(dtype=torch.bfloat16, operand=weights)] if not are_gated(weights, attention.keys):
+            pass  # bf16 has fp32's range, and the sum can be made of the same rounded weights.
+        case _:
+            return False
     dependent = score_dependent([attention.score])
     sums = (node for node in find(Apply, [attention.score]) if node in dependent and node.op in ("add", "sub"))
     terms = (term for node in sums for term in node.operands if term not in dependent and term.free)
@@ -36,7 +40,7 @@ def suits_no_shift(attention: Attention) -> bool:
     only_masks = all(map(may_be_a_mask, terms))
     peak, total = find(Reduce, attention.stores)
     cancels = all(_shift_cancels(store.value, peak, total) for store in attention.stores)
-    return weights == [torch.bfloat16] and only_masks and cancels  # bf16 has fp32's range.
+    return only_masks and cancels
 
 
 def _shift_cancels(value: Value, peak: Reduce, total: Reduce) -> bool:
@@ -50,7 +54,7 @@ def _shift_cancels(value: Value, peak: Reduce, total: Reduce) -> bool:
     match value:
         case Apply(op="add", operands=(shift, log)) if log is apply("log", total):
             match shift:
-                case Apply(op="sub", operands=(first, other)) if first is peak:
+                case Apply(op="sub", operands=(first, other)) if first is peak:  # What rounding it loses.
                     return _shift_cancels(other, peak, total)
             return shift is peak
         case Apply(operands=operands):

@@ -19,8 +19,8 @@ from solder.ir.program import Kernel
 from solder.ir.tiling import AttentionTiling
 from solder.ir.values import TRUE, Apply, Cast, Load, Reduce, Sparse, Value, const, identity
 
-# Within these bounds a sum of exponentials has not overflowed, and the terms that underflowed do not count.
-_LEAST_SUM, _GREATEST_SUM = 2.0**-80, 2.0**100
+# Within these bounds a sum has not overflowed, and a weight that underflowed is under 2**-94 of its row's total.
+_LEAST_SUM, _GREATEST_SUM = 2.0**-32, 2.0**100
 _PARTIAL_SUMS = 8  # So many of a row's sums lie in its threads' own registers, and need no exchange in the loop.
 
 
@@ -37,6 +37,10 @@ class _Span(NamedTuple):
     """The line before the loop."""
     advance: str = ""
     """The loop's last line."""
+
+
+def _without_casts(value: Value) -> Value:
+    return _without_casts(value.operand) if isinstance(value, Cast) else value
 
 
 class AttentionEmitter(TritonEmitter):
@@ -168,7 +172,8 @@ class AttentionEmitter(TritonEmitter):
             if self.peak:
                 self._mask_overhang(resolved[self.peak.body], span)
             if self.peak and shifted:
-                self._rescale(self.peak, resolved[self.peak.body], resolved[next(iter(self.totals)).body])
+                summand = resolved[next(iter(self.totals)).body]
+                self._rescale(self.peak, resolved[self.peak.body], _without_casts(summand))
             self.emit(resolved.values())
             for total, name in self.totals.items():
                 shape = [self.blocks[self.rows], self.blocks[self.loop] // _PARTIAL_SUMS, _PARTIAL_SUMS]
@@ -211,9 +216,8 @@ class AttentionEmitter(TritonEmitter):
             tile = f'tl.where({self.tails[self.loop]}, {tile}, float("-inf"))'
         self.names[score] = self.let("v", score.dtype, tile)
 
-    def _rescale(self, peak: Reduce, score: Value, summand: Value) -> None:
-        """`summand` is the exponential of `score` less the maximum, and may be rounded."""
-        term = find(Apply, [summand])[-1]
+    def _rescale(self, peak: Reduce, score: Value, term: Value) -> None:
+        """`term` is the exponential of `score` less the maximum."""
         self.line(f"higher = tl.maximum(peak, {self._across_row('reduce', peak, self.names[score])})")
         self.names[peak] = "higher[:, None]"
         with self.scope():  # The term of the old maximum is the factor by which all the old terms shrink.

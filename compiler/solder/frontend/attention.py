@@ -24,16 +24,18 @@ from solder.frontend.recompute import (
     tensors,
 )
 from solder.frontend.sizes import Sizes
+from solder.frontend.torch_private import is_in_backward
 
 aten = torch.ops.aten
 
 MAX_HEAD_SIZE = 256
+_MIN_KEYS = 16  # Shorter rows gain nothing, and lowering may unroll their sums.
 _SCALINGS = (aten.mul.Tensor, aten.mul.Scalar, aten.div.Tensor, aten.div.Scalar)
 
 
 @torch.library.custom_op("solder::unrounded", mutates_args=())
 def _unrounded(x: Tensor) -> Tensor:
-    """In fp32. If `x` is the output of a fused attention, with the digits that were rounded away."""
+    """In fp32. If `x` is an attention's scores or its fused output, with the digits that were rounded away."""
     return x.to(torch.float32, copy=True)
 
 
@@ -49,14 +51,16 @@ def recompute_scores(module: fx.GraphModule, library_pays: Callable[[int, int, i
         x = example(softmax)
         if x.dtype == torch.float64 or elements(softmax) < 2 or (softmax.args[1] + 1) % x.dim():
             continue
+        if isinstance(x.shape[-1], int) and x.shape[-1] < _MIN_KEYS:
+            continue
         scores, weights = _scores_of(softmax), _way_to_product(softmax, Sizes.hint(x.shape[-1]), stride=1)
-        if not scores or not weights or any(map(_is_returned, scores + weights[:-1])):
+        if not scores or not weights or _has_other_uses(scores + weights[:-1], weights[-1]):
             continue
         *_, operand, output = weights
         side = output.args.index(operand)
         products = [node for node in scores if node.target in PRODUCTS]
         heads = example(output).shape[-1 - side], *(example(node.args[-1]).shape[-2] for node in products)
-        if not all(map(bound_head_size, heads)):
+        if not all(Sizes.hint(head) > 1 and bound_head_size(head) for head in heads):
             continue
         is_plain = not any(map(_takes_a_tensor, scores))
         sizes = math.prod(x.shape[:-2]), *x.shape[-2:], heads[0]
@@ -64,7 +68,7 @@ def recompute_scores(module: fx.GraphModule, library_pays: Callable[[int, int, i
         for_library = is_plain and is_static and library_pays and library_pays(*sizes)
         if _rewrite_gradient(softmax, operand, output):
             replacement = _with_row_statistics(softmax, is_plain)
-            recompute(output.args[side], like=replacement)
+            recompute(output.args[side], like=replacement, also=UNROUNDED)
             recompute_copies(tensors(output)[1 - side])
             if for_library:
                 _transpose_key_gradient(products[0])
@@ -90,6 +94,19 @@ def _takes_a_tensor(step: fx.Node) -> bool:
 
 def _is_returned(node: fx.Node) -> bool:
     return any(user.op == "output" or (is_view(user) and _is_returned(user)) for user in node.users)
+
+
+def _has_other_uses(steps: list[fx.Node], product: fx.Node) -> bool:
+    """Whether the steps reach a result of the forward pass other than through the product."""
+    stack, seen = list(steps), {*steps, product}
+    while stack:
+        for user in stack.pop().users:
+            if user.op == "output":
+                return True
+            if user not in seen and not is_in_backward(user):
+                seen.add(user)
+                stack.append(user)
+    return False
 
 
 def _scores_of(softmax: fx.Node) -> list[fx.Node]:
@@ -198,7 +215,9 @@ def _with_row_statistics(softmax: fx.Node, is_plain: bool) -> fx.Node:
     """Replace the softmax by `exp(x - logsumexp(x))`."""
     editor = Editor(softmax, softmax)
     add = editor.call
-    x = add(aten._to_copy.default, softmax.args[0], dtype=torch.float32)
+    x: Any = softmax.args[0]
+    if any(example(score).dtype != torch.float32 for score in _scores_of(softmax)):
+        x = add(UNROUNDED, x)  # Both passes must have the same scores, even if only one is fused.
     peak = add(aten.amax.default, x, [-1], True)
     terms = add(aten.exp.default, add(aten.sub.Tensor, x, peak))
     log_total = add(aten.log.default, add(aten.sum.dim_IntList, terms, [-1], True))
