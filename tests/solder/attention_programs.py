@@ -89,6 +89,12 @@ def shifted_first(q, k, v):
     return (scores - scores.amax(-1, keepdim=True).detach()).softmax(-1) @ v
 
 
+def shifted_by_max(q, k, v):
+    scores = scaled(q, k)
+    scores = scores - scores.max(dim=-1, keepdim=True).values.detach()
+    return scores.softmax(-1, dtype=torch.promote_types(q.dtype, torch.float32)).to(v.dtype) @ v
+
+
 def by_hand(q, k, v):
     scores = scaled(q, k)
     weights = (scores - scores.amax(-1, keepdim=True)).exp()
@@ -104,5 +110,5 @@ def filled(q, k, v, keep, fill):
 
 
 TRAINED = [plain, einsum, softmax_in_fp32, all_in_fp32, scaled_queries, soft_cap, causal, window, alibi, grouped]
-TRAINED += [narrower_values, two_products, keys_first, grouped_einsum]
-PROGRAMS = [*TRAINED, shifted_first, by_hand]
+TRAINED += [narrower_values, two_products, keys_first, grouped_einsum, shifted_first, shifted_by_max]
+PROGRAMS = [*TRAINED, by_hand]

@@ -286,10 +286,12 @@ def with_statistics(q, k, v):
     [
         (programs.plain, 8, "auto"),
         (with_statistics, 90, "auto"),
+        (lambda q, k, v: (s := programs.scaled(q, k)).sub(s.amax(-1, keepdim=True)).softmax(-1) @ v, 90, "auto"),
+        (lambda q, k, v: (s := programs.scaled(q, k)).div(s.amax(-1, keepdim=True)).softmax(-1) @ v, 90, "auto"),
         (lambda q, k, v: programs.plain(q, k, v[..., :1]), 90, "auto"),
         (programs.plain, 90, "aten"),
     ],
-    ids=["few keys", "statistics", "values of one element", "aten"],
+    ids=["few keys", "statistics", "less the maximum", "over the maximum", "values of one element", "aten"],
 )
 def test_training_is_as_written_if_its_forward_pass_cannot_be_fused(program, keys, choice):
     q, k, v = operands(64, keys)

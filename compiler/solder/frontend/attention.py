@@ -4,6 +4,7 @@ Any schedule of the new graph is right. The `attention` pass is what makes it fa
 """
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -48,6 +49,9 @@ def recompute_scores(module: fx.GraphModule, library_pays: Callable[[int, int, i
     if not (softmaxes := module.graph.find_nodes(op="call_function", target=aten._softmax.default)):
         return
     for softmax in softmaxes:
+        _drop_own_shift(softmax)
+    module.graph.eliminate_dead_code()
+    for softmax in module.graph.find_nodes(op="call_function", target=aten._softmax.default):
         x = example(softmax)
         if x.dtype == torch.float64 or elements(softmax) < 2 or (softmax.args[1] + 1) % x.dim():
             continue
@@ -85,6 +89,22 @@ def bound_head_size(size: int | torch.SymInt) -> bool:
     return hint <= MAX_HEAD_SIZE
 
 
+def _drop_own_shift(softmax: fx.Node) -> None:
+    """Programs often subtract the rows' maximum first. The softmax does so anyway, and two maxima would not fuse."""
+    (shifted,) = tensors(softmax)
+    if shifted.target in COPIES and len(shifted.users) == 1:
+        (shifted,) = tensors(shifted)
+    if shifted.target is not aten.sub.Tensor or shifted.kwargs or len(shifted.users) > 1:
+        return
+    scores, shift = shifted.args
+    while isinstance(shift, fx.Node) and shift.target in (aten.detach.default, aten.alias.default, operator.getitem):
+        shift = shift.args[0] if shift.args[1:] != (1,) else None
+    match shift:
+        case fx.Node(target=aten.amax.default | aten.max.dim, args=(fx.Node() as source, -1 | [-1], True)):
+            if source is scores:
+                shifted.replace_all_uses_with(source)
+
+
 def _takes_a_tensor(step: fx.Node) -> bool:
     """Whether a step brings another tensor into the scores, as a mask does."""
     if step.target in PRODUCTS:
@@ -97,13 +117,15 @@ def _is_returned(node: fx.Node) -> bool:
 
 
 def _has_other_uses(steps: list[fx.Node], product: fx.Node) -> bool:
-    """Whether the steps reach a result of the forward pass other than through the product."""
+    """Whether the forward pass returns or reduces the steps other than by the product. It then stores the scores."""
     stack, seen = list(steps), {*steps, product}
     while stack:
         for user in stack.pop().users:
             if user.op == "output":
                 return True
             if user not in seen and not is_in_backward(user):
+                if not is_cheap(user):
+                    return True
                 seen.add(user)
                 stack.append(user)
     return False
