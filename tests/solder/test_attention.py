@@ -273,7 +273,61 @@ def test_both_passes_have_the_same_scores_if_only_one_is_fused(program, forward,
     monkeypatch.setattr(choose, "find_attention", lambda p: (a for a in find_both(p) if a.has_softmax == forward))
     q, k, v = operands(70, 90)
     evaluator = check_attention(program, q * 16, k, v, rung=rung, gradients=True)
-    assert not evaluator or [kernel.origins for kernel in fused(evaluator)].count(("unrounded",)) == 1
+    assert not evaluator or len(fused(evaluator)) == (1 if forward else 2)
+
+
+PARTLY_FUSED = {
+    "shared values": (lambda q, k, v: programs.scaled(q, k).softmax(-1) @ v[0, 0], 40, (1, 2)),
+    "merged rows": (lambda q, k, v: programs.scaled(q, k).reshape(1, 80, 48).softmax(-1) @ v[:, 0], 40, (1, 2)),
+    "permuted": (lambda q, k, v: torch.einsum("bhqd,bhkd->bqhk", q / 8, k).softmax(-1) @ v[0, 0], 40, (2, 2)),
+}
+
+
+@every_rung
+@pytest.mark.parametrize("name", PARTLY_FUSED)
+def test_programs_of_which_a_pass_is_not_fused(name, rung):
+    program, queries, batch = PARTLY_FUSED[name]
+    q, k, v = operands(queries, 48, batch=batch)
+    check_attention(program, q * 16, k, v, rung=rung, gradients=True)
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [lambda x: x.softmax(-2).half(), lambda x: x.half().softmax(-1)],
+    ids=["along another dimension", "narrowed"],
+)
+def test_a_maximum_that_matters_stays_subtracted(weights):
+    def program(q, k, v, level):
+        scores = programs.scaled(q, k) + level
+        return weights(scores - scores.amax(-1, keepdim=True)).to(v.dtype) @ v
+
+    inputs = *operands(48, 48, dtype=torch.float32), torch.rand(48, 1) * 1e5
+    check_attention(program, *inputs, rung="evaluator", like_eager=True)
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda s: torch.where(torch.ones_like(s).tril() > 0, s, torch.full_like(s, -1e9)),
+        lambda s: s + s.new_full(s.shape[-2:], -math.inf).triu(1),
+        lambda s: s - s.detach().amax(3, keepdim=True),
+    ],
+    ids=["like", "new", "maximum"],
+)
+def test_the_shape_of_the_scores_may_be_used_in_training(masked):
+    def program(q, k, v):
+        return masked(programs.scaled(q, k)).softmax(-1) @ v
+
+    evaluator = check_attention(program, *operands(48, 48), rung="evaluator", gradients=True)
+    assert len(fused(evaluator)) == 3
+
+
+@on_triton
+def test_weights_may_be_divided_where_the_keys_do_not_fill_a_block(rung):
+    def program(q, k, v, norms):
+        return programs.scaled(q, k).softmax(-1) / norms @ v
+
+    check_attention(program, *operands(40, 48), (torch.rand(48) + 0.5).bfloat16(), rung=rung)
 
 
 def with_statistics(q, k, v):
@@ -285,13 +339,22 @@ def with_statistics(q, k, v):
     ("program", "keys", "choice"),
     [
         (programs.plain, 8, "auto"),
+        (lambda q, k, v: programs.plain(q[:, :, :1], k, v), 90, "auto"),
         (with_statistics, 90, "auto"),
         (lambda q, k, v: (s := programs.scaled(q, k)).sub(s.amax(-1, keepdim=True)).softmax(-1) @ v, 90, "auto"),
         (lambda q, k, v: (s := programs.scaled(q, k)).div(s.amax(-1, keepdim=True)).softmax(-1) @ v, 90, "auto"),
         (lambda q, k, v: programs.plain(q, k, v[..., :1]), 90, "auto"),
         (programs.plain, 90, "aten"),
     ],
-    ids=["few keys", "statistics", "less the maximum", "over the maximum", "values of one element", "aten"],
+    ids=[
+        "few keys",
+        "one query",
+        "statistics",
+        "less the maximum",
+        "over the maximum",
+        "values of one element",
+        "aten",
+    ],
 )
 def test_training_is_as_written_if_its_forward_pass_cannot_be_fused(program, keys, choice):
     q, k, v = operands(64, keys)
@@ -335,6 +398,21 @@ def with_logsumexp(q, k, v):
 def steered(q, k, v):
     first, logsumexp = with_logsumexp(q, k, v)
     return programs.plain(q * (logsumexp / 8).to(q.dtype), k, v) + first()
+
+
+def crossed(q, k, v):
+    def weights_and_logsumexp(scores):
+        peak = scores.amax(-1, keepdim=True)
+        total = (scores - peak).exp().sum(-1, keepdim=True)
+        return (scores - peak).exp() / total, peak + total.log()
+
+    (p1, l1), (p2, l2) = (weights_and_logsumexp(programs.scaled(*pair)) for pair in ((q, k), (k, q)))
+    return (p1 @ (v * l2)).sum(-2) + (p2 @ (q * l1)).sum(-2)
+
+
+def test_two_attentions_may_use_each_others_logsumexp():
+    inputs = operands(48, 48, dtype=torch.float32)
+    assert len(fused(check_attention(crossed, *inputs, rung="evaluator", like_eager=True))) == 1
 
 
 def flipped(q, k, v):

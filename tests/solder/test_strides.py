@@ -137,6 +137,7 @@ UPDATES_BY_NAME = {
     "index_put_": lambda z, i: ((i,), z),
     "put_": lambda z, i: (i, z[0]),
     "cumprod_": lambda z, i: (0,),
+    "bernoulli_": lambda z, i: (1.0,),
     "renorm_": lambda z, i: (2, 0, 1.0),
     "addmm_": lambda z, i: (z, z),
     "addbmm_": lambda z, i: (z[None], z[None]),

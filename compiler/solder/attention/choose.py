@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import torch
 
-from solder.attention.find import Attention, find_attention, find_unrounded
+from solder.attention.find import Attention, find_attention
 from solder.attention.library import library_steps
 from solder.attention.registry import BACKWARD, FORWARD, REGISTRY, Config, Problem, config_error, cost
 from solder.attention.template import template_steps
+from solder.attention.unfused import unround_scores
 from solder.ir.index import volume
 from solder.ir.node import find, walk
 from solder.ir.program import Matmul, Program, Step
@@ -22,34 +23,34 @@ from solder.template.registry import TILED, Candidate
 
 
 def fuse_attention(program: Program, target: Target, options: Options) -> Program:
-    if occurrences := find_attentions(program, target, options):
+    occurrences = list(find_attentions(program, target, options))
+    while occurrences:
         chosen = choose(program, occurrences, target, options)
-        program = drop_dead_stores(replace(chosen, steps=tuple(_writers_first(chosen.steps, set(program.steps)))))
-    if any(kernel.origins == ("unrounded",) for kernel in program.kernels) and _has_matmuls(program):
-        scores = [_Pass(one, target) for one in find_unrounded(program)]
-        program = drop_dead_stores(choose(program, scores, target, options))
-    return program
-
-
-def _has_matmuls(program: Program) -> bool:
-    return any(isinstance(step, Matmul) for step in program.steps)
+        steps = tuple(_writers_first(chosen.steps, set(program.steps)))
+        if len(steps) == len(chosen.steps):
+            return unround_scores(drop_dead_stores(replace(chosen, steps=steps)))
+        occurrences.pop()  # Two passes wait for each other.
+    return unround_scores(program)
 
 
 def find_attentions(program: Program, target: Target, _options: Options) -> Occurrences:
-    if target.language != "triton" or not _has_matmuls(program):
+    if target.language != "triton" or not any(isinstance(step, Matmul) for step in program.steps):
         return []
     return [_Pass(attention, target) for attention in find_attention(program)]
 
 
 def _writers_first(steps: Sequence[Step], old: Container[Step]) -> Iterator[Step]:
-    """A fused pass stands where its last matmul stood, so the readers of its earlier results wait for it."""
+    """A fused pass stands where its last matmul stood, so the readers of its earlier results wait for it.
+
+    Steps that would wait for ever are left out.
+    """
     unwritten = Counter(item for step in steps if step not in old for item in step.writes)
     waiting: list[Step] = []
 
     def is_ready(step: Step) -> bool:
         before = {item for other in waiting[: waiting.index(step)] for item in other.writes}
-        awaited = any(unwritten[item] > (step not in old and item in step.writes) for item in step.reads)
-        return not awaited and before.isdisjoint((*step.reads, *step.writes))
+        by_others = unwritten if step in old else unwritten - Counter(step.writes)
+        return not any(by_others[item] for item in step.reads) and before.isdisjoint((*step.reads, *step.writes))
 
     for step in steps:
         waiting.append(step)

@@ -41,7 +41,7 @@ class Producers:
         self.exponentiated: set[Buffer] = set()
         self.constants: set[Buffer] = set()
         self.unrounded = {one.reads[0]: one for one in program.kernels if one.origins == ("unrounded",)}
-        """For the outputs that training saves, and for its scores, the kernel that copies it to fp32."""
+        """For each output that training saves, the kernel that copies it to fp32."""
         for position, step in enumerate(program.steps):
             if isinstance(step, Kernel | Matmul) and self.is_pure(step, position, program):
                 self._add(step)

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, replace
 
-from solder.attention.arithmetic import normalised
-from solder.attention.expand import Expansion, Producers
+from solder.attention.expand import Producers
 from solder.attention.match import Match, match_matmul, score_and_shift
-from solder.ir.effects import Store, flatten
+from solder.ir.effects import Store
 from solder.ir.index import ONE, FloorDiv, Index, Mod, Var, volume
 from solder.ir.node import find, replace_nodes, walk
 from solder.ir.program import Matmul, Program, Step
-from solder.ir.values import Cast, Dot, Load, Reduce, Sparse, Value, const, load, substitute
+from solder.ir.values import Cast, Dot, Load, Reduce, Sparse, Value, substitute
 
 _FEW_QUERIES = 64
 
@@ -65,7 +64,7 @@ def find_attention(program: Program) -> Iterator[Attention]:
     inside = {producers.steps[buffer] for one in matches for buffer in one.intermediates}
     inside.update(one.matmul for one in matches)
     needed = {*program.returned, *(item for step in program.steps if step not in inside for item in step.reads)}
-    needed.update(read.view.buffer for one in matches for read in find(Load, [one.result]))
+    needed.update(load.view.buffer for one in matches for load in find(Load, [one.result]))
 
     def can_wait(attention: Attention) -> bool:
         """Whether whatever reads a result before the last matmul can run after it instead."""
@@ -77,7 +76,7 @@ def find_attention(program: Program) -> Iterator[Attention]:
                 if not producers.is_pure(step, position, program):
                     return False
                 late.update(step.writes)
-        return late.isdisjoint(read.view.buffer for read in find(Load, attention.stores))
+        return late.isdisjoint(load.view.buffer for load in find(Load, attention.stores))
 
     groups: dict[tuple[Value, bool], list[list[Match]]] = defaultdict(lambda: [[]])
     for one in matches:
@@ -90,20 +89,6 @@ def find_attention(program: Program) -> Iterator[Attention]:
         if (attention := _joined(group, needed, producers)) and can_wait(attention):
             needed.difference_update(store.view.buffer for store in attention.stores)
             yield _with_heads_as_rows(_unflattened(attention))
-
-
-def find_unrounded(program: Program) -> Iterator[Attention]:
-    """The scores that training asks for without roundings, in a pass that was not fused, as kernels that store them."""
-    producers = Producers(program)
-    for kernel in producers.unrounded.values():
-        view = kernel.writes[0].whole
-        *outer, queries, keys = (Var(size, f"i{dim}", dim == view.rank - 1) for dim, size in enumerate(view.shape))
-        index = tuple(axis.index for axis in (*outer, queries, keys))
-        expansion = Expansion(producers, queries, keys, view.numel, with_statistics=False)
-        (scores,) = normalised([expansion.expand(load(view, index))], approximate=True)
-        if find(Dot, [scores]):
-            batch, stores = tuple(axis for axis in outer if axis.size is not ONE), flatten([Store(view, index, scores)])
-            yield Attention(batch, queries, keys, const(0, scores.dtype), stores, (kernel,), kernel.origins, False)
 
 
 def _joined(matches: Sequence[Match], needed: AbstractSet[object], producers: Producers) -> Attention | None:

@@ -73,8 +73,8 @@ def _match(matmul: Matmul, side: int, producers: Producers, online: bool) -> Mat
         return None
     one_pass = online and _can_be_rescaled(weights, columns, exponential)
     # In the output that training saves, the rounding of a gate would not cancel, as that of the exponential does.
-    is_saved = result.view.buffer in producers.unrounded
-    total = _weighted_sum(weights, values, columns, one_pass, parts=1 + (is_saved and are_gated(weights, columns)))
+    precise = result.view.buffer in producers.unrounded and are_gated(weights, columns)
+    total = _weighted_sum(weights, values, columns, one_pass, precise)
     (result,) = replace_node([result], dot, total)
     stores = [store.replace(value=value.to(store.view.dtype)) for store, value in zip(stores, stored, strict=True)]
 
@@ -119,16 +119,17 @@ def _can_be_rescaled(weights: Value, keys: Var, exponential: Value) -> bool:
     ]
 
 
-def _weighted_sum(weights: Value, values: Value, axis: Var, one_pass: bool, parts: int) -> Value:
+def _weighted_sum(weights: Value, values: Value, axis: Var, one_pass: bool, precise: bool) -> Value:
     """The product, with its constant factor outside the loop, and in one pass all that is the same for every key.
 
-    Each weight is multiplied as a sum of `parts` numbers of the values' type.
+    If `precise`, each weight is multiplied as a sum of two 16-bit numbers.
     """
     constant, above, below = factors(weights)
     inside = [[one for one in side if axis in one.free or not one_pass] for side in (above, below)]
     weights = multiplied(*inside)
-    if values.dtype not in HALVES:  # Three bf16 numbers add up to any fp32 one.
-        values, parts = (narrowest(values), 3) if narrowest(values).dtype == torch.bfloat16 else (values, 1)
+    parts = 2 if precise and values.dtype in HALVES else 1
+    if values.dtype not in HALVES and narrowest(values).dtype == torch.bfloat16:
+        values, parts = narrowest(values), 3  # Three bf16 numbers add up to any fp32 one.
     products = []
     for _ in range(parts):
         products.append((weights.to(values.dtype), values))

@@ -181,7 +181,8 @@ class AttentionEmitter(TritonEmitter):
             for dot, name in self.sums.items():
                 for left, streamed in dot.products:
                     tile = self.names[resolved[left]]
-                    if span.overhangs and not self.peak:
+                    is_masked = any(_without_casts(left) is _without_casts(total.body) for total in self.totals)
+                    if span.overhangs and not is_masked:
                         tile = f"tl.where({self.tails[self.loop]}, {tile}, {literal(const(0, left.dtype))})"
                     self.line(f"{name} = {self._dot(self.broadcast(tile, resolved[left]), streamed, f', {name}')}")
             self.emit_effects([resolved[effect] for effect in in_loop])

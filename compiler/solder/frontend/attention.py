@@ -30,32 +30,36 @@ from solder.frontend.torch_private import is_in_backward
 aten = torch.ops.aten
 
 MAX_HEAD_SIZE = 256
-_MIN_KEYS = 16  # Shorter rows gain nothing, and lowering may unroll their sums.
+_MIN_KEYS = 16  # Shorter rows gain nothing, nor does a single query, and the forward pass may not be fused.
 _SCALINGS = (aten.mul.Tensor, aten.mul.Scalar, aten.div.Tensor, aten.div.Scalar)
 
 
-@torch.library.custom_op("solder::unrounded", mutates_args=())
-def _unrounded(x: Tensor) -> Tensor:
-    """In fp32. If `x` is an attention's scores or its fused output, with the digits that were rounded away."""
-    return x.to(torch.float32, copy=True)
+def _widening(name: str) -> Any:
+    """An operation that copies to fp32. The `attention` pass gives the copy the digits that were rounded away."""
+
+    @torch.library.custom_op(f"solder::{name}", mutates_args=())
+    def widen(x: Tensor) -> Tensor:
+        return x.to(torch.float32, copy=True)
+
+    widen.register_fake(lambda x: torch.empty_like(x, dtype=torch.float32))
+    return getattr(torch.ops.solder, name).default
 
 
-_unrounded.register_fake(lambda x: torch.empty_like(x, dtype=torch.float32))
-UNROUNDED = torch.ops.solder.unrounded.default
+UNROUNDED, UNROUNDED_SCORES = _widening("unrounded"), _widening("unrounded_scores")
 
 
 def recompute_scores(module: fx.GraphModule, library_pays: Callable[[int, int, int, int], bool] | None) -> None:
     """`library_pays` says by batch, queries, keys and head size whether the library gets a plain backward pass."""
     if not (softmaxes := module.graph.find_nodes(op="call_function", target=aten._softmax.default)):
         return
-    for softmax in softmaxes:
+    for softmax in filter(_scores_of, softmaxes):
         _drop_own_shift(softmax)
     module.graph.eliminate_dead_code()
     for softmax in module.graph.find_nodes(op="call_function", target=aten._softmax.default):
         x = example(softmax)
         if x.dtype == torch.float64 or elements(softmax) < 2 or (softmax.args[1] + 1) % x.dim():
             continue
-        if isinstance(x.shape[-1], int) and x.shape[-1] < _MIN_KEYS:
+        if (isinstance(x.shape[-1], int) and x.shape[-1] < _MIN_KEYS) or (x.dim() > 1 and Sizes.hint(x.shape[-2]) == 1):
             continue
         scores, weights = _scores_of(softmax), _way_to_product(softmax, Sizes.hint(x.shape[-1]), stride=1)
         if not scores or not weights or _has_other_uses(scores + weights[:-1], weights[-1]):
@@ -72,7 +76,7 @@ def recompute_scores(module: fx.GraphModule, library_pays: Callable[[int, int, i
         for_library = is_plain and is_static and library_pays and library_pays(*sizes)
         if _rewrite_gradient(softmax, operand, output):
             replacement = _with_row_statistics(softmax, is_plain)
-            recompute(output.args[side], like=replacement, also=UNROUNDED)
+            recompute(output.args[side], like=replacement, also=UNROUNDED_SCORES)
             recompute_copies(tensors(output)[1 - side])
             if for_library:
                 _transpose_key_gradient(products[0])
@@ -91,18 +95,31 @@ def bound_head_size(size: int | torch.SymInt) -> bool:
 
 def _drop_own_shift(softmax: fx.Node) -> None:
     """Programs often subtract the rows' maximum first. The softmax does so anyway, and two maxima would not fuse."""
-    (shifted,) = tensors(softmax)
-    if shifted.target in COPIES and len(shifted.users) == 1:
+    (shifted,), rank = tensors(softmax), example(softmax).dim()
+    if shifted.target in COPIES and len(shifted.users) == 1 and example(shifted).dtype == torch.float32:
         (shifted,) = tensors(shifted)
     if shifted.target is not aten.sub.Tensor or shifted.kwargs or len(shifted.users) > 1:
         return
     scores, shift = shifted.args
-    while isinstance(shift, fx.Node) and shift.target in (aten.detach.default, aten.alias.default, operator.getitem):
-        shift = shift.args[0] if shift.args[1:] != (1,) else None
-    match shift:
-        case fx.Node(target=aten.amax.default | aten.max.dim, args=(fx.Node() as source, -1 | [-1], True)):
-            if source is scores:
-                shifted.replace_all_uses_with(source)
+    dim: Any
+    match _undetached(shift):
+        case fx.Node(target=operator.getitem, args=(fx.Node(target=aten.max.dim, args=(source, dim, True)), 0)):
+            pass
+        case fx.Node(target=aten.amax.default, args=(source, [dim], True)):
+            pass
+        case _:
+            return
+    is_alike = example(softmax).itemsize >= example(shifted).itemsize and softmax.args[1] in (
+        dim % rank,
+        dim % rank - rank,
+    )
+    if is_alike and isinstance(scores, fx.Node) and _undetached(source) is scores:
+        shifted.replace_all_uses_with(scores)
+
+
+def _undetached(node: Any) -> Any:
+    is_alias = isinstance(node, fx.Node) and node.target in (aten.detach.default, aten.alias.default)
+    return _undetached(node.args[0]) if is_alias else node
 
 
 def _takes_a_tensor(step: fx.Node) -> bool:
@@ -123,12 +140,17 @@ def _has_other_uses(steps: list[fx.Node], product: fx.Node) -> bool:
         for user in stack.pop().users:
             if user.op == "output":
                 return True
-            if user not in seen and not is_in_backward(user):
+            if user not in seen and not is_in_backward(user) and not _reads_only_the_shape(user):
                 if not is_cheap(user):
                     return True
                 seen.add(user)
                 stack.append(user)
     return False
+
+
+def _reads_only_the_shape(node: fx.Node) -> bool:
+    name = getattr(node.target, "__name__", "").partition(".")[0]
+    return name.startswith(("new_", "sym_")) or name.endswith("_like")
 
 
 def _scores_of(softmax: fx.Node) -> list[fx.Node]:
@@ -239,7 +261,7 @@ def _with_row_statistics(softmax: fx.Node, is_plain: bool) -> fx.Node:
     add = editor.call
     x: Any = softmax.args[0]
     if any(example(score).dtype != torch.float32 for score in _scores_of(softmax)):
-        x = add(UNROUNDED, x)  # Both passes must have the same scores, even if only one is fused.
+        x = add(UNROUNDED_SCORES, x)  # Both passes must have the same scores, even if only one is fused.
     peak = add(aten.amax.default, x, [-1], True)
     terms = add(aten.exp.default, add(aten.sub.Tensor, x, peak))
     log_total = add(aten.log.default, add(aten.sum.dim_IntList, terms, [-1], True))

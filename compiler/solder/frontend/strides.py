@@ -27,8 +27,8 @@ _BATCH_NORMS = """
     _batch_norm_no_update _batch_norm_with_update_functional
 """
 _CONTIGUOUS_OUT_OF_PLACE = """
-    addbmm_ addmm_ baddbmm_ cumprod_ cumsum_ index_add_ index_copy_ index_reduce_ masked_fill_ masked_scatter_
-    renorm_ scatter_ scatter_add_ scatter_reduce_ tril_ triu_
+    addbmm_ addmm_ baddbmm_ bernoulli_ cumprod_ cumsum_ index_add_ index_copy_ index_reduce_ masked_fill_
+    masked_scatter_ renorm_ scatter_ scatter_add_ scatter_reduce_ tril_ triu_
 """
 MISTRACED = {
     op

@@ -2,7 +2,7 @@
 
 import torch
 
-from solder.frontend.attention import UNROUNDED
+from solder.frontend.attention import UNROUNDED, UNROUNDED_SCORES
 from solder.frontend.flex import BLOCK_SPARSE
 from solder.ir.index import ZERO
 from solder.ir.memory import View
@@ -10,7 +10,7 @@ from solder.ir.values import TRUE, Sparse, Value, apply, index_value, load
 from solder.lower.rule import Site, lowers
 
 
-@lowers(UNROUNDED)
+@lowers(UNROUNDED, UNROUNDED_SCORES)
 def _unrounded(site: Site, x: View) -> Value:
     return site.read(x)
 
