@@ -130,6 +130,25 @@ def test_an_update_keeps_the_gaps_that_a_scatter_kept(update, trained):
         torch.testing.assert_close(*(torch.autograd.grad(one.sum(), inputs[1]) for one in (got, want)))
 
 
+def scattered_after_an_update(x, patch):
+    x[:, torch.tensor([1])] = 1
+    return x.slice_scatter(patch, 1, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("program", "strides"),
+    [(scattered_after_an_update, (8, 2, 1)), (lambda x, patch: x.slice_scatter(patch, 1, 0, 1), (1, 3, 0))],
+    ids=["after an update", "no stride in a dimension of one"],
+)
+def test_a_scatter_keeps_its_operands_strides(program, strides):
+    def run(function):
+        x = torch.arange(24.0).as_strided((3, 4, 1), strides)
+        result = function(x, torch.ones(3, 1, 1))
+        return x, result, result.stride()[:2]
+
+    torch.testing.assert_close(run(torch.compile(program, backend="solder", fullgraph=True)), run(program))
+
+
 UPDATES_BY_NAME = {
     "scatter_reduce_": lambda z, i: (0, i.expand(4, 4), z, "amin"),
     "index_reduce_": lambda z, i: (0, i, z, "amax"),

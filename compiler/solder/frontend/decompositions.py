@@ -116,7 +116,8 @@ def _unless_rows_may_be_empty(rewrite: Callable[..., Any], x: Tensor, dim: Any, 
 
 def _update_of_expanded(op: Callable[..., Any], base: Tensor, *args: Any, **kwargs: Any) -> Any:
     """torch 2.11 traces the result with the base's zero strides, though its elements differ."""
-    if any(isinstance(stride, int) and stride == 0 for stride in base.stride()) and not base.is_contiguous():
+    expanded = (size for size, stride in zip(base.shape, base.stride(), strict=True) if str(stride) == "0")
+    if any(str(size) != "1" for size in expanded) and not base.is_contiguous():
         return op(base.contiguous(), *args, **kwargs)
     return NotImplemented
 

@@ -93,7 +93,7 @@ def keep_layout_of_updates(module: fx.GraphModule) -> None:
                 clone = module.graph.call_method("clone", (updated,))
                 result = module.graph.node_copy(node)
             result.update_arg(0, clone)
-            node.op, node.target, node.args, node.kwargs = "call_method", "copy_", (updated, result), {}
+            node.op, node.target, node.args, node.kwargs = "call_method", "copy_", (updated, clone), {}
             module.recompile()
 
 
@@ -105,7 +105,8 @@ def _loses_layout(update: fx.Node) -> bool:
         return True
     while _is_update(source) or source.target == "copy_":
         source = source.all_input_nodes[0]
-    return _name(source).endswith("_scatter") and has_known_sizes(x) and not x.is_contiguous()
+    is_scattered = any(_name(node).endswith("_scatter") for node in (source, *source.users, *update.users))
+    return is_scattered and has_known_sizes(x) and not x.is_contiguous()
 
 
 def _name(node: fx.Node) -> str:
@@ -119,7 +120,7 @@ def _is_update(node: fx.Node) -> bool:
     if not (name and node.args and isinstance(node.args[0], fx.Node)) or name in ("copy_", "requires_grad_"):
         return False
     if getattr(node.target, "__module__", None) == "_operator":
-        return hasattr(Tensor, f"__{name}__") and name.startswith("i") and len(node.args) == 2
+        return name == "setitem" or (hasattr(Tensor, f"__{name}__") and name.startswith("i") and len(node.args) == 2)
     packet = getattr(aten, name, None) if name.endswith("_") and name[0] != "_" else None
     if packet is None:
         return node.kwargs.get("inplace") is True
