@@ -6,7 +6,7 @@ Any schedule of the new graph is right. The `attention` pass is what makes it fa
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -19,19 +19,25 @@ from solder.frontend.recompute import (
     COPIES,
     PRODUCTS,
     elements,
-    is_cheap,
     recompute,
     recompute_copies,
     tensors,
 )
+from solder.frontend.scores import (
+    factors_on,
+    has_other_uses,
+    is_returned,
+    scores_of,
+    takes_a_tensor,
+    way_back,
+    way_to_product,
+)
 from solder.frontend.sizes import Sizes
-from solder.frontend.torch_private import is_in_backward
 
 aten = torch.ops.aten
 
 MAX_HEAD_SIZE = 256
 _MIN_KEYS = 16  # Shorter rows gain nothing, nor does a single query, and the forward pass may not be fused.
-_SCALINGS = (aten.mul.Tensor, aten.mul.Scalar, aten.div.Tensor, aten.div.Scalar)
 
 
 def _widening(name: str) -> Any:
@@ -52,7 +58,7 @@ def recompute_scores(module: fx.GraphModule, library_pays: Callable[[int, int, i
     """`library_pays` says by batch, queries, keys and head size whether the library gets a plain backward pass."""
     if not (softmaxes := module.graph.find_nodes(op="call_function", target=aten._softmax.default)):
         return
-    for softmax in filter(_scores_of, softmaxes):
+    for softmax in filter(scores_of, softmaxes):
         _drop_own_shift(softmax)
     module.graph.eliminate_dead_code()
     for softmax in module.graph.find_nodes(op="call_function", target=aten._softmax.default):
@@ -61,8 +67,8 @@ def recompute_scores(module: fx.GraphModule, library_pays: Callable[[int, int, i
             continue
         if (isinstance(x.shape[-1], int) and x.shape[-1] < _MIN_KEYS) or (x.dim() > 1 and Sizes.hint(x.shape[-2]) == 1):
             continue
-        scores, weights = _scores_of(softmax), _way_to_product(softmax, Sizes.hint(x.shape[-1]), stride=1)
-        if not scores or not weights or _has_other_uses(scores + weights[:-1], weights[-1]):
+        scores, weights = scores_of(softmax), way_to_product(softmax, Sizes.hint(x.shape[-1]), stride=1)
+        if not scores or not weights or has_other_uses(scores + weights[:-1], weights[-1]):
             continue
         *_, operand, output = weights
         side = output.args.index(operand)
@@ -70,7 +76,7 @@ def recompute_scores(module: fx.GraphModule, library_pays: Callable[[int, int, i
         heads = example(output).shape[-1 - side], *(example(node.args[-1]).shape[-2] for node in products)
         if not all(Sizes.hint(head) > 1 and bound_head_size(head) for head in heads):
             continue
-        is_plain = not any(map(_takes_a_tensor, scores))
+        is_plain = not any(map(takes_a_tensor, scores))
         sizes = math.prod(x.shape[:-2]), *x.shape[-2:], heads[0]
         is_static = all(isinstance(size, int) for size in sizes)
         for_library = is_plain and is_static and library_pays and library_pays(*sizes)
@@ -109,98 +115,15 @@ def _drop_own_shift(softmax: fx.Node) -> None:
             pass
         case _:
             return
-    is_alike = example(softmax).itemsize >= example(shifted).itemsize and softmax.args[1] in (
-        dim % rank,
-        dim % rank - rank,
-    )
-    if is_alike and isinstance(scores, fx.Node) and _undetached(source) is scores:
+    is_same_dim = softmax.args[1] in (dim, dim - rank, dim + rank)
+    is_narrowed = example(softmax).itemsize < example(shifted).itemsize
+    if is_same_dim and not is_narrowed and isinstance(scores, fx.Node) and _undetached(source) is scores:
         shifted.replace_all_uses_with(scores)
 
 
 def _undetached(node: Any) -> Any:
     is_alias = isinstance(node, fx.Node) and node.target in (aten.detach.default, aten.alias.default)
     return _undetached(node.args[0]) if is_alias else node
-
-
-def _takes_a_tensor(step: fx.Node) -> bool:
-    """Whether a step brings another tensor into the scores, as a mask does."""
-    if step.target in PRODUCTS:
-        return step.target is aten.baddbmm.default and bool(step.kwargs.get("beta") != 0)
-    return len(tensors(step)) > 1
-
-
-def _is_returned(node: fx.Node) -> bool:
-    return any(user.op == "output" or (is_view(user) and _is_returned(user)) for user in node.users)
-
-
-def _has_other_uses(steps: list[fx.Node], product: fx.Node) -> bool:
-    """Whether the forward pass returns or reduces the steps other than by the product. It then stores the scores."""
-    stack, seen = list(steps), {*steps, product}
-    while stack:
-        for user in stack.pop().users:
-            if user.op == "output":
-                return True
-            if user not in seen and not is_in_backward(user) and not _reads_only_the_shape(user):
-                if not is_cheap(user):
-                    return True
-                seen.add(user)
-                stack.append(user)
-    return False
-
-
-def _reads_only_the_shape(node: fx.Node) -> bool:
-    name = getattr(node.target, "__name__", "").partition(".")[0]
-    return name.startswith(("new_", "sym_")) or name.endswith("_like")
-
-
-def _scores_of(softmax: fx.Node) -> list[fx.Node]:
-    """The elementwise steps to the softmax from products, with those products."""
-    found: dict[fx.Node, bool] = {}
-
-    def is_score(node: fx.Node) -> bool:
-        if node not in found and elements(node) == elements(softmax):
-            found[node] = node.target in PRODUCTS or (is_cheap(node) and sum(map(is_score, tensors(node))) > 0)
-        return found.get(node, False)
-
-    is_score(tensors(softmax)[0])
-    return [node for node, matches in found.items() if matches]
-
-
-def _passes_on(node: Any) -> bool:
-    """Whether the node only rearranges, converts or scales the elements of its first operand."""
-    is_linear = isinstance(node, fx.Node) and (is_view(node) or node.target in COPIES + _SCALINGS)
-    return is_linear and tensors(node)[:1] == [node.args[0]] and elements(node) == elements(node.args[0])
-
-
-def _way_to_product(node: fx.Node, length: int, stride: int) -> list[fx.Node]:
-    """The steps from the weights to a product that sums over the keys, which have this length and stride in `node`."""
-    layout = [
-        (Sizes.hint(size), Sizes.hint(step))
-        for size, step in zip(example(node).shape, example(node).stride(), strict=True)
-    ]
-    keys = layout.index((length, stride)) - len(layout) if (length, stride) in layout else None
-    for user in node.users:
-        if user.target in PRODUCTS[:2] and user.args.count(node) == 1 and keys == -1 - user.args.index(node):
-            return [node, user]
-        if _passes_on(user) and user.args[0] is node and (is_view(user) or keys):
-            moved = stride if is_view(user) else Sizes.hint(example(user).stride()[keys])
-            if rest := _way_to_product(user, length, moved):
-                return [node, *rest]
-    return []
-
-
-def _way_back(node: Any, start: fx.Node | None = None) -> list[Any]:
-    """The node and the steps that pass their operand on to it, the first of them first."""
-    return [*_way_back(node.args[0], start), node] if node is not start and _passes_on(node) else [node]
-
-
-def _factors(way: list[Any]) -> Iterator[object]:
-    """What the steps after the first multiply and divide by."""
-    for node in way[1:]:
-        if node.target in _SCALINGS:
-            other = _way_back(node.args[1])
-            factors = [other[0], *_factors(other)]
-            yield from factors if node.target in _SCALINGS[:2] else [("divisor", *factors)]
 
 
 def _rewrite_gradient(softmax: fx.Node, weights: fx.Node, output: fx.Node) -> bool:
@@ -210,19 +133,19 @@ def _rewrite_gradient(softmax: fx.Node, weights: fx.Node, output: fx.Node) -> bo
     """
     for total in softmax.graph.find_nodes(op="call_function", target=aten.sum.dim_IntList):
         match total.args[0]:
-            case fx.Node(target=aten.mul.Tensor, args=(g, p)) as gp if _way_back(p, softmax)[0] is softmax:
+            case fx.Node(target=aten.mul.Tensor, args=(g, p)) as gp if way_back(p, softmax)[0] is softmax:
                 differences = [user for user in gp.users if user.target is aten.sub.Tensor]
                 break
     else:
         return False
-    side, way = output.args.index(weights), _way_back(g)
+    side, way = output.args.index(weights), way_back(g)
     source = way[0]
     if len(differences) != 1 or source.target is not output.target:
         return False
     transposes = (aten.transpose.int, aten.t.default)
     if source.args[1 - side].target not in transposes or source.args[1 - side].args[0] is not output.args[1 - side]:
         return False
-    if Counter(_factors(way)) != Counter(_factors(_way_back(weights, softmax))):  # As when a hook scales `g`.
+    if Counter(factors_on(way)) != Counter(factors_on(way_back(weights, softmax))):  # As when a hook scales `g`.
         return False
 
     editor = Editor(total, total)
@@ -244,7 +167,7 @@ def _saved(output: fx.Node) -> fx.Node:
     """
     dtype, users = example(output).dtype, list(output.users)
     as_it_is = dtype == torch.float32
-    if as_it_is and not _is_returned(output):
+    if as_it_is and not is_returned(output):
         return output
     add = Editor(output, output.next).call
     saved = output if as_it_is else add(UNROUNDED, output)
@@ -260,7 +183,7 @@ def _with_row_statistics(softmax: fx.Node, is_plain: bool) -> fx.Node:
     editor = Editor(softmax, softmax)
     add = editor.call
     x: Any = softmax.args[0]
-    if any(example(score).dtype != torch.float32 for score in _scores_of(softmax)):
+    if any(example(score).dtype != torch.float32 for score in scores_of(softmax)):
         x = add(UNROUNDED_SCORES, x)  # Both passes must have the same scores, even if only one is fused.
     peak = add(aten.amax.default, x, [-1], True)
     terms = add(aten.exp.default, add(aten.sub.Tensor, x, peak))
