@@ -133,7 +133,7 @@ def _is_long_and_plain(problem: Problem) -> bool:
 
 
 def library_pays(target: Target, op: str, batch: int, queries: int, keys: int, head_size: int) -> bool:
-    """For plain attention. The library does not split keys to fill the GPU, and is no faster with heads of under 64."""
+    """For plain attention. The library does not split keys to fill the GPU, and loses with heads of up to 32."""
     fills_the_gpu = batch * max(queries, _WGMMA_ROWS) >= target.processors * _WGMMA_ROWS * 3 // 4
     if op == FORWARD:
         return fills_the_gpu and head_size > 32

@@ -81,7 +81,7 @@ def recompute_scores(module: fx.GraphModule, library_pays: Callable[[int, int, i
         is_static = all(isinstance(size, int) for size in sizes)
         for_library = is_plain and is_static and library_pays and library_pays(*sizes)
         if _rewrite_gradient(softmax, operand, output):
-            replacement = _with_row_statistics(softmax, is_plain)
+            replacement = _with_row_statistics(softmax, scores, is_plain)
             recompute(output.args[side], like=replacement, also=UNROUNDED_SCORES)
             recompute_copies(tensors(output)[1 - side])
             if for_library:
@@ -178,12 +178,12 @@ def _saved(output: fx.Node) -> fx.Node:
     return saved
 
 
-def _with_row_statistics(softmax: fx.Node, is_plain: bool) -> fx.Node:
+def _with_row_statistics(softmax: fx.Node, scores: list[fx.Node], is_plain: bool) -> fx.Node:
     """Replace the softmax by `exp(x - logsumexp(x))`."""
     editor = Editor(softmax, softmax)
     add = editor.call
     x: Any = softmax.args[0]
-    if any(example(score).dtype != torch.float32 for score in scores_of(softmax)):
+    if any(example(score).dtype != torch.float32 for score in scores):
         x = add(UNROUNDED_SCORES, x)  # Both passes must have the same scores, even if only one is fused.
     peak = add(aten.amax.default, x, [-1], True)
     terms = add(aten.exp.default, add(aten.sub.Tensor, x, peak))
