@@ -6,7 +6,7 @@ import platform
 import shutil
 import struct
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache as memoize
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,6 @@ _PROCESSOR = "-march=native -mprefer-vector-width=512" if platform.machine() == 
 # These would turn selections into branches that no longer vectorise, and short vector loops into string instructions.
 _STRAIGHT_LOOPS = "-fno-thread-jumps -fno-tree-pre -fno-tree-loop-distribute-patterns"
 _FLAGS = f"-O3 {_PROCESSOR} {_STRAIGHT_LOOPS} -std=c++17 -shared -fPIC -fopenmp {_ARITHMETIC}".split()
-_HEADERS = ("prelude.h", "functions.h")
 
 
 @memoize
@@ -39,20 +38,27 @@ def _run(command: list[str], failure: str) -> str:
     return done.stdout
 
 
+def read_headers(*names: str) -> str:
+    return "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
+
+
+def load(source: str, flags: Sequence[str]) -> ctypes.CDLL:
+    wanted = os.environ.get("CXX") or "g++"
+    compiler = shutil.which(wanted)
+    if compiler is None:
+        raise CompileError(f"no C++ compiler: {wanted!r} was not found; install g++, or name another in CXX")
+
+    def build(output: Path) -> None:
+        unit = cache.text_entry("source", f"{cache.key(source)}.cpp", lambda: source)
+        _run([compiler, str(unit), *flags, "-o", str(output)], "failed")
+
+    key = cache.key(source, flags, _identity(compiler))
+    return ctypes.CDLL(str(cache.entry("cpp", f"{key}.so", build)))
+
+
 class Library:
     def __init__(self, kernels: str) -> None:
-        source = "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in _HEADERS) + kernels
-        wanted = os.environ.get("CXX") or "g++"
-        compiler = shutil.which(wanted)
-        if compiler is None:
-            raise CompileError(f"no C++ compiler: {wanted!r} was not found; install g++, or name another in CXX")
-
-        def build(output: Path) -> None:
-            unit = cache.text_entry("source", f"{cache.key(source)}.cpp", lambda: source)
-            _run([compiler, str(unit), *_FLAGS, "-o", str(output)], "failed")
-
-        key = cache.key(source, _FLAGS, _identity(compiler))
-        self._library = ctypes.CDLL(str(cache.entry("cpp", f"{key}.so", build)))
+        self._library = load(read_headers("prelude.h", "functions.h") + kernels, _FLAGS)
 
     def kernel(self, name: str, pointers: int, sizes: int) -> Callable[..., Any]:
         """Takes addresses, then sizes, then the number of threads. Returns whether a check failed."""
