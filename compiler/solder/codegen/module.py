@@ -17,7 +17,7 @@ from solder.ir.index import Index
 from solder.ir.memory import Buffer, View
 from solder.ir.printer import format_index, format_mask
 from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step, Variable, variables_in
-from solder.runtime import tensors
+from solder.runtime import pool, tensors
 from solder.target import Target
 
 _aten = torch.ops.aten
@@ -61,7 +61,7 @@ class _ModulePrinter:
             "import torch",
             "from solder.errors import OutOfBounds",
             "from solder.frontend.torch_private import current_device, empty_on_cpu, empty_on_gpu, reinterpret",
-            "from solder.runtime import tensors",
+            "from solder.runtime import pool, tensors",
         ]
         if self.cpp:
             source = "\n".join(self.cpp)
@@ -104,6 +104,9 @@ class _ModulePrinter:
             case Allocate(buffer):
                 layout = f"{self._argument(buffer.shape)}, {self._argument(buffer.strides)}"
                 allocate = "empty_on_gpu" if buffer.device.type == "cuda" else "empty_on_cpu"
+                may_be_large = buffer.size.bounds[1] * buffer.dtype.itemsize >= pool.MIN_BYTES
+                if may_be_large and self.target.language == "cpp" and buffer.device.type == "cpu":
+                    allocate, layout = "pool.empty", f"{format_index(buffer.size)}, {layout}"
                 return [f"{buffer.name} = {allocate}({layout}, {buffer.dtype})"]
             case Release():
                 return [f"del {', '.join(variable.name for variable in step.reads)}"]
