@@ -77,7 +77,7 @@ def test_tiles_with_ragged_edges():
     def program(*tensors):
         return [x.transpose(1, 2).contiguous() for x in tensors]
 
-    assert source(program, *inputs).count("transpose(") == len(dtypes)
+    assert source(program, *inputs).count("load_transposed(") == len(dtypes)
     check(program, *inputs, rung="cpp", tolerance=0)
 
 
@@ -162,3 +162,39 @@ def test_masked_gathers_whose_stride_only_the_cpp_compiler_sees():
         return torch.cat([a, b]).index_select(0, torch.arange(9) % 9)
 
     check(program, whole(6, 2, dtype=torch.int8), whole(3, 2) + 5, rung="cpp", tolerance=0)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_reductions_transpose_what_runs_the_other_way(dynamic):
+    def program(columns, rows):
+        x = columns.transpose(1, 2)
+        total = rows + x
+        return total - total.amax(2, keepdim=True), (x * rows).sum((0, 1)), rows.add_(x.sum(2, keepdim=True))
+
+    first, second = ((whole(2, length, width), whole(2, width, length)) for length, width in [(70, 45), (9, 131)])
+    assert "load_transposed(" in source(program, *first) and "store_transposed(" in source(program, *first)
+    check(program, *first, rung="cpp", tolerance=0, dynamic=dynamic, then=[second] if dynamic else [])
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32, torch.float64])
+def test_a_masked_tail_touches_nothing_past_its_row(dtype):
+    def program(x, y):
+        y[:, 1:-1] += x[:, 2:]
+        return x.amax(1), (x * 2).sum(0), x > 1
+
+    first, *others = [(whole(3, length, dtype=dtype), whole(3, length, dtype=dtype)) for length in range(133, 3, -7)]
+    assert "i32(k) <" in source(program, *first)
+    check(program, *first, rung="cpp", tolerance=0, dynamic=True, then=others)
+
+
+def test_large_results_are_streamed_at_any_alignment():
+    def program(row, column, out):
+        out.copy_(row * column)
+        return row + column, (row - column).half()[:, 1:].contiguous()
+
+    rows, columns = 2050, 4112
+    inputs = whole(columns), whole(rows, 1), torch.zeros(rows * columns + 1)[1:].view(rows, columns)
+    assert "stream(" in source(program, *inputs)
+    results = torch.compile(program, backend="solder")(*inputs)
+    assert torch.equal(inputs[2], inputs[0] * inputs[1])
+    torch.testing.assert_close(results, program(*inputs), rtol=0, atol=0)

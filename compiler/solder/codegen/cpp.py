@@ -7,20 +7,19 @@ from dataclasses import replace
 import torch
 
 from solder.codegen.cpp_lanes import LaneEmitter, LaneRange
-from solder.codegen.cpp_values import element_type, stride_along
+from solder.codegen.cpp_prefetch import Prefetch, along_rows, for_later_loops, in_later_rows, is_costly, streams
+from solder.codegen.cpp_values import element_type
 from solder.codegen.emitter import ReductionLoop, reduction_loops
 from solder.ir.dtypes import DTYPES
-from solder.ir.effects import Store
-from solder.ir.index import ONE, ZERO, Var, nonnegative, ravel, volume
-from solder.ir.mask import ALWAYS
+from solder.ir.effects import Access, Store, is_transposed
+from solder.ir.index import ZERO, Var, as_index, nonnegative, ravel, volume
 from solder.ir.memory import Buffer
 from solder.ir.node import Node
 from solder.ir.ops import OPS, spell
 from solder.ir.printer import polynomial
 from solder.ir.program import Kernel
 from solder.ir.segments import Segment, segments_of
-from solder.ir.tiling import CppTiling
-from solder.ir.values import Apply, Dot, Reduce, Scan, identity
+from solder.ir.values import Apply, Dot, Load, Reduce, Scan, identity
 
 # Lanes that fill whole vectors on any processor.
 _VECTOR = 16
@@ -40,10 +39,11 @@ def print_entry(name: str, arguments: int) -> str:
 class _CppEmitter(LaneEmitter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
-        self.tiling = kernel.tiling_as(CppTiling)
         self.blocked = [axis for axis in kernel.axes if self.blocks[axis] > 1]
         self.lanes: LaneRange | None = None
         """The vector loop's range, if it runs along a parallel axis rather than a reduced one."""
+        self.fetched: set[Buffer] = set()
+        """What the row's earlier loops have brought into the cache."""
 
     def source(self, name: str) -> str:
         kernel = self.kernel
@@ -62,15 +62,20 @@ class _CppEmitter(LaneEmitter):
     def _body(self, kernel: Kernel) -> None:
         self.emit([*(axis.size for axis in self.blocks), *kernel.effects])
         if threshold := self.tiling.parallel_threshold:
-            pragma = f"#pragma omp parallel for collapse({len(kernel.axes)}) num_threads(threads)"
+            pragma = "#pragma omp parallel num_threads(threads)"
             if (points := volume(self.blocks)).static is None:
                 pragma += f" if({self.index(points)} >= {threshold})"
             self.line(pragma + self.failure_clause)
-        with self._loops(kernel.axes), self._within():
-            if self.blocked:
-                self._block(kernel)
-            else:
-                self._rows(kernel)
+        with self._within("{" if threshold else None):
+            if threshold:
+                self.line(f"#pragma omp for collapse({len(kernel.axes)}) nowait")
+            with self._loops(kernel.axes), self._within():
+                if self.blocked:
+                    self._block(kernel)
+                else:
+                    self._rows(kernel)
+            if self.tiling.streaming_stores:
+                self.line("finish_streams();")
         self.line(f"return {'failed' if kernel.checks else 0};")
 
     def _parameter(self, item: object, name: str) -> str:
@@ -116,14 +121,18 @@ class _CppEmitter(LaneEmitter):
             self.lanes = self._lane_range(segment)
             with self._segment_scope(self.lanes.length):
                 if transposed:
-                    self._tile(part, self._lane_range(*segments_of(transposed[0], ())), self.lanes)
+                    down = self._lane_range(segments_of(transposed[0], ())[0])
+                    self.hoist(part.effects)
+                    self.hoist_invariants(part.effects, self.lanes, [down.axis])
+                    with self._tile(part.effects, down, self.lanes, self.lanes):
+                        self._rows(part)
                 else:
                     self._rows(part)
 
-    def _lane_range(self, segment: Segment) -> LaneRange:
+    def _lane_range(self, segment: Segment, block: int | None = None) -> LaneRange:
         """The points of a segment that lie in the current block."""
         axis, size = segment.axis, segment.local.size
-        block, start = self.blocks[axis], f"{axis.name}_start"
+        block, start = block or self.blocks[axis], f"{axis.name}_start"
         max_length = max(int(min(block, size.bounds[1])), 1)
         if nonnegative(block - axis.size):
             return LaneRange(segment.local, "0", self.index(size), max_length)
@@ -135,35 +144,45 @@ class _CppEmitter(LaneEmitter):
         count = self.let("n", torch.int64, f"lesser({start} + {block}, {self.index(size)}) - {first}")
         return LaneRange(segment.local, first, count, max_length)
 
-    def _tile(self, kernel: Kernel, down: LaneRange, across: LaneRange) -> None:
-        """The loads that are contiguous down the tile are transposed first, so that every lane loop reads rows."""
-        self.hoist(kernel.effects)
-        for load in kernel.loads:
-            stride = stride_along(load.address, across.axis)
-            if load.mask is ALWAYS and stride not in (None, ZERO, ONE) and stride_along(load.address, down.axis) is ONE:
-                assert stride
-                tile = self.array("tile", load.dtype, down.max_length, across.max_length)
-                start = self.start(load, down, across)
-                self.line(f"transpose({tile}, {start}, {self.index(stride)}, {down.length}, {across.length});")
-                self.in_arrays[load] = f"{tile}[row][lane]"
-        self.hoist_invariants(kernel.effects, across, [down.axis])
+    @contextmanager
+    def _tile(self, roots: Sequence[Node], down: LaneRange, across: LaneRange, onward: LaneRange) -> Iterator[None]:
+        """A loop over a tile's rows. What is contiguous down the tile is transposed, so that lanes see only rows.
+
+        The next tile lies in the direction `onward`.
+        """
+        copies_out = []
+        for access in self.pending(roots):
+            if not (isinstance(access, Access) and is_transposed(access, down.axis, across.axis)):
+                continue
+            tile = self.array("tile", access.view.dtype, down.max_length, across.max_length)
+            memory = f"{self.start(access, down, across)}, {self.index(access.address.coefficient(across.axis))}"
+            ahead = self.index(access.address.coefficient(onward.axis) * onward.max_length * self.tiling.prefetch)
+            arguments = f"{tile}, {memory}, {down.length}, {across.length}, {ahead}"
+            if isinstance(access, Load):
+                self.line(f"load_transposed({arguments});")
+            else:
+                copies_out.append(f"store_transposed({arguments});")
+            self.in_arrays[access] = f"{tile}[row][lane]"
         with self.scope(f"for (i64 row = 0; row < {down.length}; row++) {{", "}"):
             self.assign(down.axis.name, torch.int64, f"{down.first} + row")
             self.names[down.axis] = down.axis.name
-            self._rows(kernel)
+            yield
+        for line in copies_out:
+            self.line(line)
 
     # Reduced axes
 
     def _rows(self, kernel: Kernel) -> None:
         """The reduction loops and the effects of one row, or of one row in each lane."""
         loops, final_effects = reduction_loops(kernel)
+        self.fetched = set()
         for loop in loops:
             self._reduction_loop(loop)
         if self.lanes and final_effects:
-            with self.vector_loop(self.lanes, (), final_effects):
+            with self.vector_loop(self.lanes, (), final_effects, self._prefetches(final_effects, self.lanes)):
                 pass
         else:
-            self.emit_effects(final_effects)
+            self.emit_effects(final_effects, {})
 
     def _reduction_loop(self, loop: ReductionLoop) -> None:
         reduced = self.kernel.reduced
@@ -188,6 +207,7 @@ class _CppEmitter(LaneEmitter):
         for over, terms_by_total in loops.items():
             self._traverse(over, terms_by_total, loop)
         self.carries = {}
+        self.fetched |= {node.view.buffer for node in self.pending(loop.roots) if isinstance(node, Load)}
         for node, reduction in combiners.items():
             if self.lanes:
                 self.in_arrays[node] = f"{totals[node]}[lane]"
@@ -208,16 +228,50 @@ class _CppEmitter(LaneEmitter):
                 if split_points:
                     nest.enter_context(self._segment_scope(self.index(segment.local.size)))
                 self.hoist(roots)
-                nest.enter_context(self._loops(axes if self.lanes else axes[:-1]))
+                nest.enter_context(self._loops(axes[:-1]))
+                if self.lanes:
+                    self.hoist(roots)
+                    nest.enter_context(self._down_columns(roots, axes[-1], self.lanes))
                 self.hoist(roots)
                 for lanes in self._lane_ranges(segment.local, self.blocks[axes[-1]], repeatable):
-                    with self.vector_loop(lanes, [*bodies, *cached], effects):
+                    with self.vector_loop(lanes, [*bodies, *cached], effects, self._prefetches(roots, lanes, axes)):
                         for (total, reduction), body in zip(terms.items(), bodies, strict=True):
                             term = self._term(reduction, self.names[body], lanes)
                             self._accumulate(reduction, f"{total}[lane]", term)
                         for value, element in cached.items():
                             self.line(f"{element} = {self.names[value]};")
             self.in_arrays |= cached
+
+    @contextmanager
+    def _down_columns(self, roots: Sequence[Node], axis: Var, lanes: LaneRange) -> Iterator[None]:
+        """The innermost reduced loop of an outer reduction."""
+        if not (rows := self.tiling.transposed_rows):
+            with self._loops([axis]):
+                yield
+            return
+        start = f"{axis.name}_start"
+        with self._within(f"for (i64 {start} = 0; {start} < {self.index(axis.size)}; {start} += {rows}) {{"):
+            down = self._lane_range(segments_of(axis, ())[0], rows)
+            with self._tile(roots, down, lanes, down):
+                yield
+
+    def _prefetches(self, roots: Sequence[Node], lanes: LaneRange, reduced: Sequence[Var] = ()) -> list[Prefetch]:
+        """For a vector loop, which may lie within loops over `reduced` axes."""
+        if not self.tiling.prefetch:
+            return []
+        nodes, axes, length = self.pending(roots), self.kernel.axes, lanes.axis.size.hint
+        fresh = [one for one in streams(nodes, lanes.axis) if one.view.buffer not in self.fetched]
+        if not self.lanes:
+            found = along_rows(fresh, length, [*axes, *reduced[:-1]])
+            if self.fetched and axes and is_costly(nodes):
+                later = [one for one in streams(self.kernel.accesses, lanes.axis) if one not in fresh]
+                found += for_later_loops(later, axes[-1])
+            return found
+        if reduced:
+            return in_later_rows(fresh, lanes.max_length, reduced[-1:])
+        if len(self.blocked) > 1:
+            return [Prefetch(one, as_index(lanes.max_length)) for one in fresh]  # In the next tile.
+        return along_rows(fresh, length, axes[:-1])
 
     def _declare_row_cache(self, roots: Sequence[Node], axes: Sequence[Var]) -> dict[Node, str]:
         """Declare an array for each cached value that these roots compute first. Returns the current elements."""

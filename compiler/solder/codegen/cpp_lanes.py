@@ -1,23 +1,27 @@
 """Prints the innermost loop of a C++ kernel, with its memory in forms that the compiler can vectorise."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 
-from solder.codegen.cpp_values import ValueEmitter, element_type, stride_along
-from solder.ir.effects import Access, Check, Effect, Store
-from solder.ir.index import ONE, ZERO, Var
+from solder.codegen.cpp_prefetch import Prefetch, can_stream
+from solder.codegen.cpp_steps import LaneLoop
+from solder.codegen.cpp_values import ValueEmitter, element_type, vectorises
+from solder.ir.effects import Access, Check, Effect, Scatter, Store
+from solder.ir.index import ONE, ZERO, FloorDiv, Mod, Var, stride_along
 from solder.ir.invariants import loop_invariants
 from solder.ir.mask import ALWAYS
 from solder.ir.node import Node, walk
 from solder.ir.program import Kernel
-from solder.ir.values import Apply, Cast, Load, Value
+from solder.ir.tiling import CppTiling
+from solder.ir.values import Apply, Cast, Indirect, Load, Value
 
 # Loads that are at most this far apart share a pointer, and only then are their strides worth vectorising.
 _NEAR = 8
 _MIN_FP16_LANES = 8
+_MIN_MASKED_LANES = 5
 _INTEGERS = {dtype.itemsize: dtype for dtype in (torch.int8, torch.int16, torch.int32, torch.int64)}
 
 
@@ -35,8 +39,9 @@ class LaneRange(NamedTuple):
 class LaneEmitter(ValueEmitter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
+        self.tiling = kernel.tiling_as(CppTiling)
         self.in_arrays: dict[Node, str] = {}
-        """For each value that is stored in a local array, the current lane's element."""
+        """For each value or store that is held in a local array, the current lane's element."""
         self._selectors: dict[Node, str] = {}
         self.failure_clause = " reduction(|:failed)" if kernel.checks else ""
 
@@ -56,9 +61,11 @@ class LaneEmitter(ValueEmitter):
                 self.emit([node])
 
     @contextmanager
-    def vector_loop(self, lanes: LaneRange, values: Sequence[Node], effects: Sequence[Effect] = ()) -> Iterator[None]:
+    def vector_loop(
+        self, lanes: LaneRange, values: Sequence[Node], effects: Sequence[Effect] = (), ahead: Sequence[Prefetch] = ()
+    ) -> Iterator[None]:
         """A loop over lanes that computes the values, runs the caller's lines, and then performs the effects."""
-        self.hoist([*values, *effects])
+        self.hoist([*values, *effects, *(effect.value for effect in effects if isinstance(effect, Store))])
         # A contiguous fp16 store goes to an fp32 array, which is converted as a whole after the loop.
         narrowed = {
             store: (store.value.operand, self.array("wide", torch.float32, lanes.max_length))
@@ -66,15 +73,41 @@ class LaneEmitter(ValueEmitter):
             if type(store) is Store and isinstance(store.value, Cast) and _is_fp16_row(store, lanes)
         }
         others = [effect for effect in effects if effect not in narrowed]
-        needed = [*values, *(value for value, _ in narrowed.values()), *others]
+        streamed = {
+            store: self.array("line", store.view.dtype, lanes.max_length) for store in self._streamed(others, lanes)
+        }
+        needed = [*values, *(value for value, _ in narrowed.values())]
+        needed += [
+            effect.value if effect in self.in_arrays and isinstance(effect, Store) else effect for effect in others
+        ]
         pointers = self._row_pointers(needed, lanes)
         sources = self.in_arrays | self._widen_fp16(needed, lanes, pointers)
         for load, pointer in pointers.items():
             sources[load] = f"({pointer})[{self.grouped(load.address.coefficient(lanes.axis))}*lane]"
         self._selectors, self.vector_axis = self._blend_masks(needed), lanes.axis
-        if not (lanes.axis.is_reduced and (self.carries or self.kernel.may_collide)):
-            self.line(f"#pragma omp simd{self.failure_clause}")
-        with self.scope(f"for (i64 lane = 0; lane < {lanes.length}; lane++) {{", "}"):
+        is_serial = lanes.axis.is_reduced and bool(self.carries or self.kernel.may_collide)
+        narrowest = (
+            None
+            if is_serial
+            else self._narrowest_under_mask(walk(needed, skip={*self.names, *self.in_arrays}), lanes, pointers)
+        )
+        starts = {item: self.start(item, lanes) for item in (*streamed, *(one.access for one in ahead))}
+
+        def prefetches(first: str, count: str) -> list[str]:
+            wanted = (one for one in ahead if one.access not in streamed)
+            return [
+                f"{one.function}({starts[one.access]} + {self.grouped(one.ahead)} + {first}, {count});"
+                for one in wanted
+            ]
+
+        def copies(first: str, count: str) -> list[str]:
+            return [
+                f"stream({starts[store]} + {first}, {line} + {first}, {count});" for store, line in streamed.items()
+            ]
+
+        self.emit(one.ahead for one in ahead)
+        outer_lines, outer_indent, self.lines, self.indent = self.lines, self.indent, [], 0
+        with self.scope():
             self.assign(lanes.axis.name, torch.int64, "lane" if lanes.first == "0" else f"{lanes.first} + lane")
             self.names[lanes.axis] = lanes.axis.name
             users = walk(needed, skip={*self.names, *sources})
@@ -85,10 +118,37 @@ class LaneEmitter(ValueEmitter):
             yield
             for value, wide in narrowed.values():
                 self.line(f"{wide}[lane] = {self.names[value]};")
-            self.emit_effects(others)
+            self.emit_effects(others, {store: f"{line}[lane]" for store, line in streamed.items()})
+        body, self.lines, self.indent = self.lines, outer_lines, outer_indent
+        pragma = [] if is_serial else [f"#pragma omp simd{self.failure_clause}"]
+        for line in LaneLoop(lanes.length, lanes.max_length, pragma, body, narrowest).lines(prefetches, copies):
+            self.line(line)
         self._selectors, self.vector_axis = {}, None
         for store, (_, wide) in narrowed.items():
             self.line(f"narrow_fp16({self.start(store, lanes)}, {wide}, {lanes.length});")
+
+    def _streamed(self, effects: Sequence[Effect], lanes: LaneRange) -> list[Store]:
+        """The streaming stores: those that fill whole cache lines."""
+        if not self.tiling.streaming_stores:
+            return []
+        return [store for store in effects if isinstance(store, Store) and can_stream(store, self.kernel, lanes.axis)]
+
+    def _narrowest_under_mask(
+        self, nodes: Iterable[Node], lanes: LaneRange, pointers: Mapping[Load, str]
+    ) -> int | None:
+        """The size of the smallest element that the nodes access, if GCC can mask them all, and does it right."""
+        sizes = [torch.float32.itemsize]
+        for node in nodes:
+            if isinstance(node, Scatter | Check | FloorDiv | Mod | Indirect):
+                return None
+            if isinstance(node, Apply) and not vectorises(node):
+                return None
+            if isinstance(node, Access):
+                is_masked = isinstance(node, Load) and node.mask is not ALWAYS and node not in pointers
+                if is_masked or stride_along(node.address, lanes.axis) is not ONE:
+                    return None
+                sizes.append(node.view.dtype.itemsize)
+        return min(sizes) if lanes.max_length >= _MIN_MASKED_LANES else None
 
     def hoist_invariants(self, roots: Sequence[Node], lanes: LaneRange, loops: Sequence[Var]) -> None:
         """Compute what is invariant in `loops` ahead of them, into `steady` arrays with an element for each lane."""
@@ -114,11 +174,14 @@ class LaneEmitter(ValueEmitter):
             if node.operands[0] in self.names
         }
 
-    def emit_effects(self, effects: Sequence[Effect]) -> None:
+    def emit_effects(self, effects: Sequence[Effect], diverted: Mapping[Store, str]) -> None:
+        """A store that is `diverted`, or in a tile, goes to that element of a local array."""
         self.emit(effects)
         for effect in effects:
             if isinstance(effect, Check):
                 self.line(f"failed |= !{self.names[effect.condition]};")
+            elif element := diverted.get(effect) or self.in_arrays.get(effect):
+                self.line(f"{element} = {self.names[effect.value]};")
             else:
                 self.line(self.store(effect))
 

@@ -8,10 +8,12 @@ import torch
 from solder.codegen.emitter import Emitter
 from solder.ir.dtypes import DTYPES, HALVES, SHORT_FLOATS
 from solder.ir.effects import ATOMICS, Access, Scatter, Store
-from solder.ir.index import ONE, Index, Var, within
+from solder.ir.index import ONE, Var, stride_along, within
 from solder.ir.mask import ALWAYS
 from solder.ir.ops import OPS, spell
 from solder.ir.values import TRUE, Apply, Cast, Const, IndexValue, Indirect, Load, Value
+
+_COST_OF_A_CALL = 16
 
 
 def element_type(dtype: torch.dtype) -> str:
@@ -19,10 +21,11 @@ def element_type(dtype: torch.dtype) -> str:
     return "u8" if dtype == torch.bool else DTYPES[dtype].cpp
 
 
-def stride_along(address: Index, axis: Var) -> Index | None:
-    """How far the address moves when the axis moves by one, if that is the same everywhere."""
-    stride = address.coefficient(axis)
-    return None if stride.free or axis in (address - stride * axis.index).free else stride
+def vectorises(value: Apply) -> bool:
+    """Whether the operation is neither a call into the C library nor an integer division."""
+    dtype = value.operands[-1].dtype
+    function = spell(OPS[value.op].cpp, dtype, *[""] * len(value.operands)).partition("(")[0]
+    return value.op != "quotient" and (OPS[value.op].cost < _COST_OF_A_CALL or function.startswith("vector_"))
 
 
 class ValueEmitter(Emitter):

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import ClassVar
 
-from solder.ir.index import Index, Shape
+from solder.ir.index import ONE, ZERO, Index, Shape, Var, stride_along
+from solder.ir.mask import ALWAYS
 from solder.ir.memory import View
 from solder.ir.node import Lookup, N, Node, rewrite
 from solder.ir.values import Load, Value, load
@@ -52,6 +53,13 @@ class Check(Node):
 
 Effect = Store | Check
 Access = Load | Store
+
+
+def is_transposed(access: Access, down: Var, across: Var) -> bool:
+    """Whether a plain access is contiguous down a tile, and strided across it."""
+    if isinstance(access, Scatter) or (isinstance(access, Load) and access.mask is not ALWAYS):
+        return False
+    return stride_along(access.address, down) is ONE and stride_along(access.address, across) not in (None, ZERO, ONE)
 
 
 def flatten(roots: Iterable[N]) -> tuple[N, ...]:

@@ -301,6 +301,12 @@ def within(index: Index, size: Index) -> bool:
     return nonnegative(index) and nonnegative(size - 1 - index)
 
 
+def stride_along(address: Index, axis: Var) -> Index | None:
+    """How far the address moves when the axis moves by one, if that is the same everywhere."""
+    stride = address.coefficient(axis)
+    return None if stride.free or axis in (address - stride * axis.index).free else stride
+
+
 def _extreme(index: Index, highest: bool) -> Index | None:
     """A bound that is free of loop variables, if one can be found."""
     while atom := next((atom for atom in index.children if atom.free), None):

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from solder.ir.index import Index
 
+MIN_BYTES_TO_STREAM = 32 << 20
+"""Of a result that a CPU writes with streaming stores."""
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -19,6 +22,11 @@ class CppTiling(Tiling):
     """Threads are used from this many points on. 0 means never."""
     row_cache_size: int = 0
     """The stack elements reserved for each value in the row cache."""
+    transposed_rows: int = 0
+    """In an outer reduction, the rows of a tile in which what runs along the reduced axis is transposed."""
+    prefetch: bool = False
+    streaming_stores: bool = False
+    """Large results go to memory past the cache, which then need not read their lines first."""
 
 
 @dataclass(frozen=True)

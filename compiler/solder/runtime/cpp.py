@@ -58,7 +58,7 @@ def load(source: str, flags: Sequence[str]) -> ctypes.CDLL:
 
 class Library:
     def __init__(self, kernels: str) -> None:
-        self._library = load(read_headers("prelude.h", "functions.h") + kernels, _FLAGS)
+        self._library = load(read_headers("prelude.h", "memory.h", "functions.h") + kernels, _FLAGS)
 
     def kernel(self, name: str, pointers: int, sizes: int) -> Callable[..., Any]:
         """Takes addresses, then sizes, then the number of threads. Returns whether a check failed."""

@@ -123,36 +123,3 @@ INLINE void narrow_fp16(fp16* to, const float* from, i64 count) {
   for (; i < count; i++) to[i] = to_fp16(from[i]);
 #endif
 }
-
-template <int FIRST, int N, class V, int... I> INLINE V interleave(V a, V b) {
-  if constexpr (sizeof...(I) >= N) return __builtin_shuffle(a, b, decltype(a == b){I...});
-  else return interleave<FIRST + 1, N, V, I..., FIRST, FIRST + N>(a, b);
-}
-
-// Interleaving N vectors of N elements log N times transposes them.
-template <int N, class T> INLINE void transpose_square(T* to, i64 to_stride, const T* from, i64 from_stride) {
-  typedef T Line __attribute__((vector_size(N * sizeof(T))));
-  Line lines[N], mixed[N];
-  for (int i = 0; i < N; i++) lines[i] = *(vector<T, N>*)(from + i * from_stride);
-#pragma GCC unroll 4
-  for (int round = 1; round < N; round *= 2) {
-    for (int i = 0; i < N / 2; i++) {
-      mixed[2 * i] = interleave<0, N>(lines[i], lines[i + N / 2]);
-      mixed[2 * i + 1] = interleave<N / 2, N>(lines[i], lines[i + N / 2]);
-    }
-    for (int i = 0; i < N; i++) lines[i] = mixed[i];
-  }
-  for (int i = 0; i < N; i++) *(vector<T, N>*)(to + i * to_stride) = lines[i];
-}
-
-// to[row][column] = from[row + column * stride]. The last squares overlap their neighbours.
-template <class T, int WIDTH> static void transpose(T (*to)[WIDTH], const T* from, i64 stride, i64 rows, i64 columns) {
-  constexpr int N = 16 / sizeof(T);
-  const int step = rows < N || columns < N ? 1 : N;
-  for (i64 j = 0; j < columns; j += step)
-    for (i64 i = 0; i < rows; i += step) {
-      const i64 row = lesser(i, rows - step), column = lesser(j, columns - step);
-      if (step == 1) to[row][column] = from[row + column * stride];
-      else transpose_square<N>(to[row] + column, WIDTH, from + row + column * stride, stride);
-    }
-}

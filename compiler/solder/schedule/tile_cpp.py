@@ -9,11 +9,18 @@ from solder.ir.index import ZERO, Index, Mod, Var, as_index, delinearize, nonneg
 from solder.ir.node import walk
 from solder.ir.program import Kernel
 from solder.ir.segments import boundary_of, conditions_of, segments_of
-from solder.ir.tiling import CppTiling
+from solder.ir.tiling import MIN_BYTES_TO_STREAM, CppTiling
 from solder.ir.values import substitute
 from solder.schedule.loops import collapse_axes, contiguous_tail, divisions, next_power_of_2
 from solder.schedule.row_cache import has_costly_columns
-from solder.schedule.traffic import approximate_stride, footprint, is_outer_reduction, operations
+from solder.schedule.traffic import (
+    approximate_stride,
+    bytes_touched,
+    footprint,
+    is_outer_reduction,
+    largest_first,
+    operations,
+)
 
 Axes = Sequence[Var]
 
@@ -22,10 +29,12 @@ _ACCUMULATORS = 64
 _COLUMNS = 256
 _ROWS = 64
 _POINTWISE_BLOCK = 1024
-_TRANSPOSE_TILE = 64, 16
+_TRANSPOSE_TILE = 32, 64
+_TRANSPOSE_TILE_IN_REDUCTION = 64, 32
+_MIN_BYTES_TO_PREFETCH = 2 << 20
 _PERIODS = (2, 3, 4, 8)
 """The interleavings that the C++ compiler turns into shuffles."""
-_MIN_BLOCKS = 8  # Blocks shrink until there are about this many for the threads to share.
+_MIN_BLOCKS = 16  # Blocks shrink until there are about this many for the threads to share.
 _MIN_WORK_TO_THREAD = 1 << 18  # In additions.
 # These bound the copies of a kernel's body, and with them its build time.
 _MAX_SPLIT_POINTS = 8
@@ -33,12 +42,23 @@ _MAX_COPIED_NODES = 4000
 
 
 def with_threads(kernel: Kernel) -> Kernel:
+    """Also chooses how the threads use their caches, which likewise depends on the amount of work."""
+    return _with_threshold(kernel if kernel.template else _with_cache_hints(kernel))
+
+
+def _with_threshold(kernel: Kernel) -> Kernel:
     threshold = max(_MIN_WORK_TO_THREAD // (operations(kernel) + 1), 1)
     always_small = volume(kernel.axes + kernel.reduced).static is not None and kernel.points < threshold
     single_block = all(nonnegative(kernel.blocks[axis] - axis.size) for axis in kernel.axes)
     if always_small or single_block:
         return kernel
     return replace(kernel, tiling=replace(kernel.tiling_as(CppTiling), parallel_threshold=threshold))
+
+
+def _with_cache_hints(kernel: Kernel) -> Kernel:
+    prefetch = bytes_touched(kernel.accesses) >= _MIN_BYTES_TO_PREFETCH
+    streaming = any(footprint(store) >= MIN_BYTES_TO_STREAM for store in kernel.stores)
+    return replace(kernel, tiling=replace(kernel.tiling_as(CppTiling), prefetch=prefetch, streaming_stores=streaming))
 
 
 def tile_for_cpp(kernel: Kernel) -> Kernel:
@@ -54,6 +74,8 @@ def tile_for_cpp(kernel: Kernel) -> Kernel:
         return replace(kernel, tiling=CppTiling(()))
     outer, inner = contiguous_tail(kernel, kernel.axes, _divisions_left)
     if kernel.reduced:
+        if tiled := _with_transposed_rows(kernel, outer, inner):
+            return tiled
         kernel = collapse_axes(kernel, [outer, inner], [kernel.reduced])
         block = next_power_of_2(volume(kernel.axes).hint // _MIN_BLOCKS)
         return _with_blocks(kernel, {kernel.axes[-1]: min(max(block, _ACCUMULATORS), _COLUMNS)})
@@ -68,6 +90,20 @@ def tile_for_cpp(kernel: Kernel) -> Kernel:
         block = next_power_of_2(rows[0].size.hint // _MIN_BLOCKS)
         return _with_blocks(kernel, {rows[0]: min(block, _ROWS), lanes: _COLUMNS})
     return _with_blocks(kernel, {lanes: _POINTWISE_BLOCK})
+
+
+def _with_transposed_rows(kernel: Kernel, outer: Axes, inner: Axes) -> Kernel | None:
+    """For an outer reduction of which some accesses run along the reduced axis."""
+    while unflattened := _unflatten(kernel, kernel.reduced):
+        kernel = unflattened
+    if kernel.may_collide or not (down := _transposed_axes(kernel, kernel.reduced, inner)):
+        return None
+    if down != list(kernel.reduced[-len(down) :]):
+        return None
+    kernel = collapse_axes(kernel, [outer, inner], [kernel.reduced[: -len(down)], down])
+    rows, lanes = _TRANSPOSE_TILE_IN_REDUCTION
+    kernel = _with_blocks(kernel, {kernel.axes[-1]: lanes})
+    return replace(kernel, tiling=replace(kernel.tiling_as(CppTiling), transposed_rows=rows))
 
 
 def _with_blocks(kernel: Kernel, wanted: dict[Var, int]) -> Kernel:
@@ -106,13 +142,13 @@ def _unflatten(kernel: Kernel, axes: Axes) -> Kernel | None:
 
 
 def _transposed_axes(kernel: Kernel, outer: Axes, inner: Axes) -> Axes:
-    """Find the largest load that is transposed to the inner axes. Returns the outer axes it is contiguous along."""
-    for load in sorted(kernel.loads, key=footprint, reverse=True):
-        if approximate_stride(load.address, inner[-1]) <= max(_PERIODS):
+    """Find the largest access that is transposed to the inner axes. Returns the outer axes it is contiguous along."""
+    for access in largest_first(kernel):
+        if isinstance(access, Scatter) or approximate_stride(access.address, inner[-1]) <= max(_PERIODS):
             continue
         run: list[Var] = []
         for axis in reversed(outer):
-            if load.address.coefficient(axis) is volume(run):
+            if access.address.coefficient(axis) is volume(run):
                 run.insert(0, axis)
         if volume(run).hint >= max(_PERIODS):
             return run
