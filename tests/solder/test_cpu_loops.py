@@ -3,6 +3,7 @@
 import itertools
 import random
 
+import numpy
 import pytest
 import torch
 import torch.nn.functional as F
@@ -121,6 +122,7 @@ def test_every_short_float_rounds_as_in_eager(dtype):
 
 def test_functions_are_within_three_units_in_the_last_place():
     names = ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tanh", "erf"]
+    names += ["tan", "sinh", "cosh", "asinh", "acosh", "atanh", "atan", "asin", "acos"]
     special = [0.0, -0.0, 1, -1, 2, -3, 0.5, 1000, 1e-45, torch.inf, -torch.inf, torch.nan]
     bases, powers = torch.tensor(list(itertools.product(special, special))).T
     any_bits = torch.randint(-(2**31), 2**31, (20_000,), dtype=torch.int32).view(torch.float32)
@@ -128,17 +130,40 @@ def test_functions_are_within_three_units_in_the_last_place():
     y = torch.cat([powers, torch.randn(30_000) * 3, (torch.randn(30_000) * 9).round()])
 
     def program(x, y):
-        return [*(getattr(torch, name)(x) for name in names), x**y, (x.double() * 8).exp()]
+        return [*(getattr(torch, name)(x) for name in names), x**y, x.atan2(y), x.hypot(y)]
 
-    *singles, double = torch.compile(program, backend="solder")(x, y)
-    *exact, exact_double = program(x.double(), y.double())
-    torch.testing.assert_close(double, exact_double, rtol=3 * 2.0**-52, atol=2e-323, equal_nan=True)
-    for name, got, want in zip([*names, "pow"], singles, exact, strict=True):
+    singles, exact = torch.compile(program, backend="solder")(x, y), program(x.double(), y.double())
+    for name, got, want in zip([*names, "pow", "atan2", "hypot"], singles, exact, strict=True):
         finite, size = want.float().isfinite(), want.float().abs()
         unit = size.nextafter(torch.tensor(torch.inf)) - size
         assert ((got - want).abs() <= 3 * unit)[finite].all(), name
         assert torch.equal(got.signbit()[finite], want.signbit()[finite]), name
         torch.testing.assert_close(got[~finite], want.float()[~finite], equal_nan=True, msg=name)
+
+
+def test_functions_of_doubles():
+    special = torch.tensor(
+        [0.0, -0.0, 1, -1, 5e-324, 709.7, 710, torch.inf, -torch.inf, torch.nan], dtype=torch.float64
+    )
+    any_bits = torch.randint(-(2**63), 2**63 - 1, (20_000,)).view(torch.float64)
+    x = torch.cat([special, any_bits, *(torch.randn(20_000, dtype=torch.float64) * scale for scale in (1, 300))])
+
+    def program(x):
+        return x.exp(), x.expm1(), x.log(), x.log1p(), x.tanh()
+
+    got = torch.compile(program, backend="solder")(x)
+    torch.testing.assert_close(got, program(x), rtol=3 * 2.0**-52, atol=2e-323, equal_nan=True)
+
+
+def test_a_remainder_is_exact():
+    special = torch.tensor([0.0, -0.0, 1, -3, 6, 1e-45, 3.4e38, torch.inf, -torch.inf, torch.nan])
+    any_bits = torch.randint(-(2**31), 2**31, (50_000, 2), dtype=torch.int32).view(torch.float32)
+    x, y = torch.cat([torch.cartesian_prod(special, special), any_bits]).T.contiguous()
+    with numpy.errstate(invalid="ignore"):  # Eager overflows where the quotient does.
+        want = torch.from_numpy(numpy.fmod(x.numpy(), y.numpy()))
+    got = torch.compile(torch.fmod, backend="solder")(x, y)
+    assert torch.equal(got.isnan(), want.isnan())
+    assert torch.equal(got.view(torch.int32)[~want.isnan()], want.view(torch.int32)[~want.isnan()])
 
 
 def test_neighbouring_strided_loads_under_one_mask():

@@ -10,10 +10,8 @@ from solder.ir.dtypes import DTYPES, HALVES, SHORT_FLOATS
 from solder.ir.effects import ATOMICS, Access, Scatter, Store
 from solder.ir.index import ONE, Var, stride_along, within
 from solder.ir.mask import ALWAYS
-from solder.ir.ops import OPS, spell
+from solder.ir.ops import CALL_COST, OPS, spell
 from solder.ir.values import TRUE, Apply, Cast, Const, IndexValue, Indirect, Load, Value
-
-_COST_OF_A_CALL = 16
 
 
 def element_type(dtype: torch.dtype) -> str:
@@ -25,7 +23,7 @@ def vectorises(value: Apply) -> bool:
     """Whether the operation is neither a call into the C library nor an integer division."""
     dtype = value.operands[-1].dtype
     function = spell(OPS[value.op].cpp, dtype, *[""] * len(value.operands)).partition("(")[0]
-    return value.op != "quotient" and (OPS[value.op].cost < _COST_OF_A_CALL or function.startswith("vector_"))
+    return value.op != "quotient" and (OPS[value.op].cost < CALL_COST or function.startswith("vector_"))
 
 
 class ValueEmitter(Emitter):

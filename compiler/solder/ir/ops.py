@@ -10,7 +10,10 @@ from solder.ir.dtypes import DTYPES, FLOATS, INTEGERS, SAME_WIDTH
 
 NUMBERS = FLOATS + INTEGERS
 BITS = (*INTEGERS, torch.bool)
-_VECTORISED_IN_CPP = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "sin", "cos", "tanh", "erf")
+CALL_COST = 16
+"""A function that costs less than this is an instruction of the processor."""
+_SCALAR_IN_CPP = ("erfc", "lgamma")
+_VECTORISED_FOR_FP64 = ("exp", "expm1", "log", "log1p", "tanh")
 
 Spelling = str | dict[tuple[torch.dtype, ...], str]
 """A format string over the operands, or one for each group of operand types."""
@@ -45,8 +48,8 @@ def _comparison(symbol: str, reference: Callable[..., Tensor]) -> Op:
 def _library(name: str, reference: Callable[..., Tensor], arity: int = 1, cost: int = 16, triton: Spelling = "") -> Op:
     """A function that libm and libdevice both have."""
     operands = ", ".join(["{}"] * arity)
-    single = f"vector_{name}" if name in _VECTORISED_IN_CPP else f"{name}f"
-    double = "vector_exp" if name == "exp" else name
+    single = f"{name}f" if name in _SCALAR_IN_CPP or cost < CALL_COST else f"vector_{name}"
+    double = f"vector_{name}" if name in _VECTORISED_FOR_FP64 else name
     cpp = _by_width(f"{single}({operands})", f"{double}({operands})")
     return Op(arity, FLOATS, reference, triton or f"libdevice.{name}({operands})", cpp, cost)
 

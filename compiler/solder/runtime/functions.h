@@ -68,16 +68,18 @@ INLINE float vector_exp(float x) {
   return join_exp(split_exp(pick(vanishes, 0, pick(x > 89, 89, x))), vanishes);
 }
 
-INLINE double vector_exp(double x) {
-  const bool vanishes = x < -746;
-  const double y = pick(vanishes, 0, pick(x > 710, 710, x));
-  const double rounded = mul_add(y, LOG2_E, WIDE_ROUNDER), n = rounded - WIDE_ROUNDER;
-  const double r = mul_add(n, -WIDE_LN2_LOW, mul_add(n, -WIDE_LN2_HIGH, y));
+INLINE Exponential<double> split_exp(double x) {
+  const double rounded = mul_add(x, LOG2_E, WIDE_ROUNDER), n = rounded - WIDE_ROUNDER;
+  const double r = mul_add(n, -WIDE_LN2_LOW, mul_add(n, -WIDE_LN2_HIGH, x));
   const double rest = horner(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880,
                              1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
   const u64 low = bits_of(rounded) << 51 & 0x7ff0000000000000;
-  const u64 high = (bits_of(rounded) << 52) - low;
-  return join_exp<double>({mul_add(r * r, rest, r), double_of(low), double_of(high)}, vanishes);
+  return {mul_add(r * r, rest, r), double_of(low), double_of((bits_of(rounded) << 52) - low)};
+}
+
+INLINE double vector_exp(double x) {
+  const bool vanishes = x < -746;
+  return join_exp(split_exp(pick(vanishes, 0, pick(x > 710, 710, x))), vanishes);
 }
 
 INLINE float vector_exp2(float x) {
@@ -90,6 +92,17 @@ INLINE float vector_expm1(float x) {
   const auto [q, low, high] = split_exp(pick(x < -20, -20, pick(x > 89, 89, x)));
   const float inverse = float_of(2 * bits_of(1.f) - bits_of(high));
   return __builtin_copysignf(mul_add(q, low, low - inverse) * high, x);
+}
+
+INLINE double vector_expm1(double x) {
+  const auto [q, low, high] = split_exp(pick(x < -40, -40, pick(x > 710, 710, x)));
+  const double inverse = double_of(2 * bits_of(1.) - bits_of(high));
+  return __builtin_copysign(mul_add(q, low, low - inverse) * high, x);
+}
+
+INLINE double vector_tanh(double x) {
+  const double growth = vector_expm1(2 * pick(fabs(x) > 20, 20, fabs(x)));
+  return __builtin_copysign(growth / (growth + 2), x);
 }
 
 INLINE float vector_tanh(float x) {
@@ -132,8 +145,8 @@ INLINE double wide_log2(float x) {
   return mul_add(s * (2 * LOG2_E), horner(s * s, 1., 1. / 3, 1. / 5, 1. / 7, 1. / 9, 1. / 11, 1. / 13), double(n));
 }
 
-INLINE float log_or_limit(float x, float result) {
-  return pick((x > 0) & (x < INFINITE), result, pick(x == 0, -INFINITE, pick(x < 0, NOT_A_NUMBER, x)));
+template <class T> INLINE T log_or_limit(T x, T result) {
+  return pick((x > 0) & (x < INFINITE), result, pick(x == 0, T(-INFINITE), pick(x < 0, T(NOT_A_NUMBER), x)));
 }
 
 INLINE float vector_log(float x) {
@@ -146,16 +159,33 @@ INLINE float vector_log2(float x) {
   return log_or_limit(x, mul_add(log_near_one(f), float(LOG2_E), n));
 }
 
-INLINE float vector_log10(float x) { return log_or_limit(x, wide_log2(x) * 0.3010299956639812); }
+INLINE float vector_log10(float x) { return log_or_limit<float>(x, wide_log2(x) * 0.3010299956639812); }
 
 INLINE float vector_log1p(float x) {
   const float sum = 1 + x, lost = pick((sum > 0) & (sum < 0x1p24f), (x - (sum - 1)) / sum, 0);
   return __builtin_copysignf(vector_log(sum) + lost, x);
 }
 
+INLINE double vector_log(double x) {
+  const bool subnormal = x < 0x1p-1022;
+  const u64 bits = bits_of(pick(subnormal, x * 0x1p52, x));
+  const u64 exponent = (bits - bits_of(0.7071067811865476) + bits_of(1.)) >> 52;
+  const double n = double_of(bits_of(0x1p52) | exponent) - pick(subnormal, 0x1p52 + 1075, 0x1p52 + 1023);
+  const double f = double_of(bits - (exponent << 52) + bits_of(1.)) - 1, s = f / (2 + f);
+  const double rest =
+      horner(s * s, 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13, 2. / 15, 2. / 17, 2. / 19, 2. / 21);
+  const double near_one = mul_add(s, mul_add(s * s, rest, -f), f);
+  return log_or_limit(x, mul_add(n, WIDE_LN2_HIGH, mul_add(n, WIDE_LN2_LOW, near_one)));
+}
+
+INLINE double vector_log1p(double x) {
+  const double sum = 1 + x, lost = pick((sum > 0) & (sum < 0x1p53), (x - (sum - 1)) / sum, 0);
+  return __builtin_copysign(vector_log(sum) + lost, x);
+}
+
 INLINE float vector_pow(float x, float y) {
   const float size = fabsf(x);
-  const double power = y * pick((size > 0) & (size < INFINITE), wide_log2(size), double(log_or_limit(size, 0)));
+  const double power = y * pick((size > 0) & (size < INFINITE), wide_log2(size), double(log_or_limit(size, 0.f)));
   const double t = pick(power < -160, -160, pick(power > 160, 160, power)), rounded = t + (0x1.8p52 + 1023);
   const double rest = horner((t - (rounded - (0x1.8p52 + 1023))) * LN2, 1., 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120,
                              1. / 720, 1. / 5040, 1. / 40320);
@@ -186,3 +216,65 @@ INLINE float sine(float x, double phase) {
 
 INLINE float vector_sin(float x) { return float_of(bits_of(sine(fabsf(x), 0)) ^ (bits_of(x) & 0x80000000)); }
 INLINE float vector_cos(float x) { return sine(fabsf(x), 0.25); }
+INLINE float vector_tan(float x) { return vector_sin(x) / vector_cos(x); }
+
+// The rarer functions go through double, where plain formulas neither overflow nor lose digits that matter.
+
+INLINE float vector_sinh(float x) {
+  const double growth = vector_expm1(double(pick(fabsf(x) > 100, 100, fabsf(x))));
+  return __builtin_copysignf((growth + growth / (growth + 1)) / 2, x);
+}
+
+INLINE float vector_cosh(float x) {
+  const double power = vector_exp(double(fabsf(x)));
+  return (power + 1 / power) / 2;
+}
+
+// The logarithm of x + sqrt(x * x + 1), which is its own argument where that sum would round x away.
+INLINE float vector_asinh(float x) {
+  const double size = fabsf(x);
+  return __builtin_copysignf(pick(size < 0x1p-13, size, vector_log(size + sqrt(size * size + 1))), x);
+}
+
+INLINE float vector_acosh(float x) { return pick(x < 1, NOT_A_NUMBER, float(vector_log(x + sqrt(double(x) * x - 1)))); }
+
+INLINE float vector_atanh(float x) {
+  const double size = fabsf(x);
+  return __builtin_copysignf(pick(size < 0x1p-13, size, vector_log((1 + size) / (1 - size)) / 2), x);
+}
+
+INLINE float vector_hypot(float x, float y) {
+  const float length = sqrt(double(x) * x + double(y) * y);
+  return pick((fabsf(x) == INFINITE) | (fabsf(y) == INFINITE), INFINITE, length);
+}
+
+INLINE float vector_atan2(float y, float x) {
+  constexpr double PI = 3.141592653589793;
+  const double across = fabsf(x), up = fabsf(y);
+  const bool steep = up > across;
+  const double low = pick(steep, across, up), high = pick(steep, up, across);
+  // Beyond an eighth of pi, the angle is measured from the diagonal.
+  const bool diagonal = low > high * 0.41421356, level = (low == high) | ((low == 0) & (high > 0));
+  const double t = pick(level, 0, pick(diagonal, low - high, low) / pick(diagonal, low + high, high));
+  const double series = horner(t * t, 1., -1. / 3, 1. / 5, -1. / 7, 1. / 9, -1. / 11, 1. / 13, -1. / 15, 1. / 17);
+  const double octant = mul_add(t, series, pick(diagonal | (level & (low == INFINITE)), PI / 4, 0));
+  const double quadrant = pick(steep, PI / 2 - octant, octant);
+  return __builtin_copysignf(pick(__builtin_copysign(1., double(x)) < 0, PI - quadrant, quadrant), y);
+}
+
+INLINE float vector_atan(float x) { return vector_atan2(x, 1); }
+INLINE float vector_asin(float x) { return vector_atan2(x, sqrtf(1 - double(x) * x)); }
+INLINE float vector_acos(float x) { return vector_atan2(sqrtf(1 - double(x) * x), x); }
+
+INLINE float vector_fmod(float x, float y) {
+#ifdef __FP_FAST_FMAF
+  // Each step is exact, and takes 51 bits off a quotient of at most 277.
+  const double divisor = fabsf(y), inverse = 1 / divisor;
+  double rest = fabsf(x);
+#pragma GCC unroll 6
+  for (int step = 0; step < 6; step++) rest = mul_add(rint(rest * inverse), -divisor, rest);
+  return pick(fabsf(x) < fabsf(y), x, __builtin_copysignf(pick(rest < 0, rest + divisor, rest), x));
+#else
+  return fmodf(x, y);
+#endif
+}
