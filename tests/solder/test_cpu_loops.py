@@ -208,7 +208,7 @@ def test_a_masked_tail_touches_nothing_past_its_row(dtype):
         return x.amax(1), (x * 2).sum(0), x > 1
 
     first, *others = [(whole(3, length, dtype=dtype), whole(3, length, dtype=dtype)) for length in range(133, 3, -7)]
-    assert "i32(k) <" in source(program, *first)
+    assert "i32(slot) <" in source(program, *first)
     check(program, *first, rung="cpp", tolerance=0, dynamic=True, then=others)
 
 

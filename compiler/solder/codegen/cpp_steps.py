@@ -33,8 +33,11 @@ class LaneLoop(NamedTuple):
         return lines
 
     def _all_lanes(self) -> list[str]:
-        if not self.narrowest or self._is_multiple_of(_WIDEST_VECTOR_BYTES // self.narrowest):
+        # GCC itself finishes a loop with half a vector.
+        if not self.narrowest or self._is_multiple_of(_WIDEST_VECTOR_BYTES // 2 // self.narrowest):
             return self._plain("0", self.length)
+        if self.max_length * self.narrowest <= _WIDEST_VECTOR_BYTES:
+            return self._masked("0")
         whole = f"(({self.length}) & -{self._vector})"
         return [*self._plain("0", whole), *self._masked(whole)]
 
@@ -50,8 +53,8 @@ class LaneLoop(NamedTuple):
 
     def _masked(self, first: str) -> list[str]:
         """GCC would end a loop in scalar code, but it turns a condition into masked loads and stores."""
-        one_lane = ["const i64 lane = step + k;", *_block(f"if (i32(k) < i32({self.length} - step))", self.body)]
-        vector = [*self.pragma, *_block(f"for (i64 k = 0; k < {self._vector}; k++)", one_lane)]
+        one_lane = ["const i64 lane = step + slot;", *_block(f"if (i32(slot) < i32({self.length} - step))", self.body)]
+        vector = [*self.pragma, *_block(f"for (i64 slot = 0; slot < {self._vector}; slot++)", one_lane)]
         return _block(f"for (i64 step = {first}; step < {self.length}; step += {self._vector})", vector)
 
 
