@@ -77,7 +77,7 @@ def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
         if options.attention != "aten":
             library_pays = partial(attention.library_pays, target, attention.BACKWARD)
             recompute_scores(graph, library_pays if options.attention == "auto" else None)
-        choose_layouts(graph)
+    choose_layouts(graph, on_cpu=target.language == "cpp")
 
 
 def lower_graph(

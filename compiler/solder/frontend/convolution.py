@@ -16,6 +16,7 @@ aten = torch.ops.aten
 
 MAX_TAPS = 49
 """A depthwise kernel writes its terms out."""
+MAX_INLINED_TAPS = 8
 CHANNEL_GROUP = 8
 """The library's fast kernels take channels in groups of this many."""
 _MIN_LAYERS_TO_CONVERT = 3
@@ -47,9 +48,11 @@ class Convolution:
     transposed: bool
     output_padding: list[int]
     groups: int
+    on_cpu: bool
+    """Whether the target is, whatever device the examples have."""
 
     @staticmethod
-    def match(node: fx.Node) -> "Convolution | None":
+    def match(node: fx.Node, on_cpu: bool) -> "Convolution | None":
         """From `convolution` or `convolution_backward`. What ATen would refuse is left to it, and keeps its error."""
         if node.target is aten.convolution.default:
             result, (x, weight, bias, *settings) = example((node, node.args))
@@ -64,7 +67,7 @@ class Convolution:
         if not all(isinstance(item, int) for item in tree_leaves(settings)) or x.dim() != weight.dim():
             return None
         settings = [list(item) * ((x.dim() - 2) // len(item)) if isinstance(item, list) else item for item in settings]
-        found = Convolution(x, weight, *settings)
+        found = Convolution(x, weight, *settings, on_cpu)
         is_valid = min(found.padding) >= 0 and min(found.stride + found.dilation) > 0 and found._gives(result)
         bias_fits = bias is None or bias.shape == result.shape[1:2]
         return found if is_valid and bias_fits and x.dtype in (*HALVES, torch.float32) else None
@@ -93,7 +96,9 @@ class Convolution:
 
     @property
     def is_depthwise(self) -> bool:
-        return self.groups > 1 and self.size(1, 2) == 1 and not self.transposed and self.taps <= MAX_TAPS
+        """And solder's kernel is the faster, which on a CPU it is only for a short window along a sequence."""
+        most_taps = MAX_TAPS if not self.on_cpu else MAX_INLINED_TAPS if self.x.dim() == 3 else 0
+        return self.groups > 1 and self.size(1, 2) == 1 and not self.transposed and self.taps <= most_taps
 
     @property
     def uses_tensor_cores(self) -> bool:
@@ -104,19 +109,24 @@ class Convolution:
     def is_matmul(self) -> bool:
         is_pointwise = self.taps == self.groups == max(self.stride) == 1 and not (any(self.padding) or self.transposed)
         # Convolutions and matmuls each have their own switch for TF32.
-        full_precision = not self.uses_tensor_cores and torch.backends.cuda.matmul.fp32_precision != "tf32"
+        if self.on_cpu:
+            mkldnn: Any = torch.backends.mkldnn
+            full_precision = {mkldnn.conv.fp32_precision, mkldnn.matmul.fp32_precision} <= {"ieee", "none"}
+        else:
+            full_precision = not self.uses_tensor_cores and torch.backends.cuda.matmul.fp32_precision != "tf32"
         return is_pointwise and (self.x.dtype in HALVES or full_precision)
 
     @property
     def allows_channels_last(self) -> bool:
         """ATen makes the operands of a 1-D convolution contiguous."""
-        return self.uses_tensor_cores and self.x.dim() > 3
+        return (self.on_cpu or self.uses_tensor_cores) and self.x.dim() > 3
 
     @property
     def has_few_channels(self) -> bool:
         """As a network's first layer has, which reads the image."""
         is_plain = self.groups == max(self.dilation) == 1 and not self.transposed and self.x.dim() == 4
-        return is_plain and self.size(1, 2) < CHANNEL_GROUP and self.taps > 1 and self.size(0) < math.inf
+        is_narrow = self.size(1, 2) < CHANNEL_GROUP and not self.on_cpu
+        return is_plain and is_narrow and self.taps > 1 and self.size(0) < math.inf
 
     @property
     def wider_group(self) -> int | None:
@@ -124,10 +134,10 @@ class Convolution:
         width = self.size(1, 2)
         is_even = self.groups > 1 and self.size(0, 1) == width * self.groups < math.inf and not self.transposed
         wider = 1 << (int(width) - 1).bit_length() if is_even else 0
-        return wider if _MIN_PADDED_GROUP <= width < wider <= _MAX_PADDED_GROUP else None
+        return wider if _MIN_PADDED_GROUP <= width < wider <= _MAX_PADDED_GROUP and not self.on_cpu else None
 
 
 def channels_last_pays(forward: Sequence[Convolution]) -> bool:
-    """Tensor cores need channels last, so the library would convert at each call. The other forms gain less by it."""
+    """The libraries' kernels need channels last, so each call would convert. The other forms gain less by it."""
     layers = [one for one in forward if one.allows_channels_last]
     return len(layers) >= _MIN_LAYERS_TO_CONVERT or not all(one.is_depthwise or one.is_matmul for one in layers)

@@ -1,4 +1,4 @@
-"""Rewrites a convolution, or its backward pass, into the form that runs fastest on a GPU.
+"""Rewrites a convolution, or its backward pass, into the form that runs fastest.
 
 A depthwise one becomes a kernel of solder's own, and a 1 × 1 one a matmul. The library keeps the rest.
 """
@@ -71,6 +71,8 @@ class _Forms:
         x, last = self._as_in_eager(x), in_order(result, self.channels_last)
         # Strides that differ only in form would make a returned result a view, whose updates autograd cannot see.
         result = last if self.converts and not same_layout(last, result) else result
+        if layer.on_cpu:  # There the bias costs the library nothing.
+            return call(aten.convolution.default, x, self._arranged(weight), bias, *layer.settings, result=result)
         product = call(aten.convolution.default, x, self._arranged(weight), None, *layer.settings, result=result)
         return self._with_bias(product, bias)
 
@@ -113,7 +115,7 @@ class _Forms:
         if layer.is_depthwise and len(self.image) == 1 and layer.taps <= _MAX_TAPS_OF_WEIGHT_GRADIENT:
             arguments = gradient, x, weight, None, *layer.settings
             return editor.call(convolution.depthwise_weight_gradient, *arguments, result=result)
-        if self.converts and layer.groups > 1 and 1 < layer.size(1, 2) < CHANNEL_GROUP:
+        if self.converts and not layer.on_cpu and layer.groups > 1 and 1 < layer.size(1, 2) < CHANNEL_GROUP:
             # With such narrow groups, this one call is faster channels-first by more than converting takes.
             order = [0, 1, *self.image]
             operands = (editor.in_order(operand, order) for operand in (gradient, x, weight))
@@ -147,7 +149,7 @@ class _Forms:
     def _multiplies(self, x: fx.Node) -> bool:
         """With channels first each image is a matrix, which is fast only with aligned rows."""
         pixels = math.prod(map(Sizes.hint, example(x).shape[2:]))
-        return self.layer.is_matmul and (_has_channels_last(x) or pixels % 8 == 0)
+        return self.layer.is_matmul and (_has_channels_last(x) or (pixels % 8 == 0 and not self.layer.on_cpu))
 
     def _matmul(self, x: fx.Node, matrix: fx.Node, bias: fx.Node | None) -> fx.Node:
         """`matrix` has a row for each channel of the result."""

@@ -38,9 +38,9 @@ _FOLLOWERS = _operations("""
 _READERS = _operations("clone mm addmm native_layer_norm sym_size sym_numel")
 
 
-def choose_layouts(module: fx.GraphModule) -> None:
+def choose_layouts(module: fx.GraphModule, on_cpu: bool) -> None:
     graph = module.graph
-    convolutions = {node: found for node in graph.nodes if (found := Convolution.match(node))}
+    convolutions = {node: found for node in graph.nodes if (found := Convolution.match(node, on_cpu))}
     if not convolutions:
         return
     simplify_layers(graph)

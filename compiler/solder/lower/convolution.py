@@ -4,7 +4,12 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from solder.frontend.convolution import depthwise_convolution, depthwise_input_gradient, depthwise_weight_gradient
+from solder.frontend.convolution import (
+    MAX_INLINED_TAPS,
+    depthwise_convolution,
+    depthwise_input_gradient,
+    depthwise_weight_gradient,
+)
 from solder.ir.effects import UNIQUE, Scatter
 from solder.ir.index import ONE, ZERO, Index, Shape, as_index, ceil_div, variable, volume
 from solder.ir.mask import ALWAYS, Mask, in_bounds
@@ -15,7 +20,6 @@ from solder.ir.windows import sum_of_products
 from solder.lower.rule import Site, lowers, static
 
 Steps = Sequence[int]
-_MAX_INLINED_TAPS = 8
 
 
 def _taps(counts: Iterable[Index | int]) -> Iterator[Shape]:
@@ -55,7 +59,7 @@ def _define_sum(site: Site, element: Value, factor: Value, window: Shape, bias: 
     """As a reduction it keeps out of other kernels' loops. Only a short 1-D window is cheap enough to be inlined."""
     over = axes_of(window)
     total: Value = Reduce(element.dtype, "add", element * factor)
-    if not over or (site.out.rank == 3 and static(volume(over)) <= _MAX_INLINED_TAPS):
+    if not over or (site.out.rank == 3 and static(volume(over)) <= MAX_INLINED_TAPS):
         total, over = sum_of_products((element, factor), over), ()
     site.define(site.out, total + load(bias, [site.index[1]]).widened() if bias else total, over)
 
