@@ -23,7 +23,8 @@ _SIZES, _CALLS, _CHECKS = "sizes", "calls", "checks"
 
 
 def fuse(program: Program, target: Target) -> Program:
-    return _fuse_horizontally(drop_dead_stores(group(program, target)), target)
+    fused = drop_dead_stores(group(program, target))
+    return _fuse_horizontally(fused, target) if target.language == "cpp" else fused  # A GPU has combo kernels.
 
 
 def _fuse_horizontally(program: Program, target: Target) -> Program:
@@ -108,7 +109,7 @@ def _candidates(steps: Sequence[Step], target: Target) -> Iterator[_Pair]:
             yield _Pair(earlier in outer_reductions or position in outer_reductions, -size, earlier, position)
 
 
-def _dependencies(program: Program) -> Iterator[set[int]]:
+def dependencies(program: Program) -> Iterator[set[int]]:
     """For each step, the earlier ones that must run before it."""
     writer: dict[object, int] = {}
     readers: dict[object, list[int]] = defaultdict(list)
@@ -139,7 +140,7 @@ class _Groups:
 
     def __init__(self, program: Program) -> None:
         self.steps = dict(enumerate(program.steps))
-        self.needs = dict(enumerate(_dependencies(program)))
+        self.needs = dict(enumerate(dependencies(program)))
         self.merged_into = list(self.steps)
         self.refused: dict[tuple[Step, Step], str] = {}
 
