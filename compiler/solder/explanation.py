@@ -9,13 +9,14 @@ import torch
 from torch.fx import GraphModule
 
 from solder.attention.choose import find_attentions
+from solder.codegen.combo import ComboLaunch
 from solder.codegen.cpp import print_cpp
 from solder.codegen.emitter import kernel_name
 from solder.codegen.launch import grid_size, print_triton, triton_arguments
 from solder.errors import CompileError
 from solder.frontend.capture import trace
 from solder.ir.printer import format_program
-from solder.ir.program import Kernel
+from solder.ir.program import Combo, Kernel
 from solder.ir.tiling import TritonTiling
 from solder.matmul.choose import find_matmuls
 from solder.options import parse_options
@@ -32,7 +33,7 @@ class KernelReport:
     source: str
     bytes_moved: int
     """An estimate, in which an element that is read twice counts once."""
-    _kernel: Kernel = field(repr=False)
+    _kernel: Kernel | Combo = field(repr=False)
     _target: Target = field(repr=False)
 
     @cached_property
@@ -40,9 +41,15 @@ class KernelReport:
         """What `triton.compile` gives. Compiled on first use, for 16-byte aligned tensors."""
         if self._target.language != "triton":
             raise CompileError(f"{self.name} is C++, and has no PTX")
-        from solder.runtime.triton import TritonKernel  # C++ alone must work without Triton.
+        # C++ alone must work without Triton.
+        from solder.runtime.combo import ComboKernel
+        from solder.runtime.triton import TritonKernel
 
-        kernel = TritonKernel(**triton_arguments(self._kernel, self._target))
+        kernel: TritonKernel
+        if isinstance(self._kernel, Combo):
+            kernel = ComboKernel(**ComboLaunch(self._kernel).arguments(self._target))
+        else:
+            kernel = TritonKernel(**triton_arguments(self._kernel, self._target))
         return kernel.compile(kernel.expected_alignment)
 
     @property
@@ -52,11 +59,16 @@ class KernelReport:
     @property
     def programs(self) -> int:
         """The size of a Triton kernel's grid; 1 for C++."""
+        if isinstance(self._kernel, Combo):
+            return ComboLaunch(self._kernel).programs.hint
         return grid_size(self._kernel).hint if self._target.language == "triton" else 1
 
     def __str__(self) -> str:
         facts = [", ".join(self.ops), f"moves {self.bytes_moved:,} bytes"]
-        if isinstance(tiling := self._kernel.tiling, TritonTiling):
+        parts = self._kernel.parts if isinstance(self._kernel, Combo) else (self._kernel,)
+        if len(parts) > 1:
+            facts.append(f"{len(parts)} independent parts")
+        if isinstance(tiling := parts[0].tiling, TritonTiling):
             facts.append(f"programs {self.programs:,}, warps {tiling.warps}")
         return f"# {'; '.join(facts)}\n{self.source}"
 
@@ -114,15 +126,21 @@ def explain(
             for before, find in ((after["lower"], find_attentions), (after["split"], find_matmuls)):
                 timed = timed_kernels(before, find(before, target, settings), target, settings)
                 candidates += [_report(kernel, target) for kernel in timed]
-        kernels += [_report(kernel, target) for kernel in program.kernels]
+        kernels += [_report(kernel, target) for kernel in program.launches]
         scheduled.append(program)
     fallbacks = [name for program in scheduled for name in program.fallbacks]
     refusals = [reason for program in scheduled for reason in program.refusals]
     return Explanation(arch, kernels, fallbacks, refusals, "\n".join(map(format_program, scheduled)), candidates)
 
 
-def _report(kernel: Kernel, target: Target) -> KernelReport:
+def _report(kernel: Kernel | Combo, target: Target) -> KernelReport:
+    if isinstance(kernel, Combo):
+        launch, moved = ComboLaunch(kernel), sum(map(_bytes_moved, kernel.parts))
+        return KernelReport(launch.name, kernel.origins, launch.source(), moved, kernel, target)
     name = kernel_name(kernel)
     source = print_cpp(kernel, name) if target.language == "cpp" else print_triton(kernel)
-    moved = bytes_touched(kernel.loads) + bytes_touched(kernel.stores)
-    return KernelReport(name, kernel.origins, source, moved, kernel, target)
+    return KernelReport(name, kernel.origins, source, _bytes_moved(kernel), kernel, target)
+
+
+def _bytes_moved(kernel: Kernel) -> int:
+    return bytes_touched(kernel.loads) + bytes_touched(kernel.stores)

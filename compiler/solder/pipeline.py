@@ -29,10 +29,12 @@ from solder.options import Options
 from solder.runtime import cache, modules
 from solder.runtime.capturable import can_be_captured, mutated_inputs
 from solder.runtime.replay import Replayer
+from solder.schedule.combine import combine
 from solder.schedule.cse import eliminate_duplicates
 from solder.schedule.fuse import fuse
 from solder.schedule.inline import inline
 from solder.schedule.memory import plan_memory
+from solder.schedule.overwrite import overwrite_operands
 from solder.schedule.reverse_grid import reverse_for_l2
 from solder.schedule.size_variants import add_size_variants
 from solder.schedule.split import split_reductions
@@ -55,6 +57,8 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "tile": partial(tune_tiles if should_autotune(options, target) else tile, target=target),
         "reverse_grid": reverse_for_l2 if target.language == "triton" else lambda tiled: tiled,
         "size_variants": partial(add_size_variants, target=target),
+        "overwrite": overwrite_operands,
+        "combine": partial(combine, target=target),
         "memory": plan_memory,
     }
     verified = None
@@ -130,7 +134,8 @@ def compile_graph(graph: GraphModule, guarded: bool, options: Options) -> Runner
 def _failed_kernel(program: Program, error: CppError | TritonError) -> Kernel | None:
     if isinstance(error, CppError):
         return next((kernel for kernel in program.kernels if cpp_symbol(kernel) in error.log), None)
-    return next((kernel for kernel in program.kernels if kernel_name(kernel) == error.kernel), None)
+    name = error.kernel.removesuffix("_combo")
+    return next((kernel for kernel in program.kernels if kernel_name(kernel) == name), None)
 
 
 def main_device(graph: GraphModule) -> torch.device:

@@ -13,7 +13,7 @@ from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
 from solder.ir.node import Node, map_leaves, walk
 from solder.ir.ops import OPS, REDUCERS
-from solder.ir.program import Call, Handle, Kernel, Matmul, Program, Release, Variable
+from solder.ir.program import Call, Combo, Handle, Kernel, Matmul, Program, Release, Variable
 from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Indirect, Load, MaskValue, Reduce, Scan, Sparse
 
 _SCATTER_REDUCTIONS = {"add": "sum", "maximum": "amax", "minimum": "amin"}
@@ -32,6 +32,9 @@ def evaluate(program: Program, args: Sequence[Any]) -> list[Any]:
                 machine.allocate(written)
         if isinstance(step, Call):
             machine.call(step)
+        elif isinstance(step, Combo):
+            for part in reversed(step.parts):  # Any order must do.
+                machine.run(part)
         elif isinstance(step, Kernel | Matmul):
             machine.run(step if isinstance(step, Kernel) else step.kernel)
     return list(machine.argument(program.outputs))

@@ -12,10 +12,13 @@ import pytest
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from solder.codegen.combo import ComboLaunch
 from solder.codegen.launch import triton_arguments
 from solder.frontend.capture import capture
+from solder.ir.program import Combo
 from solder.options import parse_options
 from solder.pipeline import lower_graph, rewrite_graph, stages
+from solder.runtime.combo import ComboKernel
 from solder.runtime.triton import TritonKernel
 from solder.target import named_target
 from tests.solder.evaluate import evaluate
@@ -71,6 +74,10 @@ class Evaluator:
         return [kernel for program in self.programs for kernel in program.kernels]
 
     @property
+    def launches(self):
+        return [launch for program in self.programs for launch in program.launches]
+
+    @property
     def fallbacks(self):
         return [name for program in self.programs for name in program.fallbacks]
 
@@ -107,7 +114,11 @@ def assert_same(got, want, label, tolerance=None):
 
 
 def compile_for_sm_90(kernel, aligned=True):
-    runnable = TritonKernel(**triton_arguments(kernel, named_target("sm_90", CPU)))
+    target = named_target("sm_90", CPU)
+    if isinstance(kernel, Combo):
+        runnable = ComboKernel(**ComboLaunch(kernel).arguments(target))
+    else:
+        runnable = TritonKernel(**triton_arguments(kernel, target))
     return runnable.compile((aligned,) * len(runnable.expected_alignment))
 
 
@@ -122,7 +133,7 @@ def scheduled(fn, *args, arch="sm_90", dynamic=False, **options):
 def check(fn, *args, rung, tolerance=None, dynamic=False, then=(), **options):
     """Results and mutated inputs must match eager's, on `args` and then on each of `then`."""
     if rung == "sm_90":
-        for kernel in scheduled(fn, *args, dynamic=dynamic, **options).kernels:
+        for kernel in scheduled(fn, *args, dynamic=dynamic, **options).launches:
             assert ".entry solder_" in compile_for_sm_90(kernel).asm["ptx"]
         return None
     torch.compiler.reset()
@@ -164,5 +175,5 @@ def check_gradients(fn, *args, rung):
     assert_same(*results, "results and gradients")
     assert evaluator.fallbacks == []
     if rung == "sm_90":
-        for kernel in evaluator.kernels:
+        for kernel in evaluator.launches:
             assert ".entry solder_" in compile_for_sm_90(kernel).asm["ptx"]

@@ -70,7 +70,7 @@ def test_an_expensive_result_is_stored_rather_than_recomputed_for_each_broadcast
 )
 def test_a_refused_fusion_says_why(fn, reason):
     explained = solder.explain(fn, meta(96, 96), options={"matmul": "template"})
-    assert len(explained.kernels) == 2
+    assert len(scheduled(fn, torch.randn(96, 96).bfloat16(), matmul="template").kernels) == 2
     assert any(reason in refusal for refusal in explained.refusals)
 
 
@@ -150,8 +150,8 @@ def test_grid_sample_stores_short_places_and_bounds_no_size():
     def program(image, grid):
         return F.grid_sample(image, grid, align_corners=False)
 
-    places, _ = scheduled(program, torch.randn(8, 32, 64, 64), torch.randn(8, 64, 64, 2)).kernels
-    assert {store.view.dtype for store in places.stores} - {torch.float32} == {torch.int32}
+    *places, _ = scheduled(program, torch.randn(8, 32, 64, 64), torch.randn(8, 64, 64, 2)).kernels
+    assert {buffer.dtype for kernel in places for buffer in kernel.writes} - {torch.float32} == {torch.int32}
 
     def of_any_height(row, grid, height):
         torch._check((rows := height.item()) >= 2)
@@ -230,7 +230,7 @@ def test_small_independent_kernels_share_a_launch_and_dependent_or_large_ones_do
         return a.sum(1), b.amax(1), c + 1, a.flip(0).t() * 2
 
     inputs = torch.randn(8, 20), torch.randn(8, 20), torch.randn(160)
-    assert len(scheduled(program, *inputs, arch=arch).kernels) == 2
+    assert len(scheduled(program, *inputs, arch=arch).launches) == (2 if arch == "cpu" else 1)
     check(program, *inputs, rung="cpp" if arch == "cpu" else "interpreter")
     large = [torch.empty(1 << 22, device="meta")] * 2
     assert len(solder.explain(lambda a, b: (a + 1, b * 2), large[0], large[1].clone(), arch=arch).kernels) == 2

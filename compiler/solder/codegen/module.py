@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from solder.codegen.combo import ComboLaunch
 from solder.codegen.cpp import print_cpp, print_entry
 from solder.codegen.emitter import kernel_name, parameters, tma_descriptors
 from solder.codegen.launch import grid_size, triton_arguments
@@ -16,7 +17,7 @@ from solder.frontend.torch_private import OpOverload, overload_name
 from solder.ir.index import Index
 from solder.ir.memory import Buffer, View
 from solder.ir.printer import format_index, format_mask
-from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step, Variable, variables_in
+from solder.ir.program import Allocate, Call, Combo, Handle, Kernel, Program, Release, Step, Variable, variables_in
 from solder.runtime import tensors
 from solder.target import Target
 
@@ -52,7 +53,7 @@ class _ModulePrinter:
     def source(self, program: Program) -> str:
         # The body comes first, because printing it collects the kernels and devices that the head defines.
         body = self._body(program)
-        launches = len(program.kernels) + len(program.fallbacks)
+        launches = len(program.launches) + len(program.fallbacks)
         lines = [*self._head(), f"launches = {launches}", "", "", "def call(args):", *(f"    {line}" for line in body)]
         return "\n".join(lines) + "\n"
 
@@ -67,8 +68,10 @@ class _ModulePrinter:
             source = "\n".join(self.cpp)
             lines += ["from solder.runtime.cpp import Library", "", f"library = Library('''\n{source}''')"]
         elif self.kernels and self.on_gpu:
+            lines.append("from solder.runtime.combo import ComboKernel")
             lines += ["from solder.runtime.triton import TritonKernel, compile_ahead", ""]
         elif self.kernels:
+            lines.append("from solder.runtime.interpreter import InterpretedCombo as ComboKernel")
             lines += ["from solder.runtime.interpreter import InterpretedKernel as TritonKernel", ""]
         lines += [f"{name} = {definition}" for definition, name in self.kernels.items()]
         if self.expected and self.on_gpu:
@@ -101,6 +104,9 @@ class _ModulePrinter:
             case Kernel():
                 with blame(step.origins):
                     return self._launch_cpp(step) if self.target.language == "cpp" else [self._launch_triton(step)]
+            case Combo():
+                with blame(step.origins):
+                    return self._launch_combo(step)
             case Allocate(buffer):
                 layout = f"{self._argument(buffer.shape)}, {self._argument(buffer.strides)}"
                 allocate = "empty_on_gpu" if buffer.device.type == "cuda" else "empty_on_cpu"
@@ -114,13 +120,25 @@ class _ModulePrinter:
         call = f"{_function(step.function)}({', '.join(arguments)})"
         return [f"{step.result.name} = {call}" if step.result else call]
 
+    def _define(self, kind: str, source: str, **arguments: Any) -> str:
+        settings = ", ".join(f"{key}={item!r}" for key, item in arguments.items())
+        return self.kernels.setdefault(f"{kind}({settings}, source='''\n{source}''')", f"kernel{len(self.kernels)}")
+
+    def _launch_combo(self, combo: Combo) -> list[str]:
+        """At sizes for which a part needs another variant, each part is launched alone."""
+        launch = ComboLaunch(combo)
+        name = self._define("ComboKernel", **launch.arguments(self.target))
+        self.expected[name] = None
+        together = f"{name}{self._argument(launch.passed())}"
+        conditions = dict.fromkeys(format_mask(part.dispatch.condition) for part in combo.parts if part.dispatch)
+        if not conditions:
+            return [together]
+        alone = [f"    {self._launch_triton(part, reached=False)}" for part in combo.parts]
+        return [f"if {' and '.join(conditions)}:", f"    {together}", "else:", *alone]
+
     def _launch_triton(self, kernel: Kernel, reached: bool = True) -> str:
         """`reached` is false if the traced sizes select an earlier variant of the kernel."""
-        arguments = triton_arguments(kernel, self.target)
-        source = arguments.pop("source")
-        settings = ", ".join(f"{key}={item!r}" for key, item in arguments.items())
-        definition = f"TritonKernel({settings}, source='''\n{source}''')"
-        name = self.kernels.setdefault(definition, f"kernel{len(self.kernels)}")
+        name = self._define("TritonKernel", **triton_arguments(kernel, self.target))
         passed = [format_index(grid_size(kernel)), *(item.name for item in parameters(kernel))]
         for view in (access.view for access in tma_descriptors(kernel)):
             passed.append(self._argument((view.buffer.whole, view.offset, view.shape, view.strides)))

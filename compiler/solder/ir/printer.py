@@ -11,7 +11,7 @@ from solder.ir.index import ZERO, Atom, FloorDiv, Index, Mod, Symbol, Var
 from solder.ir.mask import ALWAYS, Mask
 from solder.ir.memory import Buffer, View
 from solder.ir.node import Node
-from solder.ir.program import Allocate, Call, Handle, Kernel, Matmul, Program, Release, Step, Variable
+from solder.ir.program import Allocate, Call, Combo, Handle, Kernel, Matmul, Program, Release, Step, Variable
 from solder.ir.tiling import Tiling
 from solder.ir.values import Apply, Cast, Const, Dot, IndexValue, Indirect, Load, MaskValue, Reduce, Scan, Sparse, Value
 
@@ -116,6 +116,8 @@ class _Printer:
         match step:
             case Kernel():
                 return self.kernel(step)
+            case Combo():
+                return ["combo:", *_indented(line for part in step.parts for line in self.kernel(part))]
             case Matmul():
                 return ["either:", *_indented([*map(self.call, step.calls), *self.kernel(step.kernel)])]
             case Allocate():

@@ -1,4 +1,4 @@
-"""A program is a list of steps: kernels, host calls, undecided matmuls, allocations and releases."""
+"""A program is a list of steps: kernels, combos of them, host calls, undecided matmuls, allocations and releases."""
 
 from __future__ import annotations
 
@@ -138,6 +138,25 @@ class Kernel:
 
 
 @dataclass(frozen=True, eq=False)
+class Combo:
+    """Independent tiled kernels with equal warps, which share one launch. Each takes a range of its programs."""
+
+    parts: tuple[Kernel, ...]
+
+    @cached_property
+    def reads(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(buffer for part in self.parts for buffer in part.reads))
+
+    @cached_property
+    def writes(self) -> tuple[Buffer, ...]:
+        return tuple(buffer for part in self.parts for buffer in part.writes)
+
+    @property
+    def origins(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(origin for part in self.parts for origin in part.origins))
+
+
+@dataclass(frozen=True, eq=False)
 class Call:
     """A call on the host. Arguments are views, indices, handles and literals, in any nesting of lists."""
 
@@ -197,7 +216,7 @@ class Release:
     writes = ()
 
 
-Step = Kernel | Call | Matmul | Allocate | Release
+Step = Kernel | Combo | Call | Matmul | Allocate | Release
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,8 +240,13 @@ class Program:
         return variables_in(self.outputs)
 
     @property
+    def launches(self) -> list[Kernel | Combo]:
+        return [step for step in self.steps if isinstance(step, Kernel | Combo)]
+
+    @property
     def kernels(self) -> list[Kernel]:
-        return [step for step in self.steps if isinstance(step, Kernel)]
+        """Those in combos too."""
+        return [kernel for step in self.launches for kernel in (step.parts if isinstance(step, Combo) else (step,))]
 
     @property
     def fallbacks(self) -> list[str]:

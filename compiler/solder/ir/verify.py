@@ -1,5 +1,6 @@
 """The rules that every program obeys, checked after each pass."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import torch
@@ -11,18 +12,20 @@ from solder.ir.index import ONE, Var, nonnegative
 from solder.ir.mask import ALWAYS
 from solder.ir.node import Node
 from solder.ir.ops import NUMBERS, OPS, REDUCERS
-from solder.ir.program import Kernel, Matmul, Program, Release, Variable
+from solder.ir.program import Combo, Kernel, Matmul, Program, Release, Variable
 from solder.ir.values import Apply, Dot, Indirect, Load, Reduce, Reduction, Scan, Value
 
 
 def violations(program: Program) -> Iterator[str]:
     defined: set[Variable] = set(program.inputs)
     for position, step in enumerate(program.steps):
-        outputs = () if isinstance(step, Kernel) else step.writes  # A call may name its own `out=`.
+        outputs = () if isinstance(step, Kernel | Combo) else step.writes  # A call may name its own `out=`.
         problems = [f"reads {v.name}, which holds nothing" for v in step.reads if v not in defined and v not in outputs]
         if isinstance(step, Kernel | Matmul):
             problems += _kernel(step if isinstance(step, Kernel) else step.kernel)
-        origins = f" ({describe(step.origins)})" if problems and isinstance(step, Kernel) else ""
+        elif isinstance(step, Combo):
+            problems += _combo(step)
+        origins = f" ({describe(step.origins)})" if problems and isinstance(step, Kernel | Combo) else ""
         yield from (f"step {position}{origins} {problem}" for problem in problems)
         defined.update(step.writes)
         if isinstance(step, Release):
@@ -30,6 +33,15 @@ def violations(program: Program) -> Iterator[str]:
     for variable in program.returned:
         if variable not in defined:
             yield f"returns {variable.name}, which holds nothing"
+
+
+def _combo(combo: Combo) -> Iterator[str]:
+    users = Counter(root for part in combo.parts for root in {one.root for one in (*part.reads, *part.writes)})
+    for buffer in combo.writes:
+        if users[buffer.root] > 1:
+            yield f"has a part that writes {buffer.name}, which another part uses"
+    for part in combo.parts:
+        yield from _kernel(part)
 
 
 def _kernel(kernel: Kernel) -> Iterator[str]:

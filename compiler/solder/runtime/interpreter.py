@@ -17,7 +17,8 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from solder.errors import OutOfBounds
 from solder.ir.ops import INSTRUCTIONS
-from solder.runtime import modules
+from solder.runtime import modules, table
+from solder.runtime.combo import ComboKernel
 from solder.runtime.triton import TritonKernel, aligned_for_tma
 
 
@@ -41,6 +42,14 @@ class InterpretedKernel(TritonKernel):
         return _alias(arg, 0, arg.shape, arg.stride()) if isinstance(arg, Tensor) else arg
 
 
+class InterpretedCombo(InterpretedKernel, ComboKernel):
+    """The table is a tensor."""
+
+    def __call__(self, programs: int, *args: Any) -> None:
+        words, aligned = table.build(*args)
+        super().__call__(programs, torch.tensor(words, device="cpu"), *table.multiples(aligned).values())
+
+
 def _alias(tensor: Tensor, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
     """The same memory under a fresh version counter, as the interpreter writes every argument back."""
     return tensor.detach().new_empty(0).set_(tensor.untyped_storage(), tensor.storage_offset() + offset, shape, strides)
@@ -55,9 +64,9 @@ def _through_torch(function: Callable[..., Tensor], *operands: Any) -> Any:
 
 
 def _instruction(text: str, _constraints: str, operands: list[Any], *_: Any) -> Any:
-    if "shfl.sync.idx" in text:  # A lookup in a table that a warp holds in its lanes.
-        table, position = operands
-        return tl.load(table + position)
+    if "shfl.sync.idx" in text or "ld.param" in text:  # A lookup in a table that is in a warp's lanes, or a parameter.
+        start, position = operands
+        return tl.load(start + position)
     return _through_torch(INSTRUCTIONS[text], *operands)
 
 

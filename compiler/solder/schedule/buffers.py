@@ -6,7 +6,7 @@ from functools import partial
 from solder.ir.effects import Store
 from solder.ir.memory import Buffer, replace_buffers_in_views
 from solder.ir.node import Lookup, Node, rewrite
-from solder.ir.program import Call, Kernel, Step
+from solder.ir.program import Call, Combo, Kernel, Step
 from solder.ir.values import Load
 
 
@@ -28,6 +28,8 @@ def replace_buffers(step: Step, replacements: dict[Buffer, Buffer]) -> Step:
 
     if isinstance(step, Kernel):
         return moved(step)
+    if isinstance(step, Combo):
+        return Combo(tuple(map(moved, step.parts)))
     assert isinstance(step, Call)
     kwargs = {key: move(item) for key, item in step.kwargs.items()}
     mutates = tuple(replacements.get(buffer, buffer) for buffer in step.mutates)

@@ -1,11 +1,12 @@
-"""Decides when each buffer is allocated and released, and which ones reuse another's memory."""
+"""Decides when each buffer is allocated and released, and which ones reuse the memory of a dead one."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from solder.ir.memory import Buffer, replace_buffers_in_views
-from solder.ir.program import Allocate, Call, Handle, Kernel, Program, Release, Step
+from solder.ir.program import Allocate, Call, Handle, Program, Release, Step
 from solder.schedule.buffers import replace_buffers
+from solder.schedule.liveness import Headroom, Hold
 
 
 @dataclass
@@ -50,34 +51,16 @@ def _plan_reuse(program: Program, live: dict[Buffer | Handle, _LiveRange]) -> di
     owned = {item: span for item, span in live.items() if isinstance(item, Buffer) and item not in program.external}
     # What a call returns may alias its arguments, and outlive them.
     escaped = {item for step in program.steps if isinstance(step, Call) and step.result for item in step.reads}
-    live_bytes = [0] * (len(program.steps) + 1)
-    for buffer, span in owned.items():
-        for position in range(span.first, span.last + 1):
-            live_bytes[position] += buffer.bytes
-    peak = max(live_bytes)
-
+    headroom = Headroom(program)
     reuses: dict[Buffer, Buffer] = {}
     pools: dict[object, list[Buffer]] = defaultdict(list)  # By dtype and size, the latest user of each allocation.
     for buffer, span in owned.items():
-        step, pool = program.steps[span.first], pools[buffer.dtype, buffer.size]
-        in_place = (old for old in pool if owned[old].last == span.first and _may_overwrite(step, old, buffer))
+        pool = pools[buffer.dtype, buffer.size]
         dead = (old for old in pool if owned[old].last < span.first)
-        if old := next(in_place, None) or max(dead, key=lambda item: owned[item].last, default=None):
-            idle = range(owned[old].last + 1, span.first)
-            # Holding on to idle memory must not raise the peak.
-            if all(live_bytes[position] + buffer.bytes <= peak for position in idle):
-                for position in idle:
-                    live_bytes[position] += buffer.bytes
-                if owned[old].last == span.first:
-                    live_bytes[span.first] -= buffer.bytes
-                reuses[buffer] = reuses.get(old, old)
-                pool.remove(old)
+        old = max(dead, key=lambda item: owned[item].last, default=None)
+        if old and headroom.claim([Hold(owned[old].last + 1, span.first, buffer.bytes)]):
+            reuses[buffer] = reuses.get(old, old)
+            pool.remove(old)
         if buffer not in escaped:
             pool.append(buffer)
     return reuses
-
-
-def _may_overwrite(step: Step, old: Buffer, new: Buffer) -> bool:
-    if not isinstance(step, Kernel) or old in step.writes:
-        return False
-    return all(step.reads_only_where_it_writes(old, store) for store in step.stores if store.view.buffer is new)
