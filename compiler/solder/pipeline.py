@@ -77,10 +77,9 @@ def schedule(program: Program, target: Target, options: Options) -> Program:
 def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
     """The choices that a forward pass and its backward pass must make together."""
     recompute_flex_scores(graph)
-    if target.language == "triton":
-        if options.attention != "aten":
-            library_pays = partial(attention.library_pays, target, attention.BACKWARD)
-            recompute_scores(graph, library_pays if options.attention == "auto" else None)
+    if target.language == "triton" and options.attention != "aten":
+        library_pays = partial(attention.library_pays, target, attention.BACKWARD)
+        recompute_scores(graph, library_pays if options.attention == "auto" else None)
     choose_layouts(graph, on_cpu=target.language == "cpp")
 
 

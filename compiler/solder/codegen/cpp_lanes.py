@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+from solder.codegen.cpp_gathers import Gather, alternating, gathers
 from solder.codegen.cpp_prefetch import Prefetch, can_stream
 from solder.codegen.cpp_steps import LaneLoop
 from solder.codegen.cpp_values import ValueEmitter, element_type, vectorises
@@ -80,17 +81,17 @@ class LaneEmitter(ValueEmitter):
         needed += [
             effect.value if effect in self.in_arrays and isinstance(effect, Store) else effect for effect in others
         ]
+        gathered = self._gather(needed, lanes)
         pointers = self._row_pointers(needed, lanes)
+        gathered |= self._load_alternating(needed, lanes, pointers)
         sources = self.in_arrays | self._widen_fp16(needed, lanes, pointers)
         for load, pointer in pointers.items():
             sources[load] = f"({pointer})[{self.grouped(load.address.coefficient(lanes.axis))}*lane]"
+        sources |= gathered
         self._selectors, self.vector_axis = self._blend_masks(needed), lanes.axis
         is_serial = lanes.axis.is_reduced and bool(self.carries or self.kernel.may_collide)
-        narrowest = (
-            None
-            if is_serial
-            else self._narrowest_under_mask(walk(needed, skip={*self.names, *self.in_arrays}), lanes, pointers)
-        )
+        in_loop = walk(needed, skip={*self.names, *self.in_arrays, *gathered})
+        narrowest = None if is_serial else self._narrowest_under_mask(in_loop, lanes, pointers)
         starts = {item: self.start(item, lanes) for item in (*streamed, *(one.access for one in ahead))}
 
         def prefetches(first: str, count: str) -> list[str]:
@@ -152,13 +153,48 @@ class LaneEmitter(ValueEmitter):
 
     def hoist_invariants(self, roots: Sequence[Node], lanes: LaneRange, loops: Sequence[Var]) -> None:
         """Compute what is invariant in `loops` ahead of them, into `steady` arrays with an element for each lane."""
-        values = loop_invariants(self.pending(roots), loops)
-        arrays = {value: self.array("steady", value.dtype, lanes.max_length) for value in values}
+        offsets = (one.offset for one in self._gathers(roots, lanes) if one.offset.free.isdisjoint(loops))
+        values = [*loop_invariants(self.pending(roots), loops), *offsets]
+        self.in_arrays |= self._into_arrays("steady", values, lanes)
+
+    def _into_arrays(self, prefix: str, values: Sequence[Value], lanes: LaneRange) -> dict[Node, str]:
+        """A vector loop that fills an array for each value. Returns the current lane's elements."""
+        arrays = {value: self.array(prefix, value.dtype, lanes.max_length) for value in dict.fromkeys(values)}
         if arrays:
             with self.vector_loop(lanes, values):
                 for value, array in arrays.items():
                     self.line(f"{array}[lane] = {self.names[value]};")
-        self.in_arrays |= {value: f"{array}[lane]" for value, array in arrays.items()}
+        return {value: f"{array}[lane]" for value, array in arrays.items()}
+
+    def _may_load_early(self, load: Load) -> bool:
+        is_written = any(buffer.root is load.view.buffer.root for buffer in self.kernel.writes)
+        return not (is_written or self.kernel.has_scan or self.kernel.may_collide)
+
+    def _gathers(self, roots: Sequence[Node], lanes: LaneRange) -> list[Gather]:
+        return [one for one in gathers(self.pending(roots), lanes.axis) if self._may_load_early(one.load)]
+
+    def _gather(self, roots: Sequence[Node], lanes: LaneRange) -> dict[Node, str]:
+        found = self._gathers(roots, lanes)
+        missing = [one.offset for one in found if one.offset not in self.in_arrays]
+        offsets = self.in_arrays | self._into_arrays("offsets", missing, lanes)
+        elements: dict[Node, str] = {}
+        for load, base, offset in found:
+            array, buffer = self.array("gathered", load.dtype, lanes.max_length), load.view.buffer
+            memory = f"{self.parameters[buffer]}, {self.index(buffer.size)}, {self.index(base)}"
+            self.line(f"gather({array}, {memory}, {offsets[offset].removesuffix('[lane]')}, {lanes.length});")
+            elements[load] = f"{array}[lane]"
+        return elements
+
+    def _load_alternating(
+        self, roots: Sequence[Node], lanes: LaneRange, pointers: Mapping[Load, str]
+    ) -> dict[Node, str]:
+        elements: dict[Node, str] = {}
+        for load in alternating(self.pending(roots), lanes.axis):
+            if (load.mask is ALWAYS or load in pointers) and self._may_load_early(load):
+                array = self.array("gathered", load.dtype, lanes.max_length)
+                self.line(f"load_alternating({array}, {pointers.get(load) or self.start(load, lanes)}, {lanes.length});")
+                elements[load] = f"{array}[lane]"
+        return elements
 
     def value(self, value: Value) -> str:
         if value in self._selectors:

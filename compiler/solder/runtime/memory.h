@@ -1,4 +1,4 @@
-// How generated C++ moves memory: prefetches, streaming stores and transposed tiles. This follows prelude.h.
+// How generated C++ moves memory: prefetches, streaming stores, transposed tiles and gathers. This follows prelude.h.
 
 #if defined(__AVX512BW__)
 constexpr int VECTOR_BYTES = 64;
@@ -97,4 +97,63 @@ template <class T, int WIDTH>
 INLINE void store_transposed(T (*tile)[WIDTH], T* memory, i64 stride, i64 rows, i64 lanes, i64 ahead) {
   transpose<SQUARE<T>>(memory, stride, *tile, WIDTH, lanes, rows, 0);
   for (i64 lane = 0; ahead && lane < lanes; lane++) prefetch_far(memory + lane * stride + ahead, rows);
+}
+
+// The second vector starts at the first one's last element, so that it ends at the last element that is wanted.
+template <int N, class V, int... I> INLINE V even_elements(V a, V b) {
+  constexpr int NEXT = 2 * sizeof...(I);
+  if constexpr (sizeof...(I) == N) return __builtin_shuffle(a, b, decltype(a == b){I...});
+  else return even_elements<N, V, I..., (NEXT < N ? NEXT : NEXT + 1)>(a, b);
+}
+
+// to[i] = from[2 * i], in the longest vectors that fit. The last one overlaps its neighbour.
+template <class T, int N = SQUARE<T>> INLINE void load_alternating(T* to, const T* from, i64 count) {
+  if constexpr (N < 4) {
+    for (i64 i = 0; i < count; i++) to[i] = from[2 * i];
+  } else if (count < N) {
+    load_alternating<T, N / 2>(to, from, count);
+  } else {
+    typedef T Line __attribute__((vector_size(N * sizeof(T))));
+    for (i64 i = 0; i < count; i += N) {
+      const i64 first = lesser(i, count - N);
+      const Line low = *(vector<T, N>*)(from + 2 * first), high = *(vector<T, N>*)(from + 2 * first + N - 1);
+      *(vector<T, N>*)(to + first) = even_elements<N>(low, high);
+    }
+  }
+}
+
+// The 16 elements at `base + offsets[i]` by one shuffle, if they lie within 32 of each other, as in a resized row.
+template <class T, class Offset>
+INLINE bool gather_nearby(T* to, const T* buffer, i64 size, i64 base, const Offset* offsets) {
+#ifdef __AVX512BW__
+  if constexpr (sizeof(T) == 2 || sizeof(T) == 4) {
+    const i64 first = lesser(base + lesser(offsets[0], offsets[15]), size - 32);
+    const Offset origin = first - base;
+    alignas(64) i32 places[16];
+#pragma omp simd
+    for (int i = 0; i < 16; i++) {
+      const Offset place = offsets[i] - origin;
+      places[i] = sizeof(Offset) == 4 || u64(place) < 32 ? i32(place) : 32;
+    }
+    typedef T Line __attribute__((vector_size(16 * sizeof(T))));
+    const auto wanted = *(vector<i32, 16>*)places;
+    if (first < 0 || __builtin_ia32_ptestmd512(wanted, vector<i32, 16>{} + ~31, -1)) return false;
+    const Line low = *(vector<T, 16>*)(buffer + first), high = *(vector<T, 16>*)(buffer + first + 16);
+    *(vector<T, 16>*)to = __builtin_shuffle(low, high, __builtin_convertvector(wanted, decltype(low == high)));
+    return true;
+  }
+#endif
+  return false;
+}
+
+// to[i] = buffer[base + offsets[i]]. Scalar copies are faster than the gather instructions of most processors.
+template <class T, class Offset> __attribute__((noinline))
+static void gather(T* __restrict to, const T* buffer, i64 size, i64 base, const Offset* offsets, i64 count) {
+  i64 i = 0;
+  for (; count >= 16 && i < count; i += 16) {
+    const i64 first = lesser(i, count - 16);
+    if (!gather_nearby(to + first, buffer, size, base, offsets + first)) break;
+  }
+#pragma GCC unroll 4
+  for (; i < count; i++) to[i] = *(const volatile T*)(buffer + base + offsets[i]);
 }
