@@ -107,14 +107,11 @@ class Convolution:
 
     @property
     def is_matmul(self) -> bool:
+        """On a CPU a matmul has no epilogue to gain."""
         is_pointwise = self.taps == self.groups == max(self.stride) == 1 and not (any(self.padding) or self.transposed)
         # Convolutions and matmuls each have their own switch for TF32.
-        if self.on_cpu:
-            mkldnn: Any = torch.backends.mkldnn
-            full_precision = {mkldnn.conv.fp32_precision, mkldnn.matmul.fp32_precision} <= {"ieee", "none"}
-        else:
-            full_precision = not self.uses_tensor_cores and torch.backends.cuda.matmul.fp32_precision != "tf32"
-        return is_pointwise and (self.x.dtype in HALVES or full_precision)
+        full_precision = not self.uses_tensor_cores and torch.backends.cuda.matmul.fp32_precision != "tf32"
+        return is_pointwise and (self.x.dtype in HALVES or full_precision) and not self.on_cpu
 
     @property
     def allows_channels_last(self) -> bool:

@@ -149,7 +149,7 @@ class _Forms:
     def _multiplies(self, x: fx.Node) -> bool:
         """With channels first each image is a matrix, which is fast only with aligned rows."""
         pixels = math.prod(map(Sizes.hint, example(x).shape[2:]))
-        return self.layer.is_matmul and (_has_channels_last(x) or (pixels % 8 == 0 and not self.layer.on_cpu))
+        return self.layer.is_matmul and (_has_channels_last(x) or pixels % 8 == 0)
 
     def _matmul(self, x: fx.Node, matrix: fx.Node, bias: fx.Node | None) -> fx.Node:
         """`matrix` has a row for each channel of the result."""

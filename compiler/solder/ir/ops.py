@@ -154,10 +154,10 @@ OPS: dict[str, Op] = {
     # A few units in the last place off on a GPU. Only for results that are then rounded to 16 bits.
     "fast_div": Op(2, (torch.float32,), torch.div, "{} / {}", "{} / {}", 4),
     "fast_exp": Op(1, (torch.float32,), torch.exp, "tl.exp({})", "vector_exp({})", 4),
-    "fast_mul_add": Op(3, (torch.float32,), lambda a, b, c: a * b + c, "tl.fma({}, {}, {})", "{} * {} + {}"),
+    "fast_mul_add": Op(3, (torch.float32,), lambda a, b, c: a * b + c, "tl.fma({}, {}, {})", "mul_add({}, {}, {})"),
     "fast_tanh": Op(1, (torch.float32,), torch.tanh, instruction(_TANH), "vector_tanh({})", 4),
     # These two also flush subnormals to zero.
-    "fast_exp2": Op(1, (torch.float32,), torch.exp2, instruction(_EXP2), "vector_exp({} * 0.693147181f)", 4),
+    "fast_exp2": Op(1, (torch.float32,), torch.exp2, instruction(_EXP2), "vector_fast_exp2({})", 4),
     "fast_reciprocal": Op(1, (torch.float32,), torch.reciprocal, instruction(_RECIPROCAL), "1 / {}", 4),
 }
 

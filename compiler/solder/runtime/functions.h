@@ -88,6 +88,14 @@ INLINE float vector_exp2(float x) {
   return join_exp(split_exp(rounded, (y - (rounded - ROUNDER)) * float(LN2)), vanishes);
 }
 
+// For results that are rounded to 16 bits. It gives 0 below 2^-126.5, and infinity above 2^127.5.
+INLINE float vector_fast_exp2(float x) {
+  const float y = pick(x < -127, -127, pick(x > 128, 128, x)), rounded = y + (ROUNDER - 127);
+  const float r = y - (rounded - (ROUNDER - 127));
+  return horner(r, 1.f, 0.693147188f, 0.240226498f, 0.0555035743f, 0.0096182375f, 0.00133907355f, 0.000154035123f) *
+         float_of(bits_of(rounded) << 23);
+}
+
 INLINE float vector_expm1(float x) {
   const auto [q, low, high] = split_exp(pick(x < -20, -20, pick(x > 89, 89, x)));
   const float inverse = float_of(2 * bits_of(1.f) - bits_of(high));

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial, reduce
 
 from solder.ir.effects import Scatter
 from solder.ir.index import ZERO, Index, Mod, Var, as_index, delinearize, nonnegative, volume
-from solder.ir.node import walk
+from solder.ir.node import N, Node, find, replace_nodes, walk
 from solder.ir.program import Kernel
 from solder.ir.segments import boundary_of, conditions_of, segments_of
 from solder.ir.tiling import MIN_BYTES_TO_STREAM, CppTiling
-from solder.ir.values import substitute
+from solder.ir.values import Reduce, apply, substitute
 from solder.schedule.loops import collapse_axes, contiguous_tail, divisions, next_power_of_2
 from solder.schedule.row_cache import has_costly_columns
 from solder.schedule.traffic import (
@@ -68,19 +69,20 @@ def tile_for_cpp(kernel: Kernel) -> Kernel:
         return tile_for_cpp(unflattened)
     if inner_reduction:
         kernel = collapse_axes(kernel, [kernel.axes], contiguous_tail(kernel, kernel.reduced, _divisions_left))
+        kernel = _unroll_reduced_period(kernel)
         length = kernel.reduced[-1].size.static or max(kernel.reduced[-1].size.hint, _MIN_ACCUMULATORS)
         return _with_blocks(kernel, {kernel.reduced[-1]: min(_ACCUMULATORS, next_power_of_2(length + 1) // 2)})
     if not kernel.axes:
         return replace(kernel, tiling=CppTiling(()))
     outer, inner = contiguous_tail(kernel, kernel.axes, _divisions_left)
+    if unrolled := _unroll_short_rows(kernel, outer, inner):
+        return tile_for_cpp(unrolled)
     if kernel.reduced:
         if tiled := _with_transposed_rows(kernel, outer, inner):
             return tiled
         kernel = collapse_axes(kernel, [outer, inner], [kernel.reduced])
         block = next_power_of_2(volume(kernel.axes).hint // _MIN_BLOCKS)
         return _with_blocks(kernel, {kernel.axes[-1]: min(max(block, _ACCUMULATORS), _COLUMNS)})
-    if unrolled := _unroll_short_rows(kernel, outer, inner):
-        return tile_for_cpp(unrolled)
     if transposed := _transposed_axes(kernel, outer, inner):
         kernel = collapse_axes(kernel, [[axis for axis in outer if axis not in transposed], transposed, inner], [])
         return _with_blocks(kernel, dict(zip(kernel.axes[-2:], _TRANSPOSE_TILE, strict=True)))
@@ -182,17 +184,43 @@ def _may_unroll(kernel: Kernel, times: int | None) -> bool:
 def _unroll_short_rows(kernel: Kernel, outer: Axes, inner: Axes) -> Kernel | None:
     """Unroll a short row, such as a pixel's colours, so that the vector loop runs across rows."""
     length = volume(inner).static or 0
-    if not (outer and _may_unroll(kernel, length)) or len(kernel.stores) > len(kernel.writes):
+    if not ((outer or kernel.reduced) and _may_unroll(kernel, length)) or len(kernel.stores) > len(kernel.writes):
+        return None
+    if kernel.reduced and (kernel.has_scan or length >= _MIN_ACCUMULATORS):
         return None
     copies = (substitute(kernel.effects, delinearize(as_index(offset), inner)) for offset in range(length))
     return replace(kernel, axes=tuple(outer), effects=tuple(effect for copy in copies for effect in copy))
 
 
-def _unroll_period(kernel: Kernel) -> Kernel:
-    """Unroll the vector loop just enough to make `x // 2`, `x % 2` and the like disappear."""
-    *outer, lanes = kernel.axes
+def _period(kernel: Kernel, lanes: Var) -> int | None:
+    """How often to unroll the vector loop to make `x // 2`, `x % 2` and the like disappear."""
     period = math.lcm(*(divisor.static or 0 for divisor in _divisors(kernel, lanes)))
-    if not (_may_unroll(kernel, period) and lanes.size.multiple_of(period) and lanes.size.hint > period):
+    fits = _may_unroll(kernel, period) and lanes.size.multiple_of(period) and lanes.size.hint > period
+    return period if fits else None
+
+
+def _unroll_reduced_period(kernel: Kernel) -> Kernel:
+    """Each reduction takes a whole period as one term."""
+    *outer, lanes = kernel.reduced
+    if kernel.has_scan or not (period := _period(kernel, lanes)):
+        return kernel
+    group = Var(lanes.size // period, lanes.name, True)
+    unrolled: dict[Node, Node] = {}
+
+    def copies(root: N) -> list[N]:
+        places = (group.index * period + offset for offset in range(period))
+        return [replace_nodes([root], unrolled | {lanes: place})[0] for place in places]
+
+    for reduction in find(Reduce, kernel.effects):
+        terms = copies(reduction.body)
+        unrolled[reduction] = Reduce(reduction.dtype, reduction.op, reduce(partial(apply, reduction.op), terms))
+    effects = tuple(dict.fromkeys(copy for effect in kernel.effects for copy in copies(effect)))
+    return replace(kernel, reduced=(*outer, group), effects=effects)
+
+
+def _unroll_period(kernel: Kernel) -> Kernel:
+    *outer, lanes = kernel.axes
+    if not (period := _period(kernel, lanes)):
         return kernel
     group = Var(lanes.size // period, lanes.name, False)
     copies = (substitute(kernel.effects, {lanes: group.index * period + offset}) for offset in range(period))
