@@ -65,7 +65,7 @@ def subgraphs(results: Sequence[Result]) -> str:
     lines += _summary("Against its default mode", ranked, lambda r: _speed(r.seconds, [INDUCTOR]), 0.95)
     lines += _summary("Against eager", ranked, lambda r: _speed(r.seconds, ["eager"]), 0.95)
     lines += _summary("Against eager, over a millisecond", slow, lambda r: _speed(r.seconds, ["eager"]), 1)
-    lines += _summary("Against liger-kernel", ranked, lambda r: _speed(r.seconds, ["liger"]), 1)
+    lines += _summary("Against liger-kernel", ranked, lambda r: _speed(r.kernel_seconds, ["liger"]), 1)
     lines += _summary("Share of the copy rate, over 32 MB", large, lambda r: r.floor / r.seconds[OURS], _NEAR_COPY_RATE)
     return "\n".join(lines + _faults(results))
 

@@ -30,6 +30,10 @@ class Result:
     cold: dict[str, float] = field(default_factory=dict)
     warm: dict[str, float] = field(default_factory=dict)
 
+    @property
+    def kernel_seconds(self) -> dict[str, float]:
+        return {contender: sum(seconds for _, _, seconds in found) for contender, found in self.kernels.items()}
+
 
 def compiled(function: Callable[..., Any], contender: str) -> Callable[..., Any]:
     """`contender` is `eager`, or a backend and perhaps a mode."""
@@ -56,9 +60,11 @@ def random_state(device: str) -> list[int]:
     return (torch.cuda.get_rng_state() if device == "cuda" else torch.get_rng_state()).tolist()
 
 
-def profile_kernels(work: Callable[[], object]) -> list[tuple[str, int, float]]:
+def profile_kernels(work: Callable[[], object], calls: int = 1) -> list[tuple[str, int, float]]:
     with profile(activities=[ProfilerActivity.CUDA]) as found:
-        work()
+        for _ in range(calls):
+            work()
         torch.cuda.synchronize()
-    kernels = [(event.key[:90], event.count, event.device_time_total * 1e-6) for event in found.key_averages()]
+    events = found.key_averages()
+    kernels = [(event.key[:90], event.count // calls, event.device_time_total * 1e-6 / calls) for event in events]
     return sorted((kernel for kernel in kernels if kernel[2]), key=lambda kernel: -kernel[2])

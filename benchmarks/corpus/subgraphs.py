@@ -26,6 +26,7 @@ from .workers import Worker, share_out, summary
 Case = Subgraph | Operator
 _ROUNDS = 9
 _MOST_SETS = 16
+_PROFILED_CALLS = 5
 _ready: dict[str, "Prepared"] = {}
 
 
@@ -154,7 +155,8 @@ def _prepare(case: Case, device: str, contenders: Sequence[str]) -> None:
 
 def _time(name: str, ceilings: dict[str, float]) -> Result:
     case = _ready[name]
-    samplers = {contender: case.sampler(function) for contender, function in case.functions.items()}
+    # Some of liger's operators wait for the device, which a CUDA graph cannot hold, so only the profiler times them.
+    samplers = {one: case.sampler(function) for one, function in case.functions.items() if one != "liger"}
     samples: dict[str, list[float]] = {contender: [] for contender in samplers}
     for _ in range(_ROUNDS):
         for contender in random.sample(list(samplers), len(samplers)):
@@ -169,7 +171,7 @@ def _time(name: str, ceilings: dict[str, float]) -> Result:
 def _profile(name: str) -> dict[str, Any]:
     case = _ready[name]
     calls = {one: case.call(function, 0)[0] for one, function in case.functions.items() if one != "eager"}
-    kernels = {contender: profile_kernels(run) for contender, run in calls.items()}
+    kernels = {contender: profile_kernels(run, _PROFILED_CALLS) for contender, run in calls.items()}
     del calls
     torch.cuda.empty_cache()
     return kernels

@@ -87,7 +87,7 @@ def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
 def lower_graph(
     graph: GraphModule, target: Target, options: Options, guarded: bool = True
 ) -> tuple[Program, list[Any]]:
-    return lower(graph, target.device, guarded, target.reads_fp8)
+    return lower(graph, target.device, guarded, target.has_fp8)
 
 
 def compile_graph(graph: GraphModule, guarded: bool, options: Options) -> Runner:

@@ -28,7 +28,7 @@ class Target:
     tf32: bool = False
 
     @property
-    def reads_fp8(self) -> bool:
+    def has_fp8(self) -> bool:
         """Triton has no e4m3 type before sm_89."""
         return self.language == "cpp" or self.capability >= 89
 

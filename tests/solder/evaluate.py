@@ -110,7 +110,7 @@ class Machine:
         if isinstance(store, Scatter) and store.op in _SCATTER_REDUCTIONS:
             memory.scatter_reduce_(0, address[live], value[live], _SCATTER_REDUCTIONS[store.op])
         else:
-            memory.scatter_(0, address[live], value[live])
+            memory[address[live]] = value[live]
 
     def compute(self, roots: Sequence[Node], axes: Sequence[Var]) -> dict[Node, Tensor]:
         """Every node at every point: a tensor with one dimension for each axis, or none."""

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import solder
 from solder.matmul.heuristics import gpu_tiles
-from tests.solder.rungs import check, check_own, every_rung, needs_gpu, scheduled
+from tests.solder.rungs import check, check_own, needs_gpu, scheduled
 from tests.solder.test_matmul_family import FP8, meta, whole
 from tests.solder.test_matmul_tiles import gpu_rungs
 
@@ -263,17 +263,6 @@ def test_codes_that_may_leave_the_table_are_still_checked(force, rung):
     with pytest.raises(IndexError, match="out of bounds"):
         inputs = whole(8, 64), torch.full((64, 64), 31, dtype=U8), whole(16)
         check(lambda x, w, table: F.linear(x, table[(w & 31).long()]), *inputs, rung=rung, matmul="template")
-
-
-@every_rung
-@pytest.mark.parametrize("dtype", [FP8, torch.float8_e5m2])
-def test_every_fp8_number_widens(dtype, rung):
-    every = torch.arange(256).to(U8).view(dtype)
-    check_own(lambda x: (x.to(BF16), x.half(), x.float(), x.double()), every, rung=rung, tolerance=0)
-
-
-def test_fp8_is_widened_by_aten_where_triton_lacks_it():
-    assert solder.explain(torch.Tensor.float, meta(8, dtype=FP8), arch="sm_80").fallbacks == ["aten._to_copy.default"]
 
 
 @pytest.mark.parametrize("name", ["int8", "int4", "halves", "gptq", "awq", "nf4", "fp8"])

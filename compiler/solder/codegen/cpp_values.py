@@ -6,7 +6,7 @@ import struct
 import torch
 
 from solder.codegen.emitter import Emitter
-from solder.ir.dtypes import DTYPES, HALVES, SHORT_FLOATS
+from solder.ir.dtypes import DTYPES, E4M3_SATURATES, HALVES, SHORT_FLOATS
 from solder.ir.effects import ATOMICS, Access, Scatter, Store
 from solder.ir.index import ONE, Index, Var, within
 from solder.ir.mask import ALWAYS
@@ -89,6 +89,8 @@ def _rounding(cast: Cast) -> str:
     """The cheapest of the prelude's roundings that is right for the operand."""
     if cast.dtype == torch.bfloat16 and _is_tame(cast.operand):
         return "exact_bf16" if _fits_bf16(cast.operand) else "tame_bf16"
+    if cast.dtype == torch.float8_e4m3fn and E4M3_SATURATES:
+        return "saturated_fp8e4nv"
     return DTYPES[cast.dtype].cpp
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 import torch
 
 from solder.codegen.emitter import Emitter, ReductionLoop, kernel_name, reduction_loops
-from solder.ir.dtypes import DTYPES
+from solder.ir.dtypes import DTYPES, E4M3_SATURATES, FP8
 from solder.ir.effects import ATOMICS, Access, Check, Effect, Scatter, Store
 from solder.ir.index import Var, ceil_div
 from solder.ir.mask import ALWAYS
@@ -238,10 +238,21 @@ class TritonEmitter(Emitter):
                 return self.load(value, value.free)
             case Cast(operand=Cast(dtype=torch.bfloat16, operand=exact)):
                 return instruction(ROUND_TO_BF16).format(self.names[exact])
+            case Cast() if value.dtype in FP8:
+                return _to_fp8(self.names[value.operand], value.dtype)
             case Cast():
                 return f"{self.names[value.operand]}.to({DTYPES[value.dtype].triton})"
         assert isinstance(value, Apply)
         return spell(OPS[value.op].triton, value.operands[-1].dtype, *(self.names[item] for item in value.operands))
+
+
+def _to_fp8(x: str, dtype: torch.dtype) -> str:
+    """The GPU's conversion saturates. The bounds are the midpoints between the largest number and the next code."""
+    if dtype == torch.float8_e5m2:  # The next code is infinity.
+        bits = f"{x}.to(tl.float8e5).to(tl.uint8, bitcast=True) + (tl.abs({x}) >= 61440).to(tl.uint8)"
+        return f"({bits}).to(tl.float8e5, bitcast=True)"
+    in_range = x if E4M3_SATURATES else f'tl.where(tl.abs({x}) > 464, float("nan"), {x})'
+    return f"{in_range}.to(tl.float8e4nv)"
 
 
 def _combine(reduction: Reduce | Scan, first: str, second: str) -> str:

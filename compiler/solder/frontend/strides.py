@@ -1,7 +1,6 @@
 """Gives a traced result the order of dimensions that eager gives it, which a caller's `view` relies on."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -128,11 +127,13 @@ def _is_update(node: fx.Node) -> bool:
 
 
 def gradient_layouts(module: fx.GraphModule) -> Any:
-    """A context for tracing. torch copies a result's gradient into its layout, even one that overlaps itself."""
+    """A context for tracing: a result's gradient is expected in the result's layout, and copied if it is not.
+
+    torch would copy it even into a layout that overlaps itself.
+    """
     results: Any = (node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes)
-    if any(has_known_sizes(one) and one.requires_grad and _may_overlap(one) for one in results):
-        return private.functorch_config.patch(guess_tangent_strides_as_outputs=False)
-    return nullcontext()
+    overlaps = any(has_known_sizes(one) and one.requires_grad and _may_overlap(one) for one in results)
+    return private.functorch_config.patch(guess_tangent_strides_as_outputs=not overlaps)
 
 
 def _may_overlap(x: Tensor) -> bool:

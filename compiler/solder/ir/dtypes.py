@@ -30,7 +30,9 @@ DTYPES = {
 }
 HALVES = (torch.float16, torch.bfloat16)
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
-"""Kernels read these, to multiply or to widen them, and never write them."""
+"""Kernels convert, move and multiply these. Eager has no other arithmetic for them."""
+E4M3_SATURATES = bool(torch.tensor(1e9, dtype=torch.float32, device="cpu").to(FP8[0]).float().isfinite())
+"""e4m3 has no infinity. Too large a number becomes NaN in torch 2.11, and the largest one in 2.13."""
 SHORT_FLOATS = HALVES + FP8
 FLOATS = (torch.float32, torch.float64)
 INTEGERS = (torch.int32, torch.int64)

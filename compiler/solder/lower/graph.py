@@ -14,7 +14,7 @@ from solder.frontend.lines import origin_of
 from solder.frontend.randomness import SEED
 from solder.frontend.sizes import is_size
 from solder.frontend.torch_private import OpOverload, aliased_arguments
-from solder.ir.dtypes import DTYPES, FLOATS, FP8, HALVES, INTEGERS
+from solder.ir.dtypes import DTYPES, FP8, INTEGERS
 from solder.ir.index import ZERO, as_index
 from solder.ir.memory import Buffer, View
 from solder.ir.node import leaves, map_leaves
@@ -32,17 +32,19 @@ from solder.runtime import tensors
 _LITERALS = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 _WRITES = (aten.copy_.default, aten.copy.default, aten.slice_scatter.default, aten.select_scatter.default)
 _CONVERSIONS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
+_MOVES = (aten.clone.default, aten.cat.default, aten.index.Tensor, aten.index_select.default, aten.embedding.default)
+_TAKE_FP8 = (*_CONVERSIONS, *_WRITES, *_MOVES, aten.index_put.default, aten.index_copy.default)
 
 
 def lower(
-    module: fx.GraphModule, device: torch.device, guarded: bool = True, reads_fp8: bool = True
+    module: fx.GraphModule, device: torch.device, guarded: bool = True, has_fp8: bool = True
 ) -> tuple[Program, list[Any]]:
     """The program, and the constants to pass to it after the graph's own inputs.
 
     Unless they are `guarded`, the inputs may arrive in other layouts than they were traced in.
     """
     builder = Builder(module.graph)
-    lowering = _Lowering(builder, device, reads_fp8)
+    lowering = _Lowering(builder, device, has_fp8)
     *nodes, output = module.graph.nodes
     for node in nodes:
         if node.op == "placeholder":
@@ -59,8 +61,8 @@ def lower(
 
 
 class _Lowering:
-    def __init__(self, builder: Builder, device: torch.device, reads_fp8: bool) -> None:
-        self.builder, self.device, self.reads_fp8 = builder, device, reads_fp8
+    def __init__(self, builder: Builder, device: torch.device, has_fp8: bool) -> None:
+        self.builder, self.device, self.has_fp8 = builder, device, has_fp8
         self.scalars = Scalars(builder, device)
         self.values: dict[fx.Node, Any] = {}
         self.updated: set[Buffer] = set()
@@ -202,7 +204,7 @@ class _Lowering:
             return False
         if view.dtype not in FP8 or node.target is aten._scaled_mm.default:
             return True
-        return self.reads_fp8 and node.target in _CONVERSIONS and node.meta["val"].dtype in (*HALVES, *FLOATS)
+        return self.has_fp8 and node.target in _TAKE_FP8 and node.meta["val"].dtype.is_floating_point
 
     def _fallback(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         op, example = node.target, node.meta.get("val")

@@ -122,12 +122,17 @@ def _repairs() -> Iterator[None]:
         rounded = torch.from_numpy(np.array(source.data)).bfloat16().view(torch.uint16)
         return interpreter.TensorHandle(rounded.numpy(), tl.bfloat16)
 
-    def widen_fp8(self: Any, source: Any, to: Any, rounding: Any) -> Any:
-        # The interpreter makes finite numbers of fp8's NaNs and infinities.
-        fp8 = {tl.float8e4nv: torch.float8_e4m3fn, tl.float8e5: torch.float8_e5m2}.get(source.dtype.scalar)
-        if fp8 is None or to.scalar != tl.float32:
-            return stock_convert(self, source, to, rounding)
-        return interpreter.TensorHandle(torch.from_numpy(np.array(source.data)).view(fp8).float().numpy(), tl.float32)
+    def convert_fp8(self: Any, source: Any, to: Any, rounding: Any) -> Any:
+        # The interpreter makes finite numbers of fp8's NaNs and infinities, and neither rounds nor saturates as a GPU.
+        kinds = {tl.float8e4nv: torch.float8_e4m3fn, tl.float8e5: torch.float8_e5m2}
+        data = torch.from_numpy(np.array(source.data))
+        if source.dtype.scalar in kinds and to.scalar == tl.float32:
+            return interpreter.TensorHandle(data.view(kinds[source.dtype.scalar]).float().numpy(), tl.float32)
+        if to.scalar in kinds and source.dtype.scalar == tl.float32:
+            largest = torch.finfo(kinds[to.scalar]).max
+            narrow = data.clamp(-largest, largest).to(kinds[to.scalar])
+            return interpreter.TensorHandle(narrow.view(torch.uint8).numpy(), to.scalar)
+        return stock_convert(self, source, to, rounding)
 
     def dot(self: Any, left: Any, right: Any, *rest: Any) -> Any:
         return stock_dot(self, _widened(left), _widened(right), *rest)
@@ -147,7 +152,7 @@ def _repairs() -> Iterator[None]:
 
     with (
         patch.object(interpreter.interpreter_builder, "options", options),
-        patch.multiple(builder, cast_impl=cast, create_fp_to_fp=widen_fp8, create_dot=dot, binary_op=binary),
+        patch.multiple(builder, cast_impl=cast, create_fp_to_fp=convert_fp8, create_dot=dot, binary_op=binary),
         patch.object(interpreter, "_patch_lang_tensor", patch_tensor),
         patch.object(interpreter.ReduceOps, "apply_impl", _halve_until_reduced),
         patch.object(interpreter.ScanOps, "apply_impl", _scan_by_doubling),

@@ -77,6 +77,21 @@ INLINE fp16 to_fp16(float x) {
   return sign | (x != x ? 0x7e00 : rest >= bits_of(65536.0f) ? 0x7c00 : finite);
 }
 
+// As `to_fp16`. `overflow` is the code for what is too large.
+template <int FRACTION, int BIAS> INLINE u8 to_fp8(float x, u32 overflow) {
+  constexpr int cut = 23 - FRACTION;
+  const u32 sign = bits_of(x) >> 24 & 0x80, rest = bits_of(x) & 0x7fffffff;
+  const u32 normal = (rest - ((127 - BIAS) << 23) + (1 << (cut - 1)) - 1 + (rest >> cut & 1)) >> cut;
+  const u32 addend = (128 - BIAS + cut) << 23;
+  const u32 subnormal = bits_of(float_of(rest) + float_of(addend)) - addend;
+  const u32 finite = rest >= (128 - BIAS) << 23 ? normal : subnormal;
+  return sign | (x != x ? 0x7f : finite < overflow ? finite : overflow);
+}
+
+INLINE fp8e5 to_fp8e5(float x) { return to_fp8<2, 15>(x, 0x7c); }
+INLINE fp8e4nv to_fp8e4nv(float x) { return to_fp8<3, 7>(x, 0x7f); }
+INLINE fp8e4nv to_saturated_fp8e4nv(float x) { return to_fp8<3, 7>(x, 0x7e); }
+
 INLINE float round_fp16(float x) {
   // Adding 2^13 times the leading bit pushes out all that fp16 cannot hold. The scaling makes 65536 and more infinite.
   const u32 exponent = bits_of(x) & 0x7f800000, least = bits_of(0x1p-14f), most = bits_of(0x1p16f);
