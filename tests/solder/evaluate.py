@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from solder.ir.effects import Scatter, Store
+from solder.ir.effects import PartialSum, Scatter, Store
 from solder.ir.index import FloorDiv, Index, Mod, Symbol, Var
 from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
@@ -102,6 +102,10 @@ class Machine:
             self._store(store, known, axes)
 
     def _store(self, store: Store, known: dict[Node, Tensor], axes: Sequence[Var]) -> None:
+        if isinstance(store, PartialSum):  # The first part takes every point.
+            total = self._reduce("add", known[store.value], axes, [axis for axis in axes if not axis.is_reduced])
+            self.argument(store.view.buffer.flat).zero_()
+            known = {**known, store.value: total}
         live = known[store.when] if isinstance(store, Scatter) else torch.tensor(True)
         if isinstance(store, Scatter) and store.may_collide:  # It also writes along axes that its operands ignore.
             live = live.expand(self.argument([axis.size for axis in axes]))

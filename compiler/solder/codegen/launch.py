@@ -4,6 +4,7 @@ from typing import Any
 
 from solder.codegen.emitter import kernel_name, parameters, tma_descriptors
 from solder.codegen.triton import TritonEmitter
+from solder.codegen.triton_partial_sums import PartialSumEmitter
 from solder.ir.dtypes import DTYPES
 from solder.ir.effects import Access
 from solder.ir.index import Index, Symbol, ceil_div, product
@@ -15,13 +16,17 @@ from solder.target import Target
 
 def print_triton(kernel: Kernel) -> str:
     """The source, which expects the names `triton`, `tl` and `libdevice`."""
-    return kernel.template.print_triton(kernel) if kernel.template else TritonEmitter(kernel).source()
+    if kernel.template:
+        return kernel.template.print_triton(kernel)
+    return (PartialSumEmitter if kernel.partial_sums else TritonEmitter)(kernel).source()
 
 
 def grid_size(kernel: Kernel) -> Index:
     """The grid has one dimension, as the other two are limited to 65,535."""
     if kernel.template and (programs := kernel.template.grid(kernel)):
         return programs
+    if kernel.partial_sums:
+        return kernel.partial_sums[0].parts
     return product(ceil_div(axis.size, kernel.blocks[axis]) for axis in kernel.axes)
 
 

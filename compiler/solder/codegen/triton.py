@@ -50,7 +50,8 @@ class TritonEmitter(Emitter):
         loops, final_effects = reduction_loops(self.kernel)
         row_fits_one_block = all(axis.size.bounds[1] <= self.blocks[axis] for axis in self.kernel.reduced)
         if loops and row_fits_one_block:
-            self._row_in_registers(loops)
+            self.bind(self.kernel.reduced[0], None)
+            self.row_in_registers(loops)
         else:
             for loop in loops:
                 self._row_in_a_loop(loop)
@@ -152,9 +153,8 @@ class TritonEmitter(Emitter):
             self.line(f"{carry} = {self._reduce(scan, last)}")
         return name
 
-    def _row_in_registers(self, loops: list[ReductionLoop]) -> None:
+    def row_in_registers(self, loops: list[ReductionLoop]) -> None:
         """A persistent reduction: one block holds the whole row, so no loop is printed."""
-        self.bind(self.kernel.reduced[0], None)
         for loop in loops:
             self.emit(loop.roots)
             for reduction in loop.reductions:
@@ -182,7 +182,7 @@ class TritonEmitter(Emitter):
 
     # Memory
 
-    def _access(self, access: Access, axes: frozenset[Var], masks: list[str]) -> tuple[str, str]:
+    def access(self, access: Access, axes: frozenset[Var], masks: list[str]) -> tuple[str, str]:
         """The pointer and the mask of an access that varies with `axes`. With no axes, both are scalars."""
         pointer = self.parameters[access.view.buffer]
         if access.address.static != 0:
@@ -193,7 +193,7 @@ class TritonEmitter(Emitter):
         return pointer, " & ".join([*(tail for axis, tail in self.tails.items() if axis in axes), *masks])
 
     def load(self, load: Load, axes: frozenset[Var]) -> str:
-        pointer, mask = self._access(load, axes, [] if load.mask is ALWAYS else [self.names[load.mask]])
+        pointer, mask = self.access(load, axes, [] if load.mask is ALWAYS else [self.names[load.mask]])
         zero = "0.0" if load.dtype.is_floating_point else "0"
         return f"tl.load({pointer}, {mask}, other={zero})" if mask else f"tl.load({pointer})"
 
@@ -210,7 +210,7 @@ class TritonEmitter(Emitter):
 
     def store(self, store: Store) -> None:
         masks = [self.names[store.when]] if isinstance(store, Scatter) and store.when is not TRUE else []
-        pointer, mask = self._access(store, store.free | set(self.kernel.axes), masks)
+        pointer, mask = self.access(store, store.free | set(self.kernel.axes), masks)
         arguments = f"{pointer}, {self.names[store.value]}"
         if mask:
             arguments += f", {mask}"

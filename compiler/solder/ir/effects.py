@@ -41,6 +41,17 @@ class Scatter(Store):
         return self.op != UNIQUE
 
 
+class PartialSum(Store):
+    """A sum over the kernel's parallel axes, in parts. Each part is a row of the buffer, and `index` names the first.
+
+    The points may be dealt out among the parts in any way. Only the sum of the rows is defined.
+    """
+
+    @property
+    def parts(self) -> Index:
+        return self.view.buffer.shape[0]
+
+
 class Check(Node):
     """The program fails unless the condition is true at every point."""
 

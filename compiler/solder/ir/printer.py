@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from solder.ir.dtypes import DTYPES
-from solder.ir.effects import Check, Scatter, Store
+from solder.ir.effects import Check, PartialSum, Scatter, Store
 from solder.ir.index import ZERO, Atom, FloorDiv, Index, Mod, Symbol, Var
 from solder.ir.mask import ALWAYS, Mask
 from solder.ir.memory import Buffer, View
@@ -155,6 +155,7 @@ class _Printer:
                 names[node] = f"%{len(names)}"
             elif isinstance(node, Store):
                 how = f" ({node.op}) if {names[node.when]}" if isinstance(node, Scatter) else ""
+                how += " (partial sum)" if isinstance(node, PartialSum) else ""
                 lines.append(f"  {self.view(node.view)}{_list(node.index, names)} = {names[node.value]}{how}")
             elif isinstance(node, Check):
                 lines.append(f"  check {names[node.condition]} or {node.error.__name__}({node.message!r})")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
-from solder.ir.effects import Access, Check, Effect, Scatter, Store
+from solder.ir.effects import Access, Check, Effect, PartialSum, Scatter, Store
 from solder.ir.index import Index, Symbol, Var, volume
 from solder.ir.mask import Mask
 from solder.ir.memory import Buffer, View
@@ -61,6 +61,10 @@ class Kernel:
     @cached_property
     def stores(self) -> tuple[Store, ...]:
         return tuple(effect for effect in self.effects if isinstance(effect, Store))
+
+    @cached_property
+    def partial_sums(self) -> tuple[PartialSum, ...]:
+        return tuple(effect for effect in self.effects if isinstance(effect, PartialSum))
 
     @cached_property
     def checks(self) -> tuple[Check, ...]:
@@ -132,7 +136,7 @@ class Kernel:
     def reads_only_where_it_writes(self, buffer: Buffer, store: Store) -> bool:
         """Whether `store` may overwrite `buffer`: no point reads an element that another point writes."""
         loads = [load for load in self.loads if load.view.buffer.root is buffer.root]
-        if loads and (isinstance(store, Scatter) or not self.main_loop_loads.isdisjoint(loads)):
+        if loads and (isinstance(store, Scatter | PartialSum) or not self.main_loop_loads.isdisjoint(loads)):
             return False
         return all(load.view.buffer is buffer and load.address is store.address for load in loads)
 

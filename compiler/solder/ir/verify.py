@@ -7,7 +7,7 @@ import torch
 
 from solder.errors import describe
 from solder.ir.dtypes import DTYPES, INTEGERS, arithmetic_type
-from solder.ir.effects import ATOMICS, SET, UNIQUE, Access, Check, Scatter, Store
+from solder.ir.effects import ATOMICS, SET, UNIQUE, Access, Check, PartialSum, Scatter, Store
 from solder.ir.index import ONE, Var, nonnegative
 from solder.ir.mask import ALWAYS
 from solder.ir.node import Node
@@ -62,7 +62,7 @@ def _kernel(kernel: Kernel) -> Iterator[str]:
         yield "shares a kernel with a scatter whose points may collide"
     for store in kernel.stores:
         varying = store.value.free | {axis for axis in kernel.axes if axis.size is not ONE}
-        if not (isinstance(store, Scatter) or store.address.free >= varying):
+        if not (isinstance(store, Scatter | PartialSum) or store.address.free >= varying):
             yield f"writes one element of {store.view.buffer.name} from several points"
         if not kernel.reads_only_where_it_writes(store.view.buffer, store):
             yield f"writes {store.view.buffer.name} while it reads other elements of it"

@@ -52,7 +52,7 @@ def combine(program: Program, target: Target) -> Program:
 def _can_be_a_part(kernel: Kernel) -> bool:
     tiling = kernel.tiling_as(TritonTiling)
     # A reversed kernel has to follow the step whose data it finds in L2.
-    if kernel.template or tiling.int64_indices or tiling.reverse_grid:
+    if kernel.template or kernel.partial_sums or tiling.int64_indices or tiling.reverse_grid:
         return False
     return not kernel.dispatch or all(index.hint >= 0 for index in kernel.dispatch.condition.conditions)
 

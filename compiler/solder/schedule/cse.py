@@ -23,7 +23,8 @@ def eliminate_duplicates(program: Program) -> Program:
         if isinstance(step, Kernel) and len(step.effects) == 1 and isinstance(store := step.effects[0], Store):
             buffer = store.view.buffer
             if buffer not in distinct and all(writes[item.root] == 1 for item in (buffer, *step.reads)):
-                written = store.address, store.value, (store.op, store.when) if isinstance(store, Scatter) else None
+                how = (store.op, store.when) if isinstance(store, Scatter) else type(store)
+                written = store.address, store.value, how
                 work = step.axes, step.reduced, step.tiling, written, buffer.shape, buffer.strides
                 if first.setdefault(work, buffer) is not buffer:
                     replacements[buffer] = first[work]

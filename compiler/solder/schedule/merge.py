@@ -5,13 +5,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from solder.errors import CompileError
-from solder.ir.effects import Access, Effect, Scatter, Store
+from solder.ir.effects import Access, Effect, PartialSum, Scatter, Store
 from solder.ir.index import ONE, Index, Var, delinearize, product, ravel, volume
 from solder.ir.mask import ALWAYS
 from solder.ir.memory import Buffer
 from solder.ir.node import Lookup, Node, rewrite
 from solder.ir.program import Kernel
 from solder.ir.values import Load, mask_value, substitute, where
+from solder.schedule.loops import next_power_of_2
+from solder.schedule.partial_sums import MAX_ACCUMULATORS, TILE
 from solder.schedule.traffic import in_memory_order, largest_first
 
 # Past these, registers spill and the target's compiler slows down.
@@ -40,7 +42,7 @@ class AccessPattern(NamedTuple):
 
 def access_pattern(access: Access, kernel: Kernel) -> AccessPattern | None:
     address = access.address
-    if isinstance(access, Scatter) or (isinstance(access, Load) and access.mask is not ALWAYS):
+    if isinstance(access, Scatter | PartialSum) or (isinstance(access, Load) and access.mask is not ALWAYS):
         return None
     if any(atom.free and not isinstance(atom, Var) for atom in address.children):
         return None
@@ -104,7 +106,12 @@ def _too_large(first: Kernel, second: Kernel) -> bool:
         or len({*first.reads, *second.reads}) > _MAX_INPUTS
         or len(first.stores) + len(second.stores) > _MAX_RESULTS
         or len(first.reductions) + len(second.reductions) > _MAX_REDUCTIONS
+        or _accumulators(first) + _accumulators(second) > MAX_ACCUMULATORS
     )
+
+
+def _accumulators(kernel: Kernel) -> int:
+    return len(kernel.partial_sums) * max(next_power_of_2(volume(kernel.reduced).hint), TILE)
 
 
 def _placements(anchor: Kernel, guest: Kernel) -> Iterator[Mapping[Var, Index]]:
@@ -162,7 +169,8 @@ def _forward_stores(before: tuple[Effect, ...], after: tuple[Effect, ...]) -> tu
         if not isinstance(node, Load) or node.view.buffer.root not in stored:
             return None
         store = stored[node.view.buffer.root]
-        if isinstance(store, Scatter) or node.view.buffer is not store.view.buffer or node.address is not store.address:
+        is_elsewhere = node.view.buffer is not store.view.buffer or node.address is not store.address
+        if is_elsewhere or isinstance(store, Scatter | PartialSum):
             raise Refused(f"{node.view.buffer.name} is read at other places than it is written")
         return where(mask_value(new(node.mask)), store.value, 0)
 

@@ -25,6 +25,7 @@ from solder.ir.values import (
     where,
 )
 from solder.schedule.online import OnlineSum, Welford, find_online_sums
+from solder.schedule.partial_sums import sum_columns_by_rows
 from solder.schedule.traffic import in_memory_order, is_outer_reduction, largest_reduced_load
 from solder.target import Target
 
@@ -39,6 +40,7 @@ _MAX_RUN_BYTES, _MIN_RUNS = 64, 128
 
 
 def split_reductions(program: Program, target: Target) -> Program:
+    program = sum_columns_by_rows(program, target)
     online_sums = find_online_sums(program)
     replacements: dict[Step, Kernel] = {}
     steps: list[Step] = []

@@ -9,6 +9,7 @@ from solder.ir.program import Kernel
 from solder.ir.tiling import TritonTiling
 from solder.ir.values import Indirect, Load
 from solder.schedule.loops import collapse_axes, contiguous_tail, divisions, next_power_of_2
+from solder.schedule.partial_sums import TILE
 from solder.schedule.split import COLUMNS_PER_PROGRAM
 from solder.schedule.stencil import in_patches, is_windowed_sum, patch_sides, sliding_axes, window, written_out
 from solder.schedule.traffic import approximate_stride, footprint, in_memory_order, is_outer_reduction, largest_first
@@ -34,6 +35,8 @@ def triton_tilings(kernel: Kernel, target: Target) -> Iterator[Kernel]:
         kernel = written_out(kernel)
     if not kernel.reduced:
         candidates: Iterator[Kernel] = map(_peeled_if_unaligned, _pointwise(kernel, target))
+    elif kernel.partial_sums:
+        candidates = _partial_sums(kernel, target)
     elif is_outer_reduction(kernel):
         candidates = _outer_reduction(kernel, target)
     else:
@@ -188,6 +191,19 @@ def _outer_reduction(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     for elements, warps in configs:
         rblock = max(min(length, elements // xblock), 2)
         yield _tiled(kernel, (xblock, rblock), _warps(xblock * rblock, per_thread=16, at_most=warps))
+
+
+def _partial_sums(kernel: Kernel, target: Target) -> Iterator[Kernel]:
+    """Few programs loop over the rows, so each fetches the next ones into shared memory while it works."""
+    kernel = collapse_axes(kernel, [kernel.axes], [kernel.reduced])
+    length = next_power_of_2(kernel.reduced[0].size.hint)
+    xblock = max(TILE // length, 1)
+    stage_bytes = xblock * length * sum(load.dtype.itemsize for load in kernel.loads if len(load.address.free) > 1)
+    most_stages = 1 + min(2, target.shared_memory // 2 // max(stage_bytes, 1))
+    for stages in range(most_stages, 0, -1):
+        for per_thread in (16, 8):
+            warps = _warps(xblock * length, per_thread=per_thread, at_most=32)
+            yield replace(kernel, tiling=TritonTiling((xblock, length), warps, stages))
 
 
 def _inner_reduction(kernel: Kernel, target: Target) -> Iterator[Kernel]:

@@ -1,0 +1,40 @@
+"""Prints a kernel with partial sums as Triton. Each program is a part: it loops over its share of the rows."""
+
+from solder.codegen.emitter import reduction_loops
+from solder.codegen.triton import TritonEmitter
+from solder.ir.effects import PartialSum, Store
+from solder.ir.index import ceil_div
+from solder.ir.program import Kernel
+
+
+class PartialSumEmitter(TritonEmitter):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        (self.row,), (self.column,) = kernel.axes, kernel.reduced
+        self.totals = {partial: self.fresh("acc") for partial in kernel.partial_sums}
+
+    def body(self) -> None:
+        self.bind_program()
+        self.bind(self.column, None)
+        self.emit(self.kernel.effects)  # What is the same in every row, such as a norm's weights.
+        for total in self.totals.values():
+            self.line(f"{total} = tl.zeros({self.shape(self.tile)}, tl.float32)")
+        count, parts = self.grouped(ceil_div(self.row.size, self.blocks[self.row])), self.kernel.partial_sums[0].parts
+        with self.scope(f"for block in tl.range(program, {count}, {parts.static}, num_stages={self.tiling.stages}):"):
+            block = f"({count} - 1 - block)" if self.tiling.reverse_grid else "block"
+            self.bind(self.row, f"{block} * {self.blocks[self.row]}")
+            loops, final_effects = reduction_loops(self.kernel)
+            self.row_in_registers(loops)
+            self.emit_effects(final_effects)
+        for partial, total in self.totals.items():
+            pointer, mask = self.access(partial, partial.address.free, [])
+            terms = f"tl.sum({total}, 0)[None, :]" if self.row in self.tile else total
+            self.line(f"tl.store({pointer} + program * {self.column.size.static}, {terms}, {mask or None})")
+
+    def store(self, store: Store) -> None:
+        if not isinstance(store, PartialSum):
+            return super().store(store)
+        term = self.names[store.value]
+        if tail := self.tails.get(self.row):
+            term = f"tl.where({tail}, {term}, 0.0)"
+        self.line(f"{self.totals[store]} += {term}")
