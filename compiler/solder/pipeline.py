@@ -18,6 +18,8 @@ from solder.frontend.attention import recompute_scores
 from solder.frontend.capture import Runner
 from solder.frontend.flex import recompute_flex_scores
 from solder.frontend.layout import choose_layouts
+from solder.frontend.pooling import narrow_pool_indices
+from solder.frontend.precision import mark_what_ends_in_half
 from solder.ir.node import leaves
 from solder.ir.printer import format_program
 from solder.ir.program import Kernel, Program
@@ -35,6 +37,8 @@ from solder.schedule.fuse import fuse
 from solder.schedule.inline import inline
 from solder.schedule.memory import plan_memory
 from solder.schedule.overwrite import overwrite_operands
+from solder.schedule.partial_sums import sum_columns_by_rows
+from solder.schedule.privatise import privatise_scatters
 from solder.schedule.reverse_grid import reverse_for_l2
 from solder.schedule.size_variants import add_size_variants
 from solder.schedule.split import split_reductions
@@ -50,6 +54,8 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "lower": lambda lowered: lowered,
         "attention": partial(fuse_attention, target=target, options=options),
         "inline": partial(inline, target=target),
+        "privatise": partial(privatise_scatters, target=target),
+        "partial_sums": partial(sum_columns_by_rows, target=target),
         "split": partial(split_reductions, target=target),
         "matmul": lambda split: choose(split, find_matmuls(split, target, options), target, options),
         "cse": eliminate_duplicates,
@@ -77,11 +83,13 @@ def schedule(program: Program, target: Target, options: Options) -> Program:
 def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
     """The choices that a forward pass and its backward pass must make together."""
     recompute_flex_scores(graph)
+    narrow_pool_indices(graph)
     if target.language == "triton":
         if options.attention != "aten":
             library_pays = partial(attention.library_pays, target, attention.BACKWARD)
             recompute_scores(graph, library_pays if options.attention == "auto" else None)
         choose_layouts(graph)
+        mark_what_ends_in_half(graph)
 
 
 def lower_graph(

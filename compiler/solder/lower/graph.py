@@ -11,6 +11,7 @@ from torch import Tensor, fx
 from solder.errors import blame
 from solder.frontend.editing import is_view
 from solder.frontend.lines import origin_of
+from solder.frontend.precision import ENDS_IN_HALF
 from solder.frontend.randomness import SEED
 from solder.frontend.sizes import is_size
 from solder.frontend.torch_private import OpOverload, aliased_arguments
@@ -189,7 +190,7 @@ class _Lowering:
             raise Unsupported
         rule = rule_for(node.target)
         assert rule
-        site = Site(origin_of(node), results, self.builder.name, self.scalars.is_number)
+        site = Site(origin_of(node), results, self.builder.name, self.scalars.is_number, ENDS_IN_HALF in node.meta)
         try:
             inspect.signature(rule).bind(site, *args, **kwargs)
         except TypeError:

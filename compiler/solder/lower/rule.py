@@ -34,6 +34,8 @@ class Site:
     new_name: Callable[[], str]
     scalars: Mapping[View, bool]
     """The arguments that eager would take by value, and whether each is a Python number rather than a CPU tensor."""
+    ends_in_half: bool = False
+    """The result is fp32, but all that comes of it is rounded to 16 bits."""
     steps: list[Step] = field(default_factory=list)
 
     @property

@@ -7,15 +7,17 @@ import torch
 
 from solder.ir.dtypes import arithmetic_type
 from solder.ir.effects import SET, Scatter
-from solder.ir.index import ONE, Shape, unravel
-from solder.ir.memory import View, coordinates, replaced
-from solder.ir.values import TRUE, Value, apply, const, identity, load, where
+from solder.ir.index import ONE, Shape, ravel, unravel, volume
+from solder.ir.memory import View, coordinates, dense_buffer, replaced
+from solder.ir.program import axes_of
+from solder.ir.values import TRUE, Indirect, Value, apply, const, identity, index_value, load, where
 from solder.lower.bits import from_ordered_int, to_ordered_int
 from solder.lower.indexing import advanced_index, at_least_1d, indirect_index, require_fit
 from solder.lower.pointwise import floor_divide
 from solder.lower.rule import Argument, R, Site, Unsupported, aten, element, lowers
 
 _SCATTER_OPS = {None: SET, "add": "add", "sum": "add", "mean": "add", "amax": "maximum", "amin": "minimum"}
+_MIN_SPARED = 1 << 21  # Elements. Fewer do not pay for another launch.
 SCATTERS: set[Any] = set()
 
 
@@ -49,6 +51,14 @@ def _scatter(site: Site, base: View, writes: Writes, reduce: str | None = None, 
         return value.widened() if op == "add" else to_ordered_int(value.widened(), nan_is_greatest=op == "maximum")
 
     old, new = encoded(load(base, out.index)), encoded(writes.value)
+    if (
+        op == "add"
+        and new.dtype != out.dtype
+        and reduce != "mean"
+        and include_self
+        and _sum_in_slots(site, old, writes)
+    ):
+        return
     target = out if new.dtype == out.dtype and reduce != "mean" else site.temporary(new.dtype)
     if target is not base:
         site.define(target, old)
@@ -67,6 +77,37 @@ def _scatter(site: Site, base: View, writes: Writes, reduce: str | None = None, 
         else:
             result = floor_divide(result.to(out.dtype).widened(), count)
     site.define(out, from_ordered_int(result, arithmetic_type(out.dtype)) if op != "add" else result)
+
+
+def _sum_in_slots(site: Site, old: Value, writes: Writes) -> bool:
+    """If few rows of a large 16-bit result get terms, as in an embedding's gradient, only those get fp32 sums.
+
+    A row's slot is the position of any one of the indices that name it. All other rows share one slot of zeros.
+    """
+    out, index = site.out, coordinates(writes.shape)
+    chosen = [dim for dim in range(out.rank) if writes.place[dim] not in index]
+    if len(chosen) != 1:
+        return False
+    (dim,) = chosen
+    row, rows = writes.place[dim], out.shape[dim]
+    positions = axes_of(tuple(i for i in index if i.free and i.free <= row.free))
+    count = volume(positions)
+    if not count.static or not rows.static or (1 - 2 * count.static / rows.static) * out.numel.hint < _MIN_SPARED:
+        return False
+    device = out.buffer.device
+    slots = dense_buffer(site.new_name(), torch.int32, device, (rows,), [0]).whole
+    sums = dense_buffer(site.new_name(), old.dtype, device, replaced(out.shape, dim, count + 1), out.memory_order).whole
+
+    def in_slot(place: Shape) -> Shape:
+        return replaced(place, dim, Indirect(count + 1, load(slots, (place[dim],))).index)
+
+    position = ravel([axis.index for axis in positions], [axis.size for axis in positions])
+    site.define(slots, index_value(count, torch.int32))
+    site.define(sums, const(-0.0, old.dtype))  # Adding this changes nothing, not even the sign of a zero.
+    site.run((position,), Scatter(slots, (row,), index_value(position, torch.int32), SET, TRUE), writes.shape)
+    site.run(index, Scatter(sums, in_slot(writes.place[: out.rank]), writes.value.widened(), "add", TRUE))
+    site.define(out, old + load(sums, in_slot(out.index)))
+    return True
 
 
 def _source(source: Argument, index: Shape, dtype: torch.dtype) -> Value:

@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import torch
+
 from solder.ir.memory import Buffer
 from solder.ir.node import find
 from solder.ir.program import Kernel, Program
@@ -27,7 +29,9 @@ class OnlineSoftmax(NamedTuple):
     def term(self, x: Value, part_max: Value, count: Value) -> Value:
         """What a part sums for each of its `count` elements."""
         # A fully masked part has the maximum -inf, and -inf minus -inf is NaN.
-        return apply(self.exp, x - where(apply("abs", part_max).eq(math.inf), 0, part_max))
+        exponent = x - where(apply("abs", part_max).eq(math.inf), 0, part_max)
+        # The error of the fast one grows with the exponent's size, but the term's share of the sum shrinks faster.
+        return apply("fast_exp2", exponent * math.log2(math.e)) if x.dtype == torch.float32 else apply("exp", exponent)
 
     def corrected(self, total: Value, part_max: Value, count: Value) -> Value:
         """The part's contribution to the row's sum, from the `total` of its terms."""

@@ -1,12 +1,13 @@
 """Split reductions: cuts the rows of a long reduction or scan into parts if they are too few to fill the machine."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from solder.ir.dtypes import HALVES
 from solder.ir.effects import UNIQUE, Scatter, Store
-from solder.ir.index import Index, Var, as_index, ceil_div, delinearize, variable, volume
+from solder.ir.index import ONE, Index, Var, as_index, ceil_div, delinearize, ravel, variable, volume
 from solder.ir.mask import ALWAYS, ge_zero
 from solder.ir.memory import View, dense_buffer
 from solder.ir.node import replace_node
@@ -25,12 +26,12 @@ from solder.ir.values import (
     where,
 )
 from solder.schedule.online import OnlineSum, Welford, find_online_sums
-from solder.schedule.partial_sums import sum_columns_by_rows
 from solder.schedule.traffic import in_memory_order, is_outer_reduction, largest_reduced_load
 from solder.target import Target
 
 # In an outer reduction, one program takes this many neighbouring results.
 COLUMNS_PER_PROGRAM = 64
+MAX_ROW_IN_REGISTERS = 16384
 _MIN_WORK_PER_PROGRAM = 8192
 _PROGRAMS_PER_PROCESSOR = 8
 # A GPU's cache holds rows of up to this many bytes between one reduction loop and the next.
@@ -40,15 +41,19 @@ _MAX_RUN_BYTES, _MIN_RUNS = 64, 128
 
 
 def split_reductions(program: Program, target: Target) -> Program:
-    program = sum_columns_by_rows(program, target)
     online_sums = find_online_sums(program)
+    reread = {first for first, online in online_sums.items() if _is_reread(online.kernel, program)}
     replacements: dict[Step, Kernel] = {}
     steps: list[Step] = []
     for step in program.steps:
         reduction = _only_reduction(step)
         if step in replacements:
             steps.append(replacements[step])
-        elif isinstance(step, Kernel) and reduction and (rows := _split(step, step in online_sums, target)):
+        elif (
+            isinstance(step, Kernel)
+            and reduction
+            and (rows := _split(step, step in online_sums, step in reread, target))
+        ):
             if isinstance(reduction, Scan):
                 steps += rows.scan(reduction)
             elif online := online_sums.get(step):
@@ -62,6 +67,17 @@ def split_reductions(program: Program, target: Target) -> Program:
     return replace(program, steps=tuple(steps))
 
 
+def _is_reread(total: Kernel, program: Program) -> bool:
+    """Whether the rows' sums go on to work on the whole rows, as a softmax's do and a cross entropy's do not."""
+    results = set(total.writes)
+    for kernel in program.kernels:
+        if not results.isdisjoint(kernel.reads):
+            if kernel.points >= total.points:
+                return True
+            results.update(kernel.writes)
+    return False
+
+
 def _only_reduction(step: Step) -> Reduce | Scan | None:
     if not isinstance(step, Kernel) or step.template:
         return None
@@ -69,9 +85,9 @@ def _only_reduction(step: Step) -> Reduce | Scan | None:
     return found[0] if len(found) == 1 else None
 
 
-def _split(kernel: Kernel, is_online: bool, target: Target) -> "_SplitRows | None":
+def _split(kernel: Kernel, is_online: bool, is_reread: bool, target: Target) -> "_SplitRows | None":
     lanes = _short_runs(kernel) if target.language == "triton" else ()
-    parts = _part_count(kernel, lanes, is_online, target)
+    parts = _part_count(kernel, lanes, is_online, is_reread, target)
     return _SplitRows(kernel, parts, lanes) if parts > 1 or lanes else None
 
 
@@ -88,7 +104,7 @@ def _short_runs(kernel: Kernel) -> tuple[Var, ...]:
     return (run,) if is_short and volume(kernel.reduced).hint >= _MIN_RUNS * run.size.hint else ()
 
 
-def _part_count(kernel: Kernel, lanes: tuple[Var, ...], is_online: bool, target: Target) -> int:
+def _part_count(kernel: Kernel, lanes: tuple[Var, ...], is_online: bool, is_reread: bool, target: Target) -> int:
     results, length = volume(kernel.axes + lanes).hint, volume(kernel.reduced).hint // max(volume(lanes).hint, 1)
     width = min(results, COLUMNS_PER_PROGRAM) if lanes or is_outer_reduction(kernel) else 1
     programs = max(results // width, 1)
@@ -98,17 +114,46 @@ def _part_count(kernel: Kernel, lanes: tuple[Var, ...], is_online: bool, target:
         crowded = target.language == "triton" and width > 1 and not is_online
         resident = target.processors * _PROGRAMS_PER_PROCESSOR // (2 if crowded else 1)
         wanted = min(resident // programs, length * width // _MIN_WORK_PER_PROGRAM)
-    if is_online and target.language == "triton" and width == 1 and (wanted > 1 or _too_long_to_reread(kernel)):
-        wanted = math.ceil(length / _PART_IN_REGISTERS)
-        return next((n for n in range(wanted, 2 * wanted) if length % (n * 16) == 0), wanted)  # Aligned, if possible.
+    counts = range(wanted, wanted // 2, -1)
+    along = [axis for axis in in_memory_order(kernel.reduced, largest_reduced_load(kernel)) if axis not in lanes]
     # Equal parts need no mask. Those of a multiple of 16 elements keep their alignment, and a CPU wants whole rows.
-    row = in_memory_order(kernel.reduced, largest_reduced_load(kernel))[-1].size.hint
-    units = (row, 16, 1) if target.language == "cpp" else (16, 1)
-    even = (n for unit in units for n in range(wanted, wanted // 2, -1) if length % max(n * unit, 1) == 0)
-    return next(even, wanted)
+    units = [along[-1].size.hint, 16, 1] if target.language == "cpp" else [16, 1]
+    if is_online and target.language == "triton" and width == 1 and (wanted > 1 or _is_too_long(kernel, is_reread)):
+        wanted = math.ceil(length / _PART_IN_REGISTERS)
+        counts, units = range(wanted, 2 * wanted), [16]
+    for unit in units:
+        if even := [n for n in counts if length % max(n * unit, 1) == 0]:
+            return next((n for n in even if _cut(along, n)), even[0])
+    return wanted
 
 
-def _too_long_to_reread(kernel: Kernel) -> bool:
+def _cut(axes: Sequence[Var], parts: int) -> tuple[list[Index], list[Index]] | None:
+    """The sizes of the loops over the parts and of those within one, if cutting one axis in two gives that many."""
+    sizes = [axis.size for axis in axes]
+    for position, size in enumerate(sizes):
+        if size.multiple_of(parts):
+            return [*sizes[:position], as_index(parts)], [size // parts, *sizes[position + 1 :]]
+        if not size.static or parts % size.static:
+            break
+        parts //= size.static
+    return None
+
+
+def _part_and_position(axes: Sequence[Var], parts: int, chunk: Index) -> tuple[Index, Index]:
+    """Loops that follow the row's own axes keep the addresses free of divisions, and only such kernels can fuse."""
+    outer, inner = _cut(axes, parts) or ([as_index(parts)], [chunk])
+    if sum(size is not ONE for size in inner) < 2:
+        inner = [chunk]
+    part = ravel([variable(f"part{n}", size) for n, size in enumerate(outer)], outer)
+    if len(inner) == 1:  # A reduction needs an axis, even if its size is 1.
+        return part, Var(chunk, "r", True).index
+    return part, ravel([variable(f"r{n}", size, is_reduced=True) for n, size in enumerate(inner)], inner)
+
+
+def _is_too_long(kernel: Kernel, is_reread: bool) -> bool:
+    """Whether parts beat two loops over a whole row. They cost a read from memory if a third loop would follow."""
+    if not is_reread:
+        return volume(kernel.reduced).hint > MAX_ROW_IN_REGISTERS
     dominant = largest_reduced_load(kernel)
     row_bytes = volume(kernel.reduced).hint * dominant.dtype.itemsize if dominant else 0
     if row_bytes % 16:  # Unaligned rows cannot use vector loads, and cost twice as much to read.
@@ -133,9 +178,9 @@ class _SplitRows:
         row_axes = in_memory_order(kernel.axes, dominant)
         self.row = tuple(axis.index for axis in row_axes)
         # The first kind has a parallel axis for the part, and reduces within it. The second reduces over the parts.
-        stretch, lane = variable("part", as_index(parts)), variable("lane", self.lanes)
+        stretch, self.within_part = _part_and_position(in_memory_order(along, dominant), parts, self.chunk)
+        lane = variable("lane", self.lanes)
         self.part = stretch * self.lanes + lane
-        self.within_part = Var(self.chunk, "r", True).index
         self.each_part = variable("r", self.lanes * parts, is_reduced=True)
         position = stretch * self.chunk + self.within_part
         self.mask = ge_zero(self.length - 1 - position)
@@ -157,7 +202,7 @@ class _SplitRows:
         sums = self._partials("sums", online.reduction)
         x, count = self._element(reduction), self._count(self.part, reduction)
         if isinstance(online, Welford) and self.is_outer and _has_16_bits(x):
-            places = (dict.fromkeys(self.within_part.free, as_index(n) % self.chunk) for n in range(3))
+            places = (delinearize(as_index(n) % self.chunk, axes_of((self.within_part,))) for n in range(3))
             samples = [substitute([x], place)[0] for place in places]
             total = online.in_one_loop(x, samples, first.value, count, partial(self._reduce_part, online.reduction))
         else:

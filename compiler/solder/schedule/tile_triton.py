@@ -10,13 +10,12 @@ from solder.ir.tiling import TritonTiling
 from solder.ir.values import Indirect, Load
 from solder.schedule.loops import collapse_axes, contiguous_tail, divisions, next_power_of_2
 from solder.schedule.partial_sums import TILE
-from solder.schedule.split import COLUMNS_PER_PROGRAM
+from solder.schedule.split import COLUMNS_PER_PROGRAM, MAX_ROW_IN_REGISTERS
 from solder.schedule.stencil import in_patches, is_windowed_sum, patch_sides, sliding_axes, window, written_out
 from solder.schedule.traffic import approximate_stride, footprint, in_memory_order, is_outer_reduction, largest_first
 from solder.target import HOPPER, Target
 
 _SECTOR_BYTES = 32
-_MAX_ROW_IN_REGISTERS = 16384
 _MAX_SCALAR_LOADS = 3
 _MAX_SCALAR_LOADS_WITH_A_GATHER = 4
 _LONG_ROW = 2048
@@ -211,7 +210,7 @@ def _inner_reduction(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     kernel = collapse_axes(kernel, [kernel.axes], [kernel.reduced])
     (axis,) = kernel.reduced
     length = next_power_of_2(axis.size.hint)
-    if length <= (_MAX_ROW_IN_REGISTERS if axis.size.static else _MAX_ROW_IN_REGISTERS // 2):
+    if length <= (MAX_ROW_IN_REGISTERS if axis.size.static else MAX_ROW_IN_REGISTERS // 2):
         xblock = _shrink_to_fill(max(2048 // length, 1), volume(kernel.axes).hint, target, floor=1)
         warps = _warps(xblock * length, per_thread=16, at_most=8 if length <= 8192 else 16)
         for count in (warps, max(warps // 2, 1), 2 * warps):
