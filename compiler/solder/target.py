@@ -26,9 +26,11 @@ class Target:
     capability: int = 0
     shared_memory: int = 0
     tf32: bool = False
+    onednn_matmuls: bool = False
+    """Whether oneDNN multiplies fp32 matrices faster than ATen does."""
 
     @property
-    def reads_fp8(self) -> bool:
+    def has_fp8(self) -> bool:
         """Triton has no e4m3 type before sm_89."""
         return self.language == "cpp" or self.capability >= 89
 
@@ -37,9 +39,16 @@ def _allows_tf32() -> bool:
     return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
 
 
+def _prefers_onednn() -> bool:
+    """ATen calls MKL, which uses AVX-512 only on Intel's processors."""
+    cpu, backends = torch.cpu.get_capabilities(), torch.backends
+    has_both = backends.mkl.is_available() and backends.mkldnn.is_available() and backends.mkldnn.enabled
+    return bool(has_both and cpu.get("avx512_f") and "AMD" in cpu.get("cpu_name", ""))
+
+
 def named_target(arch: str, device: torch.device) -> Target:
     if arch == "cpu":
-        return Target("cpp", device, _CPU_PROCESSORS)
+        return Target("cpp", device, _CPU_PROCESSORS, onednn_matmuls=_prefers_onednn())
     capabilities = {f"sm_{capability}": capability for capability in _FLAGSHIPS}
     if arch not in capabilities:
         raise CompileError(f"unknown arch {arch!r}; choose cpu or one of {', '.join(capabilities)}")

@@ -53,6 +53,11 @@ def flex_attention_on_any_device() -> AbstractContextManager[Any]:
     return patch.object(flex_attention, "_validate_device", lambda query, key, value: None)
 
 
+def onednn_linear() -> Any:
+    """Takes the input, the weight, the bias and three arguments that name an activation. Some builds lack it."""
+    return torch.ops.mkldnn._linear_pointwise.default
+
+
 def is_zero_without_memory(value: object) -> bool:
     return isinstance(value, Tensor) and value._is_zerotensor()
 
