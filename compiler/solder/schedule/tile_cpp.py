@@ -33,6 +33,7 @@ _POINTWISE_BLOCK = 1024
 _TRANSPOSE_TILE = 32, 64
 _TRANSPOSE_TILE_IN_REDUCTION = 64, 32
 _MIN_BYTES_TO_PREFETCH = 2 << 20
+_MIN_BYTES_TO_PREFETCH_STREAM = 16 << 20  # The processor keeps up with a plain loop for as long as its data is cached.
 _PERIODS = (2, 3, 4, 8)
 """The interleavings that the C++ compiler turns into shuffles."""
 _MIN_BLOCKS = 16  # Blocks shrink until there are about this many for the threads to share.
@@ -57,7 +58,9 @@ def _with_threshold(kernel: Kernel) -> Kernel:
 
 
 def _with_cache_hints(kernel: Kernel) -> Kernel:
-    prefetch = bytes_touched(kernel.accesses) >= _MIN_BYTES_TO_PREFETCH
+    is_one_stream = not kernel.reduced and sum(block > 1 for block in kernel.blocks.values()) == 1
+    least = _MIN_BYTES_TO_PREFETCH_STREAM if is_one_stream else _MIN_BYTES_TO_PREFETCH
+    prefetch = bytes_touched(kernel.accesses) >= least
     streaming = any(footprint(store) >= MIN_BYTES_TO_STREAM for store in kernel.stores)
     return replace(kernel, tiling=replace(kernel.tiling_as(CppTiling), prefetch=prefetch, streaming_stores=streaming))
 
