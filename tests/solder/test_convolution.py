@@ -1,6 +1,8 @@
-"""Convolutions on a GPU target: their forms, and the layouts around them."""
+"""Convolutions: their forms, and the layouts around them."""
 
+import random
 from functools import partial
+from itertools import pairwise
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ from torch import nn
 
 import solder
 from solder import target
+from solder.frontend.editing import same_layout
 from solder.ir.index import ONE, as_index
 from solder.schedule.traffic import is_outer_reduction
 
@@ -307,11 +310,53 @@ def test_the_backward_pass_reads_narrow_positions_and_no_result_of_relu():
     assert sum(one.size.hint == 4 * 8 * 11 * 11 for one in read) == 1
 
 
-@pytest.mark.parametrize("arch", ["cpu", "sm_90"])
-def test_layouts_stay_without_tensor_cores(arch, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", arch == "cpu")
-    evaluator = scheduled(lambda x, w: F.conv2d(x, w), torch.randn(2, 4, 6, 6), torch.randn(4, 4, 3, 3), arch=arch)
+def test_layouts_stay_without_tensor_cores(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    evaluator = scheduled(lambda x, w: F.conv2d(x, w), torch.randn(2, 4, 6, 6), torch.randn(4, 4, 3, 3))
     assert evaluator.kernels == [] and evaluator.fallbacks == [CONV]
+
+
+def test_a_cpu_keeps_channels_last_between_the_librarys_convolutions():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3, groups=8), nn.ReLU(), nn.Conv2d(8, 4, 1))
+    x = torch.randn(2, 3, 12, 11)
+    evaluator = scheduled(model.requires_grad_(False), x, arch="cpu")
+    between = {
+        one for kernel in evaluator.kernels for one in kernel.writes if one.shape[:2] == (as_index(2), as_index(8))
+    }
+    assert evaluator.fallbacks == [CONV] * 3
+    assert between and all(one.strides[1] is ONE for one in between)
+    check_own(model, x, rung="cpp")
+
+
+def test_a_cpu_fuses_a_short_depthwise_window_along_a_sequence():
+    def program(x, weight, bias):
+        return [F.silu(F.conv1d(x, weight, bias, padding=3, groups=6)[..., :37])]
+
+    check_gradients(program, torch.randn(2, 6, 37), torch.randn(6, 1, 4), torch.randn(6), rung="cpp")
+    assert solder.explain(program, torch.randn(2, 6, 37), torch.randn(6, 1, 4), None, arch="cpu").fallbacks == []
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_layers_train_on_a_cpu_as_in_eager(seed):
+    """ATen picks among several implementations, which lay out their results differently."""
+    draw = random.Random(seed)
+    torch.manual_seed(seed)
+    rank, groups, is_transposed = draw.choice([1, 2, 2, 3]), draw.choice([1, 1, 4]), draw.random() < 0.3
+    channels = [groups * draw.choice([1, 1, 3]) for _ in range(3)]
+    kind = getattr(nn, f"Conv{'Transpose' * is_transposed}{rank}d")
+    first, second = (
+        kind(*pair, draw.choice([1, 3]), draw.choice([1, 2]), groups=groups, bias=draw.random() < 0.5)
+        for pair in pairwise(channels)
+    )
+    model = nn.Sequential(first, nn.Tanh(), second)
+    x = draw.choice([torch.clone, last])(torch.randn(draw.choice([1, 2]), channels[0], *[draw.choice([7, 8])] * rank))
+    compiled = torch.compile(model, backend=Evaluator("cpu", every_pass=False), dynamic=draw.random() < 0.3)
+    results = []
+    for function in (compiled, model):
+        output = function(x.requires_grad_())
+        results.append([output, *torch.autograd.grad(output.square().mean(), [x, *model.parameters()])])
+    assert_same(*results, "results and gradients")
+    assert same_layout(results[0][0], results[1][0])
 
 
 @on_triton

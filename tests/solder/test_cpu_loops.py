@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 
 import numpy
 import pytest
@@ -11,6 +12,7 @@ import torch.nn.functional as F
 import solder
 from solder.ir.index import Var, as_index
 from solder.ir.segments import boundary_of
+from solder.schedule.traffic import is_outer_reduction
 from tests.solder.evaluate import Machine
 from tests.solder.rungs import check, scheduled
 
@@ -223,3 +225,70 @@ def test_large_results_are_streamed_at_any_alignment():
     results = torch.compile(program, backend="solder")(*inputs)
     assert torch.equal(inputs[2], inputs[0] * inputs[1])
     torch.testing.assert_close(results, program(*inputs), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float32, False), (torch.bfloat16, True), (torch.int64, False)])
+def test_gathers_of_near_and_far_elements(dtype, dynamic):
+    def program(x, columns):
+        return x[:, columns], x[:, columns].amax(1), x.flip(0).gather(1, columns.expand(len(x), -1) % 7)
+
+    def inputs(rows, width, count):
+        """Runs of columns that rise, fall, end at either edge, span just under and over two vectors, and scatter."""
+        runs = [torch.arange(count) * step // 15 for step in (7, 31, 32)]
+        columns = torch.cat([*runs, width - 1 - runs[0], torch.randint(width, (count,))]) % width
+        return torch.randperm(rows * width).remainder(251).to(dtype).view(rows, width), columns
+
+    first, *others = inputs(3, 90, 32), inputs(2, 9, 2), inputs(2, 200, 213)
+    assert "gather(" in source(program, *first)
+    check(program, *first, rung="cpp", tolerance=0, dynamic=dynamic, then=others if dynamic else [])
+
+
+def test_resizing_finds_its_columns_once_for_many_rows():
+    def program(x):
+        return F.interpolate(x, size=(23, 301), mode="bilinear"), F.interpolate(x, size=(9, 19))
+
+    x = torch.randn(2, 3, 11, 130)
+    assert "gather(" in source(program, x) and "offsets" not in source(lambda x: program(x)[0], x)
+    check(program, x, rung="cpp")
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.float64])
+def test_every_second_element_of_a_short_row(dtype):
+    def program(x):
+        return x[:, ::2] * 2, F.pad(x, (0, 0, 1, 1))[:, 1::2] + 1
+
+    first, *others = [(torch.randint(100, (3, length)).to(dtype),) for length in range(71, 4, -6)]
+    assert "load_alternating(" in source(program, *first)
+    check(program, *first, rung="cpp", tolerance=0, dynamic=True, then=others)
+
+
+def test_a_reduction_unrolls_its_period():
+    def program(x, y):
+        doubled = x.repeat_interleave(2, 1) + y
+        centred = doubled - doubled.amax(1, keepdim=True)
+        return centred - centred.sum(1, keepdim=True), doubled.amin(1)
+
+    inputs = whole(5, 75), whole(5, 150)
+    assert not re.search(r"\br / 2\b", source(program, *inputs))
+    check(program, *inputs, rung="cpp", tolerance=0)
+
+
+def test_few_columns_are_reduced_along_their_rows():
+    def program(points):
+        return points.sum(0), points - points.amin(0)
+
+    points = whole(1001, 3)
+    assert not any(map(is_outer_reduction, scheduled(program, points, arch="cpu").kernels))
+    check(program, points, rung="cpp", tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_activations_of_every_short_float(dtype):
+    x = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)
+    x = x[~x.isinf()]
+
+    def program(x):
+        return x.sigmoid(), F.silu(x), x.tanh(), F.gelu(x)
+
+    for got, want in zip(torch.compile(program, backend="solder")(x), program(x.double()), strict=True):
+        torch.testing.assert_close(got.double(), want, rtol=torch.finfo(dtype).eps, atol=1e-5, equal_nan=True)

@@ -192,7 +192,9 @@ class LaneEmitter(ValueEmitter):
         for load in alternating(self.pending(roots), lanes.axis):
             if (load.mask is ALWAYS or load in pointers) and self._may_load_early(load):
                 array = self.array("gathered", load.dtype, lanes.max_length)
-                self.line(f"load_alternating({array}, {pointers.get(load) or self.start(load, lanes)}, {lanes.length});")
+                self.line(
+                    f"load_alternating({array}, {pointers.get(load) or self.start(load, lanes)}, {lanes.length});"
+                )
                 elements[load] = f"{array}[lane]"
         return elements
 
