@@ -292,3 +292,21 @@ def test_activations_of_every_short_float(dtype):
 
     for got, want in zip(torch.compile(program, backend="solder")(x), program(x.double()), strict=True):
         torch.testing.assert_close(got.double(), want, rtol=torch.finfo(dtype).eps, atol=1e-5, equal_nan=True)
+
+
+def test_the_end_of_a_dynamic_row_counts_once():
+    def program(x):
+        return x.sum(1), x.amin(1), x - x.sum(1, keepdim=True), x.softmax(1)
+
+    first, *others = [(whole(3, length),) for length in (49, 2, 15, 16, 17, 31, 32, 33, 48, 64, 95)]
+    check(program, *first, rung="cpp", dynamic=True, then=others)
+
+
+def test_a_strided_window_over_dynamic_sizes_needs_no_masks_along_its_row():
+    def program(x):
+        return F.max_pool2d(x, 3, 2, 1)
+
+    first, *others = [(whole(2, 3, 9, width),) for width in (60, 5, 6, 33, 34)]
+    (kernel,) = scheduled(program, *first, arch="cpu", dynamic=True).kernels
+    assert len(kernel.tiling.split_points) == 2
+    check(program, *first, rung="cpp", tolerance=0, dynamic=True, then=others)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 
 import pytest
 
@@ -81,3 +82,24 @@ def test_a_symbolic_mask_stays_even_if_the_example_size_would_allow_dropping_it(
     i = var("i", N.index).index
     assert ge_zero(N.hint - 1 - i) is not ALWAYS
     assert ge_zero(N.index - 1 - i) is ALWAYS
+
+
+def test_quotients_of_sizes_are_ordered():
+    n = N.index
+    assert nonnegative(n - (n + 1) // 2 - 1) and nonnegative((n + 1) // 2 - n // 2)
+    assert not nonnegative(n - (n + 1) // 2 - 2) and not nonnegative(n // 2 - (n + 1) // 2)
+
+
+def test_proofs_about_quotients_agree_with_brute_force():
+    draw, proved = random.Random(0), 0
+    for _ in range(1000):
+        slope, constant = draw.randint(-1, 2), draw.randint(-4, 4)
+        terms = [(draw.choice([-2, -1, 1, 3]), draw.randint(-3, 3), draw.randint(2, 5)) for _ in range(2)]
+
+        def value(n, slope=slope, constant=constant, terms=terms):
+            return sum(((n + shift) // divisor * factor for factor, shift, divisor in terms), n * slope + constant)
+
+        if nonnegative(value(N.index)):
+            assert all(value(n) >= 0 for n in range(2, 200))
+            proved += 1
+    assert proved > 200

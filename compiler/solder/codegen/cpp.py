@@ -12,7 +12,7 @@ from solder.codegen.cpp_values import element_type
 from solder.codegen.emitter import ReductionLoop, reduction_loops
 from solder.ir.dtypes import DTYPES
 from solder.ir.effects import Access, Store, is_transposed
-from solder.ir.index import ZERO, Var, as_index, nonnegative, ravel, volume
+from solder.ir.index import ZERO, Index, Var, as_index, nonnegative, ravel, volume
 from solder.ir.memory import Buffer
 from solder.ir.node import Node
 from solder.ir.ops import OPS, spell
@@ -23,6 +23,7 @@ from solder.ir.values import Apply, Dot, Load, Reduce, Scan, identity
 
 # Lanes that fill whole vectors on any processor.
 _VECTOR = 16
+_LONGEST_SHORT_ROW = 512
 
 
 def print_cpp(kernel: Kernel, name: str) -> str:
@@ -297,12 +298,25 @@ class _CppEmitter(LaneEmitter):
         if whole is not ZERO:
             with self.scope(f"for (i64 {start} = 0; {start} < {self.index(whole)}; {start} += {block}) {{", "}"):
                 yield LaneRange(axis, start, str(block), block)
-        if whole is not axis.size:
+        if whole is axis.size:
+            return
+        if repeatable and block >= _VECTOR and axis.size.static is None and axis.size.hint <= _LONGEST_SHORT_ROW:
+            yield from self._overlapping_vectors(axis, whole)
+        else:
             tail, overlap = axis.size - whole, 0
             if repeatable and block >= _VECTOR and whole.static:
                 # Overlapping the last block fills the tail's last vector, which would otherwise be scalar code.
                 overlap = -(tail.static or 0) % _VECTOR
-            yield LaneRange(axis, self.grouped(whole - overlap), self.index(tail + overlap), block, overlap)
+            yield LaneRange(axis, self.grouped(whole - overlap), self.index(tail + overlap), block, str(overlap or ""))
+
+    def _overlapping_vectors(self, axis: Var, first: Index) -> Iterator[LaneRange]:
+        """A tail of dynamic length in whole vectors. Accumulators that are stored under a mask are slow to reload."""
+        start, size, begin = f"{axis.name}_start", self.grouped(axis.size), self.index(first)
+        with self.scope(f"if ({size} < {_VECTOR}) {{", "}"):
+            yield LaneRange(axis, "0", size, _VECTOR)
+        with self.scope(f"else for (i64 {start} = {begin}; {start} < {size}; {start} += {_VECTOR}) {{", "}"):
+            shifted = self.let("first", torch.int64, f"lesser({start}, {size} - {_VECTOR})")
+            yield LaneRange(axis, shifted, str(_VECTOR), _VECTOR, f"i32({start} - {shifted})")
 
     def _declare(self, name: str, reduction: Reduce | Scan, width: int) -> None:
         self.line(f"alignas(64) {DTYPES[reduction.dtype].cpp} {name}[{width}];")

@@ -33,7 +33,7 @@ class LaneRange(NamedTuple):
     first: str
     length: str
     max_length: int
-    repeated: int = 0
+    repeated: str = ""
     """How many of the first lanes repeat points of the previous range."""
 
 

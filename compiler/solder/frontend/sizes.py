@@ -4,11 +4,12 @@ import math
 from collections import Counter
 from typing import Any, TypeGuard
 
+import sympy
 import torch
 from torch import fx
 
 from solder.frontend import torch_private as private
-from solder.ir.index import Index, Symbol, as_index, nonnegative, product, total
+from solder.ir.index import ONE, Index, Symbol, as_index, nonnegative, product, total
 
 _HINT_WHEN_DATA_DEPENDENT = 1024
 _MAX_ELEMENTS = 2**47  # Of any tensor, as that is all that a process can address.
@@ -49,6 +50,14 @@ def _range(expression: Any, shape_env: Any) -> tuple[float, float]:
         return -math.inf, math.inf
     low, high = (int(end) if end.is_Integer else float(end) for end in (known.lower, known.upper))
     return low, high
+
+
+def _is_known(claim: Any, shape_env: Any) -> bool:
+    return bool(private.evaluate_without_guards(claim, shape_env) is sympy.true)
+
+
+def _divides_evenly(expression: Any, shape_env: Any) -> bool:
+    return isinstance(expression, private.FloorDiv) and _is_known(sympy.Eq(private.Mod(*expression.args), 0), shape_env)
 
 
 def _factors(example: torch.Tensor) -> Counter[Any]:
@@ -126,13 +135,31 @@ class Sizes:
             return product(parts)
         if expression.is_Pow and (power := parts[1].static) and power > 0:
             return product([parts[0]] * power)
-        if isinstance(expression, private.FloorDiv | private.Mod | private.PythonMod) and nonnegative(parts[1] - 1):
+        is_division = isinstance(expression, private.FloorDiv | private.Mod | private.PythonMod)
+        if is_division and self._is_positive(expression.args[1], shape_env):
             if not all(self._fits(part, shape_env) for part in expression.args):
                 raise LookupError(expression)  # Unlike sums and products, these come out wrong from wrapped operands.
-            return parts[0] // parts[1] if isinstance(expression, private.FloorDiv) else parts[0] % parts[1]
+            if not isinstance(expression, private.FloorDiv):
+                return parts[0] % parts[1]
+            factor, rest = expression.args[1].as_coeff_Mul()
+            if _divides_evenly(rest, shape_env) and rest.args[0] == expression.args[0]:
+                # A view spells its size of 64 as `n // (n // 64)`.
+                return self._translate(rest.args[1], shape_env) // int(factor)
+            return parts[0] // parts[1]
+        is_size_in_stride = isinstance(expression, private.Max) and len(parts) == 2 and parts[0] is ONE
+        if is_size_in_stride and self._is_positive(expression.args[1], shape_env):
+            return parts[1]
         if isinstance(expression, private.Max | private.Min):
             sign = 1 if isinstance(expression, private.Max) else -1
             for part in parts:
                 if all(nonnegative((part - other) * sign) for other in parts):
                     return part
         raise LookupError(expression)
+
+    def _is_positive(self, expression: Any, shape_env: Any) -> bool:
+        """By its bounds, or by the guards that tracing has set. None is added, as a backward pass could not keep it."""
+        index = self._translate(expression, shape_env)
+        if nonnegative(index - 1) or (nonnegative(index) and _is_known(sympy.Ne(expression, 0), shape_env)):
+            return True
+        is_exact = expression.is_Mul or _divides_evenly(expression, shape_env)
+        return is_exact and all(self._is_positive(part, shape_env) for part in expression.args)

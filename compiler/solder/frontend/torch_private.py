@@ -58,6 +58,11 @@ def onednn_linear() -> Any:
     return torch.ops.mkldnn._linear_pointwise.default
 
 
+def evaluate_without_guards(expression: Any, shape_env: ShapeEnv) -> Any:
+    """The value that the symbols' ranges and the guards so far imply, or None."""
+    return shape_env._maybe_evaluate_static(expression)
+
+
 def is_zero_without_memory(value: object) -> bool:
     return isinstance(value, Tensor) and value._is_zerotensor()
 

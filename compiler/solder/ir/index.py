@@ -288,7 +288,21 @@ def nonnegative(index: Index) -> bool:
     if index.bounds[0] >= 0:
         return True
     lowest = _extreme(index, highest=False)
-    if lowest is None or any(math.isinf(atom.bounds[0]) for atom in lowest.children):
+    return lowest is not None and (_grows_from_zero(lowest) or _nonnegative_without_floor(lowest))
+
+
+def _nonnegative_without_floor(sizes: Index) -> bool:
+    """Multiplies a quotient out: `d * (x // d)` lies between `x - d + 1` and `x`."""
+    for atom in sizes.children:
+        if isinstance(atom, FloorDiv) and (d := atom.divisor.static) and (slope := sizes.coefficient(atom).static):
+            multiple = atom.dividend - (d - 1 if slope > 0 else 0)
+            # A multiple of d is nonnegative if it exceeds -d.
+            return nonnegative((sizes - atom.index * slope) * d + multiple * slope + (d - 1))
+    return False
+
+
+def _grows_from_zero(lowest: Index) -> bool:
+    if any(math.isinf(atom.bounds[0]) for atom in lowest.children):
         return False
     # Write each size as its lower bound plus something nonnegative. Nonnegative coefficients then prove the claim.
     shifted = total(

@@ -1,0 +1,42 @@
+"""Dynamic sizes that a view has divided stay in kernels."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from .rungs import check, scheduled
+
+
+def normalised_heads(x):
+    heads = x.view(len(x), 6, -1, 8).transpose(1, 2)
+    return heads * heads.square().mean(-1, keepdim=True).rsqrt()
+
+
+def rotated(x):
+    low, high = x.transpose(0, 1).chunk(2, -1)
+    return torch.cat([-high, low], -1) * 2
+
+
+PROGRAMS = {
+    "heads": (normalised_heads, [(2, 6, 32), (3, 6, 56), (2, 6, 8)]),
+    "halves": (rotated, [(3, 4, 10), (5, 2, 7), (3, 4, 2)]),
+    "groups": (lambda x: F.group_norm(x, 4, x[0, :, 0], x[1, :, 0]), [(2, 12, 5), (3, 20, 7), (2, 4, 3)]),
+    "pixels": (lambda x: F.pixel_shuffle(x, 2) + 1, [(2, 12, 5, 6), (3, 20, 4, 7), (2, 4, 3, 3)]),
+}
+
+
+@pytest.mark.parametrize("rung", ["evaluator", "cpp"])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_divided_size_needs_no_library(name, rung):
+    program, shapes = PROGRAMS[name]
+    first, *others = [(torch.randn(shape),) for shape in shapes]
+    assert scheduled(program, *first, dynamic=True).fallbacks == []
+    check(program, *first, rung=rung, dynamic=True, then=others)
+
+
+def test_a_size_that_becomes_zero_gives_an_empty_result():
+    def program(x):
+        return -x[:, :, : x.shape[2] // 4].transpose(0, 1)
+
+    first, *others = [(torch.randn(2, 5, length),) for length in (12, 3, 4, 9)]
+    check(program, *first, rung="evaluator", dynamic=True, then=others)
