@@ -310,3 +310,23 @@ def test_a_strided_window_over_dynamic_sizes_needs_no_masks_along_its_row():
     (kernel,) = scheduled(program, *first, arch="cpu", dynamic=True).kernels
     assert len(kernel.tiling.split_points) == 2
     check(program, *first, rung="cpp", tolerance=0, dynamic=True, then=others)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_period_need_not_divide_its_row(dynamic):
+    def program(x, y, scale):
+        tripled = x.repeat_interleave(3, 1)[:, : y.shape[1]]
+        return x.repeat_interleave(2, 1)[:, : y.shape[1]] * scale + y, (y - tripled)[:, 1:] * 2
+
+    first, *others = [(whole(4, 50), whole(4, width), whole(4, 1)) for width in (71, 70, 5, 72)]
+    assert not re.search(r"\bx / 2\b", source(program, *first))
+    check(program, *first, rung="cpp", tolerance=0, dynamic=dynamic, then=others if dynamic else [])
+
+
+def test_a_masked_load_that_skips_elements_has_a_loop_of_its_own():
+    def program(x):
+        return (F.pad(x.T, (2, 1, 1, 2)).relu() * 3).contiguous()
+
+    x = whole(40, 21)
+    assert "loaded" in source(program, x)
+    check(program, x, rung="cpp", tolerance=0)

@@ -1,11 +1,12 @@
-"""Finds the loads that are copied to a local array ahead of a vector loop, which then reads only neighbours."""
+"""Finds what goes into local arrays ahead of a loop, so that scattered accesses do not keep it from vectorising."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
 
-from solder.ir.index import Index, Var, product, stride_along, total
+from solder.codegen.cpp_values import is_safe_without_mask
+from solder.ir.index import ONE, Index, Var, product, stride_along, total
 from solder.ir.mask import ALWAYS
 from solder.ir.node import Node, walk
 from solder.ir.values import Load, Value, index_value
@@ -51,3 +52,11 @@ def alternating(nodes: Iterable[Node], lanes: Var) -> list[Load]:
         return []
     strides = {node: stride_along(node.address, lanes) for node in nodes if isinstance(node, Load)}
     return [load for load, stride in strides.items() if stride and stride.static == 2][:_MAX_GATHERS]
+
+
+def scalar_loads(nodes: Iterable[Node], lanes: Var) -> list[Load]:
+    """The masked loads that skip elements. They are printed as scalar code, and would make their whole loop so."""
+    if lanes.size.hint < _MIN_LANES:
+        return []
+    loads = (node for node in nodes if isinstance(node, Load) and not is_safe_without_mask(node))
+    return [load for load in loads if stride_along(load.address, lanes) is not ONE][:_MAX_GATHERS]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from solder.codegen.cpp_gathers import Gather, alternating, gathers
+from solder.codegen.cpp_gathers import Gather, alternating, gathers, scalar_loads
 from solder.codegen.cpp_prefetch import Prefetch, can_stream
 from solder.codegen.cpp_steps import LaneLoop
 from solder.codegen.cpp_values import ValueEmitter, element_type, vectorises
@@ -84,6 +84,7 @@ class LaneEmitter(ValueEmitter):
         gathered = self._gather(needed, lanes)
         pointers = self._row_pointers(needed, lanes)
         gathered |= self._load_alternating(needed, lanes, pointers)
+        gathered |= self._load_scalars(needed, lanes, {*gathered, *pointers})
         sources = self.in_arrays | self._widen_fp16(needed, lanes, pointers)
         for load, pointer in pointers.items():
             sources[load] = f"({pointer})[{self.grouped(load.address.coefficient(lanes.axis))}*lane]"
@@ -197,6 +198,12 @@ class LaneEmitter(ValueEmitter):
                 )
                 elements[load] = f"{array}[lane]"
         return elements
+
+    def _load_scalars(self, roots: Sequence[Node], lanes: LaneRange, done: Iterable[Node]) -> dict[Node, str]:
+        skipped = {*self.names, *self.in_arrays, *done}
+        loads = [one for one in scalar_loads(walk(roots, skip=skipped), lanes.axis) if self._may_load_early(one)]
+        computes = loads and any(isinstance(node, Apply) for node in walk(roots, skip={*skipped, *loads}))
+        return self._into_arrays("loaded", loads, lanes) if computes else {}
 
     def value(self, value: Value) -> str:
         if value in self._selectors:

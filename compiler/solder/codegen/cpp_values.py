@@ -26,6 +26,10 @@ def vectorises(value: Apply) -> bool:
     return value.op != "quotient" and (OPS[value.op].cost < CALL_COST or function.startswith("vector_"))
 
 
+def is_safe_without_mask(load: Load) -> bool:
+    return load.mask is ALWAYS or (load.mask.free >= load.address.free and within(load.address, load.view.buffer.size))
+
+
 class ValueEmitter(Emitter):
     DIVIDE = "/"
     vector_axis: Var | None = None  # Set while a vector loop is printed.
@@ -66,9 +70,8 @@ class ValueEmitter(Emitter):
         element = self.element(load)
         if load.mask is ALWAYS:
             return element
-        buffer = load.view.buffer
         # A load that need not wait for its mask vectorises on any processor, and at any width.
-        if load.mask.free >= load.address.free and within(load.address, buffer.size):
+        if is_safe_without_mask(load):
             element = self.let("v", load.dtype, element)
         elif self.vector_axis is None or stride_along(load.address, self.vector_axis) is not ONE:
             # GCC 12 gets masked loads wrong if it vectorises them as a group, and it finds strides that we do not.

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
-from solder.ir.effects import Scatter
-from solder.ir.index import ZERO, Index, Mod, Var, as_index, delinearize, nonnegative, volume
+from solder.ir.effects import UNIQUE, Effect, Scatter
+from solder.ir.index import ZERO, Index, Mod, Var, as_index, ceil_div, delinearize, nonnegative, volume
+from solder.ir.mask import ALWAYS, ge_zero
 from solder.ir.node import N, Node, find, replace_nodes, walk
 from solder.ir.program import Kernel
 from solder.ir.segments import boundary_of, conditions_of, segments_of
 from solder.ir.tiling import MIN_BYTES_TO_STREAM, CppTiling
-from solder.ir.values import Reduce, apply, substitute
+from solder.ir.values import Reduce, apply, mask_value, substitute
 from solder.schedule.loops import collapse_axes, contiguous_tail, divisions, next_power_of_2
 from solder.schedule.row_cache import has_costly_columns
 from solder.schedule.traffic import (
@@ -198,14 +199,13 @@ def _unroll_short_rows(kernel: Kernel, outer: Axes, inner: Axes) -> Kernel | Non
 def _period(kernel: Kernel, lanes: Var) -> int | None:
     """How often to unroll the vector loop to make `x // 2`, `x % 2` and the like disappear."""
     period = math.lcm(*(divisor.static or 0 for divisor in _divisors(kernel, lanes)))
-    fits = _may_unroll(kernel, period) and lanes.size.multiple_of(period) and lanes.size.hint > period
-    return period if fits else None
+    return period if _may_unroll(kernel, period) and lanes.size.hint > period else None
 
 
 def _unroll_reduced_period(kernel: Kernel) -> Kernel:
     """Each reduction takes a whole period as one term."""
     *outer, lanes = kernel.reduced
-    if kernel.has_scan or not (period := _period(kernel, lanes)):
+    if kernel.has_scan or not (period := _period(kernel, lanes)) or not lanes.size.multiple_of(period):
         return kernel
     group = Var(lanes.size // period, lanes.name, True)
     unrolled: dict[Node, Node] = {}
@@ -225,6 +225,13 @@ def _unroll_period(kernel: Kernel) -> Kernel:
     *outer, lanes = kernel.axes
     if not (period := _period(kernel, lanes)):
         return kernel
-    group = Var(lanes.size // period, lanes.name, False)
-    copies = (substitute(kernel.effects, {lanes: group.index * period + offset}) for offset in range(period))
-    return replace(kernel, axes=(*outer, group), effects=tuple(effect for copy in copies for effect in copy))
+    group = Var(ceil_div(lanes.size, period), lanes.name, False)
+    effects: list[Effect] = []
+    for offset in range(period):
+        place = group.index * period + offset
+        # The last group may be short. It becomes a segment of its own, so the others lose this mask.
+        inside = ge_zero(lanes.size - 1 - place)
+        for store in substitute(kernel.stores, {lanes: place}, inside):
+            guarded = Scatter(store.view, store.index, store.value, UNIQUE, mask_value(inside))
+            effects.append(store if inside is ALWAYS else guarded)
+    return replace(kernel, axes=(*outer, group), effects=tuple(effects))
