@@ -1,18 +1,15 @@
 """Vector lanes and threads for a CPU."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
 
-from solder.ir.effects import UNIQUE, Effect, Scatter
-from solder.ir.index import ZERO, Index, Mod, Var, as_index, ceil_div, delinearize, nonnegative, volume
-from solder.ir.mask import ALWAYS, ge_zero
-from solder.ir.node import N, Node, find, replace_nodes, walk
+from solder.ir.effects import Scatter
+from solder.ir.index import ZERO, Index, Var, nonnegative, volume
+from solder.ir.node import walk
 from solder.ir.program import Kernel
 from solder.ir.segments import boundary_of, conditions_of, segments_of
 from solder.ir.tiling import MIN_BYTES_TO_STREAM, CppTiling
-from solder.ir.values import Reduce, apply, mask_value, substitute
+from solder.ir.values import substitute
 from solder.schedule.loops import collapse_axes, contiguous_tail, divisions, next_power_of_2
 from solder.schedule.row_cache import has_costly_columns
 from solder.schedule.traffic import (
@@ -22,6 +19,14 @@ from solder.schedule.traffic import (
     is_outer_reduction,
     largest_first,
     operations,
+)
+from solder.schedule.unroll_cpp import (
+    MAX_COPIED_NODES,
+    PERIODS,
+    divisors,
+    unroll_period,
+    unroll_reduced_period,
+    unroll_short_rows,
 )
 
 Axes = Sequence[Var]
@@ -35,13 +40,9 @@ _TRANSPOSE_TILE = 32, 64
 _TRANSPOSE_TILE_IN_REDUCTION = 64, 32
 _MIN_BYTES_TO_PREFETCH = 2 << 20
 _MIN_BYTES_TO_PREFETCH_STREAM = 16 << 20  # The processor keeps up with a plain loop for as long as its data is cached.
-_PERIODS = (2, 3, 4, 8)
-"""The interleavings that the C++ compiler turns into shuffles."""
 _MIN_BLOCKS = 16  # Blocks shrink until there are about this many for the threads to share.
 _MIN_WORK_TO_THREAD = 1 << 18  # In additions.
-# These bound the copies of a kernel's body, and with them its build time.
 _MAX_SPLIT_POINTS = 8
-_MAX_COPIED_NODES = 4000
 
 
 def with_threads(kernel: Kernel) -> Kernel:
@@ -73,13 +74,14 @@ def tile_for_cpp(kernel: Kernel) -> Kernel:
         return tile_for_cpp(unflattened)
     if inner_reduction:
         kernel = collapse_axes(kernel, [kernel.axes], contiguous_tail(kernel, kernel.reduced, _divisions_left))
-        kernel = _unroll_reduced_period(kernel)
+        kernel = unroll_reduced_period(kernel)
         length = kernel.reduced[-1].size.static or max(kernel.reduced[-1].size.hint, _MIN_ACCUMULATORS)
-        return _with_blocks(kernel, {kernel.reduced[-1]: min(_ACCUMULATORS, next_power_of_2(length + 1) // 2)})
+        block = length if length < _MIN_ACCUMULATORS else next_power_of_2(length + 1) // 2
+        return _with_blocks(kernel, {kernel.reduced[-1]: min(_ACCUMULATORS, block)})
     if not kernel.axes:
         return replace(kernel, tiling=CppTiling(()))
     outer, inner = contiguous_tail(kernel, kernel.axes, _divisions_left)
-    if unrolled := _unroll_short_rows(kernel, outer, inner):
+    if unrolled := unroll_short_rows(kernel, outer, inner):
         return tile_for_cpp(unrolled)
     if kernel.reduced:
         if tiled := _with_transposed_rows(kernel, outer, inner):
@@ -90,7 +92,7 @@ def tile_for_cpp(kernel: Kernel) -> Kernel:
     if transposed := _transposed_axes(kernel, outer, inner):
         kernel = collapse_axes(kernel, [[axis for axis in outer if axis not in transposed], transposed, inner], [])
         return _with_blocks(kernel, dict(zip(kernel.axes[-2:], _TRANSPOSE_TILE, strict=True)))
-    kernel = _unroll_period(collapse_axes(kernel, [outer, inner], []))
+    kernel = unroll_period(collapse_axes(kernel, [outer, inner], []))
     *rows, lanes = kernel.axes
     if rows and has_costly_columns(kernel):
         block = next_power_of_2(rows[0].size.hint // _MIN_BLOCKS)
@@ -126,19 +128,13 @@ def _divisions_left(kernel: Kernel, loop: Var) -> int:
     return max(len(divisions(walk(segment.restrict(roots)), segment.local)) for segment in segments)
 
 
-def _divisors(kernel: Kernel, axis: Var) -> list[Index]:
-    """What the axis itself is divided by."""
-    direct = (atom for atom in divisions(kernel.nodes, axis) if axis in atom.dividend.children)
-    return [atom.size if isinstance(atom, Mod) else atom.divisor for atom in direct]
-
-
 def _unflatten(kernel: Kernel, axes: Axes) -> Kernel | None:
     """Split the innermost axis into rows and columns, if the kernel divides it by a row length anyway."""
     if not axes or kernel.has_scan:
         return None
     *outer, axis = axes
-    for length in _divisors(kernel, axis):
-        if max(_PERIODS) < length.hint <= axis.size.hint // 2 and axis.size.multiple_of(length):
+    for length in divisors(kernel, axis):
+        if max(PERIODS) < length.hint <= axis.size.hint // 2 and axis.size.multiple_of(length):
             rows = Var(axis.size // length, f"{axis.name}_rows", axis.is_reduced)
             columns = Var(length, f"{axis.name}_in_row", axis.is_reduced)
             kernel = replace(kernel, effects=substitute(kernel.effects, {axis: rows.index * length + columns.index}))
@@ -150,13 +146,13 @@ def _unflatten(kernel: Kernel, axes: Axes) -> Kernel | None:
 def _transposed_axes(kernel: Kernel, outer: Axes, inner: Axes) -> Axes:
     """Find the largest access that is transposed to the inner axes. Returns the outer axes it is contiguous along."""
     for access in largest_first(kernel):
-        if isinstance(access, Scatter) or approximate_stride(access.address, inner[-1]) <= max(_PERIODS):
+        if isinstance(access, Scatter) or approximate_stride(access.address, inner[-1]) <= max(PERIODS):
             continue
         run: list[Var] = []
         for axis in reversed(outer):
             if access.address.coefficient(axis) is volume(run):
                 run.insert(0, axis)
-        if volume(run).hint >= max(_PERIODS):
+        if volume(run).hint >= max(PERIODS):
             return run
     return []
 
@@ -174,64 +170,6 @@ def _split_points(kernel: Kernel, lanes: Var) -> tuple[Index, ...]:
             if between and point not in ends:
                 ends.insert(slot, point)
     points = tuple(ends[1:-1])
-    if len(points) > _MAX_SPLIT_POINTS or len(points) * len(kernel.nodes) > _MAX_COPIED_NODES:
+    if len(points) > _MAX_SPLIT_POINTS or len(points) * len(kernel.nodes) > MAX_COPIED_NODES:
         return ()
     return points
-
-
-def _may_unroll(kernel: Kernel, times: int | None) -> bool:
-    plain = not (kernel.checks or any(isinstance(store, Scatter) for store in kernel.stores))
-    disjoint = not {buffer.root for buffer in kernel.reads} & {buffer.root for buffer in kernel.writes}
-    return plain and disjoint and times in _PERIODS and len(kernel.nodes) * max(_PERIODS) <= _MAX_COPIED_NODES
-
-
-def _unroll_short_rows(kernel: Kernel, outer: Axes, inner: Axes) -> Kernel | None:
-    """Unroll a short row, such as a pixel's colours, so that the vector loop runs across rows."""
-    length = volume(inner).static or 0
-    if not ((outer or kernel.reduced) and _may_unroll(kernel, length)) or len(kernel.stores) > len(kernel.writes):
-        return None
-    if kernel.reduced and (kernel.has_scan or length >= _MIN_ACCUMULATORS):
-        return None
-    copies = (substitute(kernel.effects, delinearize(as_index(offset), inner)) for offset in range(length))
-    return replace(kernel, axes=tuple(outer), effects=tuple(effect for copy in copies for effect in copy))
-
-
-def _period(kernel: Kernel, lanes: Var) -> int | None:
-    """How often to unroll the vector loop to make `x // 2`, `x % 2` and the like disappear."""
-    period = math.lcm(*(divisor.static or 0 for divisor in _divisors(kernel, lanes)))
-    return period if _may_unroll(kernel, period) and lanes.size.hint > period else None
-
-
-def _unroll_reduced_period(kernel: Kernel) -> Kernel:
-    """Each reduction takes a whole period as one term."""
-    *outer, lanes = kernel.reduced
-    if kernel.has_scan or not (period := _period(kernel, lanes)) or not lanes.size.multiple_of(period):
-        return kernel
-    group = Var(lanes.size // period, lanes.name, True)
-    unrolled: dict[Node, Node] = {}
-
-    def copies(root: N) -> list[N]:
-        places = (group.index * period + offset for offset in range(period))
-        return [replace_nodes([root], unrolled | {lanes: place})[0] for place in places]
-
-    for reduction in find(Reduce, kernel.effects):
-        terms = copies(reduction.body)
-        unrolled[reduction] = Reduce(reduction.dtype, reduction.op, reduce(partial(apply, reduction.op), terms))
-    effects = tuple(dict.fromkeys(copy for effect in kernel.effects for copy in copies(effect)))
-    return replace(kernel, reduced=(*outer, group), effects=effects)
-
-
-def _unroll_period(kernel: Kernel) -> Kernel:
-    *outer, lanes = kernel.axes
-    if not (period := _period(kernel, lanes)):
-        return kernel
-    group = Var(ceil_div(lanes.size, period), lanes.name, False)
-    effects: list[Effect] = []
-    for offset in range(period):
-        place = group.index * period + offset
-        # The last group may be short. It becomes a segment of its own, so the others lose this mask.
-        inside = ge_zero(lanes.size - 1 - place)
-        for store in substitute(kernel.stores, {lanes: place}, inside):
-            guarded = Scatter(store.view, store.index, store.value, UNIQUE, mask_value(inside))
-            effects.append(store if inside is ALWAYS else guarded)
-    return replace(kernel, axes=(*outer, group), effects=tuple(effects))
