@@ -130,10 +130,13 @@ class TritonEmitter(Emitter):
             body = f"tl.where({tail}, {body}, {_identity(reduction)})"
         return body
 
+    def combiner(self, op: str, dtype: torch.dtype) -> str:
+        name = f"{op}_{DTYPES[dtype].short}"
+        self.combiners[name] = spell(OPS[op].triton, dtype, "a", "b")
+        return name
+
     def _across_row(self, function: str, reduction: Reduce | Scan, terms: str) -> str:
-        combiner = f"{reduction.op}_{DTYPES[reduction.dtype].short}"
-        self.combiners[combiner] = _combine(reduction, "a", "b")
-        return f"tl.{function}({terms}, {len(self.tile) - 1}, {combiner})"
+        return f"tl.{function}({terms}, {len(self.tile) - 1}, {self.combiner(reduction.op, reduction.dtype)})"
 
     def _reduce(self, reduction: Reduce | Scan, terms: str) -> str:
         reduced = self._across_row("reduce", reduction, terms)

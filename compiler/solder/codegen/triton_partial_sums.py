@@ -18,7 +18,7 @@ class PartialSumEmitter(TritonEmitter):
         self.bind(self.column, None)
         self.emit(self.kernel.effects)  # What is the same in every row, such as a norm's weights.
         for total in self.totals.values():
-            self.line(f"{total} = tl.zeros({self.shape(self.tile)}, tl.float32)")
+            self.line(f"{total} = tl.full({self.shape(self.tile)}, 0.0, tl.float32)")
         count, parts = self.grouped(ceil_div(self.row.size, self.blocks[self.row])), self.kernel.partial_sums[0].parts
         with self.scope(f"for block in tl.range(program, {count}, {parts.static}, num_stages={self.tiling.stages}):"):
             block = f"({count} - 1 - block)" if self.tiling.reverse_grid else "block"
@@ -28,13 +28,17 @@ class PartialSumEmitter(TritonEmitter):
             self.emit_effects(final_effects)
         for partial, total in self.totals.items():
             pointer, mask = self.access(partial, partial.address.free, [])
-            terms = f"tl.sum({total}, 0)[None, :]" if self.row in self.tile else total
+            terms = (
+                f"tl.reduce({total}, 0, {self.combiner('add', partial.value.dtype)})[None, :]"
+                if self.row in self.tile
+                else total
+            )
             self.line(f"tl.store({pointer} + program * {self.column.size.static}, {terms}, {mask or None})")
 
     def store(self, store: Store) -> None:
         if not isinstance(store, PartialSum):
-            return super().store(store)
-        term = self.names[store.value]
-        if tail := self.tails.get(self.row):
-            term = f"tl.where({tail}, {term}, 0.0)"
-        self.line(f"{self.totals[store]} += {term}")
+            super().store(store)
+        elif tail := self.tails.get(self.row):
+            self.line(f"{self.totals[store]} += tl.where({tail}, {self.names[store.value]}, 0.0)")
+        else:
+            self.line(f"{self.totals[store]} += {self.names[store.value]}")

@@ -1,0 +1,135 @@
+"""Rewrites that spare memory traffic: partial sums, private copies and slots for scatters, and narrow pool indices."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+import solder
+from solder.lower import scatter
+from tests.solder.rungs import Evaluator, check_gradients, check_own, every_rung, scheduled
+
+BF16 = torch.bfloat16
+
+
+def whole(*shape, dtype=torch.float32):
+    """Small integers, whose sums are exact in any order."""
+    return torch.randint(-2, 3, shape).to(dtype)
+
+
+def meta(*shape, dtype=BF16):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def backward_program(fn, *args):
+    evaluator = Evaluator(every_pass=False)
+    result = torch.compile(fn, backend=evaluator, fullgraph=True)(*(arg.requires_grad_() for arg in args))
+    result.backward(torch.ones_like(result))
+    return evaluator.programs[-1]
+
+
+def rows_and_columns(x, y, weight):
+    centred = x * weight - (x * y).sum(-1, keepdim=True)
+    return centred, (x + 1).flatten(0, -2).sum(0), centred.flatten(0, -2).sum(0)
+
+
+@every_rung
+@pytest.mark.parametrize("shape", [(1056, 64), (3, 401, 33), (1100, 130)], ids=str)
+def test_row_and_column_sums_are_right(shape, rung):
+    check_own(rows_and_columns, whole(*shape), whole(*shape), whole(shape[-1]), rung=rung, tolerance=0)
+
+
+@every_rung
+def test_partial_sums_take_any_number_of_rows(rung):
+    def sums(x):
+        x = x.view(-1, 40)
+        return x.sum(0), x.sum(1)
+
+    assert scheduled(sums, whole(1200, 40), dynamic=None).kernels[0].partial_sums
+    first = whole(1200, 40)
+    torch._dynamo.mark_dynamic(first, 0)
+    check_own(sums, first, rung=rung, dynamic=None, tolerance=0, then=[[whole(n, 40)] for n in (1301, 2, 3000)])
+
+
+@every_rung
+def test_a_layer_norms_gradients_are_right(rung):
+    inputs = torch.randn(1070, 48), torch.randn(48), torch.randn(48)
+    check_gradients(lambda x, w, b: [F.layer_norm(x, w.shape, w, b) / 32], *inputs, rung=rung)
+
+
+@pytest.mark.parametrize("norm", [F.layer_norm, F.rms_norm])
+def test_a_norms_backward_pass_reads_its_inputs_once(norm):
+    program = backward_program(lambda x, w: norm(x, w.shape, w), torch.randn(2048, 96), torch.randn(96))
+    assert len([kernel for kernel in program.kernels if kernel.points == 2048 * 96]) == 1
+
+
+def test_a_channels_first_batch_norms_backward_pass_sums_in_one_kernel():
+    def norm(x, w, b):
+        return F.batch_norm(x, None, None, w, b, training=True).relu()
+
+    program = backward_program(norm, torch.randn(24, 3, 48, 48), torch.randn(3), torch.randn(3))
+    assert [len(kernel.reductions) for kernel in program.kernels if kernel.points == 24 * 3 * 48 * 48] == [2, 0]
+
+
+def test_a_column_sum_alone_has_no_partial_sums():
+    assert "partial sum" not in solder.explain(lambda x: x.sum(0), meta(8192, 1024)).ir
+
+
+FEW_ROWS = {
+    "rows": (lambda x, i, v: x.index_add(0, i, v), lambda: (whole(2, 5), torch.randint(2, (3001,)), whole(3001, 5))),
+    "buckets": (
+        lambda x, i, v: x.index_put((i,), v.permute(1, 2, 0), accumulate=True),
+        lambda: (whole(4, 3), torch.randint(-4, 4, (50, 60)), whole(3, 50, 60)),
+    ),
+    "histogram": (
+        lambda x, i: x.scatter_add_(0, i, torch.ones_like(i)),
+        lambda: (whole(7, dtype=torch.int64), torch.randint(7, (5000,))),
+    ),
+}
+
+
+@every_rung
+@pytest.mark.parametrize("name", FEW_ROWS)
+def test_a_scatter_onto_few_rows_goes_through_copies(name, rung):
+    fn, inputs = FEW_ROWS[name]
+    assert any("_copies" in buffer.name for kernel in scheduled(fn, *inputs()).kernels for buffer in kernel.writes)
+    check_own(fn, *inputs(), rung=rung, tolerance=0)
+
+
+@every_rung
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_scatter_onto_few_of_many_rows_sums_in_slots(dim, rung, monkeypatch):
+    monkeypatch.setattr(scatter, "_MIN_SPARED", 1)
+    places = torch.tensor([39, 0, 7, 7, 39, 7])
+    table, terms = whole(40, 40, dtype=BF16), whole(6, 40, dtype=BF16).transpose(0, dim)
+    sums = [one for k in scheduled(torch.index_add, table, dim, places, terms).kernels for one in k.writes]
+    assert [one.size.static for one in sums if one.dtype == torch.float32] == [7 * 40] * 2
+    check_own(torch.index_add, table, dim, places, terms, rung=rung, tolerance=0)
+
+
+@every_rung
+@pytest.mark.parametrize("settings", [{}, {"padding_idx": 3}, {"scale_grad_by_freq": True}], ids=str)
+def test_an_embeddings_gradient_is_right(settings, rung, monkeypatch):
+    monkeypatch.setattr(scatter, "_MIN_SPARED", 1)
+    tokens = torch.tensor([[3, 49, 3], [0, 8, 8]])
+    check_gradients(lambda i, table: [F.embedding(i, table, **settings)], tokens, whole(50, 9, dtype=BF16), rung=rung)
+
+
+@every_rung
+@pytest.mark.parametrize("settings", [(3, 2, 1), (2,), ((2, 3), (1, 2), 1, 2, True)], ids=str)
+def test_a_max_pools_gradient_is_right(settings, rung):
+    check_gradients(lambda x: [F.max_pool2d(x, *settings)], torch.randn(2, 3, 9, 14), rung=rung)
+
+
+@pytest.mark.parametrize(("width", "saved"), [(64, torch.int16), (20_000, torch.int64)])
+def test_a_max_pool_saves_narrow_indices_where_they_fit(width, saved):
+    program = backward_program(lambda x: F.max_pool2d(x, 3, 2, 1), torch.randn(1, 2, 8, width))
+    assert [one.dtype for one in program.inputs if not one.dtype.is_floating_point] == [saved]
+
+
+@pytest.mark.parametrize(
+    ("finish", "is_exact"),
+    [(lambda q: (1 - q).to(BF16), False), (lambda q: 1 - q, True), (lambda q: (1 - q).sqrt().to(BF16), True)],
+)
+def test_division_is_approximate_only_where_rounding_hides_it(finish, is_exact):
+    report = solder.explain(lambda x, y: finish(x.float() / y.float()), meta(64), meta(64))
+    assert ("div_rn" in report.kernels[0].source) == is_exact
