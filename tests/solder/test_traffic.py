@@ -123,7 +123,7 @@ def test_a_max_pools_gradient_is_right(settings, rung):
 @pytest.mark.parametrize(("width", "saved"), [(64, torch.int16), (20_000, torch.int64)])
 def test_a_max_pool_saves_narrow_indices_where_they_fit(width, saved):
     program = backward_program(lambda x: F.max_pool2d(x, 3, 2, 1), torch.randn(1, 2, 8, width))
-    assert [one.dtype for one in program.inputs if not one.dtype.is_floating_point] == [saved]
+    assert {one.dtype for kernel in program.kernels for one in kernel.reads} == {torch.float32, saved}
 
 
 @pytest.mark.parametrize(

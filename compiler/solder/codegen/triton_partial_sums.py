@@ -28,12 +28,9 @@ class PartialSumEmitter(TritonEmitter):
             self.emit_effects(final_effects)
         for partial, total in self.totals.items():
             pointer, mask = self.access(partial, partial.address.free, [])
-            terms = (
-                f"tl.reduce({total}, 0, {self.combiner('add', partial.value.dtype)})[None, :]"
-                if self.row in self.tile
-                else total
-            )
-            self.line(f"tl.store({pointer} + program * {self.column.size.static}, {terms}, {mask or None})")
+            if self.row in self.tile:
+                self.line(f"{total} = tl.reduce({total}, 0, {self.combiner('add', partial.value.dtype)})[None, :]")
+            self.line(f"tl.store({pointer} + program * {self.column.size.static}, {total}, {mask or None})")
 
     def store(self, store: Store) -> None:
         if not isinstance(store, PartialSum):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from solder.ir.dtypes import arithmetic_type
+from solder.ir.dtypes import HALVES, arithmetic_type
 from solder.ir.effects import SET, Scatter
 from solder.ir.index import ONE, Shape, ravel, unravel, volume
 from solder.ir.memory import View, coordinates, dense_buffer, replaced
@@ -51,13 +51,8 @@ def _scatter(site: Site, base: View, writes: Writes, reduce: str | None = None, 
         return value.widened() if op == "add" else to_ordered_int(value.widened(), nan_is_greatest=op == "maximum")
 
     old, new = encoded(load(base, out.index)), encoded(writes.value)
-    if (
-        op == "add"
-        and new.dtype != out.dtype
-        and reduce != "mean"
-        and include_self
-        and _sum_in_slots(site, old, writes)
-    ):
+    is_plain_sum = op == "add" and reduce != "mean" and include_self
+    if is_plain_sum and out.dtype in HALVES and _sum_in_slots(site, old, writes):
         return
     target = out if new.dtype == out.dtype and reduce != "mean" else site.temporary(new.dtype)
     if target is not base:

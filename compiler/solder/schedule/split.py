@@ -43,17 +43,19 @@ _MAX_RUN_BYTES, _MIN_RUNS = 64, 128
 def split_reductions(program: Program, target: Target) -> Program:
     online_sums = find_online_sums(program)
     reread = {first for first, online in online_sums.items() if _is_reread(online.kernel, program)}
+
+    def split(kernel: Kernel) -> "_SplitRows | None":
+        lanes = _short_runs(kernel) if target.language == "triton" else ()
+        parts = _part_count(kernel, lanes, kernel in online_sums, kernel in reread, target)
+        return _SplitRows(kernel, parts, lanes) if parts > 1 or lanes else None
+
     replacements: dict[Step, Kernel] = {}
     steps: list[Step] = []
     for step in program.steps:
         reduction = _only_reduction(step)
         if step in replacements:
             steps.append(replacements[step])
-        elif (
-            isinstance(step, Kernel)
-            and reduction
-            and (rows := _split(step, step in online_sums, step in reread, target))
-        ):
+        elif isinstance(step, Kernel) and reduction and (rows := split(step)):
             if isinstance(reduction, Scan):
                 steps += rows.scan(reduction)
             elif online := online_sums.get(step):
@@ -83,12 +85,6 @@ def _only_reduction(step: Step) -> Reduce | Scan | None:
         return None
     found = [node for node in step.nodes if isinstance(node, Reduce | Scan)]
     return found[0] if len(found) == 1 else None
-
-
-def _split(kernel: Kernel, is_online: bool, is_reread: bool, target: Target) -> "_SplitRows | None":
-    lanes = _short_runs(kernel) if target.language == "triton" else ()
-    parts = _part_count(kernel, lanes, is_online, is_reread, target)
-    return _SplitRows(kernel, parts, lanes) if parts > 1 or lanes else None
 
 
 def _short_runs(kernel: Kernel) -> tuple[Var, ...]:
