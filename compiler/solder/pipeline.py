@@ -42,6 +42,7 @@ from solder.schedule.privatise import privatise_scatters
 from solder.schedule.reverse_grid import reverse_for_l2
 from solder.schedule.size_variants import add_size_variants
 from solder.schedule.split import split_reductions
+from solder.schedule.streaming import stream_last_reads
 from solder.schedule.tile import tile
 from solder.target import Target, device_target
 from solder.template.choose import choose
@@ -65,6 +66,7 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "size_variants": partial(add_size_variants, target=target),
         "overwrite": overwrite_operands,
         "combine": partial(combine, target=target),
+        "streaming": stream_last_reads if target.language == "triton" else lambda combined: combined,
         "memory": plan_memory,
     }
     verified = None

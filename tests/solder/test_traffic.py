@@ -33,7 +33,7 @@ def rows_and_columns(x, y, weight):
 
 
 @every_rung
-@pytest.mark.parametrize("shape", [(1056, 64), (3, 401, 33), (1100, 130)], ids=str)
+@pytest.mark.parametrize("shape", [(3200, 64), (3, 1101, 33), (1600, 600)], ids=str)
 def test_row_and_column_sums_are_right(shape, rung):
     check_own(rows_and_columns, whole(*shape), whole(*shape), whole(shape[-1]), rung=rung, tolerance=0)
 
@@ -44,22 +44,22 @@ def test_partial_sums_take_any_number_of_rows(rung):
         x = x.view(-1, 40)
         return x.sum(0), x.sum(1)
 
-    assert scheduled(sums, whole(1200, 40), dynamic=None).kernels[0].partial_sums
-    first = whole(1200, 40)
+    assert scheduled(sums, whole(3200, 40), dynamic=None).kernels[0].partial_sums
+    first = whole(3200, 40)
     torch._dynamo.mark_dynamic(first, 0)
-    check_own(sums, first, rung=rung, dynamic=None, tolerance=0, then=[[whole(n, 40)] for n in (1301, 2, 3000)])
+    check_own(sums, first, rung=rung, dynamic=None, tolerance=0, then=[[whole(n, 40)] for n in (1301, 2, 5000)])
 
 
 @every_rung
 def test_a_layer_norms_gradients_are_right(rung):
-    inputs = torch.randn(1070, 48), torch.randn(48), torch.randn(48)
+    inputs = torch.randn(3170, 48), torch.randn(48), torch.randn(48)
     check_gradients(lambda x, w, b: [F.layer_norm(x, w.shape, w, b) / 32], *inputs, rung=rung)
 
 
 @pytest.mark.parametrize("norm", [F.layer_norm, F.rms_norm])
 def test_a_norms_backward_pass_reads_its_inputs_once(norm):
-    program = backward_program(lambda x, w: norm(x, w.shape, w), torch.randn(2048, 96), torch.randn(96))
-    assert len([kernel for kernel in program.kernels if kernel.points == 2048 * 96]) == 1
+    program = backward_program(lambda x, w: norm(x, w.shape, w), torch.randn(4096, 96), torch.randn(96))
+    assert len([kernel for kernel in program.kernels if kernel.points == 4096 * 96]) == 1
 
 
 def test_a_channels_first_batch_norms_backward_pass_sums_in_one_kernel():
@@ -133,3 +133,40 @@ def test_a_max_pool_saves_narrow_indices_where_they_fit(width, saved):
 def test_division_is_approximate_only_where_rounding_hides_it(finish, is_exact):
     report = solder.explain(lambda x, y: finish(x.float() / y.float()), meta(64), meta(64))
     assert ("div_rn" in report.kernels[0].source) == is_exact
+
+
+@every_rung
+def test_division_by_a_shared_number_is_exact(rung):
+    special = torch.tensor([0.0, -0.0, torch.inf, -torch.inf, torch.nan, 1.0, -3.0])
+    x = torch.cat([torch.randn(500) * 10 ** torch.randint(-6, 7, (500,)).float(), special])
+    divisors = torch.cat([torch.randn(60), special, torch.tensor([1e-25, -1e25, 1 - 2**-24])])[:, None]
+    check_own(lambda x, d: (x / d, (x / d).signbit() & ~(x / d).isnan()), x, divisors, rung=rung, tolerance=0)
+    extreme = torch.tensor([[1e-42], [3e38]])
+    check_own(torch.div, extreme * torch.rand(2, 40), extreme, rung=rung, tolerance=0)
+
+
+@every_rung
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    "settings",
+    [{"size": (23, 5)}, {"scale_factor": 2.6}, {"scale_factor": (8, 1.5), "align_corners": True}],
+    ids=str,
+)
+def test_bilinear_enlarging_is_right(settings, layout, rung):
+    def resize(x):
+        result = F.interpolate(x, mode="bilinear", **settings)
+        return [result, result.as_strided((result.numel(),), (1,))]
+
+    check_gradients(resize, torch.randn(2, 3, 4, 7).contiguous(memory_format=layout), rung=rung)
+
+
+@pytest.mark.parametrize(("factor", "kernels"), [(1.5, 1), (8, 2)])
+def test_bilinear_enlarging_stores_its_first_step_where_that_pays(factor, kernels):
+    report = solder.explain(lambda x: F.interpolate(x, scale_factor=factor, mode="bilinear"), meta(8, 32, 64, 64))
+    assert len(report.kernels) == kernels
+
+
+@pytest.mark.parametrize(("rows", "streamed"), [(512, 0), (8192, 1), (32768, 0)])
+def test_last_reads_are_streamed_if_the_result_fits_l2(rows, streamed):
+    report = solder.explain(lambda x, y: ((x + y).cumprod(1), y.sort()), meta(rows, 1024), meta(rows, 1024))
+    assert report.kernels[0].source.count("evict_first") == streamed

@@ -105,6 +105,9 @@ class TritonEmitter(Emitter):
             if axis.size.static and axis.size.static % 4 and not self.tiling.peel_full_blocks:
                 # The mask prevents vectorising. Unless told so, Triton still gives each thread a run of neighbours.
                 lanes = f"tl.multiple_of({lanes}, {2 - axis.size.static % 2})"
+            elif _mixes_bytes_with_wider_stores(self.kernel):
+                # Runs of 16 would suit only the bytes, and the values would change threads through shared memory.
+                lanes = f"tl.multiple_of({lanes}, 8)"
             lanes += self.index_cast
             if len(self.tile) > 1:
                 lanes += f"[{', '.join(':' if other is axis else 'None' for other in self.tile)}]"
@@ -198,7 +201,10 @@ class TritonEmitter(Emitter):
     def load(self, load: Load, axes: frozenset[Var]) -> str:
         pointer, mask = self.access(load, axes, [] if load.mask is ALWAYS else [self.names[load.mask]])
         zero = "0.0" if load.dtype.is_floating_point else "0"
-        return f"tl.load({pointer}, {mask}, other={zero})" if mask else f"tl.load({pointer})"
+        arguments = f"{pointer}, {mask}, other={zero}" if mask else pointer
+        if self.kernel.reads.index(load.view.buffer) in self.tiling.streamed:
+            arguments += ', eviction_policy="evict_first"'
+        return f"tl.load({arguments})"
 
     def emit_effects(self, effects: list[Effect]) -> None:
         self.emit(effects)
@@ -206,10 +212,13 @@ class TritonEmitter(Emitter):
         for check in (effect for effect in effects if isinstance(effect, Check)):
             overhang = "".join(f" | ~{tail}" for axis, tail in self.tails.items() if axis in check.free)
             self.line(f"tl.device_assert({self.names[check.condition]}{overhang}, {check.message!r})")
-        if len(self.kernel.effects) > 1 and any(store.view.buffer in self.kernel.reads for store in stores):
+        if len(self.kernel.effects) > 1 and any(map(self.needs_barrier, stores)):
             self.line("tl.debug_barrier()  # Another thread may still need the old value for another result.")
         for store in stores:
             self.store(store)
+
+    def needs_barrier(self, store: Store) -> bool:
+        return store.view.buffer in self.kernel.reads
 
     def store(self, store: Store) -> None:
         masks = [self.names[store.when]] if isinstance(store, Scatter) and store.when is not TRUE else []
@@ -231,6 +240,27 @@ class TritonEmitter(Emitter):
         clamped = f"tl.minimum(tl.maximum({self.names[index.value]}, 0), {self.index(index.size - 1)})"
         return f"{clamped}.to({'tl.int64' if self.tiling.int64_indices else 'tl.int32'})"
 
+    def _is_shared(self, divisor: Value, x: Value) -> bool:
+        return bool(self.tile) and self.tile[-1] in x.free - divisor.free and not self.kernel.template
+
+    def _divide_by_shared(self, x: str, divisor: str) -> str:
+        """Markstein's correctly rounded quotient from one reciprocal, in half the instructions of a division.
+
+        The scale makes the divisor positive, which keeps a zero's sign, and keeps its reciprocal a normal number.
+        """
+
+        def let(text: str) -> str:
+            return self.let("d", torch.float32, text)
+
+        size = let(f"tl.abs({divisor})")
+        scale = let(f"tl.where({size} > 2.0**60, 2.0**-64, tl.where({size} < 2.0**-60, 2.0**64, 1.0))")
+        size = let(f"{size} * {scale}")
+        minus_reciprocal = let(f"tl.div_rn(-1.0, {size})")
+        minus_x = let(f"{x} * tl.where({divisor}.to(tl.int32, bitcast=True) < 0, {scale}, -{scale})")
+        rough = let(f"{minus_x} * {minus_reciprocal}")
+        refined = let(f"tl.fma(tl.fma({rough}, {size}, {minus_x}), {minus_reciprocal}, {rough})")
+        return f"tl.where({refined} == {refined}, {refined}, {rough})"  # An infinity makes the remainder NaN.
+
     def value(self, value: Value) -> str:
         match value:
             case Const():
@@ -245,8 +275,16 @@ class TritonEmitter(Emitter):
                 return _to_fp8(self.names[value.operand], value.dtype)
             case Cast():
                 return f"{self.names[value.operand]}.to({DTYPES[value.dtype].triton})"
+            case Apply(op="div", dtype=torch.float32, operands=(x, divisor)) if self._is_shared(divisor, x):
+                return self._divide_by_shared(self.names[x], self.names[divisor])
         assert isinstance(value, Apply)
         return spell(OPS[value.op].triton, value.operands[-1].dtype, *(self.names[item] for item in value.operands))
+
+
+def _mixes_bytes_with_wider_stores(kernel: Kernel) -> bool:
+    whole = [one for one in kernel.accesses if one.address.free.issuperset(kernel.every_axis)]
+    has_wider_store = any(isinstance(one, Store) and one.view.dtype.itemsize > 1 for one in whole)
+    return not kernel.template and has_wider_store and any(one.view.dtype.itemsize == 1 for one in whole)
 
 
 def _to_fp8(x: str, dtype: torch.dtype) -> str:

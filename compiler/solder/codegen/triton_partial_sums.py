@@ -4,7 +4,9 @@ from solder.codegen.emitter import reduction_loops
 from solder.codegen.triton import TritonEmitter
 from solder.ir.effects import PartialSum, Store
 from solder.ir.index import ceil_div
+from solder.ir.node import find
 from solder.ir.program import Kernel
+from solder.ir.values import Load
 
 
 class PartialSumEmitter(TritonEmitter):
@@ -31,6 +33,11 @@ class PartialSumEmitter(TritonEmitter):
             if self.row in self.tile:
                 self.line(f"{total} = tl.reduce({total}, 0, {self.combiner('add', partial.value.dtype)})[None, :]")
             self.line(f"tl.store({pointer} + program * {self.column.size.static}, {total}, {mask or None})")
+
+    def needs_barrier(self, store: Store) -> bool:
+        """Triton prefetches nothing in a loop with a barrier. One thread alone loads each element of a whole tile."""
+        is_made_from_old = any(load.view.buffer is store.view.buffer for load in find(Load, [store.value]))
+        return super().needs_barrier(store) and not (is_made_from_old and store.address.free >= {self.row, self.column})
 
     def store(self, store: Store) -> None:
         if not isinstance(store, PartialSum):

@@ -14,6 +14,7 @@ from solder.frontend.flex import spell_out_flex_attention
 from solder.frontend.mutation import drop_whole_slices, protect_saved, return_views_of_inputs
 from solder.frontend.overlap import guard_overlap
 from solder.frontend.randomness import partition_with_same_draws
+from solder.frontend.resizing import separate_bilinear
 from solder.frontend.saved import guard_saved, read_by_backward
 from solder.frontend.scalars import skips_range_check, widen_tensors_of_numbers
 from solder.frontend.sizes import bound_integer_inputs
@@ -55,6 +56,7 @@ def capture(
     widen_tensors_of_numbers(graph)
     order_pooled_sequences(graph)
     keep_layout_of_updates(graph)
+    separate_bilinear(graph)
     spell_out_flex_attention(graph)
     backend = partial(_capture_whole, compile_graph=compile_graph, rewrite=rewrite, own_dropout=own_dropout)
     return compile_in_stages(graph, inputs, backend)

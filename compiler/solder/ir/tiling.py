@@ -32,6 +32,8 @@ class TritonTiling(Tiling):
     """Full blocks of the last axis skip the bounds mask, which at an unaligned size prevents vectorised accesses."""
     reverse_grid: bool = False
     """Program 0 takes the last block."""
+    streamed: tuple[int, ...] = ()
+    """The positions among the kernel's reads of those that L2 should evict first."""
 
 
 @dataclass(frozen=True)

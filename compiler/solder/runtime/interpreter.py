@@ -134,6 +134,10 @@ def _repairs() -> Iterator[None]:
             return interpreter.TensorHandle(narrow.view(torch.uint8).numpy(), to.scalar)
         return stock_convert(self, source, to, rounding)
 
+    def fma(self: Any, x: Any, y: Any, z: Any) -> Any:
+        # The interpreter rounds the product.
+        return interpreter.TensorHandle((x.data.astype(np.float64) * y.data + z.data).astype(z.data.dtype), z.dtype)
+
     def dot(self: Any, left: Any, right: Any, *rest: Any) -> Any:
         return stock_dot(self, _widened(left), _widened(right), *rest)
 
@@ -153,6 +157,7 @@ def _repairs() -> Iterator[None]:
     with (
         patch.object(interpreter.interpreter_builder, "options", options),
         patch.multiple(builder, cast_impl=cast, create_fp_to_fp=convert_fp8, create_dot=dot, binary_op=binary),
+        patch.object(builder, "create_fma", fma),
         patch.object(interpreter, "_patch_lang_tensor", patch_tensor),
         patch.object(interpreter.ReduceOps, "apply_impl", _halve_until_reduced),
         patch.object(interpreter.ScanOps, "apply_impl", _scan_by_doubling),

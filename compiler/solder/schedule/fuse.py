@@ -20,6 +20,7 @@ from solder.target import Target
 
 # Steps read and write these tokens as if they were buffers, which orders them where memory does not.
 _SIZES, _CALLS, _CHECKS = "sizes", "calls", "checks"
+_MAX_ROW_OF_STENCILS = 2048
 
 
 def fuse(program: Program, target: Target) -> Program:
@@ -104,7 +105,8 @@ def _candidates(steps: Sequence[Step], target: Target) -> Iterator[_Pair]:
         elif target.language == "triton" and not step.reduced and sliding_axes(step):
             stencils.add(position)
         for earlier, size in saved.items():
-            if position in outer_reductions and earlier in stencils:  # It needs its patches.
+            is_long = volume(step.reduced).hint > _MAX_ROW_OF_STENCILS
+            if (is_long or position in outer_reductions) and earlier in stencils:  # It needs its patches.
                 continue
             yield _Pair(earlier in outer_reductions or position in outer_reductions, -size, earlier, position)
 

@@ -12,8 +12,7 @@ from solder.ir.memory import Buffer
 from solder.ir.node import Lookup, Node, rewrite
 from solder.ir.program import Kernel
 from solder.ir.values import Load, mask_value, substitute, where
-from solder.schedule.loops import next_power_of_2
-from solder.schedule.partial_sums import MAX_ACCUMULATORS, TILE
+from solder.schedule.partial_sums import MAX_PARTIAL_SUMS
 from solder.schedule.traffic import in_memory_order, largest_first
 
 # Past these, registers spill and the target's compiler slows down.
@@ -106,12 +105,8 @@ def _too_large(first: Kernel, second: Kernel) -> bool:
         or len({*first.reads, *second.reads}) > _MAX_INPUTS
         or len(first.stores) + len(second.stores) > _MAX_RESULTS
         or len(first.reductions) + len(second.reductions) > _MAX_REDUCTIONS
-        or _accumulators(first) + _accumulators(second) > MAX_ACCUMULATORS
+        or len(first.partial_sums) + len(second.partial_sums) > MAX_PARTIAL_SUMS
     )
-
-
-def _accumulators(kernel: Kernel) -> int:
-    return len(kernel.partial_sums) * max(next_power_of_2(volume(kernel.reduced).hint), TILE)
 
 
 def _placements(anchor: Kernel, guest: Kernel) -> Iterator[Mapping[Var, Index]]:

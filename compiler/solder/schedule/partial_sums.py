@@ -11,16 +11,17 @@ from solder.ir.memory import Buffer, dense_buffer
 from solder.ir.node import replace_node
 from solder.ir.program import Kernel, Program, Step, axes_of
 from solder.ir.values import Reduce, load, substitute
+from solder.schedule.loops import next_power_of_2
+from solder.schedule.split import MAX_SHORT_COLUMN
 from solder.schedule.traffic import in_memory_order, is_outer_reduction, largest_reduced_load
 from solder.target import Target
 
-TILE = 4096
-"""The elements that a program takes at a time, unless one row has more."""
-MAX_ACCUMULATORS = 4 * TILE
-_MAX_COLUMNS = 2 * TILE
-_MIN_COLUMNS = 32
-_PROGRAMS_PER_SM = 2
-_MIN_ROWS_PER_PROGRAM = 4  # With fewer, the partial sums move more bytes than a second read would.
+PER_THREAD = 16
+"""The elements that a thread takes at a time, and its accumulators for each sum."""
+MAX_PARTIAL_SUMS = 3
+_MIN_COLUMNS, _MAX_COLUMNS = 32, 8192
+_WARPS_PER_SM = 16  # As many as its registers hold.
+_MIN_ROWS_PER_PROGRAM = 3  # With fewer, the partial sums move more bytes than a second read would.
 
 
 def sum_columns_by_rows(program: Program, target: Target) -> Program:
@@ -59,8 +60,17 @@ def _touched_by_rows(program: Program) -> dict[tuple[Index, Index], set[Buffer]]
     return touched
 
 
+def warps_for(columns: int) -> int:
+    """They lie side by side along a row. A sum across warps at the end can take longer than all the rest."""
+    length = next_power_of_2(columns)
+    return max(min(length // (32 * 8), 8), length // (32 * PER_THREAD), 2)
+
+
 def _parts(columns: int, target: Target) -> int:
-    return target.processors * (_PROGRAMS_PER_SM if columns <= TILE else 1)
+    """As many as are resident at once, or a power of two just below, which divides the usual numbers of rows."""
+    resident = min(target.processors * max(_WARPS_PER_SM // warps_for(columns), 1), MAX_SHORT_COLUMN)
+    power = next_power_of_2(resident + 1) // 2
+    return power if power >= 0.9 * resident else resident
 
 
 def _is_column_sum(kernel: Kernel, target: Target) -> bool:
@@ -83,7 +93,7 @@ def _by_rows(kernel: Kernel, target: Target) -> list[Kernel]:
     assert isinstance(reduction, Reduce)
     columns = in_memory_order(kernel.axes, largest_reduced_load(kernel))
     parts = as_index(_parts(volume(columns).hint, target))
-    partials = dense_buffer(f"{result.name}_parts", reduction.dtype, result.device, (parts, volume(columns)), [0, 1])
+    partials = dense_buffer(f"{result.name}_rows", reduction.dtype, result.device, (parts, volume(columns)), [0, 1])
     column = ravel([axis.index for axis in columns], [axis.size for axis in columns])
     exchanged = {axis: Var(axis.size, axis.name, not axis.is_reduced) for axis in kernel.every_axis}
     effects = substitute(

@@ -21,12 +21,12 @@ def privatise_scatters(program: Program, target: Target) -> Program:
     if target.language != "triton":
         return program
     steps: list[Step] = []
-    for step in program.steps:
-        steps += _privatised(step) if isinstance(step, Kernel) and step.may_collide else [step]
+    for position, step in enumerate(program.steps):
+        steps += _privatised(step, position) if isinstance(step, Kernel) and step.may_collide else [step]
     return replace(program, steps=tuple(steps))
 
 
-def _privatised(kernel: Kernel) -> list[Kernel]:
+def _privatised(kernel: Kernel, position: int) -> list[Kernel]:
     (scatter,) = kernel.stores
     assert isinstance(scatter, Scatter)
     result = scatter.view
@@ -41,7 +41,7 @@ def _privatised(kernel: Kernel) -> list[Kernel]:
     order = [dim + 1 for dim in result.memory_order]
     order = [*order, 0] if axes[-1] in colliding else [0, *order]
     buffer, shape = result.buffer, (as_index(count), *result.shape)
-    copies = dense_buffer(f"{buffer.name}_copies", buffer.dtype, buffer.device, shape, order).whole
+    copies = dense_buffer(f"{buffer.name}_copies{position}", buffer.dtype, buffer.device, shape, order).whole
     copy = ravel([axis.index for axis in colliding], [axis.size for axis in colliding]) % count
     each = variable("r", shape[0], is_reduced=True)
     total = load(result, result.index) + Reduce(result.dtype, "add", load(copies, (each, *result.index)))

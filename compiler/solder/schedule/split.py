@@ -32,6 +32,8 @@ from solder.target import Target
 # In an outer reduction, one program takes this many neighbouring results.
 COLUMNS_PER_PROGRAM = 64
 MAX_ROW_IN_REGISTERS = 16384
+MAX_SHORT_COLUMN = 1024
+"""A GPU sums columns of up to this length in less time than a second launch takes."""
 _MIN_WORK_PER_PROGRAM = 8192
 _PROGRAMS_PER_PROCESSOR = 8
 # A GPU's cache holds rows of up to this many bytes between one reduction loop and the next.
@@ -105,7 +107,8 @@ def _part_count(kernel: Kernel, lanes: tuple[Var, ...], is_online: bool, is_rere
     width = min(results, COLUMNS_PER_PROGRAM) if lanes or is_outer_reduction(kernel) else 1
     programs = max(results // width, 1)
     wanted = 1
-    if programs < 2 * target.processors and length * width >= 4 * _MIN_WORK_PER_PROGRAM:
+    is_short = target.language == "triton" and length <= MAX_SHORT_COLUMN
+    if not is_short and programs < 2 * target.processors and length * width >= 4 * _MIN_WORK_PER_PROGRAM:
         # A GPU's outer reductions need more registers, and their programs should all be resident at once.
         crowded = target.language == "triton" and width > 1 and not is_online
         resident = target.processors * _PROGRAMS_PER_PROCESSOR // (2 if crowded else 1)

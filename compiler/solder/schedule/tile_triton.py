@@ -1,5 +1,6 @@
 """Blocks and warps for a GPU. The first tiling of a kernel is the default, and the others are there to be timed."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -7,12 +8,19 @@ from solder.ir.index import Var, volume
 from solder.ir.node import find
 from solder.ir.program import Kernel
 from solder.ir.tiling import TritonTiling
-from solder.ir.values import Indirect, Load
+from solder.ir.values import Indirect, Load, Value
 from solder.schedule.loops import collapse_axes, contiguous_tail, divisions, next_power_of_2
-from solder.schedule.partial_sums import TILE
-from solder.schedule.split import COLUMNS_PER_PROGRAM, MAX_ROW_IN_REGISTERS
+from solder.schedule.partial_sums import PER_THREAD, warps_for
+from solder.schedule.split import COLUMNS_PER_PROGRAM, MAX_ROW_IN_REGISTERS, MAX_SHORT_COLUMN
 from solder.schedule.stencil import in_patches, is_windowed_sum, patch_sides, sliding_axes, window, written_out
-from solder.schedule.traffic import approximate_stride, footprint, in_memory_order, is_outer_reduction, largest_first
+from solder.schedule.traffic import (
+    approximate_stride,
+    footprint,
+    in_memory_order,
+    is_outer_reduction,
+    largest_first,
+    operations,
+)
 from solder.target import HOPPER, Target
 
 _SECTOR_BYTES = 32
@@ -27,6 +35,8 @@ _MIN_POINTS_TO_PEEL = 1 << 18
 _MAX_PATCH = 16
 _MIN_TAPS_TO_PATCH_A_ROW = 9
 _MIN_COLUMN_VECTORS = 3
+_SHARED_FOR_STAGES = 0.8
+_COSTLY_GATHER = 40  # In additions.
 
 
 def triton_tilings(kernel: Kernel, target: Target) -> Iterator[Kernel]:
@@ -121,15 +131,20 @@ def _pointwise(kernel: Kernel, target: Target) -> Iterator[Kernel]:
         for widest in (32, 64):
             xblock = min(next_power_of_2(kernel.axes[1].size.hint), widest)
             yblock = min(next_power_of_2(kernel.axes[0].size.hint), 128 * per_thread // xblock)
-            yield _tiled(kernel, (yblock, xblock), _warps(yblock * xblock, per_thread=per_thread, at_most=4))
+            while yblock > 32 and not _fills_gpu(yblock * xblock, kernel.points, target):
+                yblock //= 2
+            yield _tiled(kernel, (yblock, xblock), _warps(yblock * xblock, per_thread=min(per_thread, 8), at_most=4))
         return
     yield from _stencil(kernel, target)
     yield from _pointwise_per_column(kernel, target)
+    yield from _pointwise_on_computed_rows(kernel, target)
     coalesced = not _has_uncoalesced_loads(kernel)
     if coalesced and _fills_gpu(_LARGE_BLOCK, kernel.points, target):
         yield from _pointwise_per_row(kernel)
     preferred = _LARGE_BLOCK if coalesced else _SMALL_BLOCK
-    block = _shrink_to_fill(preferred, kernel.points, target, floor=_SMALL_BLOCK)
+    if coalesced and find(Indirect, kernel.effects) and operations(kernel) > _COSTLY_GATHER:
+        preferred *= 2  # A thread's elements share some of the work of finding their places.
+    block = _shrink_to_fill(preferred, 2 * kernel.points, target, floor=_SMALL_BLOCK)
     flat = collapse_axes(kernel, [kernel.axes], [])
     for xblock in (block, 2 * block, max(block // 2, 2)):
         yield _tiled(flat, (xblock,), _warps(xblock, per_thread=2, at_most=4))
@@ -161,6 +176,17 @@ def _pointwise_per_column(kernel: Kernel, target: Target) -> Iterator[Kernel]:
         yield _tiled(collapse_axes(kernel, [outer, [inner]], []), (32, COLUMNS_PER_PROGRAM), warps=4)
 
 
+def _pointwise_on_computed_rows(kernel: Kernel, target: Target) -> Iterator[Kernel]:
+    """In one flat loop, Triton cannot see that neighbours round a float to the same row, and would not vectorise."""
+    *outer, inner = kernel.axes
+    rows = find(Indirect, kernel.effects)
+    is_computed = any(value.dtype.is_floating_point for value in find(Value, rows))
+    if is_computed and outer and not any(inner in row.free for row in rows):
+        xblock = min(next_power_of_2(inner.size.hint), _SMALL_BLOCK)
+        if _fills_gpu(2 * _LARGE_BLOCK, kernel.points, target):
+            yield _tiled(collapse_axes(kernel, [outer, [inner]], []), (2 * _LARGE_BLOCK // xblock, xblock), warps=4)
+
+
 def _pointwise_per_row(kernel: Kernel) -> Iterator[Kernel]:
     """A block that stays within one long row needs no index division, and computes per-row values once."""
     if kernel.axes[-1].size.hint < _LONG_ROW or len(kernel.axes) == 1 or not kernel.stores:
@@ -178,10 +204,15 @@ def _outer_reduction(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     """As in a column sum: a program takes `xblock` neighbouring results, and `rblock` terms of each at a time."""
     kernel = collapse_axes(kernel, [kernel.axes], [kernel.reduced])
     results, length = volume(kernel.axes).hint, next_power_of_2(kernel.reduced[0].size.hint)
-    if _SMALL_BLOCK <= length <= _LARGE_BLOCK and results <= 4 * target.processors:
+    if _SMALL_BLOCK <= length <= MAX_SHORT_COLUMN and results <= 4 * target.processors:
         # As the second step of a split: so little work takes as long as its loops are, so it gets none.
         xblock = min(next_power_of_2(results), 4)
         yield _tiled(kernel, (xblock, length), _warps(xblock * length, per_thread=8, at_most=8))
+    if max(kernel.reduction_depth.values()) > 1 and kernel.reduced[0].size.static and length <= _LARGE_BLOCK:
+        # As a norm over channels: a tile that holds its columns whole reads them once.
+        xblock = min(max(16, 4096 // length), COLUMNS_PER_PROGRAM, next_power_of_2(results))
+        if _fills_gpu(xblock, results, target):
+            yield _tiled(kernel, (xblock, max(length, 2)), _warps(xblock * length, per_thread=32, at_most=16))
     xblock = _shrink_to_fill(max(COLUMNS_PER_PROGRAM, _LARGE_BLOCK // length), results, target, floor=16)
     # Small programs if there are many, or if large ones would run out of registers.
     small, large = (2048, 4), (4096, 8)  # (elements, warps)
@@ -196,28 +227,32 @@ def _partial_sums(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     """Few programs loop over the rows, so each fetches the next ones into shared memory while it works."""
     kernel = collapse_axes(kernel, [kernel.axes], [kernel.reduced])
     length = next_power_of_2(kernel.reduced[0].size.hint)
-    xblock = max(TILE // length, 1)
+    warps = warps_for(length)
+    xblock = 32 * warps * PER_THREAD // length
     stage_bytes = xblock * length * sum(load.dtype.itemsize for load in kernel.loads if len(load.address.free) > 1)
-    most_stages = 1 + min(2, target.shared_memory // 2 // max(stage_bytes, 1))
-    for stages in range(most_stages, 0, -1):
-        for per_thread in (16, 8):
-            warps = _warps(xblock * length, per_thread=per_thread, at_most=32)
-            yield replace(kernel, tiling=TritonTiling((xblock, length), warps, stages))
+    resident = math.ceil(kernel.partial_sums[0].parts.hint / target.processors)
+    stages = 1 + min(2, int(_SHARED_FOR_STAGES * target.shared_memory) // max(resident * stage_bytes, 1))
+    for count in (stages, 1) if xblock <= 2 else (1, stages):  # Short rows need the registers for their statistics.
+        yield replace(kernel, tiling=TritonTiling((xblock, length), warps, count))
 
 
 def _inner_reduction(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     """As in a row sum: persistent if a row fits in registers, and otherwise looped."""
     kernel = collapse_axes(kernel, [kernel.axes], [kernel.reduced])
     (axis,) = kernel.reduced
-    length = next_power_of_2(axis.size.hint)
+    rows, length = volume(kernel.axes).hint, next_power_of_2(axis.size.hint)
     if length <= (MAX_ROW_IN_REGISTERS if axis.size.static else MAX_ROW_IN_REGISTERS // 2):
-        xblock = _shrink_to_fill(max(2048 // length, 1), volume(kernel.axes).hint, target, floor=1)
-        warps = _warps(xblock * length, per_thread=16, at_most=8 if length <= 8192 else 16)
+        xblock = _shrink_to_fill(max(_LARGE_BLOCK // length, 1), rows, target, floor=1)
+        # With no row to store, the reductions across warps are much of the time.
+        only_reads = not any(axis in effect.free for effect in kernel.effects) and _fills_gpu(xblock, rows, target)
+        warps = _warps(xblock * length, per_thread=32 if only_reads else 16, at_most=8 if length <= 8192 else 16)
         for count in (warps, max(warps // 2, 1), 2 * warps):
             yield _tiled(kernel, (xblock, max(length, 2)), count)
         return
     configs = [(8192, 16), (4096, 16), (8192, 32)]  # (rblock, warps)
     if max(kernel.reduction_depth.values()) > 1:  # Large programs are few, so a row is still in L2 when read again.
         configs = [(min(max(length // 4, 8192), 16384), 32), (4096, 32), (8192, 16)]
+    elif rows >= _MANY_PROGRAMS_PER_SM * target.processors:
+        configs = [(1024, 4), (4096, 8), (8192, 16)]
     for rblock, warps in configs:
         yield _tiled(kernel, (1, rblock), warps)
