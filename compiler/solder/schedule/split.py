@@ -32,6 +32,8 @@ from solder.target import Target
 # In an outer reduction, one program takes this many neighbouring results.
 COLUMNS_PER_PROGRAM = 64
 MAX_ROW_IN_REGISTERS = 16384
+MAX_SHORT_COLUMN = 1024
+"""A GPU sums columns of up to this length in less time than a second launch takes."""
 _MIN_WORK_PER_PROGRAM = 8192
 _PROGRAMS_PER_PROCESSOR = 8
 # A GPU's cache holds rows of up to this many bytes between one reduction loop and the next.
@@ -43,17 +45,19 @@ _MAX_RUN_BYTES, _MIN_RUNS = 64, 128
 def split_reductions(program: Program, target: Target) -> Program:
     online_sums = find_online_sums(program)
     reread = {first for first, online in online_sums.items() if _is_reread(online.kernel, program)}
+
+    def split(kernel: Kernel) -> "_SplitRows | None":
+        lanes = _short_runs(kernel) if target.language == "triton" else ()
+        parts = _part_count(kernel, lanes, kernel in online_sums, kernel in reread, target)
+        return _SplitRows(kernel, parts, lanes) if parts > 1 or lanes else None
+
     replacements: dict[Step, Kernel] = {}
     steps: list[Step] = []
     for step in program.steps:
         reduction = _only_reduction(step)
         if step in replacements:
             steps.append(replacements[step])
-        elif (
-            isinstance(step, Kernel)
-            and reduction
-            and (rows := _split(step, step in online_sums, step in reread, target))
-        ):
+        elif isinstance(step, Kernel) and reduction and (rows := split(step)):
             if isinstance(reduction, Scan):
                 steps += rows.scan(reduction)
             elif online := online_sums.get(step):
@@ -85,12 +89,6 @@ def _only_reduction(step: Step) -> Reduce | Scan | None:
     return found[0] if len(found) == 1 else None
 
 
-def _split(kernel: Kernel, is_online: bool, is_reread: bool, target: Target) -> "_SplitRows | None":
-    lanes = _short_runs(kernel) if target.language == "triton" else ()
-    parts = _part_count(kernel, lanes, is_online, is_reread, target)
-    return _SplitRows(kernel, parts, lanes) if parts > 1 or lanes else None
-
-
 def _short_runs(kernel: Kernel) -> tuple[Var, ...]:
     """The innermost axis, if a long row is scattered in runs as short as a channels-last group norm's.
 
@@ -109,7 +107,8 @@ def _part_count(kernel: Kernel, lanes: tuple[Var, ...], is_online: bool, is_rere
     width = min(results, COLUMNS_PER_PROGRAM) if lanes or is_outer_reduction(kernel) else 1
     programs = max(results // width, 1)
     wanted = 1
-    if programs < 2 * target.processors and length * width >= 4 * _MIN_WORK_PER_PROGRAM:
+    is_short = target.language == "triton" and length <= MAX_SHORT_COLUMN
+    if not is_short and programs < 2 * target.processors and length * width >= 4 * _MIN_WORK_PER_PROGRAM:
         # A GPU's outer reductions need more registers, and their programs should all be resident at once.
         crowded = target.language == "triton" and width > 1 and not is_online
         resident = target.processors * _PROGRAMS_PER_PROCESSOR // (2 if crowded else 1)
