@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -48,8 +48,8 @@ class Convolution:
     transposed: bool
     output_padding: list[int]
     groups: int
-    on_cpu: bool
-    """Whether the target is, whatever device the examples have."""
+    on_cpu: bool = field(kw_only=True)
+    """Whether the target is a CPU, whatever device the examples have."""
 
     @staticmethod
     def match(node: fx.Node, on_cpu: bool) -> "Convolution | None":
@@ -67,7 +67,7 @@ class Convolution:
         if not all(isinstance(item, int) for item in tree_leaves(settings)) or x.dim() != weight.dim():
             return None
         settings = [list(item) * ((x.dim() - 2) // len(item)) if isinstance(item, list) else item for item in settings]
-        found = Convolution(x, weight, *settings, on_cpu)
+        found = Convolution(x, weight, *settings, on_cpu=on_cpu)
         is_valid = min(found.padding) >= 0 and min(found.stride + found.dilation) > 0 and found._gives(result)
         bias_fits = bias is None or bias.shape == result.shape[1:2]
         return found if is_valid and bias_fits and x.dtype in (*HALVES, torch.float32) else None

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from typing import Any, TypeGuard
 
-import sympy
 import torch
 from torch import fx
 
@@ -52,12 +51,10 @@ def _range(expression: Any, shape_env: Any) -> tuple[float, float]:
     return low, high
 
 
-def _is_known(claim: Any, shape_env: Any) -> bool:
-    return bool(private.evaluate_without_guards(claim, shape_env) is sympy.true)
-
-
 def _divides_evenly(expression: Any, shape_env: Any) -> bool:
-    return isinstance(expression, private.FloorDiv) and _is_known(sympy.Eq(private.Mod(*expression.args), 0), shape_env)
+    return (
+        isinstance(expression, private.FloorDiv) and private.is_zero(private.Mod(*expression.args), shape_env) is True
+    )
 
 
 def _factors(example: torch.Tensor) -> Counter[Any]:
@@ -159,7 +156,7 @@ class Sizes:
     def _is_positive(self, expression: Any, shape_env: Any) -> bool:
         """By its bounds, or by the guards that tracing has set. None is added, as a backward pass could not keep it."""
         index = self._translate(expression, shape_env)
-        if nonnegative(index - 1) or (nonnegative(index) and _is_known(sympy.Ne(expression, 0), shape_env)):
+        if nonnegative(index - 1) or (nonnegative(index) and private.is_zero(expression, shape_env) is False):
             return True
         is_exact = expression.is_Mul or _divides_evenly(expression, shape_env)
         return is_exact and all(self._is_positive(part, shape_env) for part in expression.args)

@@ -37,7 +37,12 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch._refs import tensor as tensor_from_numbers
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv, free_symbols
+from torch.fx.experimental.symbolic_shapes import (
+    GuardOnDataDependentSymNode,
+    ShapeEnv,
+    free_symbols,
+    statically_known_true,
+)
 from torch.nn.attention import flex_attention
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -58,9 +63,12 @@ def onednn_linear() -> Any:
     return torch.ops.mkldnn._linear_pointwise.default
 
 
-def evaluate_without_guards(expression: Any, shape_env: ShapeEnv) -> Any:
-    """The value that the symbols' ranges and the guards so far imply, or None."""
-    return shape_env._maybe_evaluate_static(expression)
+def is_zero(expression: Any, shape_env: ShapeEnv) -> bool | None:
+    """What the symbols' ranges and the guards so far imply, or None. It adds no guard."""
+    number = shape_env.create_symintnode(expression, hint=None)
+    if statically_known_true(number == 0):
+        return True
+    return False if statically_known_true(number != 0) else None
 
 
 def is_zero_without_memory(value: object) -> bool:
