@@ -42,3 +42,12 @@ def test_a_gradient_does_not_hide_nan(rung):
     # Short, as eager's vector formula for logit disagrees with its scalar and CUDA ones.
     x = torch.tensor([*NONFINITE, 0.05, 0.3, 0.95, -2])
     check_gradients(program, x, torch.zeros(7), x.clone(), rung=rung)
+
+
+@every_rung
+@pytest.mark.parametrize("width", [7, 8])
+def test_an_infinity_spreads_as_in_eager(width, rung):
+    x = torch.randn(4, width)
+    x[:3, 2] = torch.tensor(NONFINITE)
+    check_own(lambda x: F.rms_norm(x, [width]), x, rung=rung)
+    check_gradients(lambda x: [F.soft_margin_loss(x, torch.ones_like(x))], x, rung=rung)

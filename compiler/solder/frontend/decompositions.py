@@ -4,6 +4,7 @@ The list is explicit because torch's stock table changes by version, and splits 
 gradients on a CPU.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -17,7 +18,7 @@ from solder.frontend.randomness import dropout
 from solder.frontend.rewrites import OWN_REWRITES
 from solder.frontend.sampling import grid_sample
 from solder.frontend.scalars import may_overflow
-from solder.frontend.sizes import value_range
+from solder.frontend.sizes import Sizes, value_range
 from solder.frontend.strides import MISTRACED, gives_known_sizes, resized_in_order, with_eager_layout
 from solder.frontend.torch_private import (
     GuardOnDataDependentSymNode,
@@ -52,7 +53,7 @@ _NORMS = """
 _LOSSES = """
     binary_cross_entropy_backward binary_cross_entropy_with_logits huber_loss huber_loss_backward mse_loss
     mse_loss_backward multi_margin_loss nll_loss_forward nll_loss2d_forward smooth_l1_loss
-    soft_margin_loss soft_margin_loss_backward
+    soft_margin_loss
 """
 _MOVEMENT = """
     block_diag col2im diag_embed diagonal_backward eye im2col
@@ -85,6 +86,7 @@ def decompositions(own_dropout: bool = True) -> dict[Any, Callable[..., Any]]:
     }
     for op in (aten.logsumexp.default, aten._log_softmax.default, aten._safe_softmax.default):
         table[op] = partial(_unless_rows_may_be_empty, table[op])
+    table[aten._fused_rms_norm.default] = partial(_rms_norm, table[aten._fused_rms_norm.default])
     return {
         **{op: partial(with_eager_layout, op, None) for op in MISTRACED},
         **{op: partial(_where_it_applies, op, rewrite) for op, rewrite in table.items()},
@@ -112,6 +114,13 @@ def _unless_rows_may_be_empty(rewrite: Callable[..., Any], x: Tensor, dim: Any, 
     """These accept an empty row, but their rules take its maximum, which is an error."""
     lengths = [x.shape[one] for one in tree_leaves(dim) or range(x.dim())] if x.dim() else []
     return NotImplemented if any(value_range(n)[0] < 1 for n in lengths) else rewrite(x, dim, *args, **kwargs)
+
+
+def _rms_norm(rewrite: Callable[..., Any], x: Tensor, shape: list[int], *args: Any, **kwargs: Any) -> Any:
+    """Where CUDA's kernel cannot load four elements at once, it subtracts a mean, so an infinity spoils its row."""
+    if x.is_cuda and (x.dtype == torch.float64 or math.prod(map(Sizes.hint, shape)) % 4):
+        x = x - (x - x).sum(list(range(-len(shape), 0)), keepdim=True)
+    return rewrite(x, shape, *args, **kwargs)
 
 
 def _update_of_expanded(op: Callable[..., Any], base: Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -51,6 +51,13 @@ def _smooth_l1_backward(gradient: Tensor, x: Tensor, target: Tensor, reduction: 
     return (gradient * slope).to(x.dtype)
 
 
+def _soft_margin_backward(gradient: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    """Eager's formula. torch's rule stays finite where the loss has overflowed."""
+    odds = torch.exp(-target * x)
+    gradient = widened(gradient) / x.numel() if reduction == _MEAN else widened(gradient)
+    return (-gradient * (target * odds) / (odds + 1)).to(x.dtype)
+
+
 def _logit_backward(gradient: Tensor, x: Tensor, eps: float | None = None) -> Tensor:
     """With `eps`, torch's rule gives 0 for NaN."""
     p = widened(x)
@@ -102,6 +109,7 @@ OWN_REWRITES: dict[Any, Callable[..., Any]] = {
     aten.nll_loss2d_backward.default: _nll_loss_backward,
     aten.binary_cross_entropy.default: _binary_cross_entropy,
     aten.smooth_l1_loss_backward.default: _smooth_l1_backward,
+    aten.soft_margin_loss_backward.default: _soft_margin_backward,
     aten.logit_backward.default: _logit_backward,
     aten.hardshrink_backward.default: _shrink_backward,
     aten.softshrink_backward.default: _shrink_backward,
