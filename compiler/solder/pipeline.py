@@ -1,6 +1,6 @@
 """The compiler, end to end."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache as memoize
 from functools import partial
 from typing import Any
@@ -26,9 +26,9 @@ from solder.lower.graph import lower
 from solder.matmul import registry as matmul
 from solder.matmul.choose import find_matmuls
 from solder.options import Options
-from solder.runtime import cache, modules
+from solder.runtime import cache
 from solder.runtime.capturable import can_be_captured, mutated_inputs
-from solder.runtime.replay import Replayer
+from solder.runtime.graphs import CompiledGraph, Replay
 from solder.schedule.cse import eliminate_duplicates
 from solder.schedule.fuse import fuse
 from solder.schedule.inline import inline
@@ -109,22 +109,9 @@ def compile_graph(graph: GraphModule, guarded: bool, options: Options) -> Runner
         kernel = _failed_kernel(schedule(program, target, options), error)
         return CompileError(f"cannot compile {describe(kernel.origins)}: {error.cause}") if kernel else error
 
-    try:
-        module = modules.execute(path)
-    except CppError as error:
-        raise with_user_line(error) from error
-    call: Runner = module["call"]
-    if options.cudagraphs and target.device.type == "cuda" and can_be_captured(program):
-        call = Replayer(call, module["launches"], mutated_inputs(program), target.device)
-
-    def run(args: list[Any]) -> Sequence[Any]:
-        args.extend(constants)
-        try:
-            return call(args)
-        except TritonError as error:  # A Triton kernel reports its errors at its first launch.
-            raise with_user_line(error) from error
-
-    return run
+    is_replayed = options.cudagraphs and target.device.type == "cuda" and can_be_captured(program)
+    replay = Replay(mutated_inputs(program), target.device) if is_replayed else None
+    return CompiledGraph(path, constants, replay, with_user_line)
 
 
 def _failed_kernel(program: Program, error: CppError | TritonError) -> Kernel | None:

@@ -18,6 +18,7 @@ from solder.frontend.saved import guard_saved, read_by_backward
 from solder.frontend.scalars import skips_range_check, widen_tensors_of_numbers
 from solder.frontend.sizes import bound_integer_inputs
 from solder.frontend.stages import compile_in_stages, rewrites_history, with_own_code
+from solder.frontend.stored import Entry, Store
 from solder.frontend.strides import (
     gradient_layouts,
     keep_layout_of_updates,
@@ -48,8 +49,12 @@ def capture(
     compile_graph: Callable[[GraphModule, bool], Runner],
     rewrite: Rewrite,
     own_dropout: bool = True,
+    store: Store | None = None,
 ) -> Any:
-    """`compile_graph` is also told whether Dynamo guards the layouts of the graph's inputs."""
+    """`compile_graph` is also told whether Dynamo guards the layouts of the graph's inputs.
+
+    With a `store`, a graph that has been compiled before is loaded instead.
+    """
     if skips_range_check(graph):
         return graph.forward
     widen_tensors_of_numbers(graph)
@@ -57,7 +62,7 @@ def capture(
     keep_layout_of_updates(graph)
     spell_out_flex_attention(graph)
     backend = partial(_capture_whole, compile_graph=compile_graph, rewrite=rewrite, own_dropout=own_dropout)
-    return compile_in_stages(graph, inputs, backend)
+    return compile_in_stages(graph, inputs, partial(backend, store=store))
 
 
 def _capture_whole(
@@ -66,9 +71,13 @@ def _capture_whole(
     compile_graph: Callable[[GraphModule, bool], Runner],
     rewrite: Rewrite,
     own_dropout: bool,
+    store: Store | None,
     is_stage: bool = False,
 ) -> Any:
     bound_integer_inputs(graph.graph)
+    entry = Entry(store, graph, inputs)
+    if found := entry.load():
+        return guard_overlap(found.compiled, graph, inputs, found.mutated)
     mutated: list[int] = []
     updated_afterwards: list[int] = []
     backward: GraphModule | None = None
@@ -113,17 +122,18 @@ def _capture_whole(
         return runner
 
     tracer = aot_autograd(
-        fw_compiler=compile_training,
-        bw_compiler=partial(compile_boxed, guarded=False),
-        inference_compiler=compile_inference,
+        fw_compiler=entry.watch_forward(compile_training),
+        bw_compiler=entry.watch_backward(partial(compile_boxed, guarded=False)),
+        inference_compiler=entry.watch_forward(compile_inference),
         decompositions=decompositions(own_dropout),
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
-    with gradient_layouts(graph):
+    with entry.watch_tracing(), gradient_layouts(graph):
         compiled = tracer(graph, inputs)
     if rewrites_history(graph, updated_afterwards):
         return graph.forward
+    entry.save(mutated, has_backward=backward is not None)
     return guard_overlap(compiled, graph, inputs, mutated)
 
 

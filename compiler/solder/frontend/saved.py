@@ -4,6 +4,7 @@ It may recompute from an input or a result that eager would not have saved, and 
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from torch import fx
@@ -38,20 +39,29 @@ def guard_saved(
     owners = {storage: position for position, storage in saved.items() if storage not in inputs}
     pairs = [(position, owners[storage]) for position, storage in enumerate(storages[:results]) if storage in owners]
     views = private.take_over_unsafe_views()
+    if not (views or pairs or borrowed):
+        return runner
+    return partial(_run_guarded, runner, views, pairs, borrowed, always_copy)  # A closure could not be stored.
 
-    def run(args: list[Any]) -> Sequence[Any]:
-        outputs = list(runner(args))
-        for position in views:  # Autograd refuses to update a view that the graph made.
-            outputs[position] = outputs[position].detach()
-        for position, owner in pairs:
-            result, kept = outputs[position], outputs[owner]
-            # The examples do not show a copy that a rewrite of the graph has put in between.
-            if result is not kept and private.storage_identity(result) == private.storage_identity(kept):
-                outputs[position] = kept.detach()
-                outputs[position].data = result  # This replaces all but the version counter.
-        if borrowed and (always_copy or private.has_saved_tensor_hooks()):
-            for position in borrowed:
-                outputs[position] = outputs[position].clone()
-        return outputs
 
-    return run if views or pairs or borrowed else runner
+def _run_guarded(
+    runner: Callable[[list[Any]], Sequence[Any]],
+    views: list[int],
+    pairs: list[tuple[int, int]],
+    borrowed: list[int],
+    always_copy: bool,
+    args: list[Any],
+) -> Sequence[Any]:
+    outputs = list(runner(args))
+    for position in views:  # Autograd refuses to update a view that the graph made.
+        outputs[position] = outputs[position].detach()
+    for position, owner in pairs:
+        result, kept = outputs[position], outputs[owner]
+        # The examples do not show a copy that a rewrite of the graph has put in between.
+        if result is not kept and private.storage_identity(result) == private.storage_identity(kept):
+            outputs[position] = kept.detach()
+            outputs[position].data = result  # This replaces all but the version counter.
+    if borrowed and (always_copy or private.has_saved_tensor_hooks()):
+        for position in borrowed:
+            outputs[position] = outputs[position].clone()
+    return outputs

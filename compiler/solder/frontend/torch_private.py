@@ -2,8 +2,11 @@
 
 # ruff: noqa: F401
 # mypy: implicit-reexport
+import copy
+import dataclasses
+import inspect
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
@@ -22,6 +25,8 @@ from torch._dynamo import config as dynamo_config
 from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as functorch_config
+from torch._functorch._aot_autograd import graph_compile
+from torch._functorch._aot_autograd.runtime_wrappers import CachedAutogradLazyBackwardCompileInfo
 from torch._functorch.compile_utils import rand_ops
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext, tracing
@@ -33,12 +38,15 @@ from torch._higher_order_ops.auto_functionalize import (
 )
 from torch._higher_order_ops.flex_attention import flex_attention as flex_attention_operator
 from torch._higher_order_ops.triton_kernel_wrap import triton_kernel_wrapper_functional, triton_kernel_wrapper_mutation
-from torch._ops import OpOverload, OpOverloadPacket
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._refs import tensor as tensor_from_numbers
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
+from torch.fx.experimental import _config as shapes_config
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv, free_symbols
 from torch.nn.attention import flex_attention
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
@@ -187,3 +195,102 @@ def aliased_arguments(op: OpOverload) -> list[tuple[int, str, bool]]:
     """(position, name, is written) for each argument that the operation's schema says may be aliased."""
     arguments = enumerate(op._schema.arguments)
     return [(position, arg.name, arg.alias_info.is_write) for position, arg in arguments if arg.alias_info]
+
+
+def operator_name(op: OpOverload | OpOverloadPacket) -> str:
+    """As in `aten::add.Tensor`, or `aten::add` for all its overloads."""
+    return f"{op._schema.name}.{overload_name(op)}" if isinstance(op, OpOverload) else str(op._qualified_op_name)
+
+
+def is_transformed() -> bool:
+    """Whether a mode or a transform such as `vmap` stands between operations and their kernels."""
+    has_modes = any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack())
+    has_transforms = torch._C._functorch.peek_interpreter_stack() is not None
+    return has_modes or has_transforms or torch._C._len_torch_dispatch_stack() > 0
+
+
+def private_settings() -> list[Any]:
+    """The settings that tracing reads and that have no public getter."""
+    switches = {name: value for name, value in dynamo_config.get_config_copy().items() if isinstance(value, bool)}
+    return [
+        torch._C._dynamo.guards.GlobalStateGuard().__getstate__(),  # Grad mode, autocast, determinism, default dtype.
+        torch._C._get_sdp_priority_order(),
+        torch._C._get_nnpack_enabled(),
+        torch._C._is_fwd_grad_enabled(),
+        torch.autograd.forward_ad._current_level,
+        [mode.device for mode in _get_current_function_mode_stack()],
+        functorch_config.get_config_copy(),
+        shapes_config.get_config_copy(),
+        switches,
+    ]
+
+
+def current_shape_env() -> Any:
+    """Of the graph that Dynamo is compiling, or None."""
+    context = TracingContext.try_get()
+    return context and context.fake_mode and context.fake_mode.shape_env
+
+
+def count_aliasing_guards() -> int:
+    return len(TracingContext.get().guards_context.aotautograd_guards)
+
+
+@dataclasses.dataclass
+class Wrapping:
+    """How AOTAutograd wraps compiled graphs: it applies updates, rebuilds views and makes the autograd function."""
+
+    maker: str
+    arguments: dict[str, Any]
+    """The maker's, less the graphs and all that only compiling needs."""
+
+    def apply(self, forward: Any, backward: Any, backward_module: Callable[[], fx.GraphModule]) -> Callable[..., Any]:
+        """The result takes its inputs in one list. Compiled autograd inlines the `backward_module`."""
+        graphs = {
+            "compiled_fw": forward,
+            "compiled_fw_func": forward,
+            "compiled_bw_func": backward and torch.compiler.disable(backward),
+            "lazy_backward_info": CachedAutogradLazyBackwardCompileInfo(backward_module),
+        }
+        arguments = {name: graphs.get(name, value) for name, value in self.arguments.items()}
+        wrapped: Callable[..., Any] = getattr(graph_compile, self.maker)(**arguments)[0]
+        return wrapped
+
+
+@contextmanager
+def record_wrapping() -> Iterator[list[Wrapping]]:
+    """Lists the wrapping of each graph that AOTAutograd compiles meanwhile, unless it needs more than can be stored."""
+    found: list[Wrapping] = []
+
+    def recording(name: str) -> Callable[..., Any]:
+        make = getattr(graph_compile, name)
+
+        def record(*args: Any, **kwargs: Any) -> Any:
+            arguments = inspect.signature(make).bind(*args, **kwargs).arguments
+            if _is_plain_wrapping(arguments):
+                found.append(Wrapping(name, _without_compilers(arguments)))
+            return make(*args, **kwargs)
+
+        return record
+
+    names = "_aot_stage2c_make_inference_function", "_aot_stage2c_make_autograd_function"
+    with patch.multiple(graph_compile, **{name: recording(name) for name in names}):  # Dynamo holds a lock.
+        yield found
+
+
+def _is_plain_wrapping(arguments: Mapping[str, Any]) -> bool:
+    metadata = arguments["fw_metadata"]
+    regroups_inputs = any(wrapper.needs_post_compile for wrapper in arguments["wrappers"])
+    has_extra_inputs = metadata.tokens or metadata.num_backward_tokens or metadata.is_rng_op_functionalized
+    has_subclasses = arguments.get("maybe_subclass_meta") is not None
+    return not (regroups_inputs or has_extra_inputs or has_subclasses or functorch_config.debug_assert)
+
+
+def _without_compilers(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    names = "fw_compiler bw_compiler inference_compiler partition_fn decompositions aot_autograd_arg_pos_to_source"
+    config = dataclasses.replace(arguments["aot_config"], **dict.fromkeys(names.split()))
+    metadata = copy.copy(arguments["fw_metadata"])
+    metadata.bw_donated_idxs = []  # They would forbid `retain_graph`, and solder overwrites nothing that is saved.
+    names = "compiled_fw compiled_fw_func compiled_bw_func bw_compiler lazy_backward_info try_save_cache_entry entry"
+    replaced = dict.fromkeys(names.split()) | {"flat_args": [], "wrappers": []}
+    replaced |= {"aot_config": config, "fw_metadata": metadata}
+    return {name: replaced.get(name, value) for name, value in arguments.items()}

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -60,6 +61,16 @@ def contains(kind: str, name: str) -> bool:
     return _is_intact(directory() / kind / name)
 
 
+def find(kind: str, name: str) -> Path | None:
+    """As `entry`, but None if it is missing or damaged."""
+    return directory() / kind / name if contains(kind, name) else None
+
+
+def discard(kind: str, name: str) -> None:
+    with suppress(OSError):
+        (directory() / kind / name).unlink()
+
+
 def _checksum_line(content: bytes, path: Path) -> bytes:
     """A last line with a checksum. It is a comment in source, and a shared library's loader never reads that far."""
     return f"\n{'//' if path.suffix == '.cpp' else '#'} {hashlib.sha256(content).hexdigest()[:16]}\n".encode()
@@ -78,9 +89,13 @@ def text_entry(kind: str, name: str, create: Callable[[], str]) -> Path:
     return entry(kind, name, lambda path: path.write_text(create(), encoding="utf-8"))
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     """An entry without its checksum line."""
-    return path.read_bytes()[: -len(_checksum_line(b"", path))].decode()
+    return path.read_bytes()[: -len(_checksum_line(b"", path))]
+
+
+def read_text(path: Path) -> str:
+    return read_bytes(path).decode()
 
 
 def matches_first_seen(kind: str, name: str, content: bytes) -> bool:

@@ -24,7 +24,7 @@ _ABANDONED_SECONDS = 24 * 3600
 # The folder may hold other files too, which are not ours to delete.
 _ENTRY_NAME = re.compile(r"([0-9a-f]{32}|[0-9a-f]{64})(\.py|\.cpp|\.so)?")
 _CHECKSUM_LINE = re.compile(rb"\n(#|//) [0-9a-f]{16}\n")
-_KINDS = ("graph", "source", "cpp", "tuning", "machine-code")
+_KINDS = ("traced", "graph", "source", "cpp", "tuning", "machine-code")
 SCRATCH_PREFIX = ".partial-"
 
 

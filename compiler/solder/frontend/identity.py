@@ -1,0 +1,197 @@
+"""Describes, as plain data, all that compiling a graph from Dynamo depends on.
+
+Only what is known to be safe is described. Anything else, such as a function whose code a user may edit, is an error.
+"""
+
+import dataclasses
+import os
+import sys
+import types
+from collections.abc import Sequence
+from functools import cache, partial, reduce
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.backends import cuda, cudnn, mkldnn, opt_einsum
+from torch.fx.immutable_collections import immutable_dict, immutable_list
+
+from solder.frontend import torch_private as private
+
+_LITERALS = {bool, int, float, complex, str, range, type(None), type(...)}
+_LITERALS |= {torch.dtype, torch.device, torch.layout, torch.memory_format}
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_LIBRARIES = ("aten", "prims", "solder")
+# All their behaviour is in their arguments and subgraphs.
+_HIGHER_ORDER = "autograd_function_apply tag_activation_checkpoint wrap_with_autocast wrap_with_set_grad_enabled"
+_PACKAGES = ("torch", "solder", "builtins", "math", "operator", "_operator")
+# Their functions look up users' objects by a number or a name.
+_INDIRECT = ("torch._dynamo", "torch._higher_order_ops", "torch._library", "torch.distributed", "torch.library")
+_SOURCES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/")
+
+
+class Unidentifiable(Exception):
+    """The message names what no description could pin down."""
+
+
+def describe_graph(module: fx.GraphModule, inputs: Sequence[Any]) -> list[Any]:
+    if private.current_shape_env() is None or private.is_transformed():
+        raise Unidentifiable("a mode, a transform, or a caller other than Dynamo")
+    examples = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
+    shape_env = private.current_shape_env()
+    facts = [guard.expr for guard in shape_env.guards], shape_env.var_to_range, shape_env.replacements
+    sizes = str(facts), _value(dataclasses.asdict(shape_env.settings))
+    return [_module(module), _inputs(inputs), list(map(_example, examples)), sizes]
+
+
+def describe_settings() -> Any:
+    """torch's version, and its global state that tracing or solder's passes read."""
+    convolutions: Any = cudnn
+    attention = cuda.flash_sdp_enabled, cuda.mem_efficient_sdp_enabled, cuda.math_sdp_enabled, cuda.cudnn_sdp_enabled
+    settings = [
+        [str(torch.__version__), torch.version.git_version, torch.backends.cpu.get_cpu_capability(), sys.version],
+        [torch.is_inference_mode_enabled(), torch.utils.deterministic.fill_uninitialized_memory],
+        [is_enabled() for is_enabled in (*attention, cuda.fp16_bf16_reduction_math_sdp_allowed)],
+        [cudnn.enabled, cudnn.deterministic, cudnn.benchmark, mkldnn.enabled, opt_einsum.enabled, opt_einsum.strategy],
+        [*kernel_settings(), convolutions.conv.fp32_precision, convolutions.rnn.fp32_precision],
+        sorted(item for item in os.environ.items() if item[0].startswith(("TORCH_", "TENSORIFY_"))),
+        private.private_settings(),
+    ]
+    return _value(settings)
+
+
+def kernel_settings() -> tuple[Any, ...]:
+    """Those that are read after partitioning, which for a backward pass may be much later."""
+    return cuda.matmul.fp32_precision, torch.are_deterministic_algorithms_enabled()
+
+
+def devices_of(module: fx.GraphModule) -> list[torch.device]:
+    """Of the tensors in a graph. `device="cuda"` in its text does not say which GPU."""
+    graphs = (part.graph for part in module.modules() if isinstance(part, fx.GraphModule))
+    examples = (node.meta.get("example_value") for graph in graphs for node in graph.nodes)
+    return list(dict.fromkeys(example.device for example in examples if isinstance(example, Tensor)))
+
+
+def _module(module: torch.nn.Module) -> list[Any]:
+    if not isinstance(module, fx.GraphModule) or [*module.parameters(recurse=False), *module.buffers(recurse=False)]:
+        raise Unidentifiable(f"the module {type(module).__name__}, which Dynamo did not look into")
+    children = dict(module.named_children())
+    positions = {node: position for position, node in enumerate(module.graph.nodes)}
+    nodes = []
+    for node in positions:
+        # Names are left out, so that equal layers share an entry.
+        arguments = _value((node.args, node.kwargs, node.meta.get("custom"), node.meta.get("tensor_dict")), positions)
+        nodes.append((node.op, _target(node, children), arguments))
+    policy = _value(module.meta.get("_checkpoint_context_fn"))
+    return [nodes, policy, [(name, _module(child)) for name, child in children.items()]]
+
+
+def _target(node: fx.Node, children: dict[str, torch.nn.Module]) -> Any:
+    example = node.meta.get("example_value")
+    if isinstance(example, Tensor) and (hasattr(example, "__tensor_flatten__") or example.is_nested):
+        raise Unidentifiable(f"the tensor subclass of {node.name}")
+    if node.op == "call_function":
+        return _value(node.target)
+    if node.op == "call_method":
+        method = getattr(Tensor, str(node.target), None)  # It may have been replaced.
+        return node.target, _function(method) if isinstance(method, types.FunctionType) else _value(method)
+    if node.op in ("get_attr", "call_module"):
+        if node.target not in children:
+            raise Unidentifiable(f"the constant {node.target}")
+        return node.target
+    return None
+
+
+def _value(value: Any, positions: dict[fx.Node, int] | None = None) -> Any:
+    kind = type(value)
+    if kind in _LITERALS:
+        return value
+    if kind is fx.Node and positions:
+        return "node", positions[value]
+    if kind in (tuple, list, immutable_list, torch.Size):
+        return kind.__name__, [_value(item, positions) for item in value]
+    if kind in (dict, immutable_dict):
+        return "dict", [_value(item, positions) for item in value.items()]
+    if kind is slice:
+        return "slice", _value((value.start, value.stop, value.step), positions)
+    if kind is partial:
+        return "partial", _value((value.func, value.args, value.keywords), positions)
+    if kind in _SYMBOLIC:
+        return kind.__name__, _text(value.node.expr), value.node.hint
+    if isinstance(value, private.OpOverload | private.OpOverloadPacket | private.HigherOrderOperator):
+        return "operator", _operator(value)
+    if callable(value) and hasattr(value, "__name__"):
+        return "function", _function(value)
+    raise Unidentifiable(f"a value of type {kind.__name__}")
+
+
+@cache
+def _text(expression: Any) -> str:
+    return str(expression)
+
+
+def _operator(op: Any) -> str:
+    if isinstance(op, private.HigherOrderOperator):
+        name, is_known = op.name(), op.name() in _HIGHER_ORDER.split()
+    else:
+        name = private.operator_name(op)
+        is_known = name.partition("::")[0] in _LIBRARIES
+    if not is_known:
+        raise Unidentifiable(f"the operator {name}")
+    return str(name)
+
+
+def _function(function: Any) -> str:
+    """The full name of one of Python's, torch's or solder's, whose versions stand for its code."""
+    owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
+    if isinstance(owner, type):
+        return f"{_function(owner)}.{function.__name__}"
+    module = getattr(function, "__module__", None) or ""
+    name = f"{module}.{function.__name__}"
+    is_known = module.partition(".")[0] in _PACKAGES and not module.startswith(_INDIRECT)
+    if isinstance(function, types.FunctionType):
+        # A wrapper takes the name of what it wraps, and a closure's name does not say what it holds.
+        paths = function.__qualname__.split("."), [function.__name__]
+        found = (
+            reduce(lambda place, part: getattr(place, part, None), path, sys.modules.get(module)) for path in paths
+        )
+        is_known = is_known and function.__code__.co_filename.startswith(_SOURCES) and function in found
+        name = f"{name} {function.__qualname__}"
+    else:
+        is_known = is_known and isinstance(function, types.BuiltinFunctionType | type)
+    if not is_known:
+        raise Unidentifiable(f"the function {module}.{function.__name__}")
+    return name
+
+
+def _inputs(inputs: Sequence[Any]) -> list[Any]:
+    """With each tensor, the first input that has the same storage, and the first that has the same base."""
+    storages: dict[int, int] = {}
+    bases: dict[int, int] = {}
+    described = []
+    for position, item in enumerate(inputs):
+        if not isinstance(item, Tensor):
+            described.append(_value(item))
+            continue
+        base = private.base(item)
+        own, of_base = _tensor(item), None if base is item else _tensor(base)
+        sharers = storages.setdefault(private.storage_identity(item), position), bases.setdefault(id(base), position)
+        described.append((own, of_base, sharers, item.untyped_storage().nbytes()))
+    return described
+
+
+def _tensor(tensor: Tensor) -> tuple[Any, ...]:
+    is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    if type(tensor) not in (Tensor, torch.nn.Parameter) or not is_dense or private.is_zero_without_memory(tensor):
+        raise Unidentifiable(f"an input of type {type(tensor).__name__} that is not a plain tensor")
+    layout = tuple(tensor.shape), tensor.stride(), tensor.storage_offset(), tensor.is_conj(), tensor.is_neg()
+    gradient = tensor.requires_grad, tensor.is_leaf and (tensor.grad_dtype,), tensor.is_inference()
+    return type(tensor).__name__, tensor.dtype, tensor.device, layout, gradient
+
+
+def _example(example: Any) -> Any:
+    """Which of an input's sizes are dynamic, and how they are related."""
+    if isinstance(example, Tensor):
+        return _value((*example.shape, *example.stride(), example.storage_offset()))
+    return _value(example)

@@ -1,0 +1,177 @@
+"""Stores what a graph from Dynamo was compiled to, so that another process need not trace it again."""
+
+import io
+import logging
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, fx
+
+from solder.errors import summary
+from solder.frontend import torch_private as private
+from solder.frontend.identity import Unidentifiable, describe_graph, describe_settings, devices_of, kernel_settings
+
+_log = logging.getLogger("solder.cache")
+
+Compiler = Callable[[fx.GraphModule, Sequence[Any]], Any]
+
+
+class Store(Protocol):
+    def key(self, description: object, devices: Sequence[torch.device]) -> str: ...
+
+    def read(self, key: str) -> bytes | None: ...
+
+    def write(self, key: str, content: bytes) -> None: ...
+
+    def discard(self, key: str) -> None: ...
+
+
+class Loaded(NamedTuple):
+    compiled: Callable[..., Any]
+    mutated: list[int]
+
+
+@dataclass
+class _Record:
+    forward: Any = None
+    backward: Any = None
+    backward_module: bytes = b""
+    wrapping: private.Wrapping | None = None
+    mutated: Sequence[int] = ()
+    guards: Sequence[Any] = ()
+    """The conditions on dynamic sizes that compiling added to Dynamo's."""
+    knowledge: str = ""
+    """What was known of the sizes after those."""
+
+
+class Entry:
+    """One graph's place in a store. It watches a compilation, and is written once both passes have been compiled.
+
+    Without a store, or if the graph cannot be identified, it does nothing.
+    """
+
+    def __init__(self, store: Store | None, graph: fx.GraphModule, inputs: Sequence[Any]) -> None:
+        self._store, self._record, self._is_waiting = store, _Record(), False
+        self._kernel_settings = kernel_settings()
+        if store:
+            try:
+                self._key = store.key((describe_graph(graph, inputs), describe_settings()), devices_of(graph))
+            except Unidentifiable as reason:
+                self._give_up(f"it depends on {reason}")
+            else:
+                self._symbols = list(private.current_shape_env().var_to_range)
+
+    def _give_up(self, reason: str) -> None:
+        _log.info("a graph is not stored, as %s", reason)
+        self._store = None
+
+    def load(self) -> Loaded | None:
+        if not self._store or (content := self._store.read(self._key)) is None:
+            return None
+        try:
+            return self._restore(pickle.loads(content))
+        except Exception as error:  # Its kernels may be gone, or fail to build. Compiling repairs or reports that.
+            _log.info("a stored graph is compiled again, after %s", summary(error))
+            self._store.discard(self._key)
+            return None
+
+    def _restore(self, record: _Record) -> Loaded:
+        assert record.wrapping
+        shape_env = private.current_shape_env()
+        # The key includes the first sizes, so the guards hold. Asking makes Dynamo check them on later calls.
+        if not all(map(shape_env.evaluate_expr, record.guards)) or self._knowledge() != record.knowledge:
+            raise ValueError("its guards do not lead to what it assumes of the sizes")
+        boxed = record.wrapping.apply(record.forward, record.backward, partial(pickle.loads, record.backward_module))
+        return Loaded(lambda *args: boxed(list(args)), list(record.mutated))
+
+    def _knowledge(self) -> str:
+        """Of the sizes that Dynamo guards. torch can narrow a range without a guard."""
+        shape_env = private.current_shape_env()
+        symbols = (symbol for symbol in self._symbols if not shape_env.is_unbacked_symint(symbol))
+        return str([(shape_env.var_to_range[symbol], shape_env.replace(symbol)) for symbol in symbols])
+
+    @contextmanager
+    def watch_tracing(self) -> Iterator[None]:
+        if not self._store:
+            yield
+            return
+        guards = private.current_shape_env().guards
+        known, aliasing = len(guards), private.count_aliasing_guards()
+        with private.record_wrapping() as wrappings:
+            yield
+        if len(wrappings) != 1 or private.count_aliasing_guards() != aliasing:
+            self._give_up("it has effects, or updates inputs that share memory")
+            return
+        self._record.wrapping, self._record.knowledge = wrappings[0], self._knowledge()
+        self._record.guards = [guard.expr for guard in guards[known:]]
+
+    def watch_forward(self, compiler: Compiler) -> Compiler:
+        def watched(graph: fx.GraphModule, examples: Sequence[Any]) -> Any:
+            self._record.forward = compiler(graph, examples)
+            return self._record.forward
+
+        return watched
+
+    def watch_backward(self, compiler: Compiler) -> Compiler:
+        def watched(graph: fx.GraphModule, examples: Sequence[Any]) -> Any:
+            self._record.backward = runner = compiler(graph, examples)
+            if self._store and (module := self._pickled(_WithoutExamples(graph))):
+                self._record.backward_module = module
+            if self._store and self._is_waiting:
+                self._write_late()
+            return runner
+
+        return watched
+
+    def save(self, mutated: Sequence[int], has_backward: bool) -> None:
+        """torch may compile a backward pass only when it first runs."""
+        self._record.mutated = mutated
+        self._is_waiting = has_backward and self._record.backward is None
+        if not self._is_waiting:
+            self._write()
+
+    def _write_late(self) -> None:
+        if kernel_settings() == self._kernel_settings:
+            self._write()
+        else:
+            self._give_up("torch's settings changed between its forward and backward passes")
+
+    def _write(self) -> None:
+        if self._store and (content := self._pickled(self._record)):
+            self._store.write(self._key, content)
+
+    def _pickled(self, value: object) -> bytes | None:
+        content = io.BytesIO()
+        try:
+            with private.outside_tracing():
+                _Pickler(content).dump(value)
+        except (pickle.PicklingError, AttributeError, TypeError, RuntimeError) as error:
+            self._give_up(f"it cannot be pickled: {error}")
+            return None
+        return content.getvalue()
+
+
+class _WithoutExamples:
+    """Is unpickled as a copy of the module."""
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        self.module = module
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        rebuild, (attributes, imports) = self.module.__reduce__()
+        return rebuild, (attributes | {"meta": {}}, imports)
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Refuses what belongs to one compilation or one process."""
+        is_fake = isinstance(value, Tensor) and type(value) is not Tensor
+        is_symbolic = isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)
+        if is_fake or is_symbolic or isinstance(value, torch.nn.Module | private.HigherOrderOperator):
+            raise pickle.PicklingError(f"it holds a {type(value).__name__}")
+        return NotImplemented
