@@ -42,7 +42,13 @@ def describe_graph(module: fx.GraphModule, inputs: Sequence[Any]) -> list[Any]:
     shape_env = private.current_shape_env()
     facts = [guard.expr for guard in shape_env.guards], shape_env.var_to_range, shape_env.replacements
     sizes = str(facts), _value(dataclasses.asdict(shape_env.settings))
-    return [_module(module), _inputs(inputs), list(map(_example, examples)), sizes]
+    lifted = lifted_tensors(module)
+    return [_module(module), list(lifted), _inputs([*lifted.values(), *inputs]), list(map(_example, examples)), sizes]
+
+
+def lifted_tensors(module: torch.nn.Module) -> dict[str, Tensor]:
+    """Those that a graph holds itself, as an optimizer's does. AOTAutograd passes them before the inputs."""
+    return dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
 
 
 def describe_settings() -> Any:
@@ -74,20 +80,21 @@ def devices_of(module: fx.GraphModule) -> list[torch.device]:
 
 
 def _module(module: torch.nn.Module) -> list[Any]:
-    if not isinstance(module, fx.GraphModule) or [*module.parameters(recurse=False), *module.buffers(recurse=False)]:
+    if not isinstance(module, fx.GraphModule):
         raise Unidentifiable(f"the module {type(module).__name__}, which Dynamo did not look into")
     children = dict(module.named_children())
+    attributes = {*children, *lifted_tensors(module)}
     positions = {node: position for position, node in enumerate(module.graph.nodes)}
     nodes = []
     for node in positions:
         # Names are left out, so that equal layers share an entry.
         arguments = _value((node.args, node.kwargs, node.meta.get("custom"), node.meta.get("tensor_dict")), positions)
-        nodes.append((node.op, _target(node, children), arguments))
+        nodes.append((node.op, _target(node, attributes), arguments))
     policy = _value(module.meta.get("_checkpoint_context_fn"))
     return [nodes, policy, [(name, _module(child)) for name, child in children.items()]]
 
 
-def _target(node: fx.Node, children: dict[str, torch.nn.Module]) -> Any:
+def _target(node: fx.Node, attributes: set[str]) -> Any:
     example = node.meta.get("example_value")
     if isinstance(example, Tensor) and (hasattr(example, "__tensor_flatten__") or example.is_nested):
         raise Unidentifiable(f"the tensor subclass of {node.name}")
@@ -97,7 +104,7 @@ def _target(node: fx.Node, children: dict[str, torch.nn.Module]) -> Any:
         method = getattr(Tensor, str(node.target), None)  # It may have been replaced.
         return node.target, _function(method) if isinstance(method, types.FunctionType) else _value(method)
     if node.op in ("get_attr", "call_module"):
-        if node.target not in children:
+        if node.target not in attributes:
             raise Unidentifiable(f"the constant {node.target}")
         return node.target
     return None
@@ -152,17 +159,18 @@ def _function(function: Any) -> str:
     is_known = module.partition(".")[0] in _PACKAGES and not module.startswith(_INDIRECT)
     if isinstance(function, types.FunctionType):
         # A wrapper takes the name of what it wraps, and a closure's name does not say what it holds.
-        paths = function.__qualname__.split("."), [function.__name__]
-        found = (
-            reduce(lambda place, part: getattr(place, part, None), path, sys.modules.get(module)) for path in paths
-        )
-        is_known = is_known and function.__code__.co_filename.startswith(_SOURCES) and function in found
+        is_named = any(_look_up(module, path) is function for path in (function.__qualname__, function.__name__))
+        is_known = is_known and is_named and function.__code__.co_filename.startswith(_SOURCES)
         name = f"{name} {function.__qualname__}"
     else:
         is_known = is_known and isinstance(function, types.BuiltinFunctionType | type)
     if not is_known:
         raise Unidentifiable(f"the function {module}.{function.__name__}")
     return name
+
+
+def _look_up(module: str, path: str) -> Any:
+    return reduce(lambda owner, name: getattr(owner, name, None), path.split("."), sys.modules.get(module))
 
 
 def _inputs(inputs: Sequence[Any]) -> list[Any]:

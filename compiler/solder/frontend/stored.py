@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -14,7 +15,14 @@ from torch import Tensor, fx
 
 from solder.errors import summary
 from solder.frontend import torch_private as private
-from solder.frontend.identity import Unidentifiable, describe_graph, describe_settings, devices_of, kernel_settings
+from solder.frontend.identity import (
+    Unidentifiable,
+    describe_graph,
+    describe_settings,
+    devices_of,
+    kernel_settings,
+    lifted_tensors,
+)
 
 _log = logging.getLogger("solder.cache")
 
@@ -57,6 +65,7 @@ class Entry:
 
     def __init__(self, store: Store | None, graph: fx.GraphModule, inputs: Sequence[Any]) -> None:
         self._store, self._record, self._is_waiting = store, _Record(), False
+        self._lifted = list(lifted_tensors(graph).values())
         self._kernel_settings = kernel_settings()
         if store:
             try:
@@ -87,7 +96,8 @@ class Entry:
         if not all(map(shape_env.evaluate_expr, record.guards)) or self._knowledge() != record.knowledge:
             raise ValueError("its guards do not lead to what it assumes of the sizes")
         boxed = record.wrapping.apply(record.forward, record.backward, partial(pickle.loads, record.backward_module))
-        return Loaded(lambda *args: boxed(list(args)), list(record.mutated))
+        lifted = self._lifted
+        return Loaded(lambda *args: boxed([*lifted, *args]), list(record.mutated))
 
     def _knowledge(self) -> str:
         """Of the sizes that Dynamo guards. torch can narrow a range without a guard."""
@@ -172,6 +182,14 @@ class _Pickler(pickle.Pickler):
         """Refuses what belongs to one compilation or one process."""
         is_fake = isinstance(value, Tensor) and type(value) is not Tensor
         is_symbolic = isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)
-        if is_fake or is_symbolic or isinstance(value, torch.nn.Module | private.HigherOrderOperator):
+        if is_fake or is_symbolic or isinstance(value, torch.nn.Module):
             raise pickle.PicklingError(f"it holds a {type(value).__name__}")
+        if isinstance(value, private.OpOverload):
+            return _find_operator, (private.operator_name(value).replace("::", "."),)
+        if isinstance(value, private.HigherOrderOperator):
+            return _find_operator, (f"higher_order.{value.name()}",)
         return NotImplemented
+
+
+def _find_operator(path: str) -> Any:
+    return attrgetter(path)(torch.ops)

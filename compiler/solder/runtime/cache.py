@@ -96,9 +96,3 @@ def read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path) -> str:
     return read_bytes(path).decode()
-
-
-def matches_first_seen(kind: str, name: str, content: bytes) -> bool:
-    """Checks an entry of Triton's cache, which has no checksums, against the hash of what it first held."""
-    digest = hashlib.sha256(content).hexdigest()
-    return read_text(text_entry(kind, name, lambda: digest)) == digest

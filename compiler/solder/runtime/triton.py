@@ -1,29 +1,18 @@
 """Compiles and launches generated Triton kernels."""
 
 import os
-import shutil
 import threading
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import cached_property
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import triton
-import triton.language as tl
 from torch import Tensor
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from triton.language.extra import libdevice
-from triton.runtime.cache import get_cache_manager
 
 from solder.errors import TritonError, summary
 from solder.frontend.torch_private import current_device, current_stream
-from solder.runtime import cache, cuda, modules, tensors
+from solder.runtime import cuda, tensors
+from solder.runtime.machine_code import ALIGNMENT, MachineCode, Request, machine_code
 
-ALIGNMENT = 16
-_DIGESTS = "machine-code"
 _data_ptr = Tensor.data_ptr
 
 TmaOperand = tuple[Tensor, int, tuple[int, ...], tuple[int, ...]]
@@ -84,50 +73,26 @@ class TritonKernel:
         self._formats = ["Q"] * len(pointers) + [size_format] * len(sizes)
         self._first_size = len(pointers)
         self._first_descriptor = len(pointers) + len(sizes)
-        self._built: dict[Alignment, Any] = {}
+        self._built: dict[Alignment, MachineCode] = {}
+        self.has_failed = False
         self._launchers = _Launchers()
 
-    @cached_property
-    def _function(self) -> Any:
-        return modules.execute(modules.save(self.source), triton=triton, tl=tl, libdevice=libdevice)[self.name]
-
-    def _build(self, aligned: Alignment) -> Any:
-        facts = {(position,): [["tt.divisibility", ALIGNMENT]] for position, known in enumerate(aligned) if known}
-        source = ASTSource(self._function, self.signature, attrs=facts)
-        target = GPUTarget("cuda", self.capability, 32)
-        # The epilogue's shared memory is known only after compiling, and Triton does not check that it all fits.
-        for stages in range(self.stages, 0, -1):
-            compiled = triton.compile(source, target=target, options={**self.options, "num_stages": stages})
-            if compiled.metadata.shared <= self.shared_memory:
-                break
-        return compiled
-
     def try_to_compile(self, aligned: Alignment) -> None:
-        """Triton trusts its cache, so damage to it can show as any error at all, or as none."""
-        with suppress(Exception):
-            compiled = self._build(aligned)
-            if cache.matches_first_seen(_DIGESTS, compiled.hash, compiled.kernel):
-                self._built[aligned] = compiled
-
-    def compile(self, aligned: Alignment) -> Any:
-        """What `triton.compile` gives. Needs no GPU."""
-        if aligned not in self._built:
-            self.try_to_compile(aligned)
-        if aligned not in self._built:
-            self._built[aligned] = self._rebuild(aligned)
-        return self._built[aligned]
-
-    def _rebuild(self, aligned: Alignment) -> Any:
         try:
-            with TemporaryDirectory() as empty, triton.knobs.cache.scope():
-                triton.knobs.cache.dir = empty
-                compiled = self._build(aligned)
-        except Exception as error:
-            raise TritonError(self.name, summary(error)) from error
-        with suppress(OSError, AttributeError):  # The next process fills the entry again.
-            shutil.rmtree(get_cache_manager(compiled.hash).cache_dir)
-            (cache.directory() / _DIGESTS / compiled.hash).unlink()
-        return compiled
+            self.compile(aligned)
+        except TritonError:
+            self.has_failed = True
+
+    def compile(self, aligned: Alignment) -> MachineCode:
+        """Needs no GPU."""
+        if aligned not in self._built:
+            limits = self.capability, self.stages, self.shared_memory
+            request = Request(self.name, self.source, self.signature, aligned, self.options, *limits)
+            try:
+                self._built[aligned] = machine_code(request)
+            except Exception as error:
+                raise TritonError(self.name, summary(error)) from error
+        return self._built[aligned]
 
     def _prepare(self, aligned: Alignment) -> tuple[cuda.Launcher, list[cuda.TensorMapFormat], int]:
         compiled, device = self.compile(aligned), current_device()
