@@ -184,26 +184,16 @@ class Index(Node):
         return _normal(term for term in self.terms if not any(atom.free for atom in term[0]))
 
     def coefficient(self, atom: Atom) -> Index:
-        return _normal(
-            (rest, factor) for monomial, factor in self.terms if (rest := _cancel(monomial, (atom,))) is not None
-        )
+        return _coefficient(self, atom)
 
     def multiple_of(self, divisor: Index | int) -> bool:
         return _split(self, as_index(divisor))[1] is ZERO
 
     def __add__(self, other: Index | int) -> Index:
-        return _normal((*self.terms, *as_index(other).terms))
+        return _add(self, other)
 
     def __mul__(self, other: Index | int) -> Index:
-        other = as_index(other)
-        if self is ONE or other is ONE:
-            return other if self is ONE else self
-        terms = []
-        for left, left_factor in self.terms:
-            for right, right_factor in other.terms:
-                monomial = tuple(sorted(left + right, key=lambda atom: atom.order))
-                terms.append((monomial, left_factor * right_factor))
-        return _normal(terms)
+        return _multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -224,6 +214,28 @@ class Index(Node):
         return _mod(self, as_index(other))
 
 
+@lru_cache(maxsize=1 << 16)
+def _add(index: Index, other: Index | int) -> Index:
+    return _normal((*index.terms, *as_index(other).terms))
+
+
+@lru_cache(maxsize=1 << 16)
+def _multiply(index: Index, other: Index | int) -> Index:
+    terms = []
+    for left, left_factor in index.terms:
+        for right, right_factor in as_index(other).terms:
+            monomial = tuple(sorted(left + right, key=lambda atom: atom.order))
+            terms.append((monomial, left_factor * right_factor))
+    return _normal(terms)
+
+
+@lru_cache(maxsize=1 << 16)
+def _coefficient(index: Index, atom: Atom) -> Index:
+    return _normal(
+        (rest, factor) for monomial, factor in index.terms if (rest := _cancel(monomial, (atom,))) is not None
+    )
+
+
 def _normal(terms: Iterable[Term]) -> Index:
     """Like terms collected, highest degree first, so that the constant comes last."""
     factors: dict[Monomial, int] = defaultdict(int)
@@ -242,6 +254,11 @@ Shape = tuple[Index, ...]
 
 
 def total(indices: Iterable[Index]) -> Index:
+    return _total(tuple(indices))
+
+
+@lru_cache(maxsize=1 << 16)
+def _total(indices: tuple[Index, ...]) -> Index:
     return _normal(term for index in indices for term in index.terms)
 
 

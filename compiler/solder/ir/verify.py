@@ -1,6 +1,7 @@
 """The rules that every program obeys, checked after each pass."""
 
 from collections.abc import Iterator
+from weakref import WeakSet
 
 import torch
 
@@ -14,6 +15,9 @@ from solder.ir.ops import NUMBERS, OPS, REDUCERS
 from solder.ir.program import Kernel, Matmul, Program, Release, Variable
 from solder.ir.values import Apply, Dot, Indirect, Load, Reduce, Reduction, Scan, Value
 
+_sound: WeakSet[Kernel] = WeakSet()
+"""Kernels are immutable, and most outlast a pass."""
+
 
 def violations(program: Program) -> Iterator[str]:
     defined: set[Variable] = set(program.inputs)
@@ -21,7 +25,11 @@ def violations(program: Program) -> Iterator[str]:
         outputs = () if isinstance(step, Kernel) else step.writes  # A call may name its own `out=`.
         problems = [f"reads {v.name}, which holds nothing" for v in step.reads if v not in defined and v not in outputs]
         if isinstance(step, Kernel | Matmul):
-            problems += _kernel(step if isinstance(step, Kernel) else step.kernel)
+            kernel = step if isinstance(step, Kernel) else step.kernel
+            if kernel not in _sound:
+                problems += _kernel(kernel)
+            if not problems:
+                _sound.add(kernel)
         origins = f" ({describe(step.origins)})" if problems and isinstance(step, Kernel) else ""
         yield from (f"step {position}{origins} {problem}" for problem in problems)
         defined.update(step.writes)
