@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, fx
 from torch.utils.checkpoint import CheckpointPolicy
 
+from solder.frontend.duplicates import merge_duplicates
 from solder.frontend.editing import memory_order
-from solder.frontend.torch_private import named_arguments, never_merged
+from solder.frontend.torch_private import functorch_config, named_arguments
 
 # The constants of SplitMix64 (Steele, Lea and Flood), with Stafford's thirteenth mixer, as signed integers.
 _STEP = 0x9E3779B97F4A7C15 - 2**64
@@ -72,7 +73,9 @@ def partition_with_same_draws(joint: fx.GraphModule, partition: Callable[[], Hal
     for node in draws.values():
         if node.target is SEED or "recompute" not in node.meta:
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    with never_merged([node.target for node in draws.values()]):
+    if functorch_config.cse:
+        merge_duplicates(joint, random=set(draws.values()))
+    with functorch_config.patch(cse=False):
         forward, backward = partition()
         if not _draws(forward).keys() & _draws(backward).keys():
             return forward, backward

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
@@ -27,7 +27,6 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as functorch_config
 from torch._functorch._aot_autograd import graph_compile
 from torch._functorch._aot_autograd.runtime_wrappers import CachedAutogradLazyBackwardCompileInfo
-from torch._functorch.compile_utils import rand_ops
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext, tracing
 from torch._higher_order_ops.auto_functionalize import (
@@ -180,15 +179,8 @@ def scalar_arguments(op: Any) -> list[tuple[int, str]]:
     return [(position, arg.name) for position, arg in arguments if re.search("number|float|Tensor", str(arg.type))]
 
 
-@contextmanager
-def never_merged(ops: Sequence[Any]) -> Iterator[None]:
-    """The partitioner merges equal calls, unless the operation is on its incomplete list of random ones."""
-    listed = len(rand_ops)
-    rand_ops.extend({op.overloadpacket for op in ops})
-    try:
-        yield
-    finally:
-        del rand_ops[listed:]
+def is_mutable(op: Any) -> bool:
+    return isinstance(op, OpOverload) and op._schema.is_mutable
 
 
 def aliased_arguments(op: OpOverload) -> list[tuple[int, str, bool]]:
