@@ -25,6 +25,7 @@ _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _LIBRARIES = ("aten", "prims", "solder")
 # All their behaviour is in their arguments and subgraphs.
 _HIGHER_ORDER = "autograd_function_apply tag_activation_checkpoint wrap_with_autocast wrap_with_set_grad_enabled"
+_ANNOTATIONS = ("custom", "tensor_dict", "recompute", "memory_budget")  # What the partitioner reads of a node.
 _PACKAGES = ("torch", "solder", "builtins", "math", "operator", "_operator")
 # Their functions look up users' objects by a number or a name.
 _INDIRECT = ("torch._dynamo", "torch._higher_order_ops", "torch._library", "torch.distributed", "torch.library")
@@ -88,7 +89,7 @@ def _module(module: torch.nn.Module) -> list[Any]:
     nodes = []
     for node in positions:
         # Names are left out, so that equal layers share an entry.
-        arguments = _value((node.args, node.kwargs, node.meta.get("custom"), node.meta.get("tensor_dict")), positions)
+        arguments = _value((node.args, node.kwargs, [node.meta.get(name) for name in _ANNOTATIONS]), positions)
         nodes.append((node.op, _target(node, attributes), arguments))
     policy = _value(module.meta.get("_checkpoint_context_fn"))
     return [nodes, policy, [(name, _module(child)) for name, child in children.items()]]

@@ -1,5 +1,6 @@
 """A compiled graph, as data that can be stored and as a function."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -58,6 +59,8 @@ class CompiledGraph:
 def _load(name: str, constants: Sequence[Any], replay: Replay | None) -> CompiledGraph:
     if (path := cache.find("graph", name)) is None:
         raise FileNotFoundError(f"the module {name} is missing or damaged")
+    for operator in set(re.findall(r"torch\.ops\.solder\.(\w+)", cache.read_text(path))):
+        getattr(torch.ops.solder, operator)  # One that only a pass defines must fail here, not in the first call.
     graph = CompiledGraph(path, constants, replay)
     if graph.has_failed:  # Only compiling can name the user's line.
         raise CompileError("a kernel cannot be built")
