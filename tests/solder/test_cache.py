@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import triton
 
 import solder
 from solder.runtime import cache
@@ -29,6 +30,7 @@ def run(fn, *args, **options):
 
 def test_a_second_compilation_schedules_and_builds_nothing(monkeypatch):
     run(lambda x: x * 2, torch.ones(4))
+    shutil.rmtree(cache.directory() / "traced")
     monkeypatch.setattr("solder.pipeline.schedule", None)
     monkeypatch.setattr("solder.runtime.cpp._run", None)
     assert run(lambda x: x * 2, torch.ones(4)).tolist() == [2] * 4
@@ -52,7 +54,7 @@ def test_an_edit_to_the_compiler_misses_the_graph_but_keeps_the_machine_code(tmp
     run(lambda x: x + 1, torch.ones(4))
     script = "import torch; torch.compile(lambda x: x + 1, backend='solder')(torch.ones(4))"
     subprocess.run([sys.executable, "-c", script], env={**os.environ, "PYTHONPATH": str(edited.parent)}, check=True)
-    assert len(entries("graph")) == 2 and len(entries("cpp")) == 1
+    assert len(entries("traced")) == len(entries("graph")) == 2 and len(entries("cpp")) == 1
 
 
 def test_concurrent_writers_all_get_the_first_whole_entry():
@@ -141,16 +143,43 @@ def test_damaged_entries_are_rebuilt(how):
     assert {path: path.read_bytes() for path in originals} == originals
 
 
-@pytest.mark.parametrize(("pattern", "how"), [("*.cubin", "one bit flipped"), ("*.json", "cut short")])
-def test_damaged_machine_code_is_rebuilt(pattern, how, tmp_path, monkeypatch):
-    def build():
-        return solder.explain(torch.neg, torch.ones(8)).kernels[0].compiled.kernel
+def build_for_gpu():
+    return solder.explain(torch.neg, torch.ones(8)).kernels[0].compiled
 
+
+@pytest.mark.parametrize("how", DAMAGE)
+def test_damaged_machine_code_is_rebuilt(how):
+    sound = build_for_gpu().kernel
+    damage(cache.directory().glob("machine-code/*"), how)
+    assert build_for_gpu().kernel == sound
+    assert all(cache.contains("machine-code", name) for name in entries("machine-code"))
+
+
+def test_cached_machine_code_is_found_without_parsing_its_source(monkeypatch):
+    sound = build_for_gpu().kernel
+    monkeypatch.setattr("solder.runtime.modules.execute", None)
+    assert build_for_gpu().kernel == sound
+
+
+def test_machine_code_is_what_triton_itself_makes(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
-    sound = build()
-    originals = damage((tmp_path / "triton").rglob(pattern), how)
-    assert build() == build() == sound
-    assert {path: path.read_bytes() for path in originals} == originals
+    x = torch.ones(256, 256, dtype=torch.bfloat16)
+    for kernel in solder.explain(lambda x: (x @ x).softmax(-1), x, options={"matmul": "template"}).kernels:
+        ours = kernel.compiled
+        theirs = triton.compile(ours.src, target=ours.metadata.target, options=ours.metadata._asdict())
+        assert ours.asm["ptx"] == theirs.asm["ptx"]
+        for field in ("name", "shared", "num_warps", "launch_pdl", "global_scratch_size", "profile_scratch_size"):
+            assert getattr(ours.metadata, field) == getattr(theirs.metadata, field)
+        assert (ours.metadata.tensordesc_meta or []) == (theirs.metadata.tensordesc_meta or [])
+
+
+def test_another_toolchain_builds_its_own_machine_code(monkeypatch):
+    build_for_gpu()
+    monkeypatch.setenv("TRITON_DISABLE_LINE_INFO", "1")
+    assert ".loc" not in build_for_gpu().asm["ptx"].split()
+    monkeypatch.setattr("solder.runtime.machine_code._triton_version", lambda: "another")
+    build_for_gpu()
+    assert len(entries("machine-code")) == 3
 
 
 def put(number):
@@ -193,7 +222,7 @@ def test_compiled_functions_outlive_their_entries(target, monkeypatch):
     compiled(torch.ones(2))
     for number in range(5):
         put(number)
-    assert entries("graph") == [] and compiled(torch.ones(2)).tolist() == [2, 2]
+    assert entries("traced") == entries("graph") == [] and compiled(torch.ones(2)).tolist() == [2, 2]
 
 
 def test_a_hit_does_not_list_the_cache(monkeypatch):

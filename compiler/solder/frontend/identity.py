@@ -8,7 +8,7 @@ import os
 import sys
 import types
 from collections.abc import Sequence
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,6 @@ _LIBRARIES = ("aten", "prims", "solder")
 _HIGHER_ORDER = "autograd_function_apply tag_activation_checkpoint wrap_with_autocast wrap_with_set_grad_enabled"
 _ANNOTATIONS = ("custom", "tensor_dict", "recompute", "memory_budget")  # What the partitioner reads of a node.
 _PACKAGES = ("torch", "solder", "builtins", "math", "operator", "_operator")
-# Their functions look up users' objects by a number or a name.
-_INDIRECT = ("torch._dynamo", "torch._higher_order_ops", "torch._library", "torch.distributed", "torch.library")
 _SOURCES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/")
 
 
@@ -55,10 +53,11 @@ def lifted_tensors(module: torch.nn.Module) -> dict[str, Tensor]:
 def describe_settings() -> Any:
     """torch's version, and its global state that tracing or solder's passes read."""
     convolutions: Any = cudnn
+    determinism: Any = torch.utils.deterministic
     attention = cuda.flash_sdp_enabled, cuda.mem_efficient_sdp_enabled, cuda.math_sdp_enabled, cuda.cudnn_sdp_enabled
     settings = [
         [str(torch.__version__), torch.version.git_version, torch.backends.cpu.get_cpu_capability(), sys.version],
-        [torch.is_inference_mode_enabled(), torch.utils.deterministic.fill_uninitialized_memory],
+        [torch.is_inference_mode_enabled(), determinism.fill_uninitialized_memory, torch.compiler.config.cache_key_tag],
         [is_enabled() for is_enabled in (*attention, cuda.fp16_bf16_reduction_math_sdp_allowed)],
         [cudnn.enabled, cudnn.deterministic, cudnn.benchmark, mkldnn.enabled, opt_einsum.enabled, opt_einsum.strategy],
         [*kernel_settings(), convolutions.conv.fp32_precision, convolutions.rnn.fp32_precision],
@@ -70,7 +69,7 @@ def describe_settings() -> Any:
 
 def kernel_settings() -> tuple[Any, ...]:
     """Those that are read after partitioning, which for a backward pass may be much later."""
-    return cuda.matmul.fp32_precision, torch.are_deterministic_algorithms_enabled()
+    return cuda.matmul.fp32_precision == "tf32", torch.are_deterministic_algorithms_enabled()
 
 
 def devices_of(module: fx.GraphModule) -> list[torch.device]:
@@ -126,17 +125,12 @@ def _value(value: Any, positions: dict[fx.Node, int] | None = None) -> Any:
     if kind is partial:
         return "partial", _value((value.func, value.args, value.keywords), positions)
     if kind in _SYMBOLIC:
-        return kind.__name__, _text(value.node.expr), value.node.hint
+        return kind.__name__, str(value.node.expr), value.node.hint
     if isinstance(value, private.OpOverload | private.OpOverloadPacket | private.HigherOrderOperator):
         return "operator", _operator(value)
     if callable(value) and hasattr(value, "__name__"):
         return "function", _function(value)
     raise Unidentifiable(f"a value of type {kind.__name__}")
-
-
-@cache
-def _text(expression: Any) -> str:
-    return str(expression)
 
 
 def _operator(op: Any) -> str:
@@ -157,7 +151,7 @@ def _function(function: Any) -> str:
         return f"{_function(owner)}.{function.__name__}"
     module = getattr(function, "__module__", None) or ""
     name = f"{module}.{function.__name__}"
-    is_known = module.partition(".")[0] in _PACKAGES and not module.startswith(_INDIRECT)
+    is_known = module.partition(".")[0] in _PACKAGES and not module.startswith(private.INDIRECT_MODULES)
     if isinstance(function, types.FunctionType):
         # A wrapper takes the name of what it wraps, and a closure's name does not say what it holds.
         is_named = any(_look_up(module, path) is function for path in (function.__qualname__, function.__name__))

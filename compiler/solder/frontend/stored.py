@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
@@ -74,6 +74,7 @@ class Entry:
                 self._give_up(f"it depends on {reason}")
             else:
                 self._symbols = list(private.current_shape_env().var_to_range)
+                self._known_guards = len(private.current_shape_env().guards)
 
     def _give_up(self, reason: str) -> None:
         _log.info("a graph is not stored, as %s", reason)
@@ -95,9 +96,30 @@ class Entry:
         # The key includes the first sizes, so the guards hold. Asking makes Dynamo check them on later calls.
         if not all(map(shape_env.evaluate_expr, record.guards)) or self._knowledge() != record.knowledge:
             raise ValueError("its guards do not lead to what it assumes of the sizes")
-        boxed = record.wrapping.apply(record.forward, record.backward, partial(pickle.loads, record.backward_module))
+        record.forward._boxed_call = True
+        backward_module = partial(pickle.loads, record.backward_module)
+        backward = record.backward and self._guard_settings(record.backward, backward_module)
+        boxed = record.wrapping.apply(record.forward, backward, backward_module)
         lifted = self._lifted
         return Loaded(lambda *args: boxed([*lifted, *args]), list(record.mutated))
+
+    def _guard_settings(self, backward: Any, module: Callable[[], fx.GraphModule]) -> Callable[[list[Any]], Any]:
+        """A backward pass follows the settings of its first run. The stored one was compiled with the forward's."""
+
+        @cache
+        def chosen() -> Any:
+            if kernel_settings() == self._kernel_settings:
+                return backward
+            assert self._store
+            self._store.discard(self._key)
+            in_aten = module()
+            return lambda args: in_aten(*args)
+
+        def run(args: list[Any]) -> Any:
+            return chosen()(args)
+
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
 
     def _knowledge(self) -> str:
         """Of the sizes that Dynamo guards. torch can narrow a range without a guard."""
@@ -110,15 +132,14 @@ class Entry:
         if not self._store:
             yield
             return
-        guards = private.current_shape_env().guards
-        known, aliasing = len(guards), private.count_aliasing_guards()
+        aliasing = private.count_aliasing_guards()
         with private.record_wrapping() as wrappings:
             yield
         if len(wrappings) != 1 or private.count_aliasing_guards() != aliasing:
             self._give_up("it has effects, or updates inputs that share memory")
             return
         self._record.wrapping, self._record.knowledge = wrappings[0], self._knowledge()
-        self._record.guards = [guard.expr for guard in guards[known:]]
+        self._record.guards = [guard.expr for guard in private.current_shape_env().guards[self._known_guards :]]
 
     def watch_forward(self, compiler: Compiler) -> Compiler:
         def watched(graph: fx.GraphModule, examples: Sequence[Any]) -> Any:

@@ -53,6 +53,8 @@ from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
 # A build for CPUs has neither.
 current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
 current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+# Their functions look up users' objects by a number or a name.
+INDIRECT_MODULES = ("torch._dynamo", "torch._higher_order_ops", "torch._library", "torch.distributed", "torch.library")
 
 
 def flex_attention_on_any_device() -> AbstractContextManager[Any]:
@@ -212,7 +214,7 @@ def private_settings() -> list[Any]:
         torch.autograd.forward_ad._current_level,
         [mode.device for mode in _get_current_function_mode_stack()],
         functorch_config.get_config_copy(),
-        shapes_config.get_config_copy(),
+        shapes_config.get_config_copy(),  # type: ignore[attr-defined]
         switches,
     ]
 
@@ -253,7 +255,7 @@ def record_wrapping() -> Iterator[list[Wrapping]]:
     """Lists the wrapping of each graph that AOTAutograd compiles meanwhile, unless it needs more than can be stored."""
     found: list[Wrapping] = []
 
-    def recording(name: str) -> Callable[..., Any]:
+    def recording(name: str) -> AbstractContextManager[Any]:
         make = getattr(graph_compile, name)
 
         def record(*args: Any, **kwargs: Any) -> Any:
@@ -262,10 +264,10 @@ def record_wrapping() -> Iterator[list[Wrapping]]:
                 found.append(Wrapping(name, _without_compilers(arguments)))
             return make(*args, **kwargs)
 
-        return record
+        return patch.object(graph_compile, name, record)
 
-    names = "_aot_stage2c_make_inference_function", "_aot_stage2c_make_autograd_function"
-    with patch.multiple(graph_compile, **{name: recording(name) for name in names}):  # Dynamo holds a lock.
+    # Dynamo compiles one graph at a time, so no other thread meets the patches.
+    with recording("_aot_stage2c_make_inference_function"), recording("_aot_stage2c_make_autograd_function"):
         yield found
 
 
@@ -283,6 +285,6 @@ def _without_compilers(arguments: Mapping[str, Any]) -> dict[str, Any]:
     metadata = copy.copy(arguments["fw_metadata"])
     metadata.bw_donated_idxs = []  # They would forbid `retain_graph`, and solder overwrites nothing that is saved.
     names = "compiled_fw compiled_fw_func compiled_bw_func bw_compiler lazy_backward_info try_save_cache_entry entry"
-    replaced = dict.fromkeys(names.split()) | {"flat_args": [], "wrappers": []}
+    replaced: dict[str, Any] = dict.fromkeys(names.split()) | {"flat_args": [], "wrappers": []}
     replaced |= {"aot_config": config, "fw_metadata": metadata}
     return {name: replaced.get(name, value) for name, value in arguments.items()}

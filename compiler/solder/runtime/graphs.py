@@ -43,7 +43,6 @@ class CompiledGraph:
             raise explain(error) from error
         self.has_failed = any(getattr(kernel, "has_failed", False) for kernel in module.values())
         self._call: Runner = Replayer(module["call"], module["launches"], *replay) if replay else module["call"]
-        self._boxed_call = True  # Tells torch that it takes a list.
 
     def __call__(self, args: list[Any]) -> Sequence[Any]:
         args.extend(self._constants)
