@@ -299,7 +299,7 @@ def test_what_dynamo_learnt_of_a_size_is_in_the_key():
     start(lambda x: head(x, 8), dynamic=True)(torch.ones(6))
     unbounded = start(lambda x: head(x, 80), dynamic=True)
     assert [len(unbounded(torch.ones(n))) for n in (6, 20)] == [6, 8]
-    assert len(stored()) > 1
+    assert len(stored()) == 3
 
 
 def test_a_stored_backward_pass_can_be_retained_and_inlined(traces):
