@@ -7,9 +7,10 @@ source, and it writes out every stage.
 import hashlib
 import os
 import pickle
+import re
 from collections import namedtuple
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache as memoize
 from functools import cached_property
 from pathlib import Path
@@ -41,12 +42,15 @@ class Request:
     capability: int
     stages: int
     shared_memory: int
+    constants: Mapping[str, int] = field(default_factory=dict)
+    array_bytes: int = 0
+    """Unless this is 0, the first parameter is an array that is passed by value."""
 
     @cached_property
     def parsed(self) -> Any:
         function = modules.execute(modules.save(self.source), triton=triton, tl=tl, libdevice=libdevice)[self.name]
         facts = {(position,): [["tt.divisibility", ALIGNMENT]] for position, known in enumerate(self.aligned) if known}
-        return ASTSource(function, self.signature, attrs=facts)
+        return ASTSource(function, self.signature, dict(self.constants), facts)
 
 
 class MachineCode(CompiledKernel):  # type: ignore[misc]
@@ -102,7 +106,18 @@ def _compile(request: Request) -> tuple[dict[str, Any], str, bytes]:
         if metadata["shared"] <= request.shared_memory:
             break
     ptx = stages["ptx"](code, metadata)
+    if request.array_bytes:
+        ptx = _with_array_parameter(ptx, request)
     return metadata, ptx, stages["cubin"](ptx, metadata)
+
+
+def _with_array_parameter(ptx: str, request: Request) -> str:
+    """Triton cannot declare one."""
+    name = f"{request.name}_param_0"
+    changed, found = re.subn(rf"\.param .* {name},", f".param .align 8 .b8 {name}[{request.array_bytes}],", ptx)
+    if found != 1:
+        raise RuntimeError("Triton's PTX does not declare the first parameter as expected")
+    return changed
 
 
 @memoize

@@ -86,13 +86,15 @@ class TritonKernel:
     def compile(self, aligned: Alignment) -> MachineCode:
         """Needs no GPU."""
         if aligned not in self._built:
-            limits = self.capability, self.stages, self.shared_memory
-            request = Request(self.name, self.source, self.signature, aligned, self.options, *limits)
             try:
-                self._built[aligned] = machine_code(request)
+                self._built[aligned] = machine_code(self._request(aligned))
             except Exception as error:
                 raise TritonError(self.name, summary(error)) from error
         return self._built[aligned]
+
+    def _request(self, aligned: Alignment) -> Request:
+        limits = self.capability, self.stages, self.shared_memory
+        return Request(self.name, self.source, self.signature, aligned, self.options, *limits)
 
     def _prepare(self, aligned: Alignment) -> tuple[cuda.Launcher, list[cuda.TensorMapFormat], int]:
         compiled, device = self.compile(aligned), current_device()
