@@ -1,13 +1,17 @@
+import shutil
+
 import pytest
 import torch
 
 from solder.matmul.registry import REGISTRY
+from solder.runtime import cache
 
 
 @pytest.fixture(autouse=True)
 def isolated():
     torch.manual_seed(0)
     torch.compiler.reset()
+    shutil.rmtree(cache.directory() / "traced", ignore_errors=True)  # A hit would skip what the test has patched.
 
 
 @pytest.fixture(autouse=True)

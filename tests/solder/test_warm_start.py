@@ -21,6 +21,7 @@ from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selectiv
 import solder
 from solder.frontend import capture
 from solder.runtime import cache
+from tests.solder.fuzz.compare import Verdict, compare_seed
 from tests.solder.rungs import DEVICES, assert_same, duplicate, needs_gpu
 
 
@@ -100,6 +101,15 @@ def test_a_warm_start_traces_nothing(name, trains, device, traces):
         got, want = (outcome(fn, duplicate(args, device)) for fn in (start(PROGRAMS[name]), PROGRAMS[name]))
         assert_same(got, want, name)
     assert traces.call_count == 1
+
+
+def test_random_programs_are_as_right_when_they_are_loaded(traces):
+    counts = []
+    for _ in range(2):
+        traces.reset_mock()
+        assert [compare_seed(seed, "cpp").verdict for seed in range(5)] == [Verdict.MATCH] * 5
+        counts.append(traces.call_count)
+    assert counts[1] < counts[0]  # Some call a custom operator, and are traced again.
 
 
 def test_a_new_process_imports_no_pass_and_knows_every_operator():

@@ -219,6 +219,11 @@ def private_settings() -> list[Any]:
     ]
 
 
+def cudnn_version() -> int | None:
+    """The public function raises if it is older than torch expects, even for a program that never calls cuDNN."""
+    return torch._C._cudnn.getVersionInt() if torch.backends.cudnn.is_available() else None
+
+
 def current_shape_env() -> Any:
     """Of the graph that Dynamo is compiling, or None."""
     context = TracingContext.try_get()

@@ -143,8 +143,7 @@ class Index(Node):
 
     terms: tuple[Term, ...]
 
-    @cached_property
-    def children(self) -> tuple[Atom, ...]:
+    def find_children(self) -> tuple[Atom, ...]:
         return tuple(atom for monomial, _ in self.terms for atom in monomial)
 
     def rebuild(self, new: Lookup) -> Index:

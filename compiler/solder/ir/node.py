@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 from weakref import WeakValueDictionary
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 N = TypeVar("N", bound="Node")
 Lookup = Callable[["Node"], Any]
+_NESTED = list | tuple
 
 
 class Interning(type):
@@ -24,6 +25,7 @@ class Interning(type):
         node = Interning._live.get(key)
         if node is None:
             node = super().__call__(*fields)
+            node.__dict__["children"] = node.find_children()
             node.__dict__.update(free=node.find_free(), digest=_digest((cls.__name__, *fields)))
             node = Interning._live.setdefault(key, node)
         return node
@@ -34,13 +36,19 @@ def _digest(field: object) -> int:
         return field.digest
     if isinstance(field, tuple):
         return hash(tuple(map(_digest, field)))
-    return field if isinstance(field, int) else zlib.crc32(str(field).encode())
+    return field if isinstance(field, int) else _digest_of_text(field)
+
+
+@lru_cache(maxsize=1 << 12, typed=True)
+def _digest_of_text(field: object) -> int:
+    return zlib.crc32(str(field).encode())
 
 
 @dataclass_transform(eq_default=False)
 class Node(metaclass=Interning):
     """Nodes with equal fields are one object, so equality is identity and common subexpressions are shared."""
 
+    children: tuple[Node, ...]
     free: frozenset[Var]
     """The loop variables that the node varies with."""
     digest: int
@@ -52,8 +60,7 @@ class Node(metaclass=Interning):
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False, repr=False)(cls)
 
-    @cached_property
-    def children(self) -> tuple[Node, ...]:
+    def find_children(self) -> tuple[Node, ...]:
         return tuple(leaves([getattr(self, name) for name in self.child_fields]))
 
     def replace(self, **changes: Any) -> Self:
@@ -64,11 +71,11 @@ class Node(metaclass=Interning):
         return self.replace(**{name: map_leaves(new, getattr(self, name)) for name in self.child_fields})
 
     def find_free(self) -> frozenset[Var]:
-        return frozenset().union(*(child.free for child in self.children))
+        return frozenset().union(*[child.free for child in self.children])
 
 
 def leaves(argument: Any) -> Iterator[Any]:
-    if isinstance(argument, list | tuple):
+    if isinstance(argument, _NESTED):
         for item in argument:
             yield from leaves(item)
     else:
@@ -76,7 +83,7 @@ def leaves(argument: Any) -> Iterator[Any]:
 
 
 def map_leaves(function: Callable[[Any], Any], argument: Any) -> Any:
-    if isinstance(argument, list | tuple):
+    if isinstance(argument, _NESTED):
         items = [map_leaves(function, item) for item in argument]
         return items if isinstance(argument, list) else tuple(items)
     return function(argument)
@@ -85,15 +92,19 @@ def map_leaves(function: Callable[[Any], Any], argument: Any) -> Any:
 def walk(roots: Iterable[Node], skip: Container[Node] = ()) -> Iterator[Node]:
     """Each node once, children first. Iterative, because a fused kernel can be thousands of nodes deep."""
     seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            yield node
-        elif node not in seen and node not in skip:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((child, False) for child in reversed(node.children))
+    path: list[Node] = []
+    unvisited = [iter(list(roots))]  # The roots, then the children of each node on the path.
+    while unvisited:
+        for node in unvisited[-1]:
+            if node not in seen and node not in skip:
+                seen.add(node)
+                path.append(node)
+                unvisited.append(iter(node.children))
+                break
+        else:
+            unvisited.pop()
+            if path:
+                yield path.pop()
 
 
 def find(kind: type[N], roots: Iterable[Node]) -> list[N]:
@@ -104,11 +115,12 @@ def rewrite(roots: Iterable[N], rule: Callable[[Node, Lookup], Node | None]) -> 
     """Rebuild bottom-up. `rule(node, new)` gives a node's replacement, or None to keep it over its new children."""
     roots = tuple(roots)
     done: dict[Node, Node] = {}
+    new = done.__getitem__
     for node in walk(roots):
-        replacement = rule(node, done.__getitem__)
+        replacement = rule(node, new)
         if replacement is None:
-            unchanged = all(done[child] is child for child in node.children)
-            replacement = node if unchanged else node.rebuild(done.__getitem__)
+            unchanged = tuple(map(new, node.children)) == node.children
+            replacement = node if unchanged else node.rebuild(new)
         done[node] = replacement
     return tuple(cast(N, done[root]) for root in roots)
 

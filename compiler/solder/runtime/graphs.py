@@ -11,6 +11,7 @@ import torch
 import solder.runtime.attention  # noqa: F401  Defines operators that a module may call.
 from solder.errors import CompileError, CppError, TritonError
 from solder.frontend.capture import Runner
+from solder.frontend.torch_private import cudnn_version
 from solder.options import Options
 from solder.runtime import cache, modules
 from solder.runtime.replay import Replayer
@@ -78,7 +79,7 @@ class TracedGraphs:
 
     def _machine(self, device: torch.device) -> object:
         if device.type == "cuda":  # torch chooses among its libraries by their versions.
-            return device_target(device, None), torch.cuda.get_device_name(device), torch.backends.cudnn.version()
+            return device_target(device, None), torch.cuda.get_device_name(device), cudnn_version()
         return device_target(device, self._options.target) if device.type == "cpu" else device
 
     def read(self, key: str) -> bytes | None:

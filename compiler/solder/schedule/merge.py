@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from solder.errors import CompileError
@@ -39,12 +40,17 @@ class AccessPattern(NamedTuple):
 
 
 def access_pattern(access: Access, kernel: Kernel) -> AccessPattern | None:
+    return _access_pattern(access, kernel.every_axis)
+
+
+@lru_cache(maxsize=1 << 14)
+def _access_pattern(access: Access, loops: tuple[Var, ...]) -> AccessPattern | None:
     address = access.address
     if isinstance(access, Scatter) or (isinstance(access, Load) and access.mask is not ALWAYS):
         return None
     if any(atom.free and not isinstance(atom, Var) for atom in address.children):
         return None
-    axes = in_memory_order((axis for axis in kernel.every_axis if axis in address.free), access)
+    axes = in_memory_order((axis for axis in loops if axis in address.free), access)
     runs: list[tuple[Index, Index]] = []
     for axis in axes:
         length, stride = axis.size, address.coefficient(axis)
@@ -54,6 +60,7 @@ def access_pattern(access: Access, kernel: Kernel) -> AccessPattern | None:
     return AccessPattern((access.view.buffer, address.uniform_part, tuple(runs)), axes)
 
 
+@lru_cache(maxsize=1 << 12)  # The trial fusion for matmuls makes most merges first.
 def merge(first: Kernel, second: Kernel) -> Kernel:
     """One kernel that does the work of `first` and then of `second`."""
     if second.template or (first.template and second.reduced):
