@@ -124,8 +124,9 @@ class Entry:
     def _knowledge(self) -> str:
         """Of the sizes that Dynamo guards. torch can narrow a range without a guard."""
         shape_env = private.current_shape_env()
-        symbols = (symbol for symbol in self._symbols if not shape_env.is_unbacked_symint(symbol))
-        return str([(shape_env.var_to_range[symbol], shape_env.replace(symbol)) for symbol in symbols])
+        symbols = [symbol for symbol in self._symbols if not shape_env.is_unbacked_symint(symbol)]
+        replaced = list(map(shape_env.replace, symbols))  # First, as following a replacement narrows the ranges.
+        return str((replaced, [shape_env.var_to_range[symbol] for symbol in symbols]))
 
     @contextmanager
     def watch_tracing(self) -> Iterator[None]:
