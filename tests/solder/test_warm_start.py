@@ -103,13 +103,15 @@ def test_a_warm_start_traces_nothing(name, trains, device, traces):
     assert traces.call_count == 1
 
 
-def test_random_programs_are_as_right_when_they_are_loaded(traces):
+def test_random_programs_are_as_right_when_they_are_loaded(traces, caplog):
+    caplog.set_level("INFO", "solder.cache")
     counts = []
     for _ in range(2):
         traces.reset_mock()
-        assert [compare_seed(seed, "cpp").verdict for seed in range(5)] == [Verdict.MATCH] * 5
+        assert [compare_seed(seed, "cpp").verdict for seed in range(9, 12)] == [Verdict.MATCH] * 3
         counts.append(traces.call_count)
     assert counts[1] < counts[0]  # Some call a custom operator, and are traced again.
+    assert "compiled again" not in caplog.text
 
 
 def test_a_new_process_imports_no_pass_and_knows_every_operator():

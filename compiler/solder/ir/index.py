@@ -143,7 +143,8 @@ class Index(Node):
 
     terms: tuple[Term, ...]
 
-    def find_children(self) -> tuple[Atom, ...]:
+    @cached_property
+    def children(self) -> tuple[Atom, ...]:
         return tuple(atom for monomial, _ in self.terms for atom in monomial)
 
     def rebuild(self, new: Lookup) -> Index:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 from weakref import WeakValueDictionary
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 N = TypeVar("N", bound="Node")
 Lookup = Callable[["Node"], Any]
-_NESTED = list | tuple
+_NESTED = (list, tuple)
 
 
 class Interning(type):
@@ -25,7 +25,6 @@ class Interning(type):
         node = Interning._live.get(key)
         if node is None:
             node = super().__call__(*fields)
-            node.__dict__["children"] = node.find_children()
             node.__dict__.update(free=node.find_free(), digest=_digest((cls.__name__, *fields)))
             node = Interning._live.setdefault(key, node)
         return node
@@ -48,7 +47,6 @@ def _digest_of_text(field: object) -> int:
 class Node(metaclass=Interning):
     """Nodes with equal fields are one object, so equality is identity and common subexpressions are shared."""
 
-    children: tuple[Node, ...]
     free: frozenset[Var]
     """The loop variables that the node varies with."""
     digest: int
@@ -60,7 +58,8 @@ class Node(metaclass=Interning):
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False, repr=False)(cls)
 
-    def find_children(self) -> tuple[Node, ...]:
+    @cached_property
+    def children(self) -> tuple[Node, ...]:
         return tuple(leaves([getattr(self, name) for name in self.child_fields]))
 
     def replace(self, **changes: Any) -> Self:

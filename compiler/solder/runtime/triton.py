@@ -142,5 +142,5 @@ def aligned_for_tma(tensor: Tensor, offset: int, shape: tuple[int, ...], strides
 def compile_ahead(kernels: Iterable[TritonKernel]) -> None:
     """Compile in threads, as Triton mostly releases the GIL. An error is left for the kernel's first launch."""
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for kernel in kernels:
+        for kernel in sorted(kernels, key=lambda one: -len(one.source)):  # A long one that starts last ends last.
             pool.submit(kernel.try_to_compile, kernel.expected_alignment)
