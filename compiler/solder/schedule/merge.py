@@ -6,13 +6,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from solder.errors import CompileError
-from solder.ir.effects import Access, Effect, Scatter, Store
+from solder.ir.effects import Access, Effect, PartialSum, Scatter, Store
 from solder.ir.index import ONE, Index, Var, delinearize, product, ravel, volume
 from solder.ir.mask import ALWAYS
 from solder.ir.memory import Buffer
 from solder.ir.node import Lookup, Node, rewrite
 from solder.ir.program import Kernel
 from solder.ir.values import Load, mask_value, substitute, where
+from solder.schedule.partial_sums import MAX_PARTIAL_SUMS
 from solder.schedule.traffic import in_memory_order, largest_first
 
 # Past these, registers spill and the target's compiler slows down.
@@ -46,7 +47,7 @@ def access_pattern(access: Access, kernel: Kernel) -> AccessPattern | None:
 @lru_cache(maxsize=1 << 14)
 def _access_pattern(access: Access, loops: tuple[Var, ...]) -> AccessPattern | None:
     address = access.address
-    if isinstance(access, Scatter) or (isinstance(access, Load) and access.mask is not ALWAYS):
+    if isinstance(access, Scatter | PartialSum) or (isinstance(access, Load) and access.mask is not ALWAYS):
         return None
     if any(atom.free and not isinstance(atom, Var) for atom in address.children):
         return None
@@ -111,6 +112,7 @@ def _too_large(first: Kernel, second: Kernel) -> bool:
         or len({*first.reads, *second.reads}) > _MAX_INPUTS
         or len(first.stores) + len(second.stores) > _MAX_RESULTS
         or len(first.reductions) + len(second.reductions) > _MAX_REDUCTIONS
+        or len(first.partial_sums) + len(second.partial_sums) > MAX_PARTIAL_SUMS
     )
 
 
@@ -169,7 +171,8 @@ def _forward_stores(before: tuple[Effect, ...], after: tuple[Effect, ...]) -> tu
         if not isinstance(node, Load) or node.view.buffer.root not in stored:
             return None
         store = stored[node.view.buffer.root]
-        if isinstance(store, Scatter) or node.view.buffer is not store.view.buffer or node.address is not store.address:
+        is_elsewhere = node.view.buffer is not store.view.buffer or node.address is not store.address
+        if is_elsewhere or isinstance(store, Scatter | PartialSum):
             raise Refused(f"{node.view.buffer.name} is read at other places than it is written")
         return where(mask_value(new(node.mask)), store.value, 0)
 
