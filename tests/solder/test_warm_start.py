@@ -88,6 +88,7 @@ PROGRAMS = {
     "checkpoint": lambda x, y: checkpoint(torch.sin, x * y, use_reentrant=False),
     "autograd function": lambda x, y: Triple.apply(x) + y,
     "autocast": with_autocast,
+    "enlarged": lambda x, y: functional.interpolate(x[None, None], scale_factor=8, mode="bilinear"),
 }
 
 
