@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from weakref import WeakSet
 
 import torch
 
@@ -15,6 +16,9 @@ from solder.ir.ops import NUMBERS, OPS, REDUCERS
 from solder.ir.program import Combo, Kernel, Matmul, Program, Release, Variable
 from solder.ir.values import Apply, Dot, Indirect, Load, Reduce, Reduction, Scan, Value
 
+_sound: WeakSet[Kernel] = WeakSet()
+"""Kernels are immutable, and most outlast a pass."""
+
 
 def violations(program: Program) -> Iterator[str]:
     defined: set[Variable] = set(program.inputs)
@@ -22,7 +26,7 @@ def violations(program: Program) -> Iterator[str]:
         outputs = () if isinstance(step, Kernel | Combo) else step.writes  # A call may name its own `out=`.
         problems = [f"reads {v.name}, which holds nothing" for v in step.reads if v not in defined and v not in outputs]
         if isinstance(step, Kernel | Matmul):
-            problems += _kernel(step if isinstance(step, Kernel) else step.kernel)
+            problems += _new_kernel(step if isinstance(step, Kernel) else step.kernel)
         elif isinstance(step, Combo):
             problems += _combo(step)
         origins = f" ({describe(step.origins)})" if problems and isinstance(step, Kernel | Combo) else ""
@@ -41,7 +45,14 @@ def _combo(combo: Combo) -> Iterator[str]:
         if users[buffer.root] > 1:
             yield f"has a part that writes {buffer.name}, which another part uses"
     for part in combo.parts:
-        yield from _kernel(part)
+        yield from _new_kernel(part)
+
+
+def _new_kernel(kernel: Kernel) -> list[str]:
+    problems = [] if kernel in _sound else list(_kernel(kernel))
+    if not problems:
+        _sound.add(kernel)
+    return problems
 
 
 def _kernel(kernel: Kernel) -> Iterator[str]:
