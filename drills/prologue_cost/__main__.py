@@ -1,46 +1,24 @@
-"""Measures, fits and scores the cost model of matmuls with a prologue. Only `measure` needs a GPU."""
+"""The cost model of matmuls with a prologue, and its times on an H100."""
 
-import argparse
-import statistics
 from pathlib import Path
 
-import torch
+from drills.cost_model import times
+from drills.cost_model.command import main
+from drills.cost_model.fit import Model
+from drills.cost_model.measure import Sample
+from solder.matmul import prologue_cost
 
-from . import times
-from .fit import fit, regret
-from .measure import measure
+from . import spellings
 
+MODEL = Model(
+    prologue_cost,
+    "_(HANDICAP.*|FEW_LINES|MASKING|FLOPS|LOOKUP_COST|LEAST_SAVING|REGISTER_FILE|MAX_REGISTERS|STORING_SHARE|CACHE_BYTES)",
+    without_margins={"_LEAST_SAVING": 0, "_HANDICAP": 1, "_HANDICAP_WITH_MANY_LINES": 1},
+    pull=2e-4,
+)
 FITTED, HELD_OUT = (Path(__file__).with_name(name) for name in ("fitted.csv", "held_out.csv"))
 
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m drills.prologue_cost", description=__doc__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("score", help="the chosen candidate's time over the fastest one's")
-    commands.add_parser("fit", help=f"print constants that fit {FITTED.name}").add_argument(
-        "--turns", type=int, default=2500
-    )
-    measuring = commands.add_parser("measure", help="time the problems of one table again, into another")
-    measuring.add_argument("problems", type=Path)
-    measuring.add_argument("out", type=Path)
-    settings = parser.parse_args()
-
-    if settings.command == "score":
-        for path in (FITTED, HELD_OUT):
-            regrets = {problem: regret(problem, seconds) for problem, seconds in times.read(path).items()}
-            mean, worst = statistics.geometric_mean(regrets.values()), max(regrets, key=regrets.__getitem__)
-            print(f"{path.name}: {mean:.2f} over {len(regrets)} problems, at worst {regrets[worst]:.2f} for {worst}")
-    elif settings.command == "fit":
-        for name, number in fit(times.read(FITTED), settings.turns).items():
-            print(f"{name} = {number:.2g}")
-    elif not torch.cuda.is_available():
-        parser.error("measure needs a GPU")
-    else:
-        table = {}
-        for problem in times.read(settings.problems):
-            table[problem] = measure(problem)
-            times.write(settings.out, table)
-
-
 if __name__ == "__main__":
-    main()
+    tables = {path.name: times.read(path, spellings) for path in (FITTED, HELD_OUT)}
+    problems = [problem for table in tables.values() for problem in table]
+    main(__package__, MODEL, Sample(cheapest=5, others=5, shortlist=40), problems, tables)

@@ -1,26 +1,13 @@
 """Matmuls with a prologue. Each spelling gives a function and its arguments, for a device and the sizes M, N and K."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.quantised_matmuls import codes
+from drills.cost_model.problem import Call, normal
 
-Call = tuple[Callable[..., Tensor], tuple[Tensor, ...]]
-Spelling = Callable[[str, int, int, int], Call]
-SPELLINGS: dict[str, Spelling] = {}
 BF16, FP16, FP8 = torch.bfloat16, torch.float16, torch.float8_e4m3fn
-
-
-def spelling(function: Spelling) -> Spelling:
-    SPELLINGS[function.__name__] = function
-    return function
-
-
-def normal(device: str, dtype: torch.dtype, *shape: int) -> Tensor:
-    return torch.randn(shape, device=device).to(dtype)
 
 
 def scales(device: str, dtype: torch.dtype, *shape: int) -> Tensor:
@@ -31,13 +18,11 @@ def by_group(weight: Tensor, scale: Tensor) -> Tensor:
     return (weight.view(*scale.shape[:2], -1) * scale).flatten(1)
 
 
-@spelling
 def int8(device: str, m: int, n: int, k: int) -> Call:
     arguments = normal(device, BF16, m, k), codes(device, torch.int8, n, k), scales(device, BF16, n)
     return lambda x, weight, scale: F.linear(x, weight.to(BF16)) * scale, arguments
 
 
-@spelling
 def int8_kn(device: str, m: int, n: int, k: int) -> Call:
     weights = codes(device, torch.int8, k, n), scales(device, FP16, n), normal(device, FP16, n)
     arguments = normal(device, FP16, m, k), *weights
@@ -48,19 +33,16 @@ def _int4(x: Tensor, packed: Tensor, scale: Tensor) -> Tensor:
     return F.linear(x, by_group(torch.stack([packed & 15, packed >> 4], -1).flatten(-2).to(x.dtype) - 8, scale))
 
 
-@spelling
 def int4(device: str, m: int, n: int, k: int) -> Call:
     weights = codes(device, torch.uint8, n, k // 2), scales(device, BF16, n, k // 128, 1)
     return _int4, (normal(device, BF16, m, k), *weights)
 
 
-@spelling
 def int4_g32(device: str, m: int, n: int, k: int) -> Call:
     _, (x, packed, _) = int4(device, m, n, k)
     return _int4, (x.half(), packed, scales(device, FP16, n, k // 32, 1))
 
 
-@spelling
 def halves(device: str, m: int, n: int, k: int) -> Call:
     def function(x: Tensor, packed: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
         weight = torch.cat([packed & 15, packed >> 4], 1).to(BF16) - zero.repeat_interleave(128, 1)
@@ -70,7 +52,6 @@ def halves(device: str, m: int, n: int, k: int) -> Call:
     return function, (normal(device, BF16, m, k), codes(device, torch.uint8, n, k // 2), *groups)
 
 
-@spelling
 def gptq(device: str, m: int, n: int, k: int) -> Call:
     def function(x: Tensor, words: Tensor, zeros: Tensor, scale: Tensor) -> Tensor:
         shifts = torch.arange(0, 32, 4, dtype=torch.int32, device=x.device)
@@ -82,7 +63,6 @@ def gptq(device: str, m: int, n: int, k: int) -> Call:
     return function, (normal(device, FP16, m, k), codes(device, torch.int32, k // 8, n), *groups)
 
 
-@spelling
 def awq(device: str, m: int, n: int, k: int) -> Call:
     def function(x: Tensor, words: Tensor, zero: Tensor, scale: Tensor) -> Tensor:
         weight = ((words[..., None] >> torch.arange(0, 32, 4, device=x.device)) & 15).flatten(1).to(FP16)
@@ -92,7 +72,6 @@ def awq(device: str, m: int, n: int, k: int) -> Call:
     return function, (normal(device, FP16, m, k), codes(device, torch.int32, k, n // 8), *groups)
 
 
-@spelling
 def words(device: str, m: int, n: int, k: int) -> Call:
     def function(x: Tensor, packed: Tensor, scale: Tensor) -> Tensor:
         weight = torch.stack([(packed >> shift) & 15 for shift in range(0, 32, 4)], -1).flatten(1) - 8
@@ -102,7 +81,6 @@ def words(device: str, m: int, n: int, k: int) -> Call:
     return function, (normal(device, BF16, m, k), *weights)
 
 
-@spelling
 def nf4(device: str, m: int, n: int, k: int) -> Call:
     def function(x: Tensor, packed: Tensor, table: Tensor, scale: Tensor) -> Tensor:
         entries = torch.stack([packed >> 4, packed & 15], -1).view(-1, 64).long()
@@ -112,7 +90,6 @@ def nf4(device: str, m: int, n: int, k: int) -> Call:
     return function, (normal(device, BF16, m, k), codes(device, torch.uint8, n * k // 2, 1), table, scale)
 
 
-@spelling
 def gguf(device: str, m: int, n: int, k: int) -> Call:
     def function(x: Tensor, packed: Tensor, scale: Tensor) -> Tensor:
         return F.linear(x, ((torch.cat([packed & 15, packed >> 4], -1).to(torch.int8) - 8) * scale).flatten(1))
@@ -121,13 +98,11 @@ def gguf(device: str, m: int, n: int, k: int) -> Call:
     return function, (normal(device, FP16, m, k), *weights)
 
 
-@spelling
 def fp8(device: str, m: int, n: int, k: int) -> Call:
     arguments = normal(device, BF16, m, k), normal(device, FP8, n, k), scales(device, BF16, 1)
     return lambda x, weight, scale: F.linear(x, weight.to(BF16) * scale), arguments
 
 
-@spelling
 def fp8_blocks(device: str, m: int, n: int, k: int) -> Call:
     def function(x: Tensor, weight: Tensor, scale: Tensor) -> Tensor:
         return F.linear(x, (weight.float() * scale.repeat_interleave(128, 0).repeat_interleave(128, 1)).to(BF16))
@@ -136,24 +111,20 @@ def fp8_blocks(device: str, m: int, n: int, k: int) -> Call:
     return function, (normal(device, BF16, m, k), *weights)
 
 
-@spelling
 def table256(device: str, m: int, n: int, k: int) -> Call:
     arguments = normal(device, BF16, m, k), codes(device, torch.uint8, n, k), normal(device, BF16, 256)
     return lambda x, entries, table: F.linear(x, table[entries.long()]), arguments
 
 
-@spelling
 def autocast(device: str, m: int, n: int, k: int) -> Call:
     arguments = normal(device, BF16, m, k), normal(device, torch.float32, n, k)
     return lambda x, weight: F.linear(x, weight.to(BF16)), arguments
 
 
-@spelling
 def silu_left(device: str, m: int, n: int, k: int) -> Call:
     return lambda x, weight: F.linear(F.silu(x), weight), (normal(device, BF16, m, k), normal(device, BF16, n, k))
 
 
-@spelling
 def scale_left(device: str, m: int, n: int, k: int) -> Call:
     arguments = normal(device, BF16, m, k), normal(device, BF16, k), normal(device, BF16, k, n)
     return lambda x, scale, weight: (x * scale) @ weight, arguments

@@ -1,0 +1,1 @@
+"""Measures, fits and scores the constants of `solder/matmul/cost.py`."""
