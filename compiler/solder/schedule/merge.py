@@ -58,6 +58,8 @@ def merge(first: Kernel, second: Kernel) -> Kernel:
     """One kernel that does the work of `first` and then of `second`."""
     if second.template or (first.template and second.reduced):
         raise Refused("a template takes only elementwise work that follows it")
+    if first.template and second.checks:
+        raise Refused("with an assertion in the kernel, each of Hopper's tensor core instructions waits for the last")
     if first.stores and second.stores and (first.may_collide or second.may_collide):
         raise Refused("a scatter whose points may collide runs alone")
     if (first.has_scan or second.has_scan) and max(len(first.reduced), len(second.reduced)) > 1:
@@ -156,13 +158,14 @@ def _place(anchor: Kernel, guest: Kernel, ours: Sequence[Var], theirs: Sequence[
 
 def _forward_stores(before: tuple[Effect, ...], after: tuple[Effect, ...]) -> tuple[Effect, ...]:
     """The later effects, with each load of an earlier result replaced by the value itself."""
-    stored = {store.view.buffer.root: store for store in before if isinstance(store, Store)}
+    stores = {(store.view.buffer, store.address): store for store in before if isinstance(store, Store)}
+    written = {buffer.root for buffer, _ in stores}
 
     def rule(node: Node, new: Lookup) -> Node | None:
-        if not isinstance(node, Load) or node.view.buffer.root not in stored:
+        if not isinstance(node, Load) or node.view.buffer.root not in written:
             return None
-        store = stored[node.view.buffer.root]
-        if isinstance(store, Scatter) or node.view.buffer is not store.view.buffer or node.address is not store.address:
+        store = stores.get((node.view.buffer, node.address))
+        if store is None or isinstance(store, Scatter):
             raise Refused(f"{node.view.buffer.name} is read at other places than it is written")
         return where(mask_value(new(node.mask)), store.value, 0)
 
