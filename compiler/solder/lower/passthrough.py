@@ -10,19 +10,24 @@ from typing import Any
 from solder.ir.memory import Buffer, View
 from solder.ir.node import map_leaves
 from solder.ir.program import Call, Handle, Program, Step
+from solder.lower.rule import aten
 from solder.runtime import tensors
+
+_GROUPED_MM = aten._grouped_mm.default
 
 
 def pass_through(program: Program) -> Program:
     changed = {
         buffer.root for step in program.steps for buffer in (step.mutates if isinstance(step, Call) else step.writes)
     }
+    # A template may take the place of these calls.
+    grouped = {step.result for step in program.steps if isinstance(step, Call) and step.function is _GROUPED_MM}
     originals: dict[View, Handle] = {}
     conversions: set[Step] = set()
     for step in program.steps:
         if isinstance(step, Call) and step.function in (tensors.conform, tensors.restore):
             assert isinstance(step.result, Buffer)
-            if step.result.root not in changed:
+            if step.result.root not in changed and step.args[0] not in grouped:
                 originals[step.result.whole] = step.args[0]
                 conversions.add(step)
 
@@ -31,7 +36,7 @@ def pass_through(program: Program) -> Program:
 
     steps = [
         replace(step, args=original(step.args), kwargs={key: original(item) for key, item in step.kwargs.items()})
-        if isinstance(step, Call) and step.fallback
+        if isinstance(step, Call) and step.fallback and step.result not in grouped
         else step
         for step in program.steps
     ]
