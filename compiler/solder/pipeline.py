@@ -18,6 +18,7 @@ from solder.frontend.attention import recompute_scores
 from solder.frontend.capture import Runner
 from solder.frontend.flex import recompute_flex_scores
 from solder.frontend.layout import choose_layouts
+from solder.frontend.routing import simplify_routing
 from solder.ir.node import leaves
 from solder.ir.printer import format_program
 from solder.ir.program import Kernel, Program
@@ -77,6 +78,7 @@ def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
         if options.attention != "aten":
             library_pays = partial(attention.library_pays, target, attention.BACKWARD)
             recompute_scores(graph, library_pays if options.attention == "auto" else None)
+        simplify_routing(graph)
         choose_layouts(graph)
 
 

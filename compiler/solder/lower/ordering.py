@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from solder.frontend.routing import INVERT
 from solder.ir.effects import UNIQUE, Scatter, Store
 from solder.ir.index import ONE, ZERO, Index, Shape, as_index, variable
 from solder.ir.mask import ge_zero
@@ -84,3 +85,9 @@ def _top_k(site: Site, x: View, _k: Any, dim: int = -1, largest: bool = True, _s
 @lowers(aten.kthvalue.default)
 def _kth_value(site: Site, x: View, k: Index | int, dim: int = -1, keepdim: bool = False) -> None:
     _select_by_rank(site, x, dim, descending=False, first=as_index(k) - 1)
+
+
+@lowers(INVERT)
+def _inverse(site: Site, order: View) -> None:
+    place = ZERO if order.numel is ONE else Indirect(order.numel, load(order, order.index)).index
+    site.run(order.index, Scatter(site.out, (place,), index_value(order.index[0]), UNIQUE, TRUE))
