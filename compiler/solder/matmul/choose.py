@@ -8,6 +8,7 @@ from solder.ir.node import replace_node
 from solder.ir.program import Call, Kernel, Matmul, Program, Step
 from solder.ir.values import load
 from solder.matmul.cost import Epilogue, predict_seconds
+from solder.matmul.grouped import find_grouped_matmuls
 from solder.matmul.heuristics import config_error
 from solder.matmul.prologue import Prologue, PrologueFinder
 from solder.matmul.prologue_cost import fused_seconds, prologue_work, storing_seconds
@@ -23,6 +24,10 @@ from solder.template.registry import ATEN, TILED, Candidate
 
 
 def find_matmuls(program: Program, target: Target, options: Options) -> Occurrences:
+    return [*_find_products(program, target, options), *find_grouped_matmuls(program, target)]
+
+
+def _find_products(program: Program, target: Target, options: Options) -> Occurrences:
     kernels = {step: replace(step.kernel, template=MATMUL) for step in program.steps if isinstance(step, Matmul)}
     if not kernels:
         return []

@@ -9,7 +9,7 @@ from solder.target import Target
 from solder.template.registry import ATEN, TILED, Registry
 
 CUBLASLT = "cublaslt"
-OPERATIONS = ("mm", "addmm", "bmm", "baddbmm", "mm_plus_mm", "int_mm", "scaled_mm")
+OPERATIONS = ("mm", "addmm", "bmm", "baddbmm", "mm_plus_mm", "int_mm", "scaled_mm", "grouped_mm")
 
 
 class Repeated(NamedTuple):
@@ -56,6 +56,7 @@ class Problem:
 
     op: str
     batch: int
+    """For `grouped_mm`, the groups among which the `m` rows are divided."""
     m: int
     n: int
     k: int

@@ -18,7 +18,7 @@ from solder.matmul.split_k import split_k
 from solder.matmul.tma import use_tma
 from solder.target import Target
 
-_GROUP_M = 8
+GROUP_M = 8
 _MAX_EPILOGUE_COLUMNS = 128
 
 
@@ -67,7 +67,7 @@ def matmul_tiling(kernel: Kernel, config: Config, target: Target) -> Tiling:
         blocks,
         warps=config.warps,
         stages=config.stages,
-        group_m=_GROUP_M,
+        group_m=GROUP_M,
         tf32=target.tf32,
         tma=config.tma,
         persistent_programs=target.processors if config.persistent else 0,
