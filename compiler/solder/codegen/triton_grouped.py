@@ -1,4 +1,4 @@
-"""Prints the grouped matmul template as Triton. Each group's rows start a new tile, so a tile has one group's weights."""
+"""Prints the grouped matmul template as Triton. Each group's rows start a new tile."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -111,7 +111,8 @@ def _simplified(node: Any, orders: dict[fx.Node, _Order]) -> fx.Node | None:
     elif op is aten.histc.default:
         return _counted(editor, node, orders)
     elif op is aten.masked_fill.Scalar and _is_never_true(node.args[1]) and _can_replace(node.args[0], node):
-        return node.all_input_nodes[0]
+        unfilled: fx.Node = node.args[0]
+        return unfilled
     return None
 
 
@@ -147,8 +148,8 @@ def _as_gather(editor: Editor, scatter: Any, order: _Order, orders: dict[fx.Node
 
 def _counted(editor: Editor, histogram: Any, orders: dict[fx.Node, _Order]) -> fx.Node | None:
     """A histogram with one bin for each integer from 0 on."""
-    keys, bins, low, high = (*histogram.args, *(100, 0, 0)[len(histogram.args) - 1 :])
-    if type(bins) is not int or not 1 < bins <= _MAX_BINS or (low, high) != (0, bins - 1):
+    keys, bins = histogram.args[0], example(histogram).shape[0]
+    if type(bins) is not int or not 1 < bins <= _MAX_BINS or histogram.args[2:] != (0, bins - 1):
         return None
     if keys.target is aten._to_copy.default and example(keys).dtype in (torch.int32, torch.float32):
         # A cast to int32 might wrap a large integer into a bin.
@@ -169,7 +170,8 @@ def _limit(node: Any) -> int | None:
         return _limit(node.args[0])
     if node.target is not operator.getitem or node.args[1] != 1 or node.args[0].target is not aten.topk.default:
         return None
-    scores, _, dim, *_ = *node.args[0].args, -1
+    scores, _, *settings = node.args[0].args
+    dim = settings[0] if settings else -1
     size = example(scores).shape[dim] if example(scores).dim() else 1
     return size if isinstance(size, int) else None
 
