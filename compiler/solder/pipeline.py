@@ -16,6 +16,7 @@ from solder.debug import Dump
 from solder.errors import CompileError, CppError, TritonError, describe
 from solder.frontend.attention import recompute_scores
 from solder.frontend.capture import Runner
+from solder.frontend.chunked_loss import chunk_losses
 from solder.frontend.flex import recompute_flex_scores
 from solder.frontend.layout import choose_layouts
 from solder.frontend.routing import simplify_routing
@@ -31,6 +32,7 @@ from solder.runtime import cache, modules
 from solder.runtime.capturable import can_be_captured, mutated_inputs
 from solder.runtime.replay import Replayer
 from solder.schedule.cse import eliminate_duplicates
+from solder.schedule.donate import overwrite_donated
 from solder.schedule.fuse import fuse
 from solder.schedule.inline import inline
 from solder.schedule.memory import plan_memory
@@ -55,6 +57,7 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "fuse": partial(fuse, target=target),
         "tile": partial(tune_tiles if should_autotune(options, target) else tile, target=target),
         "reverse_grid": reverse_for_l2 if target.language == "triton" else lambda tiled: tiled,
+        "donate": overwrite_donated if target.language == "triton" else lambda restricted: restricted,
         "size_variants": partial(add_size_variants, target=target),
         "memory": plan_memory,
     }
@@ -78,6 +81,7 @@ def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
         if options.attention != "aten":
             library_pays = partial(attention.library_pays, target, attention.BACKWARD)
             recompute_scores(graph, library_pays if options.attention == "auto" else None)
+        chunk_losses(graph)
         simplify_routing(graph)
         choose_layouts(graph)
 

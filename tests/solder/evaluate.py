@@ -151,7 +151,8 @@ class Machine:
                 address = torch.as_tensor(offset + sum(known[i] * s for i, s in zip(node.index, strides, strict=True)))
                 address, live = torch.broadcast_tensors(address, known[node.mask])
                 loaded = torch.zeros(address.shape, dtype=node.dtype)
-                loaded[live] = self._memory(node.view.buffer, address[live])[address[live]]
+                if live.any():  # A gradient that is None has no memory.
+                    loaded[live] = self._memory(node.view.buffer, address[live])[address[live]]
                 return loaded
             case Dot():
                 terms = (known[left].to(node.dtype) * known[right].to(node.dtype) for left, right in node.products)

@@ -10,6 +10,7 @@ import torch
 from torch.fx import GraphModule
 
 from solder.frontend.decompositions import decompositions
+from solder.frontend.donation import mark_donated
 from solder.frontend.flex import spell_out_flex_attention
 from solder.frontend.mutation import drop_whole_slices, protect_saved, return_views_of_inputs
 from solder.frontend.overlap import guard_overlap
@@ -23,8 +24,10 @@ from solder.frontend.strides import (
     keep_layout_of_updates,
     order_pooled_sequences,
 )
+from solder.frontend.tangents import mark_optional, without_zero_filling
 from solder.frontend.torch_private import (
     aliasing_of_outputs,
+    allow_retained_graphs,
     aot_autograd,
     dynamo_config,
     flex_attention_on_any_device,
@@ -57,7 +60,11 @@ def capture(
     keep_layout_of_updates(graph)
     spell_out_flex_attention(graph)
     backend = partial(_capture_whole, compile_graph=compile_graph, rewrite=rewrite, own_dropout=own_dropout)
-    return compile_in_stages(graph, inputs, backend)
+
+    def compile_stage(stage: GraphModule, examples: Sequence[Any], **settings: Any) -> Any:
+        return without_zero_filling(backend(stage, examples, **settings), stage)
+
+    return compile_in_stages(graph, inputs, compile_stage)
 
 
 def _capture_whole(
@@ -89,6 +96,7 @@ def _capture_whole(
     def compile_training(forward: GraphModule, examples: Sequence[Any]) -> Runner:
         """torch says what aliases what only now, not while it partitions."""
         assert backward
+        allow_retained_graphs()
         return_views_of_inputs(forward)
         protect_saved(forward, backward, results)
         # A later stage or call may overwrite what a stage saves. A write to a subclass leaves its parts' versions.
@@ -103,6 +111,8 @@ def _capture_whole(
         cut = partial(min_cut_rematerialization_partition, joint, *args, **kwargs)
         forward, backward = partition_with_same_draws(joint, cut)
         results = kwargs["num_fwd_outputs"]
+        mark_donated(forward, backward, results)
+        mark_optional(backward, graph)
         return forward, backward
 
     def compile_boxed(aten_graph: GraphModule, _inputs: Sequence[Any], guarded: bool) -> Runner:

@@ -13,11 +13,13 @@ import torch
 from torch import Tensor, fx
 from torch import _foreach_copy_ as copy_each
 from torch._C import _storage_address as storage_identity  # type: ignore[attr-defined]
+from torch._C import _storage_Use_Count as storage_holders
 from torch._C._dynamo.guards import _empty_strided_cpu as empty_on_cpu  # type: ignore[attr-defined]
 from torch._C._dynamo.guards import _empty_strided_cuda as empty_on_gpu  # type: ignore[attr-defined]
 from torch._C._dynamo.guards import _reinterpret_tensor as reinterpret  # type: ignore[attr-defined]
 from torch._decomp import get_decompositions
 from torch._dispatch.python import no_python_dispatcher
+from torch._dynamo import compiled_autograd
 from torch._dynamo import config as dynamo_config
 from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 from torch._dynamo.backends.common import aot_autograd
@@ -95,6 +97,25 @@ def take_over_unsafe_views() -> list[int]:
 
 def has_saved_tensor_hooks() -> bool:
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def next_autograd_number() -> int:
+    return int(torch._C._autograd._get_sequence_nr())
+
+
+def is_compiled_since(node: Any, number: int) -> bool:
+    """Whether the autograd node is a compiled graph's, and new. Autograd numbers its nodes as a thread makes them."""
+    return type(node).__name__ == "CompiledFunctionBackward" and node._sequence_nr() >= number
+
+
+def allow_retained_graphs() -> None:
+    """torch refuses `retain_graph` once a backward pass may overwrite what was saved. solder's asks at each call."""
+    if (metadata := _metadata()) and metadata.bw_donated_idxs:
+        metadata.bw_donated_idxs.clear()
+
+
+def traces_autograd() -> bool:
+    return bool(compiled_autograd.compiled_autograd_enabled or dynamo_config.compiled_autograd)
 
 
 def is_in_backward(node: fx.Node) -> bool:

@@ -13,9 +13,12 @@ from solder.frontend.editing import is_view
 from solder.frontend.mutation import mutation_of
 from solder.frontend.randomness import SEED
 from solder.frontend.sizes import Sizes, is_size, specialize_if_0_or_1
+from solder.ir.dtypes import FLOATS, HALVES
 from solder.ir.index import ONE, Index, Shape, Symbol, as_index
+from solder.ir.mask import ge_zero
 from solder.ir.memory import Buffer, View, dense_buffer
-from solder.ir.program import Call, Handle, Step, Variable
+from solder.ir.program import Call, Handle, Step, Variable, define
+from solder.ir.values import load
 from solder.lower.rule import Unsupported, aten
 from solder.runtime import tensors
 
@@ -42,8 +45,8 @@ def _under_as_strided(graph: fx.Graph) -> set[fx.Node]:
 class Builder:
     """An `example` is what tracing saw: a fake tensor, a symbolic size, or anything else."""
 
-    def __init__(self, graph: fx.Graph) -> None:
-        self.sizes = Sizes(graph)
+    def __init__(self, graph: fx.Graph, device: torch.device) -> None:
+        self.sizes, self.device = Sizes(graph), device
         self.under_as_strided = _under_as_strided(graph)
         self.inputs: list[Variable] = []
         self.constants: dict[Variable, Any] = {}
@@ -100,12 +103,28 @@ class Builder:
             return symbol.index
         if not (guarded and is_plain(example)):
             self.inputs.append(handle := Handle(name))
-            return example if type(example) is int else self._adopt(handle, example, node, None, tensors.restore)
+            if node.meta.get("is_optional"):
+                return self._optional(handle, example, node)
+            conform: Callable[..., Any] = tensors.take if node.meta.get("is_donated") else tensors.restore
+            return example if type(example) is int else self._adopt(handle, example, node, None, conform)
         unread = self._bind_layout(example)
         self.inputs.append(buffer := self.buffer(name, example))
         for function, dim, symbol in unread:
             self.call(function, (buffer.whole, dim), symbol)
         return self._expose_storage(buffer.whole, example, node)
+
+    def _optional(self, handle: Handle, example: Tensor, node: fx.Node) -> Any:
+        """A gradient for which None stands for zeros."""
+        result, given = self.buffer(self.name(), example), self.buffer(self.name(), example)
+        layout = result.shape, result.strides, result.dtype, result.device
+        if not node.meta["is_masked"] or example.dtype not in (*HALVES, *FLOATS) or result.device != self.device:
+            self.call(tensors.or_zeros, (handle, *layout), result)
+            return self._expose_storage(result.whole, example, node)
+        self.call(tensors.is_given, (handle,), is_given := Symbol(self.name("n"), 0, 1, 0))
+        self.call(tensors.or_nothing, (handle, *layout), given)
+        value = load(given.whole, given.whole.index, ge_zero(is_given.index - 1))
+        self.steps.append(define(result.whole, value, "gradient"))
+        return result.whole
 
     def constant(self, value: Any, node: fx.Node | None = None) -> View | Handle:
         variable = self.buffer(self.name("const"), value) if is_plain(value) else Handle(self.name("const"))

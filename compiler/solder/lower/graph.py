@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, fx
 
 from solder.errors import blame
+from solder.frontend.chunked_loss import ADD_PRODUCT
 from solder.frontend.editing import is_view
 from solder.frontend.lines import origin_of
 from solder.frontend.randomness import SEED
@@ -26,7 +27,7 @@ from solder.lower.products import join_products
 from solder.lower.rule import CHECK_INDICES, Site, Unsupported, aten, rule_for
 from solder.lower.scalars import Scalars, require_in_range
 from solder.lower.scatter import SCATTERS
-from solder.lower.updates import changed_regions, scatters_in_place
+from solder.lower.updates import changed_regions, is_last_use_of_own, scatters_in_place
 from solder.runtime import tensors
 
 _LITERALS = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
@@ -41,7 +42,7 @@ def lower(
 
     Unless they are `guarded`, the inputs may arrive in other layouts than they were traced in.
     """
-    builder = Builder(module.graph)
+    builder = Builder(module.graph, device)
     lowering = _Lowering(builder, device, reads_fp8)
     *nodes, output = module.graph.nodes
     for node in nodes:
@@ -147,6 +148,8 @@ class _Lowering:
         if node.target in CHECK_INDICES and results[0].numel is ZERO and any(i.numel is not ZERO for i in indices):
             raise Unsupported
         if node.target in SCATTERS and scatters_in_place(node, args[0], results[0]):
+            results = [args[0]]
+        if node.target is ADD_PRODUCT and is_last_use_of_own(node):
             results = [args[0]]
         # The *_scatter operations copy their operand's whole storage, which as_strided can then see.
         if node in builder.under_as_strided:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from solder.frontend.chunked_loss import ADD_PRODUCT
 from solder.ir.dtypes import FP8, HALVES, arithmetic_type
 from solder.ir.index import ONE, ZERO, Index, Var, nonnegative
 from solder.ir.memory import View
@@ -75,6 +76,14 @@ def _matmul_with_bias(site: Site, bias: View, left: View, right: View, *out_dtyp
     addend = site.out if ignored else bias
     call = library_call(site.name, site.out, addend, left, right, out_dtype=out_dtype, **scales)
     _product(site, [(left, right)], [call], finish, None if ignored else bias)
+
+
+@lowers(ADD_PRODUCT)
+def _add_product(site: Site, total: View, left: View, right: View) -> None:
+    if site.out is not total:
+        site.define(site.out, site.read(total))
+    out_dtype = [] if left.dtype == total.dtype else [total.dtype]
+    site.steps.append(library_call("addmm", site.out, site.out, left, right, out_dtype=out_dtype))
 
 
 def _may_be_zero(scale: Index | float) -> bool:

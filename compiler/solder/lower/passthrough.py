@@ -25,7 +25,7 @@ def pass_through(program: Program) -> Program:
     originals: dict[View, Handle] = {}
     conversions: set[Step] = set()
     for step in program.steps:
-        if isinstance(step, Call) and step.function in (tensors.conform, tensors.restore):
+        if isinstance(step, Call) and step.function in (tensors.conform, tensors.restore, tensors.take):
             assert isinstance(step.result, Buffer)
             if step.result.root not in changed and step.args[0] not in grouped:
                 originals[step.result.whole] = step.args[0]

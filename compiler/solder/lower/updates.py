@@ -60,6 +60,13 @@ def scatters_in_place(node: fx.Node, operand: Any, result: View) -> bool:
     return copied_back and is_alike and [*leaves(node.args)].count(source) == 1 and not _escapes(node)
 
 
+def is_last_use_of_own(node: fx.Node) -> bool:
+    """Whether the first operand is memory that the graph made, and that nothing sees after this node."""
+    source = node.all_input_nodes[0]
+    is_own = source.op == "call_function" and not is_view(source) and not any(map(is_view, source.users))
+    return is_own and max(source.users) is node
+
+
 def _escapes(node: fx.Node) -> bool:
     """Whether the caller, or `as_strided`, can get at its memory."""
     return any(

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from solder.frontend.torch_private import reinterpret
+from solder.frontend.torch_private import reinterpret, storage_holders, storage_identity
 
 
 def empty(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -83,6 +83,39 @@ def restore(tensor: Tensor | None, shape: Sequence[int], strides: Sequence[int],
     restored = conform(distinct, distinct.shape, strides, dtype)
     assert restored is not None
     return restored.expand(shape)
+
+
+def is_given(tensor: Tensor | None) -> int:
+    return int(tensor is not None)
+
+
+def or_zeros(
+    tensor: Tensor | None, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> Tensor | None:
+    return empty(shape, strides, dtype, device).zero_() if tensor is None else restore(tensor, shape, strides, dtype)
+
+
+def or_nothing(
+    tensor: Tensor | None, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> Tensor | None:
+    """In place of None, a pointer for loads that are all masked."""
+    return empty((1,), (1,), dtype, device) if tensor is None else restore(tensor, shape, strides, dtype)
+
+
+def take(tensor: Tensor, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """As `restore`, in a tensor of its own. Whoever still has the input then counts as a holder of the memory."""
+    taken: Tensor = reinterpret(restore(tensor, shape, strides, dtype), shape, strides, 0)
+    return taken
+
+
+def reuse(taken: Tensor, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
+    """A result of the same size, in the memory of what `take` gave if nothing else holds that."""
+    storage = taken.untyped_storage()  # The second holder.
+    is_whole = storage.resizable() and storage.nbytes() == taken.nbytes  # Memory from NumPy or a file is not resizable.
+    if is_whole and storage_holders(storage_identity(taken)) == 2:
+        reused: Tensor = reinterpret(taken, shape, strides, 0)
+        return reused
+    return empty(shape, strides, taken.dtype, taken.device)
 
 
 def scalar(value: Tensor | float, dtype: torch.dtype, device: torch.device) -> Tensor:
