@@ -13,7 +13,7 @@ from solder.ir.program import Call, Handle, Program, Step
 from solder.lower.rule import aten
 from solder.runtime import tensors
 
-_GROUPED_MM = aten._grouped_mm.default
+GROUPED_MM = aten._grouped_mm.default
 
 
 def pass_through(program: Program) -> Program:
@@ -21,7 +21,7 @@ def pass_through(program: Program) -> Program:
         buffer.root for step in program.steps for buffer in (step.mutates if isinstance(step, Call) else step.writes)
     }
     # A template may take the place of these calls.
-    grouped = {step.result for step in program.steps if isinstance(step, Call) and step.function is _GROUPED_MM}
+    grouped = {step.result for step in program.steps if isinstance(step, Call) and step.function is GROUPED_MM}
     originals: dict[View, Handle] = {}
     conversions: set[Step] = set()
     for step in program.steps:

@@ -12,6 +12,7 @@ from solder.ir.memory import Buffer, View
 from solder.ir.node import replace_node
 from solder.ir.program import Call, Kernel, Program
 from solder.ir.values import Load, load
+from solder.lower.passthrough import GROUPED_MM
 from solder.matmul.grouped_template import grouped_kernel, offsets_check, tiled
 from solder.matmul.heuristics import config_error
 from solder.matmul.registry import REGISTRY, Config, Problem
@@ -28,7 +29,7 @@ _MIN_COLUMNS = 32  # Of a tile. Its halves must each fill the tensor cores.
 
 def find_grouped_matmuls(program: Program, target: Target) -> Occurrences:
     calls = {step.result: step for step in program.steps if isinstance(step, Call)}
-    products = {result: call for result, call in calls.items() if call.function is torch.ops.aten._grouped_mm.default}
+    products = {result: call for result, call in calls.items() if call.function is GROUPED_MM}
     if target.language != "triton" or not products:
         return []
     uses = Uses(program)
