@@ -6,12 +6,10 @@ from pathlib import Path
 
 import torch
 
-from solder.target import device_target
-
 from . import times
 from .fit import Model, fit, score
 from .measure import Sample, measure
-from .problem import SM_90, Problem
+from .problem import Problem
 
 
 def main(
@@ -34,8 +32,6 @@ def main(
     elif settings.command == "fit":
         for name, number in fit(model, next(iter(tables.values())), settings.turns).items():
             print(f"{name} = {number:.3g}")
-    elif not torch.cuda.is_available() or device_target(torch.device("cuda", 0), None).processors != SM_90.processors:
-        parser.error(f"measure needs an H100 or an H200 with {SM_90.processors} SMs")
     elif not 0 <= settings.skip < len(problems):
         parser.error(f"--skip must be from 0 to {len(problems) - 1}")
     else:

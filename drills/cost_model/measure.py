@@ -23,6 +23,7 @@ from solder.options import Options
 from solder.pipeline import schedule
 from solder.runtime import modules
 from solder.runtime.timing import benchmark
+from solder.target import device_target
 
 from .problem import SM_90, Problem, ranked
 from .times import Times
@@ -51,6 +52,7 @@ def measure(problems: Sequence[Problem], sample: Sample, seconds: float) -> Iter
     problems[0].lowered()  # The workers inherit what the first trace imports.
     with multiprocessing.get_context("fork").Pool(max(len(os.sched_getaffinity(0)) - 1, 1)) as pool:
         built = pool.imap(partial(_build, sample), itertools.product(problems, slots))
+        _require_hopper()  # Only now, as a forked process cannot use its parent's CUDA.
         for problem in problems:
             try:
                 found = [built.next(timeout=max(deadline - time.monotonic(), 0)) for _ in slots]
@@ -59,6 +61,11 @@ def measure(problems: Sequence[Problem], sample: Sample, seconds: float) -> Iter
             yield problem, _time(problem, dict(filter(None, found)))
             if time.monotonic() > deadline:
                 return
+
+
+def _require_hopper() -> None:
+    if not torch.cuda.is_available() or device_target(torch.device("cuda", 0), None).processors != SM_90.processors:
+        raise SystemExit(f"measuring needs an H100 or an H200 with {SM_90.processors} SMs")
 
 
 def _build(sample: Sample, task: tuple[Problem, int]) -> tuple[Config | None, str] | None:
@@ -93,15 +100,19 @@ def _time(problem: Problem, sources: Mapping[Config | None, str]) -> Times:
         except TritonError as error:
             print(f"{config} cannot be built for {problem}: {error}", file=sys.stderr)
             continue
-        for result, right in zip(results, wanted, strict=True):
-            if not (result - right).float().norm() < _TOLERANCE * right.float().norm():
-                raise SystemExit(f"{config} gives a wrong result for {problem}")
-        calls[config] = call
+        if all(map(_is_close, results, wanted)):
+            calls[config] = call
+        else:
+            print(f"{config} gives a wrong result for {problem}", file=sys.stderr)
     count = min(_COLD_BYTES // sum(tensor.nbytes for tensor in inputs) + 1, _MAX_INPUT_SETS)
     input_sets = [[tensor.clone() for tensor in inputs] for _ in range(count)]
     seconds = benchmark([[partial(_run, call, one) for one in input_sets] for call in calls.values()])
     torch.cuda.empty_cache()  # Nothing else frees the graphs' memory pool.
     return dict(zip(calls, seconds, strict=True))
+
+
+def _is_close(result: torch.Tensor, right: torch.Tensor) -> bool:
+    return bool((result - right).float().norm() < _TOLERANCE * right.float().norm())
 
 
 def _run(call: Runner, inputs: list[Any]) -> None:
