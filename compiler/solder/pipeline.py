@@ -59,10 +59,10 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "fuse": partial(fuse, target=target),
         "tile": partial(tune_tiles if should_autotune(options, target) else tile, target=target),
         "reverse_grid": reverse_for_l2 if target.language == "triton" else lambda tiled: tiled,
-        "donate": overwrite_donated if target.language == "triton" else lambda restricted: restricted,
         "size_variants": partial(add_size_variants, target=target),
         "overwrite": overwrite_operands,
         "combine": partial(combine, target=target),
+        "donate": overwrite_donated if target.language == "triton" else lambda restricted: restricted,
         "memory": plan_memory,
     }
     verified = None

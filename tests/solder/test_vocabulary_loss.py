@@ -287,3 +287,25 @@ def test_compiled_autograd_still_gets_its_zeros():
         loss, _ = torch.compile(with_logits, backend="solder", options={"target": "triton"})(*inputs)
         torch.compile(lambda: loss.backward(torch.tensor(-2.5)), backend="eager")()
     assert_same([one.grad for one in inputs[:3]], gradients(causal(*inputs), inputs), "the gradients")
+
+
+class TwoReaders(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, product, first, second):
+        ctx.save_for_backward(product)
+        return product.sum() + first.sum() + second.sum()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        (product,) = ctx.saved_tensors
+        return None, gradient * product[:24], gradient * product
+
+
+def test_a_saved_tensor_is_not_overwritten_in_a_launch_that_also_reads_it_elsewhere(overwritten):
+    def function(x, first, second):
+        return TwoReaders.apply(x @ x, first, second)
+
+    inputs = torch.randn(64, 64), torch.randn(24, 64, requires_grad=True), torch.randn(64, 64, requires_grad=True)
+    _, backward = compare(function, inputs).programs
+    (combo,) = backward.launches
+    assert len(combo.parts) == 2 and not overwritten
