@@ -85,6 +85,19 @@ def test_groups_of_any_size(rung, tile, transposed):
 
 
 @triton_rungs
+def test_a_left_operand_that_is_contiguous_along_its_rows(rung, tile):
+    def product(x, weights, offsets):
+        return F.grouped_mm(x.t(), weights, offs=offsets)
+
+    check(product, normal(16, 40), normal(2, 16, 24), ends(9, 31), rung=rung, matmul="template")
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_100"])
+def test_other_cards_get_tiles_that_fit(arch):
+    assert len(templates(scheduled(experts, *block(400), arch=arch, matmul="template"))) == 2
+
+
+@triton_rungs
 def test_rows_after_the_last_group_get_their_epilogue(rung, tile):
     def masked(x, weights, offsets):
         is_left_out = torch.arange(len(x), device=x.device)[:, None] >= offsets[-1]

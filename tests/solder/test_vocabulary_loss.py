@@ -64,6 +64,19 @@ def masked(x, weight, bias, labels):
     return (losses * (labels % 3 > 0)).mean()
 
 
+def with_adapter(x, weight, bias, labels):
+    return next_token(F.linear(x, weight) + F.linear(x[..., :4], weight[:, :4]), labels)
+
+
+def two_heads(x, weight, bias, labels):
+    return causal(x, weight, bias, labels) + 0.5 * causal(x.sin(), weight, bias, labels.flip(0))
+
+
+def distilled(x, weight, bias, labels):
+    teacher = F.linear(x.cos(), weight).detach().softmax(-1)
+    return -(teacher * F.linear(x, weight).log_softmax(-1)).sum(-1).mean()
+
+
 def by_hand(x, weight, bias, labels):
     logits = x @ weight.t().contiguous()
     return -logits.float().log_softmax(-1).gather(-1, labels.clamp(min=0)[..., None]).mean()
@@ -153,6 +166,11 @@ def test_the_sums_over_chunks_are_rounded_once_after_they_are_scaled(monkeypatch
     exact = scaled @ weight.double(), scaled.flatten(0, 1).t() @ x.double().flatten(0, 1)
     for got, right in zip(ours, exact, strict=True):
         assert (got - right).norm() < 1.05 * (right.bfloat16() - right).norm()
+
+
+@pytest.mark.parametrize("function", [with_adapter, two_heads, distilled])
+def test_a_second_projection_may_take_part(function, chunks):
+    assert is_chunked(compare(function, arguments()))
 
 
 @pytest.mark.parametrize("label", [WORDS, -1])

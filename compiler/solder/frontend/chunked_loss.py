@@ -151,7 +151,8 @@ class _Chunks:
         picked[logits] = call(AFTER, operand(logits, logits), [])
         for node in (node for node in values if node is not logits and elements(node) == elements(logits)):
             if node.target in RESHAPES:
-                picked[node] = operand(node.all_input_nodes[0], node)
+                (source,) = node.all_input_nodes
+                picked[node] = operand(source, source)
             elif node.target is not aten.expand.default:
                 picked[node] = self._copy(node, partial(operand, user=node))
         return operand(root, root)

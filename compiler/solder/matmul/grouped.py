@@ -5,6 +5,7 @@ from itertools import permutations
 
 import torch
 
+from solder.ir.dtypes import HALVES
 from solder.ir.effects import Store
 from solder.ir.index import ONE, nonnegative
 from solder.ir.mask import ALWAYS
@@ -49,6 +50,8 @@ def _groups_rows(call: Call, target: Target) -> bool:
         return False
     left, weights, offsets, *_ = operands
     groups = offsets.shape[0].static
+    if left.dtype not in HALVES:
+        return False
     sizes = left.shape[0] - 2, left.shape[1] - 2, weights.shape[2] - 4
     return bool(groups and 1 < groups <= _MAX_GROUPS) and all(map(nonnegative, sizes))
 
@@ -104,9 +107,12 @@ class _GroupedProduct(Occurrence[Problem, Config]):
 @REGISTRY.register(TILED, "cuda", "grouped_mm")
 def grouped_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
     tma, rows = problem.target.capability >= HOPPER, problem.m / problem.batch
-    if rows <= 12:
-        return [Config(16, 64, 128, 4, 4)]
-    return [Config(64, 128, 64, 4, 4, tma=tma) if rows <= 96 else Config(128, 256, 64, 8, 4, tma=tma)]
+    tiles = [Config(16, 64, 128, 4, 4)]
+    if rows > 12:
+        tiles.append(Config(64, 128, 64, 4, 4, tma=tma))
+    if rows > 96:
+        tiles.append(Config(128, 256, 64, 8, 4, tma=tma))
+    return [tile for tile in tiles if not config_error(problem, tile)][-1:]  # The tallest that fits shared memory.
 
 
 def _combines_halves(kernel: Kernel, result: Buffer) -> bool:

@@ -99,6 +99,8 @@ def _by_tma(operand: Load, kernel: Kernel) -> Value:
     dims = sorted(range(view.rank), key=lambda dim: view.strides[dim] is ONE)
     index, shape, strides = (tuple(items[dim] for dim in dims) for items in (operand.index, view.shape, view.strides))
     descriptor = View(view.buffer, shape, strides, view.offset)
-    if view.rank > 1 and is_valid_descriptor(descriptor) and tuple(map(axes.get, index[-2:])) == shape[-2:]:
+    is_whole = view.rank > 1 and tuple(map(axes.get, index[-2:])) == shape[-2:]
+    # A group starts at any row, and a block's innermost offset must be a multiple of 16 bytes.
+    if is_whole and is_valid_descriptor(descriptor) and index[-1] is not kernel.axes[0].index:
         return Load(operand.dtype, descriptor, flatten(index), operand.mask)
     return flatten([operand])[0]
