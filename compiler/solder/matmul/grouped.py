@@ -1,5 +1,6 @@
 """The grouped matmuls of a program, as mixtures of experts have them, and when the template beats the library."""
 
+import math
 from dataclasses import replace
 from itertools import permutations
 
@@ -26,6 +27,13 @@ from solder.template.registry import TILED, Candidate
 
 _MAX_GROUPS = 1024  # Each program holds all offsets.
 _MIN_COLUMNS = 32  # Of a tile. Its halves must each fill the tensor cores.
+_FEW_ROWS, _MANY_ROWS = 12, 96  # In the average group.
+_TILES = (
+    Config(16, 64, 128, 4, 4),
+    Config(64, 128, 64, 4, 4),
+    Config(128, 256, 64, 8, 4),
+    Config(128, 256, 64, 8, 4, tma=True, persistent=True),
+)
 
 
 def find_grouped_matmuls(program: Program, target: Target) -> Occurrences:
@@ -69,6 +77,7 @@ class _GroupedProduct(Occurrence[Problem, Config]):
         is_gated = any(isinstance(reader, Kernel) and _combines_halves(reader, out) for reader in readers)
         kernel = grouped_kernel(out.whole, left, weights, offsets, parts=2 if is_gated else 1)
         self.kernel = _with_gather(kernel, left, program, uses)
+        self.is_plain = not is_gated and self.kernel is kernel
         groups, rows = offsets.shape[0].hint, left.shape[0]
         self.check = offsets_check(offsets, rows)
         self.problem = Problem(
@@ -94,7 +103,15 @@ class _GroupedProduct(Occurrence[Problem, Config]):
         return config_error(self.problem, config)
 
     def cost(self, candidate: Candidate[Config]) -> float:
-        return candidate.template == TILED
+        """How far a tile is from the kind that was fastest in `drills/grouped_tiles`, where the library lost or tied."""
+        if candidate.template != TILED:
+            return math.inf if self.target.capability == HOPPER else -math.inf
+        tile, rows = candidate.config, self.problem.m / self.problem.batch
+        if rows > _MANY_ROWS:
+            return abs(tile.m - 128) + (tile.persistent != self.is_plain)
+        # A later call may bring many rows, for which the shortest tile is far too slow.
+        is_short = rows <= _FEW_ROWS and self.kernel.axes[0].size.static
+        return abs(tile.m - (16 if is_short else 64)) + tile.persistent
 
     def implement(self, candidate: Candidate[Config]) -> Implementation:
         """Nothing is timed, as the time depends on the offsets."""
@@ -106,13 +123,7 @@ class _GroupedProduct(Occurrence[Problem, Config]):
 
 @REGISTRY.register(TILED, "cuda", "grouped_mm")
 def grouped_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
-    tma, rows = problem.target.capability >= HOPPER, problem.m / problem.batch
-    tiles = [Config(16, 64, 128, 4, 4)]
-    if rows > 12:
-        tiles.append(Config(64, 128, 64, 4, 4, tma=tma))
-    if rows > 96:
-        tiles.append(Config(128, 256, 64, 8, 4, tma=tma))
-    return [tile for tile in tiles if not config_error(problem, tile)][-1:]  # The tallest that fits shared memory.
+    return [tile for tile in _TILES if not config_error(problem, tile)]
 
 
 def _combines_halves(kernel: Kernel, result: Buffer) -> bool:
