@@ -40,7 +40,8 @@ def score(table: Table) -> str:
     mean, worst = statistics.geometric_mean(regrets.values()), max(regrets, key=regrets.__getitem__)
     rival = statistics.geometric_mean(times[None] / min(times.values()) for times in table.values())
     at_worst = f"at worst {regrets[worst]:.2f} for {worst}"
-    return f"{mean:.3f} over {len(regrets)} problems, {at_worst}; the rival alone has {rival:.3f}"
+    untimed = sum(next(iter(ranked(problem.occurrence()))) not in times for problem, times in table.items())
+    return f"{mean:.3f} over {len(regrets)} problems, {at_worst}; rival alone {rival:.3f}; {untimed} choices not timed"
 
 
 def fit(model: Model, table: Table, turns: int) -> dict[str, float]:
@@ -49,6 +50,7 @@ def fit(model: Model, table: Table, turns: int) -> dict[str, float]:
     names = [name for name in names if not re.fullmatch(model.not_fitted, name)]
     start = np.array([getattr(model.module, name) for name in names])
     occurrences = {problem: problem.occurrence() for problem in table}
+    table = {problem: _still_offered(occurrences[problem], times) for problem, times in table.items()}
 
     def constants(steps: NDArray[np.float64]) -> dict[str, float]:
         return dict(zip(names, map(float, start * np.exp(steps)), strict=True))
@@ -65,6 +67,10 @@ def fit(model: Model, table: Table, turns: int) -> dict[str, float]:
         if (found := loss(steps)) < least:
             best, least = steps, found
     return constants(best)
+
+
+def _still_offered(occurrence: Any, times: Times) -> Times:
+    return {config: times[config] for config in ranked(occurrence) if config in times}
 
 
 def _misfit(occurrence: Any, times: Times) -> float:

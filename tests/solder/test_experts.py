@@ -92,9 +92,18 @@ def test_a_left_operand_that_is_contiguous_along_its_rows(rung, tile):
     check(product, normal(16, 40), normal(2, 16, 24), ends(9, 31), rung=rung, matmul="template")
 
 
+@pytest.mark.parametrize(("dynamic", "height"), [(False, 16), (True, 64)])
+def test_only_rows_that_cannot_grow_get_the_shortest_tile(dynamic, height):
+    x, scores, *layers = block(6)
+    layers = [torch.nn.Parameter(layer, requires_grad=False) for layer in layers]
+    evaluator = scheduled(lambda x, scores: experts(x, scores, *layers), x, scores, dynamic=dynamic)
+    assert [kernel.tiling.blocks[0] for kernel in templates(evaluator)] == [height, height]
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_100"])
 def test_other_cards_get_tiles_that_fit(arch):
     assert len(templates(scheduled(experts, *block(400), arch=arch, matmul="template"))) == 2
+    assert not templates(scheduled(experts, *block(400), arch=arch))
 
 
 @triton_rungs

@@ -1,5 +1,6 @@
 """The scripts that measure, fit and score the cost models."""
 
+import statistics
 from unittest.mock import patch
 
 import pytest
@@ -9,7 +10,7 @@ from drills.cost_model.fit import fit, regret
 from drills.cost_model.measure import Sample, measure
 from drills.cost_model.problem import Problem, ranked
 from drills.matmul_cost import problems, spellings
-from drills.matmul_cost.__main__ import MODEL
+from drills.matmul_cost.__main__ import MODEL, tables
 from drills.prologue_cost import spellings as prologues
 from drills.prologue_cost.__main__ import HELD_OUT
 from solder.matmul import cost
@@ -30,6 +31,11 @@ def test_a_model_is_scored_by_the_time_of_its_choice():
 
 def test_no_held_out_problem_is_also_fitted():
     assert len(set(problems.PROBLEMS)) == len(problems.PROBLEMS) > len(problems.HELD_OUT) > 0
+
+
+def test_the_stored_times_favour_the_models_choices():
+    table = tables()["h100, held-out shapes"]
+    assert statistics.geometric_mean(regret(problem, seconds) for problem, seconds in table.items()) < 1.05
 
 
 def test_a_fit_finds_the_constant_that_made_the_times():

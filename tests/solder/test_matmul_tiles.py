@@ -1,10 +1,13 @@
 """The template's ways of moving and splitting its work, each forced through a heuristic."""
 
+import subprocess
+
 import pytest
 import torch
+import triton
 
 import solder
-from tests.solder.rungs import check_own, needs_gpu, scheduled
+from tests.solder.rungs import check_own, compile_for_sm_90, needs_gpu, scheduled
 from tests.solder.test_matmul_family import FAMILY, meta, whole
 
 gpu_rungs = pytest.mark.parametrize("rung", ["evaluator", "interpreter", "sm_90", pytest.param("gpu", marks=needs_gpu)])
@@ -104,3 +107,10 @@ def test_only_whole_rows_and_only_so_many_types_are_stored_through_tma():
     assert "flatten" in kernel.source and kernel.compiled.metadata.shared <= 232_448
     (kernel,) = (one for one in solder.explain(pieces, *inputs, **settings).kernels if "tl.dot" in one.source)
     assert "flatten" in kernel.source and "tl.store" in kernel.source
+
+
+def test_a_short_fp32_sum_spills_no_registers(tmp_path):
+    program = scheduled(lambda a, b: (a @ b).relu(), torch.ones(148, 90), torch.ones(90, 143), matmul="template")
+    (cubin := tmp_path / "kernel.cubin").write_bytes(compile_for_sm_90(program.kernels[0]).asm["cubin"])
+    usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
+    assert " STACK:0 " in usage

@@ -1,7 +1,7 @@
 """Predicts a candidate's time, so that the default mode needs no timing and always chooses alike.
 
-The constants were fitted together to the times of 80 matmuls on an H100, penalising a wrong choice as well as a wrong
-time, so no single one is a hardware figure. On other GPUs they rank candidates less well.
+`drills/matmul_cost` fits the constants together to times from an H100, penalising a wrong choice as well as a wrong
+time, so no single one is a hardware figure. The handicaps are set by judgement.
 """
 
 import math
@@ -15,35 +15,34 @@ from solder.target import HOPPER
 from solder.template.registry import ATEN, TILED, Candidate
 
 # Seconds.
-_LAUNCH = 0.8e-6
-_LIBRARY_LAUNCH = 4.4e-6
-_MEMORY_LATENCY = 0.95e-6
-_TILE_LATENCY = 0.55e-6
+_LAUNCH = 0.798e-6
+_LIBRARY_LAUNCH = 4.27e-6
+_MEMORY_LATENCY = 0.835e-6
+_TILE_LATENCY = 0.794e-6
 # Bytes per second, for one SM.
-_DRAM_BANDWIDTH = 20.6e9
-_LONE_SM_DRAM_BANDWIDTH = 41e9  # While most other SMs are idle.
-_LIBRARY_DRAM_BANDWIDTH = 22.4e9
-_LIBRARY_STORE_BANDWIDTH = 60e9
-_L2_BANDWIDTH = 98e9
-_TMA_L2_BANDWIDTH = 107e9
-_UNALIGNED_L2_BANDWIDTH = 20e9
-_EPILOGUE_LOAD_BANDWIDTH = 27e9
-_EPILOGUE_STORE_BANDWIDTH = 16e9
+_DRAM_BANDWIDTH = 21.7e9
+_LONE_SM_DRAM_BANDWIDTH = 35e9  # While most other SMs are idle.
+_LIBRARY_DRAM_BANDWIDTH = 24.9e9
+_LIBRARY_STORE_BANDWIDTH = 58.6e9
+_L2_BANDWIDTH = 87.9e9
+_TMA_L2_BANDWIDTH = 100e9
+_UNALIGNED_L2_BANDWIDTH = 26.3e9
+_EPILOGUE_LOAD_BANDWIDTH = 33.3e9
+_EPILOGUE_STORE_BANDWIDTH = 22.7e9
 # Operations per second, for one SM.
-_EPILOGUE_OPERATIONS = 390e9
-_ELEMENTWISE_OPERATIONS = 260e9
-_WGMMA_FLOPS = 7.4e12
-_MMA_SYNC_FLOPS = 1.3e12  # With under 64 rows, a tile cannot use wgmma.
-_LIBRARY_FLOPS = 6.1e12
-_UNALIGNED_LIBRARY_FLOPS = 0.7e12
-_SCALAR_LIBRARY_FLOPS = 0.37e12  # fp32 without TF32
-_SCALAR_FLOPS = 0.3e12
-_SCALAR_TRANSPOSED_FLOPS = 0.08e12
+_EPILOGUE_OPERATIONS = 463e9
+_ELEMENTWISE_OPERATIONS = 226e9
+_WGMMA_FLOPS = 7.07e12
+_MMA_SYNC_FLOPS = 0.904e12  # With under 64 rows, a tile cannot use wgmma.
+_LIBRARY_FLOPS = 6.07e12
+_UNALIGNED_LIBRARY_FLOPS = 0.998e12
+_SCALAR_LIBRARY_FLOPS = 0.25e12  # fp32 without TF32
+_SCALAR_FLOPS = 0.201e12
+_SCALAR_TRANSPOSED_FLOPS = 0.0652e12
 # How much of a tile's stores is not hidden behind another tile's product.
-_EXPOSED_IF_PERSISTENT = 0.69
-_EXPOSED_IF_SHARING = 0.8
+_EXPOSED_IF_PERSISTENT = 0.851
 # A result that was just written is partly read back from the cache.
-_REREAD_SHARE = 0.7
+_REREAD_SHARE = 0.736
 # The library has more kernels to pick from than the model knows of, and knows the cards that the model does not.
 _TEMPLATE_HANDICAP = 1.02
 _HANDICAP_WITHOUT_FUSION = 1.1
@@ -132,9 +131,7 @@ def _product(problem: Problem, tile: Config, epilogue: Epilogue) -> float:
     main_loop_time = overlapped(mma_time, l2_time, latency_time, dram_time)
 
     tma_can_store = problem.n * problem.dtype.itemsize % 16 == 0
-    exposed = _EXPOSED_IF_SHARING if occupancy > 1 else 1
-    if tile.persistent and tiles_per_sm > 1 and tma_can_store:
-        exposed = _EXPOSED_IF_PERSISTENT
+    exposed = _EXPOSED_IF_PERSISTENT if tile.persistent and tiles_per_sm > 1 and tma_can_store else 1
     epilogue_time = epilogue.loaded / _EPILOGUE_LOAD_BANDWIDTH + exposed * epilogue.stored / _EPILOGUE_STORE_BANDWIDTH
     # Unlike a bias, a residual is about as large as the result. Its tiles take registers, which slows the arithmetic.
     loads_whole_tiles = epilogue.loaded >= epilogue.stored / 2

@@ -37,6 +37,7 @@ _HOPPER_TILES = (
 )
 _MIN_DYNAMIC_WIDTH, _MAX_WIDTH = 64, 256
 _BARRIER_BYTES = 2048
+_MAX_LONE_SCALAR_STEP = 64
 _MAX_PROGRAMS_PER_SM = 6
 _PROLOGUE_SPLITS = (1, 2, 3, 4, 6, 8, 16, 32)
 _MIN_STEPS_PER_SPLIT = 4
@@ -117,6 +118,8 @@ def _fitted(tile: Config, problem: Problem, out_dtype: torch.dtype) -> Config | 
 
     m, n = shrunk(tile.m, problem.m), shrunk(tile.n, problem.n)
     k = max(shrunk(tile.k * 2 // problem.dtype.itemsize, problem.k), _min_block_k(problem))
+    if not problem.uses_tensor_cores and k >= problem.k:  # A loop of one step is unrolled, and a long one then spills.
+        k = min(k, _MAX_LONE_SCALAR_STEP)
     stages = min(tile.stages, problem.target.shared_memory // Config(m, n, k).stage_bytes(problem.dtype))
     fits = stages >= 2 and m * n * out_dtype.itemsize <= problem.target.shared_memory
     if not fits or m * n > _accumulators_per_thread(tile, problem) * 32 * tile.warps:
