@@ -103,7 +103,7 @@ class _GroupedProduct(Occurrence[Problem, Config]):
         return config_error(self.problem, config)
 
     def cost(self, candidate: Candidate[Config]) -> float:
-        """How far a tile is from the kind that was fastest in `drills/grouped_tiles`, where the library lost or tied."""
+        """How far a tile is from the kind that was fastest in `drills/grouped_tiles`. ATen lost or tied there."""
         if candidate.template != TILED:
             return math.inf if self.target.capability == HOPPER else -math.inf
         tile, rows = candidate.config, self.problem.m / self.problem.batch
