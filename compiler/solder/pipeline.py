@@ -16,10 +16,12 @@ from solder.debug import Dump
 from solder.errors import CompileError, CppError, TritonError, describe
 from solder.frontend.attention import recompute_scores
 from solder.frontend.capture import Runner
+from solder.frontend.chunked_loss import chunk_losses
 from solder.frontend.flex import recompute_flex_scores
 from solder.frontend.layout import choose_layouts
 from solder.frontend.pooling import narrow_pool_indices
 from solder.frontend.precision import mark_what_ends_in_half
+from solder.frontend.routing import simplify_routing
 from solder.ir.node import leaves
 from solder.ir.printer import format_program
 from solder.ir.program import Kernel, Program
@@ -33,6 +35,7 @@ from solder.runtime.capturable import can_be_captured, mutated_inputs
 from solder.runtime.graphs import CompiledGraph, Replay
 from solder.schedule.combine import combine
 from solder.schedule.cse import eliminate_duplicates
+from solder.schedule.donate import overwrite_donated
 from solder.schedule.fuse import fuse
 from solder.schedule.inline import inline
 from solder.schedule.memory import plan_memory
@@ -66,6 +69,7 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "size_variants": partial(add_size_variants, target=target),
         "overwrite": overwrite_operands,
         "combine": partial(combine, target=target),
+        "donate": overwrite_donated if target.language == "triton" else lambda restricted: restricted,
         "streaming": stream_last_reads if target.language == "triton" else lambda combined: combined,
         "memory": plan_memory,
     }
@@ -90,6 +94,8 @@ def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
         if options.attention != "aten":
             library_pays = partial(attention.library_pays, target, attention.BACKWARD)
             recompute_scores(graph, library_pays if options.attention == "auto" else None)
+        chunk_losses(graph)
+        simplify_routing(graph)
         choose_layouts(graph)
         mark_what_ends_in_half(graph)
 

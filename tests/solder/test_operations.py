@@ -340,7 +340,7 @@ def test_full_blocks_of_an_odd_size_keep_their_wide_accesses(rung, monkeypatch):
 def test_a_row_of_an_odd_size_needs_only_one_full_block_for_wide_loads(length):
     rows = torch.empty(4096, 8192, dtype=torch.bfloat16, device="meta")
     (kernel,) = solder.explain(lambda x: x[:, :length] * 2, rows).kernels
-    assert "ld.global.v4" in kernel.ptx
+    assert re.search(r"ld\.global\S*\.v4", kernel.ptx)
 
 
 @every_rung

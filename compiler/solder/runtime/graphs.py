@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-import solder.runtime.attention  # noqa: F401  Defines operators that a module may call.
+# These define operators that a module may call.
+import solder.frontend.chunked_loss
+import solder.frontend.routing
+import solder.runtime.attention  # noqa: F401
 from solder.errors import CompileError, CppError, TritonError
 from solder.frontend.capture import Runner
 from solder.frontend.torch_private import cudnn_version
