@@ -16,6 +16,7 @@ from solder.debug import Dump
 from solder.errors import CompileError, CppError, TritonError, describe
 from solder.frontend.attention import recompute_scores
 from solder.frontend.capture import Runner
+from solder.frontend.decoding import spell_out_decoding
 from solder.frontend.flex import recompute_flex_scores
 from solder.frontend.layout import choose_layouts
 from solder.ir.node import leaves
@@ -81,6 +82,7 @@ def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
         if options.attention != "aten":
             library_pays = partial(attention.library_pays, target, attention.BACKWARD)
             recompute_scores(graph, library_pays if options.attention == "auto" else None)
+            spell_out_decoding(graph)
         choose_layouts(graph)
 
 
