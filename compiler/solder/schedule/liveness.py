@@ -29,6 +29,13 @@ def uses_of_allocations(program: Program) -> dict[Buffer, list[int]]:
     """
     made_at: dict[object, int] = {item: BEFORE_THE_CALL for item in program.inputs if isinstance(item, Handle)}
     uses: dict[Buffer, list[int]] = defaultdict(list)
+    unpacked: dict[object, Buffer] = {}
+
+    def allocations(items: Iterable[object]) -> Iterable[Buffer]:
+        """Library calls and the caller may get the handle from which a buffer was unpacked."""
+        buffers = (unpacked.get(item, item) for item in items)
+        return dict.fromkeys(buffer.root for buffer in buffers if isinstance(buffer, Buffer))
+
     for position, step in enumerate(program.steps):
         if isinstance(step, Call) and step.result:
             # A library's result exists from the call on, and not only once it is unpacked.
@@ -36,11 +43,12 @@ def uses_of_allocations(program: Program) -> dict[Buffer, list[int]]:
             made_at[step.result] = made_at[step.reads[0]] if is_unpacked else position
             if isinstance(step.result, Buffer) and not step.result.base:
                 uses[step.result].append(made_at[step.result])
-        for root in dict.fromkeys(item.root for item in (*step.reads, *step.writes) if isinstance(item, Buffer)):
+                if is_unpacked:
+                    unpacked[step.reads[0]] = step.result
+        for root in allocations((*step.reads, *step.writes)):
             uses[root].append(position)
-    for item in program.returned:
-        if isinstance(item, Buffer):
-            uses[item.root].append(len(program.steps))
+    for root in allocations(program.returned):
+        uses[root].append(len(program.steps))
     inputs = set(program.inputs)
     return {buffer: positions for buffer, positions in uses.items() if buffer not in inputs}
 

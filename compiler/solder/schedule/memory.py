@@ -4,9 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from solder.ir.memory import Buffer, replace_buffers_in_views
-from solder.ir.program import Allocate, Call, Handle, Program, Release, Step
+from solder.ir.program import Allocate, Handle, Program, Release, Step
 from solder.schedule.buffers import replace_buffers
 from solder.schedule.liveness import Headroom, Hold
+from solder.schedule.ownership import escaped_arguments
 
 
 @dataclass
@@ -49,8 +50,7 @@ def _live_ranges(program: Program) -> dict[Buffer | Handle, _LiveRange]:
 def _plan_reuse(program: Program, live: dict[Buffer | Handle, _LiveRange]) -> dict[Buffer, Buffer]:
     """Maps a buffer to the earlier one whose memory it reuses."""
     owned = {item: span for item, span in live.items() if isinstance(item, Buffer) and item not in program.external}
-    # What a call returns may alias its arguments, and outlive them.
-    escaped = {item for step in program.steps if isinstance(step, Call) and step.result for item in step.reads}
+    escaped = escaped_arguments(program)
     headroom = Headroom(program)
     reuses: dict[Buffer, Buffer] = {}
     pools: dict[object, list[Buffer]] = defaultdict(list)  # By dtype and size, the latest user of each allocation.

@@ -3,20 +3,20 @@
 from dataclasses import replace
 
 from solder.ir.memory import Buffer, replace_buffers_in_views
-from solder.ir.program import Call, Kernel, Program
+from solder.ir.program import Kernel, Program
 from solder.schedule.buffers import replace_buffers
 from solder.schedule.liveness import uses_of_allocations
+from solder.schedule.ownership import escaped_arguments, own_results
 
 
 def overwrite_operands(program: Program) -> Program:
     uses = uses_of_allocations(program)
-    # What a call returns may alias its arguments, and outlive them.
-    escaped = {item for step in program.steps if isinstance(step, Call) and step.result for item in step.reads}
+    borrowed = program.external.difference(own_results(program)) | escaped_arguments(program)
     homes: dict[Buffer, Buffer] = {}
     for position, step in enumerate(program.steps):
         if not isinstance(step, Kernel):
             continue
-        owned = (old for old in step.reads if old not in program.external and old not in escaped)
+        owned = (old for old in step.reads if old not in borrowed)
         dying = [old for old in owned if uses[old][-1] == position and old not in step.writes]
         for new in step.writes:
             is_new = new not in program.external and uses[new][0] == position
