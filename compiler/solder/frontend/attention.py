@@ -21,6 +21,7 @@ from solder.frontend.recompute import (
     elements,
     recompute,
     recompute_copies,
+    recompute_copies_of,
     tensors,
 )
 from solder.frontend.scores import (
@@ -150,7 +151,8 @@ def _rewrite_gradient(softmax: fx.Node, weights: fx.Node, output: fx.Node) -> bo
 
     editor = Editor(total, total)
     add = editor.call
-    operands = _saved(output), source.args[side]
+    recompute_copies_of(saved := _saved(output))
+    operands = saved, source.args[side]
     wide = [add(aten._to_copy.default, operand, dtype=torch.float32) for operand in operands]
     sums = add(aten.sum.dim_IntList, add(aten.mul.Tensor, *wide), [-1 - side], True)
     delta = add(aten.expand.default, sums, editor.sizes(source))

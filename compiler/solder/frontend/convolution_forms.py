@@ -15,6 +15,7 @@ from torch import Tensor, fx
 from solder.frontend import convolution
 from solder.frontend.convolution import CHANNEL_GROUP, MAX_TAPS, Convolution
 from solder.frontend.editing import Editor, example, in_order, memory_order, same_layout
+from solder.frontend.recompute import recomputing
 from solder.frontend.sizes import Sizes
 
 aten = torch.ops.aten
@@ -195,14 +196,15 @@ class _Forms:
         layer = self.layer
         dims = [2, 3] if layer.size(1) <= 2 * layer.size(0, 1) else [3]
         padding = [layer.padding[dim - 2] for dim in reversed(dims) for _side in range(2)]
-        x = self.editor.call(aten.constant_pad_nd.default, x, padding) if any(padding) else x
-        x, weight = self._windows(x, dims), self._windows(weight, dims)
+        overlap = any(layer.weight.shape[dim] > layer.stride[dim - 2] for dim in dims)
+        editor = recomputing(self.editor) if overlap else self.editor  # The windows then outgrow the image.
+        x = editor.call(aten.constant_pad_nd.default, x, padding) if any(padding) else x
+        x, weight = self._windows(x, dims, editor), self._windows(weight, dims, self.editor)
         stride, padding = ([1, 1], [0, 0]) if 2 in dims else ([layer.stride[0], 1], [layer.padding[0], 0])
         inner = replace(layer, x=example(x), weight=example(weight), stride=stride, padding=padding)
         return _Forms(inner, self.editor, converts=True), x, weight
 
-    def _windows(self, x: fx.Node, dims: list[int]) -> fx.Node:
-        editor = self.editor
+    def _windows(self, x: fx.Node, dims: list[int], editor: Editor) -> fx.Node:
         for dim in dims:
             x = editor.call(aten.unfold.default, x, dim, self.layer.weight.shape[dim], self.layer.stride[dim - 2])
         x = editor.permute(x, [0, 2, 3, 1, *range(4, example(x).dim())])

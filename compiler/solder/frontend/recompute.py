@@ -1,5 +1,6 @@
-"""Tells the partitioner to recompute attention's scores, as it would never repeat a matmul of its own accord."""
+"""Tells the partitioner what to recompute. Of its own accord it repeats no matmul, and no copy that one reads."""
 
+import copy
 import math
 from functools import cache
 from typing import Any
@@ -8,9 +9,10 @@ import torch
 from torch import Tensor, fx
 from torch.utils.checkpoint import CheckpointPolicy
 
-from solder.frontend.editing import example, is_pointwise, is_view
+from solder.frontend.editing import Editor, example, is_pointwise, is_view
 from solder.frontend.randomness import DROPOUT_MASK
 from solder.frontend.sizes import Sizes
+from solder.frontend.torch_private import is_in_backward
 
 aten = torch.ops.aten
 
@@ -53,6 +55,21 @@ def recompute_copies(*operands: fx.Node) -> None:
         if is_view(node) or (node.target in COPIES and example(node).itemsize >= example(node.args[0]).itemsize):
             node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
             recompute_copies(tensors(node)[0])
+
+
+def recompute_copies_of(saved: fx.Node) -> None:
+    """A tensor that is saved anyway is not saved again in another dtype or layout."""
+    for user in saved.users:
+        if (is_view(user) or user.target in COPIES) and not is_in_backward(user):
+            user.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+            recompute_copies_of(user)
+
+
+def recomputing(editor: Editor) -> Editor:
+    """An editor whose nodes are never saved."""
+    twin = copy.copy(editor)
+    twin.meta = editor.meta | {"recompute": CheckpointPolicy.MUST_RECOMPUTE}
+    return twin
 
 
 def tensors(node: fx.Node) -> list[fx.Node]:
