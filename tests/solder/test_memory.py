@@ -117,3 +117,23 @@ def test_the_output_of_attention_is_saved_once():
 @every_rung
 def test_the_projection_after_attention_has_its_gradient(rung):
     check_attention(projected_attention, *attention_inputs(), rung=rung, gradients=True)
+
+
+def attention_from_one_projection(x, weight, out):
+    query, key, value = (x @ weight).unflatten(-1, (3, 4, 16)).permute(2, 0, 3, 1, 4)
+    return projected_attention(query * 0.3, key, value, out)
+
+
+def projection_inputs():
+    return [(torch.randn(shape) / 3).bfloat16().requires_grad_() for shape in [(2, 32, 64), (64, 192), (64, 64)]]
+
+
+def test_scaled_queries_are_not_saved_beside_their_projection():
+    x, *weights = projection_inputs()
+    _, saved = saved_storages(attention_from_one_projection, x, *weights)
+    assert sorted(size for size in saved if size >= x.nbytes) == [2 * x.nbytes, 3 * x.nbytes]
+
+
+@every_rung
+def test_recomputed_queries_give_the_same_gradients(rung):
+    check_attention(attention_from_one_projection, *projection_inputs(), rung=rung, gradients=True)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import operator
 from functools import cache
 from typing import Any
 
@@ -18,6 +19,7 @@ aten = torch.ops.aten
 
 PRODUCTS = (aten.mm.default, aten.bmm.default, aten.baddbmm.default)
 COPIES = (aten._to_copy.default, aten.clone.default, torch.ops.prims.convert_element_type.default)
+SCALINGS = (aten.mul.Tensor, aten.mul.Scalar, aten.div.Tensor, aten.div.Scalar)
 _MASKS = (aten.tril.default, aten.triu.default, aten.masked_fill.Scalar, aten.masked_fill.Tensor, DROPOUT_MASK)
 _INTEGER_STEPS = (aten.arange.default, aten.arange.start, aten.arange.start_step, aten.floor_divide.default)
 _CONSTANTS = tuple(getattr(aten, name).default for name in ["scalar_tensor", "full", "new_full", "ones", "new_ones"])
@@ -52,9 +54,21 @@ def recompute(node: Any, like: fx.Node, also: Any = None) -> None:
 def recompute_copies(*operands: fx.Node) -> None:
     """The template reads through copies that transpose, repeat or widen an operand, so none is worth saving."""
     for node in operands:
-        if is_view(node) or (node.target in COPIES and example(node).itemsize >= example(node.args[0]).itemsize):
+        is_copy = node.target in COPIES and example(node).itemsize >= example(node.args[0]).itemsize
+        if is_view(node) or is_copy or _scales_a_slice(node):
             node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
             recompute_copies(tensors(node)[0])
+
+
+def _scales_a_slice(node: fx.Node) -> bool:
+    """As of queries that share a projection with the keys, which keep all of it alive."""
+    if node.target not in SCALINGS or tensors(node) != [node.args[0]]:
+        return False
+    (source,) = tensors(node)
+    whole = source
+    while is_view(whole) or whole.target is operator.getitem:
+        whole = whole.all_input_nodes[0]
+    return whole.op != "placeholder" and elements(whole) > elements(source)
 
 
 def recompute_copies_of(saved: fx.Node) -> None:

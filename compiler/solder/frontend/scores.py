@@ -7,13 +7,11 @@ import torch
 from torch import fx
 
 from solder.frontend.editing import example, is_view
-from solder.frontend.recompute import COPIES, PRODUCTS, elements, is_cheap, tensors
+from solder.frontend.recompute import COPIES, PRODUCTS, SCALINGS, elements, is_cheap, tensors
 from solder.frontend.sizes import Sizes
 from solder.frontend.torch_private import is_in_backward
 
 aten = torch.ops.aten
-
-_SCALINGS = (aten.mul.Tensor, aten.mul.Scalar, aten.div.Tensor, aten.div.Scalar)
 
 
 def takes_a_tensor(step: fx.Node) -> bool:
@@ -62,7 +60,7 @@ def scores_of(softmax: fx.Node) -> list[fx.Node]:
 
 def _passes_on(node: Any) -> bool:
     """Whether the node only rearranges, converts or scales the elements of its first operand."""
-    is_linear = isinstance(node, fx.Node) and (is_view(node) or node.target in COPIES + _SCALINGS)
+    is_linear = isinstance(node, fx.Node) and (is_view(node) or node.target in COPIES + SCALINGS)
     return is_linear and tensors(node)[:1] == [node.args[0]] and elements(node) == elements(node.args[0])
 
 
@@ -91,7 +89,7 @@ def way_back(node: Any, start: fx.Node | None = None) -> list[Any]:
 def factors_on(way: list[Any]) -> Iterator[object]:
     """What the steps after the first multiply and divide by."""
     for node in way[1:]:
-        if node.target in _SCALINGS:
+        if node.target in SCALINGS:
             other = way_back(node.args[1])
             factors = [other[0], *factors_on(other)]
-            yield from factors if node.target in _SCALINGS[:2] else [("divisor", *factors)]
+            yield from factors if node.target in SCALINGS[:2] else [("divisor", *factors)]
