@@ -8,7 +8,11 @@ import torch
 
 import solder
 from solder.codegen.combo import ComboLaunch
-from solder.ir.program import Combo
+from solder.ir.index import as_index
+from solder.ir.memory import dense_buffer
+from solder.ir.program import Combo, define
+from solder.ir.regions import write_apart
+from solder.ir.values import const
 from solder.runtime import table
 from solder.schedule import combine
 from tests.solder.rungs import Evaluator, assert_same, check, every_rung, needs_gpu, scheduled
@@ -132,6 +136,54 @@ def test_sharing_a_launch_does_not_raise_the_peak():
 
     explained = solder.explain(program, meta(1 << 24), meta(1 << 24))
     assert [kernel.ops for kernel in explained.kernels].count(("add",)) == 2
+
+
+def join(dim):
+    return lambda *pieces: torch.cat([piece.sin() for piece in pieces], dim).cumsum(dim)
+
+
+def pieces(dim, widths):
+    return [torch.randn(width, 5).movedim(0, dim).contiguous() for width in widths]
+
+
+@every_rung
+@pytest.mark.parametrize("dim", [0, 1])
+def test_the_slices_of_a_long_cat_are_right_together(dim, rung):
+    check(join(dim), *pieces(dim, [16, 16, 3, 1, 4, 8, 8, 32, 2, 5]), rung=rung)
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_the_slices_of_a_long_cat_share_a_launch_and_their_code(dim):
+    evaluator = scheduled(join(dim), *pieces(dim, [16] * 30))
+    assert parts_of_launches(evaluator) == [30, 1]
+    assert len(ComboLaunch(evaluator.launches[0]).branches) == 2  # The first slice has no offset.
+
+
+@pytest.mark.parametrize(("second", "apart"), [((0, 4, 4), True), ((0, 3, 4), False), ((1, 4, 4), False)])
+def test_slices_that_overlap_do_not_count_as_apart(second, apart):
+    buffer = dense_buffer("t", torch.float32, torch.device("cpu"), (as_index(8), as_index(8)), (0, 1))
+
+    def fill(dim, start, length):
+        return define(buffer.whole.narrow(dim, as_index(start), as_index(length)), const(1, torch.float32), "fill")
+
+    assert write_apart([fill(0, 0, 4), fill(*second)], buffer) == apart
+    assert write_apart([fill(1, 0, 4), fill(1 - second[0], *second[1:])], buffer) == apart
+
+
+def clip(*gradients):
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+    torch._foreach_mul_(gradients, (1 / norm).clamp(max=1))
+
+
+@every_rung
+def test_gradients_are_clipped_by_their_common_norm(rung):
+    check(clip, *map(torch.randn, [3, 64, 64, 100, 40_000, 40_000, 64, 7, 70_000, 64]), rung=rung)
+
+
+def test_clipping_takes_no_more_launches_for_more_layers():
+    layer = [meta(768, 768), meta(768), meta(3072, 768), meta(3072)]
+    few, many = (solder.explain(clip, *map(torch.empty_like, layer * count)).kernels for count in (3, 12))
+    assert len(few) == len(many) <= 6
 
 
 def optimizer_over(weights, name):

@@ -149,7 +149,7 @@ class Combo:
 
     @cached_property
     def writes(self) -> tuple[Buffer, ...]:
-        return tuple(buffer for part in self.parts for buffer in part.writes)
+        return tuple(dict.fromkeys(buffer for part in self.parts for buffer in part.writes))
 
     @property
     def origins(self) -> tuple[str, ...]:

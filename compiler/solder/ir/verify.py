@@ -1,6 +1,6 @@
 """The rules that every program obeys, checked after each pass."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 import torch
@@ -10,9 +10,11 @@ from solder.ir.dtypes import DTYPES, INTEGERS, arithmetic_type
 from solder.ir.effects import ATOMICS, SET, UNIQUE, Access, Check, Scatter, Store
 from solder.ir.index import ONE, Var, nonnegative
 from solder.ir.mask import ALWAYS
+from solder.ir.memory import Buffer
 from solder.ir.node import Node
 from solder.ir.ops import NUMBERS, OPS, REDUCERS
 from solder.ir.program import Combo, Kernel, Matmul, Program, Release, Variable
+from solder.ir.regions import write_apart
 from solder.ir.values import Apply, Dot, Indirect, Load, Reduce, Reduction, Scan, Value
 
 
@@ -36,9 +38,12 @@ def violations(program: Program) -> Iterator[str]:
 
 
 def _combo(combo: Combo) -> Iterator[str]:
-    users = Counter(root for part in combo.parts for root in {one.root for one in (*part.reads, *part.writes)})
+    users: dict[Buffer, list[Kernel]] = defaultdict(list)
+    for part in combo.parts:
+        for root in {one.root for one in (*part.reads, *part.writes)}:
+            users[root].append(part)
     for buffer in combo.writes:
-        if users[buffer.root] > 1:
+        if len(users[buffer.root]) > 1 and not write_apart(users[buffer.root], buffer):
             yield f"has a part that writes {buffer.name}, which another part uses"
     for part in combo.parts:
         yield from _kernel(part)

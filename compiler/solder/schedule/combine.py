@@ -4,7 +4,7 @@ A kernel moves up to an earlier group, or the group moves down to it, as far as 
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,11 +12,13 @@ from solder.ir.forms import Form, as_instance, is_elementwise
 from solder.ir.index import ceil_div, product
 from solder.ir.memory import Buffer
 from solder.ir.program import Call, Combo, Kernel, Program, Step
+from solder.ir.regions import only_writes, write_apart
 from solder.ir.tiling import TritonTiling
 from solder.ir.values import Apply, Cast, Load, Reduce
 from solder.runtime.table import MAX_WORDS
+from solder.schedule.buffers import replace_buffers
 from solder.schedule.fuse import dependencies
-from solder.schedule.liveness import BEFORE_THE_CALL, Headroom, Hold
+from solder.schedule.liveness import BEFORE_THE_CALL, Headroom, Hold, uses_of_allocations
 from solder.schedule.traffic import bytes_touched, launch_bytes
 from solder.target import Target
 
@@ -47,6 +49,28 @@ def combine(program: Program, target: Target) -> Program:
         if position in groups or position not in moved
     ]
     return replace(program, steps=tuple(steps))
+
+
+def _dependencies(program: Program) -> list[set[int]]:
+    """Kernels that fill different slices of a buffer need not wait for each other, so each is given one of its own."""
+    steps, extra = list(program.steps), defaultdict[int, set[int]](set)
+    for buffer, uses in uses_of_allocations(program).items():
+        if buffer in program.external:
+            continue
+        writers = []
+        for step in (steps[position] for position in uses if position < len(steps)):
+            if not (isinstance(step, Kernel) and only_writes(step, buffer)):
+                break
+            writers.append(step)
+        if len(writers) > 1 and write_apart(writers, buffer):
+            filling, later = uses[: len(writers)], uses[len(writers) :]
+            for position in filling:
+                own = buffer.replace(name=f"{buffer.name}_slice{position}")
+                steps[position] = replace_buffers(steps[position], {buffer: own})
+            for position in later:
+                extra[position].update(filling)
+    needs = dependencies(replace(program, steps=tuple(steps)))
+    return [earlier | extra[position] for position, earlier in enumerate(needs)]
 
 
 def _can_be_a_part(kernel: Kernel) -> bool:
@@ -118,7 +142,7 @@ class _Planner:
 
     def __init__(self, program: Program, target: Target) -> None:
         self.target = target
-        self.needs = list(dependencies(program))
+        self.needs = _dependencies(program)
         self.headroom = Headroom(program, _SLACK_BYTES)
         self.places = {position: position for position in range(BEFORE_THE_CALL, len(program.steps) + 1)}
         """Where each step now runs."""
