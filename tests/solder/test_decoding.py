@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional
 
 from solder.ir.program import Allocate
+from solder.schedule.traffic import bytes_touched
 from tests.solder.rungs import check, every_rung, scheduled
 
 HEADS, HEAD_SIZE = 8, 32
@@ -93,3 +94,103 @@ def test_other_attention_stays_with_the_library(case):
     options = {"attention": "aten"} if case == "by option" else {}
     (fallback,) = scheduled(attend, query.requires_grad_(case == "training"), keys, values, **options).fallbacks
     assert "scaled_dot_product" in fallback
+
+
+def attend(query, keys, values, positions):
+    mask = torch.arange(keys.shape[2], device=keys.device) <= positions[:, None]
+    return functional.scaled_dot_product_attention(query, by_expand(keys), by_expand(values), mask)
+
+
+def one_tensor_for_all_layers(query, new, cache, positions):
+    for layer in cache:
+        layer[0].index_copy_(2, positions, new)
+        layer[1][:, :, positions] = -new
+        query = attend(query, layer[0], layer[1], positions)
+    return query
+
+
+def slices(query, new, cache, positions):
+    cache[0, 0, :, :, 100:101] = new
+    cache[0, 1, :, :, 100:101] += new
+    return attend(query, cache[0, 0, :, :, :200], cache[0, 1, :, :, :200], positions)
+
+
+def part_of_the_batch(query, new, cache, positions):
+    cache[1, 0, :1, :, positions] = new[:1]
+    return attend(query[:1], cache[1, 0, :1], cache[1, 1, :1], positions)
+
+
+def two_steps(query, new, cache, positions):
+    for step in range(2):
+        cache[0, 0].index_copy_(2, positions - step, new * (step + 2))
+        query = attend(query, cache[0, 0], cache[0, 1], positions)
+    return query
+
+
+CACHES = [one_tensor_for_all_layers, slices, part_of_the_batch, two_steps]
+
+
+def cache_inputs(length):
+    query, new, _, keys, _, positions = inputs(length=length)
+    return query, new, torch.randn(2, 2, *keys.shape, dtype=keys.dtype), positions
+
+
+@pytest.mark.parametrize("step", CACHES)
+def test_no_kernel_rewrites_a_cache_that_is_written_through_views(step):
+    arguments = cache_inputs(1024)
+    evaluator = scheduled(step, *arguments)
+    assert evaluator.fallbacks == []
+    assert max(bytes_touched(kernel.stores) for kernel in evaluator.kernels) < arguments[2][0, 0, 0].nbytes / 2
+
+
+@every_rung
+@pytest.mark.parametrize("step", CACHES)
+def test_a_cache_that_is_written_through_views_matches_eager(step, rung):
+    check(step, *cache_inputs(208), rung=rung)
+
+
+def old_values_into_another_input(x, y, index):
+    y[1:3] = x[:2]
+    x[0][index] = 1.0
+    return x * 2
+
+
+def overlapping_rows(x, y, index):
+    x[1:] = x[:-1].clone()
+    before = x.sum(0)
+    x[0].index_add_(0, index, y[0, :2])
+    return before, x.sum(0)
+
+
+def old_version_outlives_the_write(x, y, index):
+    new = x.index_fill(1, index, 1.0)
+    both = new + x
+    x.copy_(new)
+    return both
+
+
+def scatters_its_own_values(x, y, index):
+    x.index_add_(0, index, x[1:3].flip(1) * 2)
+    x[0].scatter_(0, x[0].argsort(), x[0].exp())
+    return x + y
+
+
+def old_version_in_a_product(x, y, index):
+    product = x @ y
+    x[0][index] = 3.0
+    return product + x @ x
+
+
+@pytest.mark.parametrize("rung", ["evaluator", "cpp"])
+@pytest.mark.parametrize(
+    "program",
+    [
+        old_values_into_another_input,
+        overlapping_rows,
+        scatters_its_own_values,
+        old_version_outlives_the_write,
+        old_version_in_a_product,
+    ],
+)
+def test_an_early_write_changes_nothing_that_is_read_before_it(program, rung):
+    check(program, torch.randn(5, 5), torch.randn(5, 5), torch.tensor([3, 1]), rung=rung)

@@ -32,9 +32,9 @@ def head_axis(size: Index) -> Var | None:
 class Producers:
     """The steps whose results can be computed again wherever a matmul is."""
 
-    def __init__(self, program: Program) -> None:
-        self.uses = Uses(program)
-        self.horizon = max(position for position, step in enumerate(program.steps) if isinstance(step, Matmul))
+    def __init__(self, program: Program, uses: Uses, start: int, horizon: int) -> None:
+        """Those from `start` on. `horizon` is the position of the last matmul that they may move to."""
+        self.uses, self.horizon = uses, horizon
         self.steps: dict[Buffer, Kernel | Matmul] = {}
         self.product_sizes: dict[Buffer, set[Index]] = defaultdict(set)
         """For each buffer, the sizes of the short products that it is made from, with no other matmul between."""
@@ -42,12 +42,12 @@ class Producers:
         self.constants: set[Buffer] = set()
         self.unrounded = {one.reads[0]: one for one in program.kernels if one.origins == ("unrounded",)}
         """For each output that training saves, the kernel that copies it to fp32."""
-        for position, step in enumerate(program.steps):
+        for position, step in enumerate(program.steps[start : horizon + 1], start):
             if isinstance(step, Kernel | Matmul) and self.is_pure(step, position, program):
                 self._add(step)
 
     def is_pure(self, step: Step, position: int, program: Program) -> bool:
-        """Whether the step gives the same if it runs later, up to the last matmul."""
+        """Whether the step gives the same if it runs later, up to the horizon."""
         if not isinstance(step, Kernel | Matmul) or not program.external.isdisjoint(step.writes):
             return False
         kernel = _kernel_of(step)

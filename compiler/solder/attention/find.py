@@ -1,5 +1,6 @@
 """Gathers the matmuls that share their scores, and decides which of them can do without storing those."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
@@ -9,9 +10,11 @@ from solder.attention.expand import Producers
 from solder.attention.match import Match, match_matmul, score_and_shift
 from solder.ir.effects import Store
 from solder.ir.index import ONE, FloorDiv, Index, Mod, Var, volume
+from solder.ir.memory import Buffer
 from solder.ir.node import find, replace_nodes, walk
 from solder.ir.program import Matmul, Program, Step
 from solder.ir.values import Cast, Dot, Load, Reduce, Sparse, Value, substitute
+from solder.schedule.inline import Uses
 
 _FEW_QUERIES = 64
 
@@ -53,11 +56,28 @@ class Attention:
 
 
 def find_attention(program: Program) -> Iterator[Attention]:
-    producers = Producers(program)
-    positions = {step: position for position, step in enumerate(program.steps)}
+    uses, positions = Uses(program), {step: position for position, step in enumerate(program.steps)}
+    previous = start = 0
+    for horizon in _horizons(program, uses):
+        yield from _find_between(program, positions, start, Producers(program, uses, previous, horizon))
+        previous, start = start, horizon + 1
+
+
+def _horizons(program: Program, uses: Uses) -> list[int]:
+    """The last matmul, and the last before each write to an input that has been read, such as a cache of all layers."""
+    matmuls = [position for position, step in enumerate(program.steps) if isinstance(step, Matmul)]
+    read = (item for item in program.inputs if isinstance(item, Buffer) and uses.readers[item])
+    writes = (write for item in read for write in uses.writers[item] if write > uses.readers[item][0])
+    counts = {len(matmuls), *(bisect(matmuls, write) for write in writes)}
+    return [matmuls[count - 1] for count in sorted(counts) if count]
+
+
+def _find_between(
+    program: Program, positions: Mapping[Step, int], start: int, producers: Producers
+) -> Iterator[Attention]:
     matches = [
         found
-        for step, position in positions.items()
+        for position, step in enumerate(program.steps[start : producers.horizon + 1], start)
         if isinstance(step, Matmul) and producers.is_pure(step, position, program)
         if (found := match_matmul(step, producers))
     ]

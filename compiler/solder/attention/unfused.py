@@ -9,14 +9,15 @@ from solder.ir.effects import Store
 from solder.ir.node import Lookup, Node, find, replace_nodes, rewrite
 from solder.ir.program import Kernel, Matmul, Program, Step
 from solder.ir.values import Dot, Load, Value, load
-from solder.schedule.inline import drop_dead_stores
+from solder.schedule.inline import Uses, drop_dead_stores
 
 
 def unround_scores(program: Program) -> Program:
     marked = {kernel for kernel in program.kernels if kernel.origins == ("unrounded_scores",)}
     if not marked or not any(isinstance(step, Matmul) for step in program.steps):
         return program
-    producers = Producers(program)
+    last = max(position for position, step in enumerate(program.steps) if isinstance(step, Matmul))
+    producers = Producers(program, Uses(program), 0, last)
     steps: list[Step] = []
     for step in program.steps:
         steps += _from_products(step, producers) if isinstance(step, Kernel) and step in marked else [step]

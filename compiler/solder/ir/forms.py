@@ -71,6 +71,7 @@ def as_instance(kernel: Kernel) -> Instance:
     axes = tuple(opened.get(axis, axis) for axis in kernel.axes)
     form = Form(axes, kernel.reduced, rewrite(kernel.effects, rule), kernel.tiling)
     symbols = find(Symbol, [*form.effects, *(axis.size for axis in axes + kernel.reduced)])
-    values |= {_LENGTH: axis.size for axis in opened}
+    if opened:
+        values[_LENGTH] = kernel.axes[0].size
     sizes = {symbol: values.get(symbol, symbol.index) for symbol in symbols}
     return Instance(kernel, form, {slot: buffer for buffer, slot in slots.items()}, sizes)

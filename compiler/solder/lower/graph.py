@@ -26,7 +26,8 @@ from solder.lower.products import join_products
 from solder.lower.rule import CHECK_INDICES, Site, Unsupported, aten, rule_for
 from solder.lower.scalars import Scalars, require_in_range
 from solder.lower.scatter import SCATTERS
-from solder.lower.updates import changed_regions, scatters_in_place
+from solder.lower.updates import changed_regions, region_of
+from solder.lower.versions import writes_in_place
 from solder.runtime import tensors
 
 _LITERALS = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
@@ -44,6 +45,7 @@ def lower(
     builder = Builder(module.graph)
     lowering = _Lowering(builder, device, reads_fp8)
     *nodes, output = module.graph.nodes
+    lowering.in_place = writes_in_place(module.graph)
     for node in nodes:
         if node.op == "placeholder":
             lowering.values[node] = builder.input(node, node.meta.get("val"), guarded)
@@ -65,6 +67,7 @@ class _Lowering:
         self.values: dict[fx.Node, Any] = {}
         self.updated: set[Buffer] = set()
         self.copied_into: set[Buffer] = set()
+        self.in_place: set[fx.Node] = set()
         self.mutations = Mutations(builder, self.values, self.arguments, self._update)
 
     def operation(self, node: fx.Node) -> Any:
@@ -81,6 +84,8 @@ class _Lowering:
         try:
             if node.target is aten.copy_.default:
                 return self._update(node, node.args[1])
+            if node in self.in_place and isinstance(args[0], View):
+                return self._write(node, args, kwargs)
             return self._view(node, args, kwargs) if is_view(node) else self._compute(node, args, kwargs)
         except Unsupported:
             return self._fallback(node, args, kwargs)
@@ -146,7 +151,7 @@ class _Lowering:
         indices = (item for item in leaves(args[1:]) if isinstance(item, View) and item.dtype in INTEGERS)
         if node.target in CHECK_INDICES and results[0].numel is ZERO and any(i.numel is not ZERO for i in indices):
             raise Unsupported
-        if node.target in SCATTERS and scatters_in_place(node, args[0], results[0]):
+        if node in self.in_place:
             results = [args[0]]
         # The *_scatter operations copy their operand's whole storage, which as_strided can then see.
         if node in builder.under_as_strided:
@@ -157,6 +162,18 @@ class _Lowering:
         for empty in (result for result in results if result.numel is ZERO):
             builder.call(tensors.empty, (empty.shape, empty.strides, empty.dtype, self.device), empty.buffer)
         return results if isinstance(node.meta["val"], list | tuple) else results[0]
+
+    def _write(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> View:
+        """An indexed write, or one to a slice, straight into its operand."""
+        base: View = args[0]
+        if node.target in SCATTERS:
+            self._compute(node, args, kwargs)
+        elif not isinstance(patch := args[1], View) or any(isinstance(item, Handle) for item in args):
+            raise Unsupported
+        elif (region := region_of(*args)) is not patch:
+            self._apply_rule(node, [region], (region, patch), {}, aten.copy_.default)
+        self.updated.add(base.buffer.root)
+        return base
 
     def _update(self, node: fx.Node, source: Any) -> View:
         """Copy `source` to where the `copy_` node copies to."""
@@ -177,7 +194,9 @@ class _Lowering:
             self._apply_rule(node, [region], (region, patch), {})
         return destination
 
-    def _apply_rule(self, node: fx.Node, results: list[View], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _apply_rule(
+        self, node: fx.Node, results: list[View], args: tuple[Any, ...], kwargs: dict[str, Any], op: Any = None
+    ) -> None:
         moves, args, kwargs = self.scalars.to_device(node, args, kwargs)
         for item in leaves((results, args, list(kwargs.values()))):
             if isinstance(item, Handle) or (isinstance(item, View) and not self._is_native(item, node)):
@@ -185,7 +204,7 @@ class _Lowering:
         # A destination is judged by its traced strides. If later ones overlap, eager's result is undefined too.
         if any((result.hinted if node.target in _WRITES else result).overlaps_itself for result in results):
             raise Unsupported
-        rule = rule_for(node.target)
+        rule = rule_for(op or node.target)
         assert rule
         site = Site(origin_of(node), results, self.builder.name, self.scalars.is_number)
         try:

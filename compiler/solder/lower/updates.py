@@ -3,17 +3,13 @@
 torch traces `x[3:5] = y` as a copy of `x` with one slice replaced, and then copies all of that over `x`.
 """
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 from torch import fx
 
-from solder.frontend.editing import is_view
-from solder.frontend.sizes import is_size
 from solder.ir.index import ONE, as_index
 from solder.ir.memory import View
-from solder.ir.node import leaves
 from solder.ir.program import Handle
 from solder.lower.movement import slice_start
 from solder.lower.rule import Unsupported, aten
@@ -41,7 +37,7 @@ def changed_regions(
     if any(region is destination for region, _ in earlier):
         return whole
     try:
-        region = _region(destination, lowered(patch), *lowered(where))
+        region = region_of(destination, lowered(patch), *lowered(where))
     except Unsupported:
         return whole
     if not earlier:  # Then the region still has its old values, and the patch may itself be a patch of those.
@@ -49,28 +45,7 @@ def changed_regions(
     return [*(copy for copy in earlier if copy[0] is not region), (region, patch)]
 
 
-def scatters_in_place(node: fx.Node, operand: Any, result: View) -> bool:
-    """Whether an indexed write may go straight into its operand: an input that is later overwritten with its result."""
-    source = node.args[0]
-    if not (isinstance(source, fx.Node) and source.op == "placeholder" and isinstance(operand, View)):
-        return False
-    others = [user for user in source.users if user is not node and not is_size(user.meta.get("val"))]
-    copied_back = [(user.target, user.args) for user in others] == [(aten.copy_.default, (source, node))]
-    is_alike = (operand.shape, operand.strides) == (result.shape, result.strides) and operand is operand.buffer.whole
-    return copied_back and is_alike and [*leaves(node.args)].count(source) == 1 and not _escapes(node)
-
-
-def _escapes(node: fx.Node) -> bool:
-    """Whether the caller, or `as_strided`, can get at its memory."""
-    return any(
-        user.op == "output"
-        or user.target is aten.as_strided.default
-        or ((is_view(user) or user.target is operator.getitem) and _escapes(user))
-        for user in node.users
-    )
-
-
-def _region(base: View, patch: View, dim: int = 0, start: Any = None, _end: Any = None, step: Any = 1) -> View:
+def region_of(base: View, patch: View, dim: int = 0, start: Any = None, _end: Any = None, step: Any = 1) -> View:
     dim %= base.rank
     first = slice_start(start, base.shape[dim])
     if patch.rank == base.rank:

@@ -85,7 +85,7 @@ def _inline(program: Program, target: Target, is_candidate: Callable[[Kernel], b
 
 def _accepts_inlining(step: Step, program: Program) -> bool:
     # Inlining could make an update of an input read other elements of that input, so it is left to fusion, which
-    # checks for that. A scatter is safe: lowering lets it write to an input only if nothing else reads the input.
+    # checks for that. A scatter is safe: what reads the input is stale by then, and so is never inlined.
     if not isinstance(step, Kernel) or step.template:
         return False
     return step.may_collide or program.external.isdisjoint(step.writes)
