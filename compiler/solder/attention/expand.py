@@ -42,7 +42,9 @@ class Producers:
         self.constants: set[Buffer] = set()
         self.unrounded = {one.reads[0]: one for one in program.kernels if one.origins == ("unrounded",)}
         """For each output that training saves, the kernel that copies it to fp32."""
-        for position, step in enumerate(program.steps[start : horizon + 1], start):
+        for position, step in enumerate(program.steps[start:], start):
+            if position > horizon and isinstance(step, Matmul):  # What lies before it may still be made of the scores.
+                break
             if isinstance(step, Kernel | Matmul) and self.is_pure(step, position, program):
                 self._add(step)
 

@@ -31,7 +31,7 @@ def _writes_before(copy: fx.Node) -> list[fx.Node]:
         versions.append(versions[-1].args[0])
     versions.reverse()
     first, *later = versions
-    if not later or first is not copy.args[0] or first.op != "placeholder":
+    if not later or first.op != "placeholder" or first is not copy.args[0]:
         return []
     if any(str(example(one).stride()) != str(example(first).stride()) for one in later):
         return []
