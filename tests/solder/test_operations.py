@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 
 import pytest
 import torch
