@@ -1,6 +1,6 @@
 """The compiler, end to end."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache as memoize
 from functools import partial
 from typing import Any
@@ -16,11 +16,14 @@ from solder.debug import Dump
 from solder.errors import CompileError, CppError, TritonError, describe
 from solder.frontend.attention import recompute_scores
 from solder.frontend.capture import Runner
+from solder.frontend.chunked_loss import chunk_losses
+from solder.frontend.decoding import spell_out_decoding
 from solder.frontend.flex import recompute_flex_scores
 from solder.frontend.layout import choose_layouts
 from solder.frontend.onednn import use_onednn
 from solder.frontend.pooling import narrow_pool_indices
 from solder.frontend.precision import mark_what_ends_in_half
+from solder.frontend.routing import simplify_routing
 from solder.ir.node import leaves
 from solder.ir.printer import format_program
 from solder.ir.program import Kernel, Program
@@ -29,11 +32,12 @@ from solder.lower.graph import lower
 from solder.matmul import registry as matmul
 from solder.matmul.choose import find_matmuls
 from solder.options import Options
-from solder.runtime import cache, modules
+from solder.runtime import cache
 from solder.runtime.capturable import can_be_captured, mutated_inputs
-from solder.runtime.replay import Replayer
+from solder.runtime.graphs import CompiledGraph, Replay
 from solder.schedule.combine import combine
 from solder.schedule.cse import eliminate_duplicates
+from solder.schedule.donate import overwrite_donated
 from solder.schedule.fuse import fuse
 from solder.schedule.inline import inline
 from solder.schedule.memory import plan_memory
@@ -67,6 +71,7 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "size_variants": partial(add_size_variants, target=target),
         "overwrite": overwrite_operands,
         "combine": partial(combine, target=target),
+        "donate": overwrite_donated if target.language == "triton" else lambda restricted: restricted,
         "streaming": stream_last_reads if target.language == "triton" else lambda combined: combined,
         "memory": plan_memory,
     }
@@ -87,12 +92,17 @@ def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
     """The choices that a forward pass and its backward pass must make together."""
     recompute_flex_scores(graph)
     narrow_pool_indices(graph)
-    if target.language == "triton" and options.attention != "aten":
-        library_pays = partial(attention.library_pays, target, attention.BACKWARD)
-        recompute_scores(graph, library_pays if options.attention == "auto" else None)
-    choose_layouts(graph, on_cpu=target.language == "cpp")
     if target.language == "triton":
+        if options.attention != "aten":
+            library_pays = partial(attention.library_pays, target, attention.BACKWARD)
+            recompute_scores(graph, library_pays if options.attention == "auto" else None)
+            spell_out_decoding(graph)
+        chunk_losses(graph)
+        simplify_routing(graph)
+        choose_layouts(graph, on_cpu=False)
         mark_what_ends_in_half(graph)
+    else:
+        choose_layouts(graph, on_cpu=True)
 
 
 def lower_graph(
@@ -126,22 +136,9 @@ def compile_graph(graph: GraphModule, guarded: bool, options: Options) -> Runner
         kernel = _failed_kernel(schedule(program, target, options), error)
         return CompileError(f"cannot compile {describe(kernel.origins)}: {error.cause}") if kernel else error
 
-    try:
-        module = modules.execute(path)
-    except CppError as error:
-        raise with_user_line(error) from error
-    call: Runner = module["call"]
-    if options.cudagraphs and target.device.type == "cuda" and can_be_captured(program):
-        call = Replayer(call, module["launches"], mutated_inputs(program), target.device)
-
-    def run(args: list[Any]) -> Sequence[Any]:
-        args.extend(constants)
-        try:
-            return call(args)
-        except TritonError as error:  # A Triton kernel reports its errors at its first launch.
-            raise with_user_line(error) from error
-
-    return run
+    is_replayed = options.cudagraphs and target.device.type == "cuda" and can_be_captured(program)
+    replay = Replay(mutated_inputs(program), target.device) if is_replayed else None
+    return CompiledGraph(path, constants, replay, with_user_line)
 
 
 def _failed_kernel(program: Program, error: CppError | TritonError) -> Kernel | None:

@@ -10,6 +10,7 @@ import torch
 from torch.fx import GraphModule
 
 from solder.frontend.decompositions import decompositions
+from solder.frontend.donation import mark_donated
 from solder.frontend.flex import spell_out_flex_attention
 from solder.frontend.mutation import drop_whole_slices, protect_saved, return_views_of_inputs
 from solder.frontend.overlap import guard_overlap
@@ -19,13 +20,16 @@ from solder.frontend.saved import guard_saved, read_by_backward
 from solder.frontend.scalars import skips_range_check, widen_tensors_of_numbers
 from solder.frontend.sizes import bound_integer_inputs
 from solder.frontend.stages import compile_in_stages, rewrites_history, with_own_code
+from solder.frontend.stored import Entry, Store
 from solder.frontend.strides import (
     gradient_layouts,
     keep_layout_of_updates,
     order_pooled_sequences,
 )
+from solder.frontend.tangents import mark_optional, without_zero_filling
 from solder.frontend.torch_private import (
     aliasing_of_outputs,
+    allow_retained_graphs,
     aot_autograd,
     dynamo_config,
     flex_attention_on_any_device,
@@ -49,8 +53,12 @@ def capture(
     compile_graph: Callable[[GraphModule, bool], Runner],
     rewrite: Rewrite,
     own_dropout: bool = True,
+    store: Store | None = None,
 ) -> Any:
-    """`compile_graph` is also told whether Dynamo guards the layouts of the graph's inputs."""
+    """`compile_graph` is also told whether Dynamo guards the layouts of the graph's inputs.
+
+    With a `store`, a graph that has been compiled before is loaded instead.
+    """
     if skips_range_check(graph):
         return graph.forward
     widen_tensors_of_numbers(graph)
@@ -59,7 +67,11 @@ def capture(
     separate_bilinear(graph)
     spell_out_flex_attention(graph)
     backend = partial(_capture_whole, compile_graph=compile_graph, rewrite=rewrite, own_dropout=own_dropout)
-    return compile_in_stages(graph, inputs, backend)
+
+    def compile_stage(stage: GraphModule, examples: Sequence[Any], **settings: Any) -> Any:
+        return without_zero_filling(backend(stage, examples, store=store, **settings), stage)
+
+    return compile_in_stages(graph, inputs, compile_stage)
 
 
 def _capture_whole(
@@ -68,9 +80,13 @@ def _capture_whole(
     compile_graph: Callable[[GraphModule, bool], Runner],
     rewrite: Rewrite,
     own_dropout: bool,
+    store: Store | None,
     is_stage: bool = False,
 ) -> Any:
     bound_integer_inputs(graph.graph)
+    entry = Entry(store, graph, inputs)
+    if found := entry.load():
+        return guard_overlap(found.compiled, graph, inputs, found.mutated)
     mutated: list[int] = []
     updated_afterwards: list[int] = []
     backward: GraphModule | None = None
@@ -91,6 +107,7 @@ def _capture_whole(
     def compile_training(forward: GraphModule, examples: Sequence[Any]) -> Runner:
         """torch says what aliases what only now, not while it partitions."""
         assert backward
+        allow_retained_graphs()
         return_views_of_inputs(forward)
         protect_saved(forward, backward, results)
         # A later stage or call may overwrite what a stage saves. A write to a subclass leaves its parts' versions.
@@ -105,6 +122,8 @@ def _capture_whole(
         cut = partial(min_cut_rematerialization_partition, joint, *args, **kwargs)
         forward, backward = partition_with_same_draws(joint, cut)
         results = kwargs["num_fwd_outputs"]
+        mark_donated(forward, backward, results)
+        mark_optional(backward, graph)
         return forward, backward
 
     def compile_boxed(aten_graph: GraphModule, _inputs: Sequence[Any], guarded: bool) -> Runner:
@@ -115,17 +134,18 @@ def _capture_whole(
         return runner
 
     tracer = aot_autograd(
-        fw_compiler=compile_training,
-        bw_compiler=partial(compile_boxed, guarded=False),
-        inference_compiler=compile_inference,
+        fw_compiler=entry.watch_forward(compile_training),
+        bw_compiler=entry.watch_backward(partial(compile_boxed, guarded=False)),
+        inference_compiler=entry.watch_forward(compile_inference),
         decompositions=decompositions(own_dropout),
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
-    with gradient_layouts(graph):
+    with entry.watch_tracing(), gradient_layouts(graph):
         compiled = tracer(graph, inputs)
     if rewrites_history(graph, updated_afterwards):
         return graph.forward
+    entry.save(mutated, has_backward=backward is not None)
     return guard_overlap(compiled, graph, inputs, mutated)
 
 

@@ -1,7 +1,8 @@
 """The rules that every program obeys, checked after each pass."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
+from weakref import WeakSet
 
 import torch
 
@@ -10,10 +11,15 @@ from solder.ir.dtypes import DTYPES, INTEGERS, arithmetic_type
 from solder.ir.effects import ATOMICS, SET, UNIQUE, Access, Check, PartialSum, Scatter, Store
 from solder.ir.index import ONE, Var, nonnegative
 from solder.ir.mask import ALWAYS
+from solder.ir.memory import Buffer
 from solder.ir.node import Node
 from solder.ir.ops import NUMBERS, OPS, REDUCERS
 from solder.ir.program import Combo, Kernel, Matmul, Program, Release, Variable
+from solder.ir.regions import write_apart
 from solder.ir.values import Apply, Dot, Indirect, Load, Reduce, Reduction, Scan, Value
+
+_sound: WeakSet[Kernel] = WeakSet()
+"""Kernels are immutable, and most outlast a pass."""
 
 
 def violations(program: Program) -> Iterator[str]:
@@ -22,7 +28,7 @@ def violations(program: Program) -> Iterator[str]:
         outputs = () if isinstance(step, Kernel | Combo) else step.writes  # A call may name its own `out=`.
         problems = [f"reads {v.name}, which holds nothing" for v in step.reads if v not in defined and v not in outputs]
         if isinstance(step, Kernel | Matmul):
-            problems += _kernel(step if isinstance(step, Kernel) else step.kernel)
+            problems += _new_kernel(step if isinstance(step, Kernel) else step.kernel)
         elif isinstance(step, Combo):
             problems += _combo(step)
         origins = f" ({describe(step.origins)})" if problems and isinstance(step, Kernel | Combo) else ""
@@ -36,12 +42,22 @@ def violations(program: Program) -> Iterator[str]:
 
 
 def _combo(combo: Combo) -> Iterator[str]:
-    users = Counter(root for part in combo.parts for root in {one.root for one in (*part.reads, *part.writes)})
+    users: dict[Buffer, list[Kernel]] = defaultdict(list)
+    for part in combo.parts:
+        for root in {one.root for one in (*part.reads, *part.writes)}:
+            users[root].append(part)
     for buffer in combo.writes:
-        if users[buffer.root] > 1:
+        if len(users[buffer.root]) > 1 and not write_apart(users[buffer.root], buffer):
             yield f"has a part that writes {buffer.name}, which another part uses"
     for part in combo.parts:
-        yield from _kernel(part)
+        yield from _new_kernel(part)
+
+
+def _new_kernel(kernel: Kernel) -> list[str]:
+    problems = [] if kernel in _sound else list(_kernel(kernel))
+    if not problems:
+        _sound.add(kernel)
+    return problems
 
 
 def _kernel(kernel: Kernel) -> Iterator[str]:

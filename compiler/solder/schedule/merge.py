@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from solder.errors import CompileError
@@ -40,12 +41,17 @@ class AccessPattern(NamedTuple):
 
 
 def access_pattern(access: Access, kernel: Kernel) -> AccessPattern | None:
+    return _access_pattern(access, kernel.every_axis)
+
+
+@lru_cache(maxsize=1 << 14)
+def _access_pattern(access: Access, loops: tuple[Var, ...]) -> AccessPattern | None:
     address = access.address
     if isinstance(access, Scatter | PartialSum) or (isinstance(access, Load) and access.mask is not ALWAYS):
         return None
     if any(atom.free and not isinstance(atom, Var) for atom in address.children):
         return None
-    axes = in_memory_order((axis for axis in kernel.every_axis if axis in address.free), access)
+    axes = in_memory_order((axis for axis in loops if axis in address.free), access)
     runs: list[tuple[Index, Index]] = []
     for axis in axes:
         length, stride = axis.size, address.coefficient(axis)
@@ -55,10 +61,13 @@ def access_pattern(access: Access, kernel: Kernel) -> AccessPattern | None:
     return AccessPattern((access.view.buffer, address.uniform_part, tuple(runs)), axes)
 
 
+@lru_cache(maxsize=1 << 12)  # The trial fusion for matmuls makes most merges first.
 def merge(first: Kernel, second: Kernel) -> Kernel:
     """One kernel that does the work of `first` and then of `second`."""
     if second.template or (first.template and second.reduced):
         raise Refused("a template takes only elementwise work that follows it")
+    if first.template and second.checks:
+        raise Refused("with an assertion in the kernel, each of Hopper's tensor core instructions waits for the last")
     if first.stores and second.stores and (first.may_collide or second.may_collide):
         raise Refused("a scatter whose points may collide runs alone")
     if (first.has_scan or second.has_scan) and max(len(first.reduced), len(second.reduced)) > 1:
@@ -158,14 +167,14 @@ def _place(anchor: Kernel, guest: Kernel, ours: Sequence[Var], theirs: Sequence[
 
 def _forward_stores(before: tuple[Effect, ...], after: tuple[Effect, ...]) -> tuple[Effect, ...]:
     """The later effects, with each load of an earlier result replaced by the value itself."""
-    stored = {store.view.buffer.root: store for store in before if isinstance(store, Store)}
+    stores = {(store.view.buffer, store.address): store for store in before if isinstance(store, Store)}
+    last = {buffer.root: buffer for buffer, _ in stores}
 
     def rule(node: Node, new: Lookup) -> Node | None:
-        if not isinstance(node, Load) or node.view.buffer.root not in stored:
+        if not isinstance(node, Load) or node.view.buffer.root not in last:
             return None
-        store = stored[node.view.buffer.root]
-        is_elsewhere = node.view.buffer is not store.view.buffer or node.address is not store.address
-        if is_elsewhere or isinstance(store, Scatter | PartialSum):
+        store = stores.get((last[node.view.buffer.root], node.address))
+        if store is None or store.view.buffer is not node.view.buffer or isinstance(store, Scatter | PartialSum):
             raise Refused(f"{node.view.buffer.name} is read at other places than it is written")
         return where(mask_value(new(node.mask)), store.value, 0)
 
