@@ -330,3 +330,11 @@ def test_a_masked_load_that_skips_elements_has_a_loop_of_its_own():
     x = whole(40, 21)
     assert "loaded" in source(program, x)
     check(program, x, rung="cpp", tolerance=0)
+
+
+def test_a_gather_from_a_buffer_of_which_the_kernel_knows_only_a_row():
+    def program(x, columns):
+        return x[1, columns] * 2
+
+    inputs = whole(5, 70), torch.arange(40) // 2
+    check(program, *inputs, rung="cpp", tolerance=0, dynamic=True)

@@ -11,10 +11,10 @@ from solder.codegen.cpp_prefetch import Prefetch, can_stream
 from solder.codegen.cpp_steps import LaneLoop
 from solder.codegen.cpp_values import ValueEmitter, element_type, vectorises
 from solder.ir.effects import Access, Check, Effect, Scatter, Store
-from solder.ir.index import ONE, ZERO, FloorDiv, Mod, Var, stride_along
+from solder.ir.index import ONE, ZERO, FloorDiv, Mod, Symbol, Var, stride_along
 from solder.ir.invariants import loop_invariants
 from solder.ir.mask import ALWAYS
-from solder.ir.node import Node, walk
+from solder.ir.node import Node, find, walk
 from solder.ir.program import Kernel
 from solder.ir.tiling import CppTiling
 from solder.ir.values import Apply, Cast, Indirect, Load, Value
@@ -181,7 +181,10 @@ class LaneEmitter(ValueEmitter):
         elements: dict[Node, str] = {}
         for load, base, offset in found:
             array, buffer = self.array("gathered", load.dtype, lanes.max_length), load.view.buffer
-            memory = f"{self.parameters[buffer]}, {self.index(buffer.size)}, {self.index(base)}"
+            # The buffer's size may rest on one that the kernel is not given. Then no neighbour counts as readable.
+            is_known = all(symbol in self.parameters for symbol in find(Symbol, [buffer.size]))
+            readable = buffer.size if is_known else ZERO
+            memory = f"{self.parameters[buffer]}, {self.index(readable)}, {self.index(base)}"
             self.line(f"gather({array}, {memory}, {offsets[offset].removesuffix('[lane]')}, {lanes.length});")
             elements[load] = f"{array}[lane]"
         return elements

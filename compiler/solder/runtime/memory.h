@@ -146,7 +146,8 @@ INLINE bool gather_nearby(T* to, const T* buffer, i64 size, i64 base, const Offs
   return false;
 }
 
-// to[i] = buffer[base + offsets[i]]. Scalar copies are faster than the gather instructions of most processors.
+// to[i] = buffer[base + offsets[i]], which may also read any of the buffer's first `size` elements. Scalar copies
+// stand in for the gather instructions, which are slow on many processors.
 template <class T, class Offset> __attribute__((noinline))
 static void gather(T* __restrict to, const T* buffer, i64 size, i64 base, const Offset* offsets, i64 count) {
   i64 i = 0;
