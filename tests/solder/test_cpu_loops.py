@@ -338,3 +338,10 @@ def test_a_gather_from_a_buffer_of_which_the_kernel_knows_only_a_row():
 
     inputs = whole(5, 70), torch.arange(40) // 2
     check(program, *inputs, rung="cpp", tolerance=0, dynamic=True)
+
+
+def test_a_masked_load_keeps_its_address_while_an_outer_loop_runs():
+    def program(x):
+        return list(x.sort(dim=0, descending=True, stable=True))
+
+    check(program, whole(17, 6, 13, dtype=torch.int32)[:, :5, :12], rung="cpp", tolerance=0)

@@ -19,7 +19,9 @@ _ARITHMETIC = "-ffp-contract=off -fwrapv -fno-math-errno -fno-trapping-math"
 _PROCESSOR = "-march=native -mprefer-vector-width=512" if platform.machine() == "x86_64" else "-march=native"
 # These would turn selections into branches that no longer vectorise, and short vector loops into string instructions.
 _STRAIGHT_LOOPS = "-fno-thread-jumps -fno-tree-pre -fno-tree-loop-distribute-patterns"
-_FLAGS = f"-O3 {_PROCESSOR} {_STRAIGHT_LOOPS} -std=c++17 -shared -fPIC -fopenmp {_ARITHMETIC}".split()
+# GCC 12's induction variable pass can give a masked load a wrong address.
+_AVOIDED = "-fno-ivopts"
+_FLAGS = f"-O3 {_PROCESSOR} {_STRAIGHT_LOOPS} {_AVOIDED} -std=c++17 -shared -fPIC -fopenmp {_ARITHMETIC}".split()
 
 
 @memoize
