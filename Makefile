@@ -6,7 +6,7 @@ BIOME := .tools/bin/biome
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses 2 --dist worksteal
 EXAMPLE := $(BIN)/kernelwatch dashboard examples/h100-history --out .kernelwatch/example
 
-.PHONY: install tools bench example peers drills trust commands detection scale cluster adoption conformance fuzz test test-slow lint cxx bytecode
+.PHONY: install tools bench example peers corpus drills trust commands detection scale cluster adoption conformance fuzz test test-slow lint cxx bytecode
 
 install: $(INSTALLED)
 
@@ -38,6 +38,11 @@ example: $(INSTALLED)
 peers: cxx $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[conformance]'
 	$(BIN)/python -m benchmarks.peers
+
+corpus: cxx $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[corpus]'
+	$(BIN)/python -m pip install --quiet --no-deps liger-kernel==0.8.7
+	$(BIN)/python -m benchmarks.corpus score
 
 drills: cxx $(INSTALLED)
 	$(BIN)/python -m drills
