@@ -1,5 +1,8 @@
 """Mixtures of experts: the grouped matmul template, and the routing around it."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -238,3 +241,13 @@ def test_other_uses_of_a_sort_keep_their_results(use, dynamic):
         return use(ids, order, x), order + 1
 
     check(function, torch.randn(6, 4), torch.randn(12, 3), rung="evaluator", dynamic=dynamic)
+
+
+def test_a_heuristic_that_is_registered_before_the_compiler_is_imported_is_kept():
+    script = """
+import solder
+mine = solder.matmul_heuristic("tiled", "cuda", "grouped_mm")(lambda *_: [])
+import solder.pipeline
+assert solder.matmul.registry.REGISTRY.lookup("tiled", "cuda", "grouped_mm") is mine
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

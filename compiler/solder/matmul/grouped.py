@@ -28,12 +28,6 @@ from solder.template.registry import TILED, Candidate
 _MAX_GROUPS = 1024  # Each program holds all offsets.
 _MIN_COLUMNS = 32  # Of a tile. Its halves must each fill the tensor cores.
 _FEW_ROWS, _MANY_ROWS = 12, 96  # In the average group.
-_TILES = (
-    Config(16, 64, 128, 4, 4),
-    Config(64, 128, 64, 4, 4),
-    Config(128, 256, 64, 8, 4),
-    Config(128, 256, 64, 8, 4, tma=True, persistent=True),
-)
 
 
 def find_grouped_matmuls(program: Program, target: Target) -> Occurrences:
@@ -119,11 +113,6 @@ class _GroupedProduct(Occurrence[Problem, Config]):
             return Implementation({}, ())
         steps = [self.check, tiled(self.kernel, candidate.config, self.target)]
         return Implementation({self.call: steps, self.adoption: []}, ())
-
-
-@REGISTRY.register(TILED, "cuda", "grouped_mm")
-def grouped_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
-    return [tile for tile in _TILES if not config_error(problem, tile)]
 
 
 def _combines_halves(kernel: Kernel, result: Buffer) -> bool:

@@ -35,6 +35,12 @@ _HOPPER_TILES = (
     Config(64, 128, 64, 4, 4, tma=True),
     Config(64, 64, 128, 4, 4, tma=True),
 )
+_GROUPED_TILES = (
+    Config(16, 64, 128, 4, 4),
+    Config(64, 128, 64, 4, 4),
+    Config(128, 256, 64, 8, 4),
+    Config(128, 256, 64, 8, 4, tma=True, persistent=True),
+)
 _MIN_DYNAMIC_WIDTH, _MAX_WIDTH = 64, 256
 _BARRIER_BYTES = 2048
 _MAX_LONE_SCALAR_STEP = 64
@@ -80,6 +86,11 @@ def gpu_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
     tiles = [fitted for tile in stock if (fitted := _fitted(tile, problem, out_dtype))]
     plain = dict.fromkeys(variant for tile in tiles for variant in _split_k_variants(tile, problem))
     return [*plain, *(_prologue_tiles(problem, problem.prologue) if problem.prologue else ())]
+
+
+@REGISTRY.register(TILED, "cuda", "grouped_mm")
+def grouped_tiles(problem: Problem, out_dtype: torch.dtype) -> list[Config]:
+    return [tile for tile in _GROUPED_TILES if not config_error(problem, tile)]
 
 
 def _is_narrow(problem: Problem) -> bool:
