@@ -4,8 +4,6 @@ import math
 from dataclasses import replace
 from itertools import permutations
 
-import torch
-
 from solder.ir.dtypes import HALVES
 from solder.ir.effects import Store
 from solder.ir.index import ONE, nonnegative
