@@ -401,3 +401,27 @@ def test_a_gradient_of_the_wrong_shape_is_still_an_error(shape, dynamic):
     for function in (program, compiled):
         with pytest.raises(RuntimeError):
             function(torch.randn(shape))
+
+
+SEQUENCES = {
+    "first layer": (F.conv1d, (2, 1, 50), (16, 1, 10), {"stride": 5}),
+    "dilated": (F.conv1d, (2, 16, 21), (8, 16, 3), {"padding": 2, "dilation": 2}),
+    "groups": (F.conv1d, (2, 12, 17), (12, 6, 8), {"padding": 4, "groups": 2}),
+    "transposed": (F.conv_transpose1d, (2, 16, 9), (16, 8, 4), {"stride": 2, "output_padding": 1}),
+}
+
+
+@on_triton
+@pytest.mark.parametrize("case", SEQUENCES)
+def test_a_sequence_is_convolved_as_an_image_of_one_row(case, rung):
+    op, shape, filters, settings = SEQUENCES[case]
+
+    def program(x, weight, bias):
+        result, pull_back = torch.func.vjp(lambda *operands: op(*operands, **settings), x, weight, bias)
+        return result, *pull_back(result.sign())
+
+    channels = filters[0] if op is F.conv1d else filters[1]
+    x, longer, *layer = (torch.randint(-2, 3, size).half() for size in (shape, (3, shape[1], 77), filters, (channels,)))
+    evaluator = check(program, x, *layer, rung=rung, dynamic=None, then=[(longer, *layer)])
+    calls = [step for one in evaluator.programs for step in one.steps if hasattr(step, "fallback")] if evaluator else []
+    assert all(call.args[0].rank == 4 for call in calls if "convolution" in str(call.fallback))

@@ -22,8 +22,8 @@ def test_one_switch_writes_each_stage_the_refusals_and_a_module_that_runs(tmp_pa
         torch.compiler.reset()
         torch.compile(program, backend="solder", dynamic=True)(torch.randn(20, 3), torch.tensor([1, 5, 5, 2]))
     folder = tmp_path / "graph1"
-    stages = "0-aten 1-lower 2-attention 3-inline 4-split 5-matmul 6-cse 7-fuse 8-tile 9-reverse_grid"
-    stages += " 10-size_variants 11-overwrite 12-combine 13-memory"
+    stages = "0-aten 1-lower 2-attention 3-inline 4-privatise 5-partial_sums 6-split 7-matmul 8-cse 9-fuse 10-tile"
+    stages += " 11-reverse_grid 12-size_variants 13-overwrite 14-combine 15-donate 16-streaming 17-memory"
     assert {path.stem for path in folder.glob("[0-9]*")} == set(stages.split())
     assert "their loops do not line up" in (folder / "refusals.txt").read_text()
     assert (folder / "fallbacks.txt").read_text() == "aten.digamma.default\n"

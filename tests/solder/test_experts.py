@@ -92,7 +92,9 @@ def test_a_left_operand_that_is_contiguous_along_its_rows(rung, tile):
     def product(x, weights, offsets):
         return F.grouped_mm(x.t(), weights, offs=offsets)
 
-    check(product, normal(16, 40), normal(2, 16, 24), ends(9, 31), rung=rung, matmul="template")
+    # On a GPU, eager asserts that such groups are aligned.
+    sizes = (8, 32) if rung == "gpu" else (9, 31)
+    check(product, normal(16, 40), normal(2, 16, 24), ends(*sizes), rung=rung, matmul="template")
 
 
 @pytest.mark.parametrize(("dynamic", "height"), [(False, 16), (True, 64)])

@@ -25,6 +25,7 @@ from solder.frontend.strides import (
     gradient_layouts,
     keep_layout_of_updates,
     order_pooled_sequences,
+    order_resized_images,
 )
 from solder.frontend.tangents import mark_optional, without_zero_filling
 from solder.frontend.torch_private import (
@@ -63,6 +64,7 @@ def capture(
         return graph.forward
     widen_tensors_of_numbers(graph)
     order_pooled_sequences(graph)
+    order_resized_images(graph)
     keep_layout_of_updates(graph)
     separate_bilinear(graph)
     spell_out_flex_attention(graph)

@@ -14,6 +14,7 @@ from solder.frontend.convolution import Convolution, channels_last_pays
 from solder.frontend.convolution_forms import rewrite
 from solder.frontend.editing import Editor, example, has_known_sizes, in_order, is_pointwise, memory_order, same_layout
 from solder.frontend.layers import simplify_layers
+from solder.frontend.sequences import convolve_sequences_as_images
 from solder.frontend.sizes import Sizes
 from solder.frontend.torch_private import storage_identity, tree_leaves
 
@@ -40,6 +41,8 @@ _READERS = _operations("clone mm addmm native_layer_norm sym_size sym_numel")
 
 def choose_layouts(module: fx.GraphModule, on_cpu: bool) -> None:
     graph = module.graph
+    if not on_cpu:
+        convolve_sequences_as_images(graph)
     convolutions = {node: found for node in graph.nodes if (found := Convolution.match(node, on_cpu))}
     if not convolutions:
         return
