@@ -170,3 +170,16 @@ def test_bilinear_enlarging_stores_its_first_step_where_that_pays(factor, kernel
 def test_last_reads_are_streamed_if_the_result_fits_l2(rows, streamed):
     report = solder.explain(lambda x, y: ((x + y).cumprod(1), y.sort()), meta(rows, 1024), meta(rows, 1024))
     assert report.kernels[0].source.count("evict_first") == streamed
+
+
+@every_rung
+def test_partial_sums_may_take_the_memory_of_a_tensor_of_another_shape(rung):
+    def program(x, other):
+        doubled = (other * 2).view(256, 128).roll(1, 0).cumsum(1)
+        x = x + doubled.t().amax(1)[:32] + doubled.sum(1)[:32]
+        return x.sum(0), x * x.sum(1, keepdim=True)
+
+    inputs = whole(3200, 32), whole(256 * 128)
+    (partial,) = (one for kernel in scheduled(program, *inputs).kernels for one in kernel.partial_sums)
+    assert partial.view.buffer.shape[0].static == 256
+    check_own(program, *inputs, rung=rung)

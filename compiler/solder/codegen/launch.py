@@ -7,7 +7,7 @@ from solder.codegen.triton import TritonEmitter
 from solder.codegen.triton_partial_sums import PartialSumEmitter
 from solder.ir.dtypes import DTYPES
 from solder.ir.effects import Access
-from solder.ir.index import Index, Symbol, ceil_div, product
+from solder.ir.index import Index, Symbol, as_index, ceil_div, product
 from solder.ir.memory import Buffer
 from solder.ir.program import Kernel
 from solder.ir.tiling import TritonTiling
@@ -26,7 +26,7 @@ def grid_size(kernel: Kernel) -> Index:
     if kernel.template and (programs := kernel.template.grid(kernel)):
         return programs
     if kernel.partial_sums:
-        return kernel.partial_sums[0].parts
+        return as_index(kernel.partial_sums[0].parts)
     return product(ceil_div(axis.size, kernel.blocks[axis]) for axis in kernel.axes)
 
 

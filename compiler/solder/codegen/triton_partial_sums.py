@@ -22,7 +22,7 @@ class PartialSumEmitter(TritonEmitter):
         for total in self.totals.values():
             self.line(f"{total} = tl.full({self.shape(self.tile)}, 0.0, tl.float32)")
         count, parts = self.grouped(ceil_div(self.row.size, self.blocks[self.row])), self.kernel.partial_sums[0].parts
-        with self.scope(f"for block in tl.range(program, {count}, {parts.static}, num_stages={self.tiling.stages}):"):
+        with self.scope(f"for block in tl.range(program, {count}, {parts}, num_stages={self.tiling.stages}):"):
             block = f"({count} - 1 - block)" if self.tiling.reverse_grid else "block"
             self.bind(self.row, f"{block} * {self.blocks[self.row]}")
             loops, final_effects = reduction_loops(self.kernel)

@@ -43,14 +43,12 @@ class Scatter(Store):
 
 
 class PartialSum(Store):
-    """A sum over the kernel's parallel axes, in parts. Each part is a row of the buffer, and `index` names the first.
+    """A sum over the kernel's parallel axes, in parts. Each part is a row of the memory, and `index` names the first.
 
     The points may be dealt out among the parts in any way. Only the sum of the rows is defined.
     """
 
-    @property
-    def parts(self) -> Index:
-        return self.view.buffer.shape[0]
+    parts: int
 
 
 class Check(Node):

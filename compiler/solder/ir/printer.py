@@ -155,7 +155,7 @@ class _Printer:
                 names[node] = f"%{len(names)}"
             elif isinstance(node, Store):
                 how = f" ({node.op}) if {names[node.when]}" if isinstance(node, Scatter) else ""
-                how += " (partial sum)" if isinstance(node, PartialSum) else ""
+                how += f" (partial sum, {node.parts} parts)" if isinstance(node, PartialSum) else ""
                 lines.append(f"  {self.view(node.view)}{_list(node.index, names)} = {names[node.value]}{how}")
             elif isinstance(node, Check):
                 lines.append(f"  check {names[node.condition]} or {node.error.__name__}({node.message!r})")

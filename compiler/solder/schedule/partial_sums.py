@@ -92,12 +92,14 @@ def _by_rows(kernel: Kernel, target: Target) -> list[Kernel]:
     (reduction,), result = kernel.reductions, kernel.writes[0]
     assert isinstance(reduction, Reduce)
     columns = in_memory_order(kernel.axes, largest_reduced_load(kernel))
-    parts = as_index(_parts(volume(columns).hint, target))
+    count = _parts(volume(columns).hint, target)
+    parts = as_index(count)
     partials = dense_buffer(f"{result.name}_rows", reduction.dtype, result.device, (parts, volume(columns)), [0, 1])
     column = ravel([axis.index for axis in columns], [axis.size for axis in columns])
     exchanged = {axis: Var(axis.size, axis.name, not axis.is_reduced) for axis in kernel.every_axis}
     effects = substitute(
-        [PartialSum(partials.whole, (ZERO, column), reduction.body)], {old: new.index for old, new in exchanged.items()}
+        [PartialSum(partials.whole, (ZERO, column), reduction.body, count)],
+        {old: new.index for old, new in exchanged.items()},
     )
     rows = tuple(exchanged[axis] for axis in kernel.reduced)
     by_rows = Kernel(rows, tuple(exchanged[axis] for axis in columns), effects, kernel.origins)

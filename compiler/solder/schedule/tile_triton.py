@@ -230,7 +230,7 @@ def _partial_sums(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     warps = warps_for(length)
     xblock = 32 * warps * PER_THREAD // length
     stage_bytes = xblock * length * sum(load.dtype.itemsize for load in kernel.loads if len(load.address.free) > 1)
-    resident = math.ceil(kernel.partial_sums[0].parts.hint / target.processors)
+    resident = math.ceil(kernel.partial_sums[0].parts / target.processors)
     stages = 1 + min(2, int(_SHARED_FOR_STAGES * target.shared_memory) // max(resident * stage_bytes, 1))
     for count in (stages, 1) if xblock <= 2 else (1, stages):  # Short rows need the registers for their statistics.
         yield replace(kernel, tiling=TritonTiling((xblock, length), warps, count))
