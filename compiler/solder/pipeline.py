@@ -99,10 +99,8 @@ def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
             spell_out_decoding(graph)
         chunk_losses(graph)
         simplify_routing(graph)
-        choose_layouts(graph, on_cpu=False)
-        mark_what_ends_in_half(graph)
-    else:
-        choose_layouts(graph, on_cpu=True)
+    choose_layouts(graph, on_cpu=target.language != "triton")
+    mark_what_ends_in_half(graph)
 
 
 def lower_graph(

@@ -1,5 +1,7 @@
 """Rewrites that spare memory traffic: partial sums, private copies and slots for scatters, and narrow pool indices."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -130,8 +132,8 @@ def test_a_max_pool_saves_narrow_indices_where_they_fit(width, saved):
     ("finish", "is_exact"),
     [(lambda q: (1 - q).to(BF16), False), (lambda q: 1 - q, True), (lambda q: (1 - q).sqrt().to(BF16), True)],
 )
-def test_division_is_approximate_only_where_rounding_hides_it(finish, is_exact):
-    report = solder.explain(lambda x, y: finish(x.float() / y.float()), meta(64), meta(64))
+def test_a_reciprocal_is_approximate_only_where_rounding_hides_it(finish, is_exact):
+    report = solder.explain(lambda x: finish(x.float().reciprocal()), meta(64))
     assert ("div_rn" in report.kernels[0].source) == is_exact
 
 
@@ -143,6 +145,7 @@ def test_division_by_a_shared_number_is_exact(rung):
     check_own(lambda x, d: (x / d, (x / d).signbit() & ~(x / d).isnan()), x, divisors, rung=rung, tolerance=0)
     extreme = torch.tensor([[1e-42], [3e38]])
     check_own(torch.div, extreme * torch.rand(2, 40), extreme, rung=rung, tolerance=0)
+    check_own(torch.div, torch.tensor([[2.0**65, 3e19]]), torch.tensor([[2.0**-61]]), rung=rung, tolerance=0)
 
 
 @every_rung
@@ -180,6 +183,44 @@ def test_partial_sums_may_take_the_memory_of_a_tensor_of_another_shape(rung):
         return x.sum(0), x * x.sum(1, keepdim=True)
 
     inputs = whole(3200, 32), whole(256 * 128)
-    (partial,) = (one for kernel in scheduled(program, *inputs).kernels for one in kernel.partial_sums)
-    assert partial.view.buffer.shape[0].static == 256
+    (sums,) = (one for kernel in scheduled(program, *inputs).kernels for one in kernel.partial_sums)
+    assert sums.view.buffer.shape[0].static == 256
     check_own(program, *inputs, rung=rung)
+
+
+@every_rung
+def test_equal_numbers_have_the_quotient_one(rung):
+    x = torch.randn(4000)
+    check_own(lambda x, y: (x / y - 1).bfloat16(), x, x.clone(), rung=rung, tolerance=0)
+
+
+@every_rung
+def test_enlarging_sees_the_shapes_of_its_own_moment(rung):
+    def program(x):
+        source = x + 1
+        result = F.interpolate(source, size=(16, 20), mode="bilinear")
+        return source.transpose_(2, 3) * 2, result.transpose_(2, 3) * 2
+
+    check_own(program, torch.randn(2, 3, 6, 4), rung=rung)
+
+
+@every_rung
+def test_enlarging_by_a_factor_that_leaves_the_width_alone(rung):
+    check_own(lambda x: F.interpolate(x, scale_factor=(2, 1.1), mode="bilinear"), torch.randn(2, 3, 4, 6), rung=rung)
+
+
+def test_a_result_of_dynamic_size_gets_no_copies():
+    fn, inputs = FEW_ROWS["rows"]
+    assert not any("_copies" in one.name for k in scheduled(fn, *inputs(), dynamic=True).kernels for one in k.writes)
+
+
+@every_rung
+def test_one_token_gets_a_slot(rung, monkeypatch):
+    monkeypatch.setattr(scatter, "_MIN_SPARED", 1)
+    check_gradients(lambda i, table: [F.embedding(i, table)], torch.tensor([7]), whole(50, 9, dtype=BF16), rung=rung)
+
+
+def test_an_embeddings_gradient_has_no_table_in_fp32(monkeypatch):
+    monkeypatch.setattr(scatter, "_MIN_SPARED", 1)
+    program = backward_program(partial(F.embedding, torch.tensor([7, 8])), whole(50, 9, dtype=BF16))
+    assert {one.size.static for k in program.kernels for one in k.writes if one.dtype == torch.float32} == {3 * 9}

@@ -244,8 +244,9 @@ class TritonEmitter(Emitter):
         return bool(self.tile) and self.tile[-1] in x.free - divisor.free and not self.kernel.template
 
     def _divide_by_shared(self, x: str, divisor: str) -> str:
-        """Markstein's correctly rounded quotient from one reciprocal, in half the instructions of a division.
+        """Markstein's quotient from one reciprocal, in half the instructions of a division.
 
+        It is correctly rounded unless `x` or the result is under 2^-100, where the last bit may differ.
         The scale makes the divisor positive, which keeps a zero's sign, and keeps its reciprocal a normal number.
         """
 
@@ -253,7 +254,7 @@ class TritonEmitter(Emitter):
             return self.let("d", torch.float32, text)
 
         size = let(f"tl.abs({divisor})")
-        scale = let(f"tl.where({size} > 2.0**60, 2.0**-64, tl.where({size} < 2.0**-60, 2.0**64, 1.0))")
+        scale = let(f"tl.where({size} > 2.0**100, 2.0**-64, tl.where({size} < 2.0**-100, 2.0**64, 1.0))")
         size = let(f"{size} * {scale}")
         minus_reciprocal = let(f"tl.div_rn(-1.0, {size})")
         minus_x = let(f"{x} * tl.where({divisor}.to(tl.int32, bitcast=True) < 0, {scale}, -{scale})")

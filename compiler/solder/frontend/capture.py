@@ -15,7 +15,7 @@ from solder.frontend.flex import spell_out_flex_attention
 from solder.frontend.mutation import drop_whole_slices, protect_saved, return_views_of_inputs
 from solder.frontend.overlap import guard_overlap
 from solder.frontend.randomness import partition_with_same_draws
-from solder.frontend.resizing import separate_bilinear
+from solder.frontend.resizing import replace_interpolate
 from solder.frontend.saved import guard_saved, read_by_backward
 from solder.frontend.scalars import skips_range_check, widen_tensors_of_numbers
 from solder.frontend.sizes import bound_integer_inputs
@@ -25,7 +25,6 @@ from solder.frontend.strides import (
     gradient_layouts,
     keep_layout_of_updates,
     order_pooled_sequences,
-    order_resized_images,
 )
 from solder.frontend.tangents import mark_optional, without_zero_filling
 from solder.frontend.torch_private import (
@@ -64,9 +63,8 @@ def capture(
         return graph.forward
     widen_tensors_of_numbers(graph)
     order_pooled_sequences(graph)
-    order_resized_images(graph)
     keep_layout_of_updates(graph)
-    separate_bilinear(graph)
+    replace_interpolate(graph)
     spell_out_flex_attention(graph)
     backend = partial(_capture_whole, compile_graph=compile_graph, rewrite=rewrite, own_dropout=own_dropout)
 

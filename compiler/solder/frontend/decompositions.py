@@ -56,7 +56,7 @@ _LOSSES = """
     soft_margin_loss
 """
 _MOVEMENT = """
-    block_diag col2im diag_embed diagonal_backward eye im2col
+    block_diag col2im diag_embed diagonal_backward embedding_dense_backward eye im2col
     pixel_shuffle pixel_unshuffle rot90 select_backward slice_backward stack
     tril_indices triu_indices unfold_backward _chunk_cat _unsafe_masked_index _unsafe_masked_index_put_accumulate
     alias_copy diagonal_copy expand_copy narrow_copy permute_copy split_with_sizes_copy squeeze_copy t_copy

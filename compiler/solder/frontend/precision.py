@@ -13,7 +13,8 @@ aten = torch.ops.aten
 ENDS_IN_HALF = "solder_ends_in_half"
 """A key of a node's `meta`."""
 _CONVERSIONS = (aten._to_copy, torch.ops.prims.convert_element_type)
-# A small error stays small through these. A comparison, a rounding or a root could make a jump or a NaN of it.
+# Through these, an error stays as small as the operands' own.
+# A comparison, a rounding or a root could make a jump or a NaN of it.
 _SMOOTH = "add sub rsub mul div neg reciprocal exp sigmoid sum mean where clone cat _softmax"
 _PASS_ERRORS_ON = {getattr(aten, name) for name in _SMOOTH.split()}
 

@@ -1,61 +1,66 @@
-"""Spells bilinear enlarging as one step along the rows and one along the columns.
+"""Traces `interpolate` in solder's way: bilinear enlarging takes one step along the rows and one along the columns.
 
 The arithmetic is that of torch's rule. But the first step's result can then be stored where that pays, as it is needed
 for several rows, and the gradient takes two scatters of the full size in place of four.
 """
 
-import inspect
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
-from solder.frontend.editing import memory_order
+from solder.frontend.editing import has_known_sizes, memory_order
 from solder.frontend.rewrites import widened
 
 aten = torch.ops.aten
+_CHANNELS_LAST = [0, 2, 3, 1]
 
 
-def separate_bilinear(module: fx.GraphModule) -> None:
+def replace_interpolate(module: fx.GraphModule) -> None:
+    """The choices wait for tracing. Dynamo's examples show each tensor as later in-place operations leave it."""
     for node in module.graph.find_nodes(op="call_function", target=functional.interpolate):
-        call = inspect.signature(functional.interpolate).bind(*node.args, **node.kwargs)
-        call.apply_defaults()
-        x, *settings = call.arguments.values()
-        _size, factor, mode, aligned, recomputes, antialias = settings
-        source, result = x.meta.get("example_value"), node.meta.get("example_value")
-        is_static = _is_static(source) and _is_static(result) and node.all_input_nodes == [x]
-        if mode != "bilinear" or antialias or not is_static or result.shape[2] <= source.shape[2]:
-            continue
-        factors = factor if isinstance(factor, list | tuple) else (factor, factor)
-        steps = [
-            _step(before, after, None if recomputes else one, aligned)
-            for before, after, one in zip(source.shape[2:], result.shape[2:], factors, strict=True)
-        ]
-        arguments = tuple(result.shape[2:]), steps, bool(aligned), memory_order(result), result.dtype
-        node.target, node.args, node.kwargs = _bilinear, (x, *arguments), {}
+        node.target = _interpolate
         module.recompile()
 
 
-def _is_static(x: Any) -> bool:
-    is_plain = isinstance(x, Tensor) and x.is_floating_point() and not hasattr(x, "__tensor_flatten__")
-    return is_plain and all(isinstance(size, int) and size > 1 for size in x.shape[2:]) and x.dim() == 4
+def _interpolate(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    x = input
+    result: Tensor = functional.interpolate(
+        x, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
+    )
+    if x.dim() != 4 or not has_known_sizes(x) or hasattr(x, "__tensor_flatten__"):
+        return result
+    # On a GPU, tracing takes a result of few channels for contiguous. Eager keeps the channels last.
+    if x.is_cuda and mode != "area" and memory_order(x) == _CHANNELS_LAST and x.shape[1] > 1:
+        result = result.contiguous(memory_format=torch.channels_last)
+    factors = scale_factor if isinstance(scale_factor, list | tuple) else [scale_factor] * 2
+    is_static = all(isinstance(one, int) and one > 1 for one in (*x.shape[2:], *result.shape[2:]))
+    is_plain = x.is_floating_point() and all(isinstance(one, int | float | None) for one in factors)
+    if mode != "bilinear" or antialias or not (is_static and is_plain) or result.shape[2] <= x.shape[2]:
+        return result
+    order = memory_order(result)
+    resized = widened(x).permute(order)
+    for dim in (3, 2):
+        step = _step(x, dim, result.shape[dim], None if recompute_scale_factor else factors[dim - 2], align_corners)
+        resized = _along(resized, order.index(dim), result.shape[dim], step, bool(align_corners))
+    return resized.contiguous().to(result.dtype).permute([order.index(dim) for dim in range(4)])
 
 
-def _step(before: int, after: int, factor: float | None, aligned: bool) -> float:
+def _step(x: Tensor, dim: int, size: int, factor: float | None, aligned: bool | None) -> float:
     """The distance in the source between neighbours in the result."""
     if aligned:
-        return (before - 1) / (after - 1)
-    return 1 / factor if factor else before / after
-
-
-def _bilinear(
-    x: Tensor, sizes: tuple[int, int], steps: list[float], aligned: bool, order: list[int], dtype: torch.dtype
-) -> Tensor:
-    x = widened(x).permute(order)
-    for dim in (3, 2):
-        x = _along(x, order.index(dim), sizes[dim - 2], steps[dim - 2], aligned)
-    return x.contiguous().to(dtype).permute([order.index(dim) for dim in range(4)])
+        return (x.shape[dim] - 1) / (size - 1)
+    is_copied = x.is_cpu and x.shape[dim] == size  # Whatever the factor.
+    return 1 / factor if factor and not is_copied else x.shape[dim] / size
 
 
 def _along(x: Tensor, dim: int, size: int, step: float, aligned: bool) -> Tensor:

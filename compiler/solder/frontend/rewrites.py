@@ -84,16 +84,6 @@ def _replication_backward(gradient: Tensor, x: Tensor, padding: list[int]) -> Te
     return result
 
 
-def _embedding_backward(gradient: Tensor, indices: Tensor, rows: int, padding: int, by_frequency: bool) -> Tensor:
-    """torch's rule makes the whole table fp32. A scatter's lowering sums in fp32 anyway, and only the rows it must."""
-    terms = gradient.masked_fill((indices == padding).unsqueeze(-1), 0)
-    if by_frequency:
-        counts = aten._unsafe_index_put(indices.new_zeros(rows), [indices], torch.ones_like(indices), True)
-        terms = widened(terms) / counts[indices].unsqueeze(-1)
-    table: Tensor = aten._unsafe_index_put(terms.new_zeros(rows, gradient.shape[-1]), [indices], terms, True)
-    return table.to(gradient.dtype)
-
-
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Any:
     """The n-th chosen element takes the source's n-th. Too short a source fails the bounds check."""
     if source.numel() == 0:
@@ -114,6 +104,5 @@ OWN_REWRITES: dict[Any, Callable[..., Any]] = {
     aten.hardshrink_backward.default: _shrink_backward,
     aten.softshrink_backward.default: _shrink_backward,
     aten.mish_backward.default: _mish_backward,
-    aten.embedding_dense_backward.default: _embedding_backward,
     aten.masked_scatter.default: _masked_scatter,
 }

@@ -83,22 +83,6 @@ def order_pooled_sequences(module: fx.GraphModule) -> None:
             module.recompile()
 
 
-def order_resized_images(module: fx.GraphModule) -> None:
-    """On a GPU, tracing takes a resized image of few channels for contiguous. Eager keeps the channels last."""
-    for node in module.graph.find_nodes(op="call_function", target=torch.nn.functional.interpolate):
-        source, result = (one.meta.get("example_value") for one in (node.all_input_nodes[0], node))
-        if _has_channels_last(source) and result.is_cuda and not _has_channels_last(result):
-            with module.graph.inserting_after(node):
-                ordered = module.graph.call_method("contiguous", kwargs={"memory_format": torch.channels_last})
-            node.replace_all_uses_with(ordered)
-            ordered.args = (node,)
-            module.recompile()
-
-
-def _has_channels_last(x: Any) -> bool:
-    return has_known_sizes(x) and x.dim() == 4 and _order(x) in ([0, 2, 3, 1], [2, 3, 1])
-
-
 def keep_layout_of_updates(module: fx.GraphModule) -> None:
     """torch traces an update out of place, with a layout of its own. Updating a clone and copying back restores it."""
     for node in list(module.graph.nodes):

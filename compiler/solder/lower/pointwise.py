@@ -45,16 +45,15 @@ def common_type(site: Site, *arguments: Argument) -> torch.dtype:
     return torch.result_type(*map(stand_in, arguments))
 
 
-def _may_approximate(site: Site, x: Value) -> bool:
-    return (site.rounds_to_half or site.ends_in_half) and x.dtype == torch.float32
-
-
 def exp(site: Site, x: Value) -> Value:
-    return apply("fast_exp" if _may_approximate(site, x) else "exp", x)
+    may_approximate = site.rounds_to_half or site.ends_in_half
+    return apply("fast_exp" if may_approximate and x.dtype == torch.float32 else "exp", x)
 
 
 def divide(site: Site, a: Value | float, b: Value) -> Value:
-    return apply("fast_div" if _may_approximate(site, b) else "div", a, b)
+    # Of a wider result only a reciprocal, since `x / y - 1` must be 0 where the two are equal.
+    may_approximate = site.rounds_to_half or (site.ends_in_half and not isinstance(a, Value))
+    return apply("fast_div" if may_approximate and b.dtype == torch.float32 else "div", a, b)
 
 
 def elementwise(formula: Formula, *ops: Any, with_site: bool = False) -> None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from solder.ir.dtypes import HALVES, arithmetic_type
+from solder.ir.dtypes import arithmetic_type
 from solder.ir.effects import SET, Scatter
 from solder.ir.index import ONE, Shape, ravel, unravel, volume
 from solder.ir.memory import View, coordinates, dense_buffer, replaced
@@ -52,7 +52,7 @@ def _scatter(site: Site, base: View, writes: Writes, reduce: str | None = None, 
 
     old, new = encoded(load(base, out.index)), encoded(writes.value)
     is_plain_sum = op == "add" and reduce != "mean" and include_self
-    if is_plain_sum and out.dtype in HALVES and _sum_in_slots(site, old, writes):
+    if is_plain_sum and (site.rounds_to_half or site.ends_in_half) and _sum_in_slots(site, old, writes):
         return
     target = out if new.dtype == out.dtype and reduce != "mean" else site.temporary(new.dtype)
     if target is not base:
@@ -75,7 +75,7 @@ def _scatter(site: Site, base: View, writes: Writes, reduce: str | None = None, 
 
 
 def _sum_in_slots(site: Site, old: Value, writes: Writes) -> bool:
-    """If few rows of a large 16-bit result get terms, as in an embedding's gradient, only those get fp32 sums.
+    """If few rows of a result that ends in 16 bits get terms, as in an embedding's gradient, only those get fp32 sums.
 
     A row's slot is the position of any one of the indices that name it. All other rows share one slot of zeros.
     """

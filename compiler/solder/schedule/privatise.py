@@ -30,7 +30,8 @@ def _privatised(kernel: Kernel, position: int) -> list[Kernel]:
     (scatter,) = kernel.stores
     assert isinstance(scatter, Scatter)
     result = scatter.view
-    elements = max(result.numel.hint, 1)
+    if not (elements := result.numel.static):  # A later call's result might be far too large to copy.
+        return [kernel]
     collisions = kernel.points // elements
     count = next_power_of_2(min(collisions // _COLLISIONS_LEFT, _MAX_ELEMENTS // elements, _MAX_COPIES))
     if scatter.op != "add" or collisions < _MIN_COLLISIONS or count < 2:
