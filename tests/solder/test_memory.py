@@ -14,7 +14,8 @@ def allocated_bytes(evaluator):
 
 
 def convolution_inputs():
-    return torch.randn(2, 8, 6, 6), torch.randn(8, 8, 3, 3) / 8
+    """In fp64, which is not copied to channels-last."""
+    return torch.randn(2, 8, 6, 6).double(), torch.randn(8, 8, 3, 3).double() / 8
 
 
 def convolve(x, weight):
@@ -50,7 +51,7 @@ def read_by_a_later_call(x, weight):
 
 def aliased(x, weight):
     y = convolve(x, weight)
-    return y.view(torch.int32).view(torch.float32), y.relu()
+    return y.view(torch.int64).view(torch.float64), y.relu()
 
 
 @pytest.mark.parametrize("rung", ["evaluator", "cpp"])
