@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.solder.rungs import DEVICES, Evaluator, assert_same, check_gradients, duplicate
+from tests.solder.rungs import DEVICES, Evaluator, assert_same, check_gradients, duplicate, every_rung
 
 
 def channels_last(*shape):
@@ -185,3 +185,8 @@ def test_such_an_update_has_eagers_gradient_and_is_not_autocast(method):
     inputs = torch.randn(4, 4).T.requires_grad_(), torch.randn(4, 4), torch.randperm(4)
     results = (one(*inputs) for one in (torch.compile(program, backend="solder", fullgraph=True), program))
     torch.testing.assert_close(*([one, torch.autograd.grad(one.sum(), inputs[0])] for one in results))
+
+
+@every_rung
+def test_an_expanded_result_takes_any_gradient(rung):
+    check_gradients(lambda x: [(x + 1).expand(3, -1), x.t() * 2], torch.randn(1, 5), rung=rung)

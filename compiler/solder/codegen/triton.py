@@ -290,9 +290,9 @@ def _mixes_bytes_with_wider_stores(kernel: Kernel) -> bool:
 
 def _to_fp8(x: str, dtype: torch.dtype) -> str:
     """The GPU's conversion saturates. The bounds are the midpoints between the largest number and the next code."""
-    if dtype == torch.float8_e5m2:  # The next code is infinity.
-        bits = f"{x}.to(tl.float8e5).to(tl.uint8, bitcast=True) + (tl.abs({x}) >= 61440).to(tl.uint8)"
-        return f"({bits}).to(tl.float8e5, bitcast=True)"
+    if dtype == torch.float8_e5m2:  # Adding 1 to the code would be shorter, but Triton 3.6 miscompiles that.
+        infinity = f"tl.where({x} < 0, 0xFC, 0x7C).to(tl.uint8).to(tl.float8e5, bitcast=True)"
+        return f"tl.where(tl.abs({x}) >= 61440, {infinity}, {x}.to(tl.float8e5))"
     in_range = x if E4M3_SATURATES else f'tl.where(tl.abs({x}) > 464, float("nan"), {x})'
     return f"{in_range}.to(tl.float8e4nv)"
 

@@ -1,4 +1,7 @@
-"""Makes a 1-D convolution a 2-D one of a single row, as ATen takes only those with channels last."""
+"""Makes a 1-D convolution a 2-D one of a single row, as ATen takes only those with channels last.
+
+Only in 16 bits. In fp32 the library would then round to TF32, where for eager it often does not.
+"""
 
 import operator
 from typing import Any
@@ -8,6 +11,7 @@ from torch import fx
 
 from solder.frontend.convolution import Convolution
 from solder.frontend.editing import Editor, example
+from solder.ir.dtypes import HALVES
 
 aten = torch.ops.aten
 _ROW = 2
@@ -16,7 +20,7 @@ _ROW = 2
 def convolve_sequences_as_images(graph: fx.Graph) -> None:
     for node in list(graph.nodes):
         layer = Convolution.match(node, on_cpu=False)
-        if layer and layer.x.dim() == 3 and layer.uses_tensor_cores and not (layer.is_depthwise or layer.is_matmul):
+        if layer and layer.x.dim() == 3 and layer.x.dtype in HALVES and not (layer.is_depthwise or layer.is_matmul):
             _as_image(node, layer)
 
 

@@ -138,6 +138,8 @@ def gradient_layouts(module: fx.GraphModule) -> Any:
 
 def _may_overlap(x: Tensor) -> bool:
     shape, strides = _described((x.shape, x.stride()))
+    if any(strides[dim] == 0 for dim in _order(x)):
+        return True
     return any(strides[outer] < strides[inner] * shape[inner] for outer, inner in pairwise(_order(x)))
 
 
