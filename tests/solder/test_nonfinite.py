@@ -51,3 +51,12 @@ def test_an_infinity_spreads_as_in_eager(width, rung):
     x[:3, 2] = torch.tensor(NONFINITE)
     check_own(lambda x: F.rms_norm(x, [width]), x, rung=rung)
     check_gradients(lambda x: [F.soft_margin_loss(x, torch.ones_like(x))], x, rung=rung)
+
+
+@every_rung
+def test_an_infinite_weight_does_not_meet_a_sequences_padding(rung):
+    def program(x, weight):
+        return F.conv1d(x, weight, padding=1, groups=2)
+
+    weight = torch.tensor([[[math.inf, 1, 1]], [[1, 1, -math.inf]]])
+    check_own(program, torch.ones(2, 2, 5), weight, rung=rung)

@@ -115,8 +115,9 @@ class Convolution:
 
     @property
     def allows_channels_last(self) -> bool:
-        """ATen makes the operands of a 1-D convolution contiguous."""
-        return (self.on_cpu or self.uses_tensor_cores) and self.x.dim() > 3
+        """ATen makes the operands of a 1-D convolution contiguous. With one channel a CPU has nothing to gain."""
+        pays = self.size(0, 2) > 1 if self.on_cpu else self.uses_tensor_cores
+        return pays and self.x.dim() > 3
 
     @property
     def has_few_channels(self) -> bool:

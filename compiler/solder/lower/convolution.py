@@ -14,8 +14,9 @@ from solder.ir.effects import UNIQUE, Scatter
 from solder.ir.index import ONE, ZERO, Index, Shape, as_index, ceil_div, variable, volume
 from solder.ir.mask import ALWAYS, Mask, in_bounds
 from solder.ir.memory import View, dense_buffer
+from solder.ir.node import find
 from solder.ir.program import axes_of
-from solder.ir.values import TRUE, Reduce, Value, const, load, mask_value, where
+from solder.ir.values import TRUE, Load, Reduce, Value, const, load, mask_value, where
 from solder.ir.windows import sum_of_products
 from solder.lower.rule import Site, lowers, static
 
@@ -60,6 +61,9 @@ def _define_sum(site: Site, element: Value, factor: Value, window: Shape, bias: 
     over = axes_of(window)
     total: Value = Reduce(element.dtype, "add", element * factor)
     if not over or (site.out.rank == 3 and static(volume(over)) <= MAX_INLINED_TAPS):
+        if site.out.rank == 3:  # An infinite weight must not meet the padding.
+            inside = next((one.mask for one in find(Load, [element])), ALWAYS)
+            factor = where(mask_value(inside), factor, 0)
         total, over = sum_of_products((element, factor), over), ()
     site.define(site.out, total + load(bias, [site.index[1]]).widened() if bias else total, over)
 
