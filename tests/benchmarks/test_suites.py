@@ -94,7 +94,8 @@ def test_eight_bit_operands_are_laid_out_as_cuda_requires(case):
 def test_the_preview_of_training_has_the_backward_pass():
     case = replace(models.track_resnet_training.case, passes=("both",))
     names = [launch.name for launch in case.preview(case, "solder", "cpu")]
-    assert names.count("aten.convolution_backward.default") == names.count("aten.convolution.default") == 2
+    assert names.count("aten.convolution.default") == 2
+    assert names.count("aten.convolution_backward.default") == 4  # The input's gradient and the weight's are apart.
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
