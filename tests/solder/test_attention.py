@@ -274,6 +274,20 @@ def test_both_passes_have_the_same_scores_if_only_one_is_fused(program, forward,
     q, k, v = operands(70, 90)
     evaluator = check_attention(program, q * 16, k, v, rung=rung, gradients=True)
     assert not evaluator or len(fused(evaluator)) == (1 if forward else 2)
+    if evaluator:  # As an ordinary reduction, a product of scores takes ten times as long.
+        assert all(kernel.template or kernel.points < 2 * 4 * 70 * 90 * 32 for kernel in evaluator.kernels)
+
+
+@every_rung
+def test_a_bias_from_a_table_leaves_the_backward_pass_fused(rung):
+    def program(q, k, v, table, places):
+        return (programs.scaled(q, k) + table[places].permute(2, 0, 1)).softmax(-1) @ v
+
+    table, places = torch.randn(13, 4, dtype=torch.bfloat16, requires_grad=True), torch.randint(13, (49, 49))
+    evaluator = check_attention(program, *operands(49, 49), table, places, rung=rung, gradients=True)
+    if evaluator:
+        products = [dot for kernel in fused(evaluator) for dot in kernel.dots if {*dot.over} == {*kernel.reduced}]
+        assert len(products) == 4  # The output, and three gradients.
 
 
 PARTLY_FUSED = {

@@ -48,13 +48,16 @@ class Producers:
             if isinstance(step, Kernel | Matmul) and self.is_pure(step, position, program):
                 self._add(step)
 
-    def is_pure(self, step: Step, position: int, program: Program) -> bool:
-        """Whether the step gives the same if it runs later, up to the horizon."""
+    def can_wait(self, step: Step, position: int, program: Program) -> bool:
+        """Whether the step gives the same if it runs later, up to the horizon, with the steps that use its results."""
         if not isinstance(step, Kernel | Matmul) or not program.external.isdisjoint(step.writes):
             return False
-        kernel = _kernel_of(step)
-        is_only_writer = all(len(self.uses.writers[buffer.root]) == 1 for buffer in kernel.writes)
-        return is_only_writer and not self.uses.is_stale(kernel, position, self.horizon)
+        return not self.uses.is_stale(_kernel_of(step), position, self.horizon)
+
+    def is_pure(self, step: Kernel | Matmul, position: int, program: Program) -> bool:
+        """Whether it can wait, and nothing else writes its results."""
+        is_only_writer = all(len(self.uses.writers[buffer.root]) == 1 for buffer in step.writes)
+        return is_only_writer and self.can_wait(step, position, program)
 
     def _add(self, step: Kernel | Matmul) -> None:
         kernel = _kernel_of(step)

@@ -92,8 +92,8 @@ def _find_between(
         first = min(positions[step] for step in attention.replaced)
         for position in range(first, positions[attention.replaced[-1]]):
             step = program.steps[position]
-            if not late.isdisjoint(step.reads):
-                if not producers.is_pure(step, position, program):
+            if not late.isdisjoint((*step.reads, *step.writes)):
+                if not producers.can_wait(step, position, program):
                     return False
                 late.update(step.writes)
         return late.isdisjoint(load.view.buffer for load in find(Load, attention.stores))

@@ -30,7 +30,18 @@ def _product(
         raise Unsupported
     if any(left.dtype != right.dtype and left.dtype not in FP8 for left, right in products):
         raise Unsupported  # Tracing lets this pass, and ATen has the message for it.
-    *batch, row, column = site.index
+    site.steps.append(_either(site.name, site.out, products, calls, finish, bias))
+
+
+def _either(
+    name: str,
+    out: View,
+    products: Sequence[tuple[View, View]],
+    calls: Sequence[Call],
+    finish: Callable[[Value], Value],
+    bias: View | None,
+) -> Matmul:
+    *batch, row, column = out.index
     k_axes = tuple(Var(left.shape[-1], f"k{number or ''}", True) for number, (left, _) in enumerate(products))
     operands = tuple(
         (load(left, [*batch, row, k_axis.index]), load(right, [*batch, k_axis.index, column]))
@@ -38,9 +49,14 @@ def _product(
     )
     value = finish(Dot(arithmetic_type(products[0][0].dtype), operands, k_axes))
     # A template needs a row axis and a column axis even if their size is 1.
-    axes = tuple(Var(size, f"i{dim}", False) for dim, size in enumerate(site.out.shape))
-    kernel = replace(define(site.out, value, site.name, k_axes), axes=axes)
-    site.steps.append(Matmul(site.name.lstrip("_"), tuple(products), bias, kernel, tuple(calls)))
+    axes = tuple(Var(size, f"i{dim}", False) for dim, size in enumerate(out.shape))
+    kernel = replace(define(out, value, name, k_axes), axes=axes)
+    return Matmul(name.lstrip("_"), tuple(products), bias, kernel, tuple(calls))
+
+
+def plain_product(out: View, left: View, right: View) -> Matmul:
+    name = "bmm" if out.rank == 3 else "mm"
+    return _either(name, out, [(left, right)], [library_call(name, out, left, right)], lambda total: total, None)
 
 
 def library_call(name: str, out: View, *arguments: Any, out_dtype: Sequence[torch.dtype] = (), **keywords: Any) -> Call:
