@@ -117,6 +117,10 @@ def _segment(model: nn.Module, field: str) -> Step:
 
 
 def _train_images(model: nn.Module) -> Step:
+    # With half of each ReLU's inputs below 0, a random ResNet's gradients in bfloat16 are only rounding errors.
+    for norm in model.modules():
+        if isinstance(norm, nn.BatchNorm2d):
+            nn.init.constant_(norm.bias, 2)
     images = _images(model, 32, 224)
     labels = torch.randint(1000, (len(images),))
     return Step(model, lambda run: functional.cross_entropy(run(images).float(), labels), model, trains=True)

@@ -23,6 +23,7 @@ from solder.frontend.layout import choose_layouts
 from solder.frontend.onednn import use_onednn
 from solder.frontend.pooling import narrow_pool_indices
 from solder.frontend.precision import mark_what_ends_in_half
+from solder.frontend.rotary import roll_rotated_halves
 from solder.frontend.routing import simplify_routing
 from solder.ir.node import leaves
 from solder.ir.printer import format_program
@@ -53,6 +54,8 @@ from solder.target import Target, device_target
 from solder.template.choose import choose
 from solder.tune import should_autotune, tune_tiles
 
+_GPU_PASSES = ("privatise", "partial_sums", "reverse_grid", "combine", "donate", "streaming")
+
 
 def stages(program: Program, target: Target, options: Options) -> Iterator[tuple[str, Program]]:
     """The program after each pass, verified. The last one is ready to print."""
@@ -60,24 +63,25 @@ def stages(program: Program, target: Target, options: Options) -> Iterator[tuple
         "lower": lambda lowered: lowered,
         "attention": partial(fuse_attention, target=target, options=options),
         "inline": partial(inline, target=target),
-        "privatise": partial(privatise_scatters, target=target),
+        "privatise": privatise_scatters,
         "partial_sums": partial(sum_columns_by_rows, target=target),
         "split": partial(split_reductions, target=target),
         "matmul": lambda split: choose(split, find_matmuls(split, target, options), target, options),
         "cse": eliminate_duplicates,
         "fuse": partial(fuse, target=target),
         "tile": partial(tune_tiles if should_autotune(options, target) else tile, target=target),
-        "reverse_grid": reverse_for_l2 if target.language == "triton" else lambda tiled: tiled,
+        "reverse_grid": reverse_for_l2,
         "size_variants": partial(add_size_variants, target=target),
         "overwrite": overwrite_operands,
         "combine": partial(combine, target=target),
-        "donate": overwrite_donated if target.language == "triton" else lambda restricted: restricted,
-        "streaming": stream_last_reads if target.language == "triton" else lambda combined: combined,
+        "donate": overwrite_donated,
+        "streaming": stream_last_reads,
         "memory": plan_memory,
     }
     verified = None
     for name, run in passes.items():
-        program = run(program)
+        if target.language == "triton" or name not in _GPU_PASSES:
+            program = run(program)
         if program is not verified and (problem := next(violations(program), None)):
             raise CompileError(f"internal error: after the pass {name!r}, {problem}")
         verified = program
@@ -99,6 +103,7 @@ def rewrite_graph(graph: GraphModule, target: Target, options: Options) -> None:
             spell_out_decoding(graph)
         chunk_losses(graph)
         simplify_routing(graph)
+        roll_rotated_halves(graph)
     choose_layouts(graph, on_cpu=target.language != "triton")
     mark_what_ends_in_half(graph)
 

@@ -345,3 +345,10 @@ def test_a_masked_load_keeps_its_address_while_an_outer_loop_runs():
         return list(x.sort(dim=0, descending=True, stable=True))
 
     check(program, whole(17, 6, 13, dtype=torch.int32)[:, :5, :12], rung="cpp", tolerance=0)
+
+
+def test_a_boundary_that_depends_on_data_splits_no_loop():
+    def row_of(x, diagonal, row):
+        return x.diagonal_scatter(diagonal, -1, 1, 0)[None, row % 17]
+
+    check(row_of, whole(17, 33), whole(17), torch.tensor([3]), rung="cpp", tolerance=0)

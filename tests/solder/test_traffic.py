@@ -224,3 +224,18 @@ def test_an_embeddings_gradient_has_no_table_in_fp32(monkeypatch):
     monkeypatch.setattr(scatter, "_MIN_SPARED", 1)
     program = backward_program(partial(F.embedding, torch.tensor([7, 8])), whole(50, 9, dtype=BF16))
     assert {one.size.static for k in program.kernels for one in k.writes if one.dtype == torch.float32} == {3 * 9}
+
+
+def scaled_then_pooled(x, scale):
+    return F.max_pool2d(x * scale[:, None, None], 3, 2, 1)
+
+
+@every_rung
+def test_a_channels_scale_meets_no_padding(rung):
+    scale = torch.tensor([2, -1, float("inf"), float("nan")])
+    check_own(scaled_then_pooled, whole(3, 4, 11, 12), scale, rung=rung, tolerance=0)
+
+
+def test_a_channels_scale_is_loaded_once_for_all_taps():
+    (kernel,) = scheduled(scaled_then_pooled, whole(3, 4, 11, 12), whole(4)).kernels
+    assert sum(load.view.buffer.size.static == 4 for load in kernel.loads) == 1

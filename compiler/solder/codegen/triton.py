@@ -1,22 +1,23 @@
 """Prints an elementwise kernel or a reduction as Triton."""
 
-import math
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from functools import partial
 from itertools import islice
 
 import torch
 
 from solder.codegen.emitter import Emitter, ReductionLoop, kernel_name, reduction_loops
-from solder.ir.dtypes import DTYPES, E4M3_SATURATES, FP8
+from solder.codegen.triton_values import conversion, divide_by_shared, has_exact_reciprocal, literal
+from solder.ir.dtypes import DTYPES
 from solder.ir.effects import ATOMICS, Access, Check, Effect, Scatter, Store
 from solder.ir.index import Var, ceil_div
 from solder.ir.mask import ALWAYS
 from solder.ir.node import Node, walk
-from solder.ir.ops import OPS, ROUND_TO_BF16, instruction, spell
+from solder.ir.ops import OPS, spell
 from solder.ir.program import Kernel
 from solder.ir.tiling import TritonTiling
-from solder.ir.values import TRUE, Apply, Cast, Const, IndexValue, Indirect, Load, Reduce, Scan, Value, identity
+from solder.ir.values import TRUE, Apply, Cast, Const, IndexValue, Indirect, Load, Reduce, Scan, Value, const, identity
 
 _MAX_LOADS_IN_FLIGHT = 16
 
@@ -105,9 +106,8 @@ class TritonEmitter(Emitter):
             if axis.size.static and axis.size.static % 4 and not self.tiling.peel_full_blocks:
                 # The mask prevents vectorising. Unless told so, Triton still gives each thread a run of neighbours.
                 lanes = f"tl.multiple_of({lanes}, {2 - axis.size.static % 2})"
-            elif _mixes_bytes_with_wider_stores(self.kernel):
-                # Runs of 16 would suit only the bytes, and the values would change threads through shared memory.
-                lanes = f"tl.multiple_of({lanes}, 8)"
+            elif self.tiling.longest_run:
+                lanes = f"tl.multiple_of({lanes}, {self.tiling.longest_run})"
             lanes += self.index_cast
             if len(self.tile) > 1:
                 lanes += f"[{', '.join(':' if other is axis else 'None' for other in self.tile)}]"
@@ -243,25 +243,6 @@ class TritonEmitter(Emitter):
     def _is_shared(self, divisor: Value, x: Value) -> bool:
         return bool(self.tile) and self.tile[-1] in x.free - divisor.free and not self.kernel.template
 
-    def _divide_by_shared(self, x: str, divisor: str) -> str:
-        """Markstein's quotient from one reciprocal, in half the instructions of a division.
-
-        It is correctly rounded unless `x` or the result is under 2^-100, where the last bit may differ.
-        The scale makes the divisor positive, which keeps a zero's sign, and keeps its reciprocal a normal number.
-        """
-
-        def let(text: str) -> str:
-            return self.let("d", torch.float32, text)
-
-        size = let(f"tl.abs({divisor})")
-        scale = let(f"tl.where({size} > 2.0**100, 2.0**-64, tl.where({size} < 2.0**-100, 2.0**64, 1.0))")
-        size = let(f"{size} * {scale}")
-        minus_reciprocal = let(f"tl.div_rn(-1.0, {size})")
-        minus_x = let(f"{x} * tl.where({divisor}.to(tl.int32, bitcast=True) < 0, {scale}, -{scale})")
-        rough = let(f"{minus_x} * {minus_reciprocal}")
-        refined = let(f"tl.fma(tl.fma({rough}, {size}, {minus_x}), {minus_reciprocal}, {rough})")
-        return f"tl.where({refined} == {refined}, {refined}, {rough})"  # An infinity makes the remainder NaN.
-
     def value(self, value: Value) -> str:
         match value:
             case Const():
@@ -270,31 +251,14 @@ class TritonEmitter(Emitter):
                 return f"{self.grouped(value.index)}.to({DTYPES[value.dtype].triton})"
             case Load():
                 return self.load(value, value.free)
-            case Cast(operand=Cast(dtype=torch.bfloat16, operand=exact)):
-                return instruction(ROUND_TO_BF16).format(self.names[exact])
-            case Cast() if value.dtype in FP8:
-                return _to_fp8(self.names[value.operand], value.dtype)
             case Cast():
-                return f"{self.names[value.operand]}.to({DTYPES[value.dtype].triton})"
+                return conversion(value, self.names)
+            case Apply(op="div", operands=(x, Const() as divisor)) if has_exact_reciprocal(divisor):
+                return f"{self.names[x]} * {literal(const(1 / divisor.number, x.dtype))}"
             case Apply(op="div", dtype=torch.float32, operands=(x, divisor)) if self._is_shared(divisor, x):
-                return self._divide_by_shared(self.names[x], self.names[divisor])
+                return divide_by_shared(self.names[x], self.names[divisor], partial(self.let, "d", value.dtype))
         assert isinstance(value, Apply)
         return spell(OPS[value.op].triton, value.operands[-1].dtype, *(self.names[item] for item in value.operands))
-
-
-def _mixes_bytes_with_wider_stores(kernel: Kernel) -> bool:
-    whole = [one for one in kernel.accesses if one.address.free.issuperset(kernel.every_axis)]
-    has_wider_store = any(isinstance(one, Store) and one.view.dtype.itemsize > 1 for one in whole)
-    return not kernel.template and has_wider_store and any(one.view.dtype.itemsize == 1 for one in whole)
-
-
-def _to_fp8(x: str, dtype: torch.dtype) -> str:
-    """The GPU's conversion saturates. The bounds are the midpoints between the largest number and the next code."""
-    if dtype == torch.float8_e5m2:  # Adding 1 to the code would be shorter, but Triton 3.6 miscompiles that.
-        infinity = f"tl.where({x} < 0, 0xFC, 0x7C).to(tl.uint8).to(tl.float8e5, bitcast=True)"
-        return f"tl.where(tl.abs({x}) >= 61440, {infinity}, {x}.to(tl.float8e5))"
-    in_range = x if E4M3_SATURATES else f'tl.where(tl.abs({x}) > 464, float("nan"), {x})'
-    return f"{in_range}.to(tl.float8e4nv)"
 
 
 def _combine(reduction: Reduce | Scan, first: str, second: str) -> str:
@@ -303,12 +267,3 @@ def _combine(reduction: Reduce | Scan, first: str, second: str) -> str:
 
 def _identity(reduction: Reduce | Scan, shape: str = "[]") -> str:
     return literal(identity(reduction.op, reduction.dtype), shape)
-
-
-def literal(constant: Value, shape: str = "[]") -> str:
-    assert isinstance(constant, Const)
-    dtype = DTYPES[constant.dtype].triton
-    if constant.literal == "-0.0":  # Triton would make this +0.
-        return f"tl.full({shape}, 0.0, {dtype}) * -1.0"
-    number = constant.literal if math.isfinite(constant.number) else f'float("{constant.literal}")'
-    return f"tl.full({shape}, {number}, {dtype})"

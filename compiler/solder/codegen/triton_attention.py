@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import torch
 
 from solder.codegen.emitter import tma_descriptors
-from solder.codegen.triton import TritonEmitter, literal
+from solder.codegen.triton import TritonEmitter
+from solder.codegen.triton_values import literal
 from solder.ir.effects import Effect
 from solder.ir.index import Var, ceil_div, volume
 from solder.ir.node import Lookup, Node, find, rewrite
@@ -91,8 +92,7 @@ class AttentionEmitter(TritonEmitter):
         return f"{self._sum(self._sum('tl.where(fits, 0.0, 1.0)'), axis=0)} > 0"
 
     def _sum(self, terms: str, axis: int = 1) -> str:
-        self.combiners["add_fp32"] = "a + b"
-        return f"tl.reduce({terms}, {axis}, add_fp32)"
+        return f"tl.reduce({terms}, {axis}, {self.combiner('add', torch.float32)})"
 
     def _head(self, node: Node) -> Var:
         """The inner axis that a node varies with. A row's statistic has none, and any will do."""

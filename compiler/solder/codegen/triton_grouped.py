@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from solder.codegen.emitter import tma_descriptors
-from solder.codegen.triton import TritonEmitter, literal
+from solder.codegen.triton import TritonEmitter
+from solder.codegen.triton_values import literal
 from solder.ir.index import Var, ceil_div
 from solder.ir.mask import ge_zero
 from solder.ir.node import find
@@ -24,7 +25,7 @@ class GroupedEmitter(TritonEmitter):
         (self.group,) = (dot for dot in kernel.dots if dot.over == kernel.inner)
         self.accumulators = {dot: self.fresh("acc") for dot in kernel.dots if dot is not self.group}
         self.across = self.grouped(ceil_div(self.columns.size, self.blocks[self.columns]))
-        self.combiners["add"] = "a + b"
+        self.add = self.combiner("add", self.group.dtype)
 
     def body(self) -> None:
         self._count_tiles()
@@ -35,7 +36,7 @@ class GroupedEmitter(TritonEmitter):
             self._epilogue()
         # The rows after the last group have no product, but their epilogue may give them a value.
         height, size = self.blocks[self.rows], self.grouped(self.rows.size)
-        self.line(f"rest = {_sum(f'{self.groups.name} == {self.groups.size.hint - 1}', 'ends')}")
+        self.line(f"rest = {self._sum(f'{self.groups.name} == {self.groups.size.hint - 1}', 'ends')}")
         with self._each_tile(f"(({size} - rest + {height - 1}) // {height})", flatten=False):
             self.line(f"top = rest + program // {self.across} * {height}")
             self.line(f"left = program % {self.across} * {self.blocks[self.columns]}")
@@ -54,8 +55,8 @@ class GroupedEmitter(TritonEmitter):
         for name, offsets in (("firsts", firsts), ("ends", ends)):
             self.line(f"{name} = tl.minimum(tl.maximum({self.names[offsets]}, 0), {size})")
         self.line(f"counts = (tl.maximum(ends - firsts, 0) + {height - 1}) // {height}")
-        self.line("before = tl.associative_scan(counts, 0, add) - counts")
-        self.line(f"row_tiles = tl.reduce(counts, 0, add){self.index_cast}")
+        self.line(f"before = tl.associative_scan(counts, 0, {self.add}) - counts")
+        self.line(f"row_tiles = tl.reduce(counts, 0, {self.add}){self.index_cast}")
 
     @contextmanager
     def _each_tile(self, row_tiles: str, flatten: bool) -> Iterator[None]:
@@ -71,9 +72,9 @@ class GroupedEmitter(TritonEmitter):
         self.line(f"left = within // height * {self.blocks[self.columns]}")
         self.line("place = first_row + within % height - before")
         self.line("is_own = (place >= 0) & (place < counts)")
-        self.line(f"group = {_sum('is_own', self.groups.name)}.to(tl.int32)")
-        self.line(f"top = {_sum('is_own', f'firsts + place * {self.blocks[self.rows]}')}")
-        self.line(f"bottom = {_sum('is_own', 'ends')}")
+        self.line(f"group = {self._sum('is_own', self.groups.name)}.to(tl.int32)")
+        self.line(f"top = {self._sum('is_own', f'firsts + place * {self.blocks[self.rows]}')}")
+        self.line(f"bottom = {self._sum('is_own', 'ends')}")
 
     def _start_tile(self, group: str, bottom: str) -> None:
         self.tile = [self.rows, self.columns]
@@ -117,6 +118,5 @@ class GroupedEmitter(TritonEmitter):
         self.names.update(self.accumulators.items())
         self.emit_effects(list(self.kernel.effects))
 
-
-def _sum(condition: str, terms: str) -> str:
-    return f"tl.reduce(tl.where({condition}, {terms}, 0), 0, add)"
+    def _sum(self, condition: str, terms: str) -> str:
+        return f"tl.reduce(tl.where({condition}, {terms}, 0), 0, {self.add})"

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import torch
 
 from solder.codegen.emitter import tma_descriptors
-from solder.codegen.triton import TritonEmitter, literal
+from solder.codegen.triton import TritonEmitter
+from solder.codegen.triton_values import literal
 from solder.ir.dtypes import FP8
 from solder.ir.effects import Access, Store
 from solder.ir.index import Index, Var, ceil_div, product

@@ -5,8 +5,8 @@ Tensor cores take only their first operand from registers. A prologue on the rig
 
 import torch
 
-from solder.codegen.triton import literal
 from solder.codegen.triton_matmul import MatmulEmitter
+from solder.codegen.triton_values import literal
 from solder.ir.dtypes import DTYPES, HALVES
 from solder.ir.index import Var, as_index, ceil_div
 from solder.ir.node import find

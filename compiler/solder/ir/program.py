@@ -133,6 +133,9 @@ class Kernel:
         assert self.tiling
         return dict(zip(self.every_axis, self.tiling.blocks, strict=True))
 
+    def runs_over_every_axis(self, access: Access) -> bool:
+        return access.address.free.issuperset(self.every_axis)
+
     def reads_only_where_it_writes(self, buffer: Buffer, store: Store) -> bool:
         """Whether `store` may overwrite `buffer`: no point reads an element that another point writes."""
         loads = [load for load in self.loads if load.view.buffer.root is buffer.root]

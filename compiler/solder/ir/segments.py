@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from solder.ir.index import ZERO, FloorDiv, Index, Mod, Var, as_index, nonnegative, within
 from solder.ir.mask import NEVER, Mask, ge_zero
-from solder.ir.node import Lookup, N, Node, rewrite
+from solder.ir.node import Lookup, N, Node, find, rewrite
 from solder.ir.values import Apply, Const, IndexValue, Indirect, Value
 
 _EXTREMA = ("maximum", "minimum")
@@ -25,6 +25,8 @@ def boundary_of(condition: Index, axis: Var) -> Boundary | None:
     if len(varying) != 1 or not (slope := condition.coefficient(varying[0]).static):
         return None
     atom, rest = varying[0], condition.uniform_part
+    if find(Indirect, [rest]):
+        return None
     position = -(rest // slope) if slope > 0 else rest // -slope + 1
     if atom is axis:
         return Boundary(position, slope > 0)

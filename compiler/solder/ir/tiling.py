@@ -38,6 +38,8 @@ class TritonTiling(Tiling):
     """Programmatic dependent launch: the kernel is launched while the previous one still runs, and waits for it."""
     peel_full_blocks: bool = False
     """Full blocks of the last axis skip the bounds mask, which at an unaligned size prevents vectorised accesses."""
+    longest_run: int = 0
+    """Unless this is 0, a thread takes at most so many neighbouring elements at once."""
     reverse_grid: bool = False
     """Program 0 takes the last block."""
     streamed: tuple[int, ...] = ()

@@ -10,11 +10,13 @@ from functools import cached_property
 import torch
 
 from solder.ir.dtypes import HALVES, SHORT_FLOATS, arithmetic_type, limits
-from solder.ir.index import ONE, ZERO, Bounded, Index, Shape, Var
+from solder.ir.index import ONE, ZERO, Bounded, Index, Shape, Var, volume, within
 from solder.ir.mask import ALWAYS, NEVER, Mask, ge_zero, in_bounds
 from solder.ir.memory import View
 from solder.ir.node import Lookup, N, Node, rewrite
 from solder.ir.ops import OPS, REDUCERS
+
+_MIN_REUSE = 64
 
 
 def _operator(op: str) -> Callable[[Value, Operand], Value]:
@@ -258,6 +260,8 @@ def cast(value: Value, dtype: torch.dtype) -> Value:
         return value.operand
     if isinstance(value, Cast) and source in HALVES and isinstance(value.operand, Const):
         return cast(const(_to_half(value.operand.number, source), torch.float32), dtype)
+    if isinstance(value, Cast) and source in HALVES and fits_in(value.operand, source):
+        return cast(value.operand, dtype)
     if isinstance(value, IndexValue) and source == torch.int64 and dtype != torch.bool:
         return index_value(value.index, dtype)
     if dtype == torch.bool:
@@ -270,6 +274,20 @@ def cast(value: Value, dtype: torch.dtype) -> Value:
     return Cast(dtype, value)
 
 
+def fits_in(single: Value, half: torch.dtype, depth: int = 6) -> bool:
+    """Whether rounding to 16 bits changes nothing, as the value only picks among such numbers or sets their signs."""
+    match single:
+        case Const():
+            return _to_half(single.number, half) == single.number
+        case Cast():
+            return single.operand.dtype == half
+        case Apply(op="maximum" | "minimum" | "where", operands=(*_, a, b)) if depth:
+            return fits_in(a, half, depth - 1) and fits_in(b, half, depth - 1)
+        case Apply(op="abs", operands=(x,)) | Apply(op="mul", operands=(x, Const(literal="-1.0"))) if depth:
+            return fits_in(x, half, depth - 1)
+    return False
+
+
 def apply(op: str, *operands: Operand) -> Value:
     """Plain numbers take the type of the values beside them."""
     dtype = next(operand.dtype for operand in reversed(operands) if isinstance(operand, Value))
@@ -278,6 +296,8 @@ def apply(op: str, *operands: Operand) -> Value:
         condition, chosen, otherwise = values
         if isinstance(condition, Const):
             return chosen if condition.number else otherwise
+        chosen = _given(condition, chosen)
+        values = condition, chosen, otherwise
         already_masked = isinstance(chosen, Load) and condition is mask_value(chosen.mask)
         if chosen is otherwise or (already_masked and otherwise is const(0, dtype)):
             return chosen
@@ -289,14 +309,32 @@ def apply(op: str, *operands: Operand) -> Value:
     return Apply(OPS[op].result(dtype), op, values)
 
 
+def _given(condition: Value, value: Value) -> Value:
+    """The value where the condition holds."""
+    match value:
+        case Apply(op="where", operands=(same, chosen, _)) if same is condition:
+            return chosen
+        case Cast(operand=Apply(op="where", operands=(same, chosen, _))) if same is condition:
+            return chosen.to(value.dtype)
+    return value
+
+
 def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
     return apply("where", condition, chosen, otherwise)
 
 
 def substitute(roots: Iterable[N], mapping: Mapping[Var, Index], mask: Mask = ALWAYS) -> tuple[N, ...]:
-    """Replace variables, all at once. Where the new indices can leave the old ranges, `mask` guards every load."""
+    """Replace variables, all at once. Where the new indices can leave the old ranges, `mask` guards the loads.
+
+    The results are undefined where it fails.
+    """
     if mask is ALWAYS and all(axis.index is index for axis, index in mapping.items()):
         return tuple(roots)
+
+    def is_small_and_in_range(load: Load) -> bool:
+        """As a channel's scale under each tap of a window. Without a mask, all taps share one load."""
+        is_small = volume(load.free).hint * _MIN_REUSE <= volume(mapping).hint
+        return is_small and all(within(mapping.get(axis, axis.index), axis.size) for axis in load.free)
 
     def rule(node: Node, new: Lookup) -> Node | None:
         if isinstance(node, Var):
@@ -304,7 +342,7 @@ def substitute(roots: Iterable[N], mapping: Mapping[Var, Index], mask: Mask = AL
         if isinstance(node, Dot):  # It follows an axis that is only renamed.
             renamed = (_as_variable(mapping.get(axis, axis.index)) or axis for axis in node.over)
             return node.rebuild(new).replace(over=tuple(renamed))
-        if isinstance(node, Load) and mask is not ALWAYS:
+        if isinstance(node, Load) and mask is not ALWAYS and not is_small_and_in_range(node):
             return load(node.view, [new(i) for i in node.index], new(node.mask) & mask)
         return None
 

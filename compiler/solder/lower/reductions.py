@@ -54,7 +54,8 @@ class Rows:
         x = self.element()
         mean = self.mean(x)
         lost = index_value(correction, x.dtype) if isinstance(correction, Index) else const(correction, x.dtype)
-        degrees_of_freedom = apply("maximum", index_value(self.length, x.dtype) - lost, 0)
+        count = index_value(self.length, x.dtype)
+        degrees_of_freedom = count if correction == 0 else apply("maximum", count - lost, 0)
         return mean, self.reduce("add", (x - mean) * (x - mean)) / degrees_of_freedom
 
     def finish(self, *values: Value) -> None:

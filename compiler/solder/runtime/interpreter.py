@@ -141,8 +141,10 @@ def _repairs() -> Iterator[None]:
     def dot(self: Any, left: Any, right: Any, *rest: Any) -> Any:
         return stock_dot(self, _widened(left), _widened(right), *rest)
 
-    def binary(self: Any, *operands: Any) -> Any:
-        result = stock_binary(self, *operands)
+    def binary(self: Any, left: Any, right: Any, op: Any) -> Any:
+        result = stock_binary(self, _widened(left), _widened(right), op)
+        if left.dtype.scalar == tl.bfloat16 and result.data.dtype != np.bool_:
+            return cast(self, result, tl.bfloat16)
         # A comparison keeps its operands' type, and broadcasting it would turn its bools into numbers.
         return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == np.bool_ else result
 

@@ -34,8 +34,6 @@ _ALIGNED_LENGTH = 16
 
 
 def combine(program: Program, target: Target) -> Program:
-    if target.language != "triton":
-        return program
     planner = _Planner(program, target)
     for position, step in enumerate(program.steps):
         planner.add(position, step)

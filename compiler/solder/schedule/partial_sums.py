@@ -25,8 +25,6 @@ _MIN_ROWS_PER_PROGRAM = 3  # With fewer, the partial sums move more bytes than a
 
 
 def sum_columns_by_rows(program: Program, target: Target) -> Program:
-    if target.language != "triton":
-        return program
     in_row_kernels = _touched_by_rows(program)
     steps: list[Step] = []
     for step in program.steps:
@@ -40,7 +38,7 @@ def sum_columns_by_rows(program: Program, target: Target) -> Program:
 
 
 def _whole_operands(kernel: Kernel) -> set[Buffer]:
-    return {one.view.buffer for one in kernel.loads if one.address.free.issuperset(kernel.every_axis)}
+    return {one.view.buffer for one in kernel.loads if kernel.runs_over_every_axis(one)}
 
 
 def _touched_by_rows(program: Program) -> dict[tuple[Index, Index], set[Buffer]]:

@@ -9,7 +9,6 @@ from solder.ir.program import Kernel, Program, Step, axes_of, define
 from solder.ir.values import Reduce, const, load
 from solder.schedule.loops import next_power_of_2
 from solder.schedule.traffic import footprint, in_memory_order
-from solder.target import Target
 
 _MIN_COLLISIONS = 512  # Fewer take less time than two more launches.
 _COLLISIONS_LEFT = 32
@@ -17,9 +16,7 @@ _MAX_COPIES = 1024
 _MAX_ELEMENTS = 1 << 20  # Of all copies together, which stay in L2.
 
 
-def privatise_scatters(program: Program, target: Target) -> Program:
-    if target.language != "triton":
-        return program
+def privatise_scatters(program: Program) -> Program:
     steps: list[Step] = []
     for position, step in enumerate(program.steps):
         steps += _privatised(step, position) if isinstance(step, Kernel) and step.may_collide else [step]

@@ -42,5 +42,5 @@ def _read_once(kernel: Kernel) -> list[Buffer]:
         and load.view.buffer not in kernel.writes
         and load.view.buffer.size.hint >= kernel.points
         and all(atom in kernel.every_axis for atom in load.address.children if atom.free)
-        and load.address.free == set(kernel.every_axis)
+        and kernel.runs_over_every_axis(load)
     ]

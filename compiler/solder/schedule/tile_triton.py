@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from solder.ir.effects import Store
 from solder.ir.index import Var, volume
 from solder.ir.node import find
 from solder.ir.program import Kernel
@@ -54,7 +55,7 @@ def triton_tilings(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     for candidate in candidates:
         if (candidate.axes, candidate.tiling) not in seen:
             seen.add((candidate.axes, candidate.tiling))
-            yield candidate
+            yield _with_runs_that_suit_all(candidate)
 
 
 def with_pdl(kernel: Kernel, target: Target) -> Kernel:
@@ -65,6 +66,15 @@ def _tiled(kernel: Kernel, blocks: tuple[int, ...], warps: int) -> Kernel:
     """Leading blocks are dropped if the kernel has fewer axes, as a reduction to a scalar does."""
     extra = len(blocks) - len(kernel.axes + kernel.reduced)
     return replace(kernel, tiling=TritonTiling(blocks[extra:], warps))
+
+
+def _with_runs_that_suit_all(kernel: Kernel) -> Kernel:
+    """Runs of 16 would suit only bytes. Beside wider stores, the values would change threads through shared memory."""
+    whole = list(filter(kernel.runs_over_every_axis, kernel.accesses))
+    has_wider_store = any(isinstance(one, Store) and one.view.dtype.itemsize > 1 for one in whole)
+    if has_wider_store and any(one.view.dtype.itemsize == 1 for one in whole):
+        return replace(kernel, tiling=replace(kernel.tiling_as(TritonTiling), longest_run=8))
+    return kernel
 
 
 def _peeled_if_unaligned(kernel: Kernel) -> Kernel:
