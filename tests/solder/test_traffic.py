@@ -239,3 +239,17 @@ def test_a_channels_scale_meets_no_padding(rung):
 def test_a_channels_scale_is_loaded_once_for_all_taps():
     (kernel,) = scheduled(scaled_then_pooled, whole(3, 4, 11, 12), whole(4)).kernels
     assert sum(load.view.buffer.size.static == 4 for load in kernel.loads) == 1
+
+
+def padding_mask(lengths):
+    return lengths.bool()[:, None, None, :] & (torch.arange(300, device=lengths.device) < 290)[:, None]
+
+
+@every_rung
+def test_a_mask_for_each_query_is_right(rung):
+    check_own(padding_mask, whole(5, 384, dtype=torch.int64), rung=rung)
+
+
+def test_the_queries_of_a_mask_share_its_loads():
+    (kernel,) = scheduled(padding_mask, whole(5, 384, dtype=torch.int64)).kernels
+    assert [kernel.blocks[axis] > 1 for axis in kernel.axes] == [False, True, True]

@@ -120,6 +120,11 @@ class Convolution:
         return pays and self.x.dim() > 3
 
     @property
+    def fills_a_channel_group(self) -> bool:
+        """With fewer channels both in and out, the tensor cores would multiply mostly padding."""
+        return max(self.size(0, 1), self.size(1, 2) * self.groups) >= CHANNEL_GROUP
+
+    @property
     def has_few_channels(self) -> bool:
         """As a network's first layer has, which reads the image."""
         is_plain = self.groups == max(self.dilation) == 1 and not self.transposed and self.x.dim() == 4
@@ -137,5 +142,5 @@ class Convolution:
 
 def channels_last_pays(forward: Sequence[Convolution]) -> bool:
     """The libraries' kernels need channels last, so each call would convert. The other forms gain less by it."""
-    layers = [one for one in forward if one.allows_channels_last]
+    layers = [one for one in forward if one.allows_channels_last and (one.on_cpu or one.fills_a_channel_group)]
     return len(layers) >= _MIN_LAYERS_TO_CONVERT or not all(one.is_depthwise or one.is_matmul for one in layers)

@@ -44,9 +44,10 @@ def choose_layouts(module: fx.GraphModule, on_cpu: bool) -> None:
     if not on_cpu:
         convolve_sequences_as_images(graph)
     convolutions = {node: found for node in graph.nodes if (found := Convolution.match(node, on_cpu))}
+    if convolutions or not on_cpu:
+        simplify_layers(graph)
     if not convolutions:
         return
-    simplify_layers(graph)
     pays = channels_last_pays([one for node, one in convolutions.items() if node.target is aten.convolution.default])
     layouts = _Layouts()
     for node in list(graph.nodes):

@@ -147,6 +147,7 @@ def _pointwise(kernel: Kernel, target: Target) -> Iterator[Kernel]:
         return
     yield from _stencil(kernel, target)
     yield from _pointwise_per_column(kernel, target)
+    yield from _pointwise_on_repeated_rows(kernel, target)
     yield from _pointwise_on_computed_rows(kernel, target)
     coalesced = not _has_uncoalesced_loads(kernel)
     if coalesced and _fills_gpu(_LARGE_BLOCK, kernel.points, target):
@@ -184,6 +185,18 @@ def _pointwise_per_column(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     is_aligned = inner.size.multiple_of(COLUMNS_PER_PROGRAM) and not _has_uncoalesced_loads(kernel)
     if outer and is_aligned and len(vectors) >= _MIN_COLUMN_VECTORS and _fills_gpu(2048, kernel.points, target):
         yield _tiled(collapse_axes(kernel, [outer, [inner]], []), (32, COLUMNS_PER_PROGRAM), warps=4)
+
+
+def _pointwise_on_repeated_rows(kernel: Kernel, target: Target) -> Iterator[Kernel]:
+    """As in a padding mask for each query: if most of what is loaded is the same in many rows, those share a tile."""
+    if len(kernel.axes) < 3 or not _fills_gpu(2 * _LARGE_BLOCK, kernel.points, target):
+        return
+    *outer, rows, inner = kernel.axes
+    repeated = (one for one in kernel.loads if inner in one.free and rows not in one.free and len(one.free) > 1)
+    whole = filter(kernel.runs_over_every_axis, kernel.accesses)
+    is_mostly_repeated = sum(one.dtype.itemsize for one in repeated) > 2 * sum(one.view.dtype.itemsize for one in whole)
+    if is_mostly_repeated and inner.size.multiple_of(128) and rows.size.hint >= 128:
+        yield _tiled(collapse_axes(kernel, [outer, [rows], [inner]], []), (1, 16, 128), warps=4)
 
 
 def _pointwise_on_computed_rows(kernel: Kernel, target: Target) -> Iterator[Kernel]:
