@@ -21,6 +21,8 @@ from solder.ir.windows import sum_of_products
 from solder.lower.rule import Site, lowers, static
 
 Steps = Sequence[int]
+# Larger windows are bound by arithmetic, of which this adds a third. They multiply the padding, as cuDNN's may.
+_MAX_TAPS_OFF_THE_PADDING = 9
 
 
 def _taps(counts: Iterable[Index | int]) -> Iterator[Shape]:
@@ -56,14 +58,18 @@ def _window(sizes: Iterable[Index]) -> Shape:
     return tuple(variable(f"r{dim}", size, is_reduced=True) for dim, size in enumerate(sizes))
 
 
+def _off_the_padding(factor: Value, element: Value) -> Value:
+    """An infinity times the padding's zero would be NaN."""
+    return where(mask_value(next((one.mask for one in find(Load, [element])), ALWAYS)), factor, 0)
+
+
 def _define_sum(site: Site, element: Value, factor: Value, window: Shape, bias: View | None = None) -> None:
     """As a reduction it keeps out of other kernels' loops. Only a short 1-D window is cheap enough to be inlined."""
     over = axes_of(window)
+    if static(volume(over)) <= _MAX_TAPS_OFF_THE_PADDING:
+        factor = _off_the_padding(factor, element)
     total: Value = Reduce(element.dtype, "add", element * factor)
     if not over or (site.out.rank == 3 and static(volume(over)) <= MAX_INLINED_TAPS):
-        if site.out.rank == 3:  # An infinite weight must not meet the padding.
-            inside = next((one.mask for one in find(Load, [element])), ALWAYS)
-            factor = where(mask_value(inside), factor, 0)
         total, over = sum_of_products((element, factor), over), ()
     site.define(site.out, total + load(bias, [site.index[1]]).widened() if bias else total, over)
 
@@ -100,7 +106,8 @@ def _weight_gradient(site: Site, gradient: View, x: View, weight: View, _bias: N
     element = load(gradient, at).widened()
     value = const(0, element.dtype)
     for tap in _taps(weight.shape[2:]):
-        term = element * _under_tap(x, at, tap, multiplier, *settings[:3])
+        under_tap = _under_tap(x, at, tap, multiplier, *settings[:3])
+        term = _off_the_padding(element, under_tap) * under_tap
         total = site.reduce("add", term, over, weight.shape[:1], [0], unroll=1)
         is_here = ALWAYS
         for i, t in zip(site.index[2:], tap, strict=True):
