@@ -1,0 +1,45 @@
+"""A scale factor that is too small to add an element, which ATen's kernels ignore in some modes and passes."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+import solder
+from tests.solder.rungs import DEVICES, assert_same, check
+
+RANKS = {"linear": [1], "bilinear": [2], "bicubic": [2], "trilinear": [3], "nearest": [1, 2, 3], "nearest-exact": [2]}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("mode", "rank"), [(mode, rank) for mode, ranks in RANKS.items() for rank in ranks])
+def test_results_and_gradients_are_eagers(mode, rank, device):
+    def resize(x):
+        factors = [(1.1, 0.6, 1.0), (1.1, 1.1, 1.1), (2.1, 2.1, 2.1)]
+        return [F.interpolate(x, scale_factor=one[:rank], mode=mode) for one in factors]
+
+    x = torch.randn(2, *(5, 7, 4)[:rank], 3, device=device).movedim(-1, 1).requires_grad_()
+    outcomes = []
+    for function in (torch.compile(resize, backend="solder", fullgraph=True), resize):
+        results = function(x)
+        gradient = torch.autograd.grad(results, x, [one.detach().cos() for one in results])
+        outcomes.append([results, [one.stride() for one in results], gradient])
+    assert_same(*outcomes, mode)
+
+
+def test_dynamic_sizes_come_to_a_length_that_stays():
+    first, *others = ([torch.randn(2, 3, length)] for length in (30, 4, 50, 7))
+    check(lambda x: F.interpolate(x, scale_factor=1.1, mode="linear"), *first, then=others, rung="cpp", dynamic=True)
+
+
+def test_inside_a_checkpoint():
+    def resize(x):
+        return F.interpolate(x, scale_factor=1.1)
+
+    check(lambda x: checkpoint(resize, x, use_reentrant=False), torch.randn(2, 3, 5, 7), rung="cpp")
+
+
+@pytest.mark.parametrize("factor", [0.5, 1.0, 1.5, 2.0, 3.1])
+def test_other_factors_get_a_kernel(factor):
+    report = solder.explain(lambda x: F.interpolate(x, scale_factor=factor) + 1, torch.randn(2, 3, 5, 7), arch="cpu")
+    assert report.fallbacks == []
