@@ -54,6 +54,16 @@ def test_an_infinity_spreads_as_in_eager(width, rung):
 
 
 @every_rung
+@pytest.mark.parametrize("loss", [F.soft_margin_loss, F.huber_loss])
+@pytest.mark.parametrize("target", [torch.float16, torch.float32, torch.int64])
+def test_a_loss_has_the_dtype_and_the_range_of_its_input(loss, target, rung):
+    def program(x, signs):
+        return [loss(x[:n], signs[:n], reduction=how) for how, n in [("none", 4), ("mean", 3), ("sum", 3)]]
+
+    check_own(program, torch.tensor([0.5, -2, 3, -12]).half(), torch.tensor([1, -1, -1, 1]).to(target), rung=rung)
+
+
+@every_rung
 def test_an_infinite_weight_does_not_meet_a_sequences_padding(rung):
     def program(x, weight):
         return F.conv1d(x, weight, padding=1, groups=2)

@@ -53,7 +53,6 @@ _NORMS = """
 _LOSSES = """
     binary_cross_entropy_backward binary_cross_entropy_with_logits huber_loss huber_loss_backward mse_loss
     mse_loss_backward multi_margin_loss nll_loss_forward nll_loss2d_forward smooth_l1_loss
-    soft_margin_loss
 """
 _MOVEMENT = """
     block_diag col2im diag_embed diagonal_backward embedding_dense_backward eye im2col
@@ -82,10 +81,12 @@ def decompositions(own_dropout: bool = True) -> dict[Any, Callable[..., Any]]:
         **foreach_decompositions(),
         **OWN_REWRITES,
         aten.grid_sampler_2d.default: grid_sample,
+        aten.soft_margin_loss.default: _soft_margin_loss,
         **({aten.native_dropout.default: dropout} if own_dropout else {}),
     }
     for op in (aten.logsumexp.default, aten._log_softmax.default, aten._safe_softmax.default):
         table[op] = partial(_unless_rows_may_be_empty, table[op])
+    table[aten.huber_loss.default] = partial(_in_dtype_of_input, table[aten.huber_loss.default])
     table[aten._fused_rms_norm.default] = partial(_rms_norm, table[aten._fused_rms_norm.default])
     return {
         **{op: partial(with_eager_layout, op, None) for op in MISTRACED},
@@ -121,6 +122,17 @@ def _rms_norm(rewrite: Callable[..., Any], x: Tensor, shape: list[int], *args: A
     if x.is_cuda and (x.dtype == torch.float64 or math.prod(map(Sizes.hint, shape)) % 4):
         x = x - (x - x).sum(list(range(-len(shape), 0)), keepdim=True)
     return rewrite(x, shape, *args, **kwargs)
+
+
+def _in_dtype_of_input(rewrite: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """torch's rule promotes the input to the target's dtype, which eager does not."""
+    return rewrite(x, *args, **kwargs).to(x.dtype)
+
+
+def _soft_margin_loss(x: Tensor, target: Tensor, reduction: int = 1) -> Tensor:
+    """Eager works in place on a copy of the input, so the target changes neither the dtype nor the shape."""
+    loss = (-x).mul(target.expand_as(x)).to(x.dtype).exp().log1p()
+    return loss if reduction == 0 else loss.mean() if reduction == 1 else loss.sum()
 
 
 def _update_of_expanded(op: Callable[..., Any], base: Tensor, *args: Any, **kwargs: Any) -> Any:
