@@ -19,7 +19,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
 import solder
-from solder.frontend import capture
+from solder.frontend import capture, tangents
 from solder.runtime import cache
 from tests.solder.fuzz.compare import Verdict, compare_seed
 from tests.solder.rungs import DEVICES, assert_same, duplicate, needs_gpu
@@ -281,6 +281,23 @@ def test_a_backward_pass_follows_the_settings_of_its_first_run(traces):
     assert traces.call_count == 2
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_backward_pass_under_new_settings_does_without_an_unused_gradient(dynamic, traces, monkeypatch):
+    def loss_and_logits(x, weight):
+        logits = (x @ weight)[1:]
+        return logits.logsumexp(-1).sum(), logits
+
+    monkeypatch.setattr(tangents, "MIN_BYTES", 1)
+    weight = torch.randn(3, 4, requires_grad=True)
+    for context, lengths in ((nullcontext, [6]), (SETTINGS["tf32"], [6, 9] if dynamic else [6])):
+        compiled = start(loss_and_logits, dynamic=dynamic)
+        for x in (torch.randn(length, 3) for length in lengths):
+            losses = [fn(x, weight)[0] for fn in (compiled, loss_and_logits)]
+            with context():
+                assert_same(*(torch.autograd.grad(loss, weight) for loss in losses), "the gradient")
+    assert traces.call_count == 1 and stored() == []
+
+
 def test_the_guards_that_compiling_added_are_stored(traces):
     def fill(x, n):
         return x.masked_fill(x > 0, n)
@@ -325,6 +342,37 @@ def test_a_stored_backward_pass_can_be_retained_and_inlined(traces):
         loss.backward()
     assert_same(x.grad, want, "the gradient")
     assert traces.call_count == 1
+
+
+def test_a_stored_backward_pass_is_inlined_with_its_constants(traces):
+    def scaled(x):
+        return (x * torch.tensor([1.0, 2, 3])).sin()
+
+    x = torch.randn(3, requires_grad=True)
+    check(scaled, x)
+    loss = start(scaled)(x).sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    assert_same([x.grad], torch.autograd.grad(scaled(x).sum(), x), "the gradient")
+    assert traces.call_count == 1
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "program"),
+    [
+        (torch, "layer_norm", lambda x: functional.layer_norm(x, (3,))),
+        (torch.Tensor, "softmax", lambda x: functional.softmin(x, 0)),
+        (torch.Tensor, "__matmul__", lambda x: x @ x),
+    ],
+)
+def test_a_replacement_for_what_torch_calls_is_seen(owner, name, program, monkeypatch):
+    original, x = getattr(owner, name), torch.randn(3, 3)
+    check(program, x)
+    for factor in (2, 3):
+        monkeypatch.setattr(owner, name, lambda *args, factor=factor: original(*args) * factor)
+        check(program, x)
+    check(torch.neg, x)
+    assert len(stored()) == (1 if name == "__matmul__" else 2)
 
 
 def allowed(factor):

@@ -7,8 +7,9 @@ import dataclasses
 import os
 import sys
 import types
-from collections.abc import Sequence
-from functools import partial, reduce
+from collections.abc import Iterable, Sequence
+from functools import cache, partial, reduce
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import torch
 from torch import Tensor, fx
 from torch.backends import cuda, cudnn, mkldnn, opt_einsum
 from torch.fx.immutable_collections import immutable_dict, immutable_list
+from torch.nn import functional
 
 from solder.frontend import torch_private as private
 
@@ -37,6 +39,8 @@ class Unidentifiable(Exception):
 def describe_graph(module: fx.GraphModule, inputs: Sequence[Any]) -> list[Any]:
     if private.current_shape_env() is None or private.is_transformed():
         raise Unidentifiable("a mode, a transform, or a caller other than Dynamo")
+    # Operators and indexing reach these without naming them.
+    _refuse_patches(name for name in vars(Tensor) if name.startswith("__"))
     examples = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
     shape_env = private.current_shape_env()
     facts = [guard.expr for guard in shape_env.guards], shape_env.var_to_range, shape_env.replacements
@@ -161,7 +165,33 @@ def _function(function: Any) -> str:
         is_known = is_known and isinstance(function, types.BuiltinFunctionType | type)
     if not is_known:
         raise Unidentifiable(f"the function {module}.{function.__name__}")
+    if isinstance(function, types.FunctionType):
+        _refuse_patches(_names_reached(function))
     return name
+
+
+@cache
+def _names_reached(function: types.FunctionType) -> set[str]:
+    """Those in its code, and in the code of the functions of its module that it calls."""
+    names: set[str] = set()
+    pending = [function.__code__]
+    while pending:
+        code = pending.pop()
+        fresh = set(code.co_names) - names
+        names |= fresh
+        called = (function.__globals__.get(name) for name in fresh)
+        pending += [one.__code__ for one in called if getattr(one, "__globals__", None) is function.__globals__]
+        pending += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
+    return names
+
+
+def _refuse_patches(names: Iterable[str]) -> None:
+    """Dynamo does not look into torch's functions, so it misses that one now calls a user's in place of torch's."""
+    for name, owner in product(names, (torch, functional, Tensor)):
+        found = vars(owner).get(name)
+        is_foreign = isinstance(found, types.FunctionType) and not found.__code__.co_filename.startswith(_SOURCES)
+        if is_foreign or isinstance(found, partial):
+            raise Unidentifiable(f"{owner.__name__}.{name}, which has been replaced")
 
 
 def _look_up(module: str, path: str) -> Any:

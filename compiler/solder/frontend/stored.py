@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +15,7 @@ from torch import Tensor, fx
 
 from solder.errors import summary
 from solder.frontend import torch_private as private
+from solder.frontend.editing import example
 from solder.frontend.identity import (
     Unidentifiable,
     describe_graph,
@@ -49,12 +50,18 @@ class _Record:
     forward: Any = None
     backward: Any = None
     backward_module: bytes = b""
+    zeros: "_Zeros | None" = None
     wrapping: private.Wrapping | None = None
     mutated: Sequence[int] = ()
     guards: Sequence[Any] = ()
     """The conditions on dynamic sizes that compiling added to Dynamo's."""
     knowledge: str = ""
     """What was known of the sizes after those."""
+
+    def load_backward_module(self) -> fx.GraphModule:
+        with private.outside_tracing():  # Compiled autograd asks while it traces, and the module may hold constants.
+            module: fx.GraphModule = pickle.loads(self.backward_module)
+        return module
 
 
 class Entry:
@@ -97,23 +104,22 @@ class Entry:
         if not all(map(shape_env.evaluate_expr, record.guards)) or self._knowledge() != record.knowledge:
             raise ValueError("its guards do not lead to what it assumes of the sizes")
         record.forward._boxed_call = True
-        backward_module = partial(pickle.loads, record.backward_module)
-        backward = record.backward and self._guard_settings(record.backward, backward_module)
-        boxed = record.wrapping.apply(record.forward, backward, backward_module)
+        backward = record.backward and self._guard_settings(record)
+        boxed = record.wrapping.apply(record.forward, backward, record.load_backward_module)
         lifted = self._lifted
         return Loaded(lambda *args: boxed([*lifted, *args]), list(record.mutated))
 
-    def _guard_settings(self, backward: Any, module: Callable[[], fx.GraphModule]) -> Callable[[list[Any]], Any]:
+    def _guard_settings(self, record: _Record) -> Callable[[list[Any]], Any]:
         """A backward pass follows the settings of its first run. The stored one was compiled with the forward's."""
 
         @cache
         def chosen() -> Any:
             if kernel_settings() == self._kernel_settings:
-                return backward
-            assert self._store
+                return record.backward
+            assert self._store and record.zeros
             self._store.discard(self._key)
-            in_aten = module()
-            return lambda args: in_aten(*args)
+            in_aten, fill = record.load_backward_module(), record.zeros.fill
+            return lambda args: in_aten(*fill(args))
 
         def run(args: list[Any]) -> Any:
             return chosen()(args)
@@ -153,7 +159,7 @@ class Entry:
         def watched(graph: fx.GraphModule, examples: Sequence[Any]) -> Any:
             self._record.backward = runner = compiler(graph, examples)
             if self._store and (module := self._pickled(_WithoutExamples(graph))):
-                self._record.backward_module = module
+                self._record.backward_module, self._record.zeros = module, _Zeros(graph)
             if self._store and self._is_waiting:
                 self._write_late()
             return runner
@@ -186,6 +192,33 @@ class Entry:
             self._give_up(f"it cannot be pickled: {error}")
             return None
         return content.getvalue()
+
+
+class _Zeros:
+    """Makes the gradients that autograd leaves out for a backward pass's kernels, which ATen cannot do without."""
+
+    def __init__(self, backward: fx.GraphModule) -> None:
+        inputs = backward.graph.find_nodes(op="placeholder")
+        examples = dict(enumerate(example(inputs)))
+        # The partitioner passes each dynamic size as an input of its own.
+        self._sizes = {one.node.expr: place for place, one in examples.items() if isinstance(one, torch.SymInt)}
+        self._layouts = {
+            place: (_expressions(one.shape), _expressions(one.stride()), one.dtype, one.device)
+            for place, one in examples.items()
+            if inputs[place].meta.get("is_optional")
+        }
+
+    def fill(self, args: list[Any]) -> list[Any]:
+        sizes = {symbol: args[place] for symbol, place in self._sizes.items()}
+        for place, (shape, strides, dtype, device) in self._layouts.items():
+            if args[place] is None:
+                layout = ([n if isinstance(n, int) else int(n.subs(sizes)) for n in part] for part in (shape, strides))
+                args[place] = torch.empty_strided(*layout, dtype=dtype, device=device).zero_()
+        return args
+
+
+def _expressions(sizes: Sequence[Any]) -> list[Any]:
+    return [size.node.expr if isinstance(size, torch.SymInt) else size for size in sizes]
 
 
 class _WithoutExamples:
