@@ -28,8 +28,22 @@ def test_results_and_gradients_are_eagers(mode, rank, device):
 
 
 def test_dynamic_sizes_come_to_a_length_that_stays():
-    first, *others = ([torch.randn(2, 3, length)] for length in (30, 4, 50, 7))
-    check(lambda x: F.interpolate(x, scale_factor=1.1, mode="linear"), *first, then=others, rung="cpp", dynamic=True)
+    resize = torch.nn.Upsample(scale_factor=1.1, mode="linear")
+    compiled = torch.compile(resize, backend="solder", fullgraph=True, dynamic=True)
+    for length in (30, 4, 50, 7):
+        x = torch.randn(2, 3, length, requires_grad=True)
+        outcomes = [[y := fn(x), torch.autograd.grad(y.sin().sum(), x)] for fn in (compiled, resize)]
+        assert_same(*outcomes, "the result and its gradient")
+
+
+def test_under_function_transforms():
+    def resize(x):
+        return F.interpolate(x, scale_factor=1.1, mode="linear")
+
+    def program(x):
+        return torch.vmap(torch.func.grad(lambda x: resize(x).sin().sum()))(x), torch.func.jvp(resize, (x[0],), (x[1],))
+
+    check(program, torch.randn(4, 2, 3, 5), rung="cpp")
 
 
 def test_inside_a_checkpoint():

@@ -18,7 +18,6 @@ from solder.frontend.editing import arranged, has_known_sizes, memory_order
 from solder.frontend.rewrites import widened
 
 aten = torch.ops.aten
-_CHANNELS_LAST = [0, 2, 3, 1]
 
 
 def replace_interpolate(module: fx.GraphModule) -> None:
@@ -45,9 +44,10 @@ def _interpolate(
     )
     if not has_known_sizes(x) or hasattr(x, "__tensor_flatten__"):
         return result
-    # On a GPU, tracing takes a result of few channels for contiguous. Eager keeps the channels last.
-    if x.is_cuda and mode != "area" and memory_order(x) == _CHANNELS_LAST and x.shape[1] > 1:
-        result = result.contiguous(memory_format=torch.channels_last)
+    # Eager keeps the channels last. Tracing loses that for a GPU's images of few channels, and for volumes in 2.11.
+    has_channels_last = memory_order(x) == [0, *range(2, x.dim()), 1]
+    if x.dim() == (4 if x.is_cuda else 5) and mode != "area" and has_channels_last and x.shape[1] > 1:
+        result = result.contiguous(memory_format=torch.channels_last if x.is_cuda else torch.channels_last_3d)
     if mode == "area" or antialias:
         return result
     given = None if recompute_scale_factor or align_corners else scale_factor
@@ -56,9 +56,8 @@ def _interpolate(
     is_plain = x.is_floating_point() and all(isinstance(one, int | float | None) for one in factors)
     if mode == "bilinear" and is_static and is_plain and result.shape[2] > x.shape[2]:
         return _enlarged(x, result, factors, bool(align_corners))
-    is_transformed = torch.func.debug_unwrap(x, recurse=False) is not x  # Our operator has no rule for `grad` or `jvp`.
-    if not is_transformed and any(map(_may_be_ignored, factors, x.shape[2:], result.shape[2:])):
-        exact = _in_aten(x.to(result.dtype), result.shape, list(map(float, factors)), mode)
+    if any(map(_may_be_ignored, factors, x.shape[2:], result.shape[2:])):
+        exact = _InAten.apply(x.to(result.dtype), list(result.shape), list(map(float, factors)), mode, False)
         return arranged(exact, memory_order(result))
     return result
 
@@ -72,25 +71,41 @@ def _may_be_ignored(factor: float | None, length: int, resized: int) -> bool:
 
 
 @torch.library.custom_op("solder::interpolate", mutates_args=())
-def _in_aten(x: Tensor, shape: Sequence[int], factors: Sequence[float], mode: str) -> Tensor:
-    result: Tensor = functional.interpolate(x, scale_factor=list(factors), mode=mode)
+def _in_aten(x: Tensor, shape: Sequence[int], factors: Sequence[float], mode: str, is_backward: bool) -> Tensor:
+    """The result, or the input's gradient from the result's. Tracing would replace the one, and fail on the other."""
+    if not is_backward:
+        result: Tensor = functional.interpolate(x, scale_factor=list(factors), mode=mode)
+    else:
+        kernel = "_upsample_nearest_exact" if mode == "nearest-exact" else f"upsample_{mode}"
+        align_corners = [] if mode.startswith("nearest") else [False]
+        result = getattr(aten, f"{kernel}{len(factors)}d_backward")(x, x.shape[2:], shape, *align_corners, *factors)
     return result.contiguous()
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, _shape, ctx.factors, ctx.mode = inputs
-    ctx.shape = x.shape
+_in_aten.register_fake(lambda x, shape, *_: x.new_empty(shape))
 
 
-def _gradient(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    kernel = "_upsample_nearest_exact" if ctx.mode == "nearest-exact" else f"upsample_{ctx.mode}"
-    backward = getattr(aten, f"{kernel}{len(ctx.factors)}d_backward")
-    align_corners = [] if ctx.mode.startswith("nearest") else [False]
-    return backward(gradient, gradient.shape[2:], ctx.shape, *align_corners, *ctx.factors), None, None, None
+class _InAten(torch.autograd.Function):
+    """Unlike an operator's own rule for autograd, this also serves `torch.func`. Resizing is linear."""
 
+    generate_vmap_rule = True
 
-_in_aten.register_fake(lambda x, shape, factors, mode: x.new_empty(shape))
-_in_aten.register_autograd(_gradient, setup_context=_remember)
+    @staticmethod
+    def forward(x: Tensor, shape: list[int], factors: list[float], mode: str, is_backward: bool) -> Any:
+        return _in_aten(x, shape, factors, mode, is_backward)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        x, shape, factors, mode, is_backward = inputs
+        ctx.same, ctx.reverse = (shape, factors, mode, is_backward), (list(x.shape), factors, mode, not is_backward)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return _InAten.apply(gradient, *ctx.reverse), None, None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Any:
+        return _InAten.apply(tangent, *ctx.same)
 
 
 def _enlarged(x: Tensor, result: Tensor, factors: list[float | None], aligned: bool) -> Tensor:
