@@ -29,6 +29,7 @@ _LIBRARIES = ("aten", "prims", "solder")
 _HIGHER_ORDER = "autograd_function_apply tag_activation_checkpoint wrap_with_autocast wrap_with_set_grad_enabled"
 _ANNOTATIONS = ("custom", "tensor_dict", "recompute", "memory_budget")  # What the partitioner reads of a node.
 _PACKAGES = ("torch", "solder", "builtins", "math", "operator", "_operator")
+_PATCHABLE: tuple[Any, ...] = (torch, functional, Tensor)
 _SOURCES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/")
 
 
@@ -179,15 +180,15 @@ def _names_reached(function: types.FunctionType) -> set[str]:
         code = pending.pop()
         fresh = set(code.co_names) - names
         names |= fresh
-        called = (function.__globals__.get(name) for name in fresh)
-        pending += [one.__code__ for one in called if getattr(one, "__globals__", None) is function.__globals__]
+        called = (one for one in map(function.__globals__.get, fresh) if isinstance(one, types.FunctionType))
+        pending += [one.__code__ for one in called if one.__globals__ is function.__globals__]
         pending += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
     return names
 
 
 def _refuse_patches(names: Iterable[str]) -> None:
     """Dynamo does not look into torch's functions, so it misses that one now calls a user's in place of torch's."""
-    for name, owner in product(names, (torch, functional, Tensor)):
+    for name, owner in product(names, _PATCHABLE):
         found = vars(owner).get(name)
         is_foreign = isinstance(found, types.FunctionType) and not found.__code__.co_filename.startswith(_SOURCES)
         if is_foreign or isinstance(found, partial):
