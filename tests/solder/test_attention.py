@@ -290,6 +290,20 @@ def test_a_bias_from_a_table_leaves_the_backward_pass_fused(rung):
         assert len(products) == 4  # The output, and three gradients.
 
 
+@every_rung
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_bias_with_its_heads_innermost_is_repacked(gradients, rung):
+    def program(q, k, v, bias, other):
+        return (programs.scaled(q, k) + bias.permute(2, 0, 1) + other.permute(2, 1, 0)).softmax(-1) @ v
+
+    biases = torch.randn(40, 56, 4).bfloat16().requires_grad_(gradients), torch.randn(56, 40, 4).bfloat16()
+    evaluator = check_attention(program, *operands(40, 56), *biases, rung=rung, gradients=gradients)
+    for kernel in fused(evaluator) if evaluator else ():
+        tile = {kernel.axes[-1], *kernel.reduced}
+        strides = [{one.address.coefficient(axis).static for axis in tile} for one in kernel.loads if one.free >= tile]
+        assert strides == [{56, 1}, {56, 1}]
+
+
 PARTLY_FUSED = {
     "shared values": (lambda q, k, v: programs.scaled(q, k).softmax(-1) @ v[0, 0], 40, (1, 2)),
     "merged rows": (lambda q, k, v: programs.scaled(q, k).reshape(1, 80, 48).softmax(-1) @ v[:, 0], 40, (1, 2)),

@@ -246,3 +246,23 @@ def test_sizes_that_change_in_scans_and_scatters():
     calls = [(whole(m, n), torch.randint(m, (k,))) for m, n, k in [(5, 7, 9), (12, 30, 3)]]
     for rung in ("cpp", "interpreter"):
         check(program, *calls[0], rung=rung, dynamic=True, then=calls[1:], tolerance=0)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("is_input", [False, True])
+def test_as_strided_stays_within_its_storage(is_input, dynamic):
+    def window(x):
+        return (x if is_input else x * 2).as_strided((4, 2), (2, 1), 1) + 1
+
+    compiled = torch.compile(window, backend="solder", dynamic=dynamic)
+    assert torch.equal(compiled(torch.arange(9.0)), window(torch.arange(9.0)))
+    for short in (torch.arange(8.0), torch.empty(0)):
+        with pytest.raises(RuntimeError, match="out of bounds for"):
+            compiled(short)
+
+
+def test_as_strided_may_see_past_its_operand_only_while_the_storage_is_there():
+    compiled = torch.compile(lambda x: x.as_strided((8,), (1,)) + 1, backend="solder")
+    assert compiled(torch.arange(8.0)[:4]).tolist() == list(range(1, 9))
+    with pytest.raises(RuntimeError, match="out of bounds for a storage of 4 elements"):
+        compiled(torch.arange(4.0))

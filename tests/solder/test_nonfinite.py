@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.solder.rungs import check_gradients, check_own, every_rung
+from tests.solder.rungs import check_gradients, check_own, every_rung, needs_gpu
 
 NONFINITE = [math.nan, math.inf, -math.inf]
 
@@ -70,3 +70,13 @@ def test_an_infinite_weight_does_not_meet_a_sequences_padding(rung):
 
     weight = torch.tensor([[[math.inf, 1, 1]], [[1, 1, -math.inf]]])
     check_own(program, torch.ones(2, 2, 5), weight, rung=rung)
+
+
+@pytest.mark.parametrize("rung", ["evaluator", "interpreter", pytest.param("gpu", marks=needs_gpu)])
+def test_nor_does_it_meet_an_images_padding_in_either_pass(rung):
+    def program(x):
+        return [F.conv2d(x, weight.to(x.device), padding=1, groups=2)]
+
+    weight = torch.ones(2, 1, 3, 3)
+    weight[0, 0, 0, 1], weight[1, 0, 2, 2] = math.inf, math.nan
+    check_gradients(program, torch.ones(2, 2, 5, 6), rung=rung)

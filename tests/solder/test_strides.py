@@ -34,6 +34,7 @@ PROGRAMS = {
         torch.ones(3, 4, 5).int(),
         torch.ones(5, 4).int().t(),
     ),
+    "roll": (lambda x: (x.roll(1, 2), x.roll((1, 2), (1, 3)), x.roll(5)), channels_last(2, 3, 4, 5)),
     "pool": (lambda x: (F.max_pool1d(x, 2), F.avg_pool1d(x, 2)), channels_last(2, 3, 8)),
     "shuffle": (lambda x: (F.channel_shuffle(x, 2), F.pixel_shuffle(x, 2), F.logsigmoid(x)), channels_last(2, 8, 3, 5)),
 }

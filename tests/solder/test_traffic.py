@@ -253,3 +253,23 @@ def test_a_mask_for_each_query_is_right(rung):
 def test_the_queries_of_a_mask_share_its_loads():
     (kernel,) = scheduled(padding_mask, whole(5, 384, dtype=torch.int64)).kernels
     assert [kernel.blocks[axis] > 1 for axis in kernel.axes] == [False, True, True]
+
+
+def norm_for_a_token_mixer(x, weight):
+    return [F.layer_norm(x, weight.shape, weight).mT.contiguous()]
+
+
+def sums_and_transposed_rows(x, y, weight):
+    centred, *sums = rows_and_columns(x, y, weight)
+    return centred.mT.contiguous(), *sums
+
+
+@every_rung
+def test_rows_that_are_stored_as_columns_are_right(rung):
+    check_gradients(norm_for_a_token_mixer, torch.randn(3, 50, 300), torch.randn(300), rung=rung)
+    check_own(sums_and_transposed_rows, whole(3, 1101, 300), whole(3, 1101, 300), whole(300), rung=rung, tolerance=0)
+
+
+def test_rows_that_are_stored_as_columns_fill_their_sectors():
+    (kernel,) = scheduled(norm_for_a_token_mixer, whole(3, 50, 512, dtype=BF16), whole(512, dtype=BF16)).kernels
+    assert kernel.tiling.blocks == (16, 512)

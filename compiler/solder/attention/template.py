@@ -11,8 +11,9 @@ from solder.attention.registry import MIN_BLOCK, Config
 from solder.attention.softmax import online, split, suits_no_shift, temporary
 from solder.codegen.triton_attention import AttentionEmitter
 from solder.ir.effects import Access, Store, flatten
-from solder.ir.index import ONE, Var, as_index, volume
+from solder.ir.index import ONE, Var, as_index, stride_along, volume
 from solder.ir.mask import ALWAYS
+from solder.ir.memory import dense_buffer
 from solder.ir.node import find, replace_nodes
 from solder.ir.program import Kernel, define
 from solder.ir.template import Template
@@ -61,6 +62,9 @@ def _by_tma(operand: Load, kernel: Kernel) -> Load:
 def template_steps(attention: Attention, config: Config, target: Target) -> list[Kernel]:
     """One kernel for the sums over keys. A backward pass has another for the sums over queries."""
     queries, keys = attention.queries, attention.keys
+    if bias := next((one for one in find(Load, [attention.score]) if _is_scattered(one, attention)), None):
+        copy, packed = _repacked(bias, attention)
+        return [copy, *template_steps(attention.replacing({bias: packed}), config, target)]
     if attention.has_softmax and not attention.one_pass:
         statistics, rest = _in_two_passes(attention)
         return _pass(statistics, statistics.stores, queries, keys, config, target) + template_steps(
@@ -72,6 +76,24 @@ def template_steps(attention: Attention, config: Config, target: Target) -> list
         by_key, by_query = list(attention.stores), []
     steps = _pass(attention, by_query, queries, keys, config, target) if by_query else []
     return steps + (_pass(attention, by_key, keys, queries, config, target) if by_key else [])
+
+
+def _is_scattered(bias: Load, attention: Attention) -> bool:
+    """Whether a tile of it has no two neighbours in memory, as when an embedding leaves the heads innermost."""
+    strides = [stride_along(bias.address, axis) for axis in (attention.queries, attention.keys)]
+    is_plain = bias.mask is ALWAYS and bias.free <= {*attention.batch, attention.queries, attention.keys}
+    is_as_large = volume(bias.free).hint <= bias.view.buffer.size.hint  # A table by distance must not be spread out.
+    return is_plain and is_as_large and all(stride is not None and abs(stride.hint) > 1 for stride in strides)
+
+
+def _repacked(bias: Load, attention: Attention) -> tuple[Kernel, Value]:
+    """A copy with the keys innermost, and the load of that."""
+    axes = [axis for axis in (*attention.batch, attention.queries, attention.keys) if axis in bias.free]
+    name = f"{attention.stores[0].view.buffer.name}_bias{find(Load, [attention.score]).index(bias)}"
+    shape = tuple(axis.size for axis in axes)
+    copy = dense_buffer(name, bias.dtype, bias.view.buffer.device, shape, range(len(axes))).whole
+    (element,) = substitute([bias], dict(zip(axes, copy.index, strict=True)))
+    return define(copy, element, "repack"), load(copy, [axis.index for axis in axes])
 
 
 def _in_two_passes(attention: Attention) -> tuple[Attention, Attention]:

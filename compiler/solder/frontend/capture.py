@@ -16,6 +16,7 @@ from solder.frontend.mutation import drop_whole_slices, protect_saved, return_vi
 from solder.frontend.overlap import guard_overlap
 from solder.frontend.randomness import partition_with_same_draws
 from solder.frontend.resizing import replace_interpolate
+from solder.frontend.row_masks import take_out_row_masks
 from solder.frontend.saved import guard_saved, read_by_backward
 from solder.frontend.scalars import skips_range_check, widen_tensors_of_numbers
 from solder.frontend.sizes import bound_integer_inputs
@@ -65,6 +66,7 @@ def capture(
     order_pooled_sequences(graph)
     keep_layout_of_updates(graph)
     replace_interpolate(graph)
+    take_out_row_masks(graph, own_dropout)
     spell_out_flex_attention(graph)
     backend = partial(_capture_whole, compile_graph=compile_graph, rewrite=rewrite, own_dropout=own_dropout)
 

@@ -18,7 +18,7 @@ aten = torch.ops.aten
 _MISTRACED = """
     copysign div floor_divide heaviside ldexp logaddexp logaddexp2 logical_and logical_or logical_xor special_xlog1py
     xlogy binary_cross_entropy log_sigmoid_forward nll_loss2d_forward normal index index_fill channel_shuffle
-    pixel_shuffle pixel_unshuffle max_unpool2d max_unpool3d native_group_norm native_dropout_backward zero
+    pixel_shuffle pixel_unshuffle max_unpool2d max_unpool3d native_group_norm native_dropout_backward zero roll
     reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
 """
 _BATCH_NORMS = """

@@ -17,7 +17,7 @@ from solder.frontend.randomness import SEED
 from solder.frontend.sizes import is_size
 from solder.frontend.torch_private import OpOverload, aliased_arguments
 from solder.ir.dtypes import DTYPES, FP8, INTEGERS
-from solder.ir.index import ZERO, as_index
+from solder.ir.index import ZERO, as_index, nonnegative
 from solder.ir.memory import Buffer, View
 from solder.ir.node import leaves, map_leaves
 from solder.ir.program import Call, Handle, Program, variables_in
@@ -144,7 +144,16 @@ class _Lowering:
             return View(parent.buffer, *self.builder.layout(example), offset)
 
         example = node.meta["val"]
+        if node.target is aten.as_strided.default:
+            self._require_in_storage(view_of(example))
         return [view_of(item) for item in example] if isinstance(example, list | tuple) else view_of(example)
+
+    def _require_in_storage(self, view: View) -> None:
+        """Tracing does not check this, and torch does not recompile when a storage shrinks."""
+        last = view.address([size - 1 for size in view.shape])
+        if not (nonnegative(view.offset) and nonnegative(view.buffer.size - 1 - last)):
+            arguments = view.shape, view.strides, view.offset, view.buffer.size
+            self.builder.steps.append(Call(tensors.require_in_storage, arguments, {}, is_assertion=True))
 
     def _compute(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         builder, examples = self.builder, list(leaves(node.meta.get("val")))

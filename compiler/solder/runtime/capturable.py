@@ -7,7 +7,9 @@ from solder.runtime import tensors
 
 # Any other call might wait for the device, or do something on the host that a replay would leave out.
 _SAFE_OPS = "mm addmm bmm baddbmm _int_mm _scaled_mm native_dropout rand randn randint rand_like randn_like"
-_BOOKKEEPING = "empty view item size stride seeds integer conform restore take reuse is_given or_zeros or_nothing"
+_BOOKKEEPING = """
+    empty view item size stride seeds integer conform restore take reuse is_given or_zeros or_nothing require_in_storage
+"""
 _SAFE_FAMILIES = ("convolution", "cudnn_batch_norm", "_scaled_dot_product_", "fused_attention", "after")
 
 

@@ -53,6 +53,13 @@ def storage_offset(tensor: Tensor) -> int:
     return int(tensor.storage_offset())
 
 
+def require_in_storage(shape: Sequence[int], strides: Sequence[int], offset: int, length: int) -> None:
+    last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    if all(shape) and (offset < 0 or last >= length):
+        layout = f"sizes {list(shape)}, strides {list(strides)} and offset {offset}"
+        raise RuntimeError(f"as_strided: {layout} are out of bounds for a storage of {length} elements")
+
+
 def storage_length(tensor: Tensor) -> int:
     return tensor.untyped_storage().nbytes() // tensor.element_size()
 

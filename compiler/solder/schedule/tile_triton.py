@@ -246,12 +246,22 @@ def _outer_reduction(kernel: Kernel, target: Target) -> Iterator[Kernel]:
         yield _tiled(kernel, (xblock, rblock), _warps(xblock * rblock, per_thread=16, at_most=warps))
 
 
+def _rows_to_transpose(kernel: Kernel, length: int) -> int:
+    """If rows are stored as columns, as for a token mixer's matmul, so many that a tile's stores fill their sectors."""
+    whole = filter(kernel.runs_over_every_axis, kernel.stores)
+    transposed = [one for one in whole if not in_memory_order(kernel.every_axis, one)[-1].is_reduced]
+    rows = max((_SECTOR_BYTES // one.view.dtype.itemsize for one in transposed), default=1)
+    most = MAX_ROW_IN_REGISTERS // (2 if kernel.partial_sums else 1) // length
+    return max(min(rows, most, next_power_of_2(volume(kernel.axes).hint)), 1)
+
+
 def _partial_sums(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     """Few programs loop over the rows, so each fetches the next ones into shared memory while it works."""
     kernel = collapse_axes(kernel, [kernel.axes], [kernel.reduced])
     length = next_power_of_2(kernel.reduced[0].size.hint)
     warps = warps_for(length)
-    xblock = 32 * warps * PER_THREAD // length
+    xblock = max(32 * warps * PER_THREAD // length, _rows_to_transpose(kernel, length))
+    warps = xblock * length // (32 * PER_THREAD)
     stage_bytes = xblock * length * sum(load.dtype.itemsize for load in kernel.loads if len(load.address.free) > 1)
     resident = math.ceil(kernel.partial_sums[0].parts / target.processors)
     stages = 1 + min(2, int(_SHARED_FOR_STAGES * target.shared_memory) // max(resident * stage_bytes, 1))
@@ -265,6 +275,8 @@ def _inner_reduction(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     (axis,) = kernel.reduced
     rows, length = volume(kernel.axes).hint, next_power_of_2(axis.size.hint)
     if length <= (MAX_ROW_IN_REGISTERS if axis.size.static else MAX_ROW_IN_REGISTERS // 2):
+        if (xblock := _rows_to_transpose(kernel, length)) > 1:
+            yield _tiled(kernel, (xblock, max(length, 2)), _warps(xblock * length, per_thread=32, at_most=16))
         xblock = _shrink_to_fill(max(_LARGE_BLOCK // length, 1), rows, target, floor=1)
         # With no row to store, the reductions across warps are much of the time.
         only_reads = not any(axis in effect.free for effect in kernel.effects) and _fills_gpu(xblock, rows, target)
