@@ -14,7 +14,7 @@ from solder.ir.node import Lookup, Node, rewrite
 from solder.ir.program import Kernel
 from solder.ir.values import Load, mask_value, substitute, where
 from solder.schedule.partial_sums import MAX_PARTIAL_SUMS
-from solder.schedule.traffic import in_memory_order, largest_first
+from solder.schedule.traffic import in_memory_order, largest_first, stored_as_columns
 
 # Past these, registers spill and the target's compiler slows down.
 _MAX_NODES = 1500
@@ -184,6 +184,8 @@ def _forward_stores(before: tuple[Effect, ...], after: tuple[Effect, ...]) -> tu
 def _checked(kernel: Kernel) -> Kernel:
     if len(kernel.reductions) > _MAX_REDUCTION_DEPTH and max(kernel.reduction_depth.values()) > _MAX_REDUCTION_DEPTH:
         raise Refused("too many reductions would wait for each other")
+    if kernel.partial_sums and stored_as_columns(kernel):
+        raise Refused("partial sums take too few rows at a time to store them transposed")
     for store in kernel.stores:
         if not kernel.reads_only_where_it_writes(store.view.buffer, store):
             raise Refused(f"{store.view.buffer.name} would be overwritten while other elements of it are still needed")

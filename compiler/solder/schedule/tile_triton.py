@@ -21,6 +21,7 @@ from solder.schedule.traffic import (
     is_outer_reduction,
     largest_first,
     operations,
+    stored_as_columns,
 )
 from solder.target import HOPPER, Target
 
@@ -248,11 +249,8 @@ def _outer_reduction(kernel: Kernel, target: Target) -> Iterator[Kernel]:
 
 def _rows_to_transpose(kernel: Kernel, length: int) -> int:
     """If rows are stored as columns, as for a token mixer's matmul, so many that a tile's stores fill their sectors."""
-    whole = filter(kernel.runs_over_every_axis, kernel.stores)
-    transposed = [one for one in whole if not in_memory_order(kernel.every_axis, one)[-1].is_reduced]
-    rows = max((_SECTOR_BYTES // one.view.dtype.itemsize for one in transposed), default=1)
-    most = MAX_ROW_IN_REGISTERS // (2 if kernel.partial_sums else 1) // length
-    return max(min(rows, most, next_power_of_2(volume(kernel.axes).hint)), 1)
+    rows = max((_SECTOR_BYTES // one.view.dtype.itemsize for one in stored_as_columns(kernel)), default=1)
+    return min(rows, MAX_ROW_IN_REGISTERS // length, next_power_of_2(volume(kernel.axes).hint))
 
 
 def _partial_sums(kernel: Kernel, target: Target) -> Iterator[Kernel]:
@@ -260,8 +258,7 @@ def _partial_sums(kernel: Kernel, target: Target) -> Iterator[Kernel]:
     kernel = collapse_axes(kernel, [kernel.axes], [kernel.reduced])
     length = next_power_of_2(kernel.reduced[0].size.hint)
     warps = warps_for(length)
-    xblock = max(32 * warps * PER_THREAD // length, _rows_to_transpose(kernel, length))
-    warps = xblock * length // (32 * PER_THREAD)
+    xblock = 32 * warps * PER_THREAD // length
     stage_bytes = xblock * length * sum(load.dtype.itemsize for load in kernel.loads if len(load.address.free) > 1)
     resident = math.ceil(kernel.partial_sums[0].parts / target.processors)
     stages = 1 + min(2, int(_SHARED_FOR_STAGES * target.shared_memory) // max(resident * stage_bytes, 1))

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
-from solder.ir.effects import Access
+from solder.ir.effects import Access, Store
 from solder.ir.index import FloorDiv, Index, Mod, Var, volume
 from solder.ir.memory import Buffer
 from solder.ir.node import Node
@@ -86,6 +86,12 @@ def largest_reduced_load(kernel: Kernel) -> Load | None:
     )
     large = (load for load in loads if load.address.free >= set(axes) and 2 * footprint(load) >= footprint(loads[0]))
     return next((load for load in large if not in_memory_order(axes, load)[-1].is_reduced), loads[0] if loads else None)
+
+
+def stored_as_columns(kernel: Kernel) -> list[Store]:
+    """The stores of a reduction's whole rows in which neighbours in memory belong to different rows."""
+    whole = filter(kernel.runs_over_every_axis, kernel.stores)
+    return [store for store in whole if not in_memory_order(kernel.every_axis, store)[-1].is_reduced]
 
 
 def is_outer_reduction(kernel: Kernel) -> bool:
