@@ -36,6 +36,7 @@ def _first_call(name: str, device: str, contender: str, caches: Path, core: int)
     step = zoo.build(name, device)
     step.run(step.target)  # Eager pays for starting CUDA's libraries.
     step = zoo.build(name, device)
+    torch.cuda.empty_cache()  # Many processes share the device.
     everywhere = cores()
     os.sched_setaffinity(0, {core} if device == "cuda" else everywhere)
     started = time.perf_counter()
