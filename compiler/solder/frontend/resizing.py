@@ -44,10 +44,10 @@ def _interpolate(
     )
     if not has_known_sizes(x) or hasattr(x, "__tensor_flatten__"):
         return result
-    # Eager keeps the channels last. Tracing loses that for a GPU's images of few channels, and for volumes in 2.11.
+    # Eager keeps the channels last. Tracing loses that on a GPU with few channels, and for volumes in 2.11.
     has_channels_last = memory_order(x) == [0, *range(2, x.dim()), 1]
-    if x.dim() == (4 if x.is_cuda else 5) and mode != "area" and has_channels_last and x.shape[1] > 1:
-        result = result.contiguous(memory_format=torch.channels_last if x.is_cuda else torch.channels_last_3d)
+    if x.dim() in ((4, 5) if x.is_cuda else (5,)) and mode != "area" and has_channels_last and x.shape[1] > 1:
+        result = result.contiguous(memory_format=torch.channels_last if x.dim() == 4 else torch.channels_last_3d)
     if mode == "area" or antialias:
         return result
     given = None if recompute_scale_factor or align_corners else scale_factor
