@@ -1,10 +1,15 @@
-"""Dynamic sizes that a view has divided stay in kernels."""
+"""Dynamic sizes: those that a view has divided stay in kernels, and split rows may change their shape."""
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from .rungs import check, scheduled
+from solder.ir.index import as_index
+from solder.ir.memory import Buffer
+from solder.ir.node import replace_nodes
+from solder.ir.program import Allocate
+
+from .rungs import check, every_rung, scheduled
 
 
 def normalised_heads(x):
@@ -40,3 +45,21 @@ def test_a_size_that_becomes_zero_gives_an_empty_result():
 
     first, *others = [(torch.randn(2, 5, length),) for length in (12, 3, 4, 9)]
     check(program, *first, rung="evaluator", dynamic=True, then=others)
+
+
+def row_statistics(x):
+    return x.sum(-1), x.amax(-1), x.var(-1), x.logsumexp(-1), x.cumsum(-1), x.t().contiguous().sum(0)
+
+
+@every_rung
+def test_rows_that_were_split_may_come_back_in_any_shape(rung):
+    first, *then = (torch.randint(-3, 4, shape).float() for shape in [(2, 70_001), (40, 9), (2, 100_000), (5, 8_800)])
+    check(row_statistics, first, rung=rung, dynamic=True, then=[(one,) for one in then])
+
+
+def test_their_parts_never_take_more_memory_than_they_do():
+    (program,) = scheduled(lambda x: x.sum(-1), torch.ones(2, 1_000_003), dynamic=True).programs
+    rows, length = next(one for one in program.inputs if isinstance(one, Buffer)).shape
+    (parts,) = (step.buffer for step in program.steps if isinstance(step, Allocate) and len(step.buffer.shape) > 1)
+    later = {rows.children[0]: as_index(1 << 20), length.children[0]: as_index(8)}
+    assert parts.size.hint > 100 and replace_nodes([parts.size], later)[0].static == 1 << 20

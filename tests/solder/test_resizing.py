@@ -1,4 +1,4 @@
-"""A scale factor that is too small to add an element, which ATen's kernels ignore in some modes and passes."""
+"""Resizing by whole factors, and by those too small to add an element, which ATen ignores in some modes and passes."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 import solder
-from tests.solder.rungs import DEVICES, assert_same, check
+from tests.solder.rungs import DEVICES, Evaluator, assert_same, check
 
 RANKS = {"linear": [1], "bilinear": [2], "bicubic": [2], "trilinear": [3], "nearest": [1, 2, 3], "nearest-exact": [2]}
 
@@ -57,3 +57,29 @@ def test_inside_a_checkpoint():
 def test_other_factors_get_a_kernel(factor):
     report = solder.explain(lambda x: F.interpolate(x, scale_factor=factor) + 1, torch.randn(2, 3, 5, 7), arch="cpu")
     assert report.fallbacks == []
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_whole_factors_repeat_as_in_eager(channels_last, rank, device):
+    def resize(x):
+        by_factor = [F.interpolate(x, scale_factor=one[:rank]) for one in [(2, 3, 1), (7, 5.0, 6), (1, 1, 1)]]
+        return [*by_factor, F.interpolate(x, (15, 14, 8)[:rank], mode="nearest-exact"), F.interpolate(x, 10)]
+
+    x = torch.randn(2, *(5, 7, 4)[:rank], 3, device=device).movedim(-1, 1)
+    x = (x if channels_last else x.contiguous()).requires_grad_()
+    outcomes = []
+    for function in (torch.compile(resize, backend="solder", fullgraph=True), resize):
+        results = function(x)
+        assert all(one.data_ptr() != x.data_ptr() for one in results)
+        gradient = torch.autograd.grad(results, x, [one.detach().cos() for one in results])
+        outcomes.append([results, [one.stride() for one in results], gradient])
+    assert_same(*outcomes, "results, strides and gradient")
+
+
+def test_the_gradient_of_repeating_is_no_scatter():
+    evaluator, x = Evaluator(), torch.randn(2, 3, 5, 7, requires_grad=True)
+    torch.compile(torch.nn.Upsample(scale_factor=2), backend=evaluator)(x).sum().backward()
+    assert len(evaluator.kernels) == 2 and not any(kernel.may_collide for kernel in evaluator.kernels)
+    assert torch.equal(x.grad, torch.full_like(x, 4))

@@ -56,10 +56,29 @@ def _interpolate(
     is_plain = x.is_floating_point() and all(isinstance(one, int | float | None) for one in factors)
     if mode == "bilinear" and is_static and is_plain and result.shape[2] > x.shape[2]:
         return _enlarged(x, result, factors, bool(align_corners))
+    if mode.startswith("nearest") and result.requires_grad and is_static and is_plain:
+        repeats = [resized // length for length, resized in zip(x.shape[2:], result.shape[2:], strict=True)]
+        if all(map(_only_repeats, repeats, factors, x.shape[2:], result.shape[2:])):
+            return _repeated(x, result, repeats)
     if any(map(_may_be_ignored, factors, x.shape[2:], result.shape[2:])):
         exact = _InAten.apply(x.to(result.dtype), list(result.shape), list(map(float, factors)), mode, False)
         return arranged(exact, memory_order(result))
     return result
+
+
+def _only_repeats(times: int, factor: float | None, length: int, resized: int) -> bool:
+    """Within these limits, ATen's product with the rounded reciprocal finds the same element as a division."""
+    return factor in (None, times) and resized == times * length and times <= 8 and resized < 1 << 20
+
+
+def _repeated(x: Tensor, result: Tensor, repeats: list[int]) -> Tensor:
+    """In the shape, dtype and layout of `result`. The gradient is then a sum, and not a scatter."""
+    order = memory_order(result)
+    source = x.to(result.dtype).permute(order)
+    pairs = [(size, [1, 1, *repeats][dim]) for dim, size in zip(order, source.shape, strict=True)]
+    spread = source.reshape([n for size, _ in pairs for n in (size, 1)]).expand([n for pair in pairs for n in pair])
+    copy = spread.clone(memory_format=torch.contiguous_format).view([size * times for size, times in pairs])
+    return copy.permute([order.index(dim) for dim in range(x.dim())])
 
 
 def _may_be_ignored(factor: float | None, length: int, resized: int) -> bool:

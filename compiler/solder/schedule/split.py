@@ -138,9 +138,9 @@ def _cut(axes: Sequence[Var], parts: int) -> tuple[list[Index], list[Index]] | N
     return None
 
 
-def _part_and_position(axes: Sequence[Var], parts: int, chunk: Index) -> tuple[Index, Index]:
+def _part_and_position(axes: Sequence[Var], parts: Index, chunk: Index) -> tuple[Index, Index]:
     """Loops that follow the row's own axes keep the addresses free of divisions, and only such kernels can fuse."""
-    outer, inner = _cut(axes, parts) or ([as_index(parts)], [chunk])
+    outer, inner = (_cut(axes, parts.static) if parts.static else None) or ([parts], [chunk])
     if sum(size is not ONE for size in inner) < 2:
         inner = [chunk]
     part = ravel([variable(f"part{n}", size) for n, size in enumerate(outer)], outer)
@@ -172,20 +172,24 @@ class _SplitRows:
         self.is_outer = bool(lanes) or is_outer_reduction(kernel)
         along = [axis for axis in kernel.reduced if axis not in lanes]
         self.length = volume(along)
-        self.chunk = self.length // parts if self.length.multiple_of(parts) else ceil_div(self.length, parts * 16) * 16
+        count = as_index(parts)
+        if not (self.length.multiple_of(parts) or volume(kernel.axes).static or self.length.static):
+            # A later call may have many short rows, whose parts would take far more memory than they do.
+            count = self.length // (self.length.hint // parts + 1) + 1
+        self.chunk = self.length // parts if self.length.multiple_of(parts) else ceil_div(self.length, count * 16) * 16
         dominant = largest_reduced_load(kernel)
         row_axes = in_memory_order(kernel.axes, dominant)
         self.row = tuple(axis.index for axis in row_axes)
         # The first kind has a parallel axis for the part, and reduces within it. The second reduces over the parts.
-        stretch, self.within_part = _part_and_position(in_memory_order(along, dominant), parts, self.chunk)
+        stretch, self.within_part = _part_and_position(in_memory_order(along, dominant), count, self.chunk)
         lane = variable("lane", self.lanes)
         self.part = stretch * self.lanes + lane
-        self.each_part = variable("r", self.lanes * parts, is_reduced=True)
+        self.each_part = variable("r", self.lanes * count, is_reduced=True)
         position = stretch * self.chunk + self.within_part
         self.mask = ge_zero(self.length - 1 - position)
         self.coordinates = {**delinearize(position, in_memory_order(along, dominant)), **dict.fromkeys(lanes, lane)}
         # The layout of the partial results.
-        self.shape = (*(axis.size for axis in row_axes), self.lanes * parts)
+        self.shape = (*(axis.size for axis in row_axes), self.lanes * count)
         *row_dims, part_dim = range(len(self.shape))
         self.order = [part_dim, *row_dims] if is_outer_reduction(kernel) else [*row_dims, part_dim]
 
