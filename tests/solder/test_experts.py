@@ -253,3 +253,11 @@ import solder.pipeline
 assert solder.matmul.registry.REGISTRY.lookup("tiled", "cuda", "grouped_mm") is mine
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_offsets_that_are_expanded_are_left_to_aten():
+    def product(x, weights, end):
+        return F.grouped_mm(x, weights, offs=end.expand(4))
+
+    evaluator = check(product, normal(32, 16), normal(4, 16, 16), ends(32), rung="evaluator", matmul="template")
+    assert evaluator.fallbacks == ["aten._grouped_mm.default"]

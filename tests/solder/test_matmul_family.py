@@ -263,3 +263,10 @@ def test_a_term_that_is_scaled_by_zero_is_left_out_as_in_eager(scale, op, values
 
     first, *later = [(torch.ones(40, 60), torch.ones(2, 40, 50), torch.ones(2, 50, 60), n) for n in values]
     check(program, *first, rung="cpp", dynamic=None, then=later, matmul="template")
+
+
+def test_split_k_leaves_out_the_padding_of_operands_that_are_expanded_along_k():
+    def product(x, y):
+        return x.expand(16, 5001) @ y.expand(5001, 16)
+
+    check(product, torch.ones(16, 1), torch.ones(1, 16), rung="evaluator", matmul="template", tolerance=0)

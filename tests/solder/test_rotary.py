@@ -44,3 +44,10 @@ def test_the_result_has_eagers_values_and_layout(name, dynamic):
 def test_a_rotation_loads_its_operand_once(name):
     (kernel,) = solder.explain(ROTATIONS[name], heads().to("meta"), arch="sm_90").kernels
     assert kernel.source.count("tl.load") == 1
+
+
+def test_the_rows_may_depend_on_data():
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        check(
+            lambda x, keep: ROTATIONS["slices"](x[keep]) * 2, torch.randn(6, 16), torch.arange(6) > 1, rung="evaluator"
+        )

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from solder.frontend.editing import Editor, example
+from solder.frontend.editing import Editor, example, has_known_sizes
 
 aten = torch.ops.aten
 
@@ -17,7 +17,7 @@ aten = torch.ops.aten
 def roll_rotated_halves(module: fx.GraphModule) -> None:
     for cat in module.graph.find_nodes(op="call_function", target=aten.cat.default):
         match cat.args:
-            case ([fx.Node(target=aten.neg.default, args=(upper,)), lower], int(dim)):
+            case ([fx.Node(target=aten.neg.default, args=(upper,)), lower], int(dim)) if has_known_sizes(example(cat)):
                 size = example(cat).shape[-1]
                 if not (isinstance(size, int) and dim in (-1, example(cat).dim() - 1)):
                     continue

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from ctypes import c_float
 from functools import cached_property
 
 import torch
 
 from solder.ir.dtypes import HALVES, SHORT_FLOATS, arithmetic_type, limits
-from solder.ir.index import ONE, ZERO, Bounded, Index, Shape, Var, volume, within
+from solder.ir.index import ONE, ZERO, Bounded, Index, Shape, Var
 from solder.ir.mask import ALWAYS, NEVER, Mask, ge_zero, in_bounds
 from solder.ir.memory import View
 from solder.ir.node import Lookup, N, Node, rewrite
 from solder.ir.ops import OPS, REDUCERS
-
-_MIN_REUSE = 64
 
 
 def _operator(op: str) -> Callable[[Value, Operand], Value]:
@@ -323,18 +321,12 @@ def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
     return apply("where", condition, chosen, otherwise)
 
 
-def substitute(roots: Iterable[N], mapping: Mapping[Var, Index], mask: Mask = ALWAYS) -> tuple[N, ...]:
-    """Replace variables, all at once. Where the new indices can leave the old ranges, `mask` guards the loads.
-
-    The results are undefined where it fails.
-    """
+def substitute(
+    roots: Iterable[N], mapping: Mapping[Var, Index], mask: Mask = ALWAYS, unguarded: Container[Node] = ()
+) -> tuple[N, ...]:
+    """Replace variables, all at once. Where the new indices can leave the old ranges, `mask` guards the loads."""
     if mask is ALWAYS and all(axis.index is index for axis, index in mapping.items()):
         return tuple(roots)
-
-    def is_small_and_in_range(load: Load) -> bool:
-        """As a channel's scale under each tap of a window. Without a mask, all taps share one load."""
-        is_small = volume(load.free).hint * _MIN_REUSE <= volume(mapping).hint
-        return is_small and all(within(mapping.get(axis, axis.index), axis.size) for axis in load.free)
 
     def rule(node: Node, new: Lookup) -> Node | None:
         if isinstance(node, Var):
@@ -342,7 +334,7 @@ def substitute(roots: Iterable[N], mapping: Mapping[Var, Index], mask: Mask = AL
         if isinstance(node, Dot):  # It follows an axis that is only renamed.
             renamed = (_as_variable(mapping.get(axis, axis.index)) or axis for axis in node.over)
             return node.rebuild(new).replace(over=tuple(renamed))
-        if isinstance(node, Load) and mask is not ALWAYS and not is_small_and_in_range(node):
+        if isinstance(node, Load) and mask is not ALWAYS and node not in unguarded:
             return load(node.view, [new(i) for i in node.index], new(node.mask) & mask)
         return None
 

@@ -6,7 +6,7 @@ from itertools import permutations
 
 from solder.ir.dtypes import HALVES
 from solder.ir.effects import Store
-from solder.ir.index import ONE, nonnegative
+from solder.ir.index import ONE, ZERO, nonnegative
 from solder.ir.mask import ALWAYS
 from solder.ir.memory import Buffer, View
 from solder.ir.node import replace_node
@@ -50,7 +50,7 @@ def _groups_rows(call: Call, target: Target) -> bool:
         return False
     left, weights, offsets, *_ = operands
     groups = offsets.shape[0].static
-    if left.dtype not in HALVES:
+    if left.dtype not in HALVES or offsets.strides[0] is ZERO:
         return False
     sizes = left.shape[0] - 2, left.shape[1] - 2, weights.shape[2] - 4
     return bool(groups and 1 < groups <= _MAX_GROUPS) and all(map(nonnegative, sizes))

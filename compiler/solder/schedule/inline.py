@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from solder.errors import blame
 from solder.ir.effects import Check, Effect, Scatter, Store
-from solder.ir.index import Shape
-from solder.ir.mask import Mask
+from solder.ir.index import Index, Shape, Var, volume, within
+from solder.ir.mask import ALWAYS, Mask
 from solder.ir.memory import Buffer, View
 from solder.ir.node import Lookup, N, Node, rewrite
 from solder.ir.program import Kernel, Matmul, Program, Step
@@ -20,6 +20,7 @@ from solder.target import Target
 
 # Bounds the size of a kernel, and so keeps compile time linear when results are reused at every step of a chain.
 _MAX_COPIED_NODES = 400
+_MIN_REUSE = 64
 _TRIVIAL_COST = 12  # In additions. A result that costs no more, and loads nothing, is always recomputed.
 
 
@@ -135,7 +136,14 @@ def recompute(view: View, index: Shape, mask: Mask, producer: Kernel) -> Value:
     coordinates = {axis: i for own, i in zip(view.index, index, strict=True) for axis in own.free}
     places = substitute(located, coordinates)
     mapping = {axis: i for own, i in zip(store.index, places, strict=True) for axis in own.free}
-    return where(mask_value(mask), substitute([store.value], mapping, mask)[0], 0)
+    unguarded = [load for load in producer.loads if mask is not ALWAYS and _is_small_and_in_range(load, mapping)]
+    return where(mask_value(mask), substitute([store.value], mapping, mask, unguarded)[0], 0)
+
+
+def _is_small_and_in_range(load: Load, mapping: Mapping[Var, Index]) -> bool:
+    """As a channel's scale under each tap of a window. Without a mask, all taps share one load."""
+    is_small = volume(load.free).hint * _MIN_REUSE <= volume(mapping).hint
+    return is_small and all(within(mapping.get(axis, axis.index), axis.size) for axis in load.free)
 
 
 def drop_dead_stores(program: Program) -> Program:
