@@ -23,7 +23,7 @@ def unround_scores(program: Program) -> Program:
     steps: list[Step] = []
     for step in program.steps:
         steps.append(_from_products(step, producers) if isinstance(step, Kernel) and step in marked else step)
-        if isinstance(step, Matmul) and step.writes[0] in producers.product_sizes:
+        if isinstance(step, Matmul) and producers.product_sizes[step.writes[0]]:
             steps += _in_fp32(step)  # Dropped below, unless scores are made from it.
     return drop_dead_stores(replace(program, steps=tuple(steps)))
 

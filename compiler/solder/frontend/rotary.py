@@ -28,17 +28,15 @@ def roll_rotated_halves(module: fx.GraphModule) -> None:
 
 def _whole(half: Any, which: int, size: int) -> Any:
     """The tensor, if the node is the first (0) or second (1) half of its last dimension, which has that size."""
-
     match half:
-        case fx.Node(target=aten.slice.Tensor, args=(x, dim, int(start), _)) if start == which * size // 2:
-            pass
+        case fx.Node(target=aten.slice.Tensor, args=(x, dim, int(start), _)):
+            is_that_half = start == which * size // 2
         case fx.Node(target=operator.getitem, args=(fx.Node(target=aten.split.Tensor, args=(x, _, dim)), part)):
-            if part != which:
-                return None
+            is_that_half = bool(part == which)
         case _:
             return None
     lengths = str(example(x).shape[-1]), str(2 * example(half).shape[-1])  # As text, to guard on no symbol.
-    return x if dim in (-1, example(x).dim() - 1) and lengths == (str(size), str(size)) else None
+    return x if is_that_half and dim in (-1, example(x).dim() - 1) and lengths == (str(size), str(size)) else None
 
 
 def _rolled(x: fx.Node, cat: fx.Node) -> fx.Node:

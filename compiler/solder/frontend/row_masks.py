@@ -14,10 +14,12 @@ from solder.frontend.editing import has_known_sizes
 
 
 def take_out_row_masks(module: fx.GraphModule, own_dropout: bool) -> None:
-    for node in module.graph.find_nodes(op="call_function", target=functional.scaled_dot_product_attention):
+    calls = module.graph.find_nodes(op="call_function", target=functional.scaled_dot_product_attention)
+    for node in calls:
         if own_dropout or not (node.args[4:5] or [node.kwargs.get("dropout_p")])[0]:  # Kernels differ in their draws.
             node.target = _attention
-            module.recompile()
+    if calls:
+        module.recompile()
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, *args: Any, **kwargs: Any) -> Tensor:
